@@ -1,0 +1,3 @@
+//! The `evalcol` command.
+
+fn main() {}

@@ -1,0 +1,40 @@
+//! OTLP in its wire form: validation, borrowed views, and conversion to and from JSON.
+
+pub mod wire;
+
+/// The kind of telemetry in a request.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    Hash,
+    serde::Deserialize,
+    serde::Serialize,
+    schemars::JsonSchema,
+    strum::Display,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Signal {
+    /// Spans.
+    Traces,
+    /// Log records.
+    Logs,
+    /// Metric data points.
+    Metrics,
+}
+
+/// Why a request cannot be read. The message names the cause and is safe to show to the sender.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct DecodeError(pub String);
+
+impl From<wire::Malformed> for DecodeError {
+    fn from(malformed: wire::Malformed) -> Self {
+        Self(format!("not valid OTLP protobuf: {malformed}"))
+    }
+}

@@ -1,0 +1,2 @@
+//! Tests that use evalcol from outside. They share one binary so that it is linked once.
+#![allow(clippy::unwrap_used)]
