@@ -4,4 +4,5 @@
 //! receivers -> assembler -> evaluator processor -> exporters
 //! ```
 
+pub mod config;
 pub mod otlp;

@@ -1,0 +1,80 @@
+//! Reads YAML into a tree that remembers where each value was written, and the tree into structs.
+//!
+//! Invariant: this module knows no component; each one owns its config struct.
+//! Invariant: an error raised at any depth of [`Node::deserialize`] reads `file:line: key.path: message`.
+//!
+//! | To | Use |
+//! |---|---|
+//! | check a value while it is read | `#[serde(try_from = "String")]` |
+//! | accept several shapes | `#[serde(try_from = "Node")]`; `untagged` and `flatten` lose the line |
+//! | check a value later | [`Located`] or [`Node`], then their `error` |
+//! | let `key:` with no body mean "on" | [`present`] |
+
+mod de;
+mod duration;
+mod error;
+mod id;
+mod located;
+mod node;
+mod secret;
+mod substitute;
+#[cfg(test)]
+mod tests;
+mod yaml;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Deserializer};
+
+pub use duration::{Duration, EvalDuration};
+pub use error::{ConfigError, Location, suggest};
+pub use id::ComponentId;
+pub use located::Located;
+pub use node::Node;
+pub use secret::Secret;
+
+/// Largest file, and most text that aliases and references may expand to.
+const MAX_BYTES: usize = 64 << 20;
+
+/// Reads and merges files in order: maps merge, and anything else is replaced.
+pub fn load(paths: &[PathBuf]) -> Result<Node, ConfigError> {
+    let mut merged = Node::default();
+    for path in paths {
+        let name = path.display().to_string();
+        let text = read(path).map_err(|error| {
+            ConfigError::new(format!("{name}: cannot read the config: {error}"))
+        })?;
+        merged = merged.merge(parse(&name, &text)?);
+    }
+    Ok(merged)
+}
+
+/// Parses one YAML document and expands its `${..}` references. Errors call it `name`.
+pub fn parse(name: &str, text: &str) -> Result<Node, ConfigError> {
+    yaml::parse(name, text, &|variable| std::env::var(variable).ok())
+}
+
+/// Parses YAML straight into a struct.
+pub fn from_str<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, ConfigError> {
+    parse("config", text)?.deserialize()
+}
+
+/// For `#[serde(default, deserialize_with = "config::present")]` on an `Option`: a key with no
+/// body is `Some` with defaults, and only an absent key is `None`.
+pub fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+) -> Result<Option<T>, D::Error> {
+    T::deserialize(deserializer).map(Some)
+}
+
+fn read(path: &Path) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > MAX_BYTES {
+        return Err(io::Error::other(format!("it is larger than {} MiB", MAX_BYTES >> 20)));
+    }
+    String::from_utf8(bytes)
+        .map_err(|_| io::Error::other("it is not UTF-8; save it with that encoding"))
+}

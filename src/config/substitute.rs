@@ -1,0 +1,144 @@
+//! Expands `${env:VAR}`, `${VAR}`, `${env:VAR:-default}`, `${file:PATH}` and `$$` as the Collector does.
+//!
+//! Invariant: expansion ends, even when a reference leads back to itself.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use super::{ConfigError, Location, MAX_BYTES};
+
+const MAX_NESTING: usize = 16;
+const MAX_REFERENCES: usize = 100_000;
+
+/// Looks up an environment variable.
+pub(super) type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+/// What a reference points at, not yet expanded itself.
+pub(super) struct Source {
+    pub text: String,
+    pub file: Option<String>,
+}
+
+pub(super) struct Expander<'a> {
+    environment: Environment<'a>,
+    nesting: usize,
+    references: usize,
+    bytes: usize,
+    reported_unset: HashSet<String>,
+}
+
+impl<'a> Expander<'a> {
+    pub fn new(environment: Environment<'a>) -> Self {
+        Self { environment, nesting: 0, references: 0, bytes: 0, reported_unset: HashSet::new() }
+    }
+
+    /// The source of `text`, if all of it is one reference.
+    pub fn whole_reference(
+        &mut self,
+        text: &str,
+        at: &Location,
+    ) -> Result<Option<Source>, ConfigError> {
+        match split_reference(text) {
+            Some((reference, "")) => self.resolve(reference, at).map(Some),
+            _ => Ok(None),
+        }
+    }
+
+    /// `text` with every reference replaced by its text.
+    pub fn expand(&mut self, mut text: &str, at: &Location) -> Result<String, ConfigError> {
+        let mut expanded = String::new();
+        while let Some(dollar) = text.find('$') {
+            expanded.push_str(&text[..dollar]);
+            text = &text[dollar..];
+            if let Some((reference, rest)) = split_reference(text) {
+                let source = self.resolve(reference, at)?;
+                expanded.push_str(&self.nested(at, |expander| expander.expand(&source.text, at))?);
+                text = rest;
+            } else if text.starts_with("${") {
+                return Err(
+                    at.error("a `${` is never closed; add `}`, or write `$${` for the text `${`")
+                );
+            } else {
+                expanded.push('$');
+                text = text.strip_prefix("$$").unwrap_or(&text[1..]);
+            }
+        }
+        Ok(expanded + text)
+    }
+
+    /// Runs `inner` one reference deeper.
+    pub fn nested<T>(
+        &mut self,
+        at: &Location,
+        inner: impl FnOnce(&mut Self) -> Result<T, ConfigError>,
+    ) -> Result<T, ConfigError> {
+        if self.nesting == MAX_NESTING {
+            return Err(at.error(format!(
+                "references nest more than {MAX_NESTING} deep; does one lead to itself?"
+            )));
+        }
+        self.nesting += 1;
+        let result = inner(self);
+        self.nesting -= 1;
+        result
+    }
+
+    fn resolve(&mut self, reference: &str, at: &Location) -> Result<Source, ConfigError> {
+        let reference = self.nested(at, |expander| expander.expand(reference, at))?;
+        let source = match reference.strip_prefix("file:") {
+            Some(path) => {
+                let text = super::read(Path::new(path))
+                    .map_err(|error| at.error(format!("cannot read `{path}`: {error}")))?;
+                // Editors add these; none belongs to the key or prompt in the file.
+                let text = text
+                    .trim_start_matches('\u{feff}')
+                    .trim_end_matches(['\r', '\n'])
+                    .replace("\r\n", "\n");
+                Source { text, file: Some(path.to_owned()) }
+            }
+            None => Source {
+                text: self.variable(reference.strip_prefix("env:").unwrap_or(&reference), at)?,
+                file: None,
+            },
+        };
+        self.references += 1;
+        self.bytes += source.text.len();
+        if self.references > MAX_REFERENCES || self.bytes > MAX_BYTES {
+            let mib = MAX_BYTES >> 20;
+            return Err(at.error(format!(
+                "references expand more than {MAX_REFERENCES} times or to over {mib} MiB"
+            )));
+        }
+        Ok(source)
+    }
+
+    fn variable(&mut self, reference: &str, at: &Location) -> Result<String, ConfigError> {
+        let (name, default) =
+            reference.split_once(":-").map_or((reference, None), |(name, text)| (name, Some(text)));
+        let is_name = name.starts_with(|c: char| !c.is_ascii_digit())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        if !is_name {
+            return Err(at.error(
+                "a reference is `${env:NAME}`, `${env:NAME:-default}` or `${file:PATH}`; write `$${` for the text `${`",
+            ));
+        }
+        let value = (self.environment)(name).or_else(|| default.map(str::to_owned));
+        if value.is_none() && self.reported_unset.insert(name.to_owned()) {
+            tracing::warn!(
+                "{at}: the environment variable `{name}` is not set, so it reads as empty"
+            );
+        }
+        Ok(value.unwrap_or_default())
+    }
+}
+
+/// Splits `${reference}rest` at the brace that closes it.
+fn split_reference(text: &str) -> Option<(&str, &str)> {
+    let body = text.strip_prefix("${")?;
+    let mut open = 1_usize;
+    let end = body.bytes().position(|byte| {
+        open = open + usize::from(byte == b'{') - usize::from(byte == b'}');
+        open == 0
+    })?;
+    Some((&body[..end], &body[end + 1..]))
+}

@@ -1,0 +1,288 @@
+//! Builds the tree from the YAML parser's events: scalars by YAML 1.2, anchors and merge keys.
+//!
+//! Invariant: the tree is bounded in depth and size, counting what aliases and references expand to.
+
+use std::collections::HashMap;
+
+use indexmap::IndexMap;
+use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, ScanError, StrInput, Tag};
+
+use super::node::Value;
+use super::substitute::{Environment, Expander};
+use super::{ConfigError, Location, MAX_BYTES, Node};
+
+const MAX_DEPTH: usize = 128;
+const MAX_VALUES: usize = 2_000_000;
+
+pub(super) fn parse(
+    name: &str,
+    text: &str,
+    environment: Environment<'_>,
+) -> Result<Node, ConfigError> {
+    let mut budget = Budget::default();
+    Builder::new(text, Some(&mut Expander::new(environment)), &mut budget)
+        .document(&Location::in_file(name), 0)
+}
+
+#[derive(Default)]
+struct Budget {
+    values: usize,
+    bytes: usize,
+}
+
+impl Budget {
+    fn spend(&mut self, bytes: usize, depth: usize, at: &Location) -> Result<(), ConfigError> {
+        self.values += 1;
+        self.bytes += bytes;
+        if depth > MAX_DEPTH {
+            return Err(at.error(format!("nested more than {MAX_DEPTH} levels deep")));
+        }
+        if self.values > MAX_VALUES || self.bytes > MAX_BYTES {
+            let mib = MAX_BYTES >> 20;
+            return Err(at.error(format!(
+                "the config expands to more than {MAX_VALUES} values or {mib} MiB"
+            )));
+        }
+        Ok(())
+    }
+
+    fn spend_copy(&mut self, node: &Node, depth: usize, at: &Location) -> Result<(), ConfigError> {
+        let keys = node.as_map().map_or(0, |entries| entries.keys().map(String::len).sum());
+        self.spend(keys + node.text.as_deref().map_or(0, str::len), depth, at)?;
+        node.children().try_for_each(|child| self.spend_copy(child, depth + 1, at))
+    }
+}
+
+struct Builder<'a, 'env> {
+    text: &'a str,
+    events: Parser<'a, StrInput<'a>>,
+    anchors: HashMap<usize, Node>,
+    /// `None` where `$` is plain text.
+    expander: Option<&'a mut Expander<'env>>,
+    budget: &'a mut Budget,
+}
+
+impl<'a, 'env> Builder<'a, 'env> {
+    fn new(
+        text: &'a str,
+        expander: Option<&'a mut Expander<'env>>,
+        budget: &'a mut Budget,
+    ) -> Self {
+        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+        Self { text, events: Parser::new_from_str(text), anchors: HashMap::new(), expander, budget }
+    }
+
+    fn document(mut self, at: &Location, depth: usize) -> Result<Node, ConfigError> {
+        let mut document = Node::new(Value::Null, at.clone());
+        loop {
+            match self.next(at)? {
+                (Event::StreamEnd { .. }, _) => return Ok(document),
+                (event, line) if event.is_node() => {
+                    let node = self.node(event, at.on_line(line), depth)?;
+                    if document.is_null() {
+                        document = node;
+                    } else if !node.is_null() {
+                        return Err(node.error(
+                            "a second YAML document; remove the `---` above or use two files",
+                        ));
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn next(&mut self, at: &Location) -> Result<(Event<'a>, usize), ConfigError> {
+        loop {
+            match self.events.next() {
+                Some(Ok((Event::Comment { .. }, _))) => {}
+                Some(Ok((event, span))) => return Ok((event, span.start.line())),
+                Some(Err(error)) => return Err(self.syntax_error(&error, at)),
+                None => return Err(at.error("the YAML ends too early")),
+            }
+        }
+    }
+
+    fn syntax_error(&self, error: &ScanError, at: &Location) -> ConfigError {
+        let number = error.marker().line();
+        let line = self.text.lines().nth(number.saturating_sub(1)).unwrap_or_default();
+        let problem = error.info();
+        let fix = if line.trim_start_matches(' ').starts_with('\t') {
+            "; indent with spaces, not tabs"
+        } else if problem.contains("escape") {
+            "; put text with backslashes in single quotes"
+        } else if line.contains("${") && line.replace("${", "").contains(['{', '[']) {
+            "; inside `{..}` or `[..]`, put a `${..}` reference in quotes"
+        } else if problem.contains("mapping values") {
+            "; check the indentation, and put text that holds `: ` in quotes"
+        } else {
+            ""
+        };
+        at.on_line(number).without_path().error(format!("invalid YAML: {problem}{fix}"))
+    }
+
+    fn node(&mut self, event: Event<'a>, at: Location, depth: usize) -> Result<Node, ConfigError> {
+        self.budget.spend(event.scalar().map_or(0, |(text, _)| text.len()), depth, &at)?;
+        if let Some(tag) = event.tag().filter(|tag| tag.is_custom() && tag.original() != "!") {
+            return Err(at.error(format!(
+                "unknown YAML tag `{}`; put text that begins with `!` in quotes",
+                tag.original()
+            )));
+        }
+        let node = match &event {
+            Event::Scalar { value, style, tag, .. } => {
+                self.scalar(value, *style, tag.as_deref(), at, depth)?
+            }
+            Event::SequenceStart { .. } => self.list(at, depth)?,
+            Event::MappingStart { .. } => self.map(at, depth)?,
+            _ => {
+                let anchored = event.alias_id().and_then(|id| self.anchors.get(&id));
+                let anchored = anchored
+                    .ok_or_else(|| at.error("an alias cannot be used inside its own anchor"))?;
+                self.budget.spend_copy(anchored, depth, &at)?;
+                Node { location: at, ..anchored.clone() }
+            }
+        };
+        if let Some(id) = event.anchor_id() {
+            self.anchors.insert(id, node.clone());
+        }
+        Ok(node)
+    }
+
+    fn scalar(
+        &mut self,
+        text: &str,
+        style: ScalarStyle,
+        tag: Option<&Tag>,
+        at: Location,
+        depth: usize,
+    ) -> Result<Node, ConfigError> {
+        if let Some(expander) = self.expander.as_deref_mut().filter(|_| text.contains('$')) {
+            let Some(source) = expander.whole_reference(text, &at)? else {
+                let expanded = expander.expand(text, &at)?;
+                self.budget.spend(expanded.len(), depth, &at)?;
+                return Ok(Node::string(&expanded, at));
+            };
+            // Read as YAML before expanding, so that what a nested reference holds cannot change the shape.
+            let inner = source.file.as_deref().map_or_else(|| at.clone(), |file| at.moved_to(file));
+            let shape = Builder::new(&source.text, None, self.budget)
+                .document(&inner, depth)
+                .unwrap_or_default();
+            let (value, text) = expander.nested(&at, |expander| {
+                Ok(match shape.value {
+                    Value::List(_) | Value::Map(_) if source.text.contains('$') => {
+                        let node = Builder::new(&source.text, Some(expander), self.budget)
+                            .document(&inner, depth + 1)?;
+                        (node.value, expander.expand(&source.text, &at).unwrap_or(source.text))
+                    }
+                    Value::Null | Value::Text => {
+                        let text = expander.expand(&source.text, &at)?;
+                        (
+                            if text.is_empty() {
+                                Value::Text
+                            } else {
+                                plain_scalar(&text, inner).value
+                            },
+                            text,
+                        )
+                    }
+                    value => (value, source.text),
+                })
+            })?;
+            self.budget.spend(text.len(), depth, &at)?;
+            return Ok(Node { value, text: Some(text.into()), location: at });
+        }
+        let typed = match tag {
+            Some(tag) => tag.core_suffix().is_some_and(|name| name != "str"),
+            None => matches!(style, ScalarStyle::Plain { .. }),
+        };
+        let mut node = if typed { plain_scalar(text, at) } else { Node::string(text, at) };
+        if let (Some("float"), Ok(number)) = (tag.and_then(Tag::core_suffix), text.parse()) {
+            node.value = Value::Float(number);
+        }
+        Ok(node)
+    }
+
+    fn list(&mut self, at: Location, depth: usize) -> Result<Node, ConfigError> {
+        let mut items = Vec::new();
+        loop {
+            match self.next(&at)? {
+                (Event::SequenceEnd { .. }, _) => {
+                    return Ok(Node::new(Value::List(items.into()), at));
+                }
+                (event, line) => {
+                    items.push(self.node(event, at.index(items.len()).on_line(line), depth + 1)?)
+                }
+            }
+        }
+    }
+
+    fn map(&mut self, at: Location, depth: usize) -> Result<Node, ConfigError> {
+        let mut entries = IndexMap::<String, Node>::new();
+        let mut inherited = Vec::new();
+        loop {
+            let (event, line) = self.next(&at)?;
+            let (key, style) = match (&event, event.scalar()) {
+                (Event::MappingEnd { .. }, _) => break,
+                (_, Some((key, style))) => (key.to_owned(), style),
+                _ => {
+                    return Err(at
+                        .on_line(line)
+                        .error("a key must be text; put text that holds `{{` in quotes"));
+                }
+            };
+            let here = at.key(&key).on_line(line);
+            self.budget.spend(key.len(), depth, &here)?;
+            let (event, _) = self.next(&here)?;
+            // The cases of a dataset file are recorded text, where `${..}` is no reference.
+            let paused = self.expander.take_if(|_| depth == 0 && key == "cases");
+            let value = self.node(event, here, depth + 1)?;
+            self.expander = self.expander.take().or(paused);
+            if key == "<<" && matches!(style, ScalarStyle::Plain { .. }) {
+                inherited
+                    .extend(value.as_list().map_or_else(|| vec![value.clone()], <[Node]>::to_vec));
+            } else if let Some(first) = entries.get(&key) {
+                let first = first.location.line();
+                return Err(value.error(format!(
+                    "the key `{key}` is already on line {first}; keep one, or join them"
+                )));
+            } else {
+                entries.insert(key, value);
+            }
+        }
+        for base in inherited {
+            let base =
+                base.as_map().ok_or_else(|| base.error("`<<` takes a map or a list of maps"))?;
+            for (key, value) in base {
+                entries.entry(key.clone()).or_insert_with(|| value.clone());
+            }
+        }
+        Ok(Node::new(Value::Map(entries.into()), at))
+    }
+}
+
+/// Types an unquoted scalar by YAML 1.2's core schema.
+pub(super) fn plain_scalar(text: &str, location: Location) -> Node {
+    let value = match text {
+        "" | "~" | "null" | "Null" | "NULL" => return Node::new(Value::Null, location),
+        "true" | "True" | "TRUE" => Value::Bool(true),
+        "false" | "False" | "FALSE" => Value::Bool(false),
+        _ => number(text).unwrap_or(Value::Text),
+    };
+    Node { value, text: Some(text.into()), location }
+}
+
+fn number(text: &str) -> Option<Value> {
+    let magnitude = text.strip_prefix(['-', '+']).unwrap_or(text);
+    if [".inf", ".nan"].iter().any(|word| magnitude.eq_ignore_ascii_case(word)) {
+        return Some(Value::Float(f64::NAN));
+    }
+    // Rust also reads `inf` and `nan`, which are text in YAML.
+    if !magnitude.starts_with(|c: char| c.is_ascii_digit() || c == '.') {
+        return None;
+    }
+    let radix = |prefix, radix| u64::from_str_radix(text.strip_prefix(prefix)?, radix).ok();
+    (text.parse().ok().or_else(|| radix("0x", 16)).or_else(|| radix("0o", 8)).map(Value::Unsigned))
+        .or_else(|| text.parse().ok().map(Value::Negative))
+        .or_else(|| text.parse().ok().map(Value::Float))
+}
