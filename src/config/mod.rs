@@ -12,10 +12,13 @@
 
 mod de;
 mod duration;
+mod entry;
 mod error;
 mod id;
 mod located;
+pub mod manual;
 mod node;
+pub mod schema;
 mod secret;
 mod substitute;
 #[cfg(test)]
@@ -29,6 +32,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Deserializer};
 
 pub use duration::{Duration, EvalDuration};
+pub use entry::{Arguments, Entry};
 pub use error::{ConfigError, Location, suggest};
 pub use id::ComponentId;
 pub use located::Located;
