@@ -1,5 +1,14 @@
 //! OTLP in its wire form: validation, borrowed views, and conversion to and from JSON.
 
+pub mod compression;
+pub mod file;
+pub mod grpc;
+pub mod json;
+#[cfg(test)]
+mod properties;
+pub mod response;
+mod schema;
+pub mod validate;
 pub mod wire;
 
 /// The kind of telemetry in a request.

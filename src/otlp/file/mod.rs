@@ -1,0 +1,207 @@
+//! Reads recorded OTLP from a stream, a record at a time, in whatever form it was saved.
+//!
+//! Invariant: only one record is in memory, and a bad record costs no other that can be found.
+//! Invariant: iteration only finds where records end; the work is in [`Record::decode`], which
+//! any thread can do.
+
+mod binary;
+#[cfg(test)]
+mod tests;
+mod text;
+
+use std::fmt;
+use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+
+use super::compression::Coding;
+use super::{DecodeError, Signal, json};
+
+/// The largest record that is read, after decompression: four times the receiver's default limit.
+pub const MAX_RECORD_BYTES: usize = 256 << 20;
+
+/// How much of a stream is looked at to tell its format.
+const HEAD_BYTES: u64 = 1024;
+
+const BUFFER_BYTES: usize = 128 << 10;
+
+const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
+const ZSTD_MAGIC: &[u8] = b"\x28\xb5\x2f\xfd";
+
+/// Where in a recording something is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Position {
+    /// A line of a text file, counted from 1.
+    Line(u64),
+    /// A record of a binary file, counted from 1.
+    Record(u64),
+}
+
+impl fmt::Display for Position {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Line(line) => write!(f, "line {line}"),
+            Self::Record(record) => write!(f, "record {record}"),
+        }
+    }
+}
+
+/// A part of a recording that could not be read.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{position}: {problem}")]
+pub struct RecordError {
+    /// Where it is.
+    pub position: Position,
+    /// What is wrong with it.
+    pub problem: String,
+}
+
+impl RecordError {
+    /// Blames `problem` on what is at `position`.
+    pub fn new(position: Position, problem: impl fmt::Display) -> Self {
+        Self { position, problem: problem.to_string() }
+    }
+
+    fn too_large(position: Position) -> Self {
+        Self::new(position, format!("the record is larger than {} MiB", MAX_RECORD_BYTES >> 20))
+    }
+}
+
+/// One export request, as it was saved.
+#[derive(Debug, Clone)]
+pub struct Record {
+    /// Where it starts.
+    pub position: Position,
+    bytes: Bytes,
+}
+
+impl Record {
+    /// How many bytes it holds until it is decoded.
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// Gives the signal and the request in wire form, which is still to be validated.
+    ///
+    /// A request that holds nothing counts as traces.
+    pub fn decode(self) -> Result<(Signal, Bytes), RecordError> {
+        let Self { position, mut bytes } = self;
+        if bytes.starts_with(ZSTD_MAGIC) {
+            let plain = Coding::Zstd.decompress(&bytes, MAX_RECORD_BYTES, |_| true);
+            bytes = plain.map_err(|error| RecordError::new(position, error))?.into();
+        }
+        if !bytes.starts_with(b"{") {
+            return Ok((binary::signal_of(&bytes), bytes));
+        }
+        let converted = json::signal_of(&bytes).and_then(|signal| {
+            let signal = signal.unwrap_or(Signal::Traces);
+            Ok((signal, json::read_message(super::schema::request(signal), &bytes)?.into()))
+        });
+        converted.map_err(|fault| match position {
+            Position::Line(first) => {
+                let below = memchr::memchr_iter(b'\n', &bytes[..fault.offset()]).count() as u64;
+                RecordError::new(Position::Line(first + below), fault)
+            }
+            Position::Record(_) => RecordError::new(position, DecodeError::from(fault)),
+        })
+    }
+}
+
+/// The records of a recording, with an error in place of each part that is damaged.
+pub struct Records<'a> {
+    layout: Box<dyn Layout + Send + 'a>,
+    failure: Option<Failure>,
+}
+
+/// A way of laying records out in a stream.
+trait Layout: Iterator<Item = Result<Record, RecordError>> {
+    /// How far reading has come.
+    fn reached(&self) -> Position;
+}
+
+type Input<'a> = Box<dyn BufRead + Send + 'a>;
+
+/// The first error from the stream or its decompression.
+type Failure = Arc<OnceLock<io::Error>>;
+
+impl<'a> Records<'a> {
+    /// Starts reading `input`, whose first bytes tell its compression and layout.
+    pub fn new(input: impl Read + Send + 'a) -> Self {
+        let failure = Failure::default();
+        let (head, input) = open(input, &failure);
+        let (head, input) = match head[..] {
+            _ if head.starts_with(GZIP_MAGIC) => {
+                open(flate2::bufread::MultiGzDecoder::new(input), &failure)
+            }
+            // A zstd frame, or the skippable frame that parallel compressors put first.
+            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
+                match zstd::Decoder::with_buffer(input) {
+                    Ok(decoder) => open(decoder, &failure),
+                    Err(error) => {
+                        failure.get_or_init(|| error);
+                        open(io::empty(), &failure)
+                    }
+                }
+            }
+            _ => (head, input),
+        };
+        let is_binary = |byte: &u8| byte.is_ascii_control() && !byte.is_ascii_whitespace();
+        let layout: Box<dyn Layout + Send + 'a> = match head[..] {
+            // The high byte of a length. Text never starts so.
+            [0..=8, ..] => Box::new(binary::Framed::length_prefixed(input)),
+            // The tag that starts a request is also a line break.
+            [b'\n', ..] if head.iter().any(is_binary) => Box::new(binary::Framed::request(input)),
+            _ => Box::new(text::JsonObjects::new(input, head.iter().any(is_binary))),
+        };
+        Self { layout, failure: Some(failure) }
+    }
+}
+
+impl Iterator for Records<'_> {
+    type Item = Result<Record, RecordError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.layout.next().or_else(|| {
+            let problem = format!("cannot read further: {}", self.failure.take()?.get()?);
+            Some(Err(RecordError::new(self.layout.reached(), problem)))
+        })
+    }
+}
+
+/// Buffers `input`, and gives a copy of its first bytes.
+fn open<'a>(input: impl Read + Send + 'a, failure: &Failure) -> (Vec<u8>, Input<'a>) {
+    let mut input = UntilFailure { input: Some(input), failure: Arc::clone(failure) };
+    let head = read_up_to(&mut input, HEAD_BYTES);
+    let whole = Cursor::new(head.clone()).chain(input);
+    (head, Box::new(BufReader::with_capacity(BUFFER_BYTES, whole)))
+}
+
+/// Reads `count` bytes, or what is left, without trusting `count` for allocation.
+fn read_up_to(input: &mut impl Read, count: u64) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(count.min(1 << 20) as usize);
+    let _never_fails = input.take(count).read_to_end(&mut bytes);
+    bytes
+}
+
+/// Turns an error into the end of the stream, so that all that came before it is still read.
+struct UntilFailure<R> {
+    input: Option<R>,
+    failure: Failure,
+}
+
+impl<R: Read> Read for UntilFailure<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while let Some(input) = &mut self.input {
+            match input.read(buffer) {
+                Ok(count) => return Ok(count),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => {
+                    self.failure.get_or_init(|| error);
+                    self.input = None;
+                }
+            }
+        }
+        Ok(0)
+    }
+}

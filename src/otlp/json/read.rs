@@ -1,0 +1,238 @@
+//! Reads OTLP/JSON and writes wire form as it goes, led by the schema.
+//!
+//! Invariant: recursion is bounded by [`MAX_NESTING`].
+//! Invariant: a fault names fields, and never quotes a value.
+
+use base64::Engine as _;
+use base64::engine::general_purpose::{STANDARD_PAD_INDIFFERENT, URL_SAFE_PAD_INDIFFERENT};
+use strum::VariantArray as _;
+
+use super::scan::{Fault, Scanner, parse};
+use crate::otlp::Signal;
+use crate::otlp::schema::{self, Field, Kind, Label, Message};
+use crate::otlp::validate::{MAX_NESTING, too_deep};
+use crate::otlp::wire::{self, Payload};
+
+/// Converts the JSON form of `message`. Blank text is an empty message.
+pub(in crate::otlp) fn read_message(message: &Message, json: &[u8]) -> Result<Vec<u8>, Fault> {
+    let mut scanner = Scanner::new(json);
+    let mut out = Vec::with_capacity(json.len());
+    if scanner.peek().is_some() {
+        read_fields(&mut scanner, message, 0, &mut out)?;
+    }
+    if scanner.peek().is_some() {
+        return Err(scanner.fault("more text follows the object"));
+    }
+    out.shrink_to_fit();
+    Ok(out)
+}
+
+/// Which signal a request holds, by its first known key. `{}` holds none; other JSON is a fault.
+pub(in crate::otlp) fn signal_of(json: &[u8]) -> Result<Option<Signal>, Fault> {
+    let (mut found, mut has_keys) = (None, false);
+    let scanned = Scanner::new(json).object(|scanner, key| {
+        has_keys = true;
+        let mut signals = Signal::VARIANTS.iter().copied();
+        found = signals.find(|&signal| field_named(schema::request(signal), key).is_some());
+        // A fault is the way to stop before the bulk of the text.
+        if found.is_some() { Err(scanner.fault("")) } else { scanner.skip_value() }
+    });
+    if found.is_none() {
+        scanned?;
+        if has_keys {
+            let problem = "the object has no `resourceSpans`, `resourceLogs` or `resourceMetrics`";
+            return Err(Scanner::new(json).fault(problem));
+        }
+    }
+    Ok(found)
+}
+
+#[inline]
+fn field_named<'m>(message: &'m Message, key: &[u8]) -> Option<&'m Field> {
+    let fields = || message.fields.iter();
+    fields()
+        .find(|field| field.name.as_bytes() == key)
+        .or_else(|| fields().find(|field| snake_case(field.name).eq(key.iter().copied())))
+}
+
+fn snake_case(camel_case: &str) -> impl Iterator<Item = u8> {
+    camel_case.bytes().flat_map(|letter| {
+        letter.is_ascii_uppercase().then_some(b'_').into_iter().chain([letter.to_ascii_lowercase()])
+    })
+}
+
+fn read_fields(
+    scanner: &mut Scanner<'_>,
+    message: &Message,
+    depth: usize,
+    out: &mut Vec<u8>,
+) -> Result<(), Fault> {
+    if depth > MAX_NESTING {
+        return Err(scanner.fault(too_deep()));
+    }
+    scanner.object(|scanner, key| {
+        let Some(field) = field_named(message, key) else { return scanner.skip_value() };
+        let read = if scanner.eat(b"null") {
+            Ok(())
+        } else if field.label == Label::Repeated {
+            read_list(scanner, message, field, depth, out)
+        } else {
+            read_value(scanner, message, field, depth, out)
+        };
+        read.map_err(|fault| fault.within(format_args!(".{}", field.name)))
+    })
+}
+
+fn read_list(
+    scanner: &mut Scanner<'_>,
+    message: &Message,
+    field: &Field,
+    depth: usize,
+    out: &mut Vec<u8>,
+) -> Result<(), Fault> {
+    if !field.kind.is_carried_by(Payload::Bytes(&[])) {
+        return wire::put_message(out, field.number, |out| read_packed(scanner, field.kind, out));
+    }
+    let mut index = 0;
+    scanner.list(|scanner| {
+        match field.kind {
+            Kind::Nested(nested) if scanner.eat(b"null") => {
+                // In an array attribute, the values after a null keep their positions.
+                if std::ptr::eq(nested, &schema::ANY_VALUE) {
+                    wire::put_header(out, field.number, 0);
+                }
+            }
+            _ => read_value(scanner, message, field, depth, out)
+                .map_err(|fault| fault.within(format_args!("[{index}]")))?,
+        }
+        index += 1;
+        Ok(())
+    })
+}
+
+fn read_packed(scanner: &mut Scanner<'_>, kind: Kind, out: &mut Vec<u8>) -> Result<(), Fault> {
+    scanner.list(|scanner| {
+        match encode_number(kind, &scanner.number()?) {
+            Some(Payload::Varint(value)) => wire::put_varint(out, value),
+            Some(Payload::Fixed64(value)) => out.extend_from_slice(&value.to_le_bytes()),
+            _ => return Err(bad_number(scanner, kind)),
+        }
+        Ok(())
+    })
+}
+
+#[inline]
+fn read_value(
+    scanner: &mut Scanner<'_>,
+    message: &Message,
+    field: &Field,
+    depth: usize,
+    out: &mut Vec<u8>,
+) -> Result<(), Fault> {
+    let number = field.number;
+    match field.kind {
+        Kind::Nested(nested) => {
+            wire::put_message(out, number, |out| read_fields(scanner, nested, depth + 1, out))
+        }
+        Kind::Text => wire::put_message(out, number, |out| scanner.string_into(out)),
+        Kind::Id => wire::put_message(out, number, |out| read_id(scanner, out)),
+        Kind::Bytes => {
+            let bytes = base64(&scanner.string()?).ok_or_else(|| scanner.expected("base64"))?;
+            wire::put_bytes(out, number, &bytes);
+            Ok(())
+        }
+        Kind::Bool => {
+            let value = scanner.eat(b"true");
+            if !value && !scanner.eat(b"false") {
+                return Err(scanner.expected("`true` or `false`"));
+            }
+            wire::put_field(out, number, Payload::Varint(value.into()));
+            Ok(())
+        }
+        _ => read_number(scanner, message, field, out),
+    }
+}
+
+/// An id of the wrong length is kept, as it is in protobuf: its span travels on unscored.
+fn read_id(scanner: &mut Scanner<'_>, out: &mut Vec<u8>) -> Result<(), Fault> {
+    let text = scanner.string()?;
+    let digit = |digit: u8| char::from(digit).to_digit(16);
+    let (pairs, odd) = text.strip_prefix(b"0x").unwrap_or(&text).as_chunks();
+    let decoded = pairs.iter().try_for_each(|&[high, low]| {
+        out.push((digit(high)? << 4 | digit(low)?) as u8);
+        Some(())
+    });
+    if decoded.is_some() && odd.is_empty() {
+        return Ok(());
+    }
+    Err(scanner.fault(match base64(&text).map(|id| id.len()) {
+        Some(8 | 16) => {
+            "the id is base64, as stock protobuf JSON printers write it, but OTLP/JSON ids are \
+             hex; send hex ids or protobuf"
+        }
+        _ => "expected hex: 32 digits for a trace id, 16 for a span id",
+    }))
+}
+
+fn base64(text: &[u8]) -> Option<Vec<u8>> {
+    STANDARD_PAD_INDIFFERENT.decode(text).or_else(|_| URL_SAFE_PAD_INDIFFERENT.decode(text)).ok()
+}
+
+fn read_number(
+    scanner: &mut Scanner<'_>,
+    message: &Message,
+    field: &Field,
+    out: &mut Vec<u8>,
+) -> Result<(), Fault> {
+    let spelling = scanner.number()?;
+    // JavaScript calls every whole number an integer, even 1e21. The oneof's double can hold it.
+    let as_double = || {
+        let mut choices = message.fields.iter().filter(|other| other.label == Label::Oneof);
+        let double = choices.find(|other| matches!(other.kind, Kind::Double))?;
+        let fits = field.label == Label::Oneof;
+        fits.then_some((double.number, encode_number(Kind::Double, &spelling)?))
+    };
+    let exact = encode_number(field.kind, &spelling).map(|payload| (field.number, payload));
+    let (number, payload) =
+        exact.or_else(as_double).ok_or_else(|| bad_number(scanner, field.kind))?;
+    wire::put_field(out, number, payload);
+    Ok(())
+}
+
+fn bad_number(scanner: &Scanner<'_>, kind: Kind) -> Fault {
+    scanner.fault(match kind {
+        Kind::Double => "expected a number".to_owned(),
+        Kind::Enum(names) => format!("expected an integer, or a name like {}", names[1]),
+        _ => "expected a whole number within the field's range".to_owned(),
+    })
+}
+
+fn encode_number(kind: Kind, spelling: &[u8]) -> Option<Payload<'static>> {
+    let signed = |value: i32| Payload::Varint(i64::from(value).cast_unsigned());
+    Some(match kind {
+        Kind::Double => Payload::Fixed64(parse::<f64>(spelling)?.to_bits()),
+        Kind::Enum(names) => signed(integer(spelling).or_else(|| {
+            names.iter().position(|name| name.as_bytes() == spelling)?.try_into().ok()
+        })?),
+        Kind::Int32 => signed(integer(spelling)?),
+        Kind::Uint32 => Payload::Varint(integer::<u32>(spelling)?.into()),
+        Kind::Sint32 => {
+            let value: i32 = integer(spelling)?;
+            Payload::Varint(((value << 1) ^ (value >> 31)).cast_unsigned().into())
+        }
+        Kind::Int64 => Payload::Varint(integer::<i64>(spelling)?.cast_unsigned()),
+        Kind::Uint64 => Payload::Varint(integer(spelling)?),
+        Kind::Fixed32 => Payload::Fixed32(integer(spelling)?),
+        Kind::Fixed64 => Payload::Fixed64(integer(spelling)?),
+        Kind::Sfixed64 => Payload::Fixed64(integer::<i64>(spelling)?.cast_unsigned()),
+        Kind::Text | Kind::Bytes | Kind::Id | Kind::Bool | Kind::Nested(_) => return None,
+    })
+}
+
+/// A whole number in any spelling: `17`, `17.0` or `1.7e1`.
+fn integer<T: std::str::FromStr + TryFrom<i128>>(spelling: &[u8]) -> Option<T> {
+    parse(spelling).or_else(|| {
+        let value = parse::<f64>(spelling).filter(|value| value.fract() == 0.0)?;
+        T::try_from(value as i128).ok()
+    })
+}
