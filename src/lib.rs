@@ -4,5 +4,20 @@
 //! receivers -> assembler -> evaluator processor -> exporters
 //! ```
 
+pub mod assembler;
+pub mod case;
+pub mod cli;
+pub mod clock;
 pub mod config;
+pub mod delivery;
+pub mod evaluator;
+pub mod memory;
 pub mod otlp;
+pub mod processor;
+pub mod query;
+pub mod score;
+pub mod telemetry;
+#[cfg(test)]
+mod testing;
+pub mod trace;
+pub mod value;

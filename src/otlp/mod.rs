@@ -1,15 +1,28 @@
 //! OTLP in its wire form: validation, borrowed views, and conversion to and from JSON.
 
+mod batch;
 pub mod compression;
 pub mod file;
 pub mod grpc;
+mod id;
+mod index;
 pub mod json;
+mod log;
 #[cfg(test)]
 mod properties;
+mod request;
 pub mod response;
 mod schema;
+mod span;
 pub mod validate;
+mod value;
 pub mod wire;
+
+pub use id::{SpanId, TraceId};
+pub use log::LogRecord;
+pub use request::Request;
+pub use span::{Event, Origin, SPAN_ATTRIBUTES, Span, SpanKind, Status};
+pub use value::{AnyValue, Array, Attribute, Attributes};
 
 /// The kind of telemetry in a request.
 #[derive(

@@ -162,17 +162,17 @@ messages! {
         1 Plain "rejectedSpans": Int64,
         2 Plain "errorMessage": Text,
     }
-    RESOURCE_SPANS = "ResourceSpans" {
+    pub(crate) RESOURCE_SPANS = "ResourceSpans" {
         1 Optional "resource": Nested(&RESOURCE),
         2 Repeated "scopeSpans": Nested(&SCOPE_SPANS),
         3 Plain "schemaUrl": Text,
     }
-    SCOPE_SPANS = "ScopeSpans" {
+    pub(crate) SCOPE_SPANS = "ScopeSpans" {
         1 Optional "scope": Nested(&INSTRUMENTATION_SCOPE),
         2 Repeated "spans": Nested(&SPAN),
         3 Plain "schemaUrl": Text,
     }
-    SPAN = "Span" item {
+    pub(crate) SPAN = "Span" item {
         1 Plain "traceId": Id,
         2 Plain "spanId": Id,
         3 Plain "traceState": Text,

@@ -51,6 +51,13 @@ pub(super) fn census(message: &Message, bytes: &[u8]) -> Result<Census, DecodeEr
     Ok(census)
 }
 
+/// Whether `fields` of a span, or of a `message` above one, need neither repair nor refusal.
+pub(super) fn is_clean(message: &Message, fields: &[u8]) -> bool {
+    const SPAN_DEPTH: usize = 3;
+    let mut census = Census::default();
+    census.visit(message, fields, SPAN_DEPTH).is_ok() && census.bad_strings == 0
+}
+
 /// The complaint about a request that passes [`MAX_NESTING`].
 pub(super) fn too_deep() -> String {
     format!("a value is nested more than {MAX_NESTING} messages deep")

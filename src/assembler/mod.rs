@@ -1,0 +1,372 @@
+//! Groups spans into traces and decides when each is ready to evaluate.
+//!
+//! Invariant: no I/O and no clock here; the caller supplies `now`.
+//! Invariant: an admitted span leaves exactly once, in a trace or unscored.
+//! Invariant: a trace leaves as complete only if nothing is known to be missing from it.
+
+mod config;
+mod history;
+mod late;
+mod patience;
+mod shape;
+#[cfg(test)]
+mod tests;
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use config::{AssemblerConfig, Roots};
+use foldhash::HashMap;
+use history::History;
+use late::Kinship;
+pub use patience::Patience;
+use patience::RootKey;
+use shape::Shape;
+
+use crate::clock::Time;
+use crate::otlp::{LogRecord, Span, TraceId};
+use crate::trace::Trace;
+
+/// Why a span leaves outside any case.
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, strum::EnumCount, strum::IntoStaticStr, strum::VariantArray,
+)]
+#[strum(serialize_all = "snake_case")]
+pub enum Stray {
+    /// Its case had already left.
+    Late,
+    /// It was sent twice.
+    Repeated,
+    /// Its trace id or span id is zero, or an id has the wrong length.
+    UnusableId,
+    /// No root leads to it: its ancestors never came, or its parents form a cycle.
+    Rootless,
+}
+
+/// What leaves the assembler.
+#[derive(Debug, Default)]
+pub struct Departures {
+    /// A trace for each root.
+    pub traces: Vec<Trace>,
+    /// Spans that are to be forwarded unscored.
+    pub strays: Vec<Span>,
+    /// How many of `strays` there are for each [`Stray`].
+    pub stray_counts: [u64; <Stray as strum::EnumCount>::COUNT],
+}
+
+impl Departures {
+    /// Counts under `reason` whatever `add` appends to the strays.
+    fn straying<T>(&mut self, reason: Stray, add: impl FnOnce(&mut Vec<Span>) -> T) -> T {
+        let before = self.strays.len();
+        let added = add(&mut self.strays);
+        self.stray_counts[reason as usize] += (self.strays.len() - before) as u64;
+        added
+    }
+
+    /// Adds the cases among all that a recording holds under one trace id. Ids must be usable.
+    pub fn add_recorded(&mut self, spans: Vec<Span>, mut logs: Vec<LogRecord>, roots: &Roots) {
+        let shape = self.straying(Stray::Repeated, |repeats| Shape::of(spans, roots, repeats));
+        let complete = !shape.has_gap;
+        let traces =
+            self.straying(Stray::Rootless, |rootless| shape.cut(complete, &mut logs, rootless));
+        self.traces.extend(traces);
+    }
+}
+
+/// The bounds within which one assembler works.
+#[derive(Debug, Clone, Copy)]
+pub struct Bounds {
+    /// A trace with more spans than this leaves at once, as partial.
+    pub spans_per_trace: usize,
+    /// Likewise for bytes.
+    pub bytes_per_trace: usize,
+    /// The room for remembering cases that left, and again for traces that lost spans.
+    pub history_bytes: usize,
+}
+
+/// What has arrived under one trace id.
+#[derive(Debug)]
+struct Open {
+    spans: Vec<Span>,
+    logs: Vec<LogRecord>,
+    bytes: usize,
+    first_arrival: Time,
+    last_arrival: Time,
+    /// The arrival of the oldest span that still keeps its request allocated.
+    pinning_since: Option<Time>,
+    /// When to look at it again. Entries of the heap that say otherwise are stale.
+    timer: Time,
+    /// Whether cases have left under this id before.
+    is_returning: bool,
+    had_pause: bool,
+}
+
+/// The open traces of one shard.
+pub struct Assembler {
+    config: AssemblerConfig,
+    bounds: Bounds,
+    open: HashMap<TraceId, Open>,
+    timers: BinaryHeap<Reverse<(Time, TraceId)>>,
+    history: History,
+    patience: Arc<Patience>,
+    recovering_until: Time,
+    held_bytes: usize,
+}
+
+impl Assembler {
+    /// An empty assembler. Shards share `patience`.
+    pub fn new(config: AssemblerConfig, bounds: Bounds, patience: Arc<Patience>) -> Self {
+        Self {
+            config,
+            bounds,
+            open: HashMap::default(),
+            timers: BinaryHeap::new(),
+            history: History::new(bounds.history_bytes),
+            patience,
+            recovering_until: Time(0),
+            held_bytes: 0,
+        }
+    }
+
+    /// How many trace ids are open.
+    pub fn open_traces(&self) -> usize {
+        self.open.len()
+    }
+
+    /// The bytes that they hold.
+    pub fn held_bytes(&self) -> usize {
+        self.held_bytes
+    }
+
+    /// When [`Assembler::release_due`] may next have something to do.
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.timers.peek().map(|&Reverse((deadline, _))| deadline)
+    }
+
+    /// Lets nothing complete for `recovery` after `refused_at`, while senders retry.
+    pub fn recover_from(&mut self, refused_at: Time) {
+        self.recovering_until = self.recovering_until.max(refused_at + self.config.recovery.0);
+    }
+
+    /// Takes the spans of one request.
+    pub fn admit(
+        &mut self,
+        spans: impl IntoIterator<Item = Span>,
+        now: Time,
+        out: &mut Departures,
+    ) {
+        let mut late = HashMap::<TraceId, Vec<(Span, RootKey)>>::default();
+        for span in spans {
+            if !span.has_usable_ids() {
+                out.straying(Stray::UnusableId, |strays| strays.push(span));
+                continue;
+            }
+            let id = span.trace_id();
+            let is_returning = self.open.get(&id).is_none_or(|open| open.is_returning);
+            let departed = is_returning.then(|| self.history.departed(id)).flatten();
+            let is_returning = departed.is_some();
+            match departed.map_or(Kinship::Unrelated, |departed| {
+                late::kinship(&span, departed, &self.config.roots)
+            }) {
+                Kinship::Repeat => out.straying(Stray::Repeated, |strays| strays.push(span)),
+                Kinship::Late(case) => late.entry(id).or_default().push((span, case)),
+                kinship => {
+                    if matches!(kinship, Kinship::Bereft) {
+                        self.history.note_lost_spans(id);
+                    }
+                    self.hold(id, span.footprint(), is_returning, now, out, |open| {
+                        open.pinning_since.get_or_insert(now);
+                        open.spans.push(span);
+                    });
+                }
+            }
+        }
+        for (id, spans) in late {
+            self.release_late(id, spans, now, out);
+        }
+    }
+
+    /// Keeps a log record that carries message content with its trace.
+    pub fn admit_evidence(&mut self, log: LogRecord, now: Time, out: &mut Departures) {
+        let Some(id) = log.trace_id() else { return };
+        let departed = self.history.departed(id);
+        match departed.and_then(|departed| {
+            Some((departed.mark(log.span_id()?)?.case?, departed.last_arrival))
+        }) {
+            Some((case, last_arrival)) => self.learn_from_lateness(case, last_arrival, now),
+            None => self.hold(id, log.bytes().len(), departed.is_some(), now, out, |open| {
+                open.logs.push(log)
+            }),
+        }
+    }
+
+    /// Lets go of every trace whose wait is over at `now`.
+    pub fn release_due(&mut self, now: Time, out: &mut Departures) {
+        while let Some(&Reverse((deadline, id))) = self.timers.peek()
+            && deadline <= now
+        {
+            self.timers.pop();
+            if self.open.get(&id).is_some_and(|open| open.timer == deadline) {
+                self.review(id, now, out);
+            }
+        }
+    }
+
+    /// Lets the oldest traces go as partial until at most `bytes` are held.
+    pub fn make_room(&mut self, bytes: usize, out: &mut Departures) {
+        let mut by_age: Vec<_> =
+            self.open.iter().map(|(&id, open)| (open.first_arrival, id)).collect();
+        by_age.sort_unstable();
+        for (_, id) in by_age {
+            if self.held_bytes <= bytes {
+                break;
+            }
+            self.release_unfinished(id, out);
+        }
+    }
+
+    #[inline]
+    fn hold(
+        &mut self,
+        id: TraceId,
+        bytes: usize,
+        is_returning: bool,
+        now: Time,
+        out: &mut Departures,
+        add: impl FnOnce(&mut Open),
+    ) {
+        let quiet = self.config.quiet.0;
+        let mut bytes = bytes;
+        let open = self.open.entry(id).or_insert_with(|| {
+            bytes += 2 * size_of::<(TraceId, Open)>();
+            Open {
+                spans: Vec::with_capacity(12),
+                logs: Vec::new(),
+                bytes: 0,
+                first_arrival: now,
+                last_arrival: now,
+                pinning_since: None,
+                timer: Time(u64::MAX),
+                is_returning,
+                had_pause: false,
+            }
+        });
+        add(open);
+        open.bytes += bytes;
+        self.held_bytes += bytes;
+        if now > open.last_arrival || open.timer == Time(u64::MAX) {
+            open.had_pause |= now - open.last_arrival >= quiet;
+            open.last_arrival = now;
+            let timer = (now + quiet).min(open.first_arrival + self.config.max_hold.0);
+            if timer < open.timer {
+                open.timer = timer;
+                self.timers.push(Reverse((timer, id)));
+            }
+        }
+        if open.spans.len() > self.bounds.spans_per_trace
+            || open.bytes > self.bounds.bytes_per_trace
+        {
+            self.release_unfinished(id, out);
+        }
+    }
+
+    /// Decides whether the trace whose timer rang leaves now, or when to look again.
+    fn review(&mut self, id: TraceId, now: Time, out: &mut Departures) {
+        let Some(open) = self.open.get_mut(&id) else { return };
+        let (last_arrival, recovering_until) = (open.last_arrival, self.recovering_until);
+        let after = |silence: Duration| (last_arrival + silence).max(recovering_until);
+        let quiet = self.config.quiet.0;
+        let too_old = open.first_arrival + self.config.max_hold.0;
+        let mut due = after(quiet);
+        if due <= now {
+            let spans = std::mem::take(&mut open.spans);
+            let has_spans = !spans.is_empty();
+            let shape = out
+                .straying(Stray::Repeated, |repeats| Shape::of(spans, &self.config.roots, repeats));
+            let is_whole = has_spans && !shape.has_gap;
+            due = after(if is_whole {
+                self.patience.quiet_for(shape.roots(), open.had_pause, now)
+            } else {
+                self.config.max_wait.0
+            });
+            if due <= now {
+                return self.release(id, shape, is_whole, out);
+            }
+            open.spans = shape.into_spans();
+        }
+        if too_old <= now {
+            return self.release_unfinished(id, out);
+        }
+        open.timer = due.min(too_old);
+        self.timers.push(Reverse((open.timer, id)));
+        if open
+            .pinning_since
+            .take_if(|since| open.timer - *since > quiet.saturating_mul(2))
+            .is_some()
+        {
+            Span::detach(&mut open.spans);
+        }
+    }
+
+    fn release_unfinished(&mut self, id: TraceId, out: &mut Departures) {
+        let Some(open) = self.open.get_mut(&id) else { return };
+        let spans = std::mem::take(&mut open.spans);
+        let shape =
+            out.straying(Stray::Repeated, |repeats| Shape::of(spans, &self.config.roots, repeats));
+        self.release(id, shape, false, out);
+    }
+
+    fn release(&mut self, id: TraceId, shape: Shape, is_whole: bool, out: &mut Departures) {
+        let Some(Open { mut logs, bytes, last_arrival, .. }) = self.open.remove(&id) else {
+            return;
+        };
+        self.held_bytes -= bytes;
+        let (complete, has_gap) = (is_whole && !self.history.has_lost_spans(id), shape.has_gap);
+        let traces =
+            out.straying(Stray::Rootless, |rootless| shape.cut(complete, &mut logs, rootless));
+        if has_gap || (!is_whole && !logs.is_empty()) {
+            self.history.note_lost_spans(id);
+        }
+        self.history.note_cases(&traces, last_arrival);
+        out.traces.extend(traces);
+        if is_whole {
+            // These are of another request under this trace id, whose spans are yet to come.
+            logs.into_iter().for_each(|log| self.admit_evidence(log, last_arrival, out));
+        }
+    }
+
+    fn release_late(
+        &mut self,
+        id: TraceId,
+        mut late: Vec<(Span, RootKey)>,
+        now: Time,
+        out: &mut Departures,
+    ) {
+        if let Some(open) = self.open.get_mut(&id) {
+            let known = late.len();
+            late::take_descendants(&mut open.spans, &mut late, &self.config.roots);
+            let mut freed: usize = late[known..].iter().map(|(span, _)| span.footprint()).sum();
+            open.bytes -= freed;
+            if open.spans.is_empty() && open.logs.is_empty() {
+                freed += self.open.remove(&id).map_or(0, |open| open.bytes);
+            }
+            self.held_bytes -= freed;
+        }
+        if let Some(departed) = self.history.departed(id) {
+            late.iter()
+                .for_each(|&(_, case)| self.learn_from_lateness(case, departed.last_arrival, now));
+        }
+        self.history.note_late(id, &late);
+        out.straying(Stray::Late, |strays| strays.extend(late.into_iter().map(|(span, _)| span)));
+    }
+
+    fn learn_from_lateness(&self, case: RootKey, last_arrival: Time, now: Time) {
+        /// Waiting longer for every trace of a root would cost more memory than a straggler is worth.
+        const LONGEST: Duration = Duration::from_secs(60);
+        let longest =
+            self.config.quiet.0.saturating_mul(10).max(LONGEST).min(self.config.max_wait.0);
+        self.patience.learn(case, now - last_arrival, longest, now);
+    }
+}

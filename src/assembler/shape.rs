@@ -1,0 +1,123 @@
+//! Finds the roots and the gaps among the spans of one trace id.
+
+use foldhash::{HashMap, HashSet};
+
+use super::Roots;
+use crate::otlp::{LogRecord, Span};
+use crate::query::Query;
+use crate::trace::{Forest, Trace};
+
+impl Roots {
+    /// Whether `span` begins a case, judged by itself and by whether its parent is known to share its resource.
+    pub(super) fn begin_at(&self, span: &Span, parent_is_local: bool) -> bool {
+        match self {
+            Self::Local => {
+                span.parent_id().is_none() || (span.claims_remote_parent() && !parent_is_local)
+            }
+            Self::Global => span.parent_id().is_none(),
+            Self::Matching(query) => Trace::from_spans(vec![span.clone()])
+                .is_some_and(|alone| query.matches_any(alone.tree())),
+        }
+    }
+}
+
+/// The spans of one trace id, with the roots among them.
+pub(super) struct Shape {
+    forest: Forest,
+    /// Ascending.
+    roots: Vec<usize>,
+    /// Whether a span that is not a root lacks its parent.
+    pub has_gap: bool,
+}
+
+impl Shape {
+    /// Earlier copies of a span that was sent twice go to `repeats`.
+    pub fn of(spans: Vec<Span>, rule: &Roots, repeats: &mut Vec<Span>) -> Self {
+        let forest = Forest::new(spans, repeats);
+        let spans = || forest.spans().iter().enumerate();
+        let roots: Vec<usize> = match rule {
+            Roots::Matching(query) => matching(&forest, query),
+            _ => {
+                let is_root = |&(index, span): &(usize, &Span)| {
+                    let parent = forest.parent(index).map(|parent| parent.origin().resource_id());
+                    rule.begin_at(span, parent == Some(span.origin().resource_id()))
+                };
+                spans().filter(is_root).map(|(index, _)| index).collect()
+            }
+        };
+        // Under a query, a service's entry span need not be a root, yet nothing above it will come.
+        let is_entry =
+            |span: &Span| matches!(rule, Roots::Matching(_)) && span.claims_remote_parent();
+        let has_gap = spans().any(|(index, span)| {
+            span.parent_id().is_some()
+                && forest.parent(index).is_none()
+                && roots.binary_search(&index).is_err()
+                && !is_entry(span)
+        });
+        Self { forest, roots, has_gap }
+    }
+
+    pub fn roots(&self) -> impl Iterator<Item = &Span> {
+        self.roots.iter().map(|&root| &self.forest.spans()[root])
+    }
+
+    pub fn into_spans(self) -> Vec<Span> {
+        self.forest.into_spans()
+    }
+
+    /// A trace for each root, by start time. Spans in none go to `unscored`, and logs of none stay in `logs`.
+    pub fn cut(
+        mut self,
+        complete: bool,
+        logs: &mut Vec<LogRecord>,
+        unscored: &mut Vec<Span>,
+    ) -> Vec<Trace> {
+        self.roots.sort_by_key(|&root| self.forest.spans()[root].start());
+        let mut traces = self.forest.cut(&self.roots, unscored);
+        for trace in &mut traces {
+            trace.complete = complete;
+        }
+        if !logs.is_empty() {
+            share_out(logs, &mut traces);
+        }
+        traces
+    }
+}
+
+fn matching(forest: &Forest, query: &Query) -> Vec<usize> {
+    let tops: Vec<usize> =
+        (0..forest.spans().len()).filter(|&index| forest.parent(index).is_none()).collect();
+    let mut roots = Vec::new();
+    for top in forest.clone().cut(&tops, &mut Vec::new()) {
+        roots.extend(
+            query
+                .matches(top.tree())
+                .iter()
+                .filter_map(|index| forest.index_of(top.spans()[index].id())),
+        );
+    }
+    roots.sort_unstable();
+    roots
+}
+
+/// Gives each log, once however often it was sent, to the trace that has its span.
+fn share_out(logs: &mut Vec<LogRecord>, traces: &mut [Trace]) {
+    let owners: HashMap<_, _> = traces
+        .iter()
+        .enumerate()
+        .flat_map(|(at, trace)| trace.spans().iter().map(move |span| (span.id(), at)))
+        .collect();
+    let mut seen = HashSet::default();
+    let is_first: Vec<bool> = logs.iter().map(|log| seen.insert(log)).collect();
+    for (log, _) in std::mem::take(logs).into_iter().zip(is_first).filter(|(_, is_first)| *is_first)
+    {
+        let owner = match log.span_id() {
+            Some(span) => owners.get(&span).copied(),
+            None => (traces.len() == 1).then_some(0),
+        };
+        match owner {
+            Some(owner) => traces[owner].logs.push(log),
+            None => logs.push(log),
+        }
+    }
+}

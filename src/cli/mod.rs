@@ -1,0 +1,68 @@
+//! The command line, a file a command. Results go to stdout; logs and progress go to stderr.
+#![allow(unreachable_code, unused_variables)] // Until the first command lands.
+
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tracing_subscriber::EnvFilter;
+
+/// Scores production traces with span queries, code checks and LLM judges.
+#[derive(Parser)]
+#[command(name = "evalcol", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {}
+
+/// How a command ends.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Exit {
+    /// All is well.
+    Fine = 0,
+    /// An objective was missed or a regression found.
+    Missed = 1,
+    /// Bad usage, config or input.
+    Invalid = 2,
+    /// There was too little data to tell.
+    Inconclusive = 3,
+}
+
+/// What stops a command. It is printed, and the status is [`Exit::Invalid`].
+type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+/// Runs the command that the process was given.
+pub fn main() -> ExitCode {
+    let Arguments { command } = Arguments::parse();
+    start_logging();
+    let exit = dispatch(command).unwrap_or_else(|failure| {
+        // The reader of stdout has seen enough, as in `evalcol schema | head`.
+        if failure
+            .downcast_ref::<io::Error>()
+            .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+        {
+            return Exit::Fine;
+        }
+        eprintln!("error: {failure}");
+        Exit::Invalid
+    });
+    ExitCode::from(exit as u8)
+}
+
+fn dispatch(command: Command) -> Result<Exit, Failure> {
+    match command {}
+}
+
+fn start_logging() {
+    let filter = EnvFilter::try_from_env("EVALCOL_LOG")
+        .unwrap_or_else(|_| EnvFilter::new("warn,evalcol=info"));
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal())
+        .with_target(false)
+        .init();
+}

@@ -1,0 +1,106 @@
+//! What an evaluator is: settings, plus one method from a case to its results.
+
+use std::borrow::Cow;
+
+use futures_util::future::BoxFuture;
+use serde_json::Value;
+
+use crate::case::Case;
+use crate::score::{Direction, Kind, Reason, Score, Unscored};
+
+/// Scores cases. One instance serves every worker thread, so `evaluate` must not block.
+pub trait Evaluator: Send + Sync + 'static {
+    /// Scores one case. An `Err` is a skip or an error for every result.
+    fn evaluate(&self, input: &Input<'_>) -> Result<Reply, Unscored>;
+
+    /// What is fixed about this evaluator. It is asked once, when the config loads.
+    fn profile(&self) -> Profile {
+        Profile::default()
+    }
+}
+
+/// What the engine and the config need to know about an evaluator.
+#[derive(Debug, Clone, Default)]
+pub struct Profile {
+    /// What produces the scores.
+    pub kind: Kind,
+    /// The direction, unless the config gives another.
+    pub direction: Direction,
+    /// How the results are named.
+    pub results: ResultNames,
+    /// The fields that it reads through [`Input::get`], which `input_mapping` can redirect.
+    pub inputs: Vec<Cow<'static, str>>,
+    /// Whether it reads nothing but the root and the case's fields, and so may run on a partial trace.
+    pub runs_on_partial: bool,
+    /// Likely mistakes in its settings, shown by `validate` and at start-up.
+    pub warnings: Vec<String>,
+}
+
+/// The names of an evaluator's results, in the order that it gives them.
+#[derive(Debug, Clone, Default)]
+pub enum ResultNames {
+    /// One result, called `evaluation_name` or else after the evaluator.
+    #[default]
+    One,
+    /// That name with each of these endings, as in `LLMJudge_pass`.
+    Suffixed(Vec<String>),
+    /// Exactly these names.
+    Exact(Vec<String>),
+}
+
+/// A result for each name in the evaluator's [`ResultNames`].
+pub type Results = Vec<Result<Score, Unscored>>;
+
+/// An evaluator's answer for one case.
+pub enum Reply {
+    /// The only result.
+    One(Score),
+    /// Several results.
+    Several(Results),
+    /// Results that take time, such as a judge's. The case's spans wait for them up to `judge.hold`.
+    Later {
+        /// The chance that the evaluator took this case up, given that it was sampled; 1 if it takes all.
+        probability: f64,
+        /// Runs on the async runtime, and must end by itself.
+        results: BoxFuture<'static, Result<Results, Unscored>>,
+    },
+}
+
+impl<T: Into<Score>> From<T> for Reply {
+    fn from(score: T) -> Self {
+        Self::One(score.into())
+    }
+}
+
+/// What an evaluator is given.
+#[derive(Debug)]
+pub struct Input<'a> {
+    pub(super) case: &'a Case<'a>,
+    pub(super) draw: f64,
+}
+
+impl<'a> Input<'a> {
+    /// The case, with its span tree.
+    pub fn case(&self) -> &'a Case<'a> {
+        self.case
+    }
+
+    /// A field, or the skip that its absence causes.
+    pub fn get(&self, field: &str) -> Result<Cow<'a, Value>, Unscored> {
+        self.case.field(field).ok_or_else(|| self.missing(field))
+    }
+
+    /// The skip for a case that lacks `field`.
+    pub fn missing(&self, field: &str) -> Unscored {
+        let reason =
+            if self.case.is_complete() { Reason::MissingInput } else { Reason::PartialTrace };
+        reason.because(["the trace has no ", field].concat())
+    }
+
+    /// A number from 0 up to 1 that the trace id fixes, uniform over the traces that reach this evaluator.
+    ///
+    /// An evaluator that takes only a share of its cases takes those whose draw is below that share.
+    pub fn draw(&self) -> f64 {
+        self.draw
+    }
+}

@@ -1,0 +1,355 @@
+//! Runs a config's evaluators on a trace. Live traffic and files both come through here.
+//!
+//! Invariant: every evaluator ends in exactly one evaluation for each of its results and each span
+//! that it applies to, whatever it does; a panic is its own error.
+
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+
+use super::{Evaluator, Input, Profile, Reply, Results};
+use crate::case::Case;
+use crate::otlp::{SpanId, TraceId};
+use crate::query::{Query, SpanSet};
+use crate::score::{Evaluation, Outcome, Reason, Score, ScoreSpec, ScoreValue, Unscored};
+use crate::trace::Trace;
+
+/// What an evaluator scores.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Scope {
+    /// Each root, with its tree.
+    #[default]
+    Trace,
+    /// Each span that `when` matches, with its subtree as the tree.
+    Span,
+}
+
+/// An evaluator with the keys that every evaluator takes.
+pub(crate) struct Binding {
+    pub evaluator: Box<dyn Evaluator>,
+    pub profile: Profile,
+    /// Its results, as indexes into the engine's specs.
+    pub specs: Range<usize>,
+    pub scope: Scope,
+    pub when: Option<Query>,
+    pub sample: f64,
+    /// Indexes into the engine's specs.
+    pub requires: Vec<usize>,
+}
+
+/// A config's evaluators, ready to run.
+#[derive(Default)]
+pub struct Engine {
+    when: Option<Query>,
+    specs: Vec<Arc<ScoreSpec>>,
+    bindings: Vec<Binding>,
+    /// By spec: whether some evaluator requires it.
+    is_required: Vec<bool>,
+}
+
+/// The evaluations of one trace.
+pub struct Scoring {
+    /// The case's name, if it has one.
+    pub name: Option<Arc<str>>,
+    /// Those that are known now.
+    pub evaluations: Vec<Evaluation>,
+    /// Those that come later, if any.
+    pub pending: Option<Pending>,
+}
+
+impl Engine {
+    /// Each of `bindings` must come after those whose results it requires.
+    #[allow(dead_code)]
+    pub(crate) fn new(
+        when: Option<Query>,
+        specs: Vec<Arc<ScoreSpec>>,
+        bindings: Vec<Binding>,
+    ) -> Self {
+        let mut is_required = vec![false; specs.len()];
+        for &spec in bindings.iter().flat_map(|binding| &binding.requires) {
+            is_required[spec] = true;
+        }
+        Self { when, specs, bindings, is_required }
+    }
+
+    /// Every score that the engine gives, in the config's order.
+    pub fn specs(&self) -> &[Arc<ScoreSpec>] {
+        &self.specs
+    }
+
+    /// Runs every evaluator on `trace`.
+    pub fn score(self: &Arc<Self>, trace: &Trace) -> Scoring {
+        let case = Case::new(trace);
+        let mut progress =
+            Progress { evaluations: Vec::with_capacity(self.specs.len()), ..Progress::default() };
+        if self.when.as_ref().is_none_or(|when| when.matches_any(case.tree())) {
+            self.advance(&case, 0..self.bindings.len(), &mut progress);
+        } else {
+            for binding in &self.bindings {
+                self.record(
+                    Job { weight: 1.0, ..Job::sampled(binding, &case) },
+                    Err(unmatched(&case)),
+                    &mut progress,
+                );
+            }
+        }
+        let evaluations = std::mem::take(&mut progress.evaluations);
+        let pending = (!progress.jobs.is_empty())
+            .then(|| Pending { engine: Arc::clone(self), progress: Box::new(progress) });
+        Scoring { name: case.name().map(Arc::from), evaluations, pending }
+    }
+
+    /// Runs each of `bindings`, or sets it aside if it requires a result that is still out.
+    fn advance(
+        &self,
+        case: &Case<'_>,
+        bindings: impl IntoIterator<Item = usize>,
+        progress: &mut Progress,
+    ) {
+        let draw = draw(case.root().trace_id());
+        for index in bindings {
+            let binding = &self.bindings[index];
+            if binding.requires.iter().any(|required| self.is_out(*required, progress)) {
+                progress.blocked.push(index);
+                continue;
+            }
+            match admit(binding, case, draw) {
+                Err(skip) => self.record(Job::sampled(binding, case), Err(skip), progress),
+                Ok(None) => self.run(binding, case, draw, progress),
+                Ok(Some(spans)) => {
+                    for span in spans.iter() {
+                        self.run(binding, &case.of_span(case.tree().node(span)), draw, progress);
+                    }
+                }
+            }
+        }
+    }
+
+    fn is_out(&self, spec: usize, progress: &Progress) -> bool {
+        progress.jobs.values().any(|job| job.specs.contains(&spec))
+            || progress.blocked.iter().any(|&blocked| self.bindings[blocked].specs.contains(&spec))
+    }
+
+    fn run(&self, binding: &Binding, case: &Case<'_>, draw: f64, progress: &mut Progress) {
+        let mut job = Job::sampled(binding, case);
+        for &required in &binding.requires {
+            let own_span = (binding.scope == Scope::Span).then_some(job.span_id);
+            let gate = progress
+                .gates
+                .get(&(required, own_span))
+                .or_else(|| progress.gates.get(&(required, None)));
+            let Gate { passed, weight } =
+                gate.copied().unwrap_or(Gate { passed: false, weight: 1.0 });
+            // Samples nest, so the rarest one in the chain is the chance of getting here.
+            job.weight = if weight == 0.0 { 0.0 } else { job.weight.max(weight) };
+            if !passed {
+                let skip = Reason::RequirementFailed
+                    .because(format!("{} did not pass", self.specs[required].name));
+                return self.record(job, Err(skip), progress);
+            }
+        }
+        let input = Input { case, draw: draw * job.weight };
+        match catch_unwind(AssertUnwindSafe(|| binding.evaluator.evaluate(&input)))
+            .unwrap_or_else(|_| Err(panicked()))
+        {
+            Ok(Reply::One(score)) if job.specs.len() == 1 => {
+                self.record_one(&job, job.specs.start, Ok(score), progress)
+            }
+            Ok(Reply::One(score)) => self.record(job, Ok(vec![Ok(score)]), progress),
+            Ok(Reply::Several(results)) => self.record(job, Ok(results), progress),
+            Ok(Reply::Later { probability, results }) => {
+                progress.start(Job { weight: job.weight / probability, ..job }, results)
+            }
+            Err(unscored) => self.record(job, Err(unscored), progress),
+        }
+    }
+
+    fn record(&self, job: Job, results: Result<Results, Unscored>, progress: &mut Progress) {
+        match results {
+            Ok(results) if results.len() == job.specs.len() => {
+                job.specs
+                    .clone()
+                    .zip(results)
+                    .for_each(|(spec, result)| self.record_one(&job, spec, result, progress));
+            }
+            Ok(results) => {
+                let detail =
+                    format!("gave {} results for {} names", results.len(), job.specs.len());
+                self.record(job, Err(Reason::EvaluatorError.because(detail)), progress);
+            }
+            Err(unscored) => {
+                for (spec, unscored) in
+                    job.specs.clone().zip(std::iter::repeat_n(unscored, job.specs.len()))
+                {
+                    self.record_one(&job, spec, Err(unscored), progress);
+                }
+            }
+        }
+    }
+
+    fn record_one(
+        &self,
+        job: &Job,
+        spec: usize,
+        result: Result<Score, Unscored>,
+        progress: &mut Progress,
+    ) {
+        let (weight, result) = match result {
+            Ok(Score { value: ScoreValue::Number(number), .. }) if !number.is_finite() => (
+                job.weight,
+                Err(Reason::EvaluatorError.because("the score is not a finite number")),
+            ),
+            // The cases that were taken up stand for these.
+            Err(Unscored { reason: Reason::SampledOut | Reason::Budget, .. }) => (0.0, result),
+            result => (job.weight, result),
+        };
+        let evaluation = Evaluation {
+            spec: Arc::clone(&self.specs[spec]),
+            span_id: job.span_id,
+            weight,
+            result,
+        };
+        if self.is_required[spec] {
+            let gate = Gate { passed: evaluation.outcome() == Outcome::Pass, weight };
+            progress.gates.insert((spec, Some(job.span_id)), gate);
+            progress
+                .gates
+                .entry((spec, None))
+                .and_modify(|all| all.passed &= gate.passed)
+                .or_insert(gate);
+        }
+        progress.evaluations.push(evaluation);
+    }
+}
+
+/// Why `binding` skips the case, or else the spans that it scores if that is not just the root.
+fn admit(binding: &Binding, case: &Case<'_>, draw: f64) -> Result<Option<SpanSet>, Unscored> {
+    if draw >= binding.sample {
+        return Err(Reason::SampledOut.into());
+    }
+    let matching = binding.when.as_ref().map(|when| when.matches(case.tree()));
+    if matching.as_ref().is_some_and(SpanSet::is_empty) {
+        return Err(unmatched(case));
+    }
+    match binding.scope {
+        Scope::Trace if case.is_complete() || binding.profile.runs_on_partial => Ok(None),
+        Scope::Span if case.is_complete() => {
+            Ok(matching.or_else(|| Some(SpanSet::all(case.tree().spans().len()))))
+        }
+        _ => Err(Reason::PartialTrace.into()),
+    }
+}
+
+/// In a partial trace, the span that `when` asks for may be among the missing.
+fn unmatched(case: &Case<'_>) -> Unscored {
+    if case.is_complete() { Reason::Filtered } else { Reason::PartialTrace }.into()
+}
+
+fn panicked() -> Unscored {
+    Reason::EvaluatorError.because("the evaluator panicked")
+}
+
+/// A trace's place from 0 up to 1. Upstream samplers use the id's bits as they are, so these are mixed,
+/// by a function that must never change: instances of any version have to agree.
+fn draw(trace_id: TraceId) -> f64 {
+    let mix = |mut bits: u64| {
+        bits = (bits ^ bits >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+        bits ^ bits >> 31
+    };
+    let id = trace_id.number();
+    (mix(mix((id >> 64) as u64 ^ 0x9e37_79b9_7f4a_7c15) ^ id as u64) >> 11) as f64
+        / (1_u64 << 53) as f64
+}
+
+/// One evaluator at work on one span.
+struct Job {
+    specs: Range<usize>,
+    span_id: SpanId,
+    weight: f64,
+}
+
+impl Job {
+    /// The job for a case that is within the binding's sample.
+    fn sampled(binding: &Binding, case: &Case<'_>) -> Self {
+        let weight = if binding.sample > 0.0 { binding.sample.recip() } else { 0.0 };
+        Self { specs: binding.specs.clone(), span_id: case.root().id(), weight }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Gate {
+    passed: bool,
+    weight: f64,
+}
+
+/// How far one trace has come.
+#[derive(Default)]
+struct Progress {
+    /// Not handed over yet.
+    evaluations: Vec<Evaluation>,
+    /// How required scores ended: on each span, and under `None` on all of them.
+    gates: HashMap<(usize, Option<SpanId>), Gate>,
+    /// Bindings that wait for a required score.
+    blocked: Vec<usize>,
+    /// The jobs whose results are out, by their first spec and their span.
+    jobs: HashMap<JobKey, Job>,
+    running: Option<FuturesUnordered<BoxFuture<'static, Finished>>>,
+}
+
+type JobKey = (usize, SpanId);
+type Finished = (JobKey, Result<Results, Unscored>);
+
+impl Progress {
+    fn start(&mut self, job: Job, results: BoxFuture<'static, Result<Results, Unscored>>) {
+        let key = (job.specs.start, job.span_id);
+        let guarded = AssertUnwindSafe(results).catch_unwind();
+        let finished =
+            guarded.map(move |results| (key, results.unwrap_or_else(|_| Err(panicked()))));
+        self.running.get_or_insert_default().push(finished.boxed());
+        self.jobs.insert(key, job);
+    }
+}
+
+/// The evaluations of one trace that are still out. They advance only while [`Pending::next`] is awaited.
+pub struct Pending {
+    engine: Arc<Engine>,
+    progress: Box<Progress>,
+}
+
+impl Pending {
+    /// Whether every evaluation has been handed over.
+    pub fn is_done(&self) -> bool {
+        self.progress.jobs.is_empty()
+    }
+
+    /// The next evaluations to finish, or `None` after the last. Nothing is lost if this is cancelled.
+    ///
+    /// Evaluators that waited for one of them then run on `trace`.
+    pub async fn next(&mut self, trace: &Trace) -> Option<Vec<Evaluation>> {
+        let (key, results) = self.progress.running.as_mut()?.next().await?;
+        let job = self.progress.jobs.remove(&key)?;
+        self.engine.record(job, results, &mut self.progress);
+        let blocked = std::mem::take(&mut self.progress.blocked);
+        self.engine.advance(&Case::new(trace), blocked, &mut self.progress);
+        Some(std::mem::take(&mut self.progress.evaluations))
+    }
+
+    /// Ends every evaluation that is still out with `reason`.
+    pub fn abandon(mut self, trace: &Trace, reason: Reason) -> Vec<Evaluation> {
+        let case = Case::new(trace);
+        let blocked = std::mem::take(&mut self.progress.blocked);
+        let blocked =
+            blocked.into_iter().map(|index| Job::sampled(&self.engine.bindings[index], &case));
+        for job in std::mem::take(&mut self.progress.jobs).into_values().chain(blocked) {
+            self.engine.record(job, Err(reason.into()), &mut self.progress);
+        }
+        self.progress.evaluations
+    }
+}

@@ -1,0 +1,7 @@
+//! Evaluators, and the engine that runs them. An evaluator is one file and one line of the registry.
+
+mod contract;
+mod engine;
+
+pub use contract::{Evaluator, Input, Profile, Reply, ResultNames, Results};
+pub use engine::{Engine, Pending, Scope, Scoring};

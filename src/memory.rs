@@ -1,0 +1,101 @@
+//! Counts the bytes that the pipeline holds against one limit.
+//!
+//! Invariant: a charge is given back when it is dropped, so the count cannot drift.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// A shared account of held bytes.
+#[derive(Debug, Clone)]
+pub struct Memory(Arc<Account>);
+
+#[derive(Debug)]
+struct Account {
+    used: AtomicUsize,
+    limit: usize,
+}
+
+impl Memory {
+    /// An account with room for `limit` bytes.
+    pub fn new(limit: usize) -> Self {
+        Self(Arc::new(Account { used: AtomicUsize::new(0), limit }))
+    }
+
+    /// The most bytes that may be held.
+    pub fn limit(&self) -> usize {
+        self.0.limit
+    }
+
+    /// The bytes held now.
+    pub fn used(&self) -> usize {
+        self.0.used.load(Relaxed)
+    }
+
+    /// Counts bytes that must be held whether or not they fit.
+    pub fn charge(&self, bytes: usize) -> Charge {
+        self.0.used.fetch_add(bytes, Relaxed);
+        Charge { memory: self.clone(), bytes }
+    }
+
+    /// Counts bytes only if they fit.
+    pub fn try_charge(&self, bytes: usize) -> Option<Charge> {
+        let mut charge = self.charge(0);
+        charge.try_grow(bytes).then_some(charge)
+    }
+}
+
+/// Bytes counted in a [`Memory`] until this is dropped.
+#[derive(Debug)]
+pub struct Charge {
+    memory: Memory,
+    bytes: usize,
+}
+
+impl Charge {
+    /// The account that is charged.
+    pub fn memory(&self) -> &Memory {
+        &self.memory
+    }
+
+    /// The size of the charge.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Adds `bytes` to the charge if they fit, and says whether they did.
+    #[must_use]
+    pub fn try_grow(&mut self, bytes: usize) -> bool {
+        let Account { used, limit } = &*self.memory.0;
+        let fits = used
+            .fetch_update(Relaxed, Relaxed, |used| {
+                used.checked_add(bytes).filter(|sum| sum <= limit)
+            })
+            .is_ok();
+        if fits {
+            self.bytes += bytes;
+        }
+        fits
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.memory.0.used.fetch_sub(self.bytes, Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn room_returns_when_a_charge_is_dropped() {
+        let memory = Memory::new(10);
+        let first = memory.try_charge(7).unwrap();
+        assert!(memory.try_charge(4).is_none());
+        assert_eq!(memory.used(), 7);
+        drop(first);
+        assert_eq!(memory.try_charge(10).unwrap().bytes(), 10);
+    }
+}

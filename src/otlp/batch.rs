@@ -1,0 +1,125 @@
+//! The storage behind [`Span`](super::Span): a request's bytes and an index into them.
+//!
+//! Invariant: a batch never changes once built, and every range in its index lies within it.
+
+use std::sync::OnceLock;
+
+use bytes::Bytes;
+
+use super::{SpanId, SpanKind, Status, TraceId};
+use crate::memory::Charge;
+
+/// A range of bytes. Requests are far smaller than 4 GiB, and the index is half the size this way.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Extent {
+    pub start: u32,
+    pub end: u32,
+}
+
+impl Extent {
+    /// Where `part`, a subslice of `whole`, lies in it.
+    #[inline]
+    pub fn of(part: &[u8], whole: &[u8]) -> Self {
+        let start = part.as_ptr().addr() - whole.as_ptr().addr();
+        Self { start: start as u32, end: (start + part.len()) as u32 }
+    }
+
+    /// Appends to `buffer` with `write`, and says where the new bytes are.
+    pub fn appended(buffer: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) -> Self {
+        let start = buffer.len() as u32;
+        write(buffer);
+        Self { start, end: buffer.len() as u32 }
+    }
+
+    #[inline]
+    pub fn within(self, whole: &[u8]) -> &[u8] {
+        &whole[self.start as usize..self.end as usize]
+    }
+}
+
+/// A summary of a span's attribute keys that answers most lookups of absent keys without reading the span.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct KeyFilter(u64);
+
+impl KeyFilter {
+    /// Uses only a key's length and ends, so that it folds to a constant for a literal.
+    #[inline(always)]
+    fn bits(key: &[u8]) -> u64 {
+        let ends = match (key.first_chunk(), key.last_chunk()) {
+            (Some(first), Some(last)) => {
+                u64::from(u32::from_le_bytes(*first)) << 32 | u64::from(u32::from_le_bytes(*last))
+            }
+            _ => 0,
+        };
+        let hash = (ends ^ key.len() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        1 << (hash >> 58) | 1 << (hash >> 52 & 63) | 1 << (hash >> 46 & 63)
+    }
+
+    #[inline(always)]
+    pub fn insert(&mut self, key: &[u8]) {
+        self.0 |= Self::bits(key);
+    }
+
+    #[inline(always)]
+    pub fn may_contain(self, key: &[u8]) -> bool {
+        let bits = Self::bits(key);
+        self.0 & bits == bits
+    }
+}
+
+/// The fields of a span that assembly and most queries need.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Header {
+    pub trace_id: TraceId,
+    pub span_id: SpanId,
+    pub parent_id: SpanId,
+    pub start: u64,
+    pub end: u64,
+    pub keys: KeyFilter,
+    /// The span's message, within the batch's body.
+    pub message: Extent,
+    /// Within the message.
+    pub name: Extent,
+    /// From the first attribute to the last, within the message.
+    pub attributes: Extent,
+    pub origin: u32,
+    pub flags: u16,
+    pub kind: SpanKind,
+    pub status: Status,
+    pub has_events: bool,
+    pub has_malformed_id: bool,
+}
+
+/// Where the resource and scope that some spans share lie in the batch's envelopes.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct OriginHeader {
+    /// Every field of `ResourceSpans` but its scopes.
+    pub resource: Extent,
+    /// Every field of `ScopeSpans` but its spans.
+    pub scope: Extent,
+    pub service: Extent,
+    pub resource_id: u64,
+    pub id: u64,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Batch {
+    pub body: Bytes,
+    pub headers: Vec<Header>,
+    pub envelopes: Vec<u8>,
+    pub origins: Vec<OriginHeader>,
+    pub charge: OnceLock<Charge>,
+    /// Whether this holds copies of one trace's spans rather than a request.
+    pub is_detached: bool,
+}
+
+impl Batch {
+    /// The bytes that this batch keeps allocated.
+    pub fn footprint(&self) -> usize {
+        size_of::<Self>()
+            + self.body.len()
+            + self.envelopes.capacity()
+            + self.headers.capacity() * size_of::<Header>()
+            + self.origins.capacity() * size_of::<OriginHeader>()
+    }
+}

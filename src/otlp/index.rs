@@ -1,0 +1,196 @@
+//! Finds the spans of a trace request, checking their bytes in the same pass.
+//!
+//! The check is a shortcut for ordinary requests and never explains itself: at anything else it gives
+//! up, `validate` repairs or refuses the request, and the result is indexed unchecked.
+
+use std::hash::BuildHasher;
+use std::sync::LazyLock;
+
+use bytes::Bytes;
+
+use super::batch::{Batch, Extent, Header, OriginHeader};
+use super::span::resource_attributes;
+use super::validate::is_clean;
+use super::wire::{self, Field, Payload, Reader};
+use super::{Attribute, SPAN_ATTRIBUTES, SpanId, SpanKind, Status, TraceId, schema};
+
+/// Seeded at random, so that a sender cannot make two resources look alike.
+static ORIGIN_HASHER: LazyLock<foldhash::quality::RandomState> = LazyLock::new(Default::default);
+
+/// The index of `body`, if it is valid as it stands.
+pub(super) fn check_and_index(body: &Bytes) -> Option<Batch> {
+    Indexer::<true>::run(body)
+}
+
+/// The index of a `body` that `validate` returned.
+pub(super) fn index_validated(body: &Bytes) -> Batch {
+    Indexer::<false>::run(body)
+        .expect("only a check gives up, and validation has ruled out malformed fields")
+}
+
+struct Indexer<'a, const CHECK: bool> {
+    body: &'a [u8],
+    batch: Batch,
+}
+
+impl<'a, const CHECK: bool> Indexer<'a, CHECK> {
+    fn run(body: &'a Bytes) -> Option<Batch> {
+        let mut indexer = Self { body, batch: Batch { body: body.clone(), ..Batch::default() } };
+        let mut reader = Reader::new(body);
+        while let Some(field) = reader.field().ok()? {
+            match field {
+                (1, Payload::Bytes(resource_spans)) => indexer.resource_spans(resource_spans)?,
+                _ => Self::require(|| false)?,
+            }
+        }
+        indexer.batch.headers.shrink_to_fit();
+        Some(indexer.batch)
+    }
+
+    #[inline(always)]
+    fn require(holds: impl FnOnce() -> bool) -> Option<()> {
+        (!CHECK || holds()).then_some(())
+    }
+
+    fn resource_spans(&mut self, message: &[u8]) -> Option<()> {
+        let resource = self.envelope(message, &schema::RESOURCE_SPANS)?;
+        let envelopes = &self.batch.envelopes;
+        let resource_id = ORIGIN_HASHER.hash_one(resource.within(envelopes));
+        let service = resource_attributes(resource.within(envelopes))
+            .str("service.name")
+            .filter(|name| !name.is_empty());
+        let service =
+            service.map(|name| Extent::of(name.as_bytes(), envelopes)).unwrap_or_default();
+        for scope_spans in wire::repeated(message, 2) {
+            let scope = self.envelope(scope_spans, &schema::SCOPE_SPANS)?;
+            let id = ORIGIN_HASHER.hash_one((resource_id, scope.within(&self.batch.envelopes)));
+            let origin = self.batch.origins.len() as u32;
+            self.batch.origins.push(OriginHeader { resource, scope, service, resource_id, id });
+            for span in wire::repeated(scope_spans, 2) {
+                let header =
+                    Header { origin, message: Extent::of(span, self.body), ..Self::span(span)? };
+                self.batch.headers.push(header);
+            }
+        }
+        Some(())
+    }
+
+    /// Copies every field of `message` but its children, which are field 2 at both levels.
+    fn envelope(&mut self, message: &[u8], kind: &'static schema::Message) -> Option<Extent> {
+        let envelopes = &mut self.batch.envelopes;
+        let start = envelopes.len();
+        let mut reader = Reader::new(message);
+        while let Some(field) = reader.field().ok()? {
+            if !matches!(field, (2, Payload::Bytes(_))) {
+                wire::put_field(envelopes, field.0, field.1);
+            }
+        }
+        Self::require(|| is_clean(kind, &envelopes[start..]))?;
+        Some(Extent::of(&envelopes[start..], envelopes))
+    }
+
+    #[inline]
+    fn span(message: &[u8]) -> Option<Header> {
+        let mut header = Header::default();
+        let mut reader = Reader::new(message);
+        loop {
+            let before = reader.rest();
+            let Some(field) = reader.field().ok()? else { return Some(header) };
+            let encoded = &before[..before.len() - reader.rest().len()];
+            match field {
+                (SPAN_ATTRIBUTES, Payload::Bytes(attribute)) => {
+                    let key = Self::plain_key(attribute).or_else(|| {
+                        Self::require(|| is_clean(&schema::SPAN, encoded))
+                            .map(|()| Attribute::read(attribute).key_bytes())
+                    })?;
+                    header.keys.insert(key);
+                    let extent = Extent::of(encoded, message);
+                    let start = if header.attributes.end == 0 {
+                        extent.start
+                    } else {
+                        header.attributes.start
+                    };
+                    header.attributes = Extent { start, end: extent.end };
+                }
+                (5, Payload::Bytes(name)) => {
+                    Self::require(|| is_utf8(name))?;
+                    header.name = Extent::of(name, message);
+                }
+                _ if read_number(&mut header, field) => {}
+                _ => {
+                    Self::require(|| is_clean(&schema::SPAN, encoded))?;
+                    read_nested(&mut header, field);
+                }
+            }
+        }
+    }
+
+    /// The key of an attribute that is valid and laid out as nearly all are: a key, then one scalar.
+    #[inline(always)]
+    fn plain_key(attribute: &[u8]) -> Option<&[u8]> {
+        let mut reader = Reader::new(attribute);
+        let (Ok(Some((1, Payload::Bytes(key)))), Ok(Some((2, Payload::Bytes(value))))) =
+            (reader.field(), reader.field())
+        else {
+            return None;
+        };
+        let mut value = Reader::new(value);
+        let is_valid_scalar = match value.field() {
+            Ok(Some((1, Payload::Bytes(text)))) => is_utf8(text),
+            Ok(Some((2 | 3, Payload::Varint(_)) | (4, Payload::Fixed64(_)))) => true,
+            _ => false,
+        };
+        (is_valid_scalar && value.rest().is_empty() && reader.rest().is_empty() && is_utf8(key))
+            .then_some(key)
+    }
+}
+
+/// Records a field that needs no check beyond its wire type, and says whether `field` is one.
+#[inline(always)]
+fn read_number(header: &mut Header, field: Field<'_>) -> bool {
+    fn id<T: Default>(id: Option<T>, bytes: &[u8], malformed: &mut bool) -> T {
+        *malformed |= id.is_none() && !bytes.is_empty();
+        id.unwrap_or_default()
+    }
+    let malformed = &mut header.has_malformed_id;
+    match field {
+        (1, Payload::Bytes(bytes)) => {
+            header.trace_id = id(TraceId::from_slice(bytes), bytes, malformed)
+        }
+        (2, Payload::Bytes(bytes)) => {
+            header.span_id = id(SpanId::from_slice(bytes), bytes, malformed)
+        }
+        (4, Payload::Bytes(bytes)) => {
+            header.parent_id = id(SpanId::from_slice(bytes), bytes, malformed)
+        }
+        (6, Payload::Varint(kind)) => {
+            header.kind = SpanKind::from_repr(kind as usize).unwrap_or_default()
+        }
+        (7, Payload::Fixed64(nanos)) => header.start = nanos,
+        (8, Payload::Fixed64(nanos)) => header.end = nanos,
+        (16, Payload::Fixed32(flags)) => header.flags = flags as u16,
+        (10 | 12 | 14, Payload::Varint(_)) | (15, Payload::Bytes([])) => {}
+        _ => return false,
+    }
+    true
+}
+
+fn read_nested(header: &mut Header, field: Field<'_>) {
+    match field {
+        (11, _) => header.has_events = true,
+        (15, Payload::Bytes(status)) => {
+            for field in Reader::new(status) {
+                if let (3, Payload::Varint(code)) = field {
+                    header.status = Status::from_repr(code as usize).unwrap_or_default();
+                }
+            }
+        }
+        _ => {}
+    }
+}
+
+/// Most strings are short and ASCII, which is quicker to see than to set up a full check.
+#[inline(always)]
+fn is_utf8(bytes: &[u8]) -> bool {
+    (bytes.len() < 64 && bytes.is_ascii()) || simdutf8::basic::from_utf8(bytes).is_ok()
+}

@@ -1,0 +1,68 @@
+//! A borrowed view of a log record.
+
+use super::span::{resource_attributes, time_field};
+use super::value::text;
+use super::{AnyValue, Attributes, SpanId, TraceId, wire};
+use crate::clock::Time;
+
+/// A validated `LogRecord` message, borrowed from its request or, as `LogRecord<Box<[u8]>>`, copied out of it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct LogRecord<B = Box<[u8]>>(pub B);
+
+impl<B: AsRef<[u8]>> LogRecord<B> {
+    /// The encoded message.
+    pub fn bytes(&self) -> &[u8] {
+        self.0.as_ref()
+    }
+
+    /// A copy that outlives the request.
+    pub fn detached(&self) -> LogRecord {
+        LogRecord(self.bytes().into())
+    }
+
+    /// The trace during which the record was written.
+    pub fn trace_id(&self) -> Option<TraceId> {
+        TraceId::from_slice(wire::single(self.bytes(), 9)).filter(|id| !id.is_none())
+    }
+
+    /// The span during which the record was written.
+    pub fn span_id(&self) -> Option<SpanId> {
+        SpanId::from_slice(wire::single(self.bytes(), 10)).filter(|id| !id.is_none())
+    }
+
+    /// When the event happened or, failing that, when it was observed.
+    pub fn time(&self) -> Time {
+        match time_field(self.bytes(), 1) {
+            Time(0) => time_field(self.bytes(), 11),
+            time => time,
+        }
+    }
+
+    /// The event's name, which senders before OTLP 1.5 put in an attribute; empty for a plain log line.
+    pub fn event_name(&self) -> &str {
+        match text(wire::single(self.bytes(), 12)) {
+            "" => self.attributes().str("event.name").unwrap_or_default(),
+            name => name,
+        }
+    }
+
+    /// The body.
+    pub fn body(&self) -> AnyValue<'_> {
+        AnyValue::read(wire::single(self.bytes(), 5))
+    }
+
+    /// The attributes.
+    pub fn attributes(&self) -> Attributes<'_> {
+        Attributes::new(self.bytes(), 6)
+    }
+}
+
+/// Each record of a validated logs request, with the attributes of its resource.
+pub(super) fn records(body: &[u8]) -> impl Iterator<Item = (Attributes<'_>, LogRecord<&[u8]>)> {
+    wire::repeated(body, 1).flat_map(|resource_logs| {
+        let resource = resource_attributes(resource_logs);
+        wire::repeated(resource_logs, 2)
+            .flat_map(|scope_logs| wire::repeated(scope_logs, 2))
+            .map(move |record| (resource, LogRecord(record)))
+    })
+}

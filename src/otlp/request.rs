@@ -1,0 +1,88 @@
+//! An export request that has been validated and, if it holds spans, indexed.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::batch::Batch;
+use super::validate::{Validated, validate};
+use super::{Attributes, DecodeError, LogRecord, Signal, Span, index, log};
+use crate::memory::Memory;
+
+/// A valid OTLP export request in wire form. Cloning is cheap.
+#[derive(Debug, Clone)]
+pub struct Request {
+    signal: Signal,
+    items: usize,
+    repaired: usize,
+    batch: Arc<Batch>,
+}
+
+impl Request {
+    /// Validates a protobuf `body`, repairing any string that is not UTF-8.
+    pub fn decode(signal: Signal, body: Bytes) -> Result<Self, DecodeError> {
+        if u32::try_from(body.len()).is_err() {
+            return Err(DecodeError("the request is larger than 4 GiB".into()));
+        }
+        if signal == Signal::Traces
+            && let Some(batch) = index::check_and_index(&body)
+        {
+            return Ok(Self {
+                signal,
+                items: batch.headers.len(),
+                repaired: 0,
+                batch: Arc::new(batch),
+            });
+        }
+        let Validated { body, items, repaired } = validate(signal, body)?;
+        let batch = match signal {
+            Signal::Traces => index::index_validated(&body),
+            Signal::Logs | Signal::Metrics => Batch { body, ..Batch::default() },
+        };
+        Ok(Self { signal, items, repaired, batch: Arc::new(batch) })
+    }
+
+    /// What the request holds.
+    pub fn signal(&self) -> Signal {
+        self.signal
+    }
+
+    /// The encoded request.
+    pub fn body(&self) -> &Bytes {
+        &self.batch.body
+    }
+
+    /// How many spans, log records or data points it holds.
+    pub fn items(&self) -> usize {
+        self.items
+    }
+
+    /// How many strings were not UTF-8.
+    pub fn repaired(&self) -> usize {
+        self.repaired
+    }
+
+    /// The bytes that stay allocated while the request or any of its spans is held.
+    pub fn footprint(&self) -> usize {
+        self.batch.footprint()
+    }
+
+    /// Counts the request against `memory` for as long as it or any of its spans is held; false if it does not fit.
+    #[must_use]
+    pub fn try_charge(&self, memory: &Memory) -> bool {
+        memory
+            .try_charge(self.footprint())
+            .is_some_and(|charge| self.batch.charge.set(charge).is_ok())
+    }
+
+    /// The spans, in the order sent; none for other signals.
+    pub fn spans(&self) -> impl ExactSizeIterator<Item = Span> {
+        (0..self.batch.headers.len() as u32)
+            .map(|index| Span { batch: Arc::clone(&self.batch), index })
+    }
+
+    /// The log records, each with the attributes of its resource; none for other signals.
+    pub fn log_records(&self) -> impl Iterator<Item = (Attributes<'_>, LogRecord<&[u8]>)> {
+        log::records(if self.signal == Signal::Logs { self.body() } else { &[] })
+    }
+}

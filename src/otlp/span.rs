@@ -1,0 +1,373 @@
+//! A span in its wire form, with accessors that borrow from it.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+
+use super::batch::{Batch, Extent, Header, OriginHeader};
+use super::value::text;
+use super::wire::{self, Payload, Reader};
+use super::{AnyValue, Attribute, Attributes, SpanId, TraceId};
+use crate::clock::Time;
+
+/// The field of `Span` that holds its attributes.
+pub const SPAN_ATTRIBUTES: u32 = 9;
+
+/// A span's part in a call.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    Deserialize,
+    Serialize,
+    schemars::JsonSchema,
+    strum::FromRepr,
+    strum::IntoStaticStr,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+#[allow(missing_docs)]
+pub enum SpanKind {
+    #[default]
+    Unspecified,
+    Internal,
+    Server,
+    Client,
+    Producer,
+    Consumer,
+}
+
+/// How a span ended.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    Deserialize,
+    Serialize,
+    schemars::JsonSchema,
+    strum::FromRepr,
+    strum::IntoStaticStr,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+#[allow(missing_docs)]
+pub enum Status {
+    #[default]
+    Unset,
+    Ok,
+    Error,
+}
+
+/// One span. Cloning is cheap, and keeps the request that it came in allocated.
+#[derive(Clone)]
+pub struct Span {
+    pub(super) batch: Arc<Batch>,
+    pub(super) index: u32,
+}
+
+impl Span {
+    #[inline]
+    fn header(&self) -> &Header {
+        &self.batch.headers[self.index as usize]
+    }
+
+    /// The encoded `Span` message, unknown fields included.
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        self.header().message.within(&self.batch.body)
+    }
+
+    /// The bytes that holding this span costs, its index entry included.
+    #[inline]
+    pub fn footprint(&self) -> usize {
+        self.bytes().len() + size_of::<Header>() + size_of::<Self>()
+    }
+
+    /// The trace that the span belongs to.
+    #[inline]
+    pub fn trace_id(&self) -> TraceId {
+        self.header().trace_id
+    }
+
+    /// The span's own id.
+    #[inline]
+    pub fn id(&self) -> SpanId {
+        self.header().span_id
+    }
+
+    /// The id of the span's parent, whether or not that span is here.
+    #[inline]
+    pub fn parent_id(&self) -> Option<SpanId> {
+        Some(self.header().parent_id).filter(|id| !id.is_none())
+    }
+
+    /// Whether an id has a length that strict receivers refuse.
+    #[inline]
+    pub fn has_malformed_id(&self) -> bool {
+        self.header().has_malformed_id
+    }
+
+    /// Whether the ids can place the span in a tree.
+    #[inline]
+    pub fn has_usable_ids(&self) -> bool {
+        !(self.has_malformed_id() || self.trace_id().is_none() || self.id().is_none())
+    }
+
+    /// Whether the parent is in another process: the flags say so or, without them, the kind suggests it.
+    #[inline]
+    pub fn claims_remote_parent(&self) -> bool {
+        const KNOWN: u16 = 0x100;
+        const REMOTE: u16 = 0x200;
+        match self.header().flags {
+            flags if flags & KNOWN != 0 => flags & REMOTE != 0,
+            _ => matches!(self.kind(), SpanKind::Server | SpanKind::Consumer),
+        }
+    }
+
+    /// The name.
+    #[inline]
+    pub fn name(&self) -> &str {
+        text(self.name_bytes())
+    }
+
+    /// The name as bytes, which is cheaper to search.
+    #[inline]
+    pub fn name_bytes(&self) -> &[u8] {
+        self.header().name.within(self.bytes())
+    }
+
+    /// The kind.
+    #[inline]
+    pub fn kind(&self) -> SpanKind {
+        self.header().kind
+    }
+
+    /// The status code.
+    #[inline]
+    pub fn status(&self) -> Status {
+        self.header().status
+    }
+
+    /// The text beside the status code; empty if there is none.
+    pub fn status_message(&self) -> &str {
+        text(wire::single(wire::single(self.bytes(), 15), 2))
+    }
+
+    /// When the span began, by its sender's clock.
+    #[inline]
+    pub fn start(&self) -> Time {
+        Time(self.header().start)
+    }
+
+    /// When the span ended, by its sender's clock.
+    #[inline]
+    pub fn end(&self) -> Time {
+        Time(self.header().end)
+    }
+
+    /// End minus start, each rounded to the microsecond as Pydantic Evals does.
+    #[inline]
+    pub fn duration(&self) -> Duration {
+        let micros = |time: Time| time.0.saturating_add(500) / 1000;
+        Duration::from_micros(micros(self.end()).saturating_sub(micros(self.start())))
+    }
+
+    /// All attributes. To look one up, [`Span::attribute`] is faster.
+    #[inline]
+    pub fn attributes(&self) -> Attributes<'_> {
+        Attributes::new(self.header().attributes.within(self.bytes()), SPAN_ATTRIBUTES)
+    }
+
+    #[inline(always)]
+    fn find(&self, key: &str) -> Option<Attribute<'_>> {
+        if self.header().keys.may_contain(key.as_bytes()) { self.scan_for(key) } else { None }
+    }
+
+    fn scan_for(&self, key: &str) -> Option<Attribute<'_>> {
+        self.attributes().find(key)
+    }
+
+    /// Whether there is an attribute with this key.
+    #[inline(always)]
+    pub fn has_attribute(&self, key: &str) -> bool {
+        self.find(key).is_some()
+    }
+
+    /// The value of an attribute.
+    #[inline(always)]
+    pub fn attribute(&self, key: &str) -> Option<AnyValue<'_>> {
+        self.find(key).map(Attribute::value)
+    }
+
+    /// The value of an attribute, if it is a string.
+    #[inline(always)]
+    pub fn str(&self, key: &str) -> Option<&str> {
+        self.attribute(key)?.as_str()
+    }
+
+    /// The span's events, in the order sent.
+    pub fn events(&self) -> impl Iterator<Item = Event<'_>> {
+        wire::repeated(if self.header().has_events { self.bytes() } else { &[] }, 11).map(Event)
+    }
+
+    /// The resource and scope that the span was sent under.
+    #[inline]
+    pub fn origin(&self) -> Origin<'_> {
+        Origin {
+            envelopes: &self.batch.envelopes,
+            header: &self.batch.origins[self.header().origin as usize],
+        }
+    }
+
+    /// Copies `spans` to storage of their own, so that they no longer keep their requests allocated.
+    pub fn detach(spans: &mut [Span]) {
+        let mut spans: Vec<&mut Span> =
+            spans.iter_mut().filter(|span| !span.batch.is_detached).collect();
+        let mut body = Vec::with_capacity(spans.iter().map(|span| span.bytes().len()).sum());
+        let mut batch = Batch {
+            headers: Vec::with_capacity(spans.len()),
+            is_detached: true,
+            ..Batch::default()
+        };
+        let mut origins = HashMap::default();
+        for span in &spans {
+            let origin = *origins
+                .entry(span.origin().id())
+                .or_insert_with(|| span.origin().copy_into(&mut batch));
+            let message = Extent::appended(&mut body, |body| body.extend_from_slice(span.bytes()));
+            batch.headers.push(Header { message, origin, ..*span.header() });
+        }
+        batch.body = body.into();
+        if let Some(charge) = spans.first().and_then(|span| span.batch.charge.get()) {
+            batch.charge = charge.memory().charge(batch.footprint()).into();
+        }
+        let batch = Arc::new(batch);
+        for (span, index) in spans.iter_mut().zip(0..) {
+            **span = Span { batch: Arc::clone(&batch), index };
+        }
+    }
+}
+
+/// Names the span as explanations do: `"chat gpt-4o" (00f067aa0ba902b7)`.
+impl fmt::Display for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const LONGEST_NAME: usize = 120;
+        let name = self.name();
+        let shown = &name[..name.floor_char_boundary(LONGEST_NAME)];
+        write!(f, "\"{shown}{}\" ({})", if shown.len() < name.len() { "…" } else { "" }, self.id())
+    }
+}
+
+impl fmt::Debug for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// Something that happened during a span.
+#[derive(Debug, Clone, Copy)]
+pub struct Event<'a>(&'a [u8]);
+
+impl<'a> Event<'a> {
+    /// The name.
+    pub fn name(self) -> &'a str {
+        text(wire::single(self.0, 2))
+    }
+
+    /// When it happened.
+    pub fn time(self) -> Time {
+        time_field(self.0, 1)
+    }
+
+    /// The attributes.
+    pub fn attributes(self) -> Attributes<'a> {
+        Attributes::new(self.0, 3)
+    }
+}
+
+pub(super) fn time_field(message: &[u8], wanted: u32) -> Time {
+    Reader::new(message).fold(Time(0), |before, field| match field {
+        (number, Payload::Fixed64(nanos)) if number == wanted => Time(nanos),
+        _ => before,
+    })
+}
+
+/// The resource and instrumentation scope of a span.
+#[derive(Debug, Clone, Copy)]
+pub struct Origin<'a> {
+    envelopes: &'a [u8],
+    header: &'a OriginHeader,
+}
+
+impl<'a> Origin<'a> {
+    /// Equal for equal resources and scopes, within this process.
+    #[inline]
+    pub fn id(self) -> u64 {
+        self.header.id
+    }
+
+    /// Equal for equal resources, within this process.
+    #[inline]
+    pub fn resource_id(self) -> u64 {
+        self.header.resource_id
+    }
+
+    /// The resource's `service.name`, or `unknown_service` as SDKs say when there is none.
+    pub fn service(self) -> &'a str {
+        match text(self.header.service.within(self.envelopes)) {
+            "" => "unknown_service",
+            name => name,
+        }
+    }
+
+    /// The resource's attributes.
+    pub fn resource(self) -> Attributes<'a> {
+        resource_attributes(self.resource_fields())
+    }
+
+    /// The name of the instrumentation scope.
+    pub fn scope_name(self) -> &'a str {
+        text(wire::single(wire::single(self.scope_fields(), 1), 1))
+    }
+
+    /// Every encoded field of the span's `ResourceSpans` except `scope_spans`.
+    pub fn resource_fields(self) -> &'a [u8] {
+        self.header.resource.within(self.envelopes)
+    }
+
+    /// Every encoded field of the span's `ScopeSpans` except `spans`.
+    pub fn scope_fields(self) -> &'a [u8] {
+        self.header.scope.within(self.envelopes)
+    }
+
+    fn copy_into(self, batch: &mut Batch) -> u32 {
+        let mut copy = |part: Extent| {
+            Extent::appended(&mut batch.envelopes, |out| {
+                out.extend_from_slice(part.within(self.envelopes))
+            })
+        };
+        let OriginHeader { resource, scope, service, .. } = *self.header;
+        let header = OriginHeader {
+            resource: copy(resource),
+            scope: copy(scope),
+            service: copy(service),
+            ..*self.header
+        };
+        batch.origins.push(header);
+        batch.origins.len() as u32 - 1
+    }
+}
+
+/// The resource's attributes in a `ResourceSpans` or `ResourceLogs` message.
+pub(super) fn resource_attributes(message: &[u8]) -> Attributes<'_> {
+    Attributes::new(wire::single(message, 1), 1)
+}

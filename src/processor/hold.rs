@@ -1,0 +1,98 @@
+//! Keeps a case's spans back while a result is still out, off the workers' path.
+//!
+//! Invariant: the spans are shipped exactly once, and every evaluation exactly once, however the wait ends.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::clock::Time;
+use crate::delivery::{Dispatcher, ScoredCase, Shipment, Stage};
+use crate::evaluator::Pending;
+use crate::score::Reason;
+
+pub(super) struct Holds {
+    dispatcher: Arc<Dispatcher>,
+    runtime: Handle,
+    tasks: TaskTracker,
+    /// Changes whenever memory is short.
+    pressure: watch::Sender<()>,
+    closing: CancellationToken,
+    abandoning: CancellationToken,
+}
+
+impl Holds {
+    pub fn new(dispatcher: Arc<Dispatcher>) -> Self {
+        Self {
+            dispatcher,
+            runtime: Handle::current(),
+            tasks: TaskTracker::new(),
+            pressure: watch::Sender::new(()),
+            closing: CancellationToken::new(),
+            abandoning: CancellationToken::new(),
+        }
+    }
+
+    /// Ships `case` once `pending` is done or `hold` has passed, and later results after it.
+    pub fn hold(&self, mut case: ScoredCase, mut pending: Pending, hold: Duration) {
+        case.trace.detach();
+        let (dispatcher, mut pressure) = (Arc::clone(&self.dispatcher), self.pressure.subscribe());
+        let (closing, abandoning) = (self.closing.clone(), self.abandoning.clone());
+        let ship = move |case: ScoredCase, stage| {
+            dispatcher.ship(Shipment {
+                cases: vec![ScoredCase { stage, time: Time::now(), ..case }],
+                ..Shipment::default()
+            });
+        };
+        let wait = async move {
+            let mut expiry = std::pin::pin!(tokio::time::sleep(hold));
+            let mut needs_room = false;
+            while !pending.is_done() && !needs_room {
+                tokio::select! {
+                    biased;
+                    Some(evaluations) = pending.next(&case.trace) => case.evaluations.extend(evaluations),
+                    _ = pressure.changed() => needs_room = true,
+                    () = &mut expiry => break,
+                    () = closing.cancelled() => break,
+                }
+            }
+            if pending.is_done() {
+                return ship(case, Stage::Final);
+            }
+            let trace = if needs_room { case.trace.root_alone() } else { case.trace.clone() };
+            let mut late =
+                ScoredCase { trace, name: case.name.clone(), evaluations: Vec::new(), ..case };
+            ship(case, Stage::Pending);
+            while !pending.is_done() {
+                tokio::select! {
+                    biased;
+                    Some(evaluations) = pending.next(&late.trace) => ship(ScoredCase { evaluations, ..late.clone() }, Stage::Late),
+                    _ = pressure.changed(), if late.trace.spans().len() > 1 => late.trace = late.trace.root_alone(),
+                    () = abandoning.cancelled() => {
+                        late.evaluations = pending.abandon(&late.trace, Reason::Shutdown);
+                        return ship(late, Stage::Late);
+                    }
+                }
+            }
+        };
+        self.tasks.spawn_on(wait, &self.runtime);
+    }
+
+    /// Lets the spans that are held now go without their results.
+    pub fn release_for_room(&self) {
+        self.pressure.send_replace(());
+    }
+
+    /// Lets every span go, and gives the results that are still out `grace` to come.
+    pub async fn close(&self, grace: Duration) {
+        self.closing.cancel();
+        self.tasks.close();
+        let _ = tokio::time::timeout(grace, self.tasks.wait()).await;
+        self.abandoning.cancel();
+        self.tasks.wait().await;
+    }
+}

@@ -1,0 +1,204 @@
+//! Turns a written query into conditions, cheapest first, each with the text that explanations quote.
+
+use std::fmt::Display;
+
+use memchr::memmem::Finder;
+use serde_json::{Value, json};
+
+use super::Query;
+use super::condition::{Condition, Own, Quantifier, Relation};
+use super::syntax::{AttributeTest, SpanQuery, Subquery};
+use crate::config::EvalDuration;
+
+/// Collects conditions, and counts the keys that were written even if they are switched off.
+#[derive(Default)]
+struct Builder {
+    conditions: Vec<(Condition, Box<str>)>,
+    keys: usize,
+}
+
+impl Builder {
+    fn written<T>(&mut self, value: Option<T>) -> Option<T> {
+        self.keys += usize::from(value.is_some());
+        value
+    }
+
+    fn push(&mut self, key: &str, value: impl Display, condition: impl Into<Condition>) {
+        self.conditions.push((condition.into(), format!("{key}: {value}").into()));
+    }
+
+    fn text(&mut self, key: &str, text: Option<String>, test: impl FnOnce(String) -> Own) {
+        if let Some(text) = self.written(text).filter(|text| !text.is_empty()) {
+            self.push(key, json!(text), test(text));
+        }
+    }
+
+    fn bound(&mut self, key: &str, bound: Option<usize>, test: impl FnOnce(usize) -> Own) {
+        if let Some(bound) = self.written(bound) {
+            self.push(key, bound, test(bound));
+        }
+    }
+
+    fn duration(
+        &mut self,
+        key: &str,
+        limit: Option<EvalDuration>,
+        test: impl FnOnce(std::time::Duration) -> Own,
+    ) {
+        if let Some(EvalDuration(limit)) = self.written(limit) {
+            self.push(key, format_args!("{}s", limit.as_secs_f64()), test(limit));
+        }
+    }
+
+    fn nested(&mut self, query: Option<Subquery>) -> Option<Box<Query>> {
+        self.written(query)?.0
+    }
+
+    fn list(
+        &mut self,
+        key: &str,
+        queries: Option<Vec<Query>>,
+        condition: fn(Vec<Query>) -> Condition,
+    ) {
+        if let Some(queries) = self.written(queries).filter(|queries| !queries.is_empty()) {
+            let text = queries.iter().map(Query::to_string).collect::<Vec<_>>().join(", ");
+            self.push(key, format_args!("[{text}]"), condition(queries));
+        }
+    }
+}
+
+impl TryFrom<SpanQuery> for Query {
+    type Error = String;
+
+    fn try_from(mut query: SpanQuery) -> Result<Self, String> {
+        let mut builder = Builder::default();
+        identity(&mut query, &mut builder)?;
+        measures(&query, &mut builder);
+        attributes(&mut query, &mut builder)?;
+        relatives(&mut query, &mut builder);
+        let stop = builder.nested(query.stop_recursing_when);
+        if let Some(inner) = builder.nested(query.not_) {
+            builder.push("not_", inner.to_string(), Condition::Not(inner));
+        }
+        builder.list("and_", query.and_, Condition::All);
+        if builder.keys > 0 && query.or_.as_ref().is_some_and(|queries| !queries.is_empty()) {
+            return Err(
+                "`or_` cannot stand beside other keys; write `and_: [{or_: [...]}, {...}]`".into(),
+            );
+        }
+        builder.list("or_", query.or_, Condition::Any);
+        Ok(Self { conditions: builder.conditions, stop, is_blank: builder.keys == 0 })
+    }
+}
+
+/// What says which span is meant comes first, so that the span that came closest is the one users expect.
+fn identity(query: &mut SpanQuery, builder: &mut Builder) -> Result<(), String> {
+    builder.text("name_equals", query.name_equals.take(), Own::NameEquals);
+    let contains = |part: String| Own::NameContains(Box::new(Finder::new(&part).into_owned()));
+    builder.text("name_contains", query.name_contains.take(), contains);
+    if let Some(pattern) = builder
+        .written(query.name_matches_regex.take())
+        .filter(|pattern| !pattern.source().is_empty())
+    {
+        builder.push(
+            "name_matches_regex",
+            json!(pattern.source()),
+            Own::NameMatches(pattern.anchored()?),
+        );
+    }
+    if let Some(role) = builder.written(query.has_role) {
+        builder.push("has_role", <&str>::from(role), Own::Role(role));
+    }
+    if let Some(kind) = builder.written(query.has_kind) {
+        builder.push("has_kind", <&str>::from(kind), Own::Kind(kind));
+    }
+    Ok(())
+}
+
+fn measures(query: &SpanQuery, builder: &mut Builder) {
+    builder.bound("min_depth", query.min_depth, |min| Own::Depth(min..=usize::MAX));
+    builder.bound("max_depth", query.max_depth, |max| Own::Depth(0..=max));
+    if let Some(status) = builder.written(query.has_status).and_then(|wanted| wanted.status()) {
+        builder.push("has_status", <&str>::from(status), Own::Status(status));
+    }
+    builder.duration("min_duration", query.min_duration, |min| {
+        Own::Duration(min..=std::time::Duration::MAX)
+    });
+    builder.duration("max_duration", query.max_duration, |max| {
+        Own::Duration(std::time::Duration::ZERO..=max)
+    });
+    builder.bound("min_descendant_count", query.min_descendant_count, |min| {
+        Own::Descendants(min..=usize::MAX)
+    });
+    builder
+        .bound("max_descendant_count", query.max_descendant_count, |max| Own::Descendants(0..=max));
+    builder.bound("min_child_count", query.min_child_count, |min| Own::Children(min..=usize::MAX));
+    builder.bound("max_child_count", query.max_child_count, |max| Own::Children(0..=max));
+}
+
+fn attributes(query: &mut SpanQuery, builder: &mut Builder) -> Result<(), String> {
+    if let Some(keys) =
+        builder.written(query.has_attribute_keys.take()).filter(|keys| !keys.is_empty())
+    {
+        builder.push("has_attribute_keys", json!(keys), Own::AttributeKeys(keys));
+    }
+    if let Some(wanted) =
+        builder.written(query.has_attributes.take()).filter(|wanted| !wanted.is_empty())
+    {
+        builder.push(
+            "has_attributes",
+            json!(wanted),
+            Own::Attributes(wanted.into_iter().collect()),
+        );
+    }
+    if let Some(wanted) =
+        builder.written(query.has_resource_attributes.take()).filter(|wanted| !wanted.is_empty())
+    {
+        builder.push(
+            "has_resource_attributes",
+            json!(wanted),
+            Own::ResourceAttributes(wanted.into_iter().collect()),
+        );
+    }
+    if let Some(tests) =
+        builder.written(query.attribute_matches.take()).filter(|tests| !tests.is_empty())
+    {
+        let text = tests
+            .iter()
+            .map(|(key, test)| Ok((key, describe(key, test)?)))
+            .collect::<Result<Value, String>>()?;
+        builder.push("attribute_matches", text, Own::AttributeMatches(tests.into_iter().collect()));
+    }
+    builder.text("has_event", query.has_event.take(), Own::Event);
+    Ok(())
+}
+
+fn describe(key: &str, test: &AttributeTest) -> Result<Value, String> {
+    let regex = test.regex.as_ref().map(|pattern| json!(pattern.source()));
+    let parts =
+        [("regex", regex), ("min", test.min.map(Value::from)), ("max", test.max.map(Value::from))];
+    if parts.iter().all(|(_, part)| part.is_none()) {
+        return Err(format!("`attribute_matches` needs `regex`, `min` or `max` for `{key}`"));
+    }
+    Ok(parts.into_iter().filter_map(|(name, part)| Some((name, part?))).collect())
+}
+
+fn relatives(query: &mut SpanQuery, builder: &mut Builder) {
+    use Quantifier::{All, No, Some as Any};
+    use Relation::{Ancestors, Children, Descendants};
+    for (key, inner, quantifier, relation) in [
+        ("some_child_has", &mut query.some_child_has, Any, Children),
+        ("all_children_have", &mut query.all_children_have, All, Children),
+        ("no_child_has", &mut query.no_child_has, No, Children),
+        ("some_descendant_has", &mut query.some_descendant_has, Any, Descendants),
+        ("all_descendants_have", &mut query.all_descendants_have, All, Descendants),
+        ("no_descendant_has", &mut query.no_descendant_has, No, Descendants),
+        ("some_ancestor_has", &mut query.some_ancestor_has, Any, Ancestors),
+        ("all_ancestors_have", &mut query.all_ancestors_have, All, Ancestors),
+        ("no_ancestor_has", &mut query.no_ancestor_has, No, Ancestors),
+    ] {
+        if let Some(inner) = builder.nested(inner.take()) {
+            builder.push(key, inner.to_string(), Condition::Related(quantifier, relation, inner));
+        }
+    }
+}

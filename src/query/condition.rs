@@ -1,0 +1,252 @@
+//! The conditions of a query, each of which narrows a set of spans in one pass over the tree.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use memchr::memmem::Finder;
+use regex::bytes::Regex;
+use serde_json::Value;
+
+use super::syntax::{AttributeTest, WantedRole};
+use super::{Query, SpanSet};
+use crate::case::Role;
+use crate::otlp::{AnyValue, SpanKind, Status};
+use crate::trace::{Node, Tree};
+use crate::value;
+
+#[derive(Debug, Clone)]
+pub(super) enum Condition {
+    Own(Own),
+    Not(Box<Query>),
+    All(Vec<Query>),
+    Any(Vec<Query>),
+    Related(Quantifier, Relation, Box<Query>),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Quantifier {
+    Some,
+    All,
+    No,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Relation {
+    Children,
+    Descendants,
+    Ancestors,
+}
+
+/// A condition that needs no other query's result.
+#[derive(Debug, Clone)]
+pub(super) enum Own {
+    NameEquals(String),
+    NameContains(Box<Finder<'static>>),
+    NameMatches(Regex),
+    Role(WantedRole),
+    Kind(SpanKind),
+    Status(Status),
+    Duration(RangeInclusive<Duration>),
+    Depth(RangeInclusive<usize>),
+    Children(RangeInclusive<usize>),
+    Descendants(RangeInclusive<usize>),
+    AttributeKeys(Vec<String>),
+    Attributes(Vec<(String, Value)>),
+    ResourceAttributes(Vec<(String, Value)>),
+    AttributeMatches(Vec<(String, AttributeTest)>),
+    Event(String),
+}
+
+impl From<Own> for Condition {
+    fn from(own: Own) -> Self {
+        Self::Own(own)
+    }
+}
+
+impl Condition {
+    /// Keeps the `spans` for which this holds. `stops` gives the spans that match `stop_recursing_when`.
+    pub fn narrow<'a>(
+        &self,
+        tree: Tree<'_>,
+        spans: &mut SpanSet,
+        stops: impl FnOnce() -> Option<&'a SpanSet>,
+    ) {
+        match self {
+            Self::Own(own) => spans.retain(|index| own.holds(tree.node(index))),
+            Self::Not(inner) => spans.subtract(&inner.filter(tree, spans.clone())),
+            Self::All(queries) => {
+                *spans =
+                    queries.iter().fold(spans.clone(), |spans, query| query.filter(tree, spans))
+            }
+            Self::Any(queries) => {
+                let mut unmatched = spans.clone();
+                for query in queries {
+                    unmatched.subtract(&query.filter(tree, unmatched.clone()));
+                }
+                spans.subtract(&unmatched);
+            }
+            Self::Related(quantifier, relation, inner) => {
+                // "All relatives match" is "no relative fails to match".
+                let mut targets = inner.matches(tree);
+                if *quantifier == Quantifier::All {
+                    let matching =
+                        std::mem::replace(&mut targets, SpanSet::all(tree.spans().len()));
+                    targets.subtract(&matching);
+                }
+                let reaching = relation.reaching(tree, &targets, stops());
+                match quantifier {
+                    Quantifier::Some => spans.intersect(&reaching),
+                    Quantifier::All | Quantifier::No => spans.subtract(&reaching),
+                }
+            }
+        }
+    }
+
+    pub fn holds_for_every_root(&self) -> bool {
+        self.holds_for_every(Own::admits_any_root, &[Relation::Ancestors])
+    }
+
+    pub fn holds_for_every_leaf(&self) -> bool {
+        self.holds_for_every(Own::admits_any_leaf, &[Relation::Children, Relation::Descendants])
+    }
+
+    /// Whether this holds for each span that has none of the `absent` relatives.
+    fn holds_for_every(&self, admits: fn(&Own) -> bool, absent: &[Relation]) -> bool {
+        let holds = |query: &Query| {
+            query.conditions.iter().all(|(inner, _)| inner.holds_for_every(admits, absent))
+        };
+        match self {
+            Self::Own(own) => admits(own),
+            Self::Not(inner) => {
+                inner.conditions.iter().any(|(inner, _)| inner.needs_relatives(absent))
+            }
+            Self::All(queries) => queries.iter().all(holds),
+            Self::Any(queries) => queries.iter().any(holds),
+            Self::Related(quantifier, relation, _) => {
+                *quantifier != Quantifier::Some && absent.contains(relation)
+            }
+        }
+    }
+
+    fn needs_relatives(&self, of: &[Relation]) -> bool {
+        match self {
+            Self::Related(Quantifier::Some, relation, _) => of.contains(relation),
+            Self::All(queries) => queries
+                .iter()
+                .flat_map(|query| &query.conditions)
+                .any(|(inner, _)| inner.needs_relatives(of)),
+            _ => false,
+        }
+    }
+}
+
+impl Relation {
+    /// The spans that have one of `targets` among these relatives, not looking past `stops`.
+    fn reaching(self, tree: Tree<'_>, targets: &SpanSet, stops: Option<&SpanSet>) -> SpanSet {
+        let mut reaching = SpanSet::none(tree.spans().len());
+        if targets.is_empty() {
+            return reaching;
+        }
+        let mut look = |from: usize, at: usize| {
+            let looks_past =
+                self != Self::Children && !stops.is_some_and(|stops| stops.contains(at));
+            if targets.contains(at) || (looks_past && reaching.contains(at)) {
+                reaching.insert(from);
+            }
+        };
+        // Parents come before their children, so one pass in the right direction settles every span.
+        let edges = tree.nodes().filter_map(|child| Some((child.parent()?.index(), child.index())));
+        match self {
+            Self::Ancestors => edges.for_each(|(parent, child)| look(child, parent)),
+            Self::Children | Self::Descendants => {
+                edges.rev().for_each(|(parent, child)| look(parent, child))
+            }
+        }
+        reaching
+    }
+}
+
+impl Own {
+    #[inline]
+    pub fn holds(&self, node: Node<'_>) -> bool {
+        match self {
+            Self::NameEquals(name) => node.name_bytes() == name.as_bytes(),
+            Self::NameContains(part) => part.find(node.name_bytes()).is_some(),
+            Self::NameMatches(regex) => regex.is_match(node.name_bytes()),
+            Self::Role(wanted) => Role::of(&node).is_some_and(|role| wanted.admits(role)),
+            Self::Kind(kind) => node.kind() == *kind,
+            Self::Status(status) => node.status() == *status,
+            Self::Duration(range) => range.contains(&node.duration()),
+            Self::Depth(range) => range.contains(&node.depth()),
+            Self::Children(range) => range.contains(&node.children().count()),
+            Self::Descendants(range) => range.contains(&node.descendant_count()),
+            Self::AttributeKeys(keys) => keys.iter().all(|key| node.has_attribute(key)),
+            Self::Attributes(wanted) => {
+                wanted.iter().all(|(key, wanted)| is_wanted(node.attribute(key), wanted))
+            }
+            Self::ResourceAttributes(wanted) => {
+                let resource = node.origin().resource();
+                wanted.iter().all(|(key, wanted)| is_wanted(resource.get(key), wanted))
+            }
+            Self::AttributeMatches(tests) => tests
+                .iter()
+                .all(|(key, test)| node.attribute(key).is_some_and(|found| test.admits(found))),
+            Self::Event(name) => node.events().any(|event| event.name() == name),
+        }
+    }
+
+    fn admits_any_root(&self) -> bool {
+        self.admits_any_span() || matches!(self, Self::Depth(range) if range.contains(&0))
+    }
+
+    fn admits_any_leaf(&self) -> bool {
+        self.admits_any_span()
+            || matches!(self, Self::Children(range) | Self::Descendants(range) if range.contains(&0))
+    }
+
+    fn admits_any_span(&self) -> bool {
+        match self {
+            Self::Depth(range) | Self::Children(range) | Self::Descendants(range) => {
+                *range == (0..=usize::MAX)
+            }
+            Self::Duration(range) => *range == (Duration::ZERO..=Duration::MAX),
+            _ => false,
+        }
+    }
+}
+
+fn is_wanted(found: Option<AnyValue<'_>>, wanted: &Value) -> bool {
+    match (found, wanted) {
+        (None, wanted) => wanted.is_null(),
+        (Some(AnyValue::Str(text)), Value::Array(_) | Value::Object(_)) => {
+            serde_json::from_str(text).is_ok_and(|parsed| value::equal(&parsed, wanted))
+        }
+        (Some(AnyValue::Str(text)), wanted) => wanted.as_str() == Some(text),
+        (Some(found), wanted) => value::equal(&found.to_json(), wanted),
+    }
+}
+
+impl WantedRole {
+    fn admits(self, role: Role) -> bool {
+        matches!(
+            (self, role),
+            (Self::Genai, _)
+                | (Self::Llm, Role::Llm)
+                | (Self::Tool, Role::Tool)
+                | (Self::Retriever, Role::Retriever)
+                | (Self::Agent, Role::Agent)
+        )
+    }
+}
+
+impl AttributeTest {
+    fn admits(&self, found: AnyValue<'_>) -> bool {
+        let number = || found.as_f64().or_else(|| found.as_str()?.trim().parse().ok());
+        self.min.is_none_or(|min| number().is_some_and(|number| number >= min))
+            && self.max.is_none_or(|max| number().is_some_and(|number| number <= max))
+            && self.regex.as_ref().is_none_or(|pattern| match found {
+                AnyValue::Str(text) => pattern.regex().is_match(text.as_bytes()),
+                other => pattern.regex().is_match(value::text(&other.to_json()).as_bytes()),
+            })
+    }
+}

@@ -1,0 +1,124 @@
+//! The span query language of Pydantic Evals, with evalcol's additions.
+//!
+//! Invariant: each part of a query is tried at most once on each span, and nothing recurses over
+//! spans, so time is the size of the query times the size of the tree.
+
+mod compile;
+mod condition;
+mod pattern;
+mod set;
+mod syntax;
+
+use std::cell::OnceCell;
+use std::fmt;
+
+use condition::Condition;
+pub(crate) use pattern::Pattern;
+pub use set::SpanSet;
+use syntax::SpanQuery;
+
+use crate::trace::{Node, Tree};
+
+/// A compiled span query. A span matches if every condition holds for it.
+#[derive(Debug, Clone, Default, serde::Deserialize)]
+#[serde(try_from = "SpanQuery")]
+pub struct Query {
+    /// Each with its text.
+    conditions: Vec<(Condition, Box<str>)>,
+    stop: Option<Box<Query>>,
+    /// Written as `{}`.
+    is_blank: bool,
+}
+
+/// Why no span matches a query.
+#[derive(Debug, Clone, Copy)]
+pub struct Miss<'a> {
+    /// The first of the spans that met the most conditions, if any met one.
+    pub closest: Option<Node<'a>>,
+    /// The condition that it missed, as it might be written in a config.
+    pub condition: &'a str,
+}
+
+impl Query {
+    /// The spans of `tree` that match.
+    pub fn matches(&self, tree: Tree<'_>) -> SpanSet {
+        self.filter(tree, SpanSet::all(tree.spans().len()))
+    }
+
+    /// Whether some span matches.
+    pub fn matches_any(&self, tree: Tree<'_>) -> bool {
+        self.first(tree).is_ok()
+    }
+
+    /// The first span that matches, or how near the nearest came.
+    pub fn first<'a>(&'a self, tree: Tree<'a>) -> Result<Node<'a>, Miss<'a>> {
+        if let [(Condition::Own(test), condition)] = &self.conditions[..] {
+            return tree
+                .nodes()
+                .find(|&node| test.holds(node))
+                .ok_or(Miss { closest: None, condition });
+        }
+        let mut spans = SpanSet::all(tree.spans().len());
+        self.narrow(tree, &mut spans)?;
+        Ok(tree.node(spans.first().unwrap_or_default()))
+    }
+
+    /// The first condition that `node` of `tree` does not meet.
+    pub fn unmet<'a>(&'a self, tree: Tree<'a>, node: Node<'_>) -> Option<&'a str> {
+        let mut spans = SpanSet::none(tree.spans().len());
+        spans.insert(node.index());
+        self.narrow(tree, &mut spans).err().map(|miss| miss.condition)
+    }
+
+    /// Whether the root or a leaf matches in every tree, so that asking for some match cannot fail.
+    pub fn always_matches(&self) -> bool {
+        let all = |holds: fn(&Condition) -> bool| {
+            self.conditions.iter().all(|(condition, _)| holds(condition))
+        };
+        all(Condition::holds_for_every_root) || all(Condition::holds_for_every_leaf)
+    }
+
+    /// The inner query, if this one says nothing but `not_`.
+    pub fn only_negates(&self) -> Option<&Self> {
+        match &self.conditions[..] {
+            [(Condition::Not(inner), _)] => Some(inner),
+            _ => None,
+        }
+    }
+
+    fn filter(&self, tree: Tree<'_>, mut spans: SpanSet) -> SpanSet {
+        // A miss leaves the set empty, which says all that is wanted here.
+        let _ = self.narrow(tree, &mut spans);
+        spans
+    }
+
+    fn narrow<'a>(&'a self, tree: Tree<'a>, spans: &mut SpanSet) -> Result<(), Miss<'a>> {
+        let stops = OnceCell::new();
+        let stops = || self.stop.as_ref().map(|stop| stops.get_or_init(|| stop.matches(tree)));
+        let mut closest = None;
+        for (condition, text) in &self.conditions {
+            condition.narrow(tree, spans, stops);
+            closest = Some(tree.node(spans.first().ok_or(Miss { closest, condition: text })?));
+        }
+        Ok(())
+    }
+}
+
+/// The query as one line of YAML.
+impl fmt::Display for Query {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let conditions = self.conditions.iter().map(|(_, text)| text.to_string());
+        let stop = self.stop.iter().map(|stop| format!("stop_recursing_when: {stop}"));
+        write!(f, "{{{}}}", conditions.chain(stop).collect::<Vec<_>>().join(", "))
+    }
+}
+
+impl schemars::JsonSchema for Query {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        SpanQuery::schema_name()
+    }
+
+    fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        SpanQuery::json_schema(generator)
+    }
+}

@@ -1,0 +1,126 @@
+//! Regular expressions as users write them for Python, run in linear time.
+
+use regex::bytes::Regex;
+
+/// A regular expression. Lookaround and backreferences are refused.
+#[derive(Debug, Clone, serde::Deserialize, schemars::JsonSchema)]
+#[serde(try_from = "String")]
+#[schemars(with = "String", inline)]
+pub(crate) struct Pattern {
+    source: String,
+    regex: Regex,
+}
+
+impl Pattern {
+    /// The pattern as it was written.
+    pub fn source(&self) -> &str {
+        &self.source
+    }
+
+    /// Finds the pattern anywhere in UTF-8 text.
+    pub fn regex(&self) -> &Regex {
+        &self.regex
+    }
+
+    /// Finds the pattern only at the start of the text, as Python's `re.match` does.
+    pub fn anchored(&self) -> Result<Regex, String> {
+        let pattern = self.regex.as_str();
+        // The second form ends a comment that closes a verbose pattern.
+        Regex::new(&format!(r"\A(?:{pattern})"))
+            .or_else(|_| Regex::new(&format!("\\A(?:{pattern}\n)")))
+            .map_err(explain)
+    }
+}
+
+impl TryFrom<String> for Pattern {
+    type Error = String;
+
+    fn try_from(source: String) -> Result<Self, String> {
+        Ok(Self { regex: Regex::new(&from_python(&source)).map_err(explain)?, source })
+    }
+}
+
+fn explain(error: regex::Error) -> String {
+    let error = error.to_string();
+    format!(
+        "not a usable regular expression: {}",
+        error.rsplit("error: ").next().unwrap_or_default()
+    )
+}
+
+/// Respells what Python reads differently: `\Z`, `\<`, `{,n}`, a brace that counts nothing, and
+/// the characters that are set operators only in Rust's classes.
+fn from_python(pattern: &str) -> String {
+    let mut rust = String::with_capacity(pattern.len());
+    let mut class_start = None;
+    let mut characters = pattern.char_indices();
+    while let Some((at, character)) = characters.next() {
+        match (character, class_start) {
+            ('\\', _) => match characters.next().map(|(_, escaped)| escaped) {
+                Some('Z') => rust.push_str(r"\z"),
+                Some(literal @ ('<' | '>')) => rust.push(literal),
+                // Keeps the braces of `\p{L}` and `\x{20}` away from the rule for counts.
+                Some(escaped @ ('p' | 'P' | 'x' | 'u')) if characters.as_str().starts_with('{') => {
+                    rust.extend(['\\', escaped]);
+                    rust.extend(characters.next().map(|(_, brace)| brace));
+                }
+                escaped => rust.extend(std::iter::once('\\').chain(escaped)),
+            },
+            ('[' | '&' | '~', Some(_)) => rust.extend(['\\', character]),
+            ('[', None) => {
+                class_start = Some(at + 1);
+                rust.push('[');
+            }
+            (']', Some(start)) => {
+                class_start = matches!(&pattern[start..at], "" | "^").then_some(start);
+                rust.push(']');
+            }
+            ('{', None) => {
+                let rest = characters.as_str();
+                let count = &rest
+                    [..rest.find(|c: char| !c.is_ascii_digit() && c != ',').unwrap_or(rest.len())];
+                let counts = !count.is_empty()
+                    && count.matches(',').count() <= 1
+                    && rest[count.len()..].starts_with('}');
+                rust.push_str(match (counts, count.starts_with(',')) {
+                    (true, true) => "{0",
+                    (true, false) => "{",
+                    (false, _) => r"\{",
+                });
+            }
+            _ => rust.push(character),
+        }
+    }
+    rust
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn patterns_match_at_the_start_as_in_python() {
+        for (pattern, text, want) in [
+            ("a|b", "ba", true),
+            ("a|b", "cb", false),
+            (r"ab\Z", "abc", false),
+            (r"ab\Z", "ab", true),
+            ("a{,2}b", "b", true),
+            ("a{2}b", "ab", false),
+            ("GET /orders/{id}", "GET /orders/{id}", true),
+            ("[[a]+]", "[a]", true),
+            ("[]{]x", "{x", true),
+            (r"\<a\>", "<a>", true),
+            (r"\p{L}\d", "é٣", true),
+            ("(?x) a b # spaced", "ab", true),
+        ] {
+            let anchored = Pattern::try_from(pattern.to_owned()).unwrap().anchored().unwrap();
+            assert_eq!(anchored.is_match(text.as_bytes()), want, "{pattern} on {text}");
+        }
+    }
+
+    #[test]
+    fn lookaround_is_refused_by_name() {
+        assert!(Pattern::try_from("a(?=b)".to_owned()).unwrap_err().contains("look-around"));
+    }
+}

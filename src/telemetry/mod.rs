@@ -1,0 +1,94 @@
+//! evalcol's own Prometheus metrics.
+//!
+//! Invariant: they outlive any one config, so a reload resets no counter.
+
+mod scores;
+
+use prometheus::core::Collector;
+use prometheus::{IntCounter, IntCounterVec, IntGauge, Opts, Registry};
+use scores::ScoreMetrics;
+
+use crate::score::{Evaluation, ScoreSpec};
+use crate::trace::Trace;
+
+/// The registry, and the metrics that more than one stage touches. A stage registers its own with [`Telemetry::register`].
+pub struct Telemetry {
+    registry: Registry,
+    scores: ScoreMetrics,
+    scores_shed: IntCounterVec,
+}
+
+impl Default for Telemetry {
+    fn default() -> Self {
+        let registry = Registry::new();
+        let scores = register(&registry, ScoreMetrics::default());
+        let help = "Evaluations that an exporter of scores alone was too far behind to take.";
+        let scores_shed =
+            register(&registry, counters("evalcol_scores_shed_total", help, &["exporter"]));
+        Self { registry, scores, scores_shed }
+    }
+}
+
+impl Telemetry {
+    /// Adds a metric, whose name must be new.
+    pub fn register<M: Collector + Clone + 'static>(&self, metric: M) -> M {
+        register(&self.registry, metric)
+    }
+
+    /// Adds a counter.
+    pub fn counter(&self, name: &'static str, help: &'static str) -> IntCounter {
+        self.counters(name, help, &[]).with_label_values::<&str>(&[])
+    }
+
+    /// Adds a counter with labels.
+    pub fn counters(
+        &self,
+        name: &'static str,
+        help: &'static str,
+        labels: &[&'static str],
+    ) -> IntCounterVec {
+        self.register(counters(name, help, labels))
+    }
+
+    /// Adds a gauge.
+    pub fn gauge(&self, name: &'static str, help: &'static str) -> IntGauge {
+        self.register(IntGauge::new(name, help).expect("metric names are valid literals"))
+    }
+
+    /// Every metric, in the Prometheus text format.
+    pub fn render(&self) -> String {
+        prometheus::TextEncoder::new().encode_to_string(&self.registry.gather()).unwrap_or_default()
+    }
+
+    /// Starts the series of these scores at zero, for `services` and for each service seen from now on.
+    pub fn declare_scores<'a>(
+        &self,
+        specs: &[std::sync::Arc<ScoreSpec>],
+        services: impl IntoIterator<Item = &'a str>,
+    ) {
+        self.scores.declare(specs, services);
+    }
+
+    /// Counts the evaluations of some cases.
+    pub fn count_evaluations<'a>(
+        &self,
+        cases: impl Iterator<Item = (&'a Trace, &'a [Evaluation])>,
+    ) {
+        self.scores.count(cases);
+    }
+
+    /// Counts evaluations that `exporter` will never see.
+    pub fn count_shed(&self, exporter: &str, evaluations: usize) {
+        self.scores_shed.with_label_values(&[exporter]).inc_by(evaluations as u64);
+    }
+}
+
+fn counters(name: &'static str, help: &'static str, labels: &[&'static str]) -> IntCounterVec {
+    IntCounterVec::new(Opts::new(name, help), labels)
+        .expect("metric and label names are valid literals")
+}
+
+fn register<M: Collector + Clone + 'static>(registry: &Registry, metric: M) -> M {
+    registry.register(Box::new(metric.clone())).expect("each metric is registered once");
+    metric
+}

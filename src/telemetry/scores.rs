@@ -1,0 +1,228 @@
+//! The metrics of evaluations, kept as plain numbers under one lock that is taken once a shipment.
+//!
+//! Invariant: services and labels come from senders, so their number and length are capped. What is
+//! past a cap is counted under [`OVERFLOW`], which keeps totals right.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock};
+
+use indexmap::IndexMap;
+use parking_lot::Mutex;
+use prometheus::core::{Collector, Desc};
+use prometheus::proto::{Bucket, Counter, Histogram, LabelPair, Metric, MetricFamily, MetricType};
+use strum::{EnumCount, VariantArray};
+
+use crate::score::{Evaluation, Outcome, Reason, ScoreSpec, ScoreValue};
+use crate::trace::Trace;
+
+/// The label value for everything past a cap.
+const OVERFLOW: &str = "_other";
+const MAX_SERVICES: usize = 200;
+const MAX_LABELS: usize = 50;
+const MAX_LABEL_BYTES: usize = 200;
+/// Most scores lie from 0 to 1, and rating scales end at 5, 10 or 100.
+const BUCKETS: [f64; 15] =
+    [0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0, 3.0, 5.0, 10.0, 100.0];
+
+const FAMILIES: [(&str, &str, MetricType); 5] = [
+    ("evalcol_evaluations_total", "Evaluations by outcome.", MetricType::COUNTER),
+    (
+        "evalcol_evaluations_weighted_total",
+        "Evaluations by outcome, each weighted by 1 over its sampling probability.",
+        MetricType::COUNTER,
+    ),
+    (
+        "evalcol_unscored_total",
+        "Evaluations that were skipped or ended in an error, by reason.",
+        MetricType::COUNTER,
+    ),
+    ("evalcol_labels_total", "Results that are a class, by class.", MetricType::COUNTER),
+    ("evalcol_score", "Results as numbers; a boolean is 1 or 0.", MetricType::HISTOGRAM),
+];
+
+#[derive(Clone, Default)]
+pub(super) struct ScoreMetrics(Arc<Mutex<Tallies>>);
+
+#[derive(Default)]
+struct Tallies {
+    /// The latest spec under each score name.
+    specs: IndexMap<String, Arc<ScoreSpec>>,
+    /// For each service, a tally for each of `specs`.
+    services: IndexMap<Box<str>, Vec<Tally>, foldhash::fast::RandomState>,
+}
+
+#[derive(Clone, Default)]
+struct Tally {
+    outcomes: [u64; Outcome::COUNT],
+    weighted: [f64; Outcome::COUNT],
+    reasons: [u64; Reason::COUNT],
+    /// Not cumulative; the last is for scores above every bound.
+    buckets: [u64; BUCKETS.len() + 1],
+    sum: f64,
+    labels: BTreeMap<Box<str>, u64>,
+}
+
+impl ScoreMetrics {
+    pub fn declare<'a>(
+        &self,
+        specs: &[Arc<ScoreSpec>],
+        services: impl IntoIterator<Item = &'a str>,
+    ) {
+        let mut tallies = self.0.lock();
+        for spec in specs {
+            tallies.adopt(spec);
+        }
+        for service in services.into_iter().chain([OVERFLOW]) {
+            tallies.service(service);
+        }
+    }
+
+    pub fn count<'a>(&self, cases: impl Iterator<Item = (&'a Trace, &'a [Evaluation])>) {
+        let mut tallies = self.0.lock();
+        for (trace, evaluations) in cases {
+            let service = tallies.service(trace.root().origin().service());
+            let mut next = 0;
+            for evaluation in evaluations {
+                // Evaluations nearly always come in the order of their specs, which saves hashing the name.
+                let is_next = tallies
+                    .specs
+                    .get_index(next)
+                    .is_some_and(|(_, spec)| Arc::ptr_eq(spec, &evaluation.spec));
+                let index = if is_next { next } else { tallies.adopt(&evaluation.spec) };
+                tallies.services[service][index].add(evaluation);
+                next = index + 1;
+            }
+        }
+    }
+}
+
+impl Tallies {
+    fn adopt(&mut self, spec: &Arc<ScoreSpec>) -> usize {
+        if let Some((index, _, known)) = self.specs.get_full_mut(&spec.name) {
+            known.clone_from(spec);
+            return index;
+        }
+        self.services.values_mut().for_each(|tallies| tallies.push(Tally::default()));
+        self.specs.insert_full(spec.name.clone(), Arc::clone(spec)).0
+    }
+
+    fn service(&mut self, name: &str) -> usize {
+        if let Some(index) = self.services.get_index_of(name) {
+            return index;
+        }
+        if name != OVERFLOW && (self.services.len() > MAX_SERVICES || name.len() > MAX_LABEL_BYTES)
+        {
+            return self.service(OVERFLOW);
+        }
+        self.services.insert_full(name.into(), vec![Tally::default(); self.specs.len()]).0
+    }
+}
+
+impl Tally {
+    fn add(&mut self, evaluation: &Evaluation) {
+        let outcome = evaluation.outcome() as usize;
+        self.outcomes[outcome] += 1;
+        self.weighted[outcome] += evaluation.weight;
+        let score = match &evaluation.result {
+            Ok(score) => score,
+            Err(unscored) => return self.reasons[unscored.reason as usize] += 1,
+        };
+        if let Some(number) = score.number() {
+            self.buckets[BUCKETS.iter().filter(|&&bound| bound < number).count()] += 1;
+            self.sum += number;
+        }
+        if let ScoreValue::Label(label) = &score.value {
+            let fits = self.labels.len() < MAX_LABELS && label.len() <= MAX_LABEL_BYTES;
+            let label = if fits || self.labels.contains_key(label) { label } else { OVERFLOW };
+            *self.labels.entry(label.into()).or_default() += 1;
+        }
+    }
+
+    /// Appends this tally's series to the metrics of each of [`FAMILIES`].
+    fn collect(
+        &self,
+        labels: &[LabelPair],
+        [total, weighted, unscored, classes, scores]: &mut [Vec<Metric>; 5],
+    ) {
+        let counter = |name: &str, value: &str, count: f64| {
+            let mut metric = Metric::from_label([labels, &[pair(name, value)]].concat());
+            let mut counter = Counter::default();
+            counter.set_value(count);
+            metric.set_counter(counter);
+            metric
+        };
+        for &outcome in Outcome::VARIANTS {
+            total.push(counter("outcome", outcome.into(), self.outcomes[outcome as usize] as f64));
+            weighted.push(counter("outcome", outcome.into(), self.weighted[outcome as usize]));
+        }
+        unscored.extend(
+            Reason::VARIANTS
+                .iter()
+                .zip(self.reasons)
+                .map(|(reason, n)| counter("reason", reason.into(), n as f64)),
+        );
+        classes.extend(
+            self.labels.iter().map(|(label, &count)| counter("label", label, count as f64)),
+        );
+        let mut metric = Metric::from_label(labels.to_vec());
+        metric.set_histogram(self.histogram());
+        scores.push(metric);
+    }
+
+    fn histogram(&self) -> Histogram {
+        let buckets = BUCKETS.iter().zip(self.buckets).scan(0, |so_far, (&bound, count)| {
+            *so_far += count;
+            let mut bucket = Bucket::default();
+            bucket.set_upper_bound(bound);
+            bucket.set_cumulative_count(*so_far);
+            Some(bucket)
+        });
+        let mut histogram = Histogram::default();
+        histogram.set_bucket(buckets.collect());
+        histogram.set_sample_count(self.buckets.iter().sum());
+        histogram.set_sample_sum(self.sum);
+        histogram
+    }
+}
+
+fn pair(name: &str, value: &str) -> LabelPair {
+    let mut pair = LabelPair::default();
+    pair.set_name(name.to_owned());
+    pair.set_value(value.to_owned());
+    pair
+}
+
+impl Collector for ScoreMetrics {
+    fn desc(&self) -> Vec<&Desc> {
+        static DESCRIPTIONS: LazyLock<Vec<Desc>> = LazyLock::new(|| {
+            let describe = |(name, help, _): (&str, &str, _)| {
+                Desc::new(name.into(), help.into(), Vec::new(), <_>::default())
+            };
+            FAMILIES.into_iter().flat_map(describe).collect()
+        });
+        DESCRIPTIONS.iter().collect()
+    }
+
+    fn collect(&self) -> Vec<MetricFamily> {
+        // Copied first, so that workers do not wait while series are built.
+        let (specs, services) = {
+            let tallies = self.0.lock();
+            (tallies.specs.clone(), tallies.services.clone())
+        };
+        let mut metrics = <[Vec<Metric>; 5]>::default();
+        for (service, tallies) in &services {
+            for (name, tally) in specs.keys().zip(tallies) {
+                tally.collect(&[pair("evaluator", name), pair("service", service)], &mut metrics);
+            }
+        }
+        let families = FAMILIES.into_iter().zip(metrics).map(|((name, help, kind), metrics)| {
+            let mut family = MetricFamily::default();
+            family.set_name(name.into());
+            family.set_help(help.into());
+            family.set_field_type(kind);
+            family.set_metric(metrics);
+            family
+        });
+        families.collect()
+    }
+}

@@ -1,0 +1,115 @@
+//! A root span with its tree, and the views through which evaluators walk it.
+//!
+//! Invariant: spans are stored parent first, children by start time and then id, so that every
+//! subtree is a slice and every walk is a loop.
+
+mod forest;
+mod tree;
+
+pub(crate) use forest::Forest;
+pub use tree::{Node, Tree};
+
+use crate::otlp::{LogRecord, Span, TraceId};
+
+/// Where a span sits among the spans stored around it.
+#[derive(Debug, Clone, Copy)]
+struct Position {
+    /// How far back the parent is.
+    parent_distance: u32,
+    depth: u32,
+    descendants: u32,
+}
+
+/// One root with its descendants: the spans of one case.
+#[derive(Debug, Clone)]
+pub struct Trace {
+    spans: Vec<Span>,
+    positions: Vec<Position>,
+    /// Log records that carry message content for these spans.
+    pub logs: Vec<LogRecord>,
+    /// False if spans of the trace are known to be missing.
+    pub complete: bool,
+}
+
+impl Trace {
+    /// The complete trace of spans that form one tree under the first of them.
+    ///
+    /// Spans that do not descend from it are left out, and no spans give `None`.
+    pub fn from_spans(spans: Vec<Span>) -> Option<Self> {
+        let root_id = spans.first()?.id();
+        let forest = Forest::new(spans, &mut Vec::new());
+        let root = forest.index_of(root_id)?;
+        forest.cut(&[root], &mut Vec::new()).pop()
+    }
+
+    /// The trace id.
+    pub fn id(&self) -> TraceId {
+        self.root().trace_id()
+    }
+
+    /// The root span.
+    pub fn root(&self) -> &Span {
+        &self.spans[0]
+    }
+
+    /// Every span, parents before their children.
+    pub fn spans(&self) -> &[Span] {
+        &self.spans
+    }
+
+    /// The tree under the root.
+    pub fn tree(&self) -> Tree<'_> {
+        Tree { spans: &self.spans, positions: &self.positions }
+    }
+
+    /// The bytes that holding this trace costs.
+    pub fn footprint(&self) -> usize {
+        self.spans
+            .iter()
+            .map(Span::footprint)
+            .chain(self.logs.iter().map(|log| log.bytes().len()))
+            .sum()
+    }
+
+    /// Copies the spans out of their requests, for a trace that will be held for long.
+    pub fn detach(&mut self) {
+        Span::detach(&mut self.spans);
+    }
+
+    /// A partial trace of the root alone, in storage of its own.
+    pub fn root_alone(&self) -> Self {
+        let positions = vec![Position { descendants: 0, ..self.positions[0] }];
+        let mut alone =
+            Self { spans: vec![self.root().clone()], positions, logs: Vec::new(), complete: false };
+        alone.detach();
+        alone
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::{span, trace};
+
+    #[test]
+    fn a_tree_is_walked_by_start_time_and_a_subtree_stands_alone() {
+        let trace = trace([
+            span(1, 0),
+            span(2, 1).millis(9, 10),
+            span(3, 1),
+            span(4, 3),
+            span(5, 4),
+            span(7, 6),
+        ]);
+        let ids = |nodes: &mut dyn Iterator<Item = super::Node<'_>>| {
+            nodes.map(|node| node.id().number()).collect::<Vec<_>>()
+        };
+        let tree = trace.tree();
+        assert_eq!(ids(&mut tree.nodes()), [1, 3, 4, 5, 2]);
+        assert_eq!(ids(&mut tree.root().children()), [3, 2]);
+        assert_eq!(ids(&mut tree.node(3).ancestors()), [4, 3, 1]);
+        let subtree = tree.node(1).subtree();
+        assert_eq!(ids(&mut subtree.root().descendants()), [4, 5]);
+        assert_eq!(ids(&mut subtree.node(2).ancestors()), [4, 3]);
+        assert_eq!(subtree.node(2).depth(), 2);
+    }
+}
