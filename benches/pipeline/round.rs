@@ -1,0 +1,158 @@
+//! One measurement: a fresh subject under a paced load, from its start until every span is out.
+//!
+//! Invariant: a round that lost, repeated or failed to score a span gives an error and no figures.
+
+use std::time::Duration;
+
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::meter::{self, Cpu, MIB};
+use crate::sender::Sender;
+use crate::sink::{Sink, Tally};
+use crate::spans::SPANS_PER_TRACE;
+use crate::subject::{Process, Subject};
+use crate::workload::Stream;
+use crate::{Options, Result};
+
+const REQUESTS_IN_FLIGHT: usize = 8;
+/// Long enough for a subject to finish starting before its idle memory is read.
+const SETTLE: Duration = Duration::from_millis(300);
+/// Spans are lost once nothing has arrived for this long.
+const PATIENCE: Duration = Duration::from_secs(15);
+
+/// What one round measured. Times are microseconds of CPU a span.
+pub struct Figures {
+    pub user: f64,
+    pub system: f64,
+    pub spans_per_second: f64,
+    pub idle_mib: f64,
+    pub peak_mib: f64,
+    /// The most that was acknowledged and had not yet reached the sink, as protobuf.
+    pub held_mib: f64,
+    pub exported_span_size: f64,
+    pub scores_per_root: f64,
+}
+
+impl Figures {
+    pub fn cpu(&self) -> f64 {
+        self.user + self.system
+    }
+}
+
+/// A moment during the load.
+struct Reading {
+    time: Instant,
+    cpu: Cpu,
+    acknowledged: usize,
+}
+
+/// The two ends of the steady state, and the most spans that were inside the subject at once.
+struct Load {
+    first: Reading,
+    last: Reading,
+    most_held: usize,
+}
+
+pub async fn run(
+    options: &Options,
+    subject: Subject,
+    stream: &mut Stream,
+    pace: u32,
+) -> Result<Figures> {
+    let sink = Sink::start(stream.traces, options.protocol).await?;
+    let process =
+        options.programs.start(subject, stream.workload, options.protocol, sink.address).await?;
+    match measure(options, subject, &process, &sink, stream, pace).await {
+        Ok(figures) => Ok(figures),
+        Err(error) => Err(format!("{subject}: {error}\n{}", process.log()?).into()),
+    }
+}
+
+async fn measure(
+    options: &Options,
+    subject: Subject,
+    process: &Process,
+    sink: &Sink,
+    stream: &mut Stream,
+    pace: u32,
+) -> Result<Figures> {
+    sleep(SETTLE).await;
+    let idle_mib = meter::peak_mib(process.id())?;
+    let Load { first, last, most_held } = load(options, process, sink, stream, pace).await?;
+
+    let sent = stream.traces * SPANS_PER_TRACE;
+    let tally = drain(sink, sent).await;
+    let (lost, surplus, unscored) =
+        (sent - tally.spans, tally.surplus, stream.traces - tally.scored_roots);
+    if lost > 0 || surplus > 0 {
+        return Err(format!("of {sent} spans {lost} were lost, and {surplus} extra came").into());
+    }
+    if subject == Subject::Evalcol && unscored > 0 {
+        return Err(format!("{unscored} of {} roots have no score", stream.traces).into());
+    }
+
+    let spans = (last.acknowledged - first.acknowledged) as f64;
+    Ok(Figures {
+        user: (last.cpu.user - first.cpu.user) * 1e6 / spans,
+        system: (last.cpu.system - first.cpu.system) * 1e6 / spans,
+        spans_per_second: spans / (last.time - first.time).as_secs_f64(),
+        idle_mib,
+        peak_mib: meter::peak_mib(process.id())?,
+        held_mib: most_held as f64 * stream.span_size() / MIB,
+        exported_span_size: tally.bytes as f64 / sent as f64,
+        scores_per_root: tally.scores as f64 / stream.traces as f64,
+    })
+}
+
+async fn load(
+    options: &Options,
+    process: &Process,
+    sink: &Sink,
+    stream: &mut Stream,
+    pace: u32,
+) -> Result<Load> {
+    let sender = Sender::new(process.address, options.protocol);
+    let read = |acknowledged| -> Result<Reading> {
+        Ok(Reading { time: Instant::now(), cpu: meter::cpu(process.id())?, acknowledged })
+    };
+    let warm_after = options.warmup as usize * pace as usize;
+    let (mut sent, mut acknowledged, mut most_held) = (0, 0, 0);
+    let mut first = None;
+    let mut in_flight = JoinSet::<Result<usize>>::new();
+    let start = Instant::now();
+
+    for request in stream.requests() {
+        sleep_until(start + Duration::from_secs_f64(sent as f64 / f64::from(pace))).await;
+        while let Some(done) = match in_flight.len() {
+            REQUESTS_IN_FLIGHT => in_flight.join_next().await,
+            _ => in_flight.try_join_next(),
+        } {
+            acknowledged += done??;
+        }
+        most_held = most_held.max(acknowledged.saturating_sub(sink.tally().spans));
+        if first.is_none() && sent >= warm_after {
+            first = Some(read(acknowledged)?);
+        }
+        sent += request.spans;
+        let sender = sender.clone();
+        in_flight.spawn(async move { sender.send(request.body).await.map(|()| request.spans) });
+    }
+    while let Some(done) = in_flight.join_next().await {
+        acknowledged += done??;
+    }
+    let first = first.ok_or("the load ended during the warm-up: raise --seconds")?;
+    Ok(Load { first, last: read(acknowledged)?, most_held })
+}
+
+/// Waits until `spans` spans have arrived, or they have stopped arriving.
+async fn drain(sink: &Sink, spans: usize) -> Tally {
+    let (mut tally, mut deadline) = (sink.tally(), Instant::now() + PATIENCE);
+    while tally.spans < spans && Instant::now() < deadline {
+        sleep(Duration::from_millis(50)).await;
+        if std::mem::replace(&mut tally, sink.tally()).spans < tally.spans {
+            deadline = Instant::now() + PATIENCE;
+        }
+    }
+    tally
+}
