@@ -1,7 +1,11 @@
 //! Builds spans and traces for unit tests.
 
+use std::sync::Arc;
+
 use serde_json::Value;
 
+use crate::config::{self, ConfigError};
+use crate::evaluator::{Context, Engine, Registry};
 use crate::otlp::wire::{Payload, put_bytes, put_field, put_message};
 use crate::otlp::{Request, SPAN_ATTRIBUTES, Signal, Span, SpanKind, Status};
 use crate::trace::Trace;
@@ -26,6 +30,13 @@ pub(crate) fn span(id: u64, parent: u64) -> SpanBuilder {
 /// The complete trace under the first of `spans`.
 pub(crate) fn trace(spans: impl IntoIterator<Item = SpanBuilder>) -> Trace {
     Trace::from_spans(request(spans).spans().collect()).unwrap()
+}
+
+/// The engine for a YAML list of built-in evaluators.
+#[allow(dead_code)] // Not every build of the tests uses it.
+pub(crate) fn engine(evaluators: &str) -> Result<Arc<Engine>, ConfigError> {
+    let entries: Vec<_> = config::from_str(evaluators)?;
+    Engine::load(&entries, None, &Registry::builtin(), &Context::default()).map(Arc::new)
 }
 
 /// One request with all of `spans`.

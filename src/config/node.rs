@@ -126,7 +126,7 @@ impl Node {
     }
 
     /// Points `error` at this node, unless it already points somewhere.
-    pub(super) fn locate(&self, error: ConfigError) -> ConfigError {
+    pub fn locate(&self, error: ConfigError) -> ConfigError {
         // Serde flattens the error of a `try_from` to text, so a located one is known by how it begins.
         if error.located || self.is_subject_of(&error.text) {
             return ConfigError { located: true, ..error };

@@ -28,6 +28,10 @@ pub struct Profile {
     pub direction: Direction,
     /// How the results are named.
     pub results: ResultNames,
+    /// Whether every result is a bare number, which passes only against a `threshold`.
+    pub numeric: bool,
+    /// The outside address to which it sends its inputs, if any. `validate` shows it.
+    pub destination: Option<String>,
     /// The fields that it reads through [`Input::get`], which `input_mapping` can redirect.
     pub inputs: Vec<Cow<'static, str>>,
     /// Whether it reads nothing but the root and the case's fields, and so may run on a partial trace.

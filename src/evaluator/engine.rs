@@ -14,6 +14,7 @@ use futures_util::{FutureExt, StreamExt};
 
 use super::{Evaluator, Input, Profile, Reply, Results};
 use crate::case::Case;
+use crate::config::Located;
 use crate::otlp::{SpanId, TraceId};
 use crate::query::{Query, SpanSet};
 use crate::score::{Evaluation, Outcome, Reason, Score, ScoreSpec, ScoreValue, Unscored};
@@ -32,6 +33,8 @@ pub enum Scope {
 
 /// An evaluator with the keys that every evaluator takes.
 pub(crate) struct Binding {
+    /// The evaluator's kind, and where the config asks for it.
+    pub name: Located<String>,
     pub evaluator: Box<dyn Evaluator>,
     pub profile: Profile,
     /// Its results, as indexes into the engine's specs.
@@ -65,7 +68,6 @@ pub struct Scoring {
 
 impl Engine {
     /// Each of `bindings` must come after those whose results it requires.
-    #[allow(dead_code)]
     pub(crate) fn new(
         when: Option<Query>,
         specs: Vec<Arc<ScoreSpec>>,
@@ -81,6 +83,11 @@ impl Engine {
     /// Every score that the engine gives, in the config's order.
     pub fn specs(&self) -> &[Arc<ScoreSpec>] {
         &self.specs
+    }
+
+    /// The evaluators, in the order that they run.
+    pub(crate) fn bindings(&self) -> &[Binding] {
+        &self.bindings
     }
 
     /// Runs every evaluator on `trace`.

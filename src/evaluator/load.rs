@@ -1,0 +1,356 @@
+//! Turns the items of `evaluators` into an [`Engine`].
+//!
+//! Invariant: every score has its name when the config loads, and no two share one.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashMap};
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use schemars::{JsonSchema, SchemaGenerator};
+use serde::Deserialize;
+
+use super::engine::Binding;
+use super::{Context, Engine, Profile, Registry, ResultNames, Scope};
+use crate::config::{self, ConfigError, Entry, Located};
+use crate::query::Query;
+use crate::score::{Direction, ScoreSpec};
+
+/// Every evaluator takes these, beside its own arguments.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct CommonKeys {
+    /// The score's name; by default the evaluator's. A name that is taken gets `_2`, `_3` and so on.
+    evaluation_name: Option<Located<String>>,
+    /// `trace` scores each root with its tree. `span` scores each span that `when` matches, with its subtree.
+    #[schemars(extend("default" = "trace"))]
+    scope: Scope,
+    /// Runs only where some span matches this.
+    when: Option<Query>,
+    /// The share of traces to score. A hash of the trace id decides, so smaller shares nest in larger.
+    #[schemars(range(min = 0, max = 1), extend("default" = 1))]
+    sample: Option<Located<f64>>,
+    /// Scores that must have passed first, so that cheap checks can gate a judge.
+    requires: Vec<Located<String>>,
+    /// With `minimize`, `true` fails and lower is better; `neutral` neither passes nor fails. By default the evaluator's own.
+    direction: Option<Direction>,
+    /// The number at which a score passes, on the side that `direction` prefers. Without it a number is only measured.
+    threshold: Option<Located<f64>>,
+}
+
+impl Engine {
+    /// Builds the evaluators that `entries` ask for. They run only on traces where `when` matches.
+    pub fn load(
+        entries: &[Entry],
+        when: Option<Query>,
+        registry: &Registry,
+        context: &Context,
+    ) -> Result<Self, ConfigError> {
+        let mut schemas = HashMap::new();
+        let mut generator = SchemaGenerator::default();
+        let mut scores = Scores::default();
+        let (mut bindings, mut requirements) = (Vec::new(), Vec::new());
+        for entry in entries {
+            let definition = registry.find(entry)?;
+            let keys = schemas
+                .entry(definition.name())
+                .or_insert_with(|| definition.all_keys(&mut generator));
+            let (evaluator, keys) = definition.build(entry, keys, context)?;
+            let profile = evaluator.profile();
+            let first = scores.by_name.len();
+            for spec in keys.specs(&entry.name, &profile)? {
+                scores.add(spec, bindings.len(), &profile);
+            }
+            bindings.push(Binding {
+                name: entry.name.clone(),
+                evaluator,
+                profile,
+                specs: first..scores.by_name.len(),
+                scope: keys.scope,
+                sample: keys.sample()?,
+                when: keys.when,
+                requires: Vec::new(),
+            });
+            requirements.push(keys.requires);
+        }
+        for (binding, names) in bindings.iter_mut().zip(&requirements) {
+            binding.requires =
+                names.iter().map(|name| scores.required(name)).collect::<Result<_, _>>()?;
+        }
+        let bindings = in_running_order(bindings, &scores)?;
+        let specs = scores.by_name.into_values().map(|score| Arc::new(score.spec)).collect();
+        Ok(Self::new(when, specs, bindings))
+    }
+
+    /// Likely mistakes in the evaluators' settings, each with its file and line.
+    pub fn warnings(&self) -> impl Iterator<Item = ConfigError> {
+        self.bindings().iter().flat_map(|binding| {
+            binding.profile.warnings.iter().map(|text| binding.name.error(text))
+        })
+    }
+}
+
+impl CommonKeys {
+    fn sample(&self) -> Result<f64, ConfigError> {
+        match &self.sample {
+            None => Ok(1.0),
+            Some(share) if (0.0..=1.0).contains(&share.value) => Ok(share.value),
+            Some(share) => Err(share.error("a share is from 0 to 1; write `0.1` for 10%")),
+        }
+    }
+
+    /// The evaluator's scores, under the names that they would like.
+    fn specs(
+        &self,
+        evaluator: &Located<String>,
+        profile: &Profile,
+    ) -> Result<Vec<ScoreSpec>, ConfigError> {
+        let base = self.evaluation_name.as_ref().unwrap_or(evaluator);
+        let names = match &profile.results {
+            ResultNames::One => vec![base.value.clone()],
+            ResultNames::Suffixed(endings) => {
+                endings.iter().map(|ending| base.value.clone() + ending).collect()
+            }
+            ResultNames::Exact(names) => names.clone(),
+        };
+        if names.is_empty() {
+            return Err(evaluator.error("this evaluator is set to give no result"));
+        }
+        if names.iter().any(|name| name.trim().is_empty() || name.contains(char::is_control)) {
+            return Err(base.error("a score's name must be one line of text, and not empty"));
+        }
+        let direction = self.direction.unwrap_or(profile.direction);
+        if let (Direction::Neutral, Some(threshold)) = (direction, &self.threshold) {
+            return Err(threshold
+                .error("a neutral score never passes; add `direction: maximize` or `minimize`"));
+        }
+        let threshold = self.threshold.as_deref().copied();
+        Ok(names
+            .into_iter()
+            .map(|name| ScoreSpec { name, kind: profile.kind, direction, threshold })
+            .collect())
+    }
+}
+
+/// The scores named so far, in the config's order.
+#[derive(Default)]
+struct Scores {
+    by_name: IndexMap<String, NamedScore>,
+    /// For each name that was taken, the last suffix tried.
+    suffixes: HashMap<String, usize>,
+}
+
+struct NamedScore {
+    spec: ScoreSpec,
+    /// The index of its evaluator in the config.
+    owner: usize,
+    needs_threshold: bool,
+}
+
+impl Scores {
+    fn add(&mut self, mut spec: ScoreSpec, owner: usize, profile: &Profile) {
+        let wanted = spec.name.clone();
+        while self.by_name.contains_key(&spec.name) {
+            let suffix = self.suffixes.entry(wanted.clone()).or_insert(1);
+            *suffix += 1;
+            spec.name = format!("{wanted}_{suffix}");
+        }
+        let needs_threshold = profile.numeric && spec.threshold.is_none();
+        self.by_name.insert(spec.name.clone(), NamedScore { spec, owner, needs_threshold });
+    }
+
+    /// The index of the score that `requires` names.
+    fn required(&self, name: &Located<String>) -> Result<usize, ConfigError> {
+        let Some((index, _, score)) = self.by_name.get_full(&name.value) else {
+            let fix = config::suggest(name, self.by_name.keys());
+            return Err(name.error(format!("no score is named `{}`; {fix}", name.value)));
+        };
+        let fix = match score.spec.direction {
+            Direction::Neutral => "`direction`",
+            _ if score.needs_threshold => "`threshold`",
+            _ => return Ok(index),
+        };
+        Err(name.error(format!(
+            "`{}` is only measured, so it never passes; give it a {fix}",
+            name.value
+        )))
+    }
+}
+
+/// The config's order, except that an evaluator follows those that it requires.
+fn in_running_order(bindings: Vec<Binding>, scores: &Scores) -> Result<Vec<Binding>, ConfigError> {
+    let mut dependents = vec![Vec::new(); bindings.len()];
+    for (index, binding) in bindings.iter().enumerate() {
+        binding
+            .requires
+            .iter()
+            .for_each(|&score| dependents[scores.by_name[score].owner].push(index));
+    }
+    let mut unmet: Vec<usize> = bindings.iter().map(|binding| binding.requires.len()).collect();
+    let mut ready: BinaryHeap<_> =
+        (0..bindings.len()).filter(|&index| unmet[index] == 0).map(Reverse).collect();
+    let mut waiting: Vec<_> = bindings.into_iter().map(Some).collect();
+    let mut ordered = Vec::new();
+    while let Some(Reverse(index)) = ready.pop() {
+        ordered.extend(waiting[index].take());
+        for &dependent in &dependents[index] {
+            unmet[dependent] -= 1;
+            if unmet[dependent] == 0 {
+                ready.push(Reverse(dependent));
+            }
+        }
+    }
+    cycle(&waiting, scores).map_or(Ok(ordered), Err)
+}
+
+/// Follows `requires` among the evaluators that could not be ordered, until one comes up again.
+fn cycle(waiting: &[Option<Binding>], scores: &Scores) -> Option<ConfigError> {
+    let mut path = IndexMap::new();
+    let mut index = waiting.iter().position(Option::is_some)?;
+    while !path.contains_key(&index) {
+        let mut required =
+            waiting[index].as_ref()?.requires.iter().map(|&score| &scores.by_name[score]);
+        let next = required.find(|score| waiting[score.owner].is_some())?;
+        path.insert(index, next.spec.name.as_str());
+        index = next.owner;
+    }
+    let names: Vec<_> = path.values().skip(path.get_index_of(&index)?).copied().collect();
+    let message =
+        format!("`requires` goes in a circle: {} -> {}", names.last()?, names.join(" -> "));
+    Some(waiting[index].as_ref()?.name.error(message))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::evaluator::{Evaluator, Input, Reply};
+    use crate::score::{Outcome, Unscored};
+    use crate::testing::{span, trace};
+
+    /// Gives `value`.
+    #[derive(Deserialize, JsonSchema)]
+    #[serde(deny_unknown_fields)]
+    struct Always {
+        value: bool,
+        #[serde(default)]
+        numeric: bool,
+        #[serde(default)]
+        endings: Vec<String>,
+    }
+
+    impl Evaluator for Always {
+        fn evaluate(&self, _: &Input<'_>) -> Result<Reply, Unscored> {
+            Ok(self.value.into())
+        }
+
+        fn profile(&self) -> Profile {
+            let results = if self.endings.is_empty() {
+                ResultNames::One
+            } else {
+                ResultNames::Suffixed(self.endings.clone())
+            };
+            Profile { results, numeric: self.numeric, ..Profile::default() }
+        }
+    }
+
+    #[derive(Deserialize, JsonSchema)]
+    #[serde(deny_unknown_fields)]
+    struct NoArguments {}
+
+    fn load(entries: &str) -> Result<Arc<Engine>, ConfigError> {
+        let mut registry = Registry::default();
+        registry.add::<Always>("Always");
+        registry.add_with("Yes", |NoArguments {}, _| {
+            Ok(Always { value: true, numeric: false, endings: vec![] })
+        });
+        registry
+            .add_with("Broken", |NoArguments {}, _| Err::<Always, _>(ConfigError::new("no key")));
+        Engine::load(
+            &config::from_str::<Vec<Entry>>(entries)?,
+            None,
+            &registry,
+            &Context::default(),
+        )
+        .map(Arc::new)
+    }
+
+    #[test]
+    fn a_taken_name_gets_the_first_free_suffix() {
+        for (entries, want) in [
+            ("[Yes, Yes: null, Yes: {}, Yes: {evaluation_name: null}]", "Yes Yes_2 Yes_3 Yes_4"),
+            ("[Yes: x, Yes: x, Yes: x_2, Yes: x]", "x x_2 x_2_2 x_3"),
+            ("[Yes: x_2, Yes: x, Yes: x]", "x_2 x x_3"),
+            (
+                "[Yes: Always_a, Always: {value: true, endings: [_a, _b]}]",
+                "Always_a Always_a_2 Always_b",
+            ),
+        ] {
+            let names: Vec<_> =
+                load(entries).unwrap().specs().iter().map(|spec| spec.name.clone()).collect();
+            assert_eq!(names.join(" "), want, "{entries}");
+        }
+    }
+
+    #[test]
+    fn an_evaluator_runs_after_what_it_requires_wherever_that_is_written() {
+        let engine =
+            load("[Yes: {requires: [gate]}, Yes: {requires: [Always]}, Yes: gate, Always: false]")
+                .unwrap();
+        let evaluations = engine.score(&trace([span(1, 0)])).evaluations;
+        let outcomes: Vec<_> =
+            evaluations.iter().map(|done| (done.spec.name.as_str(), done.outcome())).collect();
+        let want = [
+            ("gate", Outcome::Pass),
+            ("Yes", Outcome::Pass),
+            ("Always", Outcome::Fail),
+            ("Yes_2", Outcome::Skipped),
+        ];
+        assert_eq!(outcomes, want);
+    }
+
+    #[test]
+    fn a_mistake_is_named_with_its_line_and_fix() {
+        for (entry, want) in [
+            ("always", "[1]: unknown evaluator `always`; did you mean `Always`?"),
+            ("Always", "[1]: the key `value` is required"),
+            (
+                "Always: {valu: true}",
+                "[1].Always.valu: `Always` has no key `valu`; did you mean `value`?",
+            ),
+            ("Always: {zip: 1}", "to compare with a map, write `Always: {value: {zip: ...}}`"),
+            ("Yes: {sampel: 1}", "did you mean `sample`?"),
+            ("Yes: {sample: 10}", "[1].Yes.sample: a share is from 0 to 1"),
+            ("Yes: {scope: spans}", "did you mean `span`?"),
+            ("Yes: {when: {name_equal: a}}", "[1].Yes.when.name_equal: unknown key"),
+            ("Yes: ''", "not empty"),
+            ("Yes: {direction: neutral, threshold: 1}", "a neutral score never passes"),
+            (
+                "Yes: {requires: [frist]}",
+                "[1].Yes.requires[0]: no score is named `frist`; did you mean `first`?",
+            ),
+            ("Yes: {requires: [Yes]}", "goes in a circle: Yes -> Yes"),
+            (
+                "Yes: {requires: [b]}\n- Yes: {evaluation_name: b, requires: [first, Yes]}",
+                "Yes -> b -> Yes",
+            ),
+            (
+                "Yes: {requires: [Always]}\n- Always: {value: true, numeric: true}",
+                "give it a `threshold`",
+            ),
+            ("Broken", "[1]: no key"),
+        ] {
+            let error = load(&format!("- Yes: first\n- {entry}")).err().unwrap().to_string();
+            assert!(error.starts_with("config:2: ") && error.contains(want), "{entry}: {error}");
+        }
+    }
+
+    #[test]
+    fn the_example_of_every_builtin_evaluator_loads() {
+        for definition in Registry::builtin().definitions() {
+            let profile = definition
+                .profile()
+                .unwrap_or_else(|error| panic!("{}: {error}", definition.name()));
+            assert_eq!(profile.warnings, [""; 0], "{}", definition.name());
+        }
+    }
+}
