@@ -16,6 +16,7 @@ pub mod otlp;
 pub mod processor;
 pub mod query;
 pub mod score;
+pub mod service;
 pub mod telemetry;
 #[cfg(test)]
 mod testing;

@@ -1,5 +1,9 @@
 //! The command line, a file a command. Results go to stdout; logs and progress go to stderr.
-#![allow(unreachable_code, unused_variables)] // Until the first command lands.
+
+mod components;
+mod config_files;
+mod schema;
+mod validate;
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
@@ -16,7 +20,14 @@ struct Arguments {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Check a config, and list each outside destination with what it will receive
+    Validate(validate::Arguments),
+    /// Print the JSON Schema of the config
+    Schema,
+    /// List the receivers, evaluators and exporters that a config can name
+    Components(components::Arguments),
+}
 
 /// How a command ends.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -53,7 +64,11 @@ pub fn main() -> ExitCode {
 }
 
 fn dispatch(command: Command) -> Result<Exit, Failure> {
-    match command {}
+    match command {
+        Command::Validate(arguments) => validate::run(&arguments),
+        Command::Schema => schema::run(),
+        Command::Components(arguments) => components::run(&arguments),
+    }
 }
 
 fn start_logging() {

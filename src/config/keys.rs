@@ -2,7 +2,7 @@
 
 use serde::de::{DeserializeOwned, Deserializer, Error, Visitor, value};
 
-/// The keys of a struct that derives `Deserialize`; none for any other type.
+/// The keys of a struct, or the variants of an enum, that derives `Deserialize`; none for any other type.
 pub fn keys_of<T: DeserializeOwned>() -> &'static [&'static str] {
     let mut keys: &[&str] = &[];
     // The probe has no value to give, so this always fails once it has the keys.
@@ -29,8 +29,17 @@ impl<'de> Deserializer<'de> for Probe<'_> {
         self.deserialize_any(visitor)
     }
 
+    fn deserialize_enum<V: Visitor<'de>>(
+        self,
+        name: &'static str,
+        variants: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, value::Error> {
+        self.deserialize_struct(name, variants, visitor)
+    }
+
     serde::forward_to_deserialize_any! {
         bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf option unit
-        unit_struct newtype_struct seq tuple tuple_struct map enum identifier ignored_any
+        unit_struct newtype_struct seq tuple tuple_struct map identifier ignored_any
     }
 }

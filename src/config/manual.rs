@@ -7,6 +7,8 @@ use serde_json::{Map, Value};
 
 use super::schema::{description, parameters, required, without_code_links};
 
+const HEADER: &str = "| Key | Type | Default | Meaning |\n|---|---|---|---|\n";
+
 /// Writes sections about the schemas that share one set of definitions.
 pub struct Manual<'a> {
     definitions: &'a Map<String, Value>,
@@ -44,54 +46,43 @@ impl<'a> Manual<'a> {
             .collect()
     }
 
-    /// The keys of a block, or nothing if it has none.
+    /// The keys of a block and of the blocks in it, or nothing if it has none.
     pub fn table(&self, schema: &'a Value) -> String {
         let mut rows = String::new();
-        let mut open: Vec<_> = definition_name(schema).into_iter().collect();
-        self.rows("", self.resolve(schema), &schema["default"], &mut open, &mut rows);
-        if rows.is_empty() {
-            rows
-        } else {
-            format!("| Key | Type | Default | Meaning |\n|---|---|---|---|\n{rows}")
-        }
+        self.nested_rows("", schema, &schema["default"], &mut Vec::new(), &mut rows);
+        if rows.is_empty() { rows } else { format!("{HEADER}{rows}") }
     }
 
-    /// Adds a row for each key of `block`, and of the blocks in it that are not `open` already.
-    fn rows(
-        &self,
-        prefix: &str,
-        block: &'a Value,
-        defaults: &Value,
-        open: &mut Vec<&'a str>,
-        rows: &mut String,
-    ) {
-        for (key, schema) in parameters(block) {
-            let default = defaults.get(key).unwrap_or(&schema["default"]);
-            let shown = match default {
-                _ if required(block).any(|name| name == key) => "required".to_owned(),
-                Value::String(text) if !text.is_empty() => format!("`{text}`"),
-                Value::Null | Value::String(_) | Value::Object(_) => String::new(),
-                Value::Array(items) if items.is_empty() => String::new(),
-                other => format!("`{}`", other.to_string().replace('"', "").replace(',', ", ")),
-            };
-            let meaning = [schema, self.resolve(schema)]
-                .map(description)
-                .into_iter()
-                .find(|text| !text.is_empty());
-            let cells = [
-                format!("`{prefix}{key}`"),
-                self.kind(schema, 0),
-                shown,
-                meaning.unwrap_or_default(),
-            ];
-            *rows += &format!("| {} |\n", cells.map(|cell| cell.replace('|', "\\|")).join(" | "));
-            self.nested_rows(&format!("{prefix}{key}"), schema, default, open, rows);
-        }
-        for alternative in alternatives(block) {
-            self.nested_rows(prefix.trim_end_matches('.'), alternative, defaults, open, rows);
-        }
+    /// The keys of a block alone.
+    pub fn outline(&self, block: &'a Value) -> String {
+        let rows =
+            parameters(block).map(|(key, schema)| self.row("", block, key, &schema["default"]));
+        HEADER.to_owned() + &rows.collect::<String>()
     }
 
+    fn row(&self, prefix: &str, block: &'a Value, key: &str, default: &Value) -> String {
+        let schema = &block["properties"][key];
+        let default = match default {
+            _ if required(block).any(|name| name == key) => "required".to_owned(),
+            Value::String(text) if !text.is_empty() => format!("`{text}`"),
+            Value::Null | Value::String(_) | Value::Object(_) => String::new(),
+            Value::Array(items) if items.is_empty() => String::new(),
+            other => format!("`{}`", other.to_string().replace('"', "").replace(',', ", ")),
+        };
+        let meaning = [schema, self.resolve(schema)]
+            .map(description)
+            .into_iter()
+            .find(|text| !text.is_empty());
+        let cells = [
+            format!("`{prefix}{key}`"),
+            self.kind(schema, 0),
+            default,
+            meaning.unwrap_or_default(),
+        ];
+        format!("| {} |\n", cells.map(|cell| cell.replace('|', "\\|")).join(" | "))
+    }
+
+    /// Adds a row for each key under `path`, except in the definitions that are `open` already.
     fn nested_rows(
         &self,
         path: &str,
@@ -107,13 +98,15 @@ impl<'a> Manual<'a> {
         let depth = open.len();
         open.extend(name);
         let block = self.resolve(schema);
-        self.rows(
-            &if path.is_empty() { String::new() } else { format!("{path}.") },
-            block,
-            defaults,
-            open,
-            rows,
-        );
+        let prefix = if path.is_empty() { String::new() } else { format!("{path}.") };
+        for (key, inner) in parameters(block) {
+            let default = defaults.get(key).unwrap_or(&inner["default"]);
+            *rows += &self.row(&prefix, block, key, default);
+            self.nested_rows(&format!("{prefix}{key}"), inner, default, open, rows);
+        }
+        for alternative in alternatives(block) {
+            self.nested_rows(path, alternative, defaults, open, rows);
+        }
         for (keyword, step) in [("items", "[]"), ("additionalProperties", ".NAME")] {
             if let Some(inner) = block.get(keyword) {
                 self.nested_rows(&format!("{path}{step}"), inner, &Value::Null, open, rows);
@@ -138,9 +131,11 @@ impl<'a> Manual<'a> {
             match (schema.get("const"), schema["enum"].as_array(), &schema["type"]) {
                 _ if depth > 4 => Vec::new(),
                 (Some(value), ..) => vec![literal(value)],
-                (_, Some(values), _) => {
-                    values.iter().filter(|value| !value.is_null()).map(literal).collect()
-                }
+                (_, Some(values), _) => values
+                    .iter()
+                    .filter(|value| !value.is_null() && *value != "")
+                    .map(literal)
+                    .collect(),
                 (.., Value::Array(types)) => {
                     types.iter().map(|name| self.type_name(name, schema, depth)).collect()
                 }

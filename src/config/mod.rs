@@ -10,6 +10,7 @@
 //! | check a value later | [`Located`] or [`Node`], then their `error` |
 //! | let `key:` with no body mean "on" | [`present`] |
 
+mod components;
 mod de;
 mod duration;
 mod entry;
@@ -17,9 +18,10 @@ mod error;
 mod id;
 mod keys;
 mod located;
-pub mod manual;
+#[cfg(test)]
+pub(crate) mod manual;
 mod node;
-pub mod schema;
+pub(crate) mod schema;
 mod secret;
 mod substitute;
 #[cfg(test)]
@@ -32,6 +34,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Deserializer};
 
+pub use components::{Component, Components, component_types};
 pub use duration::{Duration, EvalDuration};
 pub use entry::{Arguments, Entry};
 pub use error::{ConfigError, Location, suggest};

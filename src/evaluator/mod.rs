@@ -8,4 +8,6 @@ mod registry;
 
 pub use contract::{Evaluator, Input, Profile, Reply, ResultNames, Results};
 pub use engine::{Engine, Pending, Scope, Scoring};
+#[cfg(test)]
+pub(crate) use load::CommonKeys;
 pub use registry::{Context, Definition, Registry};

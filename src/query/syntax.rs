@@ -82,7 +82,7 @@ pub(super) struct SpanQuery {
 /// A nested query, or `None` for `{}`. That differs from a query whose conditions are all switched
 /// off: `not_: {}` holds for every span, and `not_: {name_equals: ""}` for none.
 #[derive(Debug, JsonSchema)]
-#[schemars(with = "Query")]
+#[schemars(inline)]
 pub(super) struct Subquery(pub Option<Box<Query>>);
 
 impl<'de> Deserialize<'de> for Subquery {

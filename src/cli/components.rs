@@ -1,0 +1,25 @@
+//! `evalcol components`: what a config can name. It prints YAML, as the Collector's command does.
+
+use std::io::{self, Write};
+
+use super::{Exit, Failure};
+use crate::evaluator::Registry;
+use crate::service;
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    /// Print JSON in place of YAML
+    #[arg(long)]
+    json: bool,
+}
+
+pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
+    let components = service::components(&Registry::builtin());
+    let text = if arguments.json {
+        format!("{components:#}")
+    } else {
+        serde_saphyr::to_string(&components)?
+    };
+    writeln!(io::stdout(), "{}", text.trim_end())?;
+    Ok(Exit::Fine)
+}

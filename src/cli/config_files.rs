@@ -1,0 +1,23 @@
+//! The `--config` flag, for every command that takes it.
+
+use std::path::PathBuf;
+
+use crate::config::ConfigError;
+use crate::service::Config;
+
+#[derive(clap::Args)]
+pub(super) struct ConfigFiles {
+    /// A YAML or JSON config. Repeat it to merge several: maps merge, and lists are replaced
+    #[arg(short = 'c', long = "config", id = "config", value_name = "FILE")]
+    pub paths: Vec<PathBuf>,
+}
+
+impl ConfigFiles {
+    /// The merged config, for a command that cannot do without one.
+    pub fn load(&self) -> Result<Config, ConfigError> {
+        if self.paths.is_empty() {
+            return Err(ConfigError::new("this command needs a config; add `--config FILE`"));
+        }
+        Config::load(&self.paths)
+    }
+}

@@ -1,0 +1,60 @@
+//! `evalcol validate`: checks a config, and says what would leave the process.
+//!
+//! Invariant: opens no port and sends nothing.
+
+use std::io::{self, Write};
+
+use super::config_files::ConfigFiles;
+use super::{Exit, Failure};
+use crate::evaluator::{Engine, Registry};
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    #[command(flatten)]
+    config: ConfigFiles,
+}
+
+/// A place outside the process, and what it will receive.
+struct Destination {
+    place: String,
+    receives: String,
+}
+
+pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
+    let config = arguments.config.load()?;
+    let engine = config.engine(&Registry::builtin())?;
+    let destinations: Vec<_> = evaluator_destinations(&engine).collect();
+
+    let mut out = io::stdout().lock();
+    let names: Vec<_> = engine.specs().iter().map(|spec| spec.name.as_str()).collect();
+    writeln!(
+        out,
+        "The config is valid.\n\nScores: {}",
+        if names.is_empty() { "none".into() } else { names.join(", ") }
+    )?;
+    writeln!(out, "\nOutside destinations:{}", if destinations.is_empty() { " none" } else { "" })?;
+    for Destination { place, receives } in destinations {
+        writeln!(out, "  {place}\n    receives {receives}")?;
+    }
+    Ok(Exit::Fine)
+}
+
+fn evaluator_destinations(engine: &Engine) -> impl Iterator<Item = Destination> {
+    engine.bindings().iter().filter_map(|binding| {
+        let names: Vec<_> =
+            engine.specs()[binding.specs.clone()].iter().map(|spec| spec.name.as_str()).collect();
+        let fields = match binding.profile.inputs.as_slice() {
+            [] => "the whole case and its spans".to_owned(),
+            inputs => inputs.join(", "),
+        };
+        let percent = (binding.sample * 1e8).round() / 1e6;
+        Some(Destination {
+            place: format!(
+                "{} (evaluator {})",
+                binding.profile.destination.as_ref()?,
+                names.join(", ")
+            ),
+            receives: format!("{fields}, from up to {percent}% of traces"),
+        })
+    })
+}

@@ -1,0 +1,140 @@
+//! The whole config. There is one pipeline, so the top-level keys are its stages.
+//!
+//! Invariant: every key is optional, which makes a Pydantic Evals dataset file a valid config.
+
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::assembler::AssemblerConfig;
+use crate::config::{self, ConfigError, Duration, Entry, Node};
+use crate::evaluator::{Context, Engine, Registry};
+use crate::query::Query;
+
+/// An evalcol config.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    /// When a trace is ready to be scored.
+    #[serde(default)]
+    pub assembler: AssemblerConfig,
+
+    /// Evaluators run only on traces where some span matches this. `{has_role: genai}` leaves health checks alone.
+    pub when: Option<Query>,
+
+    /// What is checked on each trace.
+    #[serde(default)]
+    pub evaluators: Vec<Entry>,
+
+    /// Analyses over all the cases of a report.
+    #[serde(default)]
+    #[schemars(with = "Vec<Node>")]
+    pub report_evaluators: Vec<Entry>,
+
+    /// How long a stop may take, draining included.
+    #[serde(default = "shutdown_timeout")]
+    pub shutdown_timeout: Duration,
+
+    /// The name of a dataset.
+    pub name: Option<String>,
+
+    /// The cases of a dataset.
+    #[serde(default)]
+    pub cases: Vec<Node>,
+
+    /// Where an editor finds the JSON Schema. evalcol does not read it.
+    #[serde(rename = "$schema")]
+    pub schema: Option<String>,
+}
+
+fn shutdown_timeout() -> Duration {
+    Duration::from_secs(25)
+}
+
+/// The Collector's top-level keys that have no meaning here, each with what to do.
+const COLLECTOR_KEYS: [(&str, &str); 4] = [
+    (
+        "service",
+        "evalcol has one pipeline, which uses every receiver and exporter listed; remove this block",
+    ),
+    (
+        "processors",
+        "batching and memory limits are built in, and checks go under `evaluators`; remove this block, \
+         or keep it in a Collector before or after evalcol",
+    ),
+    ("connectors", "evalcol has one pipeline, so there is nothing to connect; remove this block"),
+    ("extensions", "the `prometheus` exporter serves /healthz and /readyz; remove this block"),
+];
+
+impl Config {
+    /// Reads and merges files. With none, every key has its default.
+    pub fn load(paths: &[PathBuf]) -> Result<Self, ConfigError> {
+        Self::from_node(&config::load(paths)?)
+    }
+
+    /// Reads YAML that errors will call `name`.
+    pub fn parse(name: &str, text: &str) -> Result<Self, ConfigError> {
+        Self::from_node(&config::parse(name, text)?)
+    }
+
+    /// Reads a parsed config.
+    pub fn from_node(root: &Node) -> Result<Self, ConfigError> {
+        if root.as_list().is_some() {
+            return Err(root.error("a config is a map; put a list of checks under `evaluators:`"));
+        }
+        for (key, fix) in COLLECTOR_KEYS {
+            if let Some(block) = root.get(key) {
+                return Err(block.error(format!("`{key}` belongs to the Collector: {fix}")));
+            }
+        }
+        root.deserialize()
+    }
+
+    /// Builds the evaluators, and logs the likely mistakes in their settings.
+    pub fn engine(&self, registry: &Registry) -> Result<Engine, ConfigError> {
+        let context = Context {};
+        let engine = Engine::load(&self.evaluators, self.when.clone(), registry, &context)?;
+        engine.warnings().for_each(|warning| tracing::warn!("{warning}"));
+        Ok(engine)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_dataset_file_is_a_config() {
+        let text = r#"{"$schema": "s.json", "name": null, "evaluators": [], "report_evaluators": [],
+            "cases": [{"name": "a", "inputs": "echo ${1}", "metadata": null, "expected_output": null, "evaluators": []}]}"#;
+        assert_eq!(Config::parse("cases.json", text).unwrap().cases.len(), 1);
+    }
+
+    #[test]
+    fn a_top_level_mistake_is_named_with_its_line_and_fix() {
+        for (text, want) in [
+            (
+                "name: a\nservice:\n  pipelines: {}",
+                "c.yaml:2: service: `service` belongs to the Collector",
+            ),
+            (
+                "processors: {batch: }",
+                "c.yaml:1: processors: `processors` belongs to the Collector",
+            ),
+            (
+                "evaluator: []",
+                "c.yaml:1: evaluator: unknown key `evaluator`; did you mean `evaluators`?",
+            ),
+            ("evaluators:\n  MaxDuration: 2s", "c.yaml:1: evaluators: expected a list"),
+            ("- MaxDuration: 2s", "c.yaml:1: a config is a map"),
+            (
+                "shutdown_timeout: 25",
+                "c.yaml:1: shutdown_timeout: a duration needs a unit; write `25s`",
+            ),
+        ] {
+            let error = Config::parse("c.yaml", text).unwrap_err().to_string();
+            assert!(error.starts_with(want), "{error}");
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! Describes what can be configured, from the structs and the registry that loading uses.
+
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde_json::{Map, Value, json};
+
+use super::Config;
+use crate::config::schema::{allow_references_and_empty_bodies, summary};
+use crate::config::{Entry, component_types};
+use crate::evaluator::Registry;
+
+/// The JSON Schema of a config whose evaluators come from `registry`.
+pub fn json_schema(registry: &Registry) -> Schema {
+    let mut generator = SchemaGenerator::default();
+    generator.subschema_for::<Entry>();
+    let entry = registry.entry_schema(&mut generator);
+    generator.definitions_mut().insert(Entry::schema_name().into_owned(), entry.into());
+    let mut schema = generator.into_root_schema_for::<Config>();
+    allow_references_and_empty_bodies(&mut schema);
+    schema
+}
+
+/// Each receiver, evaluator and exporter with a line about it, and the inputs of each evaluator.
+pub fn components(registry: &Registry) -> Value {
+    let mut generator = SchemaGenerator::default();
+    let config = Config::json_schema(&mut generator).to_value();
+    let stage = |key: &str| -> Vec<Value> {
+        let describe = |(name, settings): (&str, &Value)| {
+            let definition = settings["$ref"]
+                .as_str()
+                .and_then(|path| generator.definitions().get(path.rsplit('/').next()?));
+            let text =
+                definition.filter(|_| settings.get("description").is_none()).unwrap_or(settings);
+            json!({"name": name, "description": summary(text)})
+        };
+        component_types(&config["properties"][key]).map(describe).collect()
+    };
+    let (receivers, exporters) = (stage("receivers"), stage("exporters"));
+    let evaluators = registry.definitions().map(|definition| {
+        let arguments = definition.arguments(&mut generator).to_value();
+        let mut entry = json!({
+            "name": definition.name(),
+            "description": summary(&arguments),
+            "arguments": arguments["properties"].as_object().into_iter().flat_map(Map::keys).collect::<Vec<_>>(),
+        });
+        if let Ok(profile) = definition.profile() {
+            entry["kind"] = json!(profile.kind);
+            entry["direction"] = json!(profile.direction);
+            entry["input_schema"] = profile.input_schema();
+        }
+        entry
+    });
+    json!({"receivers": receivers, "evaluators": evaluators.collect::<Vec<_>>(), "exporters": exporters})
+}
