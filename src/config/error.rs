@@ -12,7 +12,11 @@ use serde::de::{Expected, Unexpected};
 pub struct Location {
     file: Option<Arc<str>>,
     line: usize,
+    /// Inside a variable's value, whose own lines mean nothing to the reader.
+    pinned: bool,
     path: Option<Arc<Step>>,
+    /// What may explain any error about the value here.
+    note: Option<Arc<str>>,
 }
 
 /// The last step of a key path; siblings share what comes before.
@@ -23,11 +27,19 @@ struct Step {
 
 impl Location {
     pub(super) fn in_file(file: &str) -> Self {
-        Self { file: Some(file.into()), line: 1, path: None }
+        Self { file: Some(file.into()), line: 1, ..Self::default() }
     }
 
     pub(super) fn on_line(&self, line: usize) -> Self {
-        Self { line, ..self.clone() }
+        Self { line: if self.pinned { self.line } else { line }, ..self.clone() }
+    }
+
+    pub(super) fn pinned(&self) -> Self {
+        Self { pinned: true, ..self.clone() }
+    }
+
+    pub(super) fn noting(self, note: Option<String>) -> Self {
+        Self { note: note.map(Arc::from), ..self }
     }
 
     pub(super) fn line(&self) -> usize {
@@ -57,8 +69,9 @@ impl Location {
 
     /// An error that points here.
     pub fn error(&self, message: impl fmt::Display) -> ConfigError {
+        let note = self.note.as_ref().map(|note| format!(" ({note})")).unwrap_or_default();
         match self.file {
-            Some(_) => ConfigError { text: format!("{self}: {message}"), located: true },
+            Some(_) => ConfigError { text: format!("{self}: {message}{note}"), located: true },
             None => ConfigError::new(message),
         }
     }
@@ -141,7 +154,7 @@ fn in_yaml_words(expected: &dyn Expected) -> String {
     let text = expected.to_string();
     let plain = match text.as_str() {
         "a boolean" => "`true` or `false`",
-        "a sequence" => "a list, as in `[a, b]`",
+        "a sequence" => "a list (`[a, b]`, or items that begin with `- `)",
         "a string" | "path string" => "text",
         "f32" | "f64" => "a number",
         "u8" => "a whole number from 0 to 255",

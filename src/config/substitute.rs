@@ -25,11 +25,19 @@ pub(super) struct Expander<'a> {
     references: usize,
     bytes: usize,
     reported_unset: HashSet<String>,
+    note: Option<String>,
 }
 
 impl<'a> Expander<'a> {
     pub fn new(environment: Environment<'a>) -> Self {
-        Self { environment, nesting: 0, references: 0, bytes: 0, reported_unset: HashSet::new() }
+        Self {
+            environment,
+            nesting: 0,
+            references: 0,
+            bytes: 0,
+            reported_unset: HashSet::new(),
+            note: None,
+        }
     }
 
     /// The source of `text`, if all of it is one reference.
@@ -64,6 +72,11 @@ impl<'a> Expander<'a> {
             }
         }
         Ok(expanded + text)
+    }
+
+    /// What an error about the value just expanded should add.
+    pub fn take_note(&mut self) -> Option<String> {
+        self.note.take()
     }
 
     /// Runs `inner` one reference deeper.
@@ -123,10 +136,12 @@ impl<'a> Expander<'a> {
             ));
         }
         let value = (self.environment)(name).or_else(|| default.map(str::to_owned));
-        if value.is_none() && self.reported_unset.insert(name.to_owned()) {
-            tracing::warn!(
-                "{at}: the environment variable `{name}` is not set, so it reads as empty"
-            );
+        if value.is_none() {
+            let note = format!("the environment variable `{name}` is not set");
+            if self.reported_unset.insert(name.to_owned()) {
+                tracing::warn!("{at}: {note}, so it reads as empty");
+            }
+            self.note = Some(note);
         }
         Ok(value.unwrap_or_default())
     }

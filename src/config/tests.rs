@@ -76,6 +76,7 @@ fn yaml_reads_as_people_expect() {
         ("${env:${WHICH}}", json!(42)),
         ("host:${PORT}", json!("host:0042")),
         ("${MAP}", json!({"a": 1})),
+        ("${env:UNSET:-${MAP}}", json!({"a": 1})),
         ("${ODD}", json!("a: b: #c")),
         ("${HASH}", json!("#abc")),
         ("${env:UNSET:-6s}", json!("6s")),
@@ -124,6 +125,11 @@ fn a_mistake_is_named_with_its_line_and_fix() {
         ("inner: [x]", "c.yaml:1: inner: expected a map, as in `{key: value}`, found a list"),
         ("ids:\n  a/b c:", "c.yaml:2: ids.a/b c: the name in `a/b c` must be"),
         ("port: 1\n\nport: 2", "c.yaml:3: port: the key `port` is already on line 1"),
+        (
+            "port: ${UNSET}",
+            "c.yaml:1: port: expected a whole number from 0 to 65535, found text (the environment variable `UNSET` is not set)",
+        ),
+        ("port: 1\ninner: ${MAP}", "c.yaml:2: inner.a: unknown key `a`"),
         ("port: .inf", "c.yaml:1: port: a number must be finite"),
         ("port: 1\n---\nport: 2", "c.yaml:3: a second YAML document"),
         ("endpoint: ${LOOP}", "c.yaml:1: endpoint: references nest more than 16 deep"),
@@ -197,6 +203,10 @@ fn files_merge_and_include_each_other() {
     assert_eq!(merged.deserialize::<Value>().unwrap(), want);
     let key = merged.get("map").and_then(|map| map.get("key")).unwrap();
     assert_eq!(key.location().to_string(), format!("{}:2: map.key", part.display()));
+
+    let broken = write("broken.yaml", "port: 1\n\tenabled: true");
+    let error = sample(&format!("inner: ${{file:{}}}", broken.display())).unwrap_err().to_string();
+    assert!(error.contains("broken.yaml:2: invalid YAML"), "{error}");
 }
 
 #[test]

@@ -158,39 +158,9 @@ impl<'a, 'env> Builder<'a, 'env> {
         depth: usize,
     ) -> Result<Node, ConfigError> {
         if let Some(expander) = self.expander.as_deref_mut().filter(|_| text.contains('$')) {
-            let Some(source) = expander.whole_reference(text, &at)? else {
-                let expanded = expander.expand(text, &at)?;
-                self.budget.spend(expanded.len(), depth, &at)?;
-                return Ok(Node::string(&expanded, at));
-            };
-            // Read as YAML before expanding, so that what a nested reference holds cannot change the shape.
-            let inner = source.file.as_deref().map_or_else(|| at.clone(), |file| at.moved_to(file));
-            let shape = Builder::new(&source.text, None, self.budget)
-                .document(&inner, depth)
-                .unwrap_or_default();
-            let (value, text) = expander.nested(&at, |expander| {
-                Ok(match shape.value {
-                    Value::List(_) | Value::Map(_) if source.text.contains('$') => {
-                        let node = Builder::new(&source.text, Some(expander), self.budget)
-                            .document(&inner, depth + 1)?;
-                        (node.value, expander.expand(&source.text, &at).unwrap_or(source.text))
-                    }
-                    Value::Null | Value::Text => {
-                        let text = expander.expand(&source.text, &at)?;
-                        (
-                            if text.is_empty() {
-                                Value::Text
-                            } else {
-                                plain_scalar(&text, inner).value
-                            },
-                            text,
-                        )
-                    }
-                    value => (value, source.text),
-                })
-            })?;
-            self.budget.spend(text.len(), depth, &at)?;
-            return Ok(Node { value, text: Some(text.into()), location: at });
+            let node = substitute(text, at, depth, expander, self.budget)?;
+            self.budget.spend(node.text.as_deref().map_or(0, str::len), depth, &node.location)?;
+            return Ok(node);
         }
         let typed = match tag {
             Some(tag) => tag.core_suffix().is_some_and(|name| name != "str"),
@@ -259,6 +229,55 @@ impl<'a, 'env> Builder<'a, 'env> {
         }
         Ok(Node::new(Value::Map(entries.into()), at))
     }
+}
+
+/// The value of a scalar that holds a `$`. A reference that is all of it is read as YAML.
+fn substitute(
+    text: &str,
+    at: Location,
+    depth: usize,
+    expander: &mut Expander<'_>,
+    budget: &mut Budget,
+) -> Result<Node, ConfigError> {
+    let Some(source) = expander.whole_reference(text, &at)? else {
+        let expanded = expander.expand(text, &at)?;
+        return Ok(Node::string(&expanded, at.noting(expander.take_note())));
+    };
+    let inner = source.file.as_deref().map_or_else(|| at.pinned(), |file| at.moved_to(file));
+    // The shape is read before expanding, so that what a nested reference holds cannot change it.
+    let shape = Builder::new(&source.text, None, budget).document(&inner, depth);
+    expander.nested(&at, |expander| match shape {
+        Ok(shape) if shape.as_list().is_some() || shape.as_map().is_some() => {
+            let value =
+                Builder::new(&source.text, Some(expander), budget).document(&inner, depth)?.value;
+            let text = expander.expand(&source.text, &at)?;
+            Ok(Node {
+                value,
+                text: Some(text.into()),
+                location: at.clone().noting(expander.take_note()),
+            })
+        }
+        _ if source.text.contains('$') => {
+            substitute(&source.text, at.clone(), depth, expander, budget)
+        }
+        _ => {
+            let value = match plain_scalar(&source.text, inner).value {
+                Value::Null if source.text.is_empty() => Value::Text,
+                value => value,
+            };
+            // A single line may be a secret, which a syntax error could quote.
+            let not_yaml =
+                shape.err().filter(|_| source.file.is_some() && source.text.contains('\n'));
+            let note = not_yaml
+                .map(|error| format!("read as text because of {error}"))
+                .or(expander.take_note());
+            Ok(Node {
+                value,
+                text: Some(source.text.as_str().into()),
+                location: at.clone().noting(note),
+            })
+        }
+    })
 }
 
 /// Types an unquoted scalar by YAML 1.2's core schema.
