@@ -11,6 +11,7 @@ pub mod clock;
 pub mod config;
 pub mod delivery;
 pub mod evaluator;
+pub mod listener;
 pub mod memory;
 pub mod otlp;
 pub mod processor;
@@ -20,5 +21,6 @@ pub mod service;
 pub mod telemetry;
 #[cfg(test)]
 mod testing;
+pub mod tls;
 pub mod trace;
 pub mod value;

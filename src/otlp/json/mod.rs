@@ -13,7 +13,8 @@ mod write;
 use super::{DecodeError, Signal, schema};
 
 pub(super) use read::{read_message, signal_of};
-pub(super) use scan::{BYTE_ORDER_MARK, string_end};
+pub(crate) use scan::BYTE_ORDER_MARK;
+pub(super) use scan::string_end;
 pub(super) use write::write_message;
 
 /// Converts an OTLP/JSON export request to wire form.

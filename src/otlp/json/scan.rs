@@ -7,7 +7,7 @@ use std::fmt;
 
 use crate::otlp::DecodeError;
 
-pub(in crate::otlp) const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+pub(crate) const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 /// How deep the value of an unknown key may nest.
 const MAX_SKIPPED_NESTING: usize = 256;
