@@ -16,6 +16,7 @@ pub mod memory;
 pub mod otlp;
 pub mod processor;
 pub mod query;
+pub mod receiver;
 pub mod score;
 pub mod service;
 pub mod telemetry;

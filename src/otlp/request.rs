@@ -68,11 +68,13 @@ impl Request {
     }
 
     /// Counts the request against `memory` for as long as it or any of its spans is held; false if it does not fit.
+    /// It is counted only once.
     #[must_use]
     pub fn try_charge(&self, memory: &Memory) -> bool {
-        memory
-            .try_charge(self.footprint())
-            .is_some_and(|charge| self.batch.charge.set(charge).is_ok())
+        self.batch.charge.get().is_some()
+            || memory
+                .try_charge(self.footprint())
+                .is_some_and(|charge| self.batch.charge.set(charge).is_ok())
     }
 
     /// The spans, in the order sent; none for other signals.

@@ -175,7 +175,6 @@ impl Processor {
         );
         let shared = self.shared().ok_or(Refusal::ShuttingDown)?;
         if !request.try_charge(&shared.memory) {
-            shared.holds.release_for_room();
             return Err(Refusal::MemoryFull);
         }
         shared.counters.count_request(&request);
@@ -218,6 +217,7 @@ impl Intake for Processor {
     fn note_refusal(&self) {
         if let Some(shared) = self.shared() {
             shared.refused_at.store(Time::now().0, Relaxed);
+            shared.holds.release_for_room();
         }
     }
 }

@@ -11,11 +11,16 @@ use crate::assembler::AssemblerConfig;
 use crate::config::{self, ConfigError, Duration, Entry, Node};
 use crate::evaluator::{Context, Engine, Registry};
 use crate::query::Query;
+use crate::receiver::ReceiverConfig;
 
 /// An evalcol config.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
+    /// Where telemetry comes from. With none listed, OTLP is received on loopback.
+    #[serde(default)]
+    pub receivers: config::Components<ReceiverConfig>,
+
     /// When a trace is ready to be scored.
     #[serde(default)]
     pub assembler: AssemblerConfig,

@@ -1,0 +1,130 @@
+//! Takes OTLP from senders over gRPC and HTTP, and hands it to an [`Intake`].
+//!
+//! Invariant: a sender is told to try again exactly when that can help, since SDKs drop the rest.
+//! Invariant: a request is counted against the memory limit from its first byte.
+
+mod auth;
+mod body;
+mod config;
+mod door;
+mod grpc;
+mod http;
+mod rejection;
+#[cfg(test)]
+mod tests;
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use tokio_util::sync::CancellationToken;
+
+use self::config::Port;
+use self::door::{Door, Metrics};
+use crate::config::Components;
+use crate::delivery::Intake;
+use crate::listener::{BindError, Listener};
+use crate::memory::Memory;
+use crate::telemetry::Telemetry;
+use crate::tls::TlsError;
+
+pub use self::auth::Auth;
+pub use self::config::{GrpcConfig, HttpConfig, OtlpConfig, Protocols, ReceiverConfig};
+
+/// Why a receiver cannot start. The message names the config key.
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    /// The port cannot be opened.
+    #[error(transparent)]
+    Bind(#[from] BindError),
+    /// The `tls` block under this key cannot be used.
+    #[error("{0}.{1}")]
+    Tls(String, TlsError),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+enum Protocol {
+    Grpc,
+    Http,
+}
+
+/// Receivers whose ports are open. Senders wait until they are served.
+#[derive(Debug, Default)]
+pub struct Receivers {
+    ports: Vec<(Port, Listener)>,
+}
+
+/// Reads the certificates and opens the ports of the `receivers` block, or of `otlp:` if it is empty.
+pub async fn bind(configs: &Components<ReceiverConfig>) -> Result<Receivers, StartError> {
+    let mut receivers = Receivers::default();
+    if configs.is_empty() {
+        receivers.bind_otlp("otlp", &OtlpConfig::default()).await?;
+    }
+    for (id, config) in configs.iter() {
+        match &config.value {
+            ReceiverConfig::Otlp(otlp) => receivers.bind_otlp(&id.to_string(), otlp).await?,
+        }
+    }
+    Ok(receivers)
+}
+
+impl Receivers {
+    async fn bind_otlp(&mut self, id: &str, config: &OtlpConfig) -> Result<(), StartError> {
+        for port in config.ports() {
+            let key = format!("receivers.{id}.protocols.{}", port.protocol);
+            let tls = port.tls.as_ref().map(|tls| tls.acceptor()).transpose();
+            let tls = tls.map_err(|error| StartError::Tls(key.clone(), error))?;
+            let listener = Listener::bind(&format!("{key}.endpoint"), &port.endpoint).await?;
+            let listener = listener.with_tls(tls).with_limits(port.connections);
+            self.ports.push((port, listener));
+        }
+        Ok(())
+    }
+
+    /// The first address that serves gRPC.
+    pub fn grpc_address(&self) -> Option<SocketAddr> {
+        self.address(Protocol::Grpc)
+    }
+
+    /// The first address that serves HTTP.
+    pub fn http_address(&self) -> Option<SocketAddr> {
+        self.address(Protocol::Http)
+    }
+
+    fn address(&self, protocol: Protocol) -> Option<SocketAddr> {
+        let (_, listener) = self.ports.iter().find(|(port, _)| port.protocol == protocol)?;
+        Some(listener.address())
+    }
+
+    /// Serves until `stop`, and ends once the requests in progress have been answered.
+    ///
+    /// This registers the receivers' metrics, which a `telemetry` takes only once.
+    pub fn serve(
+        self,
+        intake: Arc<dyn Intake>,
+        memory: Memory,
+        telemetry: &Telemetry,
+        stop: CancellationToken,
+    ) -> impl Future<Output = ()> + Send + use<> {
+        let metrics = Metrics::new(telemetry);
+        let servers = join_all(self.ports.into_iter().map(|(port, listener)| {
+            tracing::info!(protocol = %port.protocol, address = %listener.address(), "receiving OTLP");
+            let door = Arc::new(Door::new(port, Arc::clone(&intake), memory.clone(), &metrics));
+            let handler = tower::service_fn(move |request| {
+                let door = Arc::clone(&door);
+                async move {
+                    Ok::<_, Infallible>(match door.port.protocol {
+                        Protocol::Grpc => grpc::answer(&door, request).await,
+                        Protocol::Http => http::answer(&door, request).await,
+                    })
+                }
+            });
+            listener.serve(handler, stop.clone())
+        }));
+        async move {
+            servers.await;
+        }
+    }
+}
