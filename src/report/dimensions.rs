@@ -1,0 +1,135 @@
+//! The top-level `dimensions`: what scores are broken down by, and each case's values for them.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use smallvec::SmallVec;
+
+use super::shorten;
+use crate::case::Case;
+use crate::otlp::AnyValue;
+
+const MOST_DIMENSIONS: usize = 16;
+const LONGEST_VALUE: usize = 128;
+
+/// What scores are broken down by: `service`, `version`, `model`, `environment`, or the key of any
+/// root attribute, resource attribute or metadata.
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(try_from = "Vec<String>")]
+#[schemars(inline)]
+pub struct Dimensions(Arc<[String]>);
+
+/// A case's value for each dimension, in their order; `None` where it has none.
+pub type DimensionValues<'a> = SmallVec<[Option<Cow<'a, str>>; 4]>;
+
+impl Default for Dimensions {
+    fn default() -> Self {
+        Self(["service", "version", "model", "environment"].map(String::from).into())
+    }
+}
+
+impl TryFrom<Vec<String>> for Dimensions {
+    type Error = String;
+
+    fn try_from(names: Vec<String>) -> Result<Self, String> {
+        if names.len() > MOST_DIMENSIONS {
+            return Err(format!("there can be at most {MOST_DIMENSIONS} dimensions"));
+        }
+        for (index, name) in names.iter().enumerate() {
+            if name.trim().is_empty() {
+                return Err("a dimension's name cannot be empty".into());
+            }
+            if names[..index].contains(name) {
+                return Err(format!("the dimension `{name}` is listed twice"));
+            }
+        }
+        Ok(Self(names.into()))
+    }
+}
+
+impl Dimensions {
+    /// The names, in the config's order.
+    pub fn names(&self) -> &[String] {
+        &self.0
+    }
+
+    /// Looks up the values of `case`. Long ones are cut.
+    pub fn of<'a>(&self, case: &'a Case<'_>) -> DimensionValues<'a> {
+        let usable = |value: Cow<'a, str>| match value.len() {
+            0 => None,
+            ..=LONGEST_VALUE => Some(value),
+            _ => Some(shorten(&value, LONGEST_VALUE).into_owned().into()),
+        };
+        self.0.iter().map(|name| value(name, case).and_then(usable)).collect()
+    }
+}
+
+fn value<'a>(name: &str, case: &'a Case<'_>) -> Option<Cow<'a, str>> {
+    let (root, origin) = (case.root(), case.root().origin());
+    let attribute = |key| match root.attribute(key).or_else(|| origin.resource().get(key))? {
+        AnyValue::Str(text) => Some(text.into()),
+        other => text(Cow::Owned(other.to_json())),
+    };
+    match name {
+        "service" => Some(origin.service().into()),
+        "version" => attribute("service.version"),
+        "environment" => {
+            attribute("deployment.environment.name").or_else(|| attribute("deployment.environment"))
+        }
+        "model" => text(case.field("model")?),
+        _ => None,
+    }
+    .or_else(|| attribute(name))
+    .or_else(|| {
+        let key = name.strip_prefix("metadata.").unwrap_or(name);
+        text(Cow::Borrowed(case.metadata().get(key)?))
+    })
+}
+
+fn text(value: Cow<'_, Value>) -> Option<Cow<'_, str>> {
+    match value {
+        Cow::Borrowed(Value::String(text)) => Some(text.into()),
+        Cow::Owned(Value::String(text)) => Some(text.into()),
+        other => (!other.is_null()).then(|| other.to_string().into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config;
+    use crate::testing::{span, trace};
+
+    #[test]
+    fn a_dimension_is_a_well_known_name_an_attribute_or_a_metadata_key() {
+        let trace = trace([span(1, 0)
+            .attribute("service.version", "1.2")
+            .attribute("deployment.environment", "prod")
+            .attribute("http.status", 200)
+            .attribute("blank", "")
+            .attribute("eval.metadata.tier", "gold")]);
+        for (name, want) in [
+            ("service", Some("app")),
+            ("service.name", Some("app")),
+            ("version", Some("1.2")),
+            ("environment", Some("prod")),
+            ("http.status", Some("200")),
+            ("tier", Some("gold")),
+            ("metadata.tier", Some("gold")),
+            ("model", None),
+            ("blank", None),
+        ] {
+            let dimensions = Dimensions::try_from(vec![name.to_owned()]).unwrap();
+            assert_eq!(dimensions.of(&Case::new(&trace))[0].as_deref(), want, "{name}");
+        }
+    }
+
+    #[test]
+    fn a_repeated_dimension_is_refused() {
+        let error = config::from_str::<Dimensions>("[a, b, a]").unwrap_err();
+        assert!(error.to_string().contains("`a` is listed twice"), "{error}");
+    }
+}
