@@ -17,6 +17,7 @@ pub mod otlp;
 pub mod processor;
 pub mod query;
 pub mod receiver;
+pub mod recording;
 pub mod report;
 pub mod score;
 pub mod service;

@@ -60,7 +60,7 @@ impl Dimensions {
     pub fn of<'a>(&self, case: &'a Case<'_>) -> DimensionValues<'a> {
         let usable = |value: Cow<'a, str>| match value.len() {
             0 => None,
-            ..=LONGEST_VALUE => Some(value),
+            1..=LONGEST_VALUE => Some(value),
             _ => Some(shorten(&value, LONGEST_VALUE).into_owned().into()),
         };
         self.0.iter().map(|name| value(name, case).and_then(usable)).collect()

@@ -12,6 +12,7 @@ use crate::config::{self, ConfigError, Duration, Entry, Node};
 use crate::evaluator::{Context, Engine, Registry};
 use crate::query::Query;
 use crate::receiver::ReceiverConfig;
+use crate::report::Dimensions;
 
 /// An evalcol config.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -36,6 +37,11 @@ pub struct Config {
     #[serde(default)]
     #[schemars(with = "Vec<Node>")]
     pub report_evaluators: Vec<Entry>,
+
+    /// What scores are broken down by: `service`, `version`, `model`, `environment`, or the key of any
+    /// root attribute, resource attribute or metadata.
+    #[serde(default)]
+    pub dimensions: Dimensions,
 
     /// How long a stop may take, draining included.
     #[serde(default = "shutdown_timeout")]
