@@ -33,6 +33,12 @@ pub(super) struct Settings {
     pub stop: CancellationToken,
 }
 
+impl Settings {
+    async fn should_close(&self, activity: &Activity) {
+        self.stop.run_until_cancelled(activity.idle_for(self.idle_timeout)).await;
+    }
+}
+
 /// How many requests a connection has in progress, and when the last one ended.
 pub(super) struct Activity(Mutex<(usize, Instant)>);
 
@@ -79,38 +85,39 @@ pub(super) async fn serve(
     settings: Arc<Settings>,
     activity: Arc<Activity>,
 ) {
-    let should_close = || async {
-        tokio::select! {
-            () = settings.stop.cancelled() => {}
-            () = activity.idle_for(settings.idle_timeout) => {}
-        }
-    };
-    // Until the client speaks, it costs a socket and this task: what follows is boxed.
     tokio::select! {
         _ = stream.readable() => {}
-        () = should_close() => return,
+        () = settings.should_close(&activity) => return,
     }
+    // Boxed, so that until the client speaks it costs only a socket and a small task.
+    Box::pin(converse(stream, handler, &settings, &activity)).await;
+}
+
+async fn converse(
+    stream: TcpStream,
+    handler: impl Handler,
+    settings: &Settings,
+    activity: &Arc<Activity>,
+) {
     let _best_effort = stream.set_nodelay(true);
     let Some(tls) = &settings.tls else {
-        return Box::pin(serve_http(stream, handler, &activity, should_close())).await;
+        return serve_http(stream, handler, settings, activity).await;
     };
-    let secured = async {
-        tokio::select! {
-            handshake = tls.accept(stream) => match handshake {
-                Ok(stream) => serve_http(stream, handler, &activity, should_close()).await,
-                Err(error) => tracing::debug!("a TLS handshake failed: {error}"),
-            },
-            () = should_close() => {}
-        }
+    let handshake = tokio::select! {
+        handshake = Box::pin(tls.accept(stream)) => handshake,
+        () = settings.should_close(activity) => return,
     };
-    Box::pin(secured).await;
+    match handshake {
+        Ok(stream) => Box::pin(serve_http(stream, handler, settings, activity)).await,
+        Err(error) => tracing::debug!("a TLS handshake failed: {error}"),
+    }
 }
 
 async fn serve_http(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     handler: impl Handler,
+    settings: &Settings,
     activity: &Arc<Activity>,
-    should_close: impl Future<Output = ()>,
 ) {
     let tracked = Arc::clone(activity);
     let service = hyper::service::service_fn(move |request| {
@@ -125,7 +132,7 @@ async fn serve_http(
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
     tokio::select! {
         _ = connection.as_mut() => return,
-        () = should_close => connection.as_mut().graceful_shutdown(),
+        () = settings.should_close(activity) => connection.as_mut().graceful_shutdown(),
     }
     // A request that has only just arrived, and an answer not yet sent, get a moment too.
     let quiet = async {

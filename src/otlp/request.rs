@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::batch::Batch;
+use super::batch::{Batch, Header, OriginHeader};
 use super::validate::{Validated, validate};
-use super::{Attributes, DecodeError, LogRecord, Signal, Span, index, log};
+use super::{Attributes, DecodeError, LogRecord, Signal, Span, index, log, wire};
 use crate::memory::Memory;
 
 /// A valid OTLP export request in wire form. Cloning is cheap.
@@ -40,6 +40,19 @@ impl Request {
             Signal::Logs | Signal::Metrics => Batch { body, ..Batch::default() },
         };
         Ok(Self { signal, items, repaired, batch: Arc::new(batch) })
+    }
+
+    /// Roughly what [`Request::decode`] will allocate for the spans and scopes of `body`.
+    pub(crate) fn index_size(signal: Signal, body: &[u8]) -> usize {
+        if signal != Signal::Traces {
+            return 0;
+        }
+        let scopes = wire::repeated(body, 1).flat_map(|resource| wire::repeated(resource, 2));
+        scopes
+            .map(|scope| {
+                size_of::<OriginHeader>() + wire::repeated(scope, 2).count() * size_of::<Header>()
+            })
+            .sum()
     }
 
     /// What the request holds.

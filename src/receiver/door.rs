@@ -68,7 +68,9 @@ impl Door {
     /// for good, or its sender would retry without end.
     fn size_limit(&self) -> (usize, &'static str) {
         let by_memory = (self.memory.limit() / 2, "half of limits.memory_mib");
-        (self.port.max_bytes, self.port.max_bytes_key).min(by_memory)
+        std::cmp::min_by_key((self.port.max_bytes, self.port.max_bytes_key), by_memory, |limit| {
+            limit.0
+        })
     }
 
     fn too_large(&self) -> Rejection {
@@ -119,6 +121,8 @@ impl Door {
             self.grow(&mut body.charge, body.bytes.len())?;
             body.bytes = json::to_wire(form.signal, &body.bytes)?;
         }
+        // The index of a body of nothing but empty spans is many times its size.
+        self.grow(&mut body.charge, Request::index_size(form.signal, &body.bytes))?;
         Ok(Request::decode(form.signal, body.bytes.into())?)
     }
 

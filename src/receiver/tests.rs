@@ -324,6 +324,8 @@ async fn memory_is_a_passing_limit_unless_the_request_can_never_fit() {
     assert_eq!(server.post("/v1/traces", &[PROTOBUF, GZIP], &gzip(&never_fits)).await.status, 413);
     assert_eq!(server.intake.noted_refusals.load(Relaxed), 3);
     drop(taken);
+    let empty_spans = SPANS.replace(r#"{"name":"chat"}"#, &["{}"; 30_000].join(","));
+    assert_eq!(server.post("/v1/traces", &[JSON], empty_spans.as_bytes()).await.status, 413);
     assert_eq!(server.post("/v1/traces", &[PROTOBUF], &fits).await.status, 200);
     assert_eq!(server.memory.used(), 0);
 }
