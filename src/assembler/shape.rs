@@ -120,4 +120,7 @@ fn share_out(logs: &mut Vec<LogRecord>, traces: &mut [Trace]) {
             None => logs.push(log),
         }
     }
+    for trace in traces {
+        trace.logs.sort_by_cached_key(|log| (log.span_id(), log.time()));
+    }
 }

@@ -1,30 +1,68 @@
 //! The case that a span tree holds: its question, its answer and what happened between.
 //!
+//! `convention` reads one span, `outline` says which spans matter, and the rest put the two together.
+//!
 //! Invariant: a field is worked out once, and only if it is read.
 //! Invariant: in a partial case, a field comes from the root alone or is unknown.
+//! Invariant: content that was redacted or cut short is unknown, and nothing earlier stands in for it.
 
+mod convention;
+mod documents;
+mod envelope;
+mod exchange;
+mod field;
+mod message;
+mod outline;
+mod reading;
 mod role;
+mod shape;
 mod stated;
+mod tools;
+mod usage;
 
-use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::time::Duration;
 
+pub use convention::is_evidence;
+use convention::{Side, Source};
+pub use field::{Field, Search};
+pub use message::{Message, RequestedCall, Speaker};
+use outline::Outline;
 pub use role::Role;
 use serde_json::Value;
+pub use tools::{Tool, ToolCall};
 
 use crate::otlp::Span;
 use crate::trace::{Node, Trace, Tree};
 
 /// What evaluators see of one root, or of one span when their scope is `span`.
+///
+/// An accessor gives `None` when the trace does not say.
 #[derive(Debug)]
 pub struct Case<'a> {
     trace: &'a Trace,
     tree: Tree<'a>,
+    outline: OnceCell<Outline>,
     input: OnceCell<Option<Value>>,
     output: OnceCell<Option<Value>>,
     expected_output: OnceCell<Option<Value>>,
     metadata: OnceCell<Value>,
+    tool_calls: OnceCell<Option<Vec<tools::Call>>>,
+    seldom: OnceCell<Box<Seldom>>,
+}
+
+/// What most configs never read, kept apart so that a case is cheap to make.
+#[derive(Debug, Default)]
+struct Seldom {
+    raw: [OnceCell<Option<Value>>; 2],
+    conversation: OnceCell<Option<Vec<Message>>>,
+    documents: OnceCell<Option<Vec<String>>>,
+    tools: OnceCell<Option<Vec<Tool>>>,
+    requested: OnceCell<tools::Requested>,
+    results: OnceCell<tools::Results>,
+    usage: OnceCell<usage::Usage>,
+    session_id: OnceCell<Option<String>>,
+    json: [OnceCell<Option<Value>>; 4],
 }
 
 impl<'a> Case<'a> {
@@ -42,10 +80,13 @@ impl<'a> Case<'a> {
         Self {
             trace,
             tree,
+            outline: OnceCell::new(),
             input: OnceCell::new(),
             output: OnceCell::new(),
             expected_output: OnceCell::new(),
             metadata: OnceCell::new(),
+            tool_calls: OnceCell::new(),
+            seldom: OnceCell::new(),
         }
     }
 
@@ -64,6 +105,11 @@ impl<'a> Case<'a> {
         self.trace.complete
     }
 
+    /// Whether any span follows a GenAI convention.
+    pub fn is_genai(&self) -> bool {
+        !self.outline().is_empty()
+    }
+
     /// The name that the application gave the case, in `eval.case`.
     pub fn name(&self) -> Option<&'a str> {
         self.root().str("eval.case")
@@ -71,12 +117,22 @@ impl<'a> Case<'a> {
 
     /// The user's question.
     pub fn input(&self) -> Option<&Value> {
-        self.input.get_or_init(|| stated::input(self.root())).as_ref()
+        self.input.get_or_init(|| exchange::question(self)).as_ref()
     }
 
     /// The final answer.
     pub fn output(&self) -> Option<&Value> {
-        self.output.get_or_init(|| stated::output(self.root())).as_ref()
+        self.output.get_or_init(|| exchange::answer(self)).as_ref()
+    }
+
+    /// What the application itself was called with, in its own shape.
+    pub fn raw_input(&self) -> Option<&Value> {
+        self.seldom().raw[0].get_or_init(|| exchange::raw(self, Side::Input)).as_ref()
+    }
+
+    /// What the application itself returned, in its own shape.
+    pub fn raw_output(&self) -> Option<&Value> {
+        self.seldom().raw[1].get_or_init(|| exchange::raw(self, Side::Output)).as_ref()
     }
 
     /// The answer that was wanted.
@@ -89,28 +145,90 @@ impl<'a> Case<'a> {
         self.metadata.get_or_init(|| stated::metadata(self.root()))
     }
 
+    /// Every message up to and including the answer: instructions, earlier turns and tool use.
+    pub fn conversation(&self) -> Option<&[Message]> {
+        self.seldom().conversation.get_or_init(|| exchange::conversation(self)).as_deref()
+    }
+
+    /// The texts that retrievers found, in order.
+    pub fn documents(&self) -> Option<&[String]> {
+        self.seldom().documents.get_or_init(|| documents::retrieved(self)).as_deref()
+    }
+
+    /// The calls of the application's tools, by start time, sub-agents' included.
+    ///
+    /// Where no tool has a span, these are the calls that the model asked for.
+    pub fn tool_calls(
+        &self,
+    ) -> Option<impl DoubleEndedIterator<Item = ToolCall<'_>> + ExactSizeIterator + Clone> {
+        let calls = self.tool_calls.get_or_init(|| tools::calls(self)).as_ref()?;
+        Some(calls.iter().map(|call| call.within(self)))
+    }
+
+    /// The tools that the model was offered.
+    pub fn tools(&self) -> Option<&[Tool]> {
+        self.seldom().tools.get_or_init(|| tools::offered(self)).as_deref()
+    }
+
+    /// How many requests went to a model, failed ones and sub-agents' included.
+    pub fn model_requests(&self) -> Option<usize> {
+        self.whole_outline().map(|outline| outline.requests.len())
+    }
+
+    /// The tokens sent to models, cached ones included.
+    pub fn input_tokens(&self) -> Option<u64> {
+        self.usage().input
+    }
+
+    /// The tokens that models wrote.
+    pub fn output_tokens(&self) -> Option<u64> {
+        self.usage().output
+    }
+
+    /// The model that gave the answer, by the name it was asked for if that is recorded.
+    pub fn model(&self) -> Option<&'a str> {
+        usage::model(self)
+    }
+
+    /// The id of the conversation that this case is a turn of.
+    pub fn session_id(&self) -> Option<&str> {
+        let outermost = || {
+            let nodes = self.tree.nodes().take(self.readable_spans());
+            let found = nodes.filter_map(|node| Some((node, convention::session_id(&node)?)));
+            found.min_by_key(|(node, _)| node.depth()).map(|(_, id)| id)
+        };
+        self.seldom().session_id.get_or_init(outermost).as_deref()
+    }
+
     /// How long the root took.
     pub fn duration(&self) -> Duration {
         self.root().duration()
     }
 
-    /// A field by its public name, as JSON; `None` if it is unknown in this case.
-    pub fn field(&self, name: &str) -> Option<Cow<'_, Value>> {
-        match name {
-            "input" => self.input().map(Cow::Borrowed),
-            "output" => self.output().map(Cow::Borrowed),
-            "expected_output" => self.expected_output().map(Cow::Borrowed),
-            "metadata" => Some(Cow::Borrowed(self.metadata())),
-            "duration" => Some(Cow::Owned(self.duration().as_secs_f64().into())),
-            _ => None,
-        }
+    fn usage(&self) -> &usage::Usage {
+        self.seldom().usage.get_or_init(|| usage::total(self))
     }
-}
 
-/// Whether a log record carries message content, and so must be kept with its trace.
-pub fn is_evidence(record: &crate::otlp::LogRecord<&[u8]>) -> bool {
-    record
-        .event_name()
-        .strip_prefix("gen_ai.")
-        .is_some_and(|event| !event.starts_with("evaluation."))
+    fn seldom(&self) -> &Seldom {
+        self.seldom.get_or_init(Box::default)
+    }
+
+    /// How many spans, from the root on, fields may come from.
+    fn readable_spans(&self) -> usize {
+        if self.is_complete() { self.tree.spans().len() } else { 1 }
+    }
+
+    fn outline(&self) -> &Outline {
+        self.outline.get_or_init(|| Outline::of(self.tree, self.readable_spans()))
+    }
+
+    /// The outline, if things can be counted in it: no span is missing, and some are GenAI spans.
+    fn whole_outline(&self) -> Option<&Outline> {
+        (self.is_complete() && self.is_genai()).then(|| self.outline())
+    }
+
+    fn source(&self, index: usize) -> Source<'a> {
+        let span = self.tree.node(index).span();
+        Source { span, logs: self.trace.logs_of(span.id()) }
+    }
 }

@@ -1,5 +1,6 @@
 //! The part that a span plays in a GenAI application.
 
+use super::convention;
 use crate::otlp::Span;
 
 /// What a GenAI span does.
@@ -19,14 +20,50 @@ pub enum Role {
 }
 
 impl Role {
-    /// The role of `span`, or `None` if it is not a GenAI span.
+    /// The role of `span` in any convention, or `None` if it is not a GenAI span.
     pub fn of(span: &Span) -> Option<Self> {
-        Some(match span.str("gen_ai.operation.name")? {
-            "chat" | "text_completion" | "generate_content" => Self::Llm,
-            "execute_tool" => Self::Tool,
-            "retrieval" => Self::Retriever,
-            "invoke_agent" => Self::Agent,
-            _ => Self::Other,
+        Some(match convention::kind(span)? {
+            Kind::Request => Self::Llm,
+            Kind::Tool => Self::Tool,
+            Kind::Retriever => Self::Retriever,
+            Kind::Agent => Self::Agent,
+            Kind::Step | Kind::Aside | Kind::FrameworkTool => Self::Other,
         })
+    }
+}
+
+/// A role, with the distinctions that finding the case needs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    Request,
+    Tool,
+    /// Recorded like a tool call, but none of the application's tools ran: a handoff, say.
+    FrameworkTool,
+    Retriever,
+    Agent,
+    /// A chain, workflow or step, whose input and output may be the case's.
+    Step,
+    /// Work that never holds the question or the answer: an embedding, a guardrail, an evaluator.
+    Aside,
+}
+
+impl Kind {
+    /// The kind for a word that several conventions use in this sense.
+    pub fn named(word: &str) -> Self {
+        const WORDS: [(&str, Kind); 11] = [
+            ("llm", Kind::Request),
+            ("chat_model", Kind::Request),
+            ("generation", Kind::Request),
+            ("tool", Kind::Tool),
+            ("retriever", Kind::Retriever),
+            ("agent", Kind::Agent),
+            ("embedding", Kind::Aside),
+            ("reranker", Kind::Aside),
+            ("guardrail", Kind::Aside),
+            ("evaluator", Kind::Aside),
+            ("memory", Kind::Aside),
+        ];
+        let known = WORDS.iter().find(|(known, _)| word.eq_ignore_ascii_case(known));
+        known.map_or(Self::Step, |&(_, kind)| kind)
     }
 }

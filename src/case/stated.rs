@@ -2,18 +2,22 @@
 
 use serde_json::Value;
 
+use super::convention::Side;
+use super::reading::{self, Reading};
 use crate::otlp::{AnyValue, Span};
 
-pub(super) fn input(root: &Span) -> Option<Value> {
-    read(root, "input.value", "input.mime_type")
-}
-
-pub(super) fn output(root: &Span) -> Option<Value> {
-    read(root, "output.value", "output.mime_type")
+/// `None` if nothing is stated. On an OpenInference span these keys hold a library's envelope instead.
+pub(super) fn value(root: &Span, side: Side) -> Option<Reading<Value>> {
+    let value = match side {
+        Side::Input => root.attribute("input.value").map(|value| (value, "input.mime_type")),
+        Side::Output => root.attribute("output.value").map(|value| (value, "output.mime_type")),
+    };
+    let (value, mime_key) = value.filter(|_| !root.has_attribute("openinference.span.kind"))?;
+    Some(typed(root, value, mime_key))
 }
 
 pub(super) fn expected_output(root: &Span) -> Option<Value> {
-    read(root, "eval.expected_output", "eval.expected_output.mime_type")
+    typed(root, root.attribute("eval.expected_output")?, "eval.expected_output.mime_type").ok()
 }
 
 pub(super) fn metadata(root: &Span) -> Value {
@@ -21,12 +25,12 @@ pub(super) fn metadata(root: &Span) -> Value {
 }
 
 /// Text is parsed only if its MIME type says JSON. If it then is not, it was cut short and counts as missing.
-#[inline]
-fn read(root: &Span, key: &str, mime_key: &str) -> Option<Value> {
-    match root.attribute(key)? {
-        AnyValue::Str(text) if root.str(mime_key) == Some("application/json") => {
-            serde_json::from_str(text).ok()
+pub(super) fn typed(span: &Span, value: AnyValue<'_>, mime_key: &str) -> Reading<Value> {
+    match value {
+        AnyValue::Str(_) if span.str(mime_key) == Some("application/json") => {
+            reading::json(Some(value))
         }
-        value => Some(value.to_json()),
+        AnyValue::Str(text) => reading::intact(text).map(Value::from),
+        value => Ok(value.to_json()),
     }
 }

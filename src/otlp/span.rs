@@ -214,6 +214,11 @@ impl Span {
         self.attribute(key)?.as_str()
     }
 
+    /// Whether the sender left attributes out, because the span had more than its limit.
+    pub fn has_dropped_attributes(&self) -> bool {
+        Reader::new(self.bytes()).any(|field| matches!(field, (10, Payload::Varint(1..))))
+    }
+
     /// The span's events, in the order sent.
     pub fn events(&self) -> impl Iterator<Item = Event<'_>> {
         wire::repeated(if self.header().has_events { self.bytes() } else { &[] }, 11).map(Event)

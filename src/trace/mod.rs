@@ -9,7 +9,7 @@ mod tree;
 pub(crate) use forest::Forest;
 pub use tree::{Node, Tree};
 
-use crate::otlp::{LogRecord, Span, TraceId};
+use crate::otlp::{LogRecord, Span, SpanId, TraceId};
 
 /// Where a span sits among the spans stored around it.
 #[derive(Debug, Clone, Copy)]
@@ -25,7 +25,7 @@ struct Position {
 pub struct Trace {
     spans: Vec<Span>,
     positions: Vec<Position>,
-    /// Log records that carry message content for these spans.
+    /// Log records that carry message content for these spans, ordered by span id and then by time.
     pub logs: Vec<LogRecord>,
     /// False if spans of the trace are known to be missing.
     pub complete: bool,
@@ -60,6 +60,12 @@ impl Trace {
     /// The tree under the root.
     pub fn tree(&self) -> Tree<'_> {
         Tree { spans: &self.spans, positions: &self.positions }
+    }
+
+    /// The log records that were written during one span.
+    pub fn logs_of(&self, span: SpanId) -> &[LogRecord] {
+        let from = &self.logs[self.logs.partition_point(|log| log.span_id() < Some(span))..];
+        &from[..from.partition_point(|log| log.span_id() == Some(span))]
     }
 
     /// The bytes that holding this trace costs.

@@ -1,0 +1,73 @@
+//! Google's Agent Development Kit, which keeps content under `gcp.vertex.agent.*`.
+
+use serde_json::Value;
+
+use super::{Convention, Manual, Side, Source};
+use crate::case::reading::{self, Gap, Reading};
+use crate::case::role::Kind;
+use crate::otlp::{AnyValue, Span};
+
+pub(super) struct GoogleAdk;
+
+impl Convention for GoogleAdk {
+    fn manual(&self) -> &'static Manual {
+        &Manual {
+            name: "Google ADK",
+            capture: "set ADK_CAPTURE_MESSAGE_CONTENT_IN_SPANS=true",
+            input: &["gcp.vertex.agent.llm_request"],
+            output: &["gcp.vertex.agent.llm_response"],
+            tools: &["gcp.vertex.agent.tool_call_args"],
+            session: &["gcp.vertex.agent.session_id"],
+            ..Manual::NO_KEYS
+        }
+    }
+
+    fn kind(&self, span: &Span) -> Option<Kind> {
+        if !span.has_attribute("gcp.vertex.agent.tool_call_args") {
+            return None;
+        }
+        // Parallel calls get one more span, which sums them up.
+        let is_own =
+            matches!(span.str("gen_ai.tool.name")?, "(merged tools)" | "transfer_to_agent");
+        Some(if is_own { Kind::FrameworkTool } else { Kind::Tool })
+    }
+
+    fn is_followed_by(&self, span: &Span) -> bool {
+        span.has_attribute("gcp.vertex.agent.llm_request")
+    }
+
+    fn value(&self, Source { span, .. }: Source<'_>, side: Side) -> Reading<Value> {
+        let Some(arguments) = span.attribute("gcp.vertex.agent.tool_call_args") else {
+            return unless_blank(match side {
+                Side::Input => span.attribute("gcp.vertex.agent.llm_request"),
+                Side::Output => span.attribute("gcp.vertex.agent.llm_response"),
+            });
+        };
+        let result = span.attribute("gcp.vertex.agent.tool_response");
+        match side {
+            // Beside a result, `{}` is what a tool without parameters was called with.
+            Side::Input if unless_blank(result).is_ok() => reading::json(Some(arguments)),
+            Side::Input => unless_blank(Some(arguments)),
+            Side::Output => unless_blank(result),
+        }
+    }
+
+    fn tools(&self, source: Source<'_>) -> Option<Value> {
+        let mut request =
+            unless_blank(source.span.attribute("gcp.vertex.agent.llm_request")).ok()?;
+        Some(request.pointer_mut("/config/tools")?.take())
+    }
+
+    fn session_id(&self, span: &Span) -> Option<Value> {
+        span.attribute("gcp.vertex.agent.session_id").map(AnyValue::to_json)
+    }
+}
+
+/// With content capture off, every value is `{}`.
+fn unless_blank(value: Option<AnyValue<'_>>) -> Reading<Value> {
+    if value.and_then(AnyValue::as_str) == Some("{}") {
+        Err(Gap::Absent)
+    } else {
+        reading::json(value)
+    }
+}

@@ -1,0 +1,121 @@
+//! OpenInference: a kind on every span, flattened messages, and `input.value` and `output.value`.
+
+use serde_json::Value;
+
+use super::{Convention, Manual, Side, Source, flattened};
+use crate::case::message::Message;
+use crate::case::reading::{self, Gap, Reading};
+use crate::case::role::Kind;
+use crate::case::usage::Usage;
+use crate::case::{documents, envelope, shape, stated};
+use crate::otlp::{AnyValue, Span};
+
+const KIND: &str = "openinference.span.kind";
+
+pub(super) struct OpenInference;
+
+impl Convention for OpenInference {
+    fn manual(&self) -> &'static Manual {
+        &Manual {
+            name: "OpenInference",
+            capture: "unset OPENINFERENCE_HIDE_INPUTS, OPENINFERENCE_HIDE_OUTPUTS and the other \
+                      OPENINFERENCE_HIDE_* variables",
+            input: &["input.value", "llm.input_messages.*"],
+            output: &["output.value", "llm.output_messages.*"],
+            tools: &["tool.name", "llm.output_messages.*.tool_calls.*", "llm.tools.*"],
+            documents: &["retrieval.documents.*.document.content"],
+            tokens: &["llm.token_count.prompt", "llm.token_count.completion"],
+            model: &["llm.model_name"],
+            session: &["session.id"],
+        }
+    }
+
+    fn kind(&self, span: &Span) -> Option<Kind> {
+        Some(match Kind::named(span.str(KIND)?) {
+            Kind::Tool
+                if !span.has_attribute("tool.name") && span.name().starts_with("handoff") =>
+            {
+                Kind::FrameworkTool
+            }
+            // LlamaIndex marks every method of a model, even those that only build a request.
+            Kind::Request if span.name().contains("._prepare_") => Kind::Aside,
+            kind => kind,
+        })
+    }
+
+    fn messages(&self, source: Source<'_>, side: Side) -> Reading<Vec<Message>> {
+        // Chains have these keys too, but only for the first message of their state.
+        if self.kind(source.span) != Some(Kind::Request) {
+            return Err(Gap::Absent);
+        }
+        if source.span.has_dropped_attributes()
+            && let Ok(whole) = self.value(source, side).and_then(|body| shape::messages(&body))
+        {
+            return Ok(whole);
+        }
+        flattened::messages(source.span, ["llm.input_messages.", "llm.output_messages."], side)
+    }
+
+    fn value(&self, Source { span, .. }: Source<'_>, side: Side) -> Reading<Value> {
+        let (key, mime_key) =
+            side.of(("input.value", "input.mime_type"), ("output.value", "output.mime_type"));
+        let value = span.has_attribute(KIND).then(|| span.attribute(key)).flatten();
+        // Some instrumentations leave the MIME type out, or state JSON for any text.
+        let value = match stated::typed(span, value.ok_or(Gap::Absent)?, mime_key) {
+            Ok(Value::String(_)) if span.str(mime_key).is_none() => reading::json_or_text(value),
+            Err(Gap::Unreadable) if !value.and_then(AnyValue::as_str).is_some_and(opens_json) => {
+                reading::json_or_text(value)
+            }
+            typed => typed,
+        };
+        if side == Side::Input { value.map(envelope::arguments) } else { value }
+    }
+
+    fn documents(&self, Source { span, .. }: Source<'_>) -> Reading<Vec<String>> {
+        let listed = reading::unflatten(span.attributes().under("retrieval.documents."))?;
+        if span.has_dropped_attributes() {
+            return documents::texts(&self.value(Source { span, logs: &[] }, Side::Output)?);
+        }
+        documents::texts(&listed.into())
+    }
+
+    fn tools(&self, Source { span, .. }: Source<'_>) -> Option<Value> {
+        span.has_attribute(KIND).then_some(())?;
+        if let Some(schema) = span.str("tool.parameters") {
+            return Some(super::definition(span, span.str("tool.description"), schema));
+        }
+        let listed = reading::unflatten(span.attributes().under("llm.tools.")).ok();
+        listed.map(Value::from).or_else(|| Some(parameters(span)?.get_mut("tools")?.take()))
+    }
+
+    fn tool_name<'a>(&self, span: &'a Span) -> Option<&'a str> {
+        span.str("tool.name")
+    }
+
+    fn tool_call_id<'a>(&self, span: &'a Span) -> Option<&'a str> {
+        span.str("tool.id").or_else(|| span.str("tool_call.id"))
+    }
+
+    fn finish_reason<'a>(&self, span: &'a Span) -> Option<AnyValue<'a>> {
+        span.attribute("llm.finish_reason")
+    }
+
+    fn usage(&self, span: &Span) -> Option<Usage> {
+        Usage::of(
+            span.attribute("llm.token_count.prompt"),
+            span.attribute("llm.token_count.completion"),
+        )
+    }
+
+    fn model<'a>(&self, span: &'a Span) -> Option<&'a str> {
+        span.str("llm.request.model_name").or_else(|| span.str("llm.model_name"))
+    }
+}
+
+fn opens_json(text: &str) -> bool {
+    text.starts_with(['{', '[', '"'])
+}
+
+fn parameters(span: &Span) -> Option<Value> {
+    reading::json(span.attribute("llm.invocation_parameters")).ok()
+}

@@ -1,0 +1,77 @@
+//! The texts that retrievers found.
+//!
+//! Invariant: the list is whole or unknown, since a judge would take a missing document for a missing fact.
+
+use serde_json::Value;
+
+use super::Case;
+use super::convention::Side;
+use super::reading::{Gap, Reading, intact, pick};
+use super::role::Kind;
+use crate::otlp::Status;
+
+pub(super) fn retrieved(case: &Case<'_>) -> Option<Vec<String>> {
+    let retrievers: Vec<_> =
+        case.whole_outline()?.all(Kind::Retriever).map(|index| case.tree.node(index)).collect();
+    let (mut found, mut covered_until) = (Vec::new(), 0);
+    for (position, &node) in retrievers.iter().enumerate() {
+        if node.index() < covered_until {
+            continue;
+        }
+        let source = case.source(node.index());
+        let documents = match source.documents() {
+            Err(Gap::Absent) => source.value(Side::Output).and_then(|value| texts(&value)),
+            documents => documents,
+        };
+        let has_inner = retrievers.get(position + 1).is_some_and(|&next| node.is_ancestor_of(next));
+        match documents {
+            Ok(documents) => {
+                // What a retriever returns includes what the retrievers inside it found.
+                covered_until = node.index() + node.descendant_count() + 1;
+                found.push((node.start(), documents));
+            }
+            Err(Gap::Absent) if has_inner || node.status() == Status::Error => {}
+            Err(_) => return None,
+        }
+    }
+    found.sort_by_key(|&(start, _)| start);
+    (!found.is_empty()).then(|| found.into_iter().flat_map(|(_, texts)| texts).collect())
+}
+
+/// The texts in a list of documents, in the shape of any framework or vector store.
+pub(super) fn texts(value: &Value) -> Reading<Vec<String>> {
+    const LISTS: [&str; 7] =
+        ["documents", "docs", "results", "matches", "nodes", "hits", "passages"];
+    match pick(value, &LISTS).unwrap_or(value) {
+        Value::Array(items) => match items.as_slice() {
+            // Chroma answers each query with a list of its own.
+            [only @ Value::Array(_)] if only[0].is_string() => texts(only),
+            _ => items.iter().map(text).collect(),
+        },
+        document => Ok(vec![text(document)?]),
+    }
+}
+
+fn text(document: &Value) -> Reading<String> {
+    const TEXT: [&str; 13] = [
+        "page_content",
+        "pageContent",
+        "content",
+        "text",
+        "document",
+        "chunk",
+        "passage",
+        "body",
+        "snippet",
+        "node",
+        "kwargs",
+        "payload",
+        "metadata",
+    ];
+    match document {
+        Value::String(text) => intact(text).map(str::to_owned),
+        // A document with its score.
+        Value::Array(pair) => text(pair.first().ok_or(Gap::Unreadable)?),
+        _ => text(pick(document, &TEXT).ok_or(Gap::Unreadable)?),
+    }
+}

@@ -1,0 +1,144 @@
+//! Finds the question in an application's arguments, and the answer in what it returned.
+//!
+//! These values have any shape, so what the model was sent and what it said are the evidence for which
+//! part is meant. Without evidence, only keys whose names leave no doubt count.
+
+use serde_json::Value;
+
+use super::reading::{Gap, Reading, intact, opened, pick};
+use super::{exchange, shape};
+use crate::value::equal;
+
+const QUESTION: [&str; 12] = [
+    "question",
+    "query",
+    "user_input",
+    "user_message",
+    "user_msg",
+    "user_query",
+    "user_prompt",
+    "query_str",
+    "input",
+    "message",
+    "prompt",
+    "task",
+];
+const ANSWER: [&str; 7] =
+    ["answer", "output", "response", "result", "final_output", "generation", "raw"];
+/// How far into a value its question or answer may lie.
+const DEPTH: usize = 4;
+
+/// A function's arguments without the `{args, kwargs}` around them, where that loses nothing.
+pub(super) fn arguments(mut call: Value) -> Value {
+    const KEYS: [&str; 4] = ["args", "kwargs", "self", "sanitize_inputs_outputs"];
+    let is_call = call.as_object().is_some_and(|it| it.keys().all(|key| KEYS.contains(&&**key)));
+    let unnamed = call["args"].as_array().map_or(0, Vec::len);
+    match call["kwargs"].as_object().filter(|_| is_call).map(|named| (unnamed, named.len())) {
+        Some((0, _)) => call["kwargs"].take(),
+        Some((1, 0)) => call["args"][0].take(),
+        _ => call,
+    }
+}
+
+/// `prompt` gives the user's message in the first model request.
+pub(super) fn question<'p>(value: Value, prompt: impl Fn() -> Option<&'p str>) -> Reading<Value> {
+    if let Value::String(text) = &value {
+        return if is_python_object(text) { Err(Gap::Unreadable) } else { Ok(value) };
+    }
+    let values = within(&value);
+    let named = |value: &Value| QUESTION.iter().find_map(|key| value[key].as_str().map(text));
+    let said = |value: &Value| shape::messages(value).ok().map(exchange::last_words);
+    let direct = [&value, &value["kwargs"], &value["args"][0]];
+    if let Some(found) = direct.iter().find_map(|value| said(value).or_else(|| named(value))) {
+        return found.map(Value::from);
+    }
+    let texts = || values.iter().filter_map(|value| value.as_str()).filter(|text| !text.is_empty());
+    let found = match prompt() {
+        Some(prompt) if texts().any(|text| text == prompt) => Some(prompt),
+        Some(prompt) => {
+            // Each search reads the prompt, so only a few are made.
+            let keyed = values.iter().filter_map(|value| pick(value, &QUESTION)?.as_str());
+            (keyed.take(8).find(|text| !text.is_empty() && prompt.contains(text)))
+                .or_else(|| only(texts().take(16).filter(|text| prompt.contains(text))))
+        }
+        None => only(value.as_object().into_iter().flat_map(|fields| fields.values()))
+            .and_then(Value::as_str),
+    };
+    text(found.ok_or(Gap::Absent)?).map(Value::from)
+}
+
+/// `reply` gives the answer of the final model request.
+pub(super) fn answer<'r>(value: Value, reply: impl Fn() -> Option<&'r Value>) -> Reading<Value> {
+    match &value {
+        Value::Null => return Err(Gap::Absent),
+        Value::String(text) if is_python_object(text) => return Err(Gap::Unreadable),
+        Value::Array(_) | Value::Object(_) => {}
+        _ => return Ok(opened(value)),
+    }
+    if let Some(structured) = pick(&value, &["structured_response"]) {
+        return Ok(structured.clone());
+    }
+    let reply = reply();
+    if reply.is_some_and(|reply| equal(reply, &value)) {
+        return Ok(value);
+    }
+    if let Ok(messages) = shape::messages(&value) {
+        return exchange::last_answer(messages);
+    }
+    let named = ANSWER.iter().find_map(|key| value[key].as_str());
+    let is_reply = |part: &&Value| match (part, reply) {
+        (Value::String(part), Some(Value::String(reply))) => part.trim() == reply.trim(),
+        (part, reply) => reply.is_some_and(|reply| equal(reply, &opened((*part).clone()))),
+    };
+    match (named, reply) {
+        // A model that writes text is wrapped by the application; one that writes JSON chose the keys.
+        (Some(named), Some(Value::String(_))) => Ok(opened(text(named)?.into())),
+        (_, Some(reply)) if within(&value).iter().any(is_reply) => Ok(reply.clone()),
+        // The items of a stream, or the updates of a graph.
+        (_, Some(Value::String(_))) if is_stream(&value) => Err(Gap::Unreadable),
+        _ => Ok(value),
+    }
+}
+
+fn is_stream(value: &Value) -> bool {
+    let pieces = value.as_array().into_iter().flatten();
+    pieces.clone().any(|piece| piece.get("choices").is_some() || piece.get("update").is_some())
+}
+
+fn text(text: &str) -> Reading<String> {
+    intact(text).map(str::to_owned)
+}
+
+fn only<T>(mut items: impl Iterator<Item = T>) -> Option<T> {
+    items.next().filter(|_| items.next().is_none())
+}
+
+/// `value` and what it holds, the shallowest first.
+fn within(value: &Value) -> Vec<&Value> {
+    let (mut values, mut start) = (vec![value], 0);
+    for _ in 0..DEPTH {
+        let end = values.len();
+        for index in start..end {
+            match values[index] {
+                Value::Array(items) => values.extend(items),
+                Value::Object(fields) => values.extend(fields.values()),
+                _ => {}
+            }
+        }
+        start = end;
+    }
+    values
+}
+
+/// Whether this is how Python prints an object that a library could not serialise.
+fn is_python_object(text: &str) -> bool {
+    let is_name = |name: &str| {
+        !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+    };
+    let is_constructor = text.split_once('(').is_some_and(|(class, fields)| {
+        class.starts_with(|c: char| c.is_ascii_uppercase())
+            && is_name(class)
+            && (fields == ")" || fields.split_once('=').is_some_and(|(field, _)| is_name(field)))
+    });
+    is_constructor || text.starts_with('<') && text.ends_with('>') && text.contains(" at 0x")
+}

@@ -1,0 +1,234 @@
+//! Finds the question, the answer and the conversation.
+//!
+//! The outermost span that records one wins: a value stated on the root, then an agent or workflow
+//! around the model requests, and last the first request's question or the final request's answer.
+//!
+//! Invariant: a sub-agent's messages are never the case's, and neither is a request before the final one.
+
+use serde_json::Value;
+use smallvec::SmallVec;
+
+use super::convention::Side;
+use super::message::{Message, Speaker};
+use super::outline::Operation;
+use super::reading::{self, Gap, Reading, opened};
+use super::role::Kind;
+use super::{Case, ToolCall, envelope, shape, stated};
+use crate::otlp::Status;
+use crate::value::text;
+
+pub(super) fn question(case: &Case<'_>) -> Option<Value> {
+    if let Some(stated) = stated::value(case.root(), Side::Input) {
+        return stated.ok();
+    }
+    if let Some(call) = root_call(case) {
+        return call.arguments().cloned();
+    }
+    let request = case.outline().outer_requests().next();
+    let prompt =
+        std::cell::LazyCell::new(|| last_words(messages(case, request?, Side::Input).ok()?).ok());
+    for index in enclosing(case, Side::Input) {
+        let source = case.source(index);
+        let found = match source.messages(Side::Input) {
+            Err(Gap::Absent) => own_value(case, index, Side::Input)
+                .and_then(|value| envelope::question(value, || prompt.as_deref())),
+            messages => messages.and_then(last_words).map(Value::from),
+        };
+        match found {
+            Ok(question) => return Some(question),
+            Err(Gap::Redacted) => return None,
+            Err(_) => {}
+        }
+    }
+    let prompt = prompt.as_deref()?;
+    Some(search_query(case, prompt).unwrap_or_else(|| prompt.into()))
+}
+
+/// The retriever's query, if `prompt` is that query with the documents pasted around it.
+fn search_query(case: &Case<'_>, prompt: &str) -> Option<Value> {
+    let retriever = case.outline().all(Kind::Retriever).next()?;
+    let query =
+        envelope::question(case.source(retriever).value(Side::Input).ok()?, || None).ok()?;
+    let is_pasted = prompt.contains(case.documents()?.first()?.as_str());
+    (is_pasted && prompt.contains(query.as_str()?)).then_some(query)
+}
+
+pub(super) fn answer(case: &Case<'_>) -> Option<Value> {
+    if let Some(stated) = stated::value(case.root(), Side::Output) {
+        return stated.ok();
+    }
+    if let Some(call) = root_call(case) {
+        return call.result().cloned();
+    }
+    let reply = std::cell::LazyCell::new(|| {
+        let request = case.outline().final_request(case.tree)?;
+        if request.spans().any(|index| case.tree.node(index).status() == Status::Error) {
+            return None;
+        }
+        first_choice(messages(case, request, Side::Output).ok()?).ok()
+    });
+    for index in enclosing(case, Side::Output) {
+        let source = case.source(index);
+        let found = match source.messages(Side::Output) {
+            Err(Gap::Absent) => own_value(case, index, Side::Output)
+                .and_then(|value| envelope::answer(value, || reply.as_ref())),
+            messages => messages.and_then(last_answer),
+        };
+        match found {
+            // A framework that prints its result adds a line break that the model did not write.
+            Ok(Value::String(printed)) if printed.ends_with('\n') => {
+                let said = reply.clone().filter(|reply| *reply == printed.trim_end_matches('\n'));
+                return Some(said.unwrap_or(printed.into()));
+            }
+            Ok(answer) => return Some(answer),
+            Err(Gap::Redacted) => return None,
+            // Whatever the model said last, a run that failed did not return it.
+            Err(_) if source.span.status() == Status::Error => return None,
+            Err(_) => {}
+        }
+    }
+    reply.clone()
+}
+
+/// What a span took or returned, unless it is text exactly as long as the SDK lets an attribute be.
+fn own_value(case: &Case<'_>, index: usize, side: Side) -> Reading<Value> {
+    let value = case.source(index).value(side)?;
+    let request = case.outline().final_request(case.tree).map(Operation::span);
+    let is_cut = value.as_str().is_some_and(|text| {
+        let mut spans = std::iter::once(index).chain(request).map(|at| case.tree.node(at));
+        spans.find_map(|span| reading::length_limit(&span)) == Some(text.chars().count())
+    });
+    if is_cut { Err(Gap::Unreadable) } else { Ok(value) }
+}
+
+pub(super) fn raw(case: &Case<'_>, side: Side) -> Option<Value> {
+    if let Some(stated) = stated::value(case.root(), side) {
+        return stated.ok();
+    }
+    let root = case.outline().kind(0).map(|_| 0);
+    let values = root.into_iter().chain(enclosing(case, side)).map(|at| own_value(case, at, side));
+    values.into_iter().find(|value| !matches!(value, Err(Gap::Absent)))?.ok()
+}
+
+pub(super) fn conversation(case: &Case<'_>) -> Option<Vec<Message>> {
+    let request = case.outline().final_request(case.tree);
+    let recorded = match request {
+        Some(request) => messages(case, request, Side::Input),
+        None => Err(Gap::Absent),
+    };
+    let around = enclosing(case, Side::Input).into_iter();
+    let around = around.map(|index| case.source(index).messages(Side::Input));
+    let mut conversation = match reading::first(std::iter::once(recorded).chain(around)) {
+        Ok(messages) => messages,
+        // With spans missing, the question and the answer need not be all that was said.
+        Err(Gap::Absent) if case.is_complete() && case.output().is_some() => Vec::new(),
+        Err(_) => return None,
+    };
+    // A provider that keeps the history is sent only what is new.
+    if !conversation.iter().any(|message| message.role == Speaker::User) {
+        let start = conversation.iter().take_while(|said| said.role == Speaker::System).count();
+        conversation.insert(start, Message::saying(Speaker::User, text(case.input()?)));
+    }
+    match (case.output(), request) {
+        (Some(answer), _) => conversation.push(Message::saying(Speaker::Assistant, text(answer))),
+        (None, Some(request)) => match messages(case, request, Side::Output) {
+            Ok(reply) => conversation.extend(reply),
+            Err(Gap::Absent) => {}
+            Err(_) => return None,
+        },
+        (None, None) => {}
+    }
+    let has_words = |said: &Message| said.role == Speaker::User && said.content.is_some();
+    let is_whole = conversation.iter().all(|message| message.gap.is_none());
+    conversation.retain(|message| !message.is_blank());
+    (is_whole && conversation.iter().any(has_words)).then_some(conversation)
+}
+
+/// What was sent in a request, or what came back.
+pub(super) fn messages(case: &Case<'_>, request: &Operation, side: Side) -> Reading<Vec<Message>> {
+    reading::first(request.spans().map(|index| {
+        let source = case.source(index);
+        let from_body = || match source.value(side)? {
+            Value::String(said) => Ok(vec![Message::saying(side.speaker(), said)]),
+            body => shape::messages(&body),
+        };
+        match source.messages(side) {
+            Err(Gap::Redacted) => Err(Gap::Redacted),
+            Err(gap) => from_body().map_err(|other| other.max(gap)),
+            found => found,
+        }
+    }))
+}
+
+/// With a tool's span as the root, its arguments and result are the input and output.
+fn root_call<'c>(case: &'c Case<'_>) -> Option<ToolCall<'c>> {
+    (case.outline().kind(0) == Some(Kind::Tool)).then_some(())?;
+    case.tool_calls()?.find(|call| call.span.is_some_and(|span| span.index() == 0))
+}
+
+/// The spans whose own input or output is the case's, outermost first.
+fn enclosing(case: &Case<'_>, side: Side) -> SmallVec<[usize; 4]> {
+    let (outline, tree) = (case.outline(), case.tree);
+    if outline.is_empty() {
+        return SmallVec::new();
+    }
+    let requests = || outline.outer_requests().map(Operation::span);
+    let runs = || {
+        let runs = outline.all(Kind::Agent).chain(outline.all(Kind::Step));
+        runs.filter(|&index| outline.is_outer(index)).map(|index| tree.node(index))
+    };
+    let anchor = match side {
+        Side::Input => requests().next().or_else(|| runs().map(|run| run.index()).min()),
+        Side::Output => (outline.final_request(tree).map(Operation::span)).or_else(|| {
+            runs().max_by_key(|run| (run.end(), run.descendant_count())).map(|run| run.index())
+        }),
+    };
+    let anchor = tree.node(anchor.unwrap_or(0));
+    let extremes = requests().min().zip(requests().max());
+    let holds_all_requests = |index| {
+        let holds = |request| tree.node(index).is_ancestor_of(tree.node(request));
+        extremes.is_none_or(|(first, last)| holds(first) && holds(last))
+    };
+    let mut spans: SmallVec<_> = (std::iter::once(anchor).chain(anchor.ancestors()))
+        .map(|node| node.index())
+        .filter(|&index| match outline.kind(index) {
+            Some(Kind::Agent) => true,
+            Some(Kind::Step) => holds_all_requests(index),
+            Some(Kind::Retriever) => index == 0,
+            _ => false,
+        })
+        .collect();
+    spans.reverse();
+    spans
+}
+
+/// The text of the user's last message.
+pub(super) fn last_words(messages: Vec<Message>) -> Reading<String> {
+    messages.into_iter().rfind(|said| said.role == Speaker::User).ok_or(Gap::Absent)?.into_text()
+}
+
+/// The answer that a run's messages end in.
+pub(super) fn last_answer(mut messages: Vec<Message>) -> Reading<Value> {
+    answer_in(messages.pop().ok_or(Gap::Absent)?)
+}
+
+/// The answer in one response, whose messages are either choices or the pieces of one reply.
+fn first_choice(mut messages: Vec<Message>) -> Reading<Value> {
+    let last_result = messages.iter().rposition(|said| said.role != Speaker::Assistant);
+    messages.drain(..last_result.map_or(0, |at| at + 1));
+    let calling = messages.iter().position(|said| !said.tool_calls.is_empty());
+    let chosen = calling.or_else(|| messages.iter().position(|said| !said.is_blank()));
+    answer_in(messages.swap_remove(chosen.ok_or(Gap::Absent)?))
+}
+
+/// What a model says before it calls a tool is no answer.
+fn answer_in(message: Message) -> Reading<Value> {
+    if message.role != Speaker::Assistant {
+        Err(Gap::Absent)
+    } else if message.tool_calls.is_empty() {
+        message.into_text().map(|said| opened(said.into()))
+    } else {
+        let mut calls = message.tool_calls.into_iter();
+        calls.find(|call| call.is_answer()).and_then(|call| call.arguments).ok_or(Gap::Absent)
+    }
+}

@@ -1,0 +1,159 @@
+//! A case's fields by name, and where to look when one is missing.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde_json::{Value, json};
+use strum::{Display, EnumString, IntoStaticStr, VariantArray, VariantNames};
+
+use super::{Case, convention};
+
+/// A field of a case. Its text is the name that configs and `inspect` use.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+    VariantNames,
+)]
+#[strum(serialize_all = "snake_case")]
+#[allow(missing_docs)] // Each is the accessor of `Case` with the same name.
+pub enum Field {
+    Input,
+    Output,
+    ExpectedOutput,
+    Metadata,
+    Conversation,
+    Documents,
+    ToolCalls,
+    Tools,
+    ModelRequests,
+    InputTokens,
+    OutputTokens,
+    Model,
+    SessionId,
+    Duration,
+    RawInput,
+    RawOutput,
+}
+
+impl Case<'_> {
+    /// The name of every field.
+    pub const FIELDS: &'static [&'static str] = <Field as VariantNames>::VARIANTS;
+
+    /// A field by its public name, as JSON; `None` if there is no such field or it is unknown here.
+    pub fn field(&self, name: &str) -> Option<Cow<'_, Value>> {
+        self.get(name.parse().ok()?)
+    }
+
+    /// A field as JSON, with `duration` in seconds; `None` if it is unknown in this case.
+    pub fn get(&self, field: Field) -> Option<Cow<'_, Value>> {
+        let kept = |slot: usize, build: &dyn Fn() -> Option<Value>| {
+            self.seldom().json[slot].get_or_init(build).as_ref().map(Cow::Borrowed)
+        };
+        let owned = |value: Value| Some(Cow::Owned(value));
+        match field {
+            Field::Input => self.input().map(Cow::Borrowed),
+            Field::Output => self.output().map(Cow::Borrowed),
+            Field::ExpectedOutput => self.expected_output().map(Cow::Borrowed),
+            Field::Metadata => Some(Cow::Borrowed(self.metadata())),
+            Field::RawInput => self.raw_input().map(Cow::Borrowed),
+            Field::RawOutput => self.raw_output().map(Cow::Borrowed),
+            Field::Conversation => kept(0, &|| Some(json!(self.conversation()?))),
+            Field::Documents => kept(1, &|| Some(json!(self.documents()?))),
+            Field::Tools => kept(2, &|| Some(json!(self.tools()?))),
+            Field::ToolCalls => kept(3, &|| self.tool_calls_json()),
+            Field::ModelRequests => owned(self.model_requests()?.into()),
+            Field::InputTokens => owned(self.input_tokens()?.into()),
+            Field::OutputTokens => owned(self.output_tokens()?.into()),
+            Field::Model => owned(self.model()?.into()),
+            Field::SessionId => owned(self.session_id()?.into()),
+            Field::Duration => owned(self.duration().as_secs_f64().into()),
+        }
+    }
+
+    fn tool_calls_json(&self) -> Option<Value> {
+        let calls = self.tool_calls()?.map(|call| {
+            json!({
+                "name": call.name,
+                "arguments": call.arguments(),
+                "failed": call.failed,
+                "result": call.result(),
+                "span_id": call.span.map(|span| span.id().to_string()),
+            })
+        });
+        Some(calls.collect())
+    }
+
+    /// Where `field` is looked for in the conventions that this case's spans follow.
+    pub fn search(&self, field: Field) -> Search {
+        let stated: &[&str] = match field {
+            Field::Input | Field::RawInput => &["input.value"],
+            Field::Output | Field::RawOutput => &["output.value"],
+            Field::Conversation => &["input.value", "output.value"],
+            Field::ExpectedOutput => &["eval.expected_output"],
+            Field::Metadata => &["eval.metadata.*"],
+            _ => &[],
+        };
+        let mut search = Search {
+            places: Vec::new(),
+            capture_settings: Vec::new(),
+            root_alone: !self.is_complete(),
+        };
+        if !stated.is_empty() {
+            search.places.push(("the root span", stated));
+        }
+        let has_content = self.input().is_some() && self.output().is_some();
+        for manual in convention::followed_by(self.tree) {
+            let (keys, is_content) = match field {
+                Field::Input | Field::RawInput | Field::Conversation => (manual.input, true),
+                Field::Output | Field::RawOutput => (manual.output, true),
+                Field::ToolCalls | Field::Tools => (manual.tools, true),
+                Field::Documents => (manual.documents, true),
+                Field::InputTokens | Field::OutputTokens => (manual.tokens, false),
+                Field::Model | Field::ModelRequests => (manual.model, false),
+                Field::SessionId => (manual.session, false),
+                Field::ExpectedOutput | Field::Metadata | Field::Duration => continue,
+            };
+            if !keys.is_empty() {
+                search.places.push((manual.name, keys));
+            }
+            if is_content && !has_content && !manual.capture.is_empty() {
+                search.capture_settings.push((manual.name, manual.capture));
+            }
+        }
+        search
+    }
+}
+
+/// Where a field was looked for. It displays as a few lines for people.
+#[derive(Debug, Clone)]
+pub struct Search {
+    /// The keys that were read, under the name of their convention.
+    pub places: Vec<(&'static str, &'static [&'static str])>,
+    /// How to turn content capture on in each convention, if it seems to be off.
+    pub capture_settings: Vec<(&'static str, &'static str)>,
+    /// Whether spans are missing, so that only the root was read.
+    pub root_alone: bool,
+}
+
+impl fmt::Display for Search {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let partial =
+            self.root_alone.then(|| "spans are missing, so only the root was read".into());
+        let nowhere = (self.places.is_empty())
+            .then(|| "no span follows a convention that records it".to_owned());
+        let places =
+            self.places.iter().map(|(name, keys)| format!("looked in {name}: {}", keys.join(", ")));
+        let settings = (self.capture_settings.iter())
+            .map(|(name, setting)| format!("to record content with {name}: {setting}"));
+        let lines: Vec<_> =
+            partial.into_iter().chain(nowhere).chain(places).chain(settings).collect();
+        f.write_str(&lines.join("\n"))
+    }
+}

@@ -1,0 +1,302 @@
+//! The tools that a model was offered, and the calls of them.
+//!
+//! Invariant: naming the calls that have spans parses nothing; arguments and results wait until read.
+
+use std::cell::OnceCell;
+
+use foldhash::{HashMap, HashSet};
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use super::convention::{self, Side};
+use super::message::{RequestedCall, Speaker};
+use super::outline::{Operation, Outline};
+use super::reading::{self, Gap, opened, pick, pick_text};
+use super::role::Kind;
+use super::{Case, exchange, shape};
+use crate::otlp::Status;
+use crate::trace::Node;
+use crate::value::{equal, text};
+
+/// A tool that a model may call.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Tool {
+    /// What the model calls it.
+    pub name: String,
+    /// What the model is told about it.
+    pub description: Option<String>,
+    /// The JSON Schema of its arguments.
+    pub parameters: Option<Value>,
+}
+
+impl Tool {
+    /// The tools in a definition or a list of them, in any API's form.
+    pub(super) fn all_in(value: &Value) -> Vec<Self> {
+        const SCHEMA: [&str; 5] =
+            ["parameters", "input_schema", "inputSchema", "parameters_json_schema", "json_schema"];
+        const WRAPPERS: [&str; 5] =
+            ["function", "toolSpec", "function_declarations", "functionDeclarations", "tool"];
+        match value {
+            Value::Array(items) => items.iter().flat_map(Self::all_in).collect(),
+            Value::String(text) if text.starts_with(['{', '[']) => {
+                serde_json::from_str(text).map(|value| Self::all_in(&value)).unwrap_or_default()
+            }
+            _ => {
+                let schema = pick(value, &SCHEMA);
+                let Some(name) = value["name"].as_str() else {
+                    return pick(value, &WRAPPERS).or(schema).map(Self::all_in).unwrap_or_default();
+                };
+                let schema = schema.map(|it| opened(it.get("json").unwrap_or(it).clone()));
+                vec![Self {
+                    name: name.to_owned(),
+                    description: pick_text(value, &["description"]).map(str::to_owned),
+                    parameters: schema.filter(Value::is_object),
+                }]
+            }
+        }
+    }
+}
+
+/// One call of one of the application's tools.
+#[derive(Debug, Clone, Copy)]
+pub struct ToolCall<'c> {
+    /// The tool.
+    pub name: &'c str,
+    /// Whether its span ended in an error. A call with no span is never known to have failed.
+    pub failed: bool,
+    /// The span of the call, if the library records one.
+    pub span: Option<Node<'c>>,
+    case: &'c Case<'c>,
+    call: &'c Call,
+}
+
+/// What a case keeps about a call.
+#[derive(Debug)]
+pub(super) struct Call {
+    name: String,
+    failed: bool,
+    span: Option<usize>,
+    /// Its place in the outline's calls or, without a span, among the requested calls.
+    position: usize,
+    arguments_and_result: OnceCell<Box<[OnceCell<Option<Value>>; 2]>>,
+}
+
+impl Call {
+    pub fn within<'c>(&'c self, case: &'c Case<'c>) -> ToolCall<'c> {
+        let span = self.span.map(|index| case.tree.node(index));
+        ToolCall { name: &self.name, failed: self.failed, span, case, call: self }
+    }
+}
+
+impl<'c> ToolCall<'c> {
+    /// The arguments: an object, unless the model wrote something else.
+    pub fn arguments(self) -> Option<&'c Value> {
+        let Some(span) = self.span else { return self.asked_for()?.arguments.as_ref() };
+        let read = || match self.recorded(Side::Input) {
+            // The GenAI conventions record arguments as they were, so there is nothing to make up for.
+            recorded if convention::is_standard(&span) => recorded.ok(),
+            Ok(value) => Some(self.with_names(&value).unwrap_or(value)),
+            Err(Gap::Redacted) => None,
+            Err(_) => self.asked_for()?.arguments.clone(),
+        };
+        self.call.arguments_and_result.get_or_init(Box::default)[0].get_or_init(read).as_ref()
+    }
+
+    /// What the tool returned or, if it failed, the error.
+    pub fn result(self) -> Option<&'c Value> {
+        let told = || {
+            let id = self.id()?;
+            let results = self.case.seldom().results.get_or_init(|| Results::of(self.case));
+            results.0.get(id).map(|result| opened(result.as_str().into()))
+        };
+        let read = || match self.recorded(Side::Output) {
+            Ok(value) => Some(match shape::messages(&value).ok().and_then(|mut all| all.pop()) {
+                Some(said) if said.role == Speaker::Tool => opened(said.content?.into()),
+                _ => opened(shape::tool_result(&value)),
+            }),
+            Err(Gap::Redacted) => None,
+            Err(_) => told().or_else(|| {
+                let error = self.span?.span().status_message();
+                (self.failed && !error.is_empty()).then(|| error.into())
+            }),
+        };
+        self.call.arguments_and_result.get_or_init(Box::default)[1].get_or_init(read).as_ref()
+    }
+
+    fn recorded(self, side: Side) -> reading::Reading<Value> {
+        let operation = self.span.map(|_| &self.case.outline().calls[self.call.position]);
+        let spans = operation.into_iter().flat_map(Operation::spans);
+        reading::first(spans.map(|index| self.case.source(index).value(side)))
+    }
+
+    fn id(self) -> Option<&'c str> {
+        let own = self.span.and_then(|node| convention::tool_call_id(node.span()));
+        own.or_else(|| self.asked_for()?.id.as_deref())
+    }
+
+    fn asked_for(self) -> Option<&'c RequestedCall> {
+        let requested = Requested::of(self.case);
+        let position = match self.span.map(|node| convention::tool_call_id(node.span())) {
+            Some(Some(id)) => *requested.by_id.get(id)?,
+            Some(None) => requested.by_turn[self.call.position]?,
+            None => self.call.position,
+        };
+        requested.calls.get(position)
+    }
+
+    /// Names arguments that were recorded by position, as the model's request or the tool's schema does.
+    fn with_names(self, recorded: &Value) -> Option<Value> {
+        let (unnamed, named) = match (&recorded["args"], &recorded["kwargs"]) {
+            (Value::Array(unnamed), Value::Object(named)) => (unnamed.as_slice(), named.clone()),
+            _ => (std::slice::from_ref(recorded), Map::new()),
+        };
+        let requested = Requested::of(self.case);
+        let alike = requested.by_value.get(&(self.name.to_owned(), text(unnamed.first()?).into()));
+        let alike = alike.and_then(|&index| requested.calls[index].arguments.as_ref());
+        if let Some(asked @ Value::Object(fields)) = alike
+            && fields.len() == unnamed.len() + named.len()
+            && fields.values().zip(unnamed).skip(1).all(|(asked, given)| equal(asked, given))
+            && named.iter().all(|(name, given)| equal(&asked[name], given))
+        {
+            return Some(asked.clone());
+        }
+        if has_names(recorded) {
+            return None;
+        }
+        self.asked_for().and_then(|asked| asked.arguments.clone()).or_else(|| {
+            let tool = self.case.tools()?.iter().find(|tool| tool.name == self.name)?;
+            let names = tool.parameters.as_ref()?["properties"].as_object()?.keys();
+            let fits = names.len() == unnamed.len() + named.len();
+            fits.then(|| names.cloned().zip(unnamed.iter().cloned()).chain(named).collect())
+        })
+    }
+}
+
+fn has_names(arguments: &Value) -> bool {
+    arguments.is_object() && !(arguments["args"].is_array() && arguments["kwargs"].is_object())
+}
+
+pub(super) fn calls(case: &Case<'_>) -> Option<Vec<Call>> {
+    let outline = case.whole_outline()?;
+    let call = |position, name: &str, span, failed| Call {
+        name: name.to_owned(),
+        failed,
+        span,
+        position,
+        arguments_and_result: OnceCell::new(),
+    };
+    if outline.calls.is_empty() && outline.all(Kind::FrameworkTool).next().is_none() {
+        let requested = Requested::of(case);
+        let calls = requested.calls.iter().enumerate().filter(|(_, asked)| !asked.is_answer());
+        let calls = calls.map(|(at, asked)| call(at, &asked.name, None, false));
+        return requested.is_whole.then(|| calls.collect());
+    }
+    let calls = outline.calls.iter().enumerate().map(|(position, operation)| {
+        let mut spans = operation.spans().map(|index| case.tree.node(index));
+        let outermost = spans.clone().next();
+        let name = outermost.map_or("", |node| convention::tool_name(node.span()));
+        let failed = spans.any(|span| span.status() == Status::Error);
+        call(position, name, outermost.map(Node::index), failed)
+    });
+    Some(calls.collect())
+}
+
+/// The calls that models asked for in this case, not counting those in the history they were sent.
+#[derive(Debug, Default)]
+pub(super) struct Requested {
+    calls: Vec<RequestedCall>,
+    by_id: HashMap<String, usize>,
+    /// By tool, and the text of the first argument.
+    by_value: HashMap<(String, String), usize>,
+    /// For each of the outline's calls, the request for it, where the two can be paired off in order.
+    by_turn: Vec<Option<usize>>,
+    /// False if a response that may have held calls was not recorded.
+    is_whole: bool,
+}
+
+impl Requested {
+    fn of<'c>(case: &'c Case<'_>) -> &'c Self {
+        case.seldom().requested.get_or_init(|| Self::read(case, case.outline()))
+    }
+
+    fn read(case: &Case<'_>, outline: &Outline) -> Self {
+        let mut requested = Self { is_whole: true, ..Self::default() };
+        // Frameworks that record agents record their tools too, so there no span means no call.
+        let has_agent = outline.all(Kind::Agent).next().is_some();
+        for (position, request) in outline.requests.iter().enumerate() {
+            let spans = || request.spans().map(|index| case.tree.node(index));
+            let reply = exchange::messages(case, request, Side::Output);
+            let before = requested.calls.len();
+            let gap = reply.as_ref().err().copied();
+            requested.calls.extend(reply.into_iter().flatten().flat_map(|said| said.tool_calls));
+            if requested.calls.len() > before || spans().any(|it| it.status() == Status::Error) {
+                continue;
+            }
+            let is_last = position + 1 == outline.requests.len();
+            requested.is_whole &= match spans().find_map(|it| convention::ended_in_call(&it)) {
+                Some(true) => false,
+                Some(false) => gap.is_none() || has_agent || is_last,
+                None => gap.is_none() || gap == Some(Gap::Absent) && (has_agent || is_last),
+            };
+        }
+        for (index, call) in requested.calls.iter().enumerate() {
+            requested.by_id.extend(call.id.clone().map(|id| (id, index)));
+            let first = call.arguments.as_ref().and_then(|it| it.as_object()?.values().next());
+            let key = first.map(|first| (call.name.clone(), text(first).into_owned()));
+            requested.by_value.extend(key.map(|key| (key, index)));
+        }
+        requested.by_turn = requested.pair_off(case, outline);
+        requested
+    }
+
+    fn pair_off(&self, case: &Case<'_>, outline: &Outline) -> Vec<Option<usize>> {
+        let mut by_name: HashMap<&str, [Vec<usize>; 2]> = HashMap::default();
+        for (index, asked) in self.calls.iter().enumerate() {
+            by_name.entry(&asked.name).or_default()[0].push(index);
+        }
+        for (index, call) in outline.calls.iter().enumerate() {
+            let name = convention::tool_name(case.tree.node(call.span()).span());
+            by_name.entry(name).or_default()[1].push(index);
+        }
+        let mut pairs = vec![None; outline.calls.len()];
+        for [asked, ran] in by_name.into_values().filter(|[asked, ran]| asked.len() == ran.len()) {
+            asked.into_iter().zip(ran).for_each(|(asked, ran)| pairs[ran] = Some(asked));
+        }
+        pairs
+    }
+}
+
+/// What models were told that tools returned, by the id of the call.
+#[derive(Debug)]
+pub(super) struct Results(HashMap<String, String>);
+
+impl Results {
+    fn of(case: &Case<'_>) -> Self {
+        let sent = |request| exchange::messages(case, request, Side::Input).unwrap_or_default();
+        let messages = case.outline().requests.iter().flat_map(sent);
+        let results = messages
+            .filter_map(|mut said| Some((said.tool_call_id.take()?, said.into_text().ok()?)));
+        Self(results.collect())
+    }
+}
+
+pub(super) fn offered(case: &Case<'_>) -> Option<Vec<Tool>> {
+    let outline = case.whole_outline()?;
+    let operations = outline.requests.iter().chain(&outline.calls);
+    let spans = operations.flat_map(Operation::spans).chain(outline.all(Kind::Agent));
+    let mut tools: Vec<Tool> = Vec::new();
+    let (mut positions, mut seen) = (HashMap::default(), HashSet::default());
+    for tool in spans.flat_map(|index| case.source(index).tools()) {
+        // Two agents may each have a tool of one name, and then both are listed.
+        let is_new = seen.insert((tool.name.clone(), tool.parameters.clone()));
+        match positions.get(&tool.name).map(|&at: &usize| &mut tools[at]) {
+            Some(known) if known.parameters.is_none() => known.parameters = tool.parameters,
+            Some(_) if !is_new || tool.parameters.is_none() => {}
+            _ => {
+                positions.insert(tool.name.clone(), tools.len());
+                tools.push(tool);
+            }
+        }
+    }
+    (!tools.is_empty()).then_some(tools)
+}
