@@ -16,6 +16,7 @@ impl Registry {
         registry.group("Text and structure");
 
         registry.group("LLM judges");
+        super::judges::register(&mut registry);
 
         registry.group("Your own code");
 

@@ -13,6 +13,11 @@ pub trait Evaluator: Send + Sync + 'static {
     /// Scores one case. An `Err` is a skip or an error for every result.
     fn evaluate(&self, input: &Input<'_>) -> Result<Reply, Unscored>;
 
+    /// What `evaluate` would send outside for this case, exactly, without sending it. `explain` prints this.
+    fn preview(&self, _input: &Input<'_>) -> Option<Result<String, Unscored>> {
+        None
+    }
+
     /// What is fixed about this evaluator. It is asked once, when the config loads.
     fn profile(&self) -> Profile {
         Profile::default()

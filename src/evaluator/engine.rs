@@ -15,6 +15,7 @@ use futures_util::{FutureExt, StreamExt};
 use super::{Evaluator, Input, Profile, Reply, Results};
 use crate::case::Case;
 use crate::config::Located;
+use crate::judge::Judges;
 use crate::otlp::{SpanId, TraceId};
 use crate::query::{Query, SpanSet};
 use crate::score::{Evaluation, Outcome, Reason, Score, ScoreSpec, ScoreValue, Unscored};
@@ -54,6 +55,7 @@ pub struct Engine {
     bindings: Vec<Binding>,
     /// By spec: whether some evaluator requires it.
     is_required: Vec<bool>,
+    pub(super) judges: Arc<Judges>,
 }
 
 /// The evaluations of one trace.
@@ -77,7 +79,12 @@ impl Engine {
         for &spec in bindings.iter().flat_map(|binding| &binding.requires) {
             is_required[spec] = true;
         }
-        Self { when, specs, bindings, is_required }
+        Self { when, specs, bindings, is_required, judges: Arc::default() }
+    }
+
+    /// The LLM judges among the evaluators. They make no call until they are started.
+    pub fn judges(&self) -> &Judges {
+        &self.judges
     }
 
     /// Every score that the engine gives, in the config's order.

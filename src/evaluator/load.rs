@@ -79,7 +79,9 @@ impl Engine {
         }
         let bindings = in_running_order(bindings, &scores)?;
         let specs = scores.by_name.into_values().map(|score| Arc::new(score.spec)).collect();
-        Ok(Self::new(when, specs, bindings))
+        let mut engine = Self::new(when, specs, bindings);
+        engine.judges = Arc::clone(&context.judges);
+        Ok(engine)
     }
 
     /// Likely mistakes in the evaluators' settings, each with its file and line.

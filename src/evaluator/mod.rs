@@ -3,6 +3,7 @@
 mod builtin;
 mod contract;
 mod engine;
+mod judges;
 mod load;
 mod registry;
 

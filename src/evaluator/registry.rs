@@ -16,7 +16,10 @@ use crate::config::{self, ConfigError, Entry, Node};
 
 /// What the rest of a config offers to an evaluator that is being built.
 #[derive(Default)]
-pub struct Context {}
+pub struct Context {
+    /// The config's LLM judges, which each judging evaluator joins.
+    pub judges: Arc<crate::judge::Judges>,
+}
 
 type Build = dyn Fn(&Node, &Context) -> Result<Box<dyn Evaluator>, ConfigError> + Send + Sync;
 

@@ -10,6 +10,7 @@ use serde::Deserialize;
 use crate::assembler::AssemblerConfig;
 use crate::config::{self, ConfigError, Duration, Entry, Node};
 use crate::evaluator::{Context, Engine, Registry};
+use crate::judge::{JudgeConfig, Judges};
 use crate::query::Query;
 use crate::receiver::ReceiverConfig;
 use crate::report::Dimensions;
@@ -25,6 +26,10 @@ pub struct Config {
     /// When a trace is ready to be scored.
     #[serde(default)]
     pub assembler: AssemblerConfig,
+
+    /// How LLM judges are reached, and what they may spend.
+    #[serde(default)]
+    pub judge: JudgeConfig,
 
     /// Evaluators run only on traces where some span matches this. `{has_role: genai}` leaves health checks alone.
     pub when: Option<Query>,
@@ -104,7 +109,7 @@ impl Config {
 
     /// Builds the evaluators, and logs the likely mistakes in their settings.
     pub fn engine(&self, registry: &Registry) -> Result<Engine, ConfigError> {
-        let context = Context {};
+        let context = Context { judges: Judges::new(self.judge.clone()).into() };
         let engine = Engine::load(&self.evaluators, self.when.clone(), registry, &context)?;
         engine.warnings().for_each(|warning| tracing::warn!("{warning}"));
         Ok(engine)

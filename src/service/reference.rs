@@ -10,6 +10,7 @@ use crate::config::manual::Manual;
 use crate::config::schema::{parameters, summary};
 use crate::config::{Entry, component_types};
 use crate::evaluator::{CommonKeys, Definition, Registry};
+use crate::judge::ModelSettings;
 use crate::query::Query;
 use crate::score::Direction;
 
@@ -19,6 +20,7 @@ fn manual(definitions: &Map<String, Value>) -> Manual<'_> {
     let mut manual = Manual::new(definitions);
     manual.link(&Query::schema_name(), "[span query](evaluators.md#span-query-keys)".to_owned());
     manual.link(&Entry::schema_name(), "[evaluator](evaluators.md)".to_owned());
+    manual.link(&ModelSettings::schema_name(), "[model settings](#model-settings)".to_owned());
     manual
 }
 
@@ -43,6 +45,7 @@ fn evaluators() -> String {
     let mut generator = SchemaGenerator::default();
     let common = CommonKeys::json_schema(&mut generator).to_value();
     let query = Query::json_schema(&mut generator).to_value();
+    let model_settings = ModelSettings::json_schema(&mut generator).to_value();
     let kinds: Vec<_> = registry
         .definitions()
         .map(|kind| (kind, kind.arguments(&mut generator).to_value()))
@@ -62,6 +65,7 @@ fn evaluators() -> String {
             page += &usage(kind);
         }
     }
+    page += &manual.section("## Model settings", &model_settings);
     page + &manual.section("## Span query keys", &query)
 }
 

@@ -1,0 +1,89 @@
+//! The three limits of a budget, taken together.
+//!
+//! Invariant: no I/O and no clock here; the caller supplies `now`.
+//! Invariant: nothing is reserved that would take any window over its limit.
+
+use super::meter::Meter;
+
+const HOUR: f64 = 3600.0;
+
+/// An amount of each thing that a budget limits.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub(crate) struct Spend {
+    pub calls: f64,
+    pub tokens: f64,
+    pub cost: f64,
+}
+
+impl Spend {
+    /// As a limit: none.
+    pub(crate) const UNLIMITED: Self =
+        Self { calls: f64::INFINITY, tokens: f64::INFINITY, cost: f64::INFINITY };
+
+    pub(crate) fn each(self) -> [f64; 3] {
+        [self.calls, self.tokens, self.cost]
+    }
+}
+
+/// Calls and tokens of the last hour, and cost of the last day.
+#[derive(Debug, Clone, PartialEq)]
+pub(super) struct Ledger([Meter; 3]);
+
+impl Default for Ledger {
+    fn default() -> Self {
+        Self([Meter::new(HOUR), Meter::new(HOUR), Meter::new(24.0 * HOUR)])
+    }
+}
+
+impl Ledger {
+    /// Offers a case, which is admitted if its `draw` is under the probability that this returns.
+    pub(super) fn offer(&mut self, limit: Spend, draw: f64, now: f64) -> f64 {
+        self.advance(now);
+        let limited = self.0.iter().zip(limit.each()).filter(|(_, limit)| limit.is_finite());
+        let probability =
+            limited.map(|(meter, limit)| meter.probability(limit)).fold(1.0, f64::min);
+        self.0.iter_mut().for_each(|meter| meter.offer(draw < probability));
+        probability
+    }
+
+    /// Sets `amount` aside for a call, if it fits.
+    pub(super) fn reserve(&mut self, limit: Spend, amount: Spend, now: f64) -> bool {
+        self.advance(now);
+        let fits = (0..3).all(|kind| amount.each()[kind] <= self.0[kind].left(limit.each()[kind]));
+        if fits {
+            self.with(amount).for_each(|(meter, amount)| meter.reserve(amount));
+        }
+        fits
+    }
+
+    /// Gives back what was set aside.
+    pub(super) fn release(&mut self, amount: Spend) {
+        self.with(amount).for_each(|(meter, amount)| meter.reserve(-amount));
+    }
+
+    /// Turns what was set aside into spend, as the call is sent.
+    pub(super) fn spend(&mut self, amount: Spend, now: f64) {
+        self.advance(now);
+        self.release(amount);
+        self.with(amount).for_each(|(meter, amount)| meter.charge(amount, now));
+    }
+
+    /// Replaces the estimate of a call that was sent at the time `at`.
+    pub(super) fn correct(&mut self, estimate: Spend, actual: Spend, at: f64) {
+        for ((meter, estimate), actual) in self.with(estimate).zip(actual.each()) {
+            meter.charge(actual - estimate, at);
+        }
+    }
+
+    pub(super) fn lasting(&mut self) -> impl Iterator<Item = &mut f64> {
+        self.0.iter_mut().flat_map(Meter::lasting)
+    }
+
+    fn advance(&mut self, now: f64) {
+        self.0.iter_mut().for_each(|meter| meter.advance(now));
+    }
+
+    fn with(&mut self, amount: Spend) -> impl Iterator<Item = (&mut Meter, f64)> {
+        self.0.iter_mut().zip(amount.each())
+    }
+}

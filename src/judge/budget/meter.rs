@@ -1,0 +1,118 @@
+//! Tracks one kind of spend over a sliding window, and paces it.
+//!
+//! A budget that stops when it is used up judges only the start of each hour. This one compares
+//! recent demand with the highest even rate that the window still allows, and gives the ratio as
+//! the probability of judging the next case.
+//!
+//! Invariant: no I/O and no clock here; the caller supplies `now`, in seconds since the epoch.
+//! Invariant: the probability depends on the past alone, so weighting by its inverse is unbiased.
+
+/// A window is counted in this many slots. One more is kept, since the oldest is partly inside.
+const SLOTS: usize = 60;
+/// Demand is averaged over this share of the window.
+const MEMORY: f64 = 1.0 / 6.0;
+/// The pace is planned for a window longer by this share, which keeps a reserve for surges and retries.
+const SLACK: f64 = 0.1;
+
+#[derive(Debug, Clone, PartialEq)]
+pub(super) struct Meter {
+    window: f64,
+    now: f64,
+    /// Spend by slot, the current one first.
+    slots: [f64; SLOTS + 1],
+    /// Promised to calls that have not been sent.
+    reserved: f64,
+    /// Cases offered, cases admitted, and what those spent, all fading with age.
+    offered: f64,
+    admitted: f64,
+    spent: f64,
+}
+
+impl Meter {
+    pub(super) fn new(window: f64) -> Self {
+        Self {
+            window,
+            now: 0.0,
+            slots: [0.0; SLOTS + 1],
+            reserved: 0.0,
+            offered: 0.0,
+            admitted: 0.0,
+            spent: 0.0,
+        }
+    }
+
+    pub(super) fn advance(&mut self, now: f64) {
+        if now <= self.now {
+            // A clock that was set back neither frees the budget nor freezes it.
+            if self.age(now) > 1 {
+                self.now = now;
+            }
+            return;
+        }
+        let before = std::mem::replace(&mut self.now, now);
+        let passed = self.age(before).min(self.slots.len());
+        self.slots.rotate_right(passed);
+        self.slots[..passed].fill(0.0);
+        let fade = ((before - now) / (self.window * MEMORY)).exp();
+        self.offered *= fade;
+        self.admitted *= fade;
+        self.spent *= fade;
+    }
+
+    /// What may still be spent now.
+    pub(super) fn left(&self, limit: f64) -> f64 {
+        limit - self.reserved - self.slots.iter().sum::<f64>()
+    }
+
+    /// The share of cases that can be judged at the present demand.
+    pub(super) fn probability(&self, limit: f64) -> f64 {
+        let left = self.left(limit);
+        if left <= 0.0 {
+            return 0.0;
+        }
+        // Old spend leaves the window slot by slot; the pace must fit at each of those moments.
+        let (mut room, mut pace) = (left, f64::INFINITY);
+        for (slots_ahead, leaving) in self.slots.iter().rev().enumerate() {
+            pace = pace.min(room / (slots_ahead as f64 / SLOTS as f64 + SLACK));
+            room += leaving;
+        }
+        // Inside the reserve the pace falls faster than the reserve does, so it does not run out.
+        let reserve = limit * SLACK / (1.0 + SLACK);
+        let allowance = pace * MEMORY * (left / reserve).min(1.0);
+        let demand = self.offered * self.spent / self.admitted;
+        if demand > allowance { allowance / demand } else { 1.0 }
+    }
+
+    pub(super) fn offer(&mut self, admitted: bool) {
+        self.offered += 1.0;
+        self.admitted += f64::from(admitted);
+    }
+
+    /// Promises `amount`, or takes a promise back if it is negative.
+    pub(super) fn reserve(&mut self, amount: f64) {
+        self.reserved = (self.reserved + amount).max(0.0);
+        self.spent = (self.spent + amount).max(0.0);
+    }
+
+    /// Adds to, or corrects, the spend at the time `at`.
+    pub(super) fn charge(&mut self, amount: f64, at: f64) {
+        let age = self.age(at);
+        if let Some(slot) = self.slots.get_mut(age) {
+            *slot = (*slot + amount).max(0.0);
+            self.spent = (self.spent + amount).max(0.0);
+        }
+    }
+
+    /// Everything that outlives the process, in the order of the file.
+    pub(super) fn lasting(&mut self) -> impl Iterator<Item = &mut f64> {
+        [&mut self.now, &mut self.offered, &mut self.admitted, &mut self.spent]
+            .into_iter()
+            .chain(&mut self.slots)
+    }
+
+    /// How many slots ago `at` was.
+    fn age(&self, at: f64) -> usize {
+        let slot = |time: f64| (time * SLOTS as f64 / self.window) as usize;
+        slot(self.now).saturating_sub(slot(at))
+    }
+}

@@ -1,0 +1,160 @@
+use super::*;
+
+const START: f64 = 1_800_000_030.0;
+const CALL: Spend = Spend { calls: 1.0, tokens: 500.0, cost: 0.01 };
+
+fn calls(calls: f64) -> Spend {
+    Spend { calls, ..Spend::UNLIMITED }
+}
+
+/// A case that was judged.
+struct Judged {
+    second: f64,
+    weight: f64,
+    passed: bool,
+}
+
+#[derive(Default)]
+struct Run {
+    judged: Vec<Judged>,
+    /// The second of each request, retries included.
+    requests: Vec<f64>,
+    cases: f64,
+    passes: f64,
+    /// Cases that the pace admitted and the limit refused. Only these can bias a rate.
+    refused: usize,
+}
+
+/// Offers phases of `(seconds, cases, pass rate)` to a judge that needs a retry one time in ten.
+fn simulate(seed: u64, limit: Spend, phases: &[(f64, u32, f64)]) -> Run {
+    let (mut random, mut ledger) = (fastrand::Rng::with_seed(seed), Ledger::default());
+    let (mut run, mut second) = (Run::default(), 0.0);
+    for &(seconds, cases, pass_rate) in phases {
+        for _ in 0..cases {
+            second += seconds / f64::from(cases);
+            let (passed, draw) = (random.f64() < pass_rate, random.f64());
+            run.cases += 1.0;
+            run.passes += f64::from(passed);
+            let probability = ledger.offer(limit, draw, START + second);
+            if draw >= probability {
+                continue;
+            }
+            loop {
+                if !ledger.reserve(limit, CALL, START + second) {
+                    run.refused += 1;
+                    break;
+                }
+                ledger.spend(CALL, START + second);
+                run.requests.push(second);
+                if random.f64() > 0.1 {
+                    run.judged.push(Judged { second, weight: 1.0 / probability, passed });
+                    break;
+                }
+            }
+        }
+    }
+    run
+}
+
+impl Run {
+    fn most_requests_within(&self, seconds: f64) -> usize {
+        let from = |(index, start): (usize, &f64)| {
+            self.requests[index..].partition_point(|at| *at <= start + seconds)
+        };
+        self.requests.iter().enumerate().map(from).max().unwrap()
+    }
+}
+
+#[test]
+fn no_window_exceeds_any_limit_and_most_of_it_is_used() {
+    let day = [(7200.0, 5000, 1.0), (60.0, 5000, 1.0), (9000.0, 300, 1.0), (90_000.0, 30_000, 1.0)];
+    for (limit, window, most) in [
+        (calls(300.0), 3600.0, 300),
+        (Spend { tokens: 100_000.0, ..Spend::UNLIMITED }, 3600.0, 200),
+        (Spend { cost: 20.0, ..Spend::UNLIMITED }, 86_400.0, 2000),
+    ] {
+        let used = simulate(1, limit, &day).most_requests_within(window);
+        assert!(used <= most && used > most * 3 / 4, "{limit:?}: {used}");
+    }
+}
+
+#[test]
+fn traffic_that_fits_is_all_judged() {
+    for phase in [(3.0 * 3600.0, 2000, 1.0), (0.1, 100, 1.0)] {
+        let run = simulate(1, calls(1000.0), &[phase]);
+        assert_eq!(run.judged.iter().filter(|case| case.weight == 1.0).count() as f64, run.cases);
+    }
+}
+
+#[test]
+fn a_surge_lowers_the_probability_and_stops_nothing() {
+    let run = simulate(
+        1,
+        calls(1000.0),
+        &[(5400.0, 1500, 1.0), (600.0, 50_000, 1.0), (1200.0, 400, 1.0)],
+    );
+    assert_eq!(run.refused, 0);
+    for minute in 90..100 {
+        assert!(
+            run.judged.iter().any(|case| (case.second / 60.0) as u32 == minute),
+            "minute {minute}"
+        );
+    }
+}
+
+#[test]
+fn the_weighted_pass_rate_is_right_while_traffic_and_quality_change() {
+    // A quiet good spell, a busy bad one, then a partial recovery.
+    let hour = [(1200.0, 300, 0.95), (1200.0, 6000, 0.6), (1200.0, 1200, 0.85)];
+    let (seeds, mut covered, mut bias, mut unweighted_bias) = (60, 0, 0.0, 0.0);
+    for seed in 0..seeds {
+        let run = simulate(seed, calls(500.0), &hour);
+        assert!(run.requests.len() <= 500 && run.refused == 0, "seed {seed}");
+        let sum = |of: fn(&Judged) -> f64| run.judged.iter().map(of).sum::<f64>();
+        let truth = run.passes / run.cases;
+        let rate = sum(|case| case.weight * f64::from(case.passed)) / sum(|case| case.weight);
+        let effective = sum(|case| case.weight).powi(2) / sum(|case| case.weight.powi(2));
+        covered +=
+            u64::from((rate - truth).abs() <= 1.96 * (rate * (1.0 - rate) / effective).sqrt());
+        bias += (rate - truth) / seeds as f64;
+        unweighted_bias +=
+            (sum(|case| f64::from(case.passed)) / sum(|_| 1.0) - truth) / seeds as f64;
+    }
+    assert!(covered * 10 >= seeds * 9, "{covered} of {seeds}");
+    assert!(
+        bias.abs() < 0.01 && unweighted_bias > 0.05,
+        "{bias}, or {unweighted_bias} without weights"
+    );
+}
+
+#[test]
+fn a_clock_that_is_set_back_neither_frees_nor_freezes_the_budget() {
+    let mut ledger = Ledger::default();
+    ledger.spend(CALL, START + 1e7);
+    assert!(!ledger.reserve(calls(1.0), CALL, START));
+    assert!(ledger.reserve(calls(1.0), CALL, START + 3700.0));
+}
+
+#[test]
+fn only_what_was_sent_is_charged_and_it_survives_a_restart() {
+    let directory = tempfile::tempdir().unwrap();
+    let open = || Arc::new(Budget::open(directory.path()).unwrap());
+    let limit = Spend { tokens: 1000.0, ..Spend::UNLIMITED };
+    let tokens = |tokens| Spend { tokens, ..CALL };
+
+    let budget = open();
+    let unsent = budget.reserve(limit, tokens(900.0)).unwrap();
+    assert!(budget.reserve(limit, tokens(900.0)).is_none());
+    drop(unsent);
+    let mut answered = budget.reserve(limit, tokens(900.0)).unwrap();
+    answered.send();
+    answered.settle(tokens(300.0));
+    budget.reserve(limit, tokens(200.0)).unwrap().send();
+
+    assert!(open().reserve(limit, tokens(501.0)).is_none());
+    assert!(open().reserve(limit, tokens(500.0)).is_some());
+
+    std::fs::write(directory.path().join("judge-budget"), [7; 9000]).unwrap();
+    open().reserve(limit, tokens(1000.0)).unwrap().send();
+    assert!(open().reserve(limit, tokens(1.0)).is_none(), "a damaged file is replaced");
+}

@@ -1,0 +1,187 @@
+//! The requests that one verdict takes: retries, steps down in format, and one second chance.
+//!
+//! Invariant: every request is paid for from the budget and counted, whatever its reason.
+//! Invariant: what the server sends is scrubbed of keys before anything reads it.
+
+use std::error::Error;
+use std::sync::Arc;
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use super::budget::Reservation;
+use super::executor::{Failure, Fault};
+use super::metrics::{CUT_OFF, INVALID, REFUSED};
+use super::prompt::Prompt;
+use super::provider::{self, Ending, Format, Request, Usage};
+use super::seat::{Judge, Started};
+use super::{Verdict, extract, settings};
+use crate::score::{Reason, Unscored};
+
+const MAX_RESPONSE_BYTES: usize = 4 << 20;
+
+/// What one attempt leaves for the next.
+struct Progress {
+    /// The budget of the first request, which was set aside before it queued.
+    reservation: Option<Reservation>,
+    format: Format,
+    /// What went wrong last.
+    setback: String,
+}
+
+pub(super) async fn verdict(
+    judge: Arc<Judge>,
+    mut prompt: Prompt,
+    reservation: Reservation,
+) -> Result<Verdict, Unscored> {
+    let started = judge.started()?;
+    let progress = Mutex::new(Progress {
+        reservation: Some(reservation),
+        format: Format::Schema,
+        setback: String::new(),
+    });
+    let error =
+        |reason: Reason, problem: &str| reason.because(format!("{}: {problem}", judge.model()));
+    let mut asked_again = false;
+    loop {
+        let response =
+            judge.model.executor.run(|| attempt(&judge, started, &prompt, &progress)).await;
+        started.metrics.concurrency.set(judge.model.executor.concurrency() as i64);
+        let mut progress = progress.lock();
+        let response = match (response, progress.format.step_down()) {
+            (Ok(response), _) => response,
+            (Err(Failure { fault: Fault::Unsupported, .. }), Some(format)) => {
+                progress.format = format;
+                continue;
+            }
+            (Err(Failure { fault: Fault::Timeout, message, .. }), _) => {
+                return Err(error(Reason::Timeout, &message));
+            }
+            (Err(failure), _) => return Err(error(Reason::JudgeError, &failure.message)),
+        };
+        let (cause, problem) = match judge
+            .endpoint
+            .api
+            .reply(&response)
+            .map(|text| extract::verdict(&text, &judge.form))
+        {
+            Ok(Ok(verdict)) => return Ok(Arc::new(verdict)),
+            Ok(Err(problem)) => (INVALID, problem),
+            Err(Ending::Malformed) => (INVALID, "it does not fit the schema".to_owned()),
+            Err(Ending::CutOff) => {
+                (CUT_OFF, "the reply was cut off; raise `model_settings.max_tokens`".to_owned())
+            }
+            Err(Ending::Refused(reason)) => {
+                (REFUSED, format!("the reply was withheld ({reason:.40})"))
+            }
+        };
+        started.metrics.count_error(cause);
+        if cause != INVALID {
+            return Err(error(Reason::JudgeError, &problem));
+        }
+        progress.setback = format!("the reply is invalid: {problem}");
+        if std::mem::replace(&mut asked_again, true) {
+            return Err(error(Reason::JudgeError, &progress.setback));
+        }
+        prompt.correct(&problem);
+    }
+}
+
+async fn attempt(
+    judge: &Judge,
+    started: &Started,
+    prompt: &Prompt,
+    progress: &Mutex<Progress>,
+) -> Result<Value, Failure> {
+    let Judge { model, endpoint, .. } = judge;
+    let proven = model.proven_format();
+    let (mut reservation, format) = {
+        let mut progress = progress.lock();
+        progress.format = progress.format.max(proven.unwrap_or_default());
+        let reservation = progress.reservation.take().or_else(|| judge.reserve(prompt).ok());
+        let refusal = || {
+            Fault::Unsent
+                .because(format!("{}; the budget allows no further attempt", progress.setback))
+        };
+        (reservation.ok_or_else(refusal)?, progress.format)
+    };
+    reservation.send();
+    started.metrics.calls.inc();
+    let start = Instant::now();
+    let result =
+        exchange(judge, &started.session.client, prompt, format, proven == Some(format)).await;
+    started.metrics.seconds.observe(start.elapsed().as_secs_f64());
+    match &result {
+        Ok(response) => {
+            model.took(format);
+            let reported = endpoint.api.usage(response).filter(|usage| usage.input > 0);
+            if let Some(usage) = reported {
+                model.used(usage);
+                started.metrics.count_usage(usage, model.spend(usage).cost);
+                reservation.settle(model.spend(usage));
+            }
+        }
+        Err(failure) => {
+            started.metrics.count_error(failure.fault.into());
+            progress.lock().setback.clone_from(&failure.message);
+            // A request that broke off may have been billed; one that was turned away was not.
+            if !matches!(failure.fault, Fault::Timeout | Fault::Unavailable) {
+                reservation.settle(model.spend(Usage::default()));
+            }
+        }
+    }
+    result
+}
+
+async fn exchange(
+    judge: &Judge,
+    client: &reqwest::Client,
+    prompt: &Prompt,
+    format: Format,
+    proven: bool,
+) -> Result<Value, Failure> {
+    let Judge { endpoint, schema, timeout, .. } = judge;
+    let url = endpoint.url.clone().ok_or_else(|| Fault::Unsent.because("it has no address"))?;
+    let body = {
+        let mut body =
+            endpoint.api.body(&Request { model: &endpoint.model, prompt, schema, format });
+        settings::merge(&mut body, &judge.settings);
+        serde_json::to_vec(&body).unwrap_or_default()
+    };
+    let broke = |error: reqwest::Error| {
+        if error.is_timeout() {
+            return Fault::Timeout
+                .because(format!("no answer within {}", crate::config::Duration(*timeout)));
+        }
+        let error = error.without_url();
+        let cause =
+            std::iter::successors(Some(&error as &dyn Error), |error| (*error).source()).last();
+        let cause = cause.map(ToString::to_string).unwrap_or_default();
+        Fault::Unavailable.because(format!("no answer from {}: {cause}", endpoint.address()))
+    };
+    let request = client.post(url).headers(endpoint.headers.clone()).timeout(*timeout).body(body);
+    let mut response = request.send().await.map_err(broke)?;
+    let mut bytes = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(broke)? {
+        bytes.extend_from_slice(&chunk);
+        if bytes.len() > MAX_RESPONSE_BYTES {
+            return Err(Fault::Unavailable
+                .because(format!("the response is over {} MiB", MAX_RESPONSE_BYTES >> 20)));
+        }
+    }
+    let text = endpoint.scrub(String::from_utf8_lossy(&bytes).into_owned());
+    let failure = |status| provider::failure(status, response.headers(), &text, proven);
+    if !response.status().is_success() {
+        return Err(failure(response.status().as_u16()));
+    }
+    let json: Value = serde_json::from_str(&text)
+        .map_err(|_| Fault::Unavailable.because("the response is not JSON"))?;
+    match &json["error"] {
+        Value::Null => Ok(json),
+        // A gateway that has already sent 200 reports its upstream's failure in the body.
+        error => Err(failure(
+            error["code"].as_u64().and_then(|code| code.try_into().ok()).unwrap_or(502),
+        )),
+    }
+}

@@ -1,0 +1,121 @@
+//! The ways an attempt fails, and how long to wait before the next.
+
+use std::time::{Duration, SystemTime};
+
+use http::HeaderMap;
+use strum::{IntoStaticStr, VariantArray};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(500);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
+/// A call fails rather than wait longer than this for a service that asks for patience.
+pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(120);
+/// Not even the service itself can suspend calls for longer.
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
+
+/// What a failed attempt says about the service.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub(crate) enum Fault {
+    /// It wants fewer calls.
+    Throttled,
+    /// It did not answer in time.
+    Timeout,
+    /// It is unreachable or broken.
+    Unavailable,
+    /// It serves no call until a person acts: a bad key, an unpaid bill, a wrong address.
+    Denied,
+    /// It is well, but will not take this call.
+    Rejected,
+    /// It is well, and may take this call in another form.
+    Unsupported,
+    /// Nothing: the attempt never reached it.
+    Unsent,
+}
+
+impl Fault {
+    /// This fault with its particulars, which must hold no secret.
+    pub(crate) fn because(self, message: impl Into<String>) -> Failure {
+        Failure { fault: self, message: message.into(), retry_after: None }
+    }
+}
+
+/// A failed attempt.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{message}")]
+pub(crate) struct Failure {
+    pub fault: Fault,
+    pub message: String,
+    /// How long the service asked to be left alone.
+    pub retry_after: Option<Duration>,
+}
+
+impl Failure {
+    /// The wait before another attempt, if one is worth making. `jitter` is random, from 0 to 1.
+    pub(super) fn delay(&self, retries: u32, jitter: f64) -> Option<Duration> {
+        if !matches!(self.fault, Fault::Throttled | Fault::Timeout | Fault::Unavailable) {
+            return None;
+        }
+        let backoff = (FIRST_BACKOFF * (1 << retries.min(16))).min(LONGEST_BACKOFF);
+        match self.retry_after {
+            Some(asked) if asked > LONGEST_WAIT => None,
+            Some(asked) => Some(asked + backoff.mul_f64(jitter / 4.0)),
+            None => Some(backoff.mul_f64(0.5 + jitter / 2.0)),
+        }
+    }
+
+    /// How long every call to the service must wait.
+    pub(super) fn pause(&self) -> Option<Duration> {
+        self.retry_after.map(|asked| asked.min(LONGEST_RETRY_AFTER))
+    }
+}
+
+/// Reads `retry-after-ms`, or else `Retry-After` as seconds or a date.
+pub(crate) fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
+    let header = |name| headers.get(name)?.to_str().ok();
+    let number = |name, unit: f64| {
+        Duration::try_from_secs_f64(header(name)?.parse::<f64>().ok()? * unit).ok()
+    };
+    number("retry-after-ms", 0.001).or_else(|| number("retry-after", 1.0)).or_else(|| {
+        httpdate::parse_http_date(header("retry-after")?).ok()?.duration_since(now).ok()
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retry_after_is_read_in_every_form() {
+        let now = httpdate::parse_http_date("Fri, 01 Jan 2027 00:00:00 GMT").unwrap();
+        for (name, value, want) in [
+            ("retry-after", "3", Some(3000)),
+            ("retry-after", "0.25", Some(250)),
+            ("retry-after-ms", "1500", Some(1500)),
+            ("retry-after", "Fri, 01 Jan 2027 00:00:09 GMT", Some(9000)),
+            ("retry-after", "-1", None),
+            ("retry-after", "1e99", None),
+            ("retry-after", "soon", None),
+        ] {
+            let headers = HeaderMap::from_iter([(name.parse().unwrap(), value.parse().unwrap())]);
+            assert_eq!(retry_after(&headers, now).map(|wait| wait.as_millis()), want, "{value}");
+        }
+    }
+
+    #[test]
+    fn the_delay_doubles_with_jitter_unless_the_service_names_one() {
+        for (asked, retries, jitter, want) in [
+            (None, 0, 0.0, Some(250)),
+            (None, 0, 1.0, Some(500)),
+            (None, 2, 1.0, Some(2000)),
+            (None, 99, 1.0, Some(8000)),
+            (Some(30), 0, 0.0, Some(30_000)),
+            (Some(600), 0, 0.0, None),
+        ] {
+            let failure = Failure {
+                retry_after: asked.map(Duration::from_secs),
+                ..Fault::Throttled.because("")
+            };
+            assert_eq!(failure.delay(retries, jitter).map(|delay| delay.as_millis()), want);
+        }
+    }
+}

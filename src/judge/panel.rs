@@ -1,0 +1,276 @@
+//! All the judges of one config, as the commands see them.
+
+use std::borrow::Cow;
+use std::sync::{Arc, OnceLock};
+
+use foldhash::HashSet;
+use indexmap::IndexMap;
+use parking_lot::Mutex;
+
+use super::budget::Spend;
+use super::endpoint::Endpoint;
+use super::executor::Queue;
+use super::model::Model;
+use super::provider::Environment;
+use super::seat::Started;
+use super::session::{Forecast, Plan, Session};
+use super::{Brief, Judge, JudgeConfig, Resources};
+use crate::config::{ConfigError, Located};
+use crate::tls::ClientTls;
+
+/// The model of evaluators that name none, where a person is there to see the bill.
+const FALLBACK_MODEL: &str = "openai:gpt-5.2";
+const LIVE_LIMIT: Spend = Spend { calls: 1000.0, ..Spend::UNLIMITED };
+
+/// The judges of one config.
+pub struct Judges {
+    config: JudgeConfig,
+    environment: Box<Environment>,
+    members: Mutex<Members>,
+    session: OnceLock<Arc<Session>>,
+}
+
+#[derive(Default)]
+struct Members {
+    models: IndexMap<String, Arc<Model>>,
+    judges: Vec<Arc<Judge>>,
+    uses_fallback: bool,
+}
+
+impl Default for Judges {
+    fn default() -> Self {
+        Self::with_environment(JudgeConfig::default(), |_| None)
+    }
+}
+
+impl Judges {
+    /// Judges whose keys and addresses come from `config`, or else from the process's environment.
+    pub fn new(config: JudgeConfig) -> Self {
+        Self::with_environment(config, |name| std::env::var(name).ok())
+    }
+
+    pub(crate) fn with_environment(
+        config: JudgeConfig,
+        lookup: impl Fn(&str) -> Option<String> + Send + Sync + 'static,
+    ) -> Self {
+        let environment = move |name: &str| {
+            Some(lookup(name)?.trim().to_owned()).filter(|value| !value.is_empty())
+        };
+        Self {
+            config,
+            environment: Box::new(environment),
+            members: Mutex::default(),
+            session: OnceLock::new(),
+        }
+    }
+
+    /// Whether no evaluator uses a judge.
+    pub fn is_empty(&self) -> bool {
+        self.members.lock().judges.is_empty()
+    }
+
+    /// Makes the judge of one evaluator.
+    pub(crate) fn appoint(&self, brief: Brief) -> Result<Arc<Judge>, ConfigError> {
+        let mut members = self.members.lock();
+        let named = brief.model.as_ref().or(self.config.model.as_ref()).cloned();
+        members.uses_fallback |= named.is_none();
+        let name = named.unwrap_or_else(|| FALLBACK_MODEL.to_owned().into());
+        let model = match members.models.entry(name.value.clone()) {
+            indexmap::map::Entry::Occupied(known) => Arc::clone(known.get()),
+            indexmap::map::Entry::Vacant(new) => {
+                Arc::clone(new.insert(Arc::new(self.model(name)?)))
+            }
+        };
+        let judge = Arc::new(Judge::new(model, brief, &self.config)?);
+        members.judges.push(Arc::clone(&judge));
+        Ok(judge)
+    }
+
+    fn model(&self, name: Located<String>) -> Result<Model, ConfigError> {
+        let endpoint = Endpoint::resolve(&name, &self.config, &self.environment)?;
+        let model = Model::new(name, endpoint, &self.config);
+        match &self.config.budget {
+            Some(budget) if model.price.is_none() && self.limit(false).cost.is_finite() => Err(budget.error(format!(
+                "`cost_per_day` needs the price of a million tokens; add `prices: {{\"{}\": {{input: .., output: ..}}}}`",
+                model.name.value
+            ))),
+            _ => Ok(model),
+        }
+    }
+
+    fn limit(&self, is_live: bool) -> Spend {
+        let unsaid = if is_live { LIVE_LIMIT } else { Spend::UNLIMITED };
+        match self
+            .config
+            .budget
+            .as_ref()
+            .map(|budget| budget.0.as_ref().map(|budget| budget.limit()))
+        {
+            None | Some(Some(Spend::UNLIMITED)) => unsaid,
+            Some(limit) => limit.unwrap_or(Spend::UNLIMITED),
+        }
+    }
+
+    /// Lets the judges call, once every evaluator is loaded. Fails if one of them lacks a key or an address.
+    pub fn start(&self, resources: &Resources) -> Result<(), ConfigError> {
+        let members = self.members.lock();
+        if members.judges.is_empty() {
+            return Ok(());
+        }
+        if members.uses_fallback && resources.is_live {
+            let fix =
+                format!("add `judge: {{model: {FALLBACK_MODEL}}}`, or the model of your choice");
+            return Err(ConfigError::new(format!(
+                "live traffic goes to no judge that the config does not name; {fix}"
+            )));
+        }
+        for Model { name, endpoint, .. } in members.models.values().map(Arc::as_ref) {
+            if let Some(lacking) = &endpoint.lacking {
+                return Err(name.error(format!("the judge `{}` needs {lacking}", name.value)));
+            }
+        }
+        let session = Arc::new(Session {
+            resources: resources.clone(),
+            limit: self.limit(resources.is_live),
+            client: client()?,
+            queue: Queue::new(usize::from(self.config.queue_mib.get()) << 20),
+            plan: Mutex::new(Plan::Share(1.0)),
+        });
+        let session = self.session.get_or_init(|| session);
+        for judge in &members.judges {
+            let metrics = resources.metrics.of(judge.model());
+            metrics.concurrency.set(judge.model.executor.concurrency() as i64);
+            judge.started.get_or_init(|| Started { session: Arc::clone(session), metrics });
+        }
+        Ok(())
+    }
+
+    /// The most that live traffic can make this instance spend, in a sentence; none without judges.
+    pub fn worst_case(&self) -> Option<String> {
+        let (members, limit) = (self.members.lock(), self.limit(true));
+        let largest: Vec<_> = (members.judges.iter())
+            .map(|judge| {
+                judge.model.spend(judge.model.estimate(judge.composer.longest(), judge.max_tokens))
+            })
+            .collect();
+        let most = |of: fn(&Spend) -> f64| largest.iter().map(of).reduce(f64::max);
+        if limit == Spend::UNLIMITED {
+            return most(|call| call.calls)
+                .map(|_| "judges have no budget: nothing limits what they spend".to_owned());
+        }
+        let tokens = limit.tokens.min(limit.calls * most(|call| call.tokens)?);
+        let hourly_cost = (limit.calls * most(|call| call.cost)?)
+            .min(tokens * most(|call| call.cost / call.tokens)?);
+        let is_priced = members.models.values().all(|model| model.price.is_some());
+        let cost = limit.cost.min(24.0 * hourly_cost);
+        let about = |amount, limit| if amount < limit { "about " } else { "" };
+        let limits = [
+            limit
+                .calls
+                .is_finite()
+                .then(|| format!("{} calls an hour ({} a day)", limit.calls, 24.0 * limit.calls)),
+            tokens
+                .is_finite()
+                .then(|| format!("{}{tokens} tokens an hour", about(tokens, limit.tokens))),
+            (is_priced && cost.is_finite())
+                .then(|| format!("a cost of {}{cost:.2} a day", about(cost, limit.cost))),
+        ];
+        let hint = if is_priced { "" } else { "; `judge.prices` would put a cost on that" };
+        let limits = limits.into_iter().flatten().collect::<Vec<_>>().join(", ");
+        Some(format!("in the worst case, the judges of this instance spend {limits}{hint}"))
+    }
+
+    /// Counts the calls that `score_everything` would cause, making none, and fits them to the budget.
+    pub fn rehearse<E>(
+        &self,
+        score_everything: impl FnOnce() -> Result<(), E>,
+    ) -> Result<Forecast, E> {
+        let Some(session) = self.session.get() else { return Ok(Forecast::default()) };
+        *session.plan.lock() = Plan::Rehearsal(Box::default());
+        let result = score_everything();
+        let mut plan = session.plan.lock();
+        let Plan::Rehearsal(rehearsal) = &*plan else {
+            return result.map(|()| Forecast::default());
+        };
+        let share = rehearsal.share_within(session.limit);
+        let is_priced = self.members.lock().models.values().all(|model| model.price.is_some());
+        let forecast = Forecast {
+            evaluations: rehearsal.evaluations,
+            needed: rehearsal.needed,
+            share,
+            is_priced,
+        };
+        *plan = Plan::Share(share);
+        result.map(|()| forecast)
+    }
+
+    /// Blocks the thread while the queue is full. Recorded traces are never shed, so their reader must call this.
+    pub fn wait_for_room(&self) {
+        if let Some(session) = self.session.get() {
+            session.queue.wait_for_room();
+        }
+    }
+
+    /// What the started judges have used so far, in a sentence for each model.
+    pub fn usage(&self) -> Vec<String> {
+        let describe = |judge: &Judge| {
+            let metrics = &judge.started.get()?.metrics;
+            let cost = judge
+                .model
+                .price
+                .map(|_| format!(", cost {:.4}", metrics.cost.get()))
+                .unwrap_or_default();
+            let (calls, cached) = (metrics.calls.get(), metrics.cache_hits.get());
+            let (input, output) = (metrics.input_tokens.get(), metrics.output_tokens.get());
+            Some(format!(
+                "{}: {calls} calls, {cached} from the cache, {input} tokens in, {output} out{cost}",
+                judge.model()
+            ))
+        };
+        self.distinct(|judge| judge.model().to_owned())
+            .iter()
+            .filter_map(|judge| describe(judge))
+            .collect()
+    }
+
+    /// Obtains one verdict, on made-up text, from each model with each of its settings.
+    /// Gives its destination, and how it answered or why it did not.
+    pub async fn try_out(&self) -> Vec<(String, Result<String, String>)> {
+        let try_out = async |judge: Arc<Judge>| {
+            let sample = serde_json::Value::from("The capital of France is Paris.");
+            let fields: Vec<_> =
+                judge.fields().iter().map(|name| (name.as_str(), Cow::Borrowed(&sample))).collect();
+            let start = std::time::Instant::now();
+            let result = async { judge.submit(judge.composer.compose(&fields))?.await }.await;
+            let (format, seconds) =
+                (judge.model.proven_format().unwrap_or_default(), start.elapsed().as_secs_f64());
+            let result = result.map(|_| format!("gave a verdict as {format} in {seconds:.1} s"));
+            (
+                judge.destination(),
+                result.map_err(|unscored| unscored.detail.unwrap_or_default().into_owned()),
+            )
+        };
+        let judges = self.distinct(|judge| format!("{} {}", judge.model(), judge.settings));
+        futures_util::future::join_all(judges.into_iter().map(try_out)).await
+    }
+
+    fn distinct(&self, by: impl Fn(&Judge) -> String) -> Vec<Arc<Judge>> {
+        let mut seen = HashSet::default();
+        self.members.lock().judges.iter().filter(|judge| seen.insert(by(judge))).cloned().collect()
+    }
+}
+
+fn client() -> Result<reqwest::Client, ConfigError> {
+    let problem = |error: &dyn std::error::Error| {
+        ConfigError::new(format!("cannot set up HTTPS for judges: {error}"))
+    };
+    reqwest::Client::builder()
+        .tls_backend_preconfigured(
+            ClientTls::default().client_config().map_err(|error| problem(&error))?,
+        )
+        .user_agent(concat!("evalcol/", env!("CARGO_PKG_VERSION")))
+        // A redirect would take prompts, and perhaps keys, to a place that the config does not name.
+        .redirect(reqwest::redirect::Policy::none())
+        .build()
+        .map_err(|error| problem(&error))
+}

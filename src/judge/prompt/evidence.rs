@@ -1,0 +1,56 @@
+//! Turns values from a trace into the text that a judge reads.
+//!
+//! Invariant: all trace text passes through [`text`] on its way to a prompt, before it is delimited or cut.
+
+use serde_json::Value;
+
+/// A string as it is, and anything else as compact JSON.
+pub(super) fn text(value: &Value) -> String {
+    match unescaped(value.clone()) {
+        Value::String(text) => text,
+        other => other.to_string(),
+    }
+}
+
+/// Libraries often record JSON inside a string with `\u` escapes, which judges read poorly.
+fn unescaped(mut value: Value) -> Value {
+    let mut unvisited = vec![&mut value];
+    while let Some(value) = unvisited.pop() {
+        match value {
+            Value::Array(items) => unvisited.extend(items),
+            Value::Object(map) => unvisited.extend(map.values_mut()),
+            Value::String(text) if text.contains("\\u") => {
+                // Each level doubles the backslashes, so this recursion is logarithmic at most.
+                if let Ok(inner) = serde_json::from_str(text) {
+                    *text = unescaped(inner).to_string();
+                }
+            }
+            _ => {}
+        }
+    }
+    value
+}
+
+/// The length to which the longest of `lengths` must be cut for all to fit in `limit`.
+pub(super) fn fair_share(mut lengths: Vec<usize>, mut limit: usize) -> usize {
+    lengths.sort_unstable();
+    for (index, &length) in lengths.iter().enumerate() {
+        let share = limit / (lengths.len() - index);
+        if length > share {
+            return share;
+        }
+        limit -= length;
+    }
+    usize::MAX
+}
+
+/// Cuts the middle out of `text`, since questions and conclusions lie at the ends. Returns the bytes lost.
+pub(super) fn cut(text: &mut String, keep: usize) -> usize {
+    if text.len() <= keep {
+        return 0;
+    }
+    let middle = text.floor_char_boundary(keep / 2)..text.ceil_char_boundary(text.len() - keep / 2);
+    let lost = middle.len();
+    text.replace_range(middle, &format!("\n[... {lost} bytes left out by the evaluator ...]\n"));
+    lost
+}

@@ -1,0 +1,83 @@
+//! Anthropic's Messages API.
+
+use reqwest::Url;
+use serde_json::{Value, json};
+
+use super::{
+    Api, Auth, Ending, Environment, Format, Provider, Request, TOOL_DESCRIPTION, Usage, VERDICT,
+};
+use super::{arguments_or_text, count, end_with, extend};
+
+pub(super) const ANTHROPIC: Provider = Provider {
+    names: &["anthropic"],
+    api: &Messages,
+    url_variable: Some("ANTHROPIC_BASE_URL"),
+    default_url: |_| Some("https://api.anthropic.com".to_owned()),
+    keys: &[
+        ("ANTHROPIC_API_KEY", Auth::Header("x-api-key")),
+        ("ANTHROPIC_AUTH_TOKEN", Auth::Bearer),
+    ],
+    needs_key: true,
+};
+
+/// The API requires a limit. A configured one replaces it.
+const MAX_TOKENS: u32 = 4096;
+
+struct Messages;
+
+impl Api for Messages {
+    fn locate(&self, url: &mut Url, _: &str, _: &Environment) {
+        end_with(url, "v1");
+        extend(url, &["messages"]);
+    }
+
+    /// Later versions refuse `temperature` on every model, and add nothing that a judge uses.
+    fn headers(&self) -> &'static [(&'static str, &'static str)] {
+        &[("anthropic-version", "2023-06-01")]
+    }
+
+    fn setting(&self, name: &'static str) -> Option<&'static str> {
+        matches!(name, "max_tokens" | "temperature" | "top_p" | "top_k" | "stop_sequences")
+            .then_some(name)
+    }
+
+    fn body(&self, &Request { model, prompt, schema, format }: &Request<'_>) -> Value {
+        let mut body = json!({"model": model, "max_tokens": MAX_TOKENS, "system": prompt.system});
+        body["messages"] = prompt
+            .messages
+            .iter()
+            .map(|(role, text)| json!({"role": role, "content": text}))
+            .collect();
+        match format {
+            Format::Schema => {
+                body["output_config"] = json!({"format": {"type": "json_schema", "schema": schema}})
+            }
+            Format::Tool => {
+                body["tools"] = json!([{"name": VERDICT, "description": TOOL_DESCRIPTION, "input_schema": schema}]);
+                body["tool_choice"] = json!({"type": "tool", "name": VERDICT});
+            }
+            Format::Text => {}
+        }
+        body
+    }
+
+    fn reply(&self, response: &Value) -> Result<String, Ending> {
+        match response["stop_reason"].as_str() {
+            None | Some("end_turn" | "tool_use" | "stop_sequence") => {
+                Ok(arguments_or_text(&response["content"], "/input"))
+            }
+            Some("max_tokens" | "model_context_window_exceeded") => Err(Ending::CutOff),
+            Some("schema_enforcement_failed") => Err(Ending::Malformed),
+            Some(reason) => Err(Ending::Refused(reason.to_owned())),
+        }
+    }
+
+    fn usage(&self, response: &Value) -> Option<Usage> {
+        let tokens = |name| count(&response["usage"][name]);
+        let cached_input = tokens("cache_read_input_tokens").unwrap_or(0);
+        let input = tokens("input_tokens")?
+            + cached_input
+            + tokens("cache_creation_input_tokens").unwrap_or(0);
+        Some(Usage { input, cached_input, output: tokens("output_tokens").unwrap_or(0) })
+    }
+}

@@ -1,0 +1,165 @@
+//! Reads what an error response says about the provider. One reading serves all, as gateways mix their ways.
+
+use std::time::{Duration, SystemTime};
+
+use http::HeaderMap;
+use serde_json::Value;
+
+use crate::judge::executor::{Failure, Fault, retry_after};
+
+const LONGEST_MESSAGE: usize = 300;
+
+/// Several providers send an empty account as 429 or 400, and Gemini a bad key as 400.
+const ACCOUNT: &[&str] = &[
+    "insufficient_quota",
+    "credit_balance_exhausted",
+    "credit balance is too low",
+    "usage_limit_exceeded",
+    "spend_limit_",
+    "billing_error",
+    "api_key_invalid",
+];
+/// What servers mention when they lack structured output or forced tools.
+const FORMAT: &[&str] = &[
+    "response_format",
+    "schema",
+    "structured output",
+    "output_config",
+    "outputconfig",
+    "json mode",
+    "tool",
+    "function call",
+];
+/// What they mention when no format would help.
+const OTHER: &[&str] = &[
+    "context_length",
+    "context length",
+    "context size",
+    "context window",
+    "too long",
+    "token count",
+    "content_filter",
+    "temperature",
+    "top_p",
+    "top_k",
+    "max_tokens",
+    "max_completion_tokens",
+    "reasoning_effort",
+];
+
+/// The failure in a response, whose `body` must be free of secrets. Until the format is `proven`
+/// to work, a bad request of no known cause may be the format's fault.
+pub(in crate::judge) fn failure(
+    status: u16,
+    headers: &HeaderMap,
+    body: &str,
+    proven: bool,
+) -> Failure {
+    let json: Value = serde_json::from_str(body).unwrap_or_default();
+    let json = json.get(0).unwrap_or(&json);
+    let message = ["/error/message", "/error", "/message", "/Message", "/detail"]
+        .iter()
+        .find_map(|pointer| json.pointer(pointer)?.as_str())
+        .unwrap_or(body);
+    let lowered = body.to_lowercase();
+    let mentions = |words: &[&str]| words.iter().any(|word| lowered.contains(word));
+    let should_retry = headers.get("x-should-retry").map(|value| value == "true");
+
+    let fault = match status {
+        _ if mentions(ACCOUNT) => Fault::Denied,
+        400 | 422 if mentions(OTHER) => Fault::Rejected,
+        400 | 404 | 422 | 500 | 501 if mentions(FORMAT) => Fault::Unsupported,
+        400 | 422 | 501 if !proven => Fault::Unsupported,
+        429 | 529 if should_retry != Some(false) => Fault::Throttled,
+        408 | 409 | 424 | 500.. if should_retry != Some(false) => Fault::Unavailable,
+        _ if should_retry == Some(true) => Fault::Unavailable,
+        300..=399 | 401..=405 | 407 | 429 | 500.. => Fault::Denied,
+        _ => Fault::Rejected,
+    };
+    let message = match status {
+        300..=399 => "a redirect, which is not followed; correct the base URL".to_owned(),
+        // These messages quote parts of the key.
+        401 => "the key was not accepted".to_owned(),
+        _ => message
+            .split_whitespace()
+            .flat_map(|word| word.chars().chain([' ']))
+            .take(LONGEST_MESSAGE)
+            .collect(),
+    };
+    let asked = retry_after(headers, SystemTime::now()).or_else(|| retry_info(json));
+    Failure {
+        fault,
+        message: format!("HTTP {status}: {message}").trim_end_matches([' ', ':']).to_owned(),
+        retry_after: asked.filter(|_| matches!(fault, Fault::Throttled | Fault::Unavailable)),
+    }
+}
+
+/// Google puts the delay in the body.
+fn retry_info(json: &Value) -> Option<Duration> {
+    let delay = json["error"]["details"]
+        .as_array()?
+        .iter()
+        .find_map(|detail| detail["retryDelay"].as_str())?;
+    Duration::try_from_secs_f64(delay.strip_suffix('s')?.parse().ok()?).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Fault::*;
+    use super::*;
+
+    #[test]
+    fn each_error_is_told_from_the_others() {
+        for (status, body, proven, want) in [
+            (429, r#"{"error": {"type": "rate_limit_error"}}"#, true, Throttled),
+            (529, r#"{"error": {"type": "overloaded_error"}}"#, true, Throttled),
+            (429, r#"{"error": {"type": "insufficient_quota"}}"#, true, Denied),
+            (429, r#"{"error": {"code": "project_spend_limit_exceeded"}}"#, true, Denied),
+            (
+                429,
+                r#"{"error": {"details": {"error_code": "enforced_spend_limit_reached"}}}"#,
+                true,
+                Denied,
+            ),
+            (402, "", true, Denied),
+            (400, r#"{"error": {"details": [{"reason": "API_KEY_INVALID"}]}}"#, false, Denied),
+            (404, r#"{"error": "model not found"}"#, false, Denied),
+            (307, "", false, Denied),
+            (502, "<html>Bad Gateway</html>", true, Unavailable),
+            (
+                400,
+                r#"{"error": {"code": "context_length_exceeded", "message": "and 9 in the schema"}}"#,
+                false,
+                Rejected,
+            ),
+            (400, r#"{"error": {"code": "content_filter"}}"#, false, Rejected),
+            (400, r#"{"error": {"param": "temperature"}}"#, false, Rejected),
+            (400, r#"{"error": {"param": "response_format"}}"#, true, Unsupported),
+            (
+                500,
+                r#"{"error": {"message": "tools param requires --jinja flag"}}"#,
+                false,
+                Unsupported,
+            ),
+            (400, "Bad Request", false, Unsupported),
+            (400, "Bad Request", true, Rejected),
+        ] {
+            assert_eq!(
+                failure(status, &HeaderMap::new(), body, proven).fault,
+                want,
+                "{status} {body}"
+            );
+        }
+    }
+
+    #[test]
+    fn the_message_and_the_delay_are_found() {
+        let body =
+            r#"[{"error": {"message": "Slow\n down.", "details": [{}, {"retryDelay": "1.5s"}]}}]"#;
+        let Failure { message, retry_after, .. } = failure(429, &HeaderMap::new(), body, true);
+        assert_eq!(
+            (message.as_str(), retry_after),
+            ("HTTP 429: Slow down.", Some(Duration::from_millis(1500)))
+        );
+    }
+}

@@ -1,0 +1,56 @@
+//! What judges keep from one config to the next: the spend so far, the cache and the metrics.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::budget::Budget;
+use super::cache::{Cache, Disk};
+use super::config::JudgeConfig;
+use super::metrics::Metrics;
+use crate::config::ConfigError;
+use crate::telemetry::Telemetry;
+
+/// Made once for a process, and given to [`super::Judges::start`] for each config.
+#[derive(Clone)]
+pub struct Resources {
+    /// Live traffic cannot wait, and has no end: it is paced, and shed when the queue is full.
+    pub(super) is_live: bool,
+    pub(super) budget: Arc<Budget>,
+    pub(super) cache: Arc<Cache>,
+    pub(super) metrics: Arc<Metrics>,
+}
+
+impl Resources {
+    /// For live traffic. The budget is kept in `storage`, if there is any.
+    pub fn live(telemetry: &Telemetry, storage: Option<&Path>) -> Result<Self, ConfigError> {
+        let open = |directory: &Path| {
+            let problem = |error| {
+                format!("storage: cannot keep the judge budget in {}: {error}", directory.display())
+            };
+            Budget::open(directory).map_err(|error| ConfigError::new(problem(error)))
+        };
+        Ok(Self {
+            is_live: true,
+            budget: Arc::new(storage.map(open).transpose()?.unwrap_or_default()),
+            cache: Arc::default(),
+            metrics: Arc::new(Metrics::new(telemetry)),
+        })
+    }
+
+    /// For recorded traces, with verdicts kept on disk as `config` says.
+    pub fn recorded(config: &JudgeConfig) -> Self {
+        let directory = config.cache.0.as_ref().and_then(|cache| cache.directory());
+        let disk = directory.and_then(|directory| {
+            Disk::open(&directory)
+                .inspect_err(|error| tracing::warn!("{error}; verdicts will not be kept"))
+                .ok()
+        });
+        Self { cache: Arc::new(Cache::new(disk)), ..Self::transient() }
+    }
+
+    /// For calls that leave nothing behind.
+    pub fn transient() -> Self {
+        let metrics = Arc::new(Metrics::new(&Telemetry::default()));
+        Self { is_live: false, budget: Arc::default(), cache: Arc::default(), metrics }
+    }
+}
