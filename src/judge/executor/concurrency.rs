@@ -11,7 +11,8 @@ const CUT: f64 = 0.75;
 const SLOW: f64 = 2.0;
 /// Seconds of extra latency that are noise, however fast the usual.
 const NOISE: f64 = 0.25;
-/// The fewest answers whose mean latency says anything.
+/// The fewest answers in a round: fewer say little about latency, and a small limit would be
+/// overshot so often that calls ran out of retries.
 const SHORTEST_ROUND: f64 = 16.0;
 /// How far the usual latency moves towards a slower round, since prompts and models change.
 const DRIFT: f64 = 0.05;
@@ -59,7 +60,7 @@ impl Concurrency {
     pub(super) fn answered(&mut self, latency: Duration) {
         // A limit that is not reached has not been tried, so it earns no rise.
         if self.round.was_full || 2 * self.in_flight >= self.limit() {
-            let rise = if self.cuts == 0 { 1.0 } else { 1.0 / self.limit };
+            let rise = if self.cuts == 0 { 1.0 } else { 1.0 / self.limit.max(SHORTEST_ROUND) };
             self.limit = self.max.min(self.limit + rise);
         }
         self.round.answers += 1.0;
