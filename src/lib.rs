@@ -22,6 +22,8 @@ pub mod recording;
 pub mod report;
 pub mod score;
 pub mod service;
+pub mod shipment;
+pub mod storage;
 pub mod telemetry;
 #[cfg(test)]
 mod testing;

@@ -52,6 +52,8 @@ pub struct Departures {
     pub traces: Vec<Trace>,
     /// Spans that are to be forwarded unscored.
     pub strays: Vec<Span>,
+    /// Traces that are now known to have lost spans.
+    pub lost: Vec<TraceId>,
     /// How many of `strays` there are for each [`Stray`].
     pub stray_counts: [u64; <Stray as strum::EnumCount>::COUNT],
 }
@@ -150,6 +152,17 @@ impl Assembler {
         self.recovering_until = self.recovering_until.max(refused_at + self.config.recovery.0);
     }
 
+    /// Learns what left before a restart: traces that `lost` spans, and the last cases that `departed`.
+    pub fn remember(
+        &mut self,
+        lost: impl IntoIterator<Item = TraceId>,
+        departed: impl IntoIterator<Item = Trace>,
+        now: Time,
+    ) {
+        lost.into_iter().for_each(|id| self.history.note_lost_spans(id));
+        departed.into_iter().for_each(|case| self.history.note_cases(&[case], now));
+    }
+
     /// Takes the spans of one request.
     pub fn admit(
         &mut self,
@@ -175,6 +188,7 @@ impl Assembler {
                 kinship => {
                     if matches!(kinship, Kinship::Bereft) {
                         self.history.note_lost_spans(id);
+                        out.lost.push(id);
                     }
                     self.hold(id, span.footprint(), is_returning, now, out, |open| {
                         open.pinning_since.get_or_insert(now);
@@ -323,11 +337,12 @@ impl Assembler {
             return;
         };
         self.held_bytes -= bytes;
-        let (complete, has_gap) = (is_whole && !self.history.has_lost_spans(id), shape.has_gap);
+        let complete = is_whole && !self.history.has_lost_spans(id);
         let traces =
             out.straying(Stray::Rootless, |rootless| shape.cut(complete, &mut logs, rootless));
-        if has_gap || (!is_whole && !logs.is_empty()) {
+        if !is_whole {
             self.history.note_lost_spans(id);
+            out.lost.push(id);
         }
         self.history.note_cases(&traces, last_arrival);
         out.traces.extend(traces);

@@ -3,6 +3,7 @@
 //! Invariant: a batch never changes once built, and every range in its index lies within it.
 
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicU64;
 
 use bytes::Bytes;
 
@@ -109,8 +110,10 @@ pub(super) struct Batch {
     pub envelopes: Vec<u8>,
     pub origins: Vec<OriginHeader>,
     pub charge: OnceLock<Charge>,
-    /// Whether this holds copies of one trace's spans rather than a request.
-    pub is_detached: bool,
+    /// The serial of a request's first item; see [`Span::serial`](super::Span::serial).
+    pub first_serial: AtomicU64,
+    /// Each span's serial, if this holds copies of spans rather than a request.
+    pub copied_serials: Vec<u64>,
 }
 
 impl Batch {

@@ -1,13 +1,15 @@
 //! A borrowed view of a log record.
 
+use std::sync::Arc;
+
 use super::span::{resource_attributes, time_field};
 use super::value::text;
 use super::{AnyValue, Attributes, SpanId, TraceId, wire};
 use crate::clock::Time;
 
-/// A validated `LogRecord` message, borrowed from its request or, as `LogRecord<Box<[u8]>>`, copied out of it.
+/// A validated `LogRecord` message, borrowed from its request or, as `LogRecord<Arc<[u8]>>`, copied out of it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct LogRecord<B = Box<[u8]>>(pub B);
+pub struct LogRecord<B = Arc<[u8]>>(pub B);
 
 impl<B: AsRef<[u8]>> LogRecord<B> {
     /// The encoded message.

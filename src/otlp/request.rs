@@ -1,6 +1,7 @@
 //! An export request that has been validated and, if it holds spans, indexed.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 
@@ -88,6 +89,27 @@ impl Request {
             || memory
                 .try_charge(self.footprint())
                 .is_some_and(|charge| self.batch.charge.set(charge).is_ok())
+    }
+
+    /// As [`Request::try_charge`], for a request that must be held whether or not it fits.
+    pub(crate) fn charge(&self, memory: &Memory) {
+        self.batch.charge.get_or_init(|| memory.charge(self.footprint()));
+    }
+
+    /// Gives its spans serials that count up from `first`.
+    pub(crate) fn number_from(&self, first: u64) {
+        self.batch.first_serial.store(first, Relaxed);
+    }
+
+    /// The serial of a request that is passed on whole.
+    pub(crate) fn serial(&self) -> u64 {
+        self.batch.first_serial.load(Relaxed)
+    }
+
+    /// The span at `index` of [`Request::spans`].
+    pub fn span(&self, index: usize) -> Option<Span> {
+        (index < self.batch.headers.len())
+            .then(|| Span { batch: Arc::clone(&self.batch), index: index as u32 })
     }
 
     /// The spans, in the order sent; none for other signals.

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -233,14 +234,36 @@ impl Span {
         }
     }
 
+    /// The number by which the journal knows the span, wherever its bytes have been copied to.
+    #[inline]
+    pub(crate) fn serial(&self) -> u64 {
+        let copied = self.batch.copied_serials.get(self.index as usize).copied();
+        copied.unwrap_or_else(|| self.batch.first_serial.load(Relaxed) + u64::from(self.index))
+    }
+
+    /// An encoded trace request with `spans` as they are, in this order.
+    pub(crate) fn request_of<'a>(spans: impl IntoIterator<Item = &'a Span>) -> Vec<u8> {
+        let (spans, mut out) = (Vec::from_iter(spans), Vec::new());
+        for run in spans.chunk_by(|left, right| left.origin().id() == right.origin().id()) {
+            wire::put_message(&mut out, 1, |out| {
+                out.extend_from_slice(run[0].origin().resource_fields());
+                wire::put_message(out, 2, |out| {
+                    out.extend_from_slice(run[0].origin().scope_fields());
+                    run.iter().for_each(|span| wire::put_bytes(out, 2, span.bytes()));
+                });
+            });
+        }
+        out
+    }
+
     /// Copies `spans` to storage of their own, so that they no longer keep their requests allocated.
     pub fn detach(spans: &mut [Span]) {
         let mut spans: Vec<&mut Span> =
-            spans.iter_mut().filter(|span| !span.batch.is_detached).collect();
+            spans.iter_mut().filter(|span| span.batch.copied_serials.is_empty()).collect();
         let mut body = Vec::with_capacity(spans.iter().map(|span| span.bytes().len()).sum());
         let mut batch = Batch {
             headers: Vec::with_capacity(spans.len()),
-            is_detached: true,
+            copied_serials: spans.iter().map(|span| span.serial()).collect(),
             ..Batch::default()
         };
         let mut origins = HashMap::default();

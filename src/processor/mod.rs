@@ -25,13 +25,15 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::Semaphore;
 use worker::{Arrival, Message, Worker};
 
-use crate::assembler::{Assembler, AssemblerConfig, Bounds, Patience};
+use crate::assembler::{Assembler, AssemblerConfig, Bounds, Departures, Patience};
 use crate::case;
 use crate::clock::Time;
 use crate::delivery::{Dispatcher, Intake, Refusal, Shipment};
 use crate::evaluator::Engine;
 use crate::memory::Memory;
 use crate::otlp::{Request, Signal, TraceId};
+use crate::storage::SyncPolicy;
+use crate::storage::journal::{Full, Recovered};
 use crate::telemetry::Telemetry;
 
 /// How many requests may wait for the workers. Senders wait for a place; their bytes are counted in [`Memory`].
@@ -65,6 +67,8 @@ struct Shared {
     dispatcher: Arc<Dispatcher>,
     holds: Holds,
     memory: Memory,
+    /// The most bytes that open traces may hold. The rest is for the roots they wait for, and for what is on its way out.
+    room: usize,
     counters: Counters,
     /// The [`Time`] at which a sender was last told to retry; 0 for never.
     refused_at: AtomicU64,
@@ -73,7 +77,7 @@ struct Shared {
 /// The assembler and evaluator stage.
 pub struct Processor {
     shards: Vec<Sender<Message>>,
-    sharding: foldhash::fast::RandomState,
+    sharding: Sharding,
     places: Arc<Semaphore>,
     threads: Mutex<Vec<JoinHandle<()>>>,
     /// Taken on closing, which lets the dispatcher go and so ends the outboxes.
@@ -81,11 +85,12 @@ pub struct Processor {
 }
 
 impl Processor {
-    /// Starts the workers. Results that come later are awaited on the current tokio runtime.
+    /// Starts the workers on what the journal `recovered`. Results that come later are awaited on the current tokio runtime.
     pub fn start(
         settings: &Settings,
         rules: Rules,
         dispatcher: Dispatcher,
+        recovered: Recovered,
         memory: Memory,
         telemetry: &Telemetry,
     ) -> std::io::Result<Self> {
@@ -95,23 +100,28 @@ impl Processor {
             bytes_per_trace: settings.bytes_per_trace,
             history_bytes: (memory.limit() / 48).min(32 << 20) / workers,
         };
+        let disk = dispatcher
+            .journal()
+            .map_or(usize::MAX, |journal| journal.settings().max_bytes as usize);
+        let room = (memory.limit() / 3 * 2).min(disk / 5 * 2);
         let dispatcher = Arc::new(dispatcher);
         let shared = Arc::new(Shared {
             rules: RwLock::new(rules),
             holds: Holds::new(Arc::clone(&dispatcher)),
             dispatcher,
             memory,
+            room,
             counters: Counters::new(telemetry),
-            refused_at: AtomicU64::new(0),
+            refused_at: AtomicU64::new(if recovered.expect_retries { Time::now().0 } else { 0 }),
         });
-        let patience = Arc::<Patience>::default();
+        let sharding = Sharding { hasher: <_>::default(), shards: workers };
+        let assemblers = resume(settings, bounds, &sharding, recovered, &shared);
         let (mut shards, mut threads) = (Vec::new(), Vec::new());
-        for index in 0..workers {
+        for (index, (assembler, left_at_once)) in assemblers.into_iter().enumerate() {
             // One more than the places, for the message to stop.
             let (sender, receiver) = crossbeam_channel::bounded(QUEUED_REQUESTS as usize + 1);
-            let assembler =
-                Assembler::new(settings.assembler.clone(), bounds, Arc::clone(&patience));
-            let worker = Worker::new(assembler, Arc::clone(&shared), workers);
+            let mut worker = Worker::new(assembler, Arc::clone(&shared), workers);
+            worker.ship(left_at_once);
             threads.push(
                 std::thread::Builder::new()
                     .name(format!("worker-{index}"))
@@ -121,7 +131,7 @@ impl Processor {
         }
         Ok(Self {
             shards,
-            sharding: <_>::default(),
+            sharding,
             places: Arc::new(Semaphore::new(QUEUED_REQUESTS as usize)),
             threads: Mutex::new(threads),
             shared: RwLock::new(Some(shared)),
@@ -139,6 +149,11 @@ impl Processor {
     pub fn is_busy(&self) -> bool {
         self.places.available_permits() < QUEUED_REQUESTS as usize
             || self.shared().is_some_and(|shared| shared.counters.open_traces.get() > 0)
+    }
+
+    /// When a sender was last told to retry, if ever.
+    pub fn refused_at(&self) -> Option<Time> {
+        Some(Time(self.shared()?.refused_at.load(Relaxed))).filter(|time| time.0 > 0)
     }
 
     /// Refuses further requests and ships everything: unfinished traces as partial, and held spans at
@@ -165,18 +180,24 @@ impl Processor {
         self.shared.read().clone()
     }
 
-    fn shard_of(&self, trace: TraceId) -> usize {
-        (((self.sharding.hash_one(trace) >> 32) * self.shards.len() as u64) >> 32) as usize
-    }
-
     async fn take(&self, request: Request) -> Result<(), Refusal> {
         let place = Arc::new(
             Arc::clone(&self.places).acquire_owned().await.map_err(|_| Refusal::ShuttingDown)?,
         );
         let shared = self.shared().ok_or(Refusal::ShuttingDown)?;
+        if request.items() == 0 {
+            return Ok(());
+        }
         if !request.try_charge(&shared.memory) {
             return Err(Refusal::MemoryFull);
         }
+        let evidence = request.log_records().map(|(_, log)| log).filter(case::is_evidence);
+        let evidence: Vec<_> = evidence.map(|log| log.detached()).collect();
+        let journal = shared.dispatcher.journal();
+        if let Some(journal) = journal {
+            journal.record_request(&request, &evidence).map_err(|Full| Refusal::StorageFull)?;
+        }
+        // From here to the workers nothing awaits, so a sender that hangs up cannot strand what was recorded.
         shared.counters.count_request(&request);
         let time = Time::now();
         let room = (request.spans().len() / self.shards.len()) * 5 / 4;
@@ -189,11 +210,11 @@ impl Processor {
         let mut arrivals: Vec<Arrival> =
             std::iter::repeat_with(arrival).take(self.shards.len()).collect();
         for span in request.spans() {
-            arrivals[self.shard_of(span.trace_id())].spans.push(span);
+            arrivals[self.sharding.of(span.trace_id())].spans.push(span);
         }
-        for (_, log) in request.log_records().filter(|(_, log)| case::is_evidence(log)) {
+        for log in evidence {
             if let Some(trace) = log.trace_id() {
-                arrivals[self.shard_of(trace)].logs.push(log.detached());
+                arrivals[self.sharding.of(trace)].logs.push(log);
             }
         }
         for (shard, arrival) in self.shards.iter().zip(arrivals) {
@@ -202,11 +223,56 @@ impl Processor {
                 shard.send(Message::Arrival(arrival)).map_err(|_| Refusal::ShuttingDown)?;
             }
         }
-        if request.signal() != Signal::Traces && request.items() > 0 {
+        if request.signal() != Signal::Traces {
             shared.dispatcher.ship(Shipment { passthrough: vec![request], ..Shipment::default() });
         }
-        Ok(())
+        match journal.filter(|journal| journal.settings().sync == SyncPolicy::Always).cloned() {
+            Some(journal) => match tokio::task::spawn_blocking(move || journal.sync()).await {
+                Ok(Ok(())) => Ok(()),
+                _ => Err(Refusal::StorageFull),
+            },
+            None => Ok(()),
+        }
     }
+}
+
+/// Deals trace ids to shards.
+struct Sharding {
+    hasher: foldhash::fast::RandomState,
+    shards: usize,
+}
+
+impl Sharding {
+    fn of(&self, trace: TraceId) -> usize {
+        (((self.hasher.hash_one(trace) >> 32) * self.shards as u64) >> 32) as usize
+    }
+}
+
+/// An assembler for each shard that goes on where the last process stopped, with what left it at once.
+fn resume(
+    settings: &Settings,
+    bounds: Bounds,
+    sharding: &Sharding,
+    recovered: Recovered,
+    shared: &Shared,
+) -> Vec<(Assembler, Departures)> {
+    let Recovered { spans, evidence, passthrough, departed, lost, .. } = recovered;
+    shared.dispatcher.ship(Shipment { passthrough, ..Shipment::default() });
+    let (patience, now) = (Arc::<Patience>::default(), Time::now());
+    let resume_shard = |shard| {
+        let owns = |trace: TraceId| sharding.of(trace) == shard;
+        let mut assembler =
+            Assembler::new(settings.assembler.clone(), bounds, Arc::clone(&patience));
+        let mut out = Departures::default();
+        let departed = departed.iter().filter(|case| owns(case.id())).cloned();
+        assembler.remember(lost.iter().copied().filter(|&trace| owns(trace)), departed, now);
+        assembler.admit(spans.iter().filter(|span| owns(span.trace_id())).cloned(), now, &mut out);
+        for log in evidence.iter().filter(|log| log.trace_id().is_some_and(owns)) {
+            assembler.admit_evidence(log.clone(), now, &mut out);
+        }
+        (assembler, out)
+    };
+    (0..sharding.shards).map(resume_shard).collect()
 }
 
 impl Intake for Processor {

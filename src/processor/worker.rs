@@ -84,11 +84,9 @@ impl Worker {
         self.assembler.release_due(now, out);
     }
 
-    /// Held spans go first, then the oldest open traces. Open traces get only part of the memory, so
-    /// that there is always room for the roots they wait for and for what is on its way out.
+    /// Held spans go first, then the oldest open traces.
     fn relieve_pressure(&mut self, out: &mut Departures) {
-        let Shared { memory, holds, counters, .. } = &*self.shared;
-        let room = memory.limit() / 3 * 2;
+        let Shared { ref memory, ref holds, ref counters, room, .. } = *self.shared;
         if memory.used() <= room {
             return;
         }
@@ -102,8 +100,11 @@ impl Worker {
         }
     }
 
-    fn ship(&mut self, out: Departures) {
+    pub fn ship(&mut self, out: Departures) {
         let Shared { rules, dispatcher, holds, counters, .. } = &*self.shared;
+        if let (Some(journal), false) = (dispatcher.journal(), out.lost.is_empty()) {
+            journal.record_lost(&out.lost);
+        }
         if !(out.traces.is_empty() && out.strays.is_empty()) {
             counters.count_departures(&out);
             let (rules, time) = (rules.read().clone(), Time::now());

@@ -1,0 +1,106 @@
+//! Hands each shipment to the journal, the metrics and every exporter, in that order.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::outbox::{Cargo, Lane, Offer};
+use super::{Backlog, Outbox, Shipment};
+use crate::memory::Memory;
+use crate::storage::journal::{Journal, Receipt};
+use crate::telemetry::Telemetry;
+
+/// Where the processor puts what leaves it. Outboxes end when this is dropped.
+pub struct Dispatcher {
+    lanes: Vec<Arc<Lane>>,
+    memory: Memory,
+    telemetry: Arc<Telemetry>,
+    journal: Option<Arc<Journal>>,
+    /// Numbers the shipments where no journal does.
+    shipped: Mutex<u64>,
+}
+
+impl Dispatcher {
+    /// A dispatcher with no exporters yet, which keeps shipments in memory alone.
+    pub fn new(memory: Memory, telemetry: Arc<Telemetry>) -> Self {
+        Self { lanes: Vec::new(), memory, telemetry, journal: None, shipped: Mutex::new(0) }
+    }
+
+    /// Records shipments in `journal`, which outboxes opened from now on fall back to.
+    #[must_use]
+    pub fn with_journal(mut self, journal: Option<Arc<Journal>>) -> Self {
+        self.journal = journal;
+        self
+    }
+
+    /// The journal, if there is one.
+    pub fn journal(&self) -> Option<&Arc<Journal>> {
+        self.journal.as_ref()
+    }
+
+    /// The account of what the pipeline holds.
+    pub fn memory(&self) -> &Memory {
+        &self.memory
+    }
+
+    /// Opens the outbox of the exporter with this id. It begins with what that exporter left unsettled.
+    pub fn outbox(&mut self, exporter: &str, backlog: Backlog) -> Outbox {
+        self.outbox_for_part(exporter, "all", backlog, |_| true)
+    }
+
+    /// Opens an outbox of the shipments that hold one `part` of what an exporter sends, with a cursor of its own.
+    pub fn outbox_for_part(
+        &mut self,
+        exporter: &str,
+        part: &str,
+        backlog: Backlog,
+        wants: impl Fn(&Shipment) -> bool + Send + Sync + 'static,
+    ) -> Outbox {
+        let lane = Arc::new(Lane::new(
+            exporter,
+            part,
+            backlog,
+            Box::new(wants),
+            &self.memory,
+            self.journal.clone(),
+        ));
+        self.lanes.push(Arc::clone(&lane));
+        Outbox::new(lane)
+    }
+
+    /// Records and counts the shipment and queues it for every exporter, without waiting for any.
+    pub fn ship(&self, shipment: Shipment) {
+        if shipment.is_empty() {
+            return;
+        }
+        let cargo = Arc::new(Cargo::new(shipment, &self.memory));
+        let queue = |receipt: Receipt, settle: &mut dyn FnMut(&str)| {
+            self.telemetry.count_evaluations(
+                cargo.cases.iter().map(|case| (&case.trace, &case.evaluations[..])),
+            );
+            for lane in &self.lanes {
+                match lane.offer(&cargo, receipt) {
+                    Offer::Noted => {}
+                    Offer::Settled => settle(&lane.cursor),
+                    Offer::Shed => {
+                        self.telemetry.count_shed(&lane.exporter, cargo.evaluation_count())
+                    }
+                }
+            }
+        };
+        match &self.journal {
+            Some(journal) => journal.record_shipment(&cargo, queue),
+            None => {
+                let mut shipped = self.shipped.lock();
+                *shipped += 1;
+                queue(Receipt { number: *shipped, position: None }, &mut |_| {});
+            }
+        }
+    }
+}
+
+impl Drop for Dispatcher {
+    fn drop(&mut self) {
+        self.lanes.iter().for_each(|lane| lane.close());
+    }
+}

@@ -1,0 +1,285 @@
+//! One exporter's queue of shipments: in memory while it keeps up, and in the journal when it does not.
+//!
+//! Invariant: shipments are offered in the order of their numbers, and the exporter's cursor in the
+//! journal never passes one that is unsettled.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::ops::Deref;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::task::JoinHandle;
+
+use super::Shipment;
+use crate::memory::{Charge, Memory};
+use crate::storage::journal::{self, Journal, Position, Receipt};
+
+/// What happens when an exporter falls behind.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Backlog {
+    /// Shipments wait for it, and senders are refused once there is no more room. For exporters of traffic.
+    Keep,
+    /// Past a small queue, shipments are dropped and counted. For exporters that carry only scores.
+    Shed,
+}
+
+/// A shipment that exporters share.
+pub(super) struct Cargo {
+    shipment: Shipment,
+    footprint: usize,
+    _charge: Charge,
+}
+
+impl Cargo {
+    pub fn new(shipment: Shipment, memory: &Memory) -> Self {
+        Self {
+            footprint: shipment.footprint(),
+            _charge: memory.charge(shipment.overhead()),
+            shipment,
+        }
+    }
+}
+
+impl Deref for Cargo {
+    type Target = Shipment;
+
+    fn deref(&self) -> &Shipment {
+        &self.shipment
+    }
+}
+
+/// One exporter's hold on a shipment.
+pub struct Parcel {
+    cargo: Arc<Cargo>,
+    number: u64,
+    lane: Arc<Lane>,
+    _room: Charge,
+}
+
+impl Parcel {
+    /// Says that everything in it was delivered, or was refused for good and counted.
+    pub fn settle(self) {
+        self.lane.advance(|queue| queue.unsettled.remove(&self.number));
+    }
+}
+
+impl Deref for Parcel {
+    type Target = Shipment;
+
+    fn deref(&self) -> &Shipment {
+        &self.cargo
+    }
+}
+
+enum Ticket {
+    InMemory {
+        number: u64,
+        cargo: Arc<Cargo>,
+        room: Charge,
+    },
+    /// Every shipment from the one at this position up to and including number `through`.
+    OnDisk {
+        from: Position,
+        through: u64,
+    },
+}
+
+#[derive(Default)]
+struct Queue {
+    tickets: VecDeque<Ticket>,
+    /// The last shipment that was offered, and the last that got a ticket.
+    offered: u64,
+    ticketed: u64,
+    /// The last shipment that was handed out or passed over.
+    taken: u64,
+    unsettled: BTreeSet<u64>,
+    is_closed: bool,
+}
+
+impl Queue {
+    /// The shipment up to which all are settled.
+    fn settled(&self) -> u64 {
+        match self.unsettled.first() {
+            Some(first) => first - 1,
+            None if self.taken >= self.ticketed => self.offered,
+            None => self.taken,
+        }
+    }
+}
+
+/// What became of a shipment that was offered to a lane.
+pub(super) enum Offer {
+    /// It is queued, or unwanted and behind others that are.
+    Noted,
+    /// It is unwanted, and nothing before it is unsettled.
+    Settled,
+    Shed,
+}
+
+type Filter = Box<dyn Fn(&Shipment) -> bool + Send + Sync>;
+
+pub(super) struct Lane {
+    pub exporter: String,
+    /// Its name in the journal.
+    pub cursor: String,
+    wants: Filter,
+    backlog: Backlog,
+    memory: Memory,
+    /// The part of `memory` that this lane's parcels may keep allocated.
+    room: Memory,
+    journal: Option<Arc<Journal>>,
+    queue: Mutex<Queue>,
+    changed: Notify,
+}
+
+impl Lane {
+    pub fn new(
+        exporter: &str,
+        part: &str,
+        backlog: Backlog,
+        wants: Filter,
+        memory: &Memory,
+        journal: Option<Arc<Journal>>,
+    ) -> Self {
+        let cursor = format!("{exporter} {part}");
+        let (taken, through) = journal
+            .as_ref()
+            .map_or((0, 0), |journal| journal.enrol(&cursor, backlog == Backlog::Keep));
+        let tickets = (taken < through)
+            .then(|| Ticket::OnDisk { from: Position::default(), through })
+            .into_iter()
+            .collect();
+        let queue = Mutex::new(Queue {
+            tickets,
+            taken,
+            offered: through,
+            ticketed: through,
+            ..Queue::default()
+        });
+        let (memory, room) = (memory.clone(), Memory::new(memory.limit() / 8));
+        Self {
+            exporter: exporter.to_owned(),
+            cursor,
+            wants,
+            backlog,
+            memory,
+            room,
+            journal,
+            queue,
+            changed: Notify::new(),
+        }
+    }
+
+    pub fn offer(&self, cargo: &Arc<Cargo>, Receipt { number, position }: Receipt) -> Offer {
+        let mut queue = self.queue.lock();
+        queue.offered = number;
+        if !(self.wants)(cargo) {
+            return if queue.settled() == number { Offer::Settled } else { Offer::Noted };
+        }
+        match (self.room.used() >= self.room.limit(), self.backlog, position) {
+            (true, Backlog::Shed, _) => return Offer::Shed,
+            (true, Backlog::Keep, Some(from)) => match queue.tickets.back_mut() {
+                Some(Ticket::OnDisk { through, .. }) => *through = number,
+                _ => queue.tickets.push_back(Ticket::OnDisk { from, through: number }),
+            },
+            _ => queue.tickets.push_back(Ticket::InMemory {
+                number,
+                cargo: Arc::clone(cargo),
+                room: self.room.charge(cargo.footprint),
+            }),
+        }
+        queue.ticketed = number;
+        self.changed.notify_one();
+        Offer::Noted
+    }
+
+    pub fn close(&self) {
+        self.queue.lock().is_closed = true;
+        self.changed.notify_one();
+    }
+
+    /// Changes the queue, and tells the journal how far everything is now settled.
+    fn advance<T>(&self, change: impl FnOnce(&mut Queue) -> T) {
+        let mut queue = self.queue.lock();
+        change(&mut queue);
+        let settled = queue.settled();
+        drop(queue);
+        if let Some(journal) = &self.journal {
+            journal.settle(&self.cursor, settled);
+        }
+    }
+}
+
+type Read = (journal::Backlog, Option<(u64, Shipment)>);
+
+/// The shipments that wait for one exporter, oldest first.
+pub struct Outbox {
+    lane: Arc<Lane>,
+    /// A read of the next shipment from disk, and the last number of the stretch that it is in.
+    reading: Option<(JoinHandle<Read>, u64)>,
+}
+
+impl Outbox {
+    pub(super) fn new(lane: Arc<Lane>) -> Self {
+        Self { lane, reading: None }
+    }
+
+    /// The next shipment, or `None` once the pipeline has drained. Nothing is lost if this is cancelled.
+    pub async fn next(&mut self) -> Option<Parcel> {
+        loop {
+            if let Some((read, through)) = &mut self.reading {
+                let (read, through) = (read.await, *through);
+                self.reading = None;
+                let (reader, found) = read.ok()?;
+                let Some((number, shipment)) = found else {
+                    self.lane.advance(|queue| queue.taken = through);
+                    continue;
+                };
+                if number < through {
+                    self.read(reader, number, through);
+                }
+                if !(self.lane.wants)(&shipment) {
+                    self.lane.advance(|queue| queue.taken = number);
+                    continue;
+                }
+                let cargo = Arc::new(Cargo::new(shipment, &self.lane.memory));
+                return Some(self.hand_out(number, self.lane.room.charge(cargo.footprint), cargo));
+            }
+            let (ticket, taken, is_closed) = {
+                let mut queue = self.lane.queue.lock();
+                (queue.tickets.pop_front(), queue.taken, queue.is_closed)
+            };
+            match ticket {
+                Some(Ticket::InMemory { number, cargo, room }) => {
+                    return Some(self.hand_out(number, room, cargo));
+                }
+                Some(Ticket::OnDisk { from, through }) => {
+                    let reader = journal::Backlog::new(
+                        self.lane.journal.clone()?,
+                        self.lane.memory.clone(),
+                        from,
+                    );
+                    self.read(reader, taken, through);
+                }
+                None if is_closed => return None,
+                None => self.lane.changed.notified().await,
+            }
+        }
+    }
+
+    fn read(&mut self, mut reader: journal::Backlog, after: u64, through: u64) {
+        let read = tokio::task::spawn_blocking(move || {
+            let found = reader.next(after, through);
+            (reader, found)
+        });
+        self.reading = Some((read, through));
+    }
+
+    fn hand_out(&self, number: u64, room: Charge, cargo: Arc<Cargo>) -> Parcel {
+        let mut queue = self.lane.queue.lock();
+        queue.taken = number;
+        queue.unsettled.insert(number);
+        Parcel { cargo, number, lane: Arc::clone(&self.lane), _room: room }
+    }
+}

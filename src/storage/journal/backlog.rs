@@ -1,0 +1,149 @@
+//! Reads shipments back, for an exporter that fell behind or was cut off by a restart.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use prost::Message;
+
+use super::Journal;
+use super::record::{Carried, Item, StoredShipment};
+use super::segment::{Header, Kind, Position, Segment};
+use crate::memory::Memory;
+use crate::otlp::{Request, Signal, Span};
+use crate::shipment::Shipment;
+
+/// Shipments that follow one another take their spans from the same few requests.
+const CACHED_BYTES: usize = 4 << 20;
+
+/// The request in a record of any kind that holds one.
+pub(super) fn request_in(kind: Kind, body: Bytes) -> Option<Request> {
+    let (signal, body) = match kind {
+        Kind::Traces => (Signal::Traces, body),
+        Kind::Logs => (Signal::Logs, body),
+        Kind::Metrics => (Signal::Metrics, body),
+        Kind::Carried => (Signal::Traces, Carried::decode(body).ok()?.request),
+        Kind::Start | Kind::Shipment | Kind::Evidence => return None,
+    };
+    Request::decode(signal, body).ok()
+}
+
+impl Segment {
+    pub(super) fn request_at(&self, offset: u32) -> Option<Request> {
+        let header = self.header_at(offset)?;
+        request_in(header.kind, self.body(offset, header)?)
+    }
+}
+
+/// A reader of the journal's shipments. Its calls block.
+pub(crate) struct Backlog {
+    journal: Arc<Journal>,
+    memory: Memory,
+    next: Position,
+    cache: VecDeque<(Position, Option<Request>)>,
+}
+
+impl Backlog {
+    /// Starts at `from`, and counts what it reads against `memory`.
+    pub fn new(journal: Arc<Journal>, memory: Memory, from: Position) -> Self {
+        Self { journal, memory, next: from, cache: VecDeque::new() }
+    }
+
+    /// The next shipment whose number is above `after` and at most `through`.
+    pub fn next(&mut self, after: u64, through: u64) -> Option<(u64, Shipment)> {
+        loop {
+            let (segment, offset, header) = self.next_record()?;
+            if header.kind != Kind::Shipment || header.tag <= after {
+                continue;
+            }
+            if header.tag > through {
+                return None;
+            }
+            match self.read(&segment, offset, header) {
+                Some(shipment) => {
+                    self.journal.metrics.replayed.inc_by(shipment.span_count() as u64);
+                    return Some((header.tag, shipment));
+                }
+                None => self.journal.metrics.note_damage(Position::new(segment.number, offset)),
+            }
+        }
+    }
+
+    pub(super) fn read(
+        &mut self,
+        segment: &Segment,
+        offset: u32,
+        header: Header,
+    ) -> Option<Shipment> {
+        let stored = StoredShipment::decode(segment.body(offset, header)?).ok()?;
+        // Each request is read once, and its spans copied out, so that no more than the shipment is held.
+        let mut wanted = indexmap::IndexMap::<Position, Vec<usize>>::new();
+        stored
+            .items
+            .iter()
+            .for_each(|(position, index)| wanted.entry(position).or_default().push(index));
+        wanted.sort_keys();
+        let mut items: foldhash::HashMap<_, _> = wanted
+            .into_iter()
+            .map(|(position, indexes)| (position, self.items(position, &indexes).into_iter()))
+            .collect();
+        Some(stored.restore(|position, _| items.get_mut(&position)?.next()))
+    }
+
+    fn items(&mut self, position: Position, indexes: &[usize]) -> Vec<Item> {
+        match self.request(position) {
+            Some(request) if request.signal() == Signal::Traces => {
+                let mut spans: Vec<Span> =
+                    indexes.iter().filter_map(|&index| request.span(index)).collect();
+                Span::detach(&mut spans);
+                spans.into_iter().map(Item::Span).collect()
+            }
+            request => request.into_iter().map(Item::Whole).collect(),
+        }
+    }
+
+    fn request(&mut self, position: Position) -> Option<Request> {
+        if let Some((_, request)) = self.cache.iter().find(|(cached, _)| *cached == position) {
+            return request.clone();
+        }
+        // A segment that is gone held only what the exporters of traffic had settled.
+        let segment = Arc::clone(
+            &self.journal.writer.lock().ledger.segments.get(&position.segment())?.segment,
+        );
+        let request = segment.request_at(position.offset());
+        match &request {
+            Some(request) => request.charge(&self.memory),
+            None => self.journal.metrics.note_damage(position),
+        }
+        let cached_bytes = |cache: &VecDeque<(_, Option<Request>)>| {
+            cache.iter().flat_map(|(_, one)| one).map(Request::footprint).sum::<usize>()
+        };
+        while self.cache.len() >= 64 || cached_bytes(&self.cache) > CACHED_BYTES {
+            self.cache.pop_front();
+        }
+        self.cache.push_back((position, request.clone()));
+        request
+    }
+
+    fn next_record(&mut self) -> Option<(Arc<Segment>, u32, Header)> {
+        loop {
+            let (segment, end) = {
+                let writer = self.journal.writer.lock();
+                let (_, live) = writer.ledger.segments.range(self.next.segment()..).next()?;
+                (Arc::clone(&live.segment), live.end)
+            };
+            let from = if segment.number == self.next.segment() { self.next.offset() } else { 0 };
+            match (from < end)
+                .then(|| segment.next_header(from))
+                .flatten()
+                .filter(|&(offset, _)| offset < end)
+            {
+                Some((offset, header)) => {
+                    self.next = Position::new(segment.number, offset + header.frame_bytes());
+                    return Some((segment, offset, header));
+                }
+                None => self.next = Position::new(segment.number + 1, 0),
+            }
+        }
+    }
+}

@@ -1,0 +1,317 @@
+//! The bodies of records, as protobuf messages. Field numbers and the words in them are the format.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use foldhash::HashMap;
+use prost::{Message, Oneof};
+
+use super::Position;
+use crate::clock::Time;
+use crate::otlp::{Request, Signal, Span, SpanId};
+use crate::score::{Evaluation, Rank, Score, ScoreSpec, ScoreValue, Unscored};
+use crate::shipment::{ScoredCase, Shipment, Stage};
+use crate::trace::Trace;
+
+/// Items of earlier records: the n-th is item `items[n]` of the record at `records[slots[n]]`.
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct References {
+    #[prost(uint64, repeated, tag = "1")]
+    pub records: Vec<u64>,
+    #[prost(uint32, repeated, tag = "2")]
+    pub slots: Vec<u32>,
+    #[prost(uint32, repeated, tag = "3")]
+    pub items: Vec<u32>,
+}
+
+impl References {
+    pub fn iter(&self) -> impl Iterator<Item = (Position, usize)> {
+        let record =
+            |slot: u32| Position(self.records.get(slot as usize).copied().unwrap_or_default());
+        self.slots.iter().zip(&self.items).map(move |(&slot, &item)| (record(slot), item as usize))
+    }
+}
+
+/// Spans that still wait, moved out of an old segment so that it can be reused.
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Carried {
+    #[prost(message, required, tag = "1")]
+    pub from: References,
+    /// A trace request with those spans, in order.
+    #[prost(bytes = "bytes", tag = "2")]
+    pub request: Bytes,
+}
+
+/// Log records that open traces still need, moved likewise.
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Evidence {
+    #[prost(bytes = "vec", repeated, tag = "1")]
+    pub logs: Vec<Vec<u8>>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct StoredShipment {
+    /// The unscored spans, then those of each case, then the requests that pass through.
+    #[prost(message, required, tag = "1")]
+    pub items: References,
+    #[prost(uint32, tag = "2")]
+    unscored: u32,
+    #[prost(message, repeated, tag = "3")]
+    specs: Vec<StoredSpec>,
+    #[prost(message, repeated, tag = "4")]
+    pub cases: Vec<StoredCase>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct StoredSpec {
+    #[prost(string, tag = "1")]
+    name: String,
+    #[prost(string, tag = "2")]
+    kind: String,
+    #[prost(string, tag = "3")]
+    direction: String,
+    #[prost(double, optional, tag = "4")]
+    threshold: Option<f64>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct StoredCase {
+    #[prost(uint32, tag = "1")]
+    spans: u32,
+    #[prost(bool, tag = "2")]
+    partial: bool,
+    #[prost(bool, tag = "3")]
+    pending: bool,
+    /// For results that missed their spans: a trace request with the root, in place of references.
+    #[prost(bytes = "bytes", optional, tag = "4")]
+    late_root: Option<Bytes>,
+    #[prost(string, optional, tag = "5")]
+    name: Option<String>,
+    #[prost(fixed64, tag = "6")]
+    time: u64,
+    #[prost(message, repeated, tag = "7")]
+    evaluations: Vec<StoredEvaluation>,
+    /// The [`evidence_key`] of each of the log records that left with the case as its evidence.
+    #[prost(fixed64, repeated, tag = "8")]
+    pub evidence: Vec<u64>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct StoredEvaluation {
+    #[prost(uint32, tag = "1")]
+    spec: u32,
+    #[prost(oneof = "StoredResult", tags = "2, 3, 4, 5")]
+    result: Option<StoredResult>,
+    #[prost(string, optional, tag = "6")]
+    explanation: Option<String>,
+    /// Absent for the root.
+    #[prost(fixed64, optional, tag = "7")]
+    span_id: Option<u64>,
+    /// Absent for 1.
+    #[prost(double, optional, tag = "8")]
+    weight: Option<f64>,
+    #[prost(fixed64, optional, tag = "9")]
+    culprit: Option<u64>,
+    #[prost(message, optional, boxed, tag = "10")]
+    rank: Option<Box<StoredRank>>,
+    /// A JSON object.
+    #[prost(string, optional, tag = "11")]
+    metadata: Option<String>,
+}
+
+#[derive(Clone, PartialEq, Oneof)]
+enum StoredResult {
+    #[prost(bool, tag = "2")]
+    Bool(bool),
+    #[prost(double, tag = "3")]
+    Number(f64),
+    #[prost(string, tag = "4")]
+    Label(String),
+    #[prost(string, tag = "5")]
+    Reason(String),
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct StoredRank {
+    #[prost(double, tag = "1")]
+    score: f64,
+    #[prost(bool, tag = "2")]
+    highest: bool,
+    #[prost(bool, tag = "3")]
+    lowest: bool,
+}
+
+/// Tells one log record from the others that the journal holds: its trace, and the checksum of its bytes.
+pub(super) fn evidence_key(log: &crate::otlp::LogRecord) -> u64 {
+    let trace = log.trace_id().unwrap_or_default().number();
+    ((trace >> 64) as u64 ^ trace as u64) ^ u64::from(crc32fast::hash(log.bytes()))
+}
+
+/// An item that a shipment refers to, read back.
+pub(super) enum Item {
+    Span(Span),
+    Whole(Request),
+}
+
+impl StoredShipment {
+    /// Everything but the references, which only the ledger knows.
+    pub fn of(shipment: &Shipment) -> Self {
+        let (mut specs, mut known) = (Vec::new(), HashMap::default());
+        let mut slot_of = |spec: &Arc<ScoreSpec>| {
+            *known.entry(Arc::as_ptr(spec)).or_insert_with(|| {
+                let ScoreSpec { name, kind, direction, threshold } = (**spec).clone();
+                specs.push(StoredSpec {
+                    name,
+                    kind: kind.to_string(),
+                    direction: direction.to_string(),
+                    threshold,
+                });
+                specs.len() as u32 - 1
+            })
+        };
+        let cases = shipment.cases.iter().map(|case| {
+            let (root, is_late) = (case.trace.root(), case.stage == Stage::Late);
+            let evaluations = case
+                .evaluations
+                .iter()
+                .map(|one| StoredEvaluation::of(one, slot_of(&one.spec), root.id()));
+            StoredCase {
+                spans: if is_late { 0 } else { case.trace.spans().len() as u32 },
+                partial: !case.trace.complete,
+                pending: case.stage == Stage::Pending,
+                late_root: is_late.then(|| Span::request_of([root]).into()),
+                name: case.name.as_deref().map(str::to_owned),
+                time: case.time.0,
+                evaluations: evaluations.collect(),
+                evidence: case.trace.logs.iter().map(evidence_key).collect(),
+            }
+        });
+        let cases = cases.collect();
+        Self {
+            items: References::default(),
+            unscored: shipment.unscored.len() as u32,
+            specs,
+            cases,
+        }
+    }
+
+    /// The shipment again. What is left of a case that lost a span to damage goes unscored.
+    pub fn restore(self, mut load: impl FnMut(Position, usize) -> Option<Item>) -> Shipment {
+        let specs: Vec<_> = self.specs.into_iter().map(|spec| Arc::new(spec.restore())).collect();
+        let mut shipment = Shipment::default();
+        let mut references = self.items.iter();
+        let mut spans_of = |count: usize, passthrough: &mut Vec<Request>| {
+            let mut spans = Vec::new();
+            for item in references
+                .by_ref()
+                .take(count)
+                .filter_map(|(position, index)| load(position, index))
+            {
+                match item {
+                    Item::Span(span) => spans.push(span),
+                    Item::Whole(request) => passthrough.push(request),
+                }
+            }
+            spans
+        };
+        shipment.unscored = spans_of(self.unscored as usize, &mut shipment.passthrough);
+        for case in self.cases {
+            let spans = spans_of(case.spans as usize, &mut shipment.passthrough);
+            if spans.len() == case.spans as usize {
+                shipment.cases.extend(case.restore(spans, &specs));
+            } else {
+                shipment.unscored.extend(spans);
+            }
+        }
+        spans_of(usize::MAX, &mut shipment.passthrough);
+        shipment
+    }
+}
+
+impl StoredSpec {
+    fn restore(self) -> ScoreSpec {
+        let (kind, direction) =
+            (self.kind.parse().unwrap_or_default(), self.direction.parse().unwrap_or_default());
+        ScoreSpec { name: self.name, kind, direction, threshold: self.threshold }
+    }
+}
+
+impl StoredCase {
+    fn restore(self, spans: Vec<Span>, specs: &[Arc<ScoreSpec>]) -> Option<ScoredCase> {
+        let (spans, stage) = match self.late_root {
+            Some(root) => {
+                (Request::decode(Signal::Traces, root).ok()?.spans().collect(), Stage::Late)
+            }
+            None => (spans, if self.pending { Stage::Pending } else { Stage::Final }),
+        };
+        let mut trace = Trace::from_spans(spans)?;
+        trace.complete = !self.partial && stage != Stage::Late;
+        let evaluations = self
+            .evaluations
+            .into_iter()
+            .filter_map(|one| one.restore(specs, trace.root().id()))
+            .collect();
+        Some(ScoredCase {
+            trace,
+            name: self.name.map(Arc::from),
+            evaluations,
+            stage,
+            time: Time(self.time),
+        })
+    }
+}
+
+impl StoredEvaluation {
+    fn of(evaluation: &Evaluation, spec: u32, root: SpanId) -> Self {
+        let score = evaluation.result.as_ref().ok();
+        let result = match evaluation.result.as_ref().map(|score| &score.value) {
+            Ok(ScoreValue::Bool(boolean)) => StoredResult::Bool(*boolean),
+            Ok(ScoreValue::Number(number)) => StoredResult::Number(*number),
+            Ok(ScoreValue::Label(label)) => StoredResult::Label(label.to_string()),
+            Err(unscored) => StoredResult::Reason(<&str>::from(unscored.reason).to_owned()),
+        };
+        let rank = score.and_then(|score| score.rank);
+        Self {
+            spec,
+            result: Some(result),
+            explanation: evaluation.explanation().map(str::to_owned),
+            span_id: (evaluation.span_id != root).then(|| evaluation.span_id.number()),
+            weight: (evaluation.weight != 1.0).then_some(evaluation.weight),
+            culprit: score.and_then(|score| score.culprit).map(SpanId::number),
+            rank: rank.map(|Rank { score, highest, lowest }| {
+                Box::new(StoredRank { score, highest, lowest })
+            }),
+            metadata: score.and_then(|score| serde_json::to_string(score.metadata.as_ref()?).ok()),
+        }
+    }
+
+    fn restore(self, specs: &[Arc<ScoreSpec>], root: SpanId) -> Option<Evaluation> {
+        let value = match self.result? {
+            StoredResult::Bool(boolean) => Ok(ScoreValue::Bool(boolean)),
+            StoredResult::Number(number) => Ok(ScoreValue::Number(number)),
+            StoredResult::Label(label) => Ok(ScoreValue::Label(label.into())),
+            StoredResult::Reason(reason) => Err(reason.parse().ok()?),
+        };
+        let result = match value {
+            Ok(value) => Ok(Score {
+                value,
+                rank: self.rank.map(|rank| Rank {
+                    score: rank.score,
+                    highest: rank.highest,
+                    lowest: rank.lowest,
+                }),
+                explanation: self.explanation.map(Into::into),
+                culprit: self.culprit.map(SpanId::from),
+                metadata: self.metadata.and_then(|json| serde_json::from_str(&json).ok()),
+            }),
+            Err(reason) => Err(Unscored { reason, detail: self.explanation.map(Into::into) }),
+        };
+        let spec = Arc::clone(specs.get(self.spec as usize)?);
+        Some(Evaluation {
+            spec,
+            span_id: self.span_id.map_or(root, SpanId::from),
+            weight: self.weight.unwrap_or(1.0),
+            result,
+        })
+    }
+}
