@@ -2,6 +2,9 @@
 
 mod components;
 mod config_files;
+mod eval;
+mod inputs;
+mod outputs;
 mod schema;
 mod validate;
 
@@ -21,6 +24,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Score recorded traces, and hold the results against the objectives
+    Eval(eval::Arguments),
     /// Check a config, and list each outside destination with what it will receive
     Validate(validate::Arguments),
     /// Print the JSON Schema of the config
@@ -65,6 +70,7 @@ pub fn main() -> ExitCode {
 
 fn dispatch(command: Command) -> Result<Exit, Failure> {
     match command {
+        Command::Eval(arguments) => eval::run(&arguments),
         Command::Validate(arguments) => validate::run(&arguments),
         Command::Schema => schema::run(),
         Command::Components(arguments) => components::run(&arguments),

@@ -7,6 +7,7 @@ use std::io::{self, Write};
 use super::config_files::ConfigFiles;
 use super::{Exit, Failure};
 use crate::evaluator::{Engine, Registry};
+use crate::report::ReportRegistry;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -23,6 +24,7 @@ struct Destination {
 pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
     let config = arguments.config.load()?;
     let engine = config.engine(&Registry::builtin())?;
+    config.reporter(&engine, &ReportRegistry::builtin())?;
     let destinations: Vec<_> = evaluator_destinations(&engine).collect();
 
     let mut out = io::stdout().lock();

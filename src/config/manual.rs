@@ -109,7 +109,8 @@ impl<'a> Manual<'a> {
         }
         for (keyword, step) in [("items", "[]"), ("additionalProperties", ".NAME")] {
             if let Some(inner) = block.get(keyword) {
-                self.nested_rows(&format!("{path}{step}"), inner, &Value::Null, open, rows);
+                let path = format!("{path}{step}");
+                self.nested_rows(path.trim_start_matches('.'), inner, &Value::Null, open, rows);
             }
         }
         open.truncate(depth);

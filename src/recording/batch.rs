@@ -20,6 +20,7 @@ pub(super) struct Piece {
     pub item: Item,
 }
 
+#[derive(Clone)]
 pub(super) enum Item {
     Span(Span),
     Log(LogRecord),
@@ -92,20 +93,24 @@ impl Batch {
     }
 }
 
-/// Batches of `pieces`, with the traces in the order in which they first appear.
-pub(super) fn in_input_order(mut pieces: Vec<Piece>) -> impl Iterator<Item = Batch> + Send {
+/// Brings the pieces of each trace together, with the traces in the order in which they first appear.
+pub(super) fn sort_in_input_order(pieces: &mut [Piece]) {
     pieces.sort_by_key(|piece| piece.ordinal);
     let mut ranks = HashMap::<TraceId, usize>::default();
-    for piece in &pieces {
+    for piece in &*pieces {
         let next = ranks.len();
         ranks.entry(piece.trace_id).or_insert(next);
     }
     pieces.sort_by_cached_key(|piece| ranks[&piece.trace_id]);
-    let mut pieces = pieces.into_iter().peekable();
+}
+
+/// Cuts sorted `pieces` into batches.
+pub(super) fn batches(pieces: &[Piece]) -> impl Iterator<Item = Batch> + Send {
+    let mut pieces = pieces.iter().peekable();
     std::iter::from_fn(move || {
         let mut batch = Batch::default();
         while let Some(piece) = pieces.next_if(|piece| batch.admit(piece.trace_id)) {
-            batch.add(piece.item);
+            batch.add(piece.item.clone());
         }
         batch.if_any()
     })

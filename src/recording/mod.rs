@@ -6,6 +6,7 @@
 
 mod batch;
 mod ordered;
+mod scoring;
 mod source;
 mod spill;
 #[cfg(test)]
@@ -18,6 +19,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use batch::{Batch, Piece};
 use parking_lot::Mutex;
+pub use scoring::Leftovers;
 pub use source::Source;
 use source::{Numbered, Reader};
 use spill::Spill;
@@ -131,6 +133,7 @@ impl Recording {
             intake.spill.write_run(&mut pieces)?;
             pieces.shrink_to_fit();
         }
+        batch::sort_in_input_order(&mut pieces);
         Ok(Self { contents, workers, pieces, spill: intake.spill })
     }
 
@@ -143,12 +146,12 @@ impl Recording {
     ///
     /// Traces come in the order of the input if that fits in memory, and else in that of their ids.
     pub fn map<T: Send, E: From<io::Error>>(
-        self,
+        &self,
         roots: &Roots,
         work: impl Fn(Departures) -> T + Sync,
         mut take: impl FnMut(T) -> Result<(), E>,
     ) -> Result<(), E> {
-        let batches = batch::in_input_order(self.pieces).map(Ok).chain(self.spill.into_batches()?);
+        let batches = batch::batches(&self.pieces).map(Ok).chain(self.spill.batches()?);
         let work = |batch: io::Result<Batch>| io::Result::Ok(work(batch?.assemble(roots)?));
         ordered::map(batches, self.workers, work, |result| take(result?))
     }

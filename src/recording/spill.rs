@@ -68,12 +68,12 @@ impl Spill {
     }
 
     /// Everything that was written, by trace id.
-    pub fn into_batches(self) -> io::Result<impl Iterator<Item = io::Result<Batch>> + Send> {
+    pub fn batches(&self) -> io::Result<impl Iterator<Item = io::Result<Batch>> + Send> {
         let mut merge = Merge::default();
-        if let Some((file, runs)) = self.written.into_inner() {
+        if let Some((file, runs)) = &*self.written.lock() {
             let (file, capacity) =
-                (Arc::new(file), (MERGE_BYTES / runs.len()).clamp(4096, 1 << 18));
-            for (index, range) in runs.into_iter().enumerate() {
+                (Arc::new(file.try_clone()?), (MERGE_BYTES / runs.len()).clamp(4096, 1 << 18));
+            for (index, range) in runs.iter().cloned().enumerate() {
                 let run = Run { file: Arc::clone(&file), range };
                 merge.runs.push(BufReader::with_capacity(capacity, run));
                 merge.advance(index)?;

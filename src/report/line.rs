@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::Dimensions;
+use super::{Dimensions, timestamp};
 use crate::case::Case;
 use crate::delivery::ScoredCase;
 use crate::otlp::{SpanId, TraceId};
@@ -78,7 +78,7 @@ impl ScoreLine<'_> {
         let case = Case::new(&scored.trace);
         let values = dimensions.names().iter().zip(dimensions.of(&case));
         let values = values.filter_map(|(name, value)| Some((name.into(), value?))).collect();
-        let time = Timestamp::from_nanosecond(scored.time.0.into()).unwrap_or_default();
+        let time = timestamp(scored.time);
         for evaluation in &scored.evaluations {
             let score = evaluation.result.as_ref().ok();
             take(ScoreLine {

@@ -13,7 +13,7 @@ use crate::evaluator::{Context, Engine, Registry};
 use crate::judge::{JudgeConfig, Judges};
 use crate::query::Query;
 use crate::receiver::ReceiverConfig;
-use crate::report::Dimensions;
+use crate::report::{Dimensions, Objectives, ReportEntry, ReportRegistry, Reporter};
 
 /// An evalcol config.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -40,8 +40,11 @@ pub struct Config {
 
     /// Analyses over all the cases of a report.
     #[serde(default)]
-    #[schemars(with = "Vec<Node>")]
-    pub report_evaluators: Vec<Entry>,
+    pub report_evaluators: Vec<ReportEntry>,
+
+    /// Promised pass rates by score name: the gate of `eval`, and the basis of alerts.
+    #[serde(default)]
+    pub objectives: Objectives,
 
     /// What scores are broken down by: `service`, `version`, `model`, `environment`, or the key of any
     /// root attribute, resource attribute or metadata.
@@ -113,6 +116,16 @@ impl Config {
         let engine = Engine::load(&self.evaluators, self.when.clone(), registry, &context)?;
         engine.warnings().for_each(|warning| tracing::warn!("{warning}"));
         Ok(engine)
+    }
+
+    /// Builds the report evaluators, and checks that the objectives are for scores of `engine`.
+    pub fn reporter(
+        &self,
+        engine: &Engine,
+        registry: &ReportRegistry,
+    ) -> Result<Reporter, ConfigError> {
+        let analyses = registry.load(&self.report_evaluators, engine.specs())?;
+        Reporter::new(engine.specs(), self.dimensions.clone(), self.objectives.clone(), analyses)
     }
 }
 

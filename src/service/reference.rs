@@ -12,6 +12,7 @@ use crate::config::{Entry, component_types};
 use crate::evaluator::{CommonKeys, Definition, Registry};
 use crate::judge::ModelSettings;
 use crate::query::Query;
+use crate::report::{ReportEntry, ReportRegistry};
 use crate::score::Direction;
 
 const COMMAND: &str = "UPDATE_DOCS=1 cargo test --lib reference";
@@ -21,6 +22,10 @@ fn manual(definitions: &Map<String, Value>) -> Manual<'_> {
     manual.link(&Query::schema_name(), "[span query](evaluators.md#span-query-keys)".to_owned());
     manual.link(&Entry::schema_name(), "[evaluator](evaluators.md)".to_owned());
     manual.link(&ModelSettings::schema_name(), "[model settings](#model-settings)".to_owned());
+    manual.link(
+        &ReportEntry::schema_name(),
+        "[report evaluator](evaluators.md#report-evaluators)".to_owned(),
+    );
     manual
 }
 
@@ -50,6 +55,7 @@ fn evaluators() -> String {
         .definitions()
         .map(|kind| (kind, kind.arguments(&mut generator).to_value()))
         .collect();
+    let analyses = ReportRegistry::builtin().schemas(&mut generator);
     let manual = manual(generator.definitions());
 
     let mut page = "## Index\n\n| Evaluator | Does |\n|---|---|\n".to_owned();
@@ -66,6 +72,10 @@ fn evaluators() -> String {
         }
     }
     page += &manual.section("## Model settings", &model_settings);
+    page += "## Report evaluators\n\nThese go under `report_evaluators`; see [reports](reports.md#analyses).\n\n";
+    for (name, arguments) in analyses {
+        page += &manual.section(&format!("### {name}"), arguments.as_value());
+    }
     page + &manual.section("## Span query keys", &query)
 }
 

@@ -1,0 +1,115 @@
+//! `evalcol eval`: scores recorded traces, and holds the results against the objectives.
+//!
+//! Invariant: opens no port and no journal, and starts none of the config's exporters.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::config_files::ConfigFiles;
+use super::inputs::{Inputs, progress};
+use super::outputs::{self, Output, is_stdout};
+use super::{Exit, Failure};
+use crate::delivery::ScoredCase;
+use crate::evaluator::Registry;
+use crate::recording::{Contents, Leftovers};
+use crate::report::format::{Format, count, terminal};
+use crate::report::{Report, ReportRegistry, ScoreLine, Standing};
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    #[command(flatten)]
+    config: ConfigFiles,
+    #[command(flatten)]
+    inputs: Inputs,
+    /// Write a line of JSON for each evaluation; `-` is stdout
+    #[arg(long, value_name = "OUT.jsonl")]
+    scores: Option<PathBuf>,
+    /// Write a report as .json, .md, .html, .xml (JUnit) or .txt; `-` is JSON on stdout. Repeat it for several
+    #[arg(long = "report", value_name = "OUT")]
+    reports: Vec<PathBuf>,
+}
+
+pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let _context = runtime.enter();
+    let config = arguments.config.load()?;
+    let engine = Arc::new(config.engine(&Registry::builtin())?);
+    let reporter = config.reporter(&engine, &ReportRegistry::builtin())?;
+    let format = |path: &PathBuf| if is_stdout(path) { Ok(Format::Json) } else { Format::of(path) };
+    let formats = arguments.reports.iter().map(format).collect::<Result<Vec<_>, _>>()?;
+    let sources = arguments.inputs.sources()?;
+    let paths = || arguments.scores.iter().chain(&arguments.reports);
+    let read = sources.iter().map(|source| source.path().unwrap_or(Path::new("/dev/stdin")));
+    outputs::check_distinct(paths(), read.chain(arguments.config.paths.iter().map(Path::new)))?;
+
+    let recording = arguments.inputs.read(&sources)?;
+    let contents = recording.contents();
+    if contents.spans == 0 && contents.problem_count > 0 {
+        return Ok(Exit::Invalid);
+    }
+    let mut scores = arguments.scores.as_deref().map(Output::create).transpose()?;
+    let reports = arguments.reports.iter().map(|path| Output::create(path));
+    let reports = reports.collect::<Result<Vec<_>, _>>()?;
+
+    let bar = progress("Scoring {bar:30} {percent}%, {eta} left", contents.spans);
+    let add_up = |cases: &[ScoredCase]| {
+        let (mut lines, mut part) = (Vec::new(), reporter.summary());
+        for case in cases {
+            reporter.record(case, &mut part);
+            if arguments.scores.is_some() {
+                ScoreLine::write_all(case, reporter.dimensions(), &mut lines);
+            }
+        }
+        bar.inc(cases.iter().map(|case| case.trace.spans().len() as u64).sum());
+        (lines, part)
+    };
+    let mut summary = reporter.summary();
+    let scorer = (&engine, &config.assembler.roots);
+    let leftovers = recording.score(scorer, runtime.handle(), add_up, |(lines, part)| {
+        summary.merge(&part);
+        scores.as_mut().map_or(Ok(()), |file| file.write(&lines))
+    })?;
+    drop(bar);
+
+    let mut report = reporter.report(&summary);
+    report.name.clone_from(&config.name);
+    report.problems = contents.problems().collect();
+    report.notes = notes(&report, contents, leftovers);
+    for (mut file, format) in reports.into_iter().zip(formats) {
+        file.write(format.render(&report).as_bytes())?;
+    }
+    if paths().any(|path| is_stdout(path)) {
+        eprint!("{}", terminal::report(&report, console::colors_enabled_stderr()));
+    } else {
+        outputs::show(&terminal::report(&report, console::colors_enabled()))?;
+    }
+    if report.cases == 0 {
+        eprintln!("error: the input holds no trace to score");
+    }
+    Ok(exit(&report))
+}
+
+fn notes(report: &Report, contents: &Contents, leftovers: Leftovers) -> Vec<String> {
+    let spans =
+        |number, what: &str| (number > 0).then(|| format!("{} {what}.", count(number, "span")));
+    let only_logs = contents.spans == 0 && contents.other_records > 0;
+    let nothing_to_run = report.evaluators.is_empty() && report.analyses.is_empty();
+    let notes = [
+        only_logs.then(|| "The input holds only logs or metrics.".to_owned()),
+        nothing_to_run.then(|| "The config has no `evaluators`.".to_owned()),
+        spans(leftovers.rootless, "went unscored for lack of a root in the input"),
+        spans(contents.unusable_spans, "went unscored for lack of a usable id"),
+        spans(leftovers.repeated, "came more than once, and counted once"),
+    ];
+    notes.into_iter().flatten().collect()
+}
+
+fn exit(report: &Report) -> Exit {
+    match report.standing() {
+        _ if !report.problems.is_empty() => Exit::Invalid,
+        Some(Standing::Missed) => Exit::Missed,
+        Some(Standing::NoVerdicts) => Exit::Inconclusive,
+        _ if report.cases == 0 => Exit::Inconclusive,
+        _ => Exit::Fine,
+    }
+}

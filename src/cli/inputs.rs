@@ -1,0 +1,59 @@
+//! The `FILE...` arguments, for every command that reads recorded traces.
+
+use std::io::{self, IsTerminal};
+use std::num::NonZero;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use super::Failure;
+use crate::recording::{Options, Recording, Source};
+use crate::report::format::printable;
+
+#[derive(clap::Args)]
+pub(super) struct Inputs {
+    /// Recorded OTLP: JSON or protobuf, plain, gzip or zstd. A directory is every file under it, and `-` is stdin
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// How many threads work on traces [default: one for each core]
+    #[arg(long, value_name = "N")]
+    workers: Option<NonZero<u8>>,
+}
+
+impl Inputs {
+    /// What the arguments name. With none, that is stdin unless it is a terminal.
+    pub fn sources(&self) -> Result<Vec<Source>, Failure> {
+        match (self.files.is_empty(), io::stdin().is_terminal()) {
+            (true, true) => Err("name a file of recorded traces, or pipe one in".into()),
+            (true, false) => Ok(vec![Source::Stdin]),
+            (false, _) => Ok(Source::expand(&self.files)?),
+        }
+    }
+
+    /// Reads `sources` and prints what could not be read. The caller ends with status 2 if there was any.
+    pub fn read(&self, sources: &[Source]) -> Result<Recording, Failure> {
+        let mut options = Options::default();
+        options.workers = self.workers.map_or(options.workers, NonZero::from);
+        let bar = match sources.iter().map(Source::size).sum() {
+            Some(bytes) => progress("Reading {bar:30} {bytes} of {total_bytes}, {eta} left", bytes),
+            None => progress("Reading {spinner} {bytes}", 0),
+        };
+        let recording = Recording::read(sources, &options, &|bytes| bar.inc(bytes))?;
+        drop(bar);
+        for problem in recording.contents().problems() {
+            eprintln!("error: {}", printable(&problem));
+        }
+        Ok(recording)
+    }
+}
+
+/// A bar on stderr, if that is a terminal, which goes away when it is dropped.
+pub(super) fn progress(template: &str, length: u64) -> ProgressBar {
+    let style = ProgressStyle::with_template(template).unwrap_or(ProgressStyle::default_bar());
+    let bar = ProgressBar::new(length).with_style(style).with_finish(ProgressFinish::AndClear);
+    if !bar.is_hidden() {
+        bar.enable_steady_tick(Duration::from_millis(200));
+    }
+    bar
+}

@@ -1,0 +1,156 @@
+//! What the evaluations of one evaluator add up to.
+//!
+//! Invariant: merging two aggregates gives what adding all their evaluations to one would.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::statistics::{Draw, Moments};
+use super::{Distribution, OTHER, shorten};
+use crate::score::{Evaluation, Outcome, Reason, ScoreValue};
+
+const MOST_BINS: usize = 256;
+const MOST_LABELS: usize = 256;
+const LONGEST_LABEL: usize = 128;
+
+/// How many evaluations ended in each outcome.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[allow(missing_docs)]
+pub struct Counts {
+    pub pass: u64,
+    pub fail: u64,
+    pub measured: u64,
+    pub skipped: u64,
+    pub error: u64,
+}
+
+impl Counts {
+    /// Those that gave a result.
+    pub fn scored(&self) -> u64 {
+        self.pass + self.fail + self.measured
+    }
+
+    /// All of them.
+    pub fn total(&self) -> u64 {
+        self.scored() + self.skipped + self.error
+    }
+
+    fn add(&mut self, outcome: Outcome) {
+        *match outcome {
+            Outcome::Pass => &mut self.pass,
+            Outcome::Fail => &mut self.fail,
+            Outcome::Measured => &mut self.measured,
+            Outcome::Skipped => &mut self.skipped,
+            Outcome::Error => &mut self.error,
+        } += 1;
+    }
+
+    fn merge(&mut self, other: &Self) {
+        self.pass += other.pass;
+        self.fail += other.fail;
+        self.measured += other.measured;
+        self.skipped += other.skipped;
+        self.error += other.error;
+    }
+}
+
+/// What one case has added to an evaluator's [`Means`] so far.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Draws {
+    pub verdict: Draw,
+    pub score: Draw,
+}
+
+/// An evaluator's weighted pass rate and mean score.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize, Serialize)]
+pub(super) struct Means {
+    pub verdict: Moments,
+    pub score: Moments,
+}
+
+impl Means {
+    pub fn add(&mut self, case: &mut Draws, outcome: Outcome, score: Option<f64>, weight: f64) {
+        if matches!(outcome, Outcome::Pass | Outcome::Fail) {
+            self.verdict.add(&mut case.verdict, (outcome == Outcome::Pass).into(), weight);
+        }
+        if let Some(score) = score {
+            self.score.add(&mut case.score, score, weight);
+        }
+    }
+}
+
+/// The evaluations of one evaluator on some cases.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Aggregate {
+    pub(super) counts: Counts,
+    pub(super) means: Means,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) unscored: BTreeMap<Reason, u64>,
+    /// The weights of `false` and `true`, which most evaluators give and which need no map.
+    pub(super) booleans: [f64; 2],
+    #[serde(skip_serializing_if = "is_empty")]
+    numbers: Distribution,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) labels: BTreeMap<String, u64>,
+}
+
+fn is_empty(numbers: &Distribution) -> bool {
+    numbers.range().is_none()
+}
+
+impl Aggregate {
+    pub(super) fn add(&mut self, evaluation: &Evaluation, outcome: Outcome, case: &mut Draws) {
+        self.counts.add(outcome);
+        let score = match &evaluation.result {
+            Ok(score) => score,
+            Err(unscored) => return *self.unscored.entry(unscored.reason).or_default() += 1,
+        };
+        self.means.add(case, outcome, score.number(), evaluation.weight);
+        match &score.value {
+            ScoreValue::Bool(boolean) => {
+                return self.booleans[usize::from(*boolean)] += evaluation.weight;
+            }
+            ScoreValue::Label(label) => self.add_label(&shorten(label, LONGEST_LABEL), 1),
+            ScoreValue::Number(_) => {}
+        }
+        if let Some(number) = score.number() {
+            self.numbers.add(number, evaluation.weight, MOST_BINS);
+        }
+    }
+
+    fn add_label(&mut self, label: &str, count: u64) {
+        if let Some(total) = self.labels.get_mut(label) {
+            return *total += count;
+        }
+        let label = if self.labels.len() < MOST_LABELS { label } else { OTHER };
+        *self.labels.entry(label.to_owned()).or_default() += count;
+    }
+
+    /// Adds the evaluations of other cases.
+    pub fn merge(&mut self, other: &Self) {
+        self.counts.merge(&other.counts);
+        self.means.verdict.merge(&other.means.verdict);
+        self.means.score.merge(&other.means.score);
+        for (&reason, count) in &other.unscored {
+            *self.unscored.entry(reason).or_default() += count;
+        }
+        self.booleans = [0, 1].map(|index| self.booleans[index] + other.booleans[index]);
+        self.numbers.merge(&other.numbers, MOST_BINS);
+        other.labels.iter().for_each(|(label, &count)| self.add_label(label, count));
+    }
+
+    /// Every score as a number.
+    pub(super) fn scores(&self) -> Distribution {
+        let mut scores = self.numbers.clone();
+        scores.add(0.0, self.booleans[0], MOST_BINS);
+        scores.add(1.0, self.booleans[1], MOST_BINS);
+        scores
+    }
+
+    /// Whether every result is `true` or `false`.
+    pub(super) fn is_boolean(&self) -> bool {
+        is_empty(&self.numbers) && self.labels.is_empty()
+    }
+}

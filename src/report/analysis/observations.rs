@@ -1,0 +1,137 @@
+//! What a report evaluator has seen: groups of cases, each with a count and some numbers.
+
+use std::borrow::Cow;
+use std::hash::{Hash, Hasher};
+
+use foldhash::fast::RandomState;
+use indexmap::{Equivalent, IndexMap};
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use super::Subject;
+use crate::otlp::TraceId;
+use crate::report::{Distribution, shorten};
+
+const MOST_GROUPS: usize = 10_000;
+/// The distinct numbers that all groups share, and the fewest that one of them gets.
+const MOST_BINS: usize = 65_536;
+const FEWEST_BINS: usize = 64;
+const MOST_TRACES: usize = 10;
+const LONGEST_KEY: usize = 256;
+
+/// Cases in groups, each under a key of any number of texts.
+///
+/// It holds 10,000 groups. Their numbers are exact up to 65,536 distinct ones, shared equally.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, Serialize)]
+pub struct Observations {
+    #[serde(with = "indexmap::map::serde_seq")]
+    groups: IndexMap<Vec<String>, Group, RandomState>,
+    /// How many cases found no room for their group.
+    left_out: u64,
+}
+
+/// The cases under one key.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, Serialize)]
+pub struct Group {
+    /// How many there are.
+    pub count: u64,
+    /// The numbers that were measured on them.
+    pub values: Distribution,
+    /// The first ten of their traces.
+    pub traces: Vec<TraceId>,
+}
+
+/// The group that a case has just been counted in.
+#[derive(Debug)]
+pub struct Counted<'a> {
+    values: &'a mut Distribution,
+    most_bins: usize,
+}
+
+impl Counted<'_> {
+    /// Adds a number to the group.
+    pub fn measure(&mut self, value: f64, weight: f64) {
+        self.values.add(value, weight, self.most_bins);
+    }
+}
+
+impl Observations {
+    /// Counts `subject` under `key`; `None` if there is no room for another group.
+    pub fn count(&mut self, key: &[&str], subject: &Subject<'_>) -> Option<Counted<'_>> {
+        let key: SmallVec<[_; 2]> = key.iter().map(|part| bounded(part)).collect();
+        let (group, most_bins) = self.admit(&key, 1)?;
+        if group.traces.len() < MOST_TRACES {
+            group.traces.push(subject.case().root().trace_id());
+        }
+        Some(Counted { values: &mut group.values, most_bins })
+    }
+
+    /// The group under `key`.
+    pub fn get(&self, key: &[&str]) -> Option<&Group> {
+        self.groups.get(&Key(key))
+    }
+
+    /// Every group with its key, in the order first seen.
+    pub fn iter(&self) -> impl Iterator<Item = (&[String], &Group)> + Clone {
+        self.groups.iter().map(|(key, group)| (key.as_slice(), group))
+    }
+
+    pub(in crate::report) fn merge(&mut self, other: &Self) {
+        self.left_out += other.left_out;
+        for (key, theirs) in &other.groups {
+            if let Some((ours, most_bins)) = self.admit(key, theirs.count) {
+                ours.values.merge(&theirs.values, most_bins);
+                let room = MOST_TRACES.saturating_sub(ours.traces.len());
+                ours.traces.extend(theirs.traces.iter().take(room));
+            }
+        }
+    }
+
+    /// What the reader of an analysis should know about the limits that were reached.
+    pub(super) fn caveat(&self) -> Option<String> {
+        let count = self.left_out;
+        (count > 0)
+            .then(|| format!("{count} cases are left out: there are over {MOST_GROUPS} groups."))
+    }
+
+    fn admit(&mut self, key: &[impl AsRef<str>], cases: u64) -> Option<(&mut Group, usize)> {
+        let index = match self.groups.get_index_of(&Key(key)) {
+            Some(index) => index,
+            None if self.groups.len() < MOST_GROUPS => {
+                let key = key.iter().map(|part| part.as_ref().to_owned()).collect();
+                self.groups.insert_full(key, Group::default()).0
+            }
+            None => {
+                self.left_out += cases;
+                return None;
+            }
+        };
+        let most_bins = (MOST_BINS / self.groups.len()).max(FEWEST_BINS);
+        let group = &mut self.groups[index];
+        group.count += cases;
+        Some((group, most_bins))
+    }
+}
+
+/// A long text is cut, and its checksum keeps it apart from others that start the same.
+fn bounded(text: &str) -> Cow<'_, str> {
+    match shorten(text, LONGEST_KEY) {
+        Cow::Owned(start) => format!("{start}{:08x}", crc32fast::hash(text.as_bytes())).into(),
+        whole => whole,
+    }
+}
+
+/// A borrowed key, which hashes as the `Vec<String>` that it stands for.
+struct Key<'a, S>(&'a [S]);
+
+impl<S: AsRef<str>> Hash for Key<'_, S> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.iter().map(AsRef::as_ref).collect::<SmallVec<[&str; 4]>>().as_slice().hash(state);
+    }
+}
+
+impl<S: AsRef<str>> Equivalent<Vec<String>> for Key<'_, S> {
+    fn equivalent(&self, key: &Vec<String>) -> bool {
+        self.0.iter().map(AsRef::as_ref).eq(key)
+    }
+}

@@ -1,0 +1,164 @@
+//! A weighted set of numbers that is exact while it is small, and rounds rather than grows.
+//!
+//! Invariant: every number in a bin has the same leading bits, and the bin stands at their mean.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+/// Numbers with their weights.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, Serialize)]
+#[serde(from = "Stored", into = "Stored")]
+pub struct Distribution {
+    /// How many trailing bits of a number are ignored.
+    rounding: u32,
+    range: Option<(f64, f64)>,
+    bins: BTreeMap<u64, (f64, f64)>,
+}
+
+#[derive(Deserialize, Serialize)]
+struct Stored(u32, Option<(f64, f64)>, Vec<(f64, f64)>);
+
+impl From<Distribution> for Stored {
+    fn from(distribution: Distribution) -> Self {
+        Self(distribution.rounding, distribution.range, distribution.bins.into_values().collect())
+    }
+}
+
+impl From<Stored> for Distribution {
+    fn from(Stored(rounding, range, bins): Stored) -> Self {
+        let mut distribution = Self { rounding: rounding.min(63), range, bins: BTreeMap::new() };
+        bins.into_iter().for_each(|(value, weight)| distribution.put(value, weight));
+        distribution
+    }
+}
+
+impl Distribution {
+    /// Adds a number, and rounds if there are then more than `most_bins` distinct ones.
+    pub(super) fn add(&mut self, value: f64, weight: f64, most_bins: usize) {
+        if value.is_finite() && weight > 0.0 {
+            self.widen((value, value));
+            // Adding zero turns -0 into 0.
+            self.put(value + 0.0, weight);
+            self.fit(most_bins);
+        }
+    }
+
+    pub(super) fn merge(&mut self, other: &Self, most_bins: usize) {
+        let Some(range) = other.range else { return };
+        self.widen(range);
+        if other.rounding > self.rounding {
+            self.round(other.rounding);
+        }
+        other.iter().for_each(|(value, weight)| self.put(value, weight));
+        self.fit(most_bins);
+    }
+
+    fn widen(&mut self, (low, high): (f64, f64)) {
+        let (min, max) = self.range.unwrap_or((low, high));
+        self.range = Some((min.min(low), max.max(high)));
+    }
+
+    fn put(&mut self, value: f64, weight: f64) {
+        let bits = value.to_bits();
+        let ascending = if value.is_sign_negative() { !bits } else { bits | 1 << 63 };
+        let (mean, total) = self.bins.entry(ascending >> self.rounding).or_insert((value, 0.0));
+        *total += weight;
+        if value != *mean {
+            *mean += (value - *mean) * (weight / *total);
+        }
+    }
+
+    fn fit(&mut self, most_bins: usize) {
+        while self.bins.len() > most_bins && self.rounding < 63 {
+            // The smallest step that joins any bins: a step of one bit is mostly wasted work.
+            let gaps = self.bins.keys().zip(self.bins.keys().skip(1));
+            let step = gaps.map(|(a, b)| (a ^ b).ilog2() + 1).min().unwrap_or(1);
+            self.round((self.rounding + step).min(63));
+        }
+    }
+
+    fn round(&mut self, rounding: u32) {
+        self.rounding = rounding;
+        for (value, weight) in std::mem::take(&mut self.bins).into_values() {
+            self.put(value, weight);
+        }
+    }
+
+    /// Each distinct number with its weight, from the lowest.
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (f64, f64)> + ExactSizeIterator + Clone {
+        self.bins.values().copied()
+    }
+
+    /// Whether no number was rounded.
+    pub fn is_exact(&self) -> bool {
+        self.rounding == 0
+    }
+
+    /// The lowest and the highest number, exactly.
+    pub fn range(&self) -> Option<(f64, f64)> {
+        self.range
+    }
+
+    /// The sum of the weights.
+    pub fn weight(&self) -> f64 {
+        self.iter().fold(0.0, |sum, (_, weight)| sum + weight)
+    }
+
+    /// The sum of the numbers, each times its weight. Rounding does not change it.
+    pub fn sum(&self) -> f64 {
+        self.iter().fold(0.0, |sum, (value, weight)| sum + value * weight)
+    }
+
+    /// The weighted mean.
+    pub fn mean(&self) -> Option<f64> {
+        self.range.map(|_| self.sum() / self.weight())
+    }
+
+    /// The lowest number that at least `share` of the weight does not exceed.
+    pub fn quantile(&self, share: f64) -> Option<f64> {
+        let mut left = share * self.weight() * (1.0 - 1e-12);
+        self.iter().find_map(|(value, weight)| {
+            left -= weight;
+            (left <= 0.0).then_some(value)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn of(values: impl IntoIterator<Item = f64>, most_bins: usize) -> Distribution {
+        let mut distribution = Distribution::default();
+        values.into_iter().for_each(|value| distribution.add(value, 1.0, most_bins));
+        distribution
+    }
+
+    #[test]
+    fn a_few_numbers_are_kept_exactly() {
+        let few = of([0.1, -3.0, 0.0, -0.0, 0.1, 1e300, f64::NAN], 4);
+        assert_eq!(
+            few.iter().collect::<Vec<_>>(),
+            [(-3.0, 1.0), (0.0, 2.0), (0.1, 2.0), (1e300, 1.0)]
+        );
+        assert_eq!((few.quantile(0.5), few.quantile(1.0)), (Some(0.0), Some(1e300)));
+        assert!(few.is_exact());
+    }
+
+    #[test]
+    fn many_numbers_are_rounded_and_keep_their_shape_through_a_merge_and_storage() {
+        let mut merged = of((1..=9_000).map(f64::from), 256);
+        merged.merge(&of((9_001..=10_000).map(f64::from), 2000), 256);
+        let stored: Distribution =
+            serde_json::from_str(&serde_json::to_string(&merged).unwrap()).unwrap();
+        assert_eq!(stored, merged);
+        assert!(!merged.is_exact() && (100..=256).contains(&merged.iter().len()));
+        assert_eq!((merged.range(), merged.weight()), (Some((1.0, 10_000.0)), 10_000.0));
+        assert!((merged.mean().unwrap() - 5000.5).abs() < 1e-6);
+        for share in [0.1, 0.5, 0.99] {
+            let ratio = merged.quantile(share).unwrap() / (share * 10_000.0);
+            assert!((0.96..1.04).contains(&ratio), "{share}: {ratio}");
+        }
+    }
+}

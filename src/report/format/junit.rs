@@ -1,0 +1,101 @@
+//! Reports as JUnit XML, with a test for each evaluator.
+//!
+//! Invariant: a test fails or errs exactly where `eval`'s exit status is not 0.
+
+use super::tables;
+use super::terminal::Screen;
+use super::words::{markup, percent};
+use crate::report::{EvaluatorReport, ObjectiveCheck, Report, Standing};
+
+#[derive(Clone, Copy, PartialEq, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+enum Trouble {
+    Failure,
+    Error,
+    Skipped,
+}
+
+struct Test {
+    name: String,
+    trouble: Option<(Trouble, String)>,
+    details: String,
+}
+
+pub(super) fn report(report: &Report) -> String {
+    let mut tests: Vec<_> = report.evaluators.iter().flat_map(|it| tests_of(it, report)).collect();
+    if !report.problems.is_empty() || report.cases == 0 {
+        let message = report.problems.first().map_or("there was no trace to score", String::as_str);
+        let trouble = Some((Trouble::Error, message.to_owned()));
+        tests.push(Test { name: "input".into(), trouble, details: report.problems.join("\n") });
+    }
+    let [failures, errors, skipped] = [Trouble::Failure, Trouble::Error, Trouble::Skipped]
+        .map(|kind| tests.iter().flat_map(|test| &test.trouble).filter(|it| it.0 == kind).count());
+    let name = markup(report.name.as_deref().unwrap_or("evalcol"));
+    let totals = format!(
+        r#"name="{name}" tests="{}" failures="{failures}" errors="{errors}" skipped="{skipped}""#,
+        tests.len()
+    );
+    let mut xml = format!(
+        "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites {totals}>\n  <testsuite {totals}>\n"
+    );
+    for test in tests {
+        let details = test.details.lines().map(markup).collect::<Vec<_>>().join("\n");
+        let body = match test.trouble {
+            Some((kind, why)) => {
+                format!(r#"<{kind} message="{}">{details}</{kind}>"#, markup(&why))
+            }
+            None => format!("<system-out>{details}</system-out>"),
+        };
+        let own_name = markup(&test.name);
+        xml += &format!(
+            "    <testcase classname=\"{name}\" name=\"{own_name}\">\n      {body}\n    </testcase>\n"
+        );
+    }
+    xml + "  </testsuite>\n</testsuites>\n"
+}
+
+/// A test for each of the evaluator's objectives, or one that cannot fail if it has none.
+fn tests_of(evaluator: &EvaluatorReport, report: &Report) -> Vec<Test> {
+    let (name, details) = (&evaluator.spec.name, details(evaluator));
+    let test = |check: &ObjectiveCheck| Test {
+        name: check.service.as_ref().map_or(name.clone(), |service| format!("{name} [{service}]")),
+        trouble: trouble(check),
+        details: details.clone(),
+    };
+    let mut tests: Vec<_> = report.objectives_of(name).map(test).collect();
+    if tests.is_empty() {
+        let idle = evaluator.figures.counts.scored() == 0;
+        let trouble = idle.then(|| (Trouble::Skipped, "nothing was scored".to_owned()));
+        tests.push(Test { name: name.clone(), trouble, details });
+    }
+    tests
+}
+
+fn trouble(check: &ObjectiveCheck) -> Option<(Trouble, String)> {
+    Some(match check.status {
+        Standing::Met => return None,
+        Standing::Missed => {
+            let (rate, target) = (percent(check.figures.pass_rate?), percent(check.target));
+            (Trouble::Failure, format!("the pass rate is {rate}, under the objective of {target}"))
+        }
+        Standing::NoVerdicts => (Trouble::Error, "nothing passed or failed".into()),
+        Standing::NoTraffic => (Trouble::Skipped, "there was no traffic".into()),
+    })
+}
+
+fn details(evaluator: &EvaluatorReport) -> String {
+    let mut screen = Screen::new(false);
+    let totals = tables::evaluators(std::slice::from_ref(evaluator));
+    screen.table(&totals);
+    screen.gap();
+    for (name, line) in tables::facts(evaluator) {
+        screen.line(&tables::plain(format!("{name}: {line}")));
+    }
+    let breakdowns = evaluator.breakdown.iter().filter(|it| it.rows.len() > 1);
+    let breakdowns = breakdowns.map(|it| tables::breakdown(evaluator, it));
+    for table in breakdowns.chain([tables::examples(evaluator, usize::MAX)]) {
+        screen.gap();
+        screen.table(&table);
+    }
+    screen.into_text()
+}

@@ -1,0 +1,90 @@
+//! Reports as GitHub-flavoured Markdown.
+
+use super::printable;
+use super::tables::{self, Table, Tone};
+use crate::report::Report;
+
+const EXAMPLES: usize = 5;
+
+pub(super) fn report(report: &Report) -> String {
+    let mut page = format!("# {}\n\n", text(report.name.as_deref().unwrap_or("evalcol report")));
+    if let Some(verdict) = tables::verdict(report) {
+        page += &format!("**{}.** ", verdict.text);
+    }
+    page += &format!("{}.\n\n", tables::extent(report));
+    for remark in report.problems.iter().chain(&report.notes) {
+        page += &format!("> {}\n\n", text(remark));
+    }
+    page += &table(&tables::evaluators(&report.evaluators));
+    page += &table(&tables::objectives(report));
+    for evaluator in &report.evaluators {
+        let facts = tables::facts(evaluator).into_iter();
+        let facts = facts.map(|(name, line)| format!("{name}: {}\n\n", text(&line)));
+        let breakdowns = evaluator.breakdown.iter().filter(|it| it.rows.len() > 1);
+        let breakdowns = breakdowns.map(|it| table(&tables::breakdown(evaluator, it)));
+        let examples = table(&tables::examples(evaluator, EXAMPLES));
+        let section: String = facts.chain(breakdowns).chain([examples]).collect();
+        if !section.is_empty() {
+            page += &format!("## {}\n\n{section}", text(&evaluator.spec.name));
+        }
+    }
+    let mut analyses = String::new();
+    for analysis in &report.analyses {
+        let title = text(&analysis.title);
+        analyses += &match (tables::scalar(analysis), tables::analysis(analysis)) {
+            (Some(value), _) => format!("{title}: **{}**\n\n", text(&value.text)),
+            (_, Some(rows)) if rows.rows.is_empty() => format!("### {title}\n\nNo cases.\n\n"),
+            (_, Some(rows)) => format!("### {title}\n\n{}", table(&rows)),
+            (None, None) => continue,
+        };
+        analyses.extend(analysis.description.iter().map(|note| text(note) + "\n\n"));
+    }
+    if !analyses.is_empty() {
+        page += &format!("## Analyses\n\n{analyses}");
+    }
+    page.trim_end().to_owned() + "\n"
+}
+
+pub(super) fn table(table: &Table) -> String {
+    if table.rows.is_empty() {
+        return String::new();
+    }
+    let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
+    let mut lines = line(table.columns.iter().map(|column| text(&column.name)).collect());
+    let rule = table.columns.iter().map(|column| if column.numeric { "--:" } else { "---" });
+    lines += &line(rule.map(String::from).collect());
+    for row in &table.rows {
+        let cells = row.iter().map(|cell| match cell.tone {
+            Tone::Bad => format!("**{}**", text(&cell.text)),
+            _ => text(&cell.text),
+        });
+        lines += &line(cells.collect());
+    }
+    lines + "\n"
+}
+
+/// Escapes whatever could start markup. Text that GitHub would turn into a link or a mention even
+/// then goes in a code span.
+fn text(text: &str) -> String {
+    let line = printable(text);
+    if ["://", "www.", "@", "#"].iter().any(|trigger| line.to_lowercase().contains(trigger)) {
+        let longest_run = line.split(|char| char != '`').map(str::len).max().unwrap_or(0);
+        let fence = "`".repeat(longest_run + 1);
+        // Renderers disagree on backslashes before a pipe, so none can be left to end a cell.
+        return format!("{fence} {} {fence}", line.replace('|', "¦"));
+    }
+    let mut escaped = String::with_capacity(line.len());
+    for char in line.chars() {
+        match char {
+            '<' => escaped.push_str("&lt;"),
+            '>' => escaped.push_str("&gt;"),
+            '&' => escaped.push_str("&amp;"),
+            '|' => escaped.push_str("&#124;"),
+            '\\' | '`' | '*' | '[' | ']' | '~' | '$' => escaped.extend(['\\', char]),
+            // Within a word, as in `missing_input`, an underscore cannot open emphasis.
+            '_' if !escaped.ends_with(char::is_alphanumeric) => escaped.push_str("\\_"),
+            other => escaped.push(other),
+        }
+    }
+    escaped
+}

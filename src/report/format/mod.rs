@@ -1,0 +1,55 @@
+//! Reports as text: for a terminal, as JSON, Markdown, JUnit XML or one HTML file.
+//!
+//! Invariant: text from traces stays text. Each format escapes at the one place where it writes a string.
+
+mod junit;
+mod markdown;
+pub mod tables;
+pub mod terminal;
+mod words;
+
+use std::path::Path;
+
+pub use words::{count, number, percent, printable};
+
+use super::Report;
+
+/// A form in which a report is written to a file.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Format {
+    /// What a terminal shows, without colour.
+    Text,
+    /// [`Report`], field for field.
+    Json,
+    /// For a pull request or a CI job's summary.
+    Markdown,
+    /// For CI systems that show test results.
+    Junit,
+}
+
+impl Format {
+    /// The format that a file's extension asks for.
+    pub fn of(path: &Path) -> Result<Self, String> {
+        let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+        match extension.to_str() {
+            Some("txt") => Ok(Self::Text),
+            Some("json") => Ok(Self::Json),
+            Some("md" | "markdown") => Ok(Self::Markdown),
+            Some("xml") => Ok(Self::Junit),
+            _ => Err(format!(
+                "{}: a report's name must end in .json, .md, .html, .xml or .txt",
+                path.display()
+            )),
+        }
+    }
+
+    /// The whole file.
+    pub fn render(self, report: &Report) -> String {
+        match self {
+            Self::Text => terminal::report(report, false),
+            Self::Json => format!("{:#}\n", serde_json::json!(report)),
+            Self::Markdown => markdown::report(report),
+            Self::Junit => junit::report(report),
+        }
+    }
+}

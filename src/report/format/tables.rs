@@ -1,0 +1,282 @@
+//! A report's content as tables and sentences, which every format for people then draws its own way.
+//!
+//! Invariant: nothing here is escaped.
+
+use serde_json::Value;
+
+use super::words::{NOTHING, count, integer, number, percent, percent_range};
+use crate::report::{
+    Analysis, Breakdown, EvaluatorReport, Example, Figures, Finding, ObjectiveCheck, Report,
+    Standing,
+};
+use crate::score::ScoreValue;
+use crate::value;
+
+/// What colour says about a piece of text.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+#[allow(missing_docs)]
+pub enum Tone {
+    #[default]
+    Plain,
+    Muted,
+    Good,
+    Warning,
+    Bad,
+}
+
+/// A piece of text with its tone.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Cell {
+    pub text: String,
+    pub tone: Tone,
+}
+
+impl Tone {
+    /// `text` in this tone.
+    pub fn of(self, text: impl Into<String>) -> Cell {
+        Cell { text: text.into(), tone: self }
+    }
+}
+
+/// A column's heading, and whether it holds numbers and so is aligned right.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Column {
+    pub name: String,
+    pub numeric: bool,
+}
+
+/// Rows with a cell for each column.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Table {
+    pub columns: Vec<Column>,
+    pub rows: Vec<Vec<Cell>>,
+}
+
+impl Table {
+    /// A table of `items` with no column yet.
+    pub fn of<T>(items: &[T]) -> Builder<'_, T> {
+        Builder { items, table: Self { columns: Vec::new(), rows: vec![Vec::new(); items.len()] } }
+    }
+}
+
+/// Adds columns to a table. One that no row has a cell for is left out.
+pub struct Builder<'a, T> {
+    items: &'a [T],
+    table: Table,
+}
+
+impl<T> Builder<'_, T> {
+    /// Adds a column of words.
+    #[must_use]
+    pub fn text(self, name: &str, cell: impl Fn(&T) -> Option<Cell>) -> Self {
+        self.column(Column { name: name.into(), numeric: false }, cell)
+    }
+
+    /// Adds a column of numbers.
+    #[must_use]
+    pub fn numbers(self, name: &str, cell: impl Fn(&T) -> Option<Cell>) -> Self {
+        self.column(Column { name: name.into(), numeric: true }, cell)
+    }
+
+    /// The table.
+    pub fn done(self) -> Table {
+        self.table
+    }
+
+    fn column(mut self, column: Column, cell: impl Fn(&T) -> Option<Cell>) -> Self {
+        let cells: Vec<_> = self.items.iter().map(cell).collect();
+        if cells.iter().any(Option::is_some) {
+            let blank = Tone::Muted.of(if column.numeric { NOTHING } else { "" });
+            for (row, cell) in self.table.rows.iter_mut().zip(cells) {
+                row.push(cell.unwrap_or_else(|| blank.clone()));
+            }
+            self.table.columns.push(column);
+        }
+        self
+    }
+
+    /// The counts and the pass rate; the mean only where it adds something to that.
+    fn figures(self, figures: impl Fn(&T) -> (&Figures, bool)) -> Self {
+        let tally = |tone: Tone, count: u64| (count > 0).then(|| tone.of(integer(count)));
+        let of = |item: &T| figures(item).0.clone();
+        let mean = |item: &T| {
+            let (Figures { mean, pass_rate, .. }, is_boolean) = figures(item);
+            mean.filter(|_| !is_boolean || pass_rate.is_none()).map(number).map(plain)
+        };
+        self.numbers("Pass", |item| tally(Tone::Plain, of(item).counts.pass))
+            .numbers("Fail", |item| tally(Tone::Bad, of(item).counts.fail))
+            .numbers("Measured", |item| tally(Tone::Plain, of(item).counts.measured))
+            .numbers("Skipped", |item| tally(Tone::Muted, of(item).counts.skipped))
+            .numbers("Error", |item| tally(Tone::Warning, of(item).counts.error))
+            .numbers("Scored", |item| of(item).scored_share.map(percent).map(plain))
+            .numbers("Pass rate", |item| of(item).pass_rate.map(percent).map(plain))
+            .numbers("95% interval", |item| Some(Tone::Muted.of(percent_range(of(item).interval?))))
+            .numbers("Mean", mean)
+    }
+}
+
+pub(super) fn plain(text: impl Into<String>) -> Cell {
+    Tone::Plain.of(text)
+}
+
+/// The report in a sentence.
+pub fn verdict(report: &Report) -> Option<Cell> {
+    let with = |status| report.objectives.iter().filter(|it| it.status == status).count() as u64;
+    let all = count(report.objectives.len() as u64 - with(Standing::NoTraffic), "objective");
+    Some(match report.standing() {
+        Some(Standing::Missed) => {
+            Tone::Bad.of(format!("{} of {all} missed", with(Standing::Missed)))
+        }
+        _ if !report.problems.is_empty() => Tone::Bad.of("Some input could not be read"),
+        _ if report.cases == 0 => Tone::Warning.of("There was no trace to score"),
+        Some(Standing::NoVerdicts) => {
+            Tone::Warning.of(format!("{} of {all} had no verdict", with(Standing::NoVerdicts)))
+        }
+        Some(_) => Tone::Good.of(format!("{} of {all} met", with(Standing::Met))),
+        None => return None,
+    })
+}
+
+/// How many cases there were.
+pub fn extent(report: &Report) -> String {
+    match report.partial_cases {
+        0 => count(report.cases, "case"),
+        partial => format!("{} ({} partial)", count(report.cases, "case"), integer(partial)),
+    }
+}
+
+/// A row for each evaluator.
+pub fn evaluators(evaluators: &[EvaluatorReport]) -> Table {
+    Table::of(evaluators)
+        .text("Evaluator", |it| Some(plain(&it.spec.name)))
+        .figures(|it| (&it.figures, it.boolean))
+        .done()
+}
+
+/// A standing in a word or two.
+pub fn standing(status: Standing) -> Cell {
+    match status {
+        Standing::Met => Tone::Good.of("met"),
+        Standing::Missed => Tone::Bad.of("missed"),
+        Standing::NoVerdicts => Tone::Warning.of("no verdicts"),
+        Standing::NoTraffic => Tone::Muted.of("no traffic"),
+    }
+}
+
+/// A row for each promise.
+pub fn objectives(report: &Report) -> Table {
+    let service = |check: &ObjectiveCheck| match &check.service {
+        Some(service) => Some(plain(service)),
+        None => {
+            (report.objectives_of(&check.name).count() > 1).then(|| Tone::Muted.of("all others"))
+        }
+    };
+    Table::of(&report.objectives)
+        .text("Objective", |it| Some(plain(&it.name)))
+        .text("Service", service)
+        .numbers("Target", |it| Some(plain(percent(it.target))))
+        .numbers("Pass rate", |it| it.figures.pass_rate.map(percent).map(plain))
+        .numbers("95% interval", |it| Some(Tone::Muted.of(percent_range(it.figures.interval?))))
+        .text("Status", |it| Some(standing(it.status)))
+        .done()
+}
+
+/// A row for each value of a dimension.
+pub fn breakdown(evaluator: &EvaluatorReport, breakdown: &Breakdown) -> Table {
+    Table::of(&breakdown.rows)
+        .text(&breakdown.dimension, |row| {
+            Some(row.value.as_ref().map_or_else(|| Tone::Muted.of("(none)"), plain))
+        })
+        .figures(|row| (&row.figures, evaluator.boolean))
+        .done()
+}
+
+/// Why evaluations gave no result, how scores are spread and which labels were given: a heading and a line each.
+pub fn facts(evaluator: &EvaluatorReport) -> Vec<(&'static str, String)> {
+    let list = |items: Vec<String>| (!items.is_empty()).then(|| items.join(", "));
+    let reasons = evaluator.unscored.iter().map(|(why, &n)| format!("{} {why}", integer(n)));
+    let labels = evaluator.labels.iter().map(|(label, &n)| format!("{} {label}", integer(n)));
+    let scores = evaluator.distribution.as_ref().filter(|_| !evaluator.boolean).map(|it| {
+        let [min, p50, p90, max] = [it.min, it.p50, it.p90, it.max].map(number);
+        format!("min {min}, median {p50}, p90 {p90}, max {max}")
+    });
+    let facts = [
+        ("Not scored", list(reasons.collect())),
+        ("Scores", scores.filter(|_| evaluator.labels.is_empty())),
+        ("Labels", list(labels.collect())),
+    ];
+    facts.into_iter().filter_map(|(name, line)| Some((name, line?))).collect()
+}
+
+/// What went wrong in an example, without quoting its question or answer.
+pub fn complaint(example: &Example) -> String {
+    let result = match (&example.value, example.reason) {
+        (_, Some(reason)) => Some(reason.to_string()),
+        (Some(ScoreValue::Number(score)), _) => Some(number(*score)),
+        (Some(ScoreValue::Label(label)), _) => Some(label.to_string()),
+        _ => None,
+    };
+    let parts: Vec<_> = result.into_iter().chain(example.explanation.clone()).collect();
+    if parts.is_empty() { "failed".into() } else { parts.join(": ") }
+}
+
+/// A row for each of the first `most` failures, and likewise errors.
+pub fn examples(evaluator: &EvaluatorReport, most: usize) -> Table {
+    let both = [&evaluator.failures, &evaluator.errors];
+    let examples: Vec<_> = both.into_iter().flat_map(|all| all.iter().take(most)).collect();
+    let tone = |it: &Example| if it.reason.is_some() { Tone::Warning } else { Tone::Plain };
+    Table::of(&examples)
+        .text("Trace", |it| Some(Tone::Muted.of(it.trace_id.to_string())))
+        .text("Case", |it| it.case.as_ref().map(plain))
+        .text("Why", |it| Some(tone(it).of(complaint(it))))
+        .done()
+}
+
+/// The value of an analysis that is one number.
+pub fn scalar(analysis: &Analysis) -> Option<Cell> {
+    let Finding::Scalar { value, unit } = &analysis.finding else { return None };
+    Some(match (value.map(number), unit) {
+        (None, _) => Tone::Muted.of("undefined"),
+        (Some(value), None) => plain(value),
+        (Some(value), Some(unit)) => plain(format!("{value} {unit}")),
+    })
+}
+
+/// An analysis that is a table or a matrix.
+pub fn analysis(analysis: &Analysis) -> Option<Table> {
+    match &analysis.finding {
+        Finding::Table { columns, rows } => {
+            let mut table = Table::of(rows);
+            for (index, name) in columns.iter().enumerate() {
+                let numeric = rows.iter().any(|row| row.get(index).is_some_and(Value::is_number));
+                let cell = |row: &Vec<Value>| match row.get(index)? {
+                    Value::Null => Some(Tone::Muted.of(NOTHING)),
+                    Value::Number(figure) => figure.as_f64().map(number).map(plain),
+                    other => Some(plain(value::text(other))),
+                };
+                table = table.column(Column { name: name.clone(), numeric }, cell);
+            }
+            Some(table.done())
+        }
+        Finding::ConfusionMatrix { class_labels, matrix } => {
+            let rows: Vec<_> = class_labels.iter().zip(matrix).collect();
+            let mut table = Table::of(&rows).text("expected \\ predicted", |it| Some(plain(it.0)));
+            for (index, predicted) in class_labels.iter().enumerate() {
+                table = table.numbers(predicted, |&(expected, counts)| {
+                    let tone = match *counts.get(index)? {
+                        0 => Tone::Muted,
+                        _ if expected == predicted => Tone::Good,
+                        _ => Tone::Bad,
+                    };
+                    Some(tone.of(integer(counts[index])))
+                });
+            }
+            Some(table.done())
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,109 @@
+//! Numbers and foreign text, as people read them.
+
+use std::borrow::Cow;
+
+use crate::report::Interval;
+
+/// What stands for a number that is undefined.
+pub(super) const NOTHING: &str = "-";
+
+/// `1234567` as `1,234,567`.
+pub(super) fn integer(number: u64) -> String {
+    indicatif::HumanCount(number).to_string()
+}
+
+/// `1 case`, `1,200 cases`.
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", integer(number), if number == 1 { "" } else { "s" })
+}
+
+/// A share with one decimal, or with as many more as keep it from looking like all or nothing.
+pub fn percent(share: f64) -> String {
+    let distance = 100.0 * share.abs().min((1.0 - share).abs());
+    if distance < 1e-10 {
+        return format!("{:.0}%", 100.0 * share.abs());
+    }
+    let decimals = (-distance.log10()).ceil().max(1.0) as usize;
+    format!("{:.decimals$}%", 100.0 * share)
+}
+
+pub(super) fn percent_range(interval: Interval) -> String {
+    format!("{} to {}", percent(interval.low), percent(interval.high))
+}
+
+/// A number with about four significant digits.
+pub fn number(value: f64) -> String {
+    let size = value.abs();
+    if size != 0.0 && !(1e-4..1e15).contains(&size) {
+        return format!("{value:.2e}");
+    }
+    if size >= 1000.0 {
+        return format!("{}{}", if value < 0.0 { "-" } else { "" }, integer(size.round() as u64));
+    }
+    let decimals =
+        (2.0 - size.max(1e-4).log10().floor()).max(0.0) as usize + usize::from(size >= 1.0);
+    let digits = format!("{:.decimals$}", value + 0.0);
+    digits.trim_end_matches('0').trim_end_matches('.').to_owned()
+}
+
+/// One line of text with nothing in it that a terminal obeys or that reorders what is around it.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    let is_unsafe = |char: char| {
+        char.is_control()
+            || matches!(char, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+    };
+    if !text.contains(is_unsafe) {
+        return text.into();
+    }
+    let shown = |char: char| match char {
+        _ if !is_unsafe(char) => char,
+        _ if char.is_whitespace() => ' ',
+        _ => char::REPLACEMENT_CHARACTER,
+    };
+    text.chars().map(shown).collect()
+}
+
+/// Text as the content of an HTML or XML element, or of a quoted attribute.
+pub fn markup(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for char in printable(text).chars() {
+        match char {
+            '&' => escaped.push_str("&amp;"),
+            '<' => escaped.push_str("&lt;"),
+            '>' => escaped.push_str("&gt;"),
+            '"' => escaped.push_str("&quot;"),
+            '\'' => escaped.push_str("&#39;"),
+            other => escaped.push(other),
+        }
+    }
+    escaped
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rate_never_rounds_to_all_or_nothing() {
+        for (share, want) in
+            [(1.0, "100%"), (0.0, "0%"), (0.95, "95.0%"), (0.999_98, "99.998%"), (0.0004, "0.04%")]
+        {
+            assert_eq!(percent(share), want);
+        }
+    }
+
+    #[test]
+    fn a_number_keeps_its_leading_digits() {
+        for (value, want) in [
+            (0.0, "0"),
+            (100.0, "100"),
+            (0.876_54, "0.877"),
+            (-12.3456, "-12.35"),
+            (0.001_234, "0.00123"),
+            (-1_234_567.8, "-1,234,568"),
+            (1e-9, "1.00e-9"),
+        ] {
+            assert_eq!(number(value), want);
+        }
+    }
+}

@@ -1,0 +1,234 @@
+//! The report: what every format shows, and the JSON form field for field.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::statistics::Z_95;
+use super::summary::Evaluator;
+use super::{
+    Aggregate, Analysis, Counts, Distribution, Example, Interval, OTHER, ObjectiveCheck, Standing,
+    Summary,
+};
+use crate::score::{Reason, ScoreSpec};
+
+/// A breakdown or a list of labels has this many rows at most; the last then holds the rest.
+const MOST_ROWS: usize = 20;
+
+/// How some cases were scored.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, Serialize)]
+pub struct Report {
+    /// The config's `name`.
+    pub name: Option<String>,
+    /// How many cases there were.
+    pub cases: u64,
+    /// How many of them lacked spans.
+    pub partial_cases: u64,
+    /// The time of the first case.
+    pub from: Option<Timestamp>,
+    /// The time of the last case.
+    pub to: Option<Timestamp>,
+    /// Input that could not be read, and so is missing from every figure.
+    pub problems: Vec<String>,
+    /// What else the reader should know, such as spans that belong to no case.
+    pub notes: Vec<String>,
+    /// Each score, in the config's order.
+    pub evaluators: Vec<EvaluatorReport>,
+    /// Each promise, held against what happened.
+    pub objectives: Vec<ObjectiveCheck>,
+    /// What the report evaluators found, in the config's order.
+    pub analyses: Vec<Analysis>,
+}
+
+impl Report {
+    /// The standing of the objective that stands worst, if there are any.
+    pub fn standing(&self) -> Option<Standing> {
+        self.objectives.iter().map(|check| check.status).max()
+    }
+
+    /// The objectives of the score called `name`.
+    pub fn objectives_of(&self, name: &str) -> impl Iterator<Item = &ObjectiveCheck> {
+        self.objectives.iter().filter(move |check| check.name == name)
+    }
+}
+
+/// The main numbers of some evaluations. Rates and means are weighted by 1 over the chance of being sampled.
+#[derive(Debug, Clone, PartialEq, Deserialize, Serialize)]
+pub struct Figures {
+    /// How many ended in each outcome.
+    pub counts: Counts,
+    /// The share that gave a result.
+    pub scored_share: Option<f64>,
+    /// Passes over passes and failures.
+    pub pass_rate: Option<f64>,
+    /// The 95% interval of the pass rate.
+    pub interval: Option<Interval>,
+    /// The mean score.
+    pub mean: Option<f64>,
+}
+
+impl Figures {
+    /// The figures of `aggregate`.
+    pub fn of(aggregate: &Aggregate) -> Self {
+        let Aggregate { counts, means, .. } = *aggregate;
+        Self {
+            counts,
+            scored_share: (counts.total() > 0)
+                .then(|| counts.scored() as f64 / counts.total() as f64),
+            pass_rate: means.verdict.mean(),
+            interval: means.verdict.rate_interval(Z_95),
+            mean: means.score.mean(),
+        }
+    }
+}
+
+/// How one score came out.
+#[derive(Debug, Clone, PartialEq, Deserialize, Serialize)]
+pub struct EvaluatorReport {
+    /// Its name and meaning.
+    #[serde(flatten)]
+    pub spec: ScoreSpec,
+    /// Its numbers over all cases.
+    #[serde(flatten)]
+    pub figures: Figures,
+    /// Whether every result is `true` or `false`, so that the pass rate says all there is.
+    pub boolean: bool,
+    /// Why evaluations gave no result, the most common reason first.
+    pub unscored: indexmap::IndexMap<Reason, u64>,
+    /// How the scores are spread.
+    pub distribution: Option<Spread>,
+    /// How often each label was given, the most common first.
+    pub labels: indexmap::IndexMap<String, u64>,
+    /// Its numbers by each dimension that some case has.
+    pub breakdown: Vec<Breakdown>,
+    /// The first failures.
+    pub failures: Vec<Example>,
+    /// The first errors.
+    pub errors: Vec<Example>,
+}
+
+/// One score by the values of one dimension.
+#[derive(Debug, Clone, PartialEq, Deserialize, Serialize)]
+pub struct Breakdown {
+    /// The dimension.
+    pub dimension: String,
+    /// A row for each value, the most common first.
+    pub rows: Vec<BreakdownRow>,
+}
+
+/// The cases with one value of a dimension.
+#[derive(Debug, Clone, PartialEq, Deserialize, Serialize)]
+pub struct BreakdownRow {
+    /// The value; `None` for cases that have none, and `(other)` for the rarer values together.
+    pub value: Option<String>,
+    /// Their numbers.
+    #[serde(flatten)]
+    pub figures: Figures,
+}
+
+/// The shape of some scores.
+#[derive(Debug, Clone, PartialEq, Deserialize, Serialize)]
+#[allow(missing_docs)]
+pub struct Spread {
+    pub min: f64,
+    pub p50: f64,
+    pub p90: f64,
+    pub p99: f64,
+    pub max: f64,
+    /// A bucket for each score if they are few, and else buckets of equal width.
+    pub buckets: Vec<Bucket>,
+}
+
+/// The scores from `low` up to `high`, which only the last bucket includes; or one score, if those are equal.
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize, Serialize)]
+#[allow(missing_docs)]
+pub struct Bucket {
+    pub low: f64,
+    pub high: f64,
+    /// Their weighted share of all scores.
+    pub share: f64,
+}
+
+impl EvaluatorReport {
+    pub(super) fn new(evaluator: &Evaluator, summary: &Summary, dimensions: &[String]) -> Self {
+        let name = &evaluator.spec.name;
+        let total = summary.total(name);
+        let mut unscored: indexmap::IndexMap<_, _> = total.unscored.clone().into_iter().collect();
+        unscored.sort_by(|_, a, _, b| b.cmp(a));
+        let labels = total.labels.iter().map(|(label, &count)| (Some(label.as_str()), count));
+        let labels = most_common(labels, |&count| count, |sum, count| *sum += count);
+        let breakdown = |dimension: &String| {
+            let parts = summary.breakdown(name, dimension);
+            let rows = most_common(parts, |part| part.counts.total(), Aggregate::merge);
+            let rows: Vec<_> = rows
+                .map(|(value, part)| BreakdownRow { value, figures: Figures::of(&part) })
+                .collect();
+            let is_known = rows.iter().any(|row| row.value.is_some());
+            is_known.then(|| Breakdown { dimension: dimension.clone(), rows })
+        };
+        Self {
+            spec: (*evaluator.spec).clone(),
+            figures: Figures::of(&total),
+            boolean: total.is_boolean(),
+            unscored,
+            distribution: Spread::of(&total.scores()),
+            labels: labels.filter_map(|(label, count)| Some((label?, count))).collect(),
+            breakdown: dimensions.iter().filter_map(breakdown).collect(),
+            failures: evaluator.failures.clone(),
+            errors: evaluator.errors.clone(),
+        }
+    }
+}
+
+/// The largest rows, and then the rest as one.
+fn most_common<'a, T: Default>(
+    rows: impl IntoIterator<Item = (Option<&'a str>, T)>,
+    size: impl Fn(&T) -> u64,
+    merge: impl Fn(&mut T, &T),
+) -> impl Iterator<Item = (Option<String>, T)> {
+    let mut rows: Vec<_> = rows.into_iter().collect();
+    rows.sort_by_key(|(value, row)| (*value == Some(OTHER), std::cmp::Reverse(size(row)), *value));
+    if rows.len() > MOST_ROWS {
+        let mut rest = T::default();
+        rows.drain(MOST_ROWS - 1..).for_each(|(_, row)| merge(&mut rest, &row));
+        rows.push((Some(OTHER), rest));
+    }
+    rows.into_iter().map(|(value, row)| (value.map(String::from), row))
+}
+
+impl Spread {
+    fn of(scores: &Distribution) -> Option<Self> {
+        const MOST_POINTS: usize = 12;
+        let ((min, max), total) = (scores.range()?, scores.weight());
+        let width = round_step(max / 10.0 - min / 10.0);
+        let buckets = if scores.iter().len() <= MOST_POINTS || !width.is_normal() {
+            let point = |(score, weight)| Bucket { low: score, high: score, share: weight / total };
+            scores.iter().map(point).collect()
+        } else {
+            // The nudge keeps 0.3 out of the bucket that ends at 3 times 0.1.
+            let place = |score: f64| (score / width + 1e-9).floor();
+            let count = ((max / width - 1e-9).ceil() - place(min)).clamp(1.0, 12.0) as usize;
+            let edge = |index: usize| tidy((place(min) + index as f64) * width);
+            let empty = |index| Bucket { low: edge(index), high: edge(index + 1), share: 0.0 };
+            let mut buckets: Vec<_> = (0..count).map(empty).collect();
+            for (score, weight) in scores.iter() {
+                let index = (place(score) - place(min)) as usize;
+                buckets[index.min(count - 1)].share += weight / total;
+            }
+            buckets
+        };
+        let [p50, p90, p99] = [0.5, 0.9, 0.99].map(|share| scores.quantile(share).unwrap_or(max));
+        Some(Self { min, p50, p90, p99, max, buckets })
+    }
+}
+
+/// The smallest of 1, 2 or 5 times a power of ten that is at least `step`.
+pub(super) fn round_step(step: f64) -> f64 {
+    let power = 10_f64.powf(step.log10().floor());
+    let mut steps = [1.0, 2.0, 5.0].into_iter().map(|factor| factor * power);
+    steps.find(|round| *round >= step * (1.0 - 1e-9)).unwrap_or(10.0 * power)
+}
+
+/// Drops the error that multiplying leaves in the last digits.
+fn tidy(number: f64) -> f64 {
+    format!("{number:.14e}").parse().unwrap_or(number)
+}

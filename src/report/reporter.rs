@@ -1,0 +1,80 @@
+//! What a config asks of reports, ready to add up cases and to report on them.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::{
+    Analyses, Dimensions, EvaluatorReport, Objectives, Report, Summary, objective, timestamp,
+};
+use crate::case::Case;
+use crate::config::ConfigError;
+use crate::delivery::ScoredCase;
+use crate::score::ScoreSpec;
+
+/// Turns scored cases into a [`Summary`], and summaries into a [`Report`]. Threads can share one.
+pub struct Reporter {
+    specs: Vec<Arc<ScoreSpec>>,
+    dimensions: Dimensions,
+    objectives: Objectives,
+    analyses: Analyses,
+}
+
+impl Reporter {
+    /// A reporter on the scores in `specs`, which must include every one that has an objective.
+    pub fn new(
+        specs: &[Arc<ScoreSpec>],
+        dimensions: Dimensions,
+        objectives: Objectives,
+        analyses: Analyses,
+    ) -> Result<Self, ConfigError> {
+        objective::validate(&objectives, specs)?;
+        Ok(Self { specs: specs.to_vec(), dimensions, objectives, analyses })
+    }
+
+    /// What scores are broken down by.
+    pub fn dimensions(&self) -> &Dimensions {
+        &self.dimensions
+    }
+
+    /// The promised pass rates.
+    pub fn objectives(&self) -> &Objectives {
+        &self.objectives
+    }
+
+    /// A summary of no cases, to record in or to merge others into.
+    pub fn summary(&self) -> Summary {
+        let promised = self.objectives.values().flat_map(|objective| objective.by_service.keys());
+        Summary::new(&self.specs, self.dimensions.names(), promised.map(String::as_str))
+    }
+
+    /// Adds a case, or the late part of one, to `summary`. Its earlier part may be in another summary.
+    pub fn record(&self, scored: &ScoredCase, summary: &mut Summary) {
+        let case = Case::new(&scored.trace);
+        let values = self.dimensions.of(&case);
+        let named = self.dimensions.names().iter().zip(&values);
+        let named: SmallVec<[_; 4]> =
+            named.filter_map(|(name, value)| Some((name.as_str(), value.as_deref()?))).collect();
+        summary.add(scored, &case, &named);
+        self.analyses.observe(scored, &case, summary);
+    }
+
+    /// The report on the cases in `summary`.
+    pub fn report(&self, summary: &Summary) -> Report {
+        let (cases, partial_cases) = summary.cases();
+        let period = summary.period().map(|(from, to)| (timestamp(from), timestamp(to)));
+        let evaluator =
+            |evaluator| EvaluatorReport::new(evaluator, summary, self.dimensions.names());
+        let objectives = self.objectives.iter();
+        Report {
+            cases,
+            partial_cases,
+            from: period.map(|(from, _)| from),
+            to: period.map(|(_, to)| to),
+            evaluators: summary.evaluators.values().map(evaluator).collect(),
+            objectives: objectives.flat_map(|(name, it)| it.check(name, summary)).collect(),
+            analyses: self.analyses.analyse(summary),
+            ..Report::default()
+        }
+    }
+}

@@ -1,0 +1,265 @@
+//! Everything that a report is drawn from, in a form that merges, serializes and stays bounded.
+//!
+//! Invariant: each evaluation is counted in exactly one segment, so totals are right whatever overflows.
+//! Invariant: a summary names its evaluators and dimensions, so summaries of different configs merge.
+
+use std::sync::Arc;
+
+use foldhash::fast::RandomState;
+use indexmap::{IndexMap, IndexSet};
+use serde::{Deserialize, Serialize};
+use smallvec::{SmallVec, smallvec};
+
+use super::aggregate::Draws;
+use super::{Aggregate, Example, OTHER, Observations};
+use crate::case::Case;
+use crate::clock::Time;
+use crate::delivery::{ScoredCase, Stage};
+use crate::score::{Outcome, ScoreSpec};
+
+/// Further values of a dimension count as [`OTHER`].
+const MOST_VALUES: usize = 256;
+/// Further combinations of values give up a dimension, the most varied first; each gains this much room.
+const MOST_SEGMENTS: usize = 512;
+const ROOM_PER_DIMENSION: usize = 128;
+const MOST_EXAMPLES: usize = 10;
+
+/// For each column, the index of a value or one of the two marks below.
+type Key = SmallVec<[u16; 8]>;
+const UNSET: u16 = u16::MAX;
+const OVERFLOW: u16 = u16::MAX - 1;
+
+/// The evaluations of some cases, added up. [`Reporter`](super::Reporter) makes, fills and reports it.
+#[derive(Debug, Clone, PartialEq, Deserialize, Serialize)]
+pub struct Summary {
+    /// The values seen of each dimension. `service` is always the first.
+    columns: IndexMap<String, IndexSet<String, RandomState>, RandomState>,
+    pub(super) evaluators: IndexMap<String, Evaluator, RandomState>,
+    #[serde(with = "indexmap::map::serde_seq")]
+    segments: IndexMap<Box<[u16]>, Segment, RandomState>,
+    /// The times of the first and the last case, in nanoseconds.
+    period: Option<(u64, u64)>,
+    /// By a fingerprint of the report evaluator's settings.
+    pub(super) observations: IndexMap<String, Observations, RandomState>,
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize, Serialize)]
+pub(super) struct Evaluator {
+    pub spec: Arc<ScoreSpec>,
+    pub failures: Vec<Example>,
+    pub errors: Vec<Example>,
+}
+
+/// The cases that share a value for every dimension.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, Serialize)]
+struct Segment {
+    cases: u64,
+    partial_cases: u64,
+    /// In the order of the summary's evaluators, up to the last that has anything.
+    aggregates: Vec<Aggregate>,
+}
+
+impl Segment {
+    fn aggregate(&mut self, evaluator: usize) -> &mut Aggregate {
+        if self.aggregates.len() <= evaluator {
+            self.aggregates.resize_with(evaluator + 1, Aggregate::default);
+        }
+        &mut self.aggregates[evaluator]
+    }
+}
+
+impl Summary {
+    /// An empty summary, in which `services` can never overflow.
+    pub(super) fn new<'a>(
+        specs: &[Arc<ScoreSpec>],
+        dimensions: &[String],
+        services: impl Iterator<Item = &'a str>,
+    ) -> Self {
+        let mut summary = Self {
+            columns: IndexMap::default(),
+            evaluators: IndexMap::default(),
+            segments: IndexMap::default(),
+            period: None,
+            observations: IndexMap::default(),
+        };
+        summary.columns.insert("service".into(), services.map(String::from).collect());
+        for name in dimensions {
+            summary.columns.entry(name.clone()).or_default();
+        }
+        for spec in specs {
+            summary.index_of(spec, usize::MAX);
+        }
+        summary
+    }
+
+    /// Whether nothing has been recorded.
+    pub fn is_empty(&self) -> bool {
+        self.segments.is_empty()
+    }
+
+    /// Adds a case, whose dimensions have `values`.
+    pub(super) fn add(&mut self, scored: &ScoredCase, case: &Case<'_>, values: &[(&str, &str)]) {
+        let service = case.root().origin().service();
+        let segment = self.segment(|column| match column {
+            "service" => Some(service),
+            _ => values.iter().find(|(name, _)| *name == column).map(|&(_, value)| value),
+        });
+        self.widen_period((scored.time.0, scored.time.0));
+        if scored.stage != Stage::Late {
+            self.segments[segment].cases += 1;
+            self.segments[segment].partial_cases += u64::from(!case.is_complete());
+        }
+        let mut draws: SmallVec<[Draws; 16]> = smallvec![Draws::default(); self.evaluators.len()];
+        let mut next = 0;
+        for evaluation in &scored.evaluations {
+            let (index, outcome) = (self.index_of(&evaluation.spec, next), evaluation.outcome());
+            next = index + 1;
+            if draws.len() < next {
+                draws.resize(next, Draws::default());
+            }
+            self.segments[segment].aggregate(index).add(evaluation, outcome, &mut draws[index]);
+            let examples = match outcome {
+                Outcome::Fail => &mut self.evaluators[index].failures,
+                Outcome::Error => &mut self.evaluators[index].errors,
+                _ => continue,
+            };
+            if examples.len() < MOST_EXAMPLES {
+                examples.push(Example::new(scored, case, evaluation, values));
+            }
+        }
+    }
+
+    /// Adds the cases of `other`. Of its dimensions, those that this summary has are kept.
+    pub fn merge(&mut self, other: &Self) {
+        let mut indexes = Vec::with_capacity(other.evaluators.len());
+        for (guess, theirs) in other.evaluators.values().enumerate() {
+            let index = self.index_of(&theirs.spec, guess);
+            let ours = &mut self.evaluators[index];
+            for (ours, theirs) in
+                [(&mut ours.failures, &theirs.failures), (&mut ours.errors, &theirs.errors)]
+            {
+                ours.extend(theirs.iter().take(MOST_EXAMPLES.saturating_sub(ours.len())).cloned());
+            }
+            indexes.push(index);
+        }
+        for (key, theirs) in &other.segments {
+            let segment = self.segment(|column| other.value(key, column));
+            let ours = &mut self.segments[segment];
+            ours.cases += theirs.cases;
+            ours.partial_cases += theirs.partial_cases;
+            for (&index, aggregate) in indexes.iter().zip(&theirs.aggregates) {
+                ours.aggregate(index).merge(aggregate);
+            }
+        }
+        other.period.into_iter().for_each(|period| self.widen_period(period));
+        for (key, observations) in &other.observations {
+            self.observations.entry(key.clone()).or_default().merge(observations);
+        }
+    }
+
+    /// Keeps only the cases whose `dimension` has `value`. Analyses are not kept by dimension, and go.
+    pub fn retain(&mut self, dimension: &str, value: Option<&str>) {
+        let mut segments = std::mem::take(&mut self.segments);
+        segments.retain(|key, _| self.value(key, dimension) == value);
+        self.segments = segments;
+        self.observations.clear();
+        for Evaluator { failures, errors, .. } in self.evaluators.values_mut() {
+            for examples in [failures, errors] {
+                examples.retain(|example| example.dimension(dimension) == value);
+            }
+        }
+    }
+
+    /// Every failing and erring example, for a caller that has to redact or drop their text.
+    pub fn examples_mut(&mut self) -> impl Iterator<Item = &mut Example> {
+        self.evaluators
+            .values_mut()
+            .flat_map(|evaluator| evaluator.failures.iter_mut().chain(&mut evaluator.errors))
+    }
+
+    /// How many cases there are, and how many of them are partial.
+    pub fn cases(&self) -> (u64, u64) {
+        let segments = self.segments.values();
+        segments.fold((0, 0), |(all, partial), it| (all + it.cases, partial + it.partial_cases))
+    }
+
+    /// When the first and the last case were scored.
+    pub fn period(&self) -> Option<(Time, Time)> {
+        self.period.map(|(first, last)| (Time(first), Time(last)))
+    }
+
+    /// All evaluations of the score called `name`.
+    pub fn total(&self, name: &str) -> Aggregate {
+        let mut total = Aggregate::default();
+        self.parts(name).for_each(|(_, part)| total.merge(part));
+        total
+    }
+
+    /// The evaluations of the score called `name`, for each value of `dimension`.
+    pub fn breakdown(&self, name: &str, dimension: &str) -> IndexMap<Option<&str>, Aggregate> {
+        let mut totals = IndexMap::<_, Aggregate>::new();
+        for (key, part) in self.parts(name) {
+            totals.entry(self.value(key, dimension)).or_default().merge(part);
+        }
+        totals
+    }
+
+    fn parts(&self, name: &str) -> impl Iterator<Item = (&[u16], &Aggregate)> {
+        let index = self.evaluators.get_index_of(name);
+        let parts = self.segments.iter();
+        parts
+            .filter_map(move |(key, segment)| Some((&**key, segment.aggregates.get(index?)?)))
+            .filter(|(_, part)| part.counts.total() > 0)
+    }
+
+    fn value(&self, key: &[u16], column: &str) -> Option<&str> {
+        let (position, _, values) = self.columns.get_full(column)?;
+        match *key.get(position)? {
+            UNSET => None,
+            index => Some(values.get_index(index.into()).map_or(OTHER, String::as_str)),
+        }
+    }
+
+    /// The index of the segment for a case that has `value` in each column.
+    fn segment<'a>(&mut self, value: impl Fn(&str) -> Option<&'a str>) -> usize {
+        let intern = |(column, known): (&String, &mut IndexSet<String, RandomState>)| {
+            let Some(value) = value(column) else { return UNSET };
+            match known.get_index_of(value) {
+                Some(index) => index as u16,
+                None if value == OTHER || known.len() >= MOST_VALUES => OVERFLOW,
+                None => known.insert_full(value.to_owned()).0 as u16,
+            }
+        };
+        let mut key: Key = self.columns.iter_mut().map(intern).collect();
+        let mut room = MOST_SEGMENTS;
+        loop {
+            if let Some(index) = self.segments.get_index_of(key.as_slice()) {
+                return index;
+            }
+            let kept = (1..key.len()).filter(|&column| key[column] != OVERFLOW);
+            match kept.max_by_key(|&column| self.columns[column].len()) {
+                Some(most_varied) if self.segments.len() >= room => key[most_varied] = OVERFLOW,
+                _ => return self.segments.insert_full(key[..].into(), Segment::default()).0,
+            }
+            room += ROOM_PER_DIMENSION;
+        }
+    }
+
+    /// Evaluations mostly come in the config's order, so `guess` saves hashing their names.
+    fn index_of(&mut self, spec: &Arc<ScoreSpec>, guess: usize) -> usize {
+        if self.evaluators.get_index(guess).is_some_and(|(_, known)| Arc::ptr_eq(&known.spec, spec))
+        {
+            return guess;
+        }
+        self.evaluators.get_index_of(&spec.name).unwrap_or_else(|| {
+            let new =
+                Evaluator { spec: Arc::clone(spec), failures: Vec::new(), errors: Vec::new() };
+            self.evaluators.insert_full(spec.name.clone(), new).0
+        })
+    }
+
+    fn widen_period(&mut self, (from, to): (u64, u64)) {
+        let (first, last) = self.period.unwrap_or((from, to));
+        self.period = Some((first.min(from), last.max(to)));
+    }
+}
