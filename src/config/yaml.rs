@@ -104,10 +104,14 @@ impl<'a, 'env> Builder<'a, 'env> {
     }
 
     fn syntax_error(&self, error: &ScanError, at: &Location) -> ConfigError {
-        let number = error.marker().line();
-        let line = self.text.lines().nth(number.saturating_sub(1)).unwrap_or_default();
         let problem = error.info();
-        let fix = if line.trim_start_matches(' ').starts_with('\t') {
+        let has_tab = |line: &str| line.trim_start_matches(' ').starts_with('\t');
+        // A tab is reported at the value before it, which may be some lines up.
+        let (line, number) = (self.text.lines().zip(1..))
+            .skip(error.marker().line().saturating_sub(1))
+            .find(|(line, _)| has_tab(line) || !problem.contains("found a tab"))
+            .unwrap_or(("", error.marker().line()));
+        let fix = if has_tab(line) {
             "; indent with spaces, not tabs"
         } else if problem.contains("escape") {
             "; put text with backslashes in single quotes"
