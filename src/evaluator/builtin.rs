@@ -1,6 +1,11 @@
 //! The evaluators that ship with evalcol, in the order of the reference.
 
 use super::Registry;
+use super::compare::{Contains, Equals, EqualsExpected, IsInstance, MaxDuration};
+use super::spans::{AllSpansMatch, HasMatchingSpan, NoMatchingSpan, SpanCount, SpanOrder};
+use super::text::{
+    ExactMatch, IsJson, Levenshtein, MatchesRegex, MatchesSchema, PrecisionRecallFScore,
+};
 
 impl Registry {
     /// Every evaluator that ships with evalcol.
@@ -8,12 +13,42 @@ impl Registry {
         let mut registry = Self::default();
 
         registry.group("Span trees");
+        registry
+            .add::<HasMatchingSpan>("HasMatchingSpan")
+            .example("{query: {name_contains: lookup_order}}");
+        registry.add::<NoMatchingSpan>("NoMatchingSpan").example("{query: {has_status: error}}");
+        registry
+            .add::<AllSpansMatch>("AllSpansMatch")
+            .example("{where: {has_role: tool}, query: {max_duration: 2s}}");
+        registry
+            .add_with("SpanCount", SpanCount::checked)
+            .example("{query: {has_role: tool}, max: 10}");
+        registry
+            .add::<SpanOrder>("SpanOrder")
+            .example("{first: {name_contains: verify}, then: {name_contains: refund}}");
 
         registry.group("Comparisons");
+        registry.add_with("Equals", |arguments, _| Ok(Equals::new(arguments))).example("approved");
+        registry.add::<EqualsExpected>("EqualsExpected");
+        registry
+            .add_with("Contains", |arguments, _| Ok(Contains::new(arguments)))
+            .example("{value: refund, case_sensitive: false}");
+        registry
+            .add_with("IsInstance", |arguments, context| Ok(IsInstance::new(arguments, context)))
+            .example("str");
+        registry.add::<MaxDuration>("MaxDuration").example("2s");
 
         registry.group("Agents");
 
         registry.group("Text and structure");
+        registry.add::<ExactMatch>("ExactMatch");
+        registry.add::<MatchesRegex>("MatchesRegex").example(r"'#\d{5,}'");
+        registry.add::<Levenshtein>("Levenshtein").example("{normalize: true, threshold: 0.2}");
+        registry.add::<IsJson>("IsJson");
+        registry
+            .add_with("MatchesSchema", MatchesSchema::new)
+            .example("{schema: {type: object, required: [answer]}}");
+        registry.add_with("PrecisionRecallFScore", PrecisionRecallFScore::checked);
 
         registry.group("LLM judges");
         super::judges::register(&mut registry);

@@ -45,6 +45,14 @@ pub struct Profile {
     pub warnings: Vec<String>,
 }
 
+impl Profile {
+    /// The profile of a code check that reads only these fields and the root.
+    pub fn of_fields(fields: &[&'static str]) -> Self {
+        let inputs = fields.iter().copied().map(Cow::Borrowed).collect();
+        Self { inputs, runs_on_partial: true, ..Self::default() }
+    }
+}
+
 /// The names of an evaluator's results, in the order that it gives them.
 #[derive(Debug, Clone, Default)]
 pub enum ResultNames {
@@ -53,6 +61,8 @@ pub enum ResultNames {
     One,
     /// That name with each of these endings, as in `LLMJudge_pass`.
     Suffixed(Vec<String>),
+    /// These names, each behind `evaluation_name` and `_` if that is given.
+    Prefixed(Vec<String>),
     /// Exactly these names.
     Exact(Vec<String>),
 }
@@ -81,6 +91,21 @@ impl<T: Into<Score>> From<T> for Reply {
     }
 }
 
+/// `false`, with its explanation.
+pub(super) fn failure(explanation: impl Into<Box<str>>) -> Reply {
+    Score::from(false).because(explanation).into()
+}
+
+/// `true`, or else `false` with `complaint`.
+pub(super) fn verdict(passed: bool, complaint: &str) -> Reply {
+    if passed { true.into() } else { failure(complaint) }
+}
+
+/// The default of a switch that is on.
+pub(super) fn yes() -> bool {
+    true
+}
+
 /// What an evaluator is given.
 #[derive(Debug)]
 pub struct Input<'a> {
@@ -96,6 +121,7 @@ impl<'a> Input<'a> {
 
     /// A field, or the skip that its absence causes.
     pub fn get(&self, field: &str) -> Result<Cow<'a, Value>, Unscored> {
+        let field = if field == "expected" { "expected_output" } else { field };
         self.case.field(field).ok_or_else(|| self.missing(field))
     }
 

@@ -113,7 +113,10 @@ impl CommonKeys {
             ResultNames::Suffixed(endings) => {
                 endings.iter().map(|ending| base.value.clone() + ending).collect()
             }
-            ResultNames::Exact(names) => names.clone(),
+            ResultNames::Prefixed(names) if self.evaluation_name.is_some() => {
+                names.iter().map(|name| format!("{}_{name}", base.value)).collect()
+            }
+            ResultNames::Prefixed(names) | ResultNames::Exact(names) => names.clone(),
         };
         if names.is_empty() {
             return Err(evaluator.error("this evaluator is set to give no result"));

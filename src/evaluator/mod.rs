@@ -1,14 +1,22 @@
 //! Evaluators, and the engine that runs them. An evaluator is one file and one line of the registry.
 
 mod builtin;
+mod compare;
 mod contract;
 mod engine;
 mod judges;
 mod load;
 mod registry;
+mod spans;
+#[cfg(test)]
+pub(crate) mod testing;
+mod text;
+mod types;
 
 pub use contract::{Evaluator, Input, Profile, Reply, ResultNames, Results};
+use contract::{failure, verdict, yes};
 pub use engine::{Engine, Pending, Scope, Scoring};
 #[cfg(test)]
 pub(crate) use load::CommonKeys;
 pub use registry::{Context, Definition, Registry};
+pub use types::Types;

@@ -19,6 +19,8 @@ use crate::config::{self, ConfigError, Entry, Node};
 pub struct Context {
     /// The config's LLM judges, which each judging evaluator joins.
     pub judges: Arc<crate::judge::Judges>,
+    /// The top-level `types`.
+    pub types: super::Types,
 }
 
 type Build = dyn Fn(&Node, &Context) -> Result<Box<dyn Evaluator>, ConfigError> + Send + Sync;

@@ -87,7 +87,11 @@ impl TryFrom<SpanQuery> for Query {
             );
         }
         builder.list("or_", query.or_, Condition::Any);
-        Ok(Self { conditions: builder.conditions, stop, is_blank: builder.keys == 0 })
+        let Builder { conditions, keys } = builder;
+        let parts = conditions.iter().map(|(_, text)| text.to_string());
+        let parts = parts.chain(stop.iter().map(|stop| format!("stop_recursing_when: {stop}")));
+        let text = format!("{{{}}}", parts.collect::<Vec<_>>().join(", ")).into();
+        Ok(Self { conditions, stop, is_blank: keys == 0, text })
     }
 }
 
@@ -179,6 +183,9 @@ fn describe(key: &str, test: &AttributeTest) -> Result<Value, String> {
         [("regex", regex), ("min", test.min.map(Value::from)), ("max", test.max.map(Value::from))];
     if parts.iter().all(|(_, part)| part.is_none()) {
         return Err(format!("`attribute_matches` needs `regex`, `min` or `max` for `{key}`"));
+    }
+    if test.min.zip(test.max).is_some_and(|(min, max)| min > max) {
+        return Err(format!("`min` is greater than `max` for `{key}`"));
     }
     Ok(parts.into_iter().filter_map(|(name, part)| Some((name, part?))).collect())
 }

@@ -131,6 +131,12 @@ impl Condition {
     fn needs_relatives(&self, of: &[Relation]) -> bool {
         match self {
             Self::Related(Quantifier::Some, relation, _) => of.contains(relation),
+            Self::Own(Own::Depth(range)) => {
+                !range.contains(&0) && of.contains(&Relation::Ancestors)
+            }
+            Self::Own(Own::Children(range) | Own::Descendants(range)) => {
+                !range.contains(&0) && of.contains(&Relation::Children)
+            }
             Self::All(queries) => queries
                 .iter()
                 .flat_map(|query| &query.conditions)

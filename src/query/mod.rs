@@ -8,7 +8,10 @@ mod condition;
 mod pattern;
 mod set;
 mod syntax;
+#[cfg(test)]
+mod tests;
 
+use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::fmt;
 
@@ -20,7 +23,7 @@ use syntax::SpanQuery;
 use crate::trace::{Node, Tree};
 
 /// A compiled span query. A span matches if every condition holds for it.
-#[derive(Debug, Clone, Default, serde::Deserialize)]
+#[derive(Debug, Clone, serde::Deserialize)]
 #[serde(try_from = "SpanQuery")]
 pub struct Query {
     /// Each with its text.
@@ -28,6 +31,13 @@ pub struct Query {
     stop: Option<Box<Query>>,
     /// Written as `{}`.
     is_blank: bool,
+    text: Cow<'static, str>,
+}
+
+impl Default for Query {
+    fn default() -> Self {
+        Self::any().clone()
+    }
 }
 
 /// Why no span matches a query.
@@ -40,6 +50,18 @@ pub struct Miss<'a> {
 }
 
 impl Query {
+    /// `{}`, which every span matches.
+    pub fn any() -> &'static Self {
+        static ANY: Query =
+            Query { conditions: Vec::new(), stop: None, is_blank: true, text: Cow::Borrowed("{}") };
+        &ANY
+    }
+
+    /// The query as one line of YAML.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
     /// The spans of `tree` that match.
     pub fn matches(&self, tree: Tree<'_>) -> SpanSet {
         self.filter(tree, SpanSet::all(tree.spans().len()))
@@ -78,15 +100,38 @@ impl Query {
         all(Condition::holds_for_every_root) || all(Condition::holds_for_every_leaf)
     }
 
-    /// The inner query, if this one says nothing but `not_`.
-    pub fn only_negates(&self) -> Option<&Self> {
-        match &self.conditions[..] {
-            [(Condition::Not(inner), _)] => Some(inner),
-            _ => None,
+    /// Whether it has no condition that is switched on.
+    pub fn is_unconditional(&self) -> bool {
+        self.conditions.is_empty()
+    }
+
+    /// If this says nothing but `not_`, the text of a query for the spans that it rules out.
+    pub fn only_negates(&self) -> Option<String> {
+        match &self.negated()?[..] {
+            [] => None,
+            [inner] => Some((*inner).to_owned()),
+            several => Some(format!("{{or_: [{}]}}", several.join(", "))),
         }
     }
 
-    fn filter(&self, tree: Tree<'_>, mut spans: SpanSet) -> SpanSet {
+    fn negated(&self) -> Option<Vec<&str>> {
+        let mut negated = Vec::new();
+        for (condition, _) in &self.conditions {
+            match condition {
+                Condition::Not(inner) => negated.push(inner.text()),
+                Condition::All(queries) => {
+                    for query in queries {
+                        negated.extend(query.negated()?);
+                    }
+                }
+                _ => return None,
+            }
+        }
+        Some(negated)
+    }
+
+    /// Those of `spans` that match.
+    pub fn filter(&self, tree: Tree<'_>, mut spans: SpanSet) -> SpanSet {
         // A miss leaves the set empty, which says all that is wanted here.
         let _ = self.narrow(tree, &mut spans);
         spans
@@ -104,17 +149,14 @@ impl Query {
     }
 }
 
-/// The query as one line of YAML.
 impl fmt::Display for Query {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let conditions = self.conditions.iter().map(|(_, text)| text.to_string());
-        let stop = self.stop.iter().map(|stop| format!("stop_recursing_when: {stop}"));
-        write!(f, "{{{}}}", conditions.chain(stop).collect::<Vec<_>>().join(", "))
+        f.write_str(&self.text)
     }
 }
 
 impl schemars::JsonSchema for Query {
-    fn schema_name() -> std::borrow::Cow<'static, str> {
+    fn schema_name() -> Cow<'static, str> {
         SpanQuery::schema_name()
     }
 

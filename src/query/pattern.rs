@@ -48,8 +48,8 @@ fn explain(error: regex::Error) -> String {
     )
 }
 
-/// Respells what Python reads differently: `\Z`, `\<`, `{,n}`, a brace that counts nothing, and
-/// the characters that are set operators only in Rust's classes.
+/// Respells what Python reads differently: `\Z`, `\<`, `{,n}`, a brace that counts nothing, `$` before
+/// a final newline, and the characters that are special only in Rust's classes.
 fn from_python(pattern: &str) -> String {
     let mut rust = String::with_capacity(pattern.len());
     let mut class_start = None;
@@ -66,7 +66,8 @@ fn from_python(pattern: &str) -> String {
                 }
                 escaped => rust.extend(std::iter::once('\\').chain(escaped)),
             },
-            ('[' | '&' | '~', Some(_)) => rust.extend(['\\', character]),
+            ('[' | '&' | '~' | ' ' | '#', Some(_)) => rust.extend(['\\', character]),
+            ('$', None) => rust.push_str(r"(?:$|\n\z)"),
             ('[', None) => {
                 class_start = Some(at + 1);
                 rust.push('[');
@@ -105,6 +106,10 @@ mod tests {
             ("a|b", "cb", false),
             (r"ab\Z", "abc", false),
             (r"ab\Z", "ab", true),
+            ("ab$", "ab\n", true),
+            ("ab$", "ab\nc", false),
+            ("(?m)ab$", "ab\nc", true),
+            ("(?x)a[ #]b", "a b", true),
             ("a{,2}b", "b", true),
             ("a{2}b", "ab", false),
             ("GET /orders/{id}", "GET /orders/{id}", true),

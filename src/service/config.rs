@@ -37,6 +37,9 @@ pub struct Config {
     /// What is checked on each trace.
     #[serde(default)]
     pub evaluators: Vec<Entry>,
+    /// JSON Schemas by name, for `IsInstance` and `MatchesSchema`. One may refer to another as `$ref: Name`.
+    #[serde(default)]
+    pub types: crate::evaluator::Types,
 
     /// Analyses over all the cases of a report.
     #[serde(default)]
@@ -112,7 +115,8 @@ impl Config {
 
     /// Builds the evaluators, and logs the likely mistakes in their settings.
     pub fn engine(&self, registry: &Registry) -> Result<Engine, ConfigError> {
-        let context = Context { judges: Judges::new(self.judge.clone()).into() };
+        let context =
+            Context { judges: Judges::new(self.judge.clone()).into(), types: self.types.clone() };
         let engine = Engine::load(&self.evaluators, self.when.clone(), registry, &context)?;
         engine.warnings().for_each(|warning| tracing::warn!("{warning}"));
         Ok(engine)

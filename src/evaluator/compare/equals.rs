@@ -1,0 +1,70 @@
+//! `Equals`.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{exact, quote};
+use crate::evaluator::{Evaluator, Input, Profile, Reply, verdict};
+use crate::score::Unscored;
+use crate::value::{self, wide::Literal};
+
+/// Passes if the output equals a value. `42` equals `42.0` but not `"42"`, and key order does not matter.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Arguments {
+    /// The value, which may be `null`.
+    value: Literal,
+}
+
+pub(crate) struct Equals {
+    value: Value,
+    complaint: String,
+}
+
+impl Equals {
+    pub fn new(Arguments { value: Literal(value) }: Arguments) -> Self {
+        Self { complaint: format!("the output is not {}", quote(&value)), value }
+    }
+}
+
+impl Evaluator for Equals {
+    fn evaluate(&self, input: &Input<'_>) -> Result<Reply, Unscored> {
+        Ok(verdict(value::equal(&*exact(input, "output")?, &self.value), &self.complaint))
+    }
+
+    fn profile(&self) -> Profile {
+        Profile::of_fields(&["output"])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::evaluator::testing::{answer, verdict};
+    use crate::testing::{span, trace};
+
+    #[test]
+    fn integers_of_any_size_are_exact() {
+        for (value, output, want) in [
+            ("18446744073709551617", "18446744073709551617", "pass"),
+            (
+                "[18446744073709551617]",
+                "[18446744073709551618]",
+                "fail: the output is not [18446744073709551617]",
+            ),
+            ("-9223372036854775808", "-9223372036854775809", "fail"),
+            ("1.0e+20", "100000000000000000000", "pass"),
+            ("100000000000000000001", "1e20", "fail"),
+            ("'100000000000000000001'", "100000000000000000001", "fail"),
+            ("null", "null", "pass"),
+        ] {
+            let got = verdict(&format!("Equals: {value}"), &answer(output));
+            assert!(got.starts_with(want), "{value} and {output}: {got}");
+        }
+    }
+
+    #[test]
+    fn no_output_is_no_verdict() {
+        assert!(verdict("Equals: null", &trace([span(1, 0)])).starts_with("missing_input"));
+    }
+}

@@ -1,0 +1,49 @@
+//! `MaxDuration`.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::config::EvalDuration;
+use crate::evaluator::{Evaluator, Input, Profile, Reply, failure};
+use crate::score::Unscored;
+
+/// Passes if the evaluated span took at most this long.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct MaxDuration {
+    /// The limit, which itself passes.
+    seconds: EvalDuration,
+}
+
+impl Evaluator for MaxDuration {
+    fn evaluate(&self, input: &Input<'_>) -> Result<Reply, Unscored> {
+        let (took, limit) = (input.case().duration(), self.seconds.0);
+        if took <= limit {
+            return Ok(true.into());
+        }
+        Ok(failure(format!("took {took:?}, over the limit of {limit:?}")))
+    }
+
+    fn profile(&self) -> Profile {
+        Profile::of_fields(&[])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::evaluator::testing::verdict;
+    use crate::testing::{span, trace};
+
+    #[test]
+    fn the_limit_is_inclusive_and_rounded_to_the_microsecond() {
+        for (limit, want) in [
+            ("1.5", "pass"),
+            ("1.4999996", "pass"),
+            ("1.4999994", "fail: took 1.5s, over the limit of 1.499999s"),
+            ("PT1S", "fail: took 1.5s, over the limit of 1s"),
+        ] {
+            let trace = trace([span(1, 0).millis(0, 1500)]);
+            assert_eq!(verdict(&format!("MaxDuration: {limit}"), &trace), want);
+        }
+    }
+}

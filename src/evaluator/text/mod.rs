@@ -1,0 +1,49 @@
+//! Checks of the output's text and structure, among them Phoenix's code metrics.
+//!
+//! Invariant: an explanation quotes the config, never the output.
+
+mod exact_match;
+mod is_json;
+mod levenshtein;
+mod matches_regex;
+mod matches_schema;
+mod precision_recall;
+
+pub(super) use exact_match::ExactMatch;
+pub(super) use is_json::IsJson;
+pub(super) use levenshtein::Levenshtein;
+pub(super) use matches_regex::MatchesRegex;
+pub(super) use matches_schema::MatchesSchema;
+pub(super) use precision_recall::PrecisionRecallFScore;
+use serde_json::Value;
+
+use super::Input;
+use crate::score::{Reason, Unscored};
+use crate::value::Type;
+
+/// Gives `compare` the texts of `output` and `expected`. As in Phoenix, other types are an error.
+fn with_texts<T>(input: &Input<'_>, compare: impl FnOnce(&str, &str) -> T) -> Result<T, Unscored> {
+    let (output, expected) = output_and_expected(input)?;
+    match (&*output, &*expected) {
+        (Value::String(output), Value::String(expected)) => Ok(compare(output, expected)),
+        (Value::String(_), other) => Err(wrong_type("expected", other, "text")),
+        (other, _) => Err(wrong_type("output", other, "text")),
+    }
+}
+
+type Field<'a> = std::borrow::Cow<'a, Value>;
+
+/// A `null` expectation is none, as for `EqualsExpected`.
+fn output_and_expected<'a>(input: &Input<'a>) -> Result<(Field<'a>, Field<'a>), Unscored> {
+    match input.get("expected")? {
+        expected if expected.is_null() => Err(input.missing("expected_output")),
+        expected => Ok((input.get("output")?, expected)),
+    }
+}
+
+fn wrong_type(field: &str, found: &Value, wanted: &str) -> Unscored {
+    let found: &str = Type::of(found).into();
+    Reason::InvalidInput.because(format!(
+        "`{field}` is of type {found}, not {wanted}; pick the part that is with `input_mapping`"
+    ))
+}
