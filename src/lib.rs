@@ -11,6 +11,7 @@ pub mod clock;
 pub mod config;
 pub mod delivery;
 pub mod evaluator;
+pub mod exporter;
 pub mod judge;
 pub mod listener;
 pub mod memory;

@@ -7,6 +7,7 @@ use std::io::{self, Write};
 use super::config_files::ConfigFiles;
 use super::{Exit, Failure};
 use crate::evaluator::{Engine, Registry};
+use crate::exporter;
 use crate::report::ReportRegistry;
 
 #[derive(clap::Args)]
@@ -25,7 +26,12 @@ pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
     let config = arguments.config.load()?;
     let engine = config.engine(&Registry::builtin())?;
     config.reporter(&engine, &ReportRegistry::builtin())?;
-    let destinations: Vec<_> = evaluator_destinations(&engine).collect();
+    exporter::check(&config.exporters)?;
+    let exported = exporter::destinations(&config.exporters).map(|(id, to)| Destination {
+        place: format!("{} (exporter {id})", to.address),
+        receives: to.receives,
+    });
+    let destinations: Vec<_> = evaluator_destinations(&engine).chain(exported).collect();
 
     let mut out = io::stdout().lock();
     let names: Vec<_> = engine.specs().iter().map(|spec| spec.name.as_str()).collect();

@@ -10,6 +10,7 @@ use serde::Deserialize;
 use crate::assembler::AssemblerConfig;
 use crate::config::{self, ConfigError, Duration, Entry, Node};
 use crate::evaluator::{Context, Engine, Registry};
+use crate::exporter::ExporterConfig;
 use crate::judge::{JudgeConfig, Judges};
 use crate::query::Query;
 use crate::receiver::ReceiverConfig;
@@ -53,6 +54,10 @@ pub struct Config {
     /// root attribute, resource attribute or metadata.
     #[serde(default)]
     pub dimensions: Dimensions,
+
+    /// Where scored spans, scores and metrics go.
+    #[serde(default)]
+    pub exporters: config::Components<ExporterConfig>,
 
     /// How long a stop may take, draining included.
     #[serde(default = "shutdown_timeout")]

@@ -1,0 +1,163 @@
+//! Counts and logs what becomes of everything that a lane sends.
+//!
+//! Invariant: a lane logs each kind of trouble at most once in [`LOG_INTERVAL`]; counters miss nothing.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use prometheus::{IntCounter, IntCounterVec};
+use strum::{Display, EnumCount, IntoStaticStr, VariantArray};
+
+use crate::clock::Time;
+use crate::config::ComponentId;
+use crate::otlp::response::ExportResponse;
+use crate::telemetry::Telemetry;
+
+const LOG_INTERVAL: Duration = Duration::from_secs(10);
+
+/// Most characters of a receiver's words that reach the log.
+const LONGEST_CAUSE: usize = 400;
+
+/// What a lane counts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Display, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub(super) enum Item {
+    Spans,
+    LogRecords,
+    MetricPoints,
+    Scores,
+}
+
+/// The names of each [`Item`]'s counters, in its order.
+const NAMES: [(&str, &str); 4] = [
+    ("evalcol_spans_exported_total", "evalcol_spans_dropped_total"),
+    ("evalcol_log_records_exported_total", "evalcol_log_records_dropped_total"),
+    ("evalcol_metric_points_exported_total", "evalcol_metric_points_dropped_total"),
+    ("evalcol_scores_exported_total", "evalcol_scores_dropped_total"),
+];
+
+/// Why something will never reach its destination.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Display, EnumCount, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub(super) enum DropReason {
+    /// The receiver refused the request for good.
+    Refused,
+    /// The receiver took the request but rejected part of it.
+    Rejected,
+    /// The receiver found a single item too large.
+    TooLarge,
+    /// `retry_on_failure` is off or ran out.
+    RetriesExhausted,
+}
+
+/// The counters of all exporters.
+pub(super) struct Counters {
+    items: [(IntCounterVec, IntCounterVec); NAMES.len()],
+    retries: IntCounterVec,
+}
+
+impl Counters {
+    pub fn new(telemetry: &Telemetry) -> Self {
+        let items = NAMES.map(|(exported, dropped)| {
+            let labels = ["exporter", "reason"];
+            (
+                telemetry.counters(exported, "Items that a destination accepted.", &labels[..1]),
+                telemetry.counters(dropped, "Items that will never reach a destination.", &labels),
+            )
+        });
+        let help = "Failed attempts to export a request that will be made again.";
+        let retries = telemetry.counters("evalcol_export_retries_total", help, &["exporter"]);
+        Self { items, retries }
+    }
+
+    /// Starts the series of one lane at zero.
+    pub fn tally(&self, exporter: &ComponentId, item: Item) -> Tally {
+        let (id, (exported, dropped)) = (exporter.as_str(), &self.items[item as usize]);
+        Tally {
+            exporter: exporter.clone(),
+            item,
+            exported: exported.with_label_values(&[id]),
+            dropped: std::array::from_fn(|index| {
+                let reason = DropReason::VARIANTS[index].into();
+                (dropped.with_label_values(&[id, reason]), Throttle::default())
+            }),
+            retries: (self.retries.with_label_values(&[id]), Throttle::default()),
+            warnings: Throttle::default(),
+        }
+    }
+}
+
+/// The counters and the log of one lane.
+pub(super) struct Tally {
+    exporter: ComponentId,
+    item: Item,
+    exported: IntCounter,
+    dropped: [(IntCounter, Throttle); DropReason::COUNT],
+    retries: (IntCounter, Throttle),
+    warnings: Throttle,
+}
+
+impl Tally {
+    /// Counts a request of `items` that the receiver took, perhaps in part.
+    pub fn answered(&self, items: usize, response: &ExportResponse) {
+        let rejected = response.rejected.min(items as u64);
+        self.exported.inc_by(items as u64 - rejected);
+        if rejected > 0 {
+            self.dropped(rejected as usize, DropReason::Rejected, &response.message);
+        } else if !response.message.is_empty() && self.warnings.allows(Time::now()) {
+            let (exporter, warning) = (&self.exporter, brief(&response.message));
+            tracing::warn!(%exporter, warning, "{} were accepted with a warning", self.item);
+        }
+    }
+
+    pub fn dropped(&self, items: usize, reason: DropReason, cause: &str) {
+        let (counter, throttle) = &self.dropped[reason as usize];
+        counter.inc_by(items as u64);
+        if throttle.allows(Time::now()) {
+            let (exporter, total, cause) = (&self.exporter, counter.get(), brief(cause));
+            tracing::error!(%exporter, %reason, total, cause, "dropped {items} {}", self.item);
+        }
+    }
+
+    pub fn retrying(&self, wait: Duration, cause: &str) {
+        let (counter, throttle) = &self.retries;
+        counter.inc();
+        if throttle.allows(Time::now()) {
+            let (exporter, item, cause) = (&self.exporter, self.item, brief(cause));
+            tracing::warn!(%exporter, cause, "cannot export {item}; trying again in {wait:.1?}");
+        }
+    }
+}
+
+/// Logged as a field, so that it is quoted and escaped.
+fn brief(cause: &str) -> &str {
+    cause[..cause.floor_char_boundary(LONGEST_CAUSE)].trim()
+}
+
+#[derive(Default)]
+struct Throttle {
+    silent_until: Mutex<Time>,
+}
+
+impl Throttle {
+    fn allows(&self, now: Time) -> bool {
+        let mut silent_until = self.silent_until.lock();
+        let is_due = now >= *silent_until;
+        if is_due {
+            *silent_until = now + LOG_INTERVAL;
+        }
+        is_due
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn trouble_is_logged_at_once_and_then_once_an_interval() {
+        let throttle = Throttle::default();
+        let logged = (100..125).filter(|second| throttle.allows(Time(second * 1_000_000_000)));
+        assert_eq!(logged.collect::<Vec<_>>(), [100, 110, 120]);
+    }
+}

@@ -1,0 +1,177 @@
+//! The `debug` exporter: scores on the console.
+//!
+//! Invariant: nothing from a trace reaches the terminal as a control character.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use console::{Style, measure_text_width, truncate_str};
+use futures_util::future::BoxFuture;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::lane::{Content, Failure, Lane, Sink};
+use super::output::write_aside;
+use super::{Context, Destination, Exporter};
+use crate::case::Case;
+use crate::delivery::{ScoredCase, Stage};
+use crate::otlp::response::ExportResponse;
+use crate::report::format::{number, printable};
+use crate::report::shorten;
+use crate::score::{Evaluation, Outcome, Reason, ScoreValue};
+use crate::value;
+
+const WIDTH: usize = 100;
+const LONGEST_NAME: usize = 48;
+const LONGEST_EXPLANATION: usize = 300;
+
+/// Prints each scored case on standard output, for people to read.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Console {
+    /// How much is shown.
+    #[serde(default)]
+    verbosity: Verbosity,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Verbosity {
+    /// The scores alone.
+    Basic,
+    /// The scores, with the explanations of failures and errors.
+    #[default]
+    Normal,
+    /// Also the start of each case's input and output.
+    Detailed,
+}
+
+impl Exporter for Console {
+    fn destinations(&self) -> Vec<Destination> {
+        let receives = match self.verbosity {
+            Verbosity::Basic => "scores",
+            Verbosity::Normal => "scores, with the explanations of failures",
+            Verbosity::Detailed => "inputs, outputs and scores, with the explanations of failures",
+        };
+        vec![Destination { address: "standard output".into(), receives: receives.into() }]
+    }
+
+    fn start(&self, context: &mut Context<'_>) -> Result<(), String> {
+        let view = View { verbosity: self.verbosity, colour: console::colors_enabled() };
+        let content = Content::Text(Arc::new(move |case, out| out.extend(view.show(case).bytes())));
+        context.open(Lane::local(content, Arc::new(Stdout)));
+        Ok(())
+    }
+}
+
+struct Stdout;
+
+impl Sink for Stdout {
+    fn send(&self, text: Bytes) -> BoxFuture<'_, Result<ExportResponse, Failure>> {
+        Box::pin(write_aside(move || io::stdout().write_all(&text)))
+    }
+}
+
+struct View {
+    verbosity: Verbosity,
+    colour: bool,
+}
+
+impl View {
+    /// A block of lines, or nothing for a case that no evaluator was meant for.
+    fn show(&self, scored: &ScoredCase) -> String {
+        let is_meant = |evaluation: &&Evaluation| {
+            let reason = evaluation.result.as_ref().err().map(|unscored| unscored.reason);
+            !matches!(reason, Some(Reason::Filtered | Reason::SampledOut))
+        };
+        let evaluations: Vec<_> = scored.evaluations.iter().filter(is_meant).collect();
+        if evaluations.is_empty() {
+            return String::new();
+        }
+        let mut lines = vec![self.heading(scored, &evaluations)];
+        if self.verbosity == Verbosity::Detailed && scored.stage != Stage::Late {
+            let case = Case::new(&scored.trace);
+            for (name, content) in [("in ", case.input()), ("out", case.output())] {
+                let text = content.map(|content| fit(&value::text(content), WIDTH - 6));
+                lines.extend(text.map(|text| format!("{} {text}", self.dim(name))));
+            }
+        }
+        let (explained, brief): (Vec<_>, Vec<_>) =
+            evaluations.into_iter().partition(|evaluation| {
+                self.verbosity != Verbosity::Basic
+                    && matches!(evaluation.outcome(), Outcome::Fail | Outcome::Error)
+            });
+        lines.extend(wrap(brief.into_iter().map(|evaluation| self.badge(evaluation))));
+        lines.extend(explained.into_iter().map(|evaluation| {
+            let why = fit(evaluation.explanation().unwrap_or_default(), LONGEST_EXPLANATION);
+            format!("{}  {why}", self.badge(evaluation)).trim_end().to_owned()
+        }));
+        lines.join("\n  ") + "\n\n"
+    }
+
+    fn heading(&self, scored: &ScoredCase, evaluations: &[&Evaluation]) -> String {
+        let worst = [Outcome::Fail, Outcome::Error, Outcome::Pass, Outcome::Measured]
+            .into_iter()
+            .find(|&outcome| evaluations.iter().any(|evaluation| evaluation.outcome() == outcome));
+        let (mark, style) = self.look(worst.unwrap_or(Outcome::Skipped));
+        let root = scored.trace.root();
+        let name = fit(scored.name.as_deref().unwrap_or(root.name()), LONGEST_NAME);
+        let spans = match (scored.stage, scored.trace.spans().len()) {
+            (Stage::Late, _) => "late scores".to_owned(),
+            (Stage::Pending, count) => format!("{count} spans · more to come"),
+            (Stage::Final, 1) => "1 span".to_owned(),
+            (Stage::Final, count) => format!("{count} spans"),
+        };
+        let (service, id) = (fit(root.origin().service(), LONGEST_NAME), scored.trace.id());
+        let facts = format!("{service} · {:.1?} · {spans} · {id}", root.duration());
+        format!("{}  {}", style.bold().apply_to(format!("{mark} {name}")), self.dim(&facts))
+    }
+
+    fn badge(&self, evaluation: &Evaluation) -> String {
+        let (mark, style) = self.look(evaluation.outcome());
+        let result = match evaluation.result.as_ref().map(|score| &score.value) {
+            Ok(ScoreValue::Bool(_)) if evaluation.outcome() != Outcome::Measured => String::new(),
+            Ok(ScoreValue::Bool(boolean)) => format!(" {boolean}"),
+            Ok(ScoreValue::Number(measure)) => format!(" {}", number(*measure)),
+            Ok(ScoreValue::Label(label)) => format!(" {}", fit(label, LONGEST_NAME)),
+            Err(unscored) => format!(" ({})", unscored.reason),
+        };
+        let name = fit(&evaluation.spec.name, LONGEST_NAME);
+        style.apply_to(format!("{mark} {name}{result}")).to_string()
+    }
+
+    fn look(&self, outcome: Outcome) -> (char, Style) {
+        let style = Style::new().force_styling(self.colour);
+        match outcome {
+            Outcome::Pass => ('✓', style.green()),
+            Outcome::Fail => ('✗', style.red()),
+            Outcome::Measured => ('•', style.cyan()),
+            Outcome::Skipped => ('-', style.dim()),
+            Outcome::Error => ('!', style.yellow()),
+        }
+    }
+
+    fn dim(&self, text: &str) -> String {
+        Style::new().force_styling(self.colour).dim().apply_to(text).to_string()
+    }
+}
+
+/// `text` as one harmless line of at most `width` columns.
+fn fit(text: &str, width: usize) -> String {
+    truncate_str(&printable(&shorten(text, 4 * width)), width, "…").into_owned()
+}
+
+/// Sets `badges` side by side, in lines that fit.
+fn wrap(badges: impl Iterator<Item = String>) -> Vec<String> {
+    let mut lines: Vec<String> = Vec::new();
+    for badge in badges {
+        match lines.last_mut() {
+            Some(line) if measure_text_width(line) + measure_text_width(&badge) + 4 <= WIDTH => {
+                *line += &format!("  {badge}");
+            }
+            _ => lines.push(badge),
+        }
+    }
+    lines
+}

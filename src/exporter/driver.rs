@@ -1,0 +1,201 @@
+//! Drives one lane: takes parcels, batches, encodes, sends, retries, splits and settles.
+//!
+//! Invariant: a parcel is taken only when there is room to send, so a backlog stays in the outbox.
+//! Invariant: a batch is settled only after each of its items was counted as exported or dropped.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::backoff::Backoff;
+use super::batch::{Batch, Batcher, Unit};
+use super::counters::{DropReason, Tally};
+use super::encode::{self, SpanEncoder};
+use super::lane::{Content, Failure, Lane, Remedy};
+use crate::delivery::Outbox;
+use crate::memory::Memory;
+use crate::otlp::compression::Compression;
+use crate::otlp::response::Encoding;
+use crate::otlp::{Signal, json};
+
+/// A lane's requests in flight may take this fraction of the memory limit.
+const MEMORY_SHARE: usize = 32;
+
+/// Refusals for size do not shrink later batches below this.
+const SMALLEST_LIMIT: usize = 32 << 10;
+
+/// Runs until `outbox` ends and everything from it is settled.
+pub(super) async fn run(lane: Lane, mut outbox: Outbox, tally: Tally, memory: Memory) {
+    let (content, queue) = (&lane.content.clone(), lane.queue);
+    let budget = (memory.limit() / MEMORY_SHARE).clamp(2, 1 << 30);
+    let room = Arc::new(Semaphore::new(budget));
+    let limit = AtomicUsize::new(queue.batch.max_size());
+    let courier = Arc::new(Courier { lane, tally, memory, limit, spans: Mutex::default() });
+    let (mut batcher, mut sending) = (Batcher::default(), JoinSet::new());
+    loop {
+        while sending.try_join_next().is_some() {}
+        if sending.len() >= queue.num_consumers.get().into() {
+            sending.join_next().await;
+        }
+        if batcher.is_empty() {
+            let Some(parcel) = outbox.next().await else { break };
+            batcher.add(parcel, content);
+        }
+        let deadline = Instant::now() + queue.batch.flush_timeout.0;
+        while batcher.bytes() < queue.batch.min_size()
+            && let Ok(Some(parcel)) = timeout_at(deadline, outbox.next()).await
+        {
+            batcher.add(parcel, content);
+        }
+        if batcher.is_empty() {
+            continue;
+        }
+        let batch = batcher.cut(courier.limit.load(Relaxed));
+        // No one request takes all the room, so one that keeps failing does not stop the rest.
+        let share = batch.bytes().min(budget / 2) as u32;
+        let Ok(place) = Arc::clone(&room).acquire_many_owned(share).await else { break };
+        let courier = Arc::clone(&courier);
+        sending.spawn(async move {
+            courier.deliver(batch).await;
+            drop(place);
+        });
+    }
+    while sending.join_next().await.is_some() {}
+}
+
+struct Courier {
+    lane: Lane,
+    tally: Tally,
+    memory: Memory,
+    /// The size of batches, lowered when the receiver finds one too large.
+    limit: AtomicUsize,
+    spans: Mutex<SpanEncoder>,
+}
+
+impl Courier {
+    /// Sends `batch`, dividing it between units where that can help.
+    async fn deliver(&self, batch: Batch) {
+        let mut batches = vec![batch];
+        while let Some(mut batch) = batches.pop() {
+            let body = self.encode(&batch.0);
+            if batch.0.len() == 1 {
+                self.deliver_unit(body, batch.items()).await;
+            } else if let Err(failure) = self.send(&body, batch.items(), true).await {
+                // Logs and metrics are not inspected, so one sender's bad request may have cost the others'.
+                if failure.remedy == Remedy::Split || batch.0[0].request().is_some() {
+                    let second_half = Batch(batch.0.split_off(batch.0.len() / 2));
+                    batches.extend([second_half, batch]);
+                    continue;
+                }
+                self.tally.dropped(batch.items(), DropReason::Refused, &failure.cause);
+            }
+            batch.settle();
+        }
+    }
+
+    /// Sends one case or request, dividing it only if it is too large.
+    async fn deliver_unit(&self, body: Bytes, items: usize) {
+        let signal = self.lane.content.signal();
+        let mut pieces = vec![(body, items)];
+        while let Some((body, items)) = pieces.pop() {
+            let Err(Failure { remedy, cause }) = self.send(&body, items, items > 1).await else {
+                continue;
+            };
+            if remedy != Remedy::Split {
+                self.tally.dropped(items, DropReason::Refused, &cause);
+            } else if let Some(halves) = signal.and_then(|signal| encode::halve(signal, &body)) {
+                pieces.extend(halves.into_iter().rev());
+            } else {
+                self.tally.dropped(items, DropReason::TooLarge, &cause);
+            }
+        }
+    }
+
+    /// Sends and retries one request. `Ok` means that its items are counted; an error is never `Retry`.
+    async fn send(&self, body: &Bytes, items: usize, is_divisible: bool) -> Result<(), Failure> {
+        let Lane { content, queue, .. } = &self.lane;
+        let limit = match content.signal() {
+            Some(_) if is_divisible => queue.batch.max_size(),
+            _ => usize::MAX,
+        };
+        let packed = self.pack(body.clone(), limit).await?;
+        let copies = if packed.as_ptr() == body.as_ptr() { 0 } else { packed.len() };
+        let _charge = self.memory.charge(body.len() + copies);
+        let (mut backoff, began) = (Backoff::new(self.lane.retry), Instant::now());
+        loop {
+            let failure = match self.lane.sink.send(packed.clone()).await {
+                Ok(response) => {
+                    self.tally.answered(items, &response);
+                    return Ok(());
+                }
+                Err(failure) => failure,
+            };
+            let Remedy::Retry(hint) = failure.remedy else {
+                if failure.remedy == Remedy::Split && is_divisible {
+                    self.limit.fetch_min((body.len() / 4 * 3).max(SMALLEST_LIMIT), Relaxed);
+                }
+                return Err(failure);
+            };
+            let Some(wait) = backoff.next(began.elapsed(), hint, fastrand::f64()) else {
+                self.tally.dropped(items, DropReason::RetriesExhausted, &failure.cause);
+                return Ok(());
+            };
+            self.tally.retrying(wait, &failure.cause);
+            sleep(wait).await;
+        }
+    }
+
+    fn encode(&self, units: &[Unit]) -> Bytes {
+        let cases = units.iter().filter_map(Unit::case);
+        match &self.lane.content {
+            Content::Traffic(Signal::Traces) => {
+                self.spans.lock().encode(units.iter().flat_map(Unit::unscored), cases).into()
+            }
+            Content::Traffic(_) => encode::join(units.iter().filter_map(Unit::request)),
+            Content::ScoreEvents { .. } => encode::score_events(cases).into(),
+            Content::Text(write) => {
+                let mut text = Vec::new();
+                cases.for_each(|case| write(case, &mut text));
+                text.into()
+            }
+        }
+    }
+
+    /// Puts `body` in the lane's encoding and compresses it, unless it comes to more than `limit` bytes.
+    async fn pack(&self, body: Bytes, limit: usize) -> Result<Bytes, Failure> {
+        let Lane { encoding, compression, .. } = self.lane;
+        let signal = self.lane.content.signal();
+        let within_limit = move |body: Bytes| {
+            (body.len() <= limit).then_some(body).ok_or_else(|| Remedy::Split.because("too large"))
+        };
+        let mut body = within_limit(body)?;
+        if (encoding, compression) == (Encoding::Proto, Compression::None) {
+            return Ok(body);
+        }
+        // Milliseconds of work, which must not keep receivers waiting.
+        let packing = tokio::task::spawn_blocking(move || {
+            if let (Encoding::Json, Some(signal)) = (encoding, signal) {
+                let mut text = Vec::with_capacity(2 * body.len());
+                json::from_wire(signal, &body, &mut text);
+                body = within_limit(text.into())?;
+            }
+            match compression.compress(&body).map_err(|error| Remedy::GiveUp.because(error))? {
+                Cow::Owned(compressed) => Ok(compressed.into()),
+                Cow::Borrowed(_) => Ok(body.clone()),
+            }
+        });
+        match packing.await {
+            Ok(packed) => packed,
+            // The runtime is stopping. That is no refusal, so nothing may be settled.
+            Err(error) if error.is_cancelled() => std::future::pending().await,
+            Err(error) => Err(Remedy::GiveUp.because(error)),
+        }
+    }
+}

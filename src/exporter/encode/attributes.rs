@@ -1,0 +1,170 @@
+//! Scores as span attributes.
+//!
+//! Invariant: no key appears twice on a span, so what an upstream evalcol left there is replaced.
+
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+
+use super::{Value, put_attribute};
+use crate::delivery::ScoredCase;
+use crate::exporter::lane::results;
+use crate::otlp::wire::{Payload, Reader};
+use crate::otlp::{AnyValue, Attribute, SPAN_ATTRIBUTES, Span};
+use crate::score::{Evaluation, Outcome, ScoreSpec, ScoreValue};
+
+const PREFIX: &str = "eval.";
+const FAILED: &str = "eval.failed";
+const PENDING: &str = "eval.pending";
+const FIELDS: [&str; 4] = ["score", "label", "explanation", "error"];
+
+/// Reloads bring new specs, so the cache starts afresh at this size.
+const MOST_CACHED: usize = 4096;
+
+/// What is the same in the attributes of every score of one name.
+struct Template {
+    /// Held so that its address, the cache's key, is not used again.
+    _spec: Arc<ScoreSpec>,
+    /// The `score` attribute without its last eight bytes, which are the number.
+    score: Vec<u8>,
+    pass: Vec<u8>,
+    fail: Vec<u8>,
+    label_key: String,
+    explanation_key: String,
+    error_key: String,
+}
+
+impl Template {
+    fn new(spec: &Arc<ScoreSpec>) -> Self {
+        let [score_key, label_key, explanation_key, error_key] =
+            FIELDS.map(|field| format!("{PREFIX}{}.{field}", spec.name));
+        let encoded = |key, value| {
+            let mut out = Vec::new();
+            put_attribute(&mut out, SPAN_ATTRIBUTES, key, value);
+            out
+        };
+        let mut score = encoded(&score_key, Value::Double(0.0));
+        score.truncate(score.len() - size_of::<f64>());
+        let [pass, fail] = [Outcome::Pass, Outcome::Fail]
+            .map(|verdict| encoded(&label_key, Value::Text(verdict.into())));
+        Self { _spec: Arc::clone(spec), score, pass, fail, label_key, explanation_key, error_key }
+    }
+}
+
+/// Writes evaluations as fields of a `Span` message.
+#[derive(Default)]
+pub(super) struct ScoreWriter {
+    templates: HashMap<usize, Template>,
+}
+
+impl ScoreWriter {
+    /// Appends the attributes of `evaluation`, which is not a skip.
+    #[inline]
+    pub fn write(&mut self, evaluation: &Evaluation, out: &mut Vec<u8>) {
+        if self.templates.len() > MOST_CACHED {
+            self.templates.clear();
+        }
+        let spec = &evaluation.spec;
+        let template =
+            self.templates.entry(Arc::as_ptr(spec).addr()).or_insert_with(|| Template::new(spec));
+        let put_text = |out: &mut Vec<u8>, key, text: &str| {
+            put_attribute(out, SPAN_ATTRIBUTES, key, Value::Text(text));
+        };
+        let score = match &evaluation.result {
+            Ok(score) => score,
+            Err(error) => {
+                let (reason, key) = (error.reason, &template.error_key);
+                return match &error.detail {
+                    Some(detail) => put_text(out, key, &format!("{reason}: {detail}")),
+                    None => put_text(out, key, reason.into()),
+                };
+            }
+        };
+        if let Some(number) = score.number() {
+            out.extend_from_slice(&template.score);
+            out.extend_from_slice(&number.to_le_bytes());
+        }
+        match (&score.value, spec.grade(score)) {
+            (ScoreValue::Label(label), _) => put_text(out, &template.label_key, label),
+            (_, Outcome::Pass) => out.extend_from_slice(&template.pass),
+            (_, Outcome::Fail) => out.extend_from_slice(&template.fail),
+            _ => {}
+        }
+        if let Some(explanation) = &score.explanation {
+            put_text(out, &template.explanation_key, explanation);
+        }
+    }
+}
+
+/// What a scored root says about its whole case, for tail samplers.
+#[derive(Clone, Copy)]
+pub(super) struct Summary {
+    pub failed: bool,
+    pub pending: bool,
+}
+
+impl Summary {
+    pub fn write(self, out: &mut Vec<u8>) {
+        put_attribute(out, SPAN_ATTRIBUTES, FAILED, Value::Bool(self.failed));
+        if self.pending {
+            put_attribute(out, SPAN_ATTRIBUTES, PENDING, Value::Bool(true));
+        }
+    }
+
+    fn replaces(self, key: &str) -> bool {
+        key == FAILED || (self.pending && key == PENDING)
+    }
+}
+
+/// Whether `span` has any attribute that a score could collide with.
+#[inline]
+pub(super) fn was_scored(span: &Span) -> bool {
+    span.attributes().iter().any(|attribute| attribute.key_bytes().starts_with(PREFIX.as_bytes()))
+}
+
+/// Appends the fields of `span`, except the attributes that `evaluations` and `summary` replace.
+pub(super) fn write_without_stale<'a>(
+    span: &Span,
+    evaluations: impl Iterator<Item = &'a Evaluation>,
+    summary: Option<Summary>,
+    out: &mut Vec<u8>,
+) {
+    let names: HashSet<&str> = evaluations.map(|evaluation| &evaluation.spec.name[..]).collect();
+    let is_stale = |key| {
+        name_and_field(key).is_some_and(|(name, _)| names.contains(name))
+            || summary.is_some_and(|summary| summary.replaces(key))
+    };
+    let mut reader = Reader::new(span.bytes());
+    let mut from_field = reader.rest();
+    while let Some(field) = reader.next() {
+        if !matches!(field, (SPAN_ATTRIBUTES, Payload::Bytes(pair)) if is_stale(Attribute::read(pair).key()))
+        {
+            out.extend_from_slice(&from_field[..from_field.len() - reader.rest().len()]);
+        }
+        from_field = reader.rest();
+    }
+}
+
+/// Whether the root came marked as failed, and our scores do not replace all that may have caused that.
+pub(super) fn failed_upstream(case: &ScoredCase) -> bool {
+    if !matches!(case.trace.root().attribute(FAILED), Some(AnyValue::Bool(true))) {
+        return false;
+    }
+    let redone: HashSet<_> = results(case)
+        .map(|evaluation| (evaluation.span_id.number(), &evaluation.spec.name[..]))
+        .collect();
+    // Any label but `pass` may be a failure, since a classifier's label is its class.
+    let causes = case.trace.spans().iter().flat_map(|span| {
+        span.attributes().iter().filter_map(|attribute| {
+            let (name, field) = name_and_field(attribute.key())?;
+            let may_have_failed = field == "label" && attribute.value().as_str() != Some("pass");
+            may_have_failed.then_some((span.id().number(), name))
+        })
+    });
+    let mut causes = causes.peekable();
+    causes.peek().is_none() || causes.any(|cause| !redone.contains(&cause))
+}
+
+fn name_and_field(key: &str) -> Option<(&str, &str)> {
+    key.strip_prefix(PREFIX)?.rsplit_once('.').filter(|(_, field)| FIELDS.contains(field))
+}

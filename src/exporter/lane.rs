@@ -1,0 +1,137 @@
+//! What an exporter tells the driver: what to carry, in which form, and how to send it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+
+use super::backoff::RetryOnFailure;
+use super::batch::SendingQueue;
+use super::counters::Item;
+use crate::delivery::{Backlog, ScoredCase, Shipment, Stage};
+use crate::otlp::Signal;
+use crate::otlp::compression::Compression;
+use crate::otlp::response::{Encoding, ExportResponse};
+use crate::score::{Evaluation, Outcome};
+
+/// One kind of content on its way to one place.
+pub(super) struct Lane {
+    pub content: Content,
+    pub sink: Arc<dyn Sink>,
+    pub backlog: Backlog,
+    pub encoding: Encoding,
+    pub compression: Compression,
+    pub queue: SendingQueue,
+    pub retry: RetryOnFailure,
+}
+
+impl Lane {
+    /// A lane to this machine: uncompressed and in order. One that carries no traffic sheds.
+    pub fn local(content: Content, sink: Arc<dyn Sink>) -> Self {
+        Self {
+            backlog: if content.item() == Item::Scores { Backlog::Shed } else { Backlog::Keep },
+            content,
+            sink,
+            encoding: Encoding::Proto,
+            compression: Compression::None,
+            queue: SendingQueue::in_order(),
+            retry: RetryOnFailure::default(),
+        }
+    }
+}
+
+/// Appends a case to a text.
+pub(super) type WriteCase = Arc<dyn Fn(&ScoredCase, &mut Vec<u8>) + Send + Sync>;
+
+/// What a lane carries.
+#[derive(Clone)]
+pub(super) enum Content {
+    /// Spans with their scores, or logs or metrics as they came.
+    Traffic(Signal),
+    /// Scores as log records: all, or those that missed their spans.
+    ScoreEvents { only_late: bool },
+    /// Evaluations as text.
+    Text(WriteCase),
+}
+
+impl Content {
+    /// The kind of OTLP request that it travels in.
+    pub fn signal(&self) -> Option<Signal> {
+        match *self {
+            Self::Traffic(signal) => Some(signal),
+            Self::ScoreEvents { .. } => Some(Signal::Logs),
+            Self::Text(_) => None,
+        }
+    }
+
+    /// What it is counted in.
+    pub fn item(&self) -> Item {
+        match *self {
+            Self::Traffic(Signal::Traces) => Item::Spans,
+            Self::Traffic(Signal::Logs) => Item::LogRecords,
+            Self::Traffic(Signal::Metrics) => Item::MetricPoints,
+            Self::ScoreEvents { .. } | Self::Text(_) => Item::Scores,
+        }
+    }
+
+    /// How many of its items `case` holds.
+    pub fn items_in(&self, case: &ScoredCase) -> usize {
+        let is_late = case.stage == Stage::Late;
+        match *self {
+            Self::Traffic(Signal::Traces) if !is_late => case.trace.spans().len(),
+            Self::ScoreEvents { only_late } if is_late || !only_late => results(case).count(),
+            Self::Text(_) => case.evaluations.len(),
+            _ => 0,
+        }
+    }
+
+    /// Whether `shipment` holds any of it.
+    pub fn is_in(&self, shipment: &Shipment) -> bool {
+        match *self {
+            Self::Traffic(Signal::Traces) if !shipment.unscored.is_empty() => true,
+            Self::Traffic(signal @ (Signal::Logs | Signal::Metrics)) => {
+                shipment.passthrough.iter().any(|request| request.signal() == signal)
+            }
+            _ => shipment.cases.iter().any(|case| self.items_in(case) > 0),
+        }
+    }
+}
+
+/// The evaluations that ended in a score or an error. A skip leaves no mark on traffic.
+pub(super) fn results(case: &ScoredCase) -> impl Iterator<Item = &Evaluation> + Clone {
+    case.evaluations.iter().filter(|evaluation| {
+        !matches!(&evaluation.result, Err(unscored) if unscored.reason.outcome() == Outcome::Skipped)
+    })
+}
+
+/// Takes encoded requests somewhere.
+pub(super) trait Sink: Send + Sync + 'static {
+    /// Makes one attempt.
+    fn send(&self, body: Bytes) -> BoxFuture<'_, Result<ExportResponse, Failure>>;
+}
+
+/// Why an attempt failed.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Failure {
+    pub remedy: Remedy,
+    /// For the log.
+    pub cause: String,
+}
+
+/// What can be done about a failure.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Remedy {
+    /// Try again, after this long if the receiver said.
+    Retry(Option<Duration>),
+    /// Send less at a time.
+    Split,
+    /// Nothing: it is refused for good.
+    GiveUp,
+}
+
+impl Remedy {
+    pub fn because(self, cause: impl ToString) -> Failure {
+        Failure { remedy: self, cause: cause.to_string() }
+    }
+}

@@ -1,0 +1,214 @@
+//! The `otlp_grpc` exporter.
+//!
+//! A unary call is one HTTP/2 request. Making it directly spares a copy of every batch, and lets a
+//! batch be compressed once, at the fastest level, however often it is sent.
+
+use std::convert::Infallible;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use http::header::{CONTENT_TYPE, TE};
+use http_body::Frame;
+use http_body_util::StreamBody;
+use reqwest::{Body, Client, Url};
+use tonic::{Code, Status};
+use tonic_types::StatusExt;
+
+use super::client::{self, Answer};
+use crate::config::Duration;
+use crate::exporter::lane::{Failure, Remedy, Sink};
+use crate::otlp::Signal;
+use crate::otlp::compression::{Coding, Compression};
+use crate::otlp::grpc::export_path;
+use crate::otlp::response::{Encoding, ExportResponse};
+
+/// A message follows a flag for compression and four bytes of length.
+const PREFIX: usize = 5;
+
+otlp_config! {
+    /// Sends scored spans, logs and metrics as OTLP over gRPC.
+    struct Grpc {
+        /// The server, as `host:port`. TLS is used unless `tls.insecure` is true, whatever the scheme.
+        endpoint: String,
+        /// Longest wait for one attempt.
+        #[serde(default = "default_timeout")]
+        timeout: Duration,
+    }
+}
+
+fn default_timeout() -> Duration {
+    Duration::from_secs(5)
+}
+
+impl Grpc {
+    fn url(&self) -> Result<Url, String> {
+        let endpoint = self.endpoint.trim();
+        let schemes = ["http://", "https://", "dns:///", "dns://"];
+        let address = schemes.iter().find_map(|scheme| endpoint.strip_prefix(scheme));
+        let address = address.unwrap_or(endpoint).trim_end_matches('/');
+        let has_port =
+            address.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
+        let is_plain = self.tls.insecure && !endpoint.starts_with("https://");
+        let url =
+            client::parse_url(&format!("http{}://{address}", if is_plain { "" } else { "s" }));
+        url.ok()
+            .filter(|url| has_port && url.path() == "/")
+            .ok_or_else(|| "`endpoint` must be `host:port`, such as `collector:4317`".into())
+    }
+
+    fn address(&self, _: Signal) -> String {
+        self.url().map_or_else(|_| "nowhere".into(), |url| url.origin().ascii_serialization())
+    }
+
+    fn encoding(&self) -> Encoding {
+        Encoding::Proto
+    }
+
+    fn sink(&self, signal: Signal) -> Result<Caller, String> {
+        let mut url = self.url()?;
+        url.set_path(export_path(signal));
+        let builder = client::builder(&url, &self.headers, &self.tls, &[b"h2"], self.timeout.0)?;
+        // Proxies are sent plain requests as HTTP/1, which gRPC cannot use.
+        let builder = if url.scheme() == "http" { builder.no_proxy() } else { builder };
+        let client = builder.http2_prior_knowledge().build().map_err(client::describe)?;
+        Ok(Caller { client, url, signal, compression: self.compression })
+    }
+}
+
+struct Caller {
+    client: Client,
+    url: Url,
+    signal: Signal,
+    compression: Compression,
+}
+
+impl Sink for Caller {
+    fn send(&self, message: Bytes) -> BoxFuture<'_, Result<ExportResponse, Failure>> {
+        Box::pin(async move {
+            let length =
+                u32::try_from(message.len()).map_err(|error| Remedy::Split.because(error))?;
+            let coding = self.compression.content_encoding();
+            let prefix = [&[u8::from(coding.is_some())][..], &length.to_be_bytes()].concat();
+            let frames =
+                [prefix.into(), message].map(|part| Ok::<_, Infallible>(Frame::data(part)));
+            let mut request = (self.client.post(self.url.clone()))
+                .header(CONTENT_TYPE, "application/grpc")
+                .header(TE, "trailers")
+                .body(Body::wrap(StreamBody::new(futures_util::stream::iter(frames))));
+            if let Some(coding) = coding {
+                request = request.header("grpc-encoding", coding);
+            }
+            let answer = client::exchange(request).await.map_err(|mut failure| {
+                if self.url.scheme() == "https" && failure.cause.contains("corrupt message") {
+                    failure.cause += "; for a server without TLS, set `tls: {insecure: true}`";
+                }
+                failure
+            })?;
+            read(&answer, self.signal)
+        })
+    }
+}
+
+fn read(answer: &Answer, signal: Signal) -> Result<ExportResponse, Failure> {
+    let Some(status) = Status::from_header_map(&answer.headers) else {
+        // A proxy answered, or the stream broke before its trailers.
+        let remedy = match answer.status.as_u16() {
+            200 | 429 | 502..=504 => Remedy::Retry(None),
+            413 => Remedy::Split,
+            _ => Remedy::GiveUp,
+        };
+        return Err(remedy.because(format!("HTTP {} without a gRPC status", answer.status)));
+    };
+    let retry_info = status.get_details_retry_info();
+    let retry = Remedy::Retry(retry_info.as_ref().and_then(|info| info.retry_delay));
+    let remedy = match status.code() {
+        Code::Ok => return Ok(response(answer, signal).unwrap_or_default()),
+        Code::ResourceExhausted if retry_info.is_none() => Remedy::Split,
+        // How tonic servers refuse a message over their limit.
+        Code::OutOfRange if status.message().contains("length too large") => Remedy::Split,
+        Code::Cancelled
+        | Code::DeadlineExceeded
+        | Code::Aborted
+        | Code::OutOfRange
+        | Code::Unavailable
+        | Code::DataLoss
+        | Code::ResourceExhausted => retry,
+        _ => Remedy::GiveUp,
+    };
+    Err(remedy.because(format!("gRPC {:?}: {}", status.code(), status.message())))
+}
+
+fn response(answer: &Answer, signal: Signal) -> Option<ExportResponse> {
+    const LARGEST: usize = 4 << 20;
+    let (prefix, message) = answer.body.split_first_chunk::<PREFIX>()?;
+    if prefix[0] == 0 {
+        return ExportResponse::decode(signal, Encoding::Proto, message).ok();
+    }
+    // Go servers answer in the coding of the request.
+    let coding = answer.headers.get("grpc-encoding")?.to_str().ok()?;
+    let coding: Coding = coding.parse().ok()?;
+    let message = coding.decompress(message, LARGEST, |_| true).ok()?;
+    ExportResponse::decode(signal, Encoding::Proto, &message).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use tonic_types::ErrorDetails;
+
+    use super::*;
+
+    #[test]
+    fn the_code_decides_the_remedy() {
+        let delay = Some(std::time::Duration::from_millis(1500));
+        let hinted =
+            |code| Status::with_error_details(code, "", ErrorDetails::with_retry_info(delay));
+        for (status, want) in [
+            (Status::unavailable("down"), Remedy::Retry(None)),
+            (hinted(Code::Unavailable), Remedy::Retry(delay)),
+            (hinted(Code::ResourceExhausted), Remedy::Retry(delay)),
+            (Status::resource_exhausted("larger than max"), Remedy::Split),
+            (Status::out_of_range("Error, decoded message length too large"), Remedy::Split),
+            (Status::out_of_range(""), Remedy::Retry(None)),
+            (Status::deadline_exceeded(""), Remedy::Retry(None)),
+            (Status::invalid_argument("bad"), Remedy::GiveUp),
+            (Status::unimplemented(""), Remedy::GiveUp),
+            (hinted(Code::Internal), Remedy::GiveUp),
+        ] {
+            let mut answer = Answer::default();
+            status.add_header(&mut answer.headers).unwrap();
+            assert_eq!(read(&answer, Signal::Traces).unwrap_err().remedy, want, "{status}");
+        }
+        let cut_short = read(&Answer::default(), Signal::Traces);
+        assert_eq!(cut_short.unwrap_err().remedy, Remedy::Retry(None));
+    }
+
+    #[test]
+    fn a_compressed_partial_success_is_read() {
+        let sent = ExportResponse { rejected: 2, message: "too old".into() };
+        let message = sent.encode(Signal::Logs, Encoding::Proto);
+        let message = Compression::Gzip.compress(&message).unwrap();
+        let body = [&[1, 0, 0, 0, message.len() as u8][..], &message].concat();
+        let mut answer = Answer { body, ..Answer::default() };
+        answer.headers.insert("grpc-status", 0.into());
+        answer.headers.insert("grpc-encoding", "gzip".parse().unwrap());
+        assert_eq!(read(&answer, Signal::Logs), Ok(sent));
+    }
+
+    #[test]
+    fn endpoints_read_as_in_the_collector() {
+        for (endpoint, insecure, want) in [
+            ("collector:4317", true, "http://collector:4317"),
+            ("collector:4317", false, "https://collector:4317"),
+            ("http://collector:4317/", false, "https://collector:4317"),
+            ("https://collector:4317", true, "https://collector:4317"),
+            ("dns:///collector:4317", true, "http://collector:4317"),
+            ("[::1]:4317", true, "http://[::1]:4317"),
+            ("collector", true, "nowhere"),
+            ("collector:4317/v1/traces", true, "nowhere"),
+        ] {
+            let config = format!("{{endpoint: '{endpoint}', tls: {{insecure: {insecure}}}}}");
+            let grpc: Grpc = crate::config::from_str(&config).unwrap();
+            assert_eq!(grpc.address(Signal::Traces), want, "{endpoint}");
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! The `otlp_http` exporter.
+
+use std::time::SystemTime;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
+use reqwest::{Client, Url};
+
+use super::client::{self, Answer};
+use crate::config::Duration;
+use crate::exporter::lane::{Failure, Remedy, Sink};
+use crate::judge::executor::retry_after;
+use crate::otlp::Signal;
+use crate::otlp::compression::Compression;
+use crate::otlp::response::{Encoding, ExportResponse, status_message};
+
+otlp_config! {
+    /// Sends scored spans, logs and metrics as OTLP over HTTP.
+    struct Http {
+        /// The base URL, to which `/v1/traces`, `/v1/logs` and `/v1/metrics` are added.
+        endpoint: Option<Endpoint>,
+        /// The whole URL for spans, in place of `endpoint`.
+        traces_endpoint: Option<Endpoint>,
+        /// The whole URL for logs and score events, in place of `endpoint`.
+        logs_endpoint: Option<Endpoint>,
+        /// The whole URL for metrics, in place of `endpoint`.
+        metrics_endpoint: Option<Endpoint>,
+        /// How request bodies are written.
+        #[serde(default)]
+        encoding: Encoding,
+        /// Longest wait for one attempt.
+        #[serde(default = "default_timeout")]
+        timeout: Duration,
+    }
+}
+
+fn default_timeout() -> Duration {
+    Duration::from_secs(30)
+}
+
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+#[serde(try_from = "String")]
+#[schemars(inline)]
+struct Endpoint(#[schemars(with = "String")] Url);
+
+impl TryFrom<String> for Endpoint {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        client::parse_url(&text).map(Self)
+    }
+}
+
+impl std::fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&client::without_credentials(&self.0))
+    }
+}
+
+impl Http {
+    fn url(&self, signal: Signal) -> Result<Url, String> {
+        let own = match signal {
+            Signal::Traces => &self.traces_endpoint,
+            Signal::Logs => &self.logs_endpoint,
+            Signal::Metrics => &self.metrics_endpoint,
+        };
+        match (own, &self.endpoint) {
+            (Some(Endpoint(url)), _) => Ok(url.clone()),
+            (None, Some(Endpoint(base))) if base.path().ends_with("/v1/traces") => {
+                Err("`/v1/traces` is added to `endpoint`; leave it out, or use `traces_endpoint`"
+                    .into())
+            }
+            (None, Some(Endpoint(base))) => {
+                let mut url = base.clone();
+                url.set_path(&format!("{}/v1/{signal}", base.path().trim_end_matches('/')));
+                Ok(url)
+            }
+            (None, None) => Err(format!(
+                "{signal} have nowhere to go; set `endpoint` or `{signal}_endpoint`, \
+                 or list the others in `signals`"
+            )),
+        }
+    }
+
+    fn address(&self, signal: Signal) -> String {
+        self.url(signal).as_ref().map_or_else(|_| "nowhere".into(), client::without_credentials)
+    }
+
+    fn encoding(&self) -> Encoding {
+        self.encoding
+    }
+
+    fn sink(&self, signal: Signal) -> Result<Poster, String> {
+        let url = self.url(signal)?;
+        let protocols: [&[u8]; 2] = [b"h2", b"http/1.1"];
+        let builder = client::builder(&url, &self.headers, &self.tls, &protocols, self.timeout.0)?;
+        let client = builder.build().map_err(client::describe)?;
+        Ok(Poster { client, url, signal, encoding: self.encoding, compression: self.compression })
+    }
+}
+
+struct Poster {
+    client: Client,
+    url: Url,
+    signal: Signal,
+    encoding: Encoding,
+    compression: Compression,
+}
+
+impl Sink for Poster {
+    fn send(&self, body: Bytes) -> BoxFuture<'_, Result<ExportResponse, Failure>> {
+        let mut request = self.client.post(self.url.clone()).body(body);
+        request = request.header(CONTENT_TYPE, self.encoding.content_type());
+        if let Some(coding) = self.compression.content_encoding() {
+            request = request.header(CONTENT_ENCODING, coding);
+        }
+        Box::pin(async move {
+            read(&client::exchange(request).await?, self.signal, self.encoding, SystemTime::now())
+        })
+    }
+}
+
+fn read(
+    answer: &Answer,
+    signal: Signal,
+    sent_as: Encoding,
+    now: SystemTime,
+) -> Result<ExportResponse, Failure> {
+    let Answer { status, headers, body } = answer;
+    let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
+    let encoding = header(CONTENT_TYPE).and_then(Encoding::from_content_type).unwrap_or(sent_as);
+    if status.is_success() {
+        return Ok(ExportResponse::decode(signal, encoding, body).unwrap_or_else(|_| {
+            let message = format!("HTTP {status} with a body that is not OTLP; check the endpoint");
+            ExportResponse { rejected: 0, message }
+        }));
+    }
+    let message =
+        status_message(encoding, body).unwrap_or_else(|| String::from_utf8_lossy(body).into());
+    let remedy = match status.as_u16() {
+        429 | 502..=504 => Remedy::Retry(retry_after(headers, now)),
+        413 => Remedy::Split,
+        // The Collector answers an oversized body with 400 and the words of Go's `MaxBytesError`.
+        400 if message.contains("request body too large") => Remedy::Split,
+        _ => Remedy::GiveUp,
+    };
+    Err(remedy.because(format!("HTTP {status}: {message}").trim_end_matches([':', ' '])))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time;
+
+    use http::header::RETRY_AFTER;
+
+    use super::*;
+
+    #[test]
+    fn the_status_decides_the_remedy() {
+        let after = |seconds| Remedy::Retry(Some(time::Duration::from_secs(seconds)));
+        for (status, retry_after, body, want) in [
+            (429, "7", "", after(7)),
+            (503, "Thu, 01 Jan 1970 00:01:40 GMT", "", after(90)),
+            (503, "Thu, 01 Jan 1970 00:00:01 GMT", "", Remedy::Retry(None)),
+            (502, "soon", "", Remedy::Retry(None)),
+            (504, "", "", Remedy::Retry(None)),
+            (413, "", "", Remedy::Split),
+            (400, "", "http: request body too large", Remedy::Split),
+            (400, "", "invalid length for ID", Remedy::GiveUp),
+            (302, "", "", Remedy::GiveUp),
+            (408, "", "", Remedy::GiveUp),
+            (500, "7", "", Remedy::GiveUp),
+        ] {
+            let answer = Answer {
+                status: status.try_into().unwrap(),
+                headers: [(RETRY_AFTER, retry_after.parse().unwrap())].into_iter().collect(),
+                body: body.into(),
+            };
+            let now = SystemTime::UNIX_EPOCH + time::Duration::from_secs(10);
+            let failure = read(&answer, Signal::Traces, Encoding::Proto, now).unwrap_err();
+            assert_eq!(failure.remedy, want, "{status} {retry_after} {body}");
+            assert!(failure.cause.contains(body));
+        }
+    }
+
+    #[test]
+    fn endpoints_read_as_in_the_collector() {
+        for (config, want) in [
+            ("endpoint: http://host:6006", "http://host:6006/v1/traces"),
+            ("endpoint: https://host/api/otel/", "https://host/api/otel/v1/traces"),
+            ("endpoint: https://user:word@host/?key=1", "https://host/v1/traces"),
+            ("{endpoint: 'http://a', traces_endpoint: 'http://b/spans'}", "http://b/spans"),
+        ] {
+            let http: Http = crate::config::from_str(config).unwrap();
+            assert_eq!(http.address(Signal::Traces), want);
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! The `scores` exporter.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::lane::{Content, Lane};
+use super::output::Lines;
+use super::{Context, Destination, Exporter};
+use crate::report::ScoreLine;
+
+/// Writes the score file: a line of JSON for each evaluation, as `evalcol compare` reads them.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Scores {
+    /// The file. A new one can be read by its owner alone.
+    path: PathBuf,
+    /// If false, the file is emptied at each start.
+    #[serde(default = "super::file::yes")]
+    append: bool,
+}
+
+impl Exporter for Scores {
+    fn check(&self) -> Result<(), String> {
+        Lines::check(&self.path)
+    }
+
+    fn destinations(&self) -> Vec<Destination> {
+        let receives = "all evaluations with their explanations and dimensions".into();
+        vec![Destination { address: self.path.display().to_string(), receives }]
+    }
+
+    fn start(&self, context: &mut Context<'_>) -> Result<(), String> {
+        let dimensions = context.shared.dimensions.clone();
+        let content =
+            Content::Text(Arc::new(move |case, out| ScoreLine::write_all(case, &dimensions, out)));
+        context.open(Lane::local(content, Lines::open(&self.path, self.append)?));
+        Ok(())
+    }
+}
