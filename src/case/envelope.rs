@@ -43,10 +43,17 @@ pub(super) fn arguments(mut call: Value) -> Value {
 /// `prompt` gives the user's message in the first model request.
 pub(super) fn question<'p>(value: Value, prompt: impl Fn() -> Option<&'p str>) -> Reading<Value> {
     if let Value::String(text) = &value {
-        return if is_python_object(text) { Err(Gap::Unreadable) } else { Ok(value) };
+        // A chain that streams does not know its input when its span begins.
+        return if text.is_empty() || is_python_object(text) {
+            Err(Gap::Unreadable)
+        } else {
+            Ok(value)
+        };
     }
     let values = within(&value);
-    let named = |value: &Value| QUESTION.iter().find_map(|key| value[key].as_str().map(text));
+    let named = |value: &Value| {
+        QUESTION.iter().find_map(|key| value[key].as_str().filter(|it| !it.is_empty()).map(text))
+    };
     let said = |value: &Value| shape::messages(value).ok().map(exchange::last_words);
     let direct = [&value, &value["kwargs"], &value["args"][0]];
     if let Some(found) = direct.iter().find_map(|value| said(value).or_else(|| named(value))) {
@@ -62,7 +69,7 @@ pub(super) fn question<'p>(value: Value, prompt: impl Fn() -> Option<&'p str>) -
                 .or_else(|| only(texts().take(16).filter(|text| prompt.contains(text))))
         }
         None => only(value.as_object().into_iter().flat_map(|fields| fields.values()))
-            .and_then(Value::as_str),
+            .and_then(|_| texts().next()),
     };
     text(found.ok_or(Gap::Absent)?).map(Value::from)
 }

@@ -42,6 +42,17 @@ pub enum Field {
     RawOutput,
 }
 
+impl Field {
+    /// Whether libraries leave it out when their content capture is off.
+    fn is_content(self) -> bool {
+        use Field::*;
+        matches!(
+            self,
+            Input | Output | RawInput | RawOutput | Conversation | Documents | ToolCalls | Tools
+        )
+    }
+}
+
 impl Case<'_> {
     /// The name of every field.
     pub const FIELDS: &'static [&'static str] = <Field as VariantNames>::VARIANTS;
@@ -108,24 +119,24 @@ impl Case<'_> {
         if !stated.is_empty() {
             search.places.push(("the root span", stated));
         }
-        let has_content = self.input().is_some() && self.output().is_some();
         for manual in convention::followed_by(self.tree) {
-            let (keys, is_content) = match field {
-                Field::Input | Field::RawInput | Field::Conversation => (manual.input, true),
-                Field::Output | Field::RawOutput => (manual.output, true),
-                Field::ToolCalls | Field::Tools => (manual.tools, true),
-                Field::Documents => (manual.documents, true),
-                Field::InputTokens | Field::OutputTokens => (manual.tokens, false),
-                Field::Model | Field::ModelRequests => (manual.model, false),
-                Field::SessionId => (manual.session, false),
-                Field::ExpectedOutput | Field::Metadata | Field::Duration => continue,
+            let keys = match field {
+                Field::Input | Field::RawInput | Field::Conversation => manual.input,
+                Field::Output | Field::RawOutput => manual.output,
+                Field::ToolCalls | Field::Tools => manual.tools,
+                Field::Documents => manual.documents,
+                Field::InputTokens | Field::OutputTokens => manual.tokens,
+                Field::Model | Field::ModelRequests => manual.model,
+                Field::SessionId => manual.session,
+                Field::ExpectedOutput | Field::Metadata | Field::Duration => &[],
             };
             if !keys.is_empty() {
                 search.places.push((manual.name, keys));
             }
-            if is_content && !has_content && !manual.capture.is_empty() {
-                search.capture_settings.push((manual.name, manual.capture));
-            }
+        }
+        if field.is_content() && self.input().and(self.output()).is_none() {
+            let manuals = convention::capturing(self.tree).into_iter();
+            search.capture_settings = manuals.map(|manual| (manual.name, manual.capture)).collect();
         }
         search
     }

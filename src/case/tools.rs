@@ -50,11 +50,35 @@ impl Tool {
                 vec![Self {
                     name: name.to_owned(),
                     description: pick_text(value, &["description"]).map(str::to_owned),
-                    parameters: schema.filter(Value::is_object),
+                    parameters: schema.filter(is_schema).map(with_standard_types),
                 }]
             }
         }
     }
+}
+
+/// Some frameworks describe parameters in a form of their own, which as a schema would allow anything.
+fn is_schema(value: &Value) -> bool {
+    value["type"].is_string()
+        || ["properties", "$ref", "allOf", "anyOf", "oneOf"].iter().any(|key| !value[key].is_null())
+}
+
+/// Gemini writes types in capitals.
+fn with_standard_types(mut schema: Value) -> Value {
+    if schema["type"] == "OBJECT" {
+        let mut to_visit = vec![&mut schema];
+        while let Some(value) = to_visit.pop() {
+            if let Some(Value::String(name)) = value.get_mut("type") {
+                name.make_ascii_lowercase();
+            }
+            match value {
+                Value::Array(items) => to_visit.extend(items),
+                Value::Object(fields) => to_visit.extend(fields.values_mut()),
+                _ => {}
+            }
+        }
+    }
+    schema
 }
 
 /// One call of one of the application's tools.

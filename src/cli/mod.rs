@@ -4,6 +4,7 @@ mod components;
 mod config_files;
 mod eval;
 mod inputs;
+mod inspect;
 mod outputs;
 mod schema;
 mod validate;
@@ -26,6 +27,8 @@ struct Arguments {
 enum Command {
     /// Score recorded traces, and hold the results against the objectives
     Eval(eval::Arguments),
+    /// Show each recorded span tree, and the question, answer, tools and documents found in it
+    Inspect(inspect::Arguments),
     /// Check a config, and list each outside destination with what it will receive
     Validate(validate::Arguments),
     /// Print the JSON Schema of the config
@@ -71,6 +74,7 @@ pub fn main() -> ExitCode {
 fn dispatch(command: Command) -> Result<Exit, Failure> {
     match command {
         Command::Eval(arguments) => eval::run(&arguments),
+        Command::Inspect(arguments) => inspect::run(&arguments),
         Command::Validate(arguments) => validate::run(&arguments),
         Command::Schema => schema::run(),
         Command::Components(arguments) => components::run(&arguments),

@@ -1,6 +1,10 @@
 //! The evaluators that ship with evalcol, in the order of the reference.
 
 use super::Registry;
+use super::agent::{
+    ArgumentCorrectness, MaxModelRequests, MaxTokens, MaxToolCalls, NoToolLoop, ToolArgumentsValid,
+    ToolCorrectness, TrajectoryMatch,
+};
 use super::compare::{Contains, Equals, EqualsExpected, IsInstance, MaxDuration};
 use super::spans::{AllSpansMatch, HasMatchingSpan, NoMatchingSpan, SpanCount, SpanOrder};
 use super::text::{
@@ -39,6 +43,18 @@ impl Registry {
         registry.add::<MaxDuration>("MaxDuration").example("2s");
 
         registry.group("Agents");
+        registry.add::<ToolCorrectness>("ToolCorrectness").example("[lookup_order, issue_refund]");
+        registry
+            .add::<TrajectoryMatch>("TrajectoryMatch")
+            .example("{expected_trajectory: [lookup_order, issue_refund], threshold: 0.8}");
+        registry
+            .add::<ArgumentCorrectness>("ArgumentCorrectness")
+            .example("{tool_name: issue_refund, expected_arguments: {currency: EUR}}");
+        registry.add::<ToolArgumentsValid>("ToolArgumentsValid");
+        registry.add::<NoToolLoop>("NoToolLoop");
+        registry.add::<MaxToolCalls>("MaxToolCalls").example("10");
+        registry.add::<MaxModelRequests>("MaxModelRequests").example("5");
+        registry.add_with("MaxTokens", MaxTokens::checked).example("20000");
 
         registry.group("Text and structure");
         registry.add::<ExactMatch>("ExactMatch");

@@ -1,5 +1,6 @@
 //! Evaluators, and the engine that runs them. An evaluator is one file and one line of the registry.
 
+mod agent;
 mod builtin;
 mod compare;
 mod contract;

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::genai_events::GenAiEvents;
 use super::{Convention, Manual, Side, Source};
 use crate::case::message::{Message, Speaker};
 use crate::case::reading::{self, Gap, Reading};
@@ -15,21 +16,23 @@ use crate::otlp::{AnyValue, Span};
 
 pub(super) const DETAILS_EVENT: &str = "gen_ai.client.inference.operation.details";
 
+pub(super) const MANUAL: Manual = Manual {
+    name: "OpenTelemetry GenAI",
+    capture: "set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_ONLY",
+    input: &["gen_ai.input.messages"],
+    output: &["gen_ai.output.messages"],
+    tools: &["gen_ai.tool.name", "gen_ai.tool.call.arguments", "gen_ai.tool.definitions"],
+    documents: &["gen_ai.retrieval.documents"],
+    tokens: &["gen_ai.usage.input_tokens", "gen_ai.usage.output_tokens"],
+    model: &["gen_ai.request.model", "gen_ai.response.model"],
+    session: &["session.id", "gen_ai.conversation.id"],
+};
+
 pub(super) struct GenAi;
 
 impl Convention for GenAi {
     fn manual(&self) -> &'static Manual {
-        &Manual {
-            name: "OpenTelemetry GenAI",
-            capture: "set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_ONLY",
-            input: &["gen_ai.input.messages"],
-            output: &["gen_ai.output.messages"],
-            tools: &["gen_ai.tool.name", "gen_ai.tool.call.arguments", "gen_ai.tool.definitions"],
-            documents: &["gen_ai.retrieval.documents"],
-            tokens: &["gen_ai.usage.input_tokens", "gen_ai.usage.output_tokens"],
-            model: &["gen_ai.request.model", "gen_ai.response.model"],
-            session: &["session.id", "gen_ai.conversation.id"],
-        }
+        &MANUAL
     }
 
     #[inline]
@@ -55,6 +58,10 @@ impl Convention for GenAi {
             other if other.ends_with("_memory") => Kind::Aside,
             _ => Kind::Step,
         })
+    }
+
+    fn is_followed_by(&self, span: &Span) -> bool {
+        is_standard(span) && !GenAiEvents.is_followed_by(span)
     }
 
     fn messages(&self, source: Source<'_>, side: Side) -> Reading<Vec<Message>> {

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Convention, Manual, Side, Source};
+use super::{Convention, Manual, Side, Source, genai};
 use crate::case::message::{Message, Speaker};
 use crate::case::reading::{self, Gap, Reading};
 use crate::case::shape;
@@ -18,8 +18,8 @@ impl Convention for GenAiEvents {
                       to evalcol as well as spans",
             input: &["gen_ai.user.message"],
             output: &["gen_ai.choice"],
-            tools: &["gen_ai.tool.message", "gen_ai.choice"],
-            ..Manual::NO_KEYS
+            tools: &["gen_ai.tool.name", "gen_ai.tool.message", "gen_ai.choice"],
+            ..genai::MANUAL
         }
     }
 

@@ -306,6 +306,24 @@ pub(super) fn followed_by(tree: Tree<'_>) -> impl Iterator<Item = &'static Manua
     CONVENTIONS.into_iter().filter(is_followed).map(Convention::manual)
 }
 
+/// The conventions whose settings turn content on: for each span, the most specific one that it follows.
+pub(super) fn capturing(tree: Tree<'_>) -> Vec<&'static Manual> {
+    let mut is_needed = [false; CONVENTIONS.len()];
+    for span in tree.spans() {
+        let governs =
+            |it: &&dyn Convention| !it.manual().capture.is_empty() && it.is_followed_by(span);
+        if let Some(index) = CONVENTIONS.iter().position(governs) {
+            is_needed[index] = true;
+        }
+    }
+    CONVENTIONS
+        .into_iter()
+        .zip(is_needed)
+        .filter(|&(_, is_needed)| is_needed)
+        .map(|(it, _)| it.manual())
+        .collect()
+}
+
 /// Whether a log record carries message content, and so must be kept with its trace.
 pub fn is_evidence(record: &LogRecord<&[u8]>) -> bool {
     record.event_name() == genai::DETAILS_EVENT || genai_events::is_message(record.event_name())

@@ -28,6 +28,11 @@ impl Convention for Traceloop {
         span.str("traceloop.span.kind").map(Kind::named)
     }
 
+    fn is_followed_by(&self, span: &Span) -> bool {
+        let keys = ["traceloop.span.kind", "traceloop.workflow.name", "gen_ai.is_streaming"];
+        keys.iter().any(|key| span.has_attribute(key))
+    }
+
     fn value(&self, Source { span, .. }: Source<'_>, side: Side) -> Reading<Value> {
         let mut value = reading::json(match side {
             Side::Input => span.attribute("traceloop.entity.input"),

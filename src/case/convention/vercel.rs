@@ -36,6 +36,10 @@ impl Convention for Vercel {
         })
     }
 
+    fn is_followed_by(&self, span: &Span) -> bool {
+        matches!(span.origin().scope_name(), "ai" | "gen_ai") || self.kind(span).is_some()
+    }
+
     fn messages(&self, Source { span, .. }: Source<'_>, side: Side) -> Reading<Vec<Message>> {
         if !span.has_attribute("ai.operationId") {
             return Err(Gap::Absent);

@@ -22,7 +22,7 @@ use crate::score::Score;
 const LONGEST_NAME: usize = 100;
 
 /// A failure that reads ``span `NAME` `` and goes on with `what` and `detail`.
-fn blame(span: &Span, what: &str, detail: &str) -> Reply {
+pub(super) fn blame(span: &Span, what: &str, detail: &str) -> Reply {
     let name = span.name();
     let shown = &name[..name.floor_char_boundary(LONGEST_NAME)];
     let close = if shown.len() < name.len() { "...` " } else { "` " };

@@ -1,0 +1,245 @@
+//! `evalcol inspect`: each recorded span tree, and the case found in it.
+//!
+//! Invariant: nothing from a trace reaches the terminal as a control character.
+
+use std::fmt::{self, Write as _};
+use std::io::{self, Write as _};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use strum::VariantArray;
+
+use super::inputs::Inputs;
+use super::{Exit, Failure};
+use crate::assembler::{Departures, Roots};
+use crate::case::{Case, Field, Role, ToolCall};
+use crate::otlp::Status;
+use crate::report::format::printable;
+use crate::trace::{Node, Trace};
+use crate::value::text;
+
+/// The most characters of one value that the tree view shows.
+const WIDEST: usize = 100;
+/// The most levels that it indents, so that a long chain of spans prints in linear space.
+const DEEPEST: usize = 24;
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    #[command(flatten)]
+    inputs: Inputs,
+    /// Print a line of JSON for each case, with every field in full and `null` for what is unknown
+    #[arg(long)]
+    json: bool,
+}
+
+pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
+    let recording = arguments.inputs.read(&arguments.inputs.sources()?)?;
+    let contents = recording.contents().clone();
+    let show = |departures: Departures| {
+        let mut shown = String::new();
+        for trace in &departures.traces {
+            // Writing to a string cannot fail.
+            _ = if arguments.json { json_line(&mut shown, trace) } else { view(&mut shown, trace) };
+        }
+        let in_cases =
+            departures.traces.iter().map(|trace| trace.spans().len() as u64).sum::<u64>();
+        (shown, in_cases)
+    };
+    let mut left_out = contents.spans;
+    let mut stdout = io::stdout();
+    recording.map(&Roots::default(), show, |(shown, in_cases)| {
+        left_out -= in_cases;
+        stdout.write_all(shown.as_bytes())
+    })?;
+    if contents.spans == 0 {
+        eprintln!("note: the input has no spans");
+    } else if left_out > 0 {
+        let spans = contents.spans;
+        eprintln!(
+            "note: {left_out} of {spans} spans are not shown: they are under no root, or repeats"
+        );
+    }
+    Ok(if contents.problem_count > 0 { Exit::Invalid } else { Exit::Fine })
+}
+
+fn json_line(out: &mut String, trace: &Trace) -> fmt::Result {
+    let case = Case::new(trace);
+    let mut line = json!({
+        "trace_id": trace.id().to_string(),
+        "span_id": case.root().id().to_string(),
+        "service": case.root().origin().service(),
+        "case": case.name(),
+        "complete": case.is_complete(),
+    });
+    for &field in Field::VARIANTS {
+        line[<&str>::from(field)] = case.get(field).unwrap_or_default().into_owned();
+    }
+    let span = |node: Node<'_>| {
+        json!({
+            "span_id": node.id().to_string(),
+            "parent_span_id": node.parent().map(|parent| parent.id().to_string()),
+            "name": node.name(),
+            "role": Role::of(&node).map(<&str>::from),
+            "status": node.status(),
+            "duration": node.duration().as_secs_f64(),
+        })
+    };
+    line["spans"] = case.tree().nodes().map(span).collect();
+    // JSON escapes only the first 32 control characters.
+    for char in line.to_string().chars() {
+        if char.is_control() {
+            write!(out, "\\u{:04x}", u32::from(char))
+        } else {
+            out.write_char(char)
+        }?;
+    }
+    writeln!(out)
+}
+
+fn view(out: &mut String, trace: &Trace) -> fmt::Result {
+    let case = Case::new(trace);
+    let partial = if case.is_complete() { "" } else { "  PARTIAL: spans are missing" };
+    writeln!(out, "trace {}  {}{partial}", trace.id(), short(case.root().origin().service()))?;
+    tree(out, &case)?;
+    writeln!(out)?;
+    let mut unknown = Vec::new();
+    for &field in Field::VARIANTS {
+        match lines(&case, field) {
+            Some(lines) => {
+                let labels = std::iter::once(<&str>::from(field)).chain(std::iter::repeat(""));
+                for (label, line) in labels.zip(lines) {
+                    writeln!(out, "  {label:<16}{line}")?;
+                }
+            }
+            None => unknown.push(<&str>::from(field)),
+        }
+    }
+    if !case.is_genai() {
+        writeln!(out, "  {:<16}no span follows a GenAI convention", "note")?;
+    } else if !unknown.is_empty() {
+        writeln!(out, "  {:<16}{}", "not found", unknown.join(", "))?;
+    }
+    if case.is_complete() && case.input().is_none() && case.output().is_none() {
+        for (convention, setting) in case.search(Field::Output).capture_settings {
+            writeln!(out, "  {:<16}to record content with {convention}, {setting}", "note")?;
+        }
+    }
+    writeln!(out)
+}
+
+fn tree(out: &mut String, case: &Case<'_>) -> fmt::Result {
+    // For each level above the span at hand, whether more siblings follow there.
+    let mut continues: Vec<bool> = Vec::new();
+    let mut labels = Vec::new();
+    for node in case.tree().nodes() {
+        let mut label = String::new();
+        if let Some(parent) = node.parent() {
+            let end = |node: Node<'_>| node.index() + node.descendant_count();
+            let is_last = end(node) == end(parent);
+            continues.truncate(node.depth() - 1);
+            label.extend(
+                continues.iter().take(DEEPEST).map(|&more| if more { "│  " } else { "   " }),
+            );
+            if continues.len() > DEEPEST {
+                write!(label, "({}) ", node.depth())?;
+            }
+            label += if is_last { "└─ " } else { "├─ " };
+            continues.push(!is_last);
+        }
+        labels.push(label + &short(node.name()));
+    }
+    let width = labels.iter().map(|label| label.chars().count()).max().unwrap_or(0).min(72);
+    for (node, label) in case.tree().nodes().zip(labels) {
+        let role = Role::of(&node).filter(|&role| role != Role::Other).map_or("", <&str>::from);
+        write!(out, "  {label:<width$}  {role:<9} {:>9}", elapsed(node.duration()))?;
+        match (node.status(), node.status_message()) {
+            (Status::Error, "") => writeln!(out, "  error")?,
+            (Status::Error, message) => writeln!(out, "  error: {}", short(message))?,
+            _ => writeln!(out)?,
+        }
+    }
+    Ok(())
+}
+
+/// What to print for a field: `None` if it is unknown, and no lines if it would add nothing.
+fn lines(case: &Case<'_>, field: Field) -> Option<Vec<String>> {
+    let one = |value: &Value| vec![short(&text(value))];
+    let unless_same = |value: Option<&Value>, as_field: Option<&Value>| {
+        value.filter(|_| value != as_field).map(one).unwrap_or_default()
+    };
+    let or_none =
+        |lines: Vec<String>| if lines.is_empty() { vec!["none".to_owned()] } else { lines };
+    Some(match field {
+        Field::Duration => Vec::new(),
+        Field::Metadata => unless_same(Some(case.metadata()), Some(&json!({}))),
+        Field::ExpectedOutput => unless_same(case.expected_output(), None),
+        Field::RawInput => unless_same(case.raw_input(), case.input()),
+        Field::RawOutput => unless_same(case.raw_output(), case.output()),
+        Field::Conversation => {
+            let roles: Vec<&str> = case.conversation()?.iter().map(|it| it.role.into()).collect();
+            vec![short(&format!("{} messages: {}", roles.len(), roles.join(", ")))]
+        }
+        Field::Documents => or_none(case.documents()?.iter().map(|text| short(text)).collect()),
+        Field::ToolCalls => or_none(case.tool_calls()?.map(call).collect()),
+        Field::Tools => {
+            let names: Vec<&str> = case.tools()?.iter().map(|tool| &*tool.name).collect();
+            vec![short(&names.join(", "))]
+        }
+        _ => one(&*case.get(field)?),
+    })
+}
+
+fn call(call: ToolCall<'_>) -> String {
+    let arguments = call.arguments().map_or("?".into(), text);
+    let result = call.result().map(|result| format!(" -> {}", text(result))).unwrap_or_default();
+    let failed = if call.failed { " failed" } else { "" };
+    short(&format!("{}({arguments}){failed}{result}", call.name))
+}
+
+/// The start of `text`, on one line.
+fn short(text: &str) -> String {
+    match text.char_indices().nth(WIDEST) {
+        Some((end, _)) => format!("{}…", printable(&text[..end])),
+        None => printable(text).into_owned(),
+    }
+}
+
+fn elapsed(duration: Duration) -> String {
+    match duration.as_secs_f64() {
+        seconds if seconds < 1.0 => format!("{:.1} ms", seconds * 1e3),
+        seconds => format!("{seconds:.2} s"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::otlp::Status;
+    use crate::testing::{span, trace};
+
+    #[test]
+    fn the_view_draws_the_tree_and_disarms_control_characters() {
+        let tool = span(3, 2).name("run\u{9b}2J").attribute("openinference.span.kind", "TOOL");
+        let trace = trace([
+            span(1, 0).name("ask").millis(0, 1500).attribute("input.value", "Hi\u{1b}[31m"),
+            span(2, 1).name("step"),
+            tool.status(Status::Error),
+            span(4, 1).name("reply"),
+        ]);
+        let (mut view, mut line) = (String::new(), String::new());
+        super::view(&mut view, &trace).unwrap();
+        super::json_line(&mut line, &trace).unwrap();
+        assert!(!(view.clone() + &line).contains(|char: char| char.is_control() && char != '\n'));
+        let rows: Vec<_> = view.lines().skip(1).take(4).collect();
+        for (row, (start, end)) in rows.iter().zip([
+            ("  ask ", "1.50 s"),
+            ("  ├─ step ", "1.0 ms"),
+            ("  │  └─ run", "tool         1.0 ms  error"),
+            ("  └─ reply ", "1.0 ms"),
+        ]) {
+            assert!(row.starts_with(start) && row.ends_with(end), "{view}");
+        }
+        let line: serde_json::Value = serde_json::from_str(&line).unwrap();
+        assert_eq!(line["tool_calls"][0]["name"], "run\u{9b}2J");
+        assert_eq!(line.get("output"), Some(&serde_json::Value::Null));
+    }
+}

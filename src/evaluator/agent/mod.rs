@@ -1,0 +1,122 @@
+//! Evaluators of what an agent did: its tool calls, model requests and tokens, in every convention.
+//!
+//! Invariant: a trace with no GenAI span is skipped, and so is one that does not say what was called.
+//! Invariant: an explanation quotes the config, span names and schemas, never an argument.
+
+mod argument_correctness;
+mod max_model_requests;
+mod max_tokens;
+mod max_tool_calls;
+mod no_tool_loop;
+mod tool_arguments_valid;
+mod tool_correctness;
+mod trajectory_match;
+
+pub(super) use argument_correctness::ArgumentCorrectness;
+pub(super) use max_model_requests::MaxModelRequests;
+pub(super) use max_tokens::MaxTokens;
+pub(super) use max_tool_calls::MaxToolCalls;
+pub(super) use no_tool_loop::NoToolLoop;
+pub(super) use tool_arguments_valid::ToolArgumentsValid;
+pub(super) use tool_correctness::ToolCorrectness;
+pub(super) use trajectory_match::TrajectoryMatch;
+
+use super::{Input, Reply, failure, spans};
+use crate::case::ToolCall;
+use crate::score::{Reason, Unscored};
+
+/// The case's tool calls, in order.
+fn calls<'a>(
+    input: &Input<'a>,
+    include_failed: bool,
+) -> Result<impl DoubleEndedIterator<Item = ToolCall<'a>> + Clone + use<'a>, Unscored> {
+    let calls = input.case().tool_calls().ok_or_else(|| missing(input, "tool_calls"))?;
+    Ok(calls.filter(move |call| include_failed || !call.failed))
+}
+
+fn missing(input: &Input<'_>, field: &str) -> Unscored {
+    if input.case().is_genai() {
+        input.missing(field)
+    } else {
+        Reason::MissingInput.because("the trace has no GenAI span")
+    }
+}
+
+/// A failure that names `call` and goes on with `what` and `detail`.
+fn blame(call: ToolCall<'_>, what: &str, detail: &str) -> Reply {
+    match call.span {
+        Some(span) => spans::blame(&span, what, detail),
+        // Its name may come from a log, and explanations go on spans.
+        None => failure(["a call that the model asked for ", what, detail].concat()),
+    }
+}
+
+/// Spans for the tests of these evaluators.
+#[cfg(test)]
+mod testing {
+    use crate::otlp::Status;
+    use crate::testing::{SpanBuilder, span, trace};
+    use crate::trace::Trace;
+
+    pub fn agent() -> SpanBuilder {
+        span(1, 0).attribute("gen_ai.operation.name", "invoke_agent")
+    }
+
+    pub fn chat(id: u64) -> SpanBuilder {
+        span(id, 1)
+            .attribute("gen_ai.operation.name", "chat")
+            .attribute("gen_ai.request.model", "m")
+    }
+
+    /// `call` is a tool's name, then `!` if it failed, then perhaps a space and its arguments.
+    pub fn tool(id: u64, call: &str) -> SpanBuilder {
+        let (written, arguments) = call.split_once(' ').unzip();
+        let written = written.unwrap_or(call);
+        let name = written.trim_end_matches('!');
+        let tool = (span(id, 1).name(name).attribute("gen_ai.operation.name", "execute_tool"))
+            .attribute("gen_ai.tool.name", name)
+            .status(if name == written { Status::Ok } else { Status::Error });
+        arguments
+            .into_iter()
+            .fold(tool, |it, json| it.attribute("gen_ai.tool.call.arguments", json))
+    }
+
+    /// An agent over these calls, whose spans have the ids 2, 3 and so on.
+    pub fn run(calls: &[&str]) -> Trace {
+        trace([agent()].into_iter().chain(calls.iter().zip(2..).map(|(call, id)| tool(id, call))))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::testing::{chat, run};
+    use crate::evaluator::testing::{agent_run, verdict};
+    use crate::testing::{span, trace};
+
+    const ALL: [&str; 8] = [
+        "ToolCorrectness: []",
+        "TrajectoryMatch: []",
+        "ArgumentCorrectness: {tool_name: a, expected_arguments: {}}",
+        "MaxToolCalls: 1",
+        "NoToolLoop",
+        "ToolArgumentsValid",
+        "MaxModelRequests: 1",
+        "MaxTokens: 1",
+    ];
+
+    #[test]
+    fn nothing_is_scored_without_evidence() {
+        let mut partial = run(&["a {}"]);
+        partial.complete = false;
+        let unrecorded =
+            trace([span(1, 0), chat(2).attribute("gen_ai.response.finish_reasons", "tool_calls")]);
+        for evaluator in ALL {
+            let plain = verdict(evaluator, &agent_run());
+            assert_eq!(plain, "missing_input: the trace has no GenAI span", "{evaluator}");
+            assert_eq!(verdict(evaluator, &partial), "partial_trace", "{evaluator}");
+        }
+        for evaluator in &ALL[..6] {
+            assert!(verdict(evaluator, &unrecorded).starts_with("missing_input"), "{evaluator}");
+        }
+    }
+}
