@@ -7,12 +7,12 @@ use std::sync::Arc;
 
 use super::config_files::ConfigFiles;
 use super::inputs::{Inputs, progress};
-use super::outputs::{self, Output, is_stdout};
+use super::outputs::{self, Output, ReportFiles};
 use super::{Exit, Failure};
 use crate::delivery::ScoredCase;
 use crate::evaluator::Registry;
 use crate::recording::{Contents, Leftovers};
-use crate::report::format::{Format, count, terminal};
+use crate::report::format::{count, terminal};
 use crate::report::{Report, ReportRegistry, ScoreLine, Standing};
 
 #[derive(clap::Args)]
@@ -24,9 +24,8 @@ pub(super) struct Arguments {
     /// Write a line of JSON for each evaluation; `-` is stdout
     #[arg(long, value_name = "OUT.jsonl")]
     scores: Option<PathBuf>,
-    /// Write a report as .json, .md, .html, .xml (JUnit) or .txt; `-` is JSON on stdout. Repeat it for several
-    #[arg(long = "report", value_name = "OUT")]
-    reports: Vec<PathBuf>,
+    #[command(flatten)]
+    reports: ReportFiles,
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
@@ -35,10 +34,8 @@ pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
     let config = arguments.config.load()?;
     let engine = Arc::new(config.engine(&Registry::builtin())?);
     let reporter = config.reporter(&engine, &ReportRegistry::builtin())?;
-    let format = |path: &PathBuf| if is_stdout(path) { Ok(Format::Json) } else { Format::of(path) };
-    let formats = arguments.reports.iter().map(format).collect::<Result<Vec<_>, _>>()?;
     let sources = arguments.inputs.sources()?;
-    let paths = || arguments.scores.iter().chain(&arguments.reports);
+    let paths = || arguments.scores.iter().chain(arguments.reports.paths());
     let read = sources.iter().map(|source| source.path().unwrap_or(Path::new("/dev/stdin")));
     outputs::check_distinct(paths(), read.chain(arguments.config.paths.iter().map(Path::new)))?;
 
@@ -48,8 +45,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
         return Ok(Exit::Invalid);
     }
     let mut scores = arguments.scores.as_deref().map(Output::create).transpose()?;
-    let reports = arguments.reports.iter().map(|path| Output::create(path));
-    let reports = reports.collect::<Result<Vec<_>, _>>()?;
+    let reports = arguments.reports.create()?;
 
     let bar = progress("Scoring {bar:30} {percent}%, {eta} left", contents.spans);
     let add_up = |cases: &[ScoredCase]| {
@@ -75,14 +71,10 @@ pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
     report.name.clone_from(&config.name);
     report.problems = contents.problems().collect();
     report.notes = notes(&report, contents, leftovers);
-    for (mut file, format) in reports.into_iter().zip(formats) {
+    for (mut file, format) in reports {
         file.write(format.render(&report).as_bytes())?;
     }
-    if paths().any(|path| is_stdout(path)) {
-        eprint!("{}", terminal::report(&report, console::colors_enabled_stderr()));
-    } else {
-        outputs::show(&terminal::report(&report, console::colors_enabled()))?;
-    }
+    outputs::summarise(paths(), |colour| terminal::report(&report, colour))?;
     if report.cases == 0 {
         eprintln!("error: the input holds no trace to score");
     }

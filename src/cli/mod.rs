@@ -1,5 +1,6 @@
 //! The command line, a file a command. Results go to stdout; logs and progress go to stderr.
 
+mod compare;
 mod components;
 mod config_files;
 mod eval;
@@ -29,6 +30,8 @@ enum Command {
     Eval(eval::Arguments),
     /// Show each recorded span tree, and the question, answer, tools and documents found in it
     Inspect(inspect::Arguments),
+    /// Say what changed between two score files, and whether it is more than chance
+    Compare(compare::Arguments),
     /// Check a config, and list each outside destination with what it will receive
     Validate(validate::Arguments),
     /// Print the JSON Schema of the config
@@ -75,6 +78,7 @@ fn dispatch(command: Command) -> Result<Exit, Failure> {
     match command {
         Command::Eval(arguments) => eval::run(&arguments),
         Command::Inspect(arguments) => inspect::run(&arguments),
+        Command::Compare(arguments) => compare::run(&arguments),
         Command::Validate(arguments) => validate::run(&arguments),
         Command::Schema => schema::run(),
         Command::Components(arguments) => components::run(&arguments),

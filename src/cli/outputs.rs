@@ -8,6 +8,30 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::Failure;
+use crate::report::format::Format;
+
+/// The `--report` flag.
+#[derive(clap::Args)]
+pub(super) struct ReportFiles {
+    /// Write a report as .json, .md, .html, .xml (JUnit) or .txt; `-` is JSON on stdout. Repeat it for several
+    #[arg(long = "report", value_name = "OUT", value_parser = with_format)]
+    reports: Vec<(PathBuf, Format)>,
+}
+
+fn with_format(argument: &str) -> Result<(PathBuf, Format), String> {
+    let path = Path::new(argument);
+    Ok((path.into(), if is_stdout(path) { Format::Json } else { Format::of(path)? }))
+}
+
+impl ReportFiles {
+    pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        self.reports.iter().map(|(path, _)| path)
+    }
+
+    pub fn create(&self) -> Result<Vec<(Output<'_>, Format)>, Failure> {
+        self.reports.iter().map(|(path, format)| Ok((Output::create(path)?, *format))).collect()
+    }
+}
 
 /// What makes two paths one file.
 #[derive(PartialEq)]
@@ -48,7 +72,7 @@ pub(super) fn check_distinct<'a>(
     Ok(())
 }
 
-pub(super) fn is_stdout(path: &Path) -> bool {
+fn is_stdout(path: &Path) -> bool {
     path.as_os_str() == "-" || path.as_os_str() == "/dev/stdout"
 }
 
@@ -77,6 +101,18 @@ impl<'a> Output<'a> {
 
 fn cannot_write(path: &Path, error: &io::Error) -> Failure {
     format!("cannot write {}: {error}", path.display()).into()
+}
+
+/// Prints what `draw` gives when told whether to use colour: on stdout, unless one of `outputs` is that.
+pub(super) fn summarise<'a>(
+    mut outputs: impl Iterator<Item = &'a PathBuf>,
+    draw: impl Fn(bool) -> String,
+) -> Result<(), Failure> {
+    if outputs.any(|path| is_stdout(path)) {
+        eprint!("{}", draw(console::colors_enabled_stderr()));
+        return Ok(());
+    }
+    show(&draw(console::colors_enabled()))
 }
 
 /// Prints a result for people. A reader that has left, such as `head`, must not change the exit status.

@@ -36,7 +36,7 @@ impl Counts {
         self.scored() + self.skipped + self.error
     }
 
-    fn add(&mut self, outcome: Outcome) {
+    pub(super) fn add(&mut self, outcome: Outcome) {
         *match outcome {
             Outcome::Pass => &mut self.pass,
             Outcome::Fail => &mut self.fail,

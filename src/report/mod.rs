@@ -6,6 +6,7 @@
 
 mod aggregate;
 mod analysis;
+mod compare;
 mod dimensions;
 mod distribution;
 mod example;
@@ -24,6 +25,7 @@ pub use analysis::{
     Analyses, Analysis, Counted, Curve, Finding, Group, Observations, Point, PrecisionRecallCurve,
     PrecisionRecallPoint, ReportEntry, ReportEvaluator, ReportRegistry, Subject,
 };
+pub use compare::{Change, Comparison, Measure, Scores, Verdict};
 pub use dimensions::{DimensionValues, Dimensions};
 pub use distribution::Distribution;
 pub use example::Example;

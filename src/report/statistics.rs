@@ -25,6 +25,13 @@ pub(super) struct Draw {
     pub total: f64,
 }
 
+impl Draw {
+    /// How hard this case pulls away from `mean`.
+    pub fn residual(self, mean: f64) -> f64 {
+        self.total - mean * self.weight
+    }
+}
+
 /// The sums over cases from which a weighted mean and its variance follow.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize, Serialize)]
 pub(super) struct Moments {
@@ -55,6 +62,10 @@ impl Moments {
         self.weight_squared += other.weight_squared;
         self.weight_by_total += other.weight_by_total;
         self.total_squared += other.total_squared;
+    }
+
+    pub fn weight(&self) -> f64 {
+        self.weight
     }
 
     pub fn mean(&self) -> Option<f64> {

@@ -5,7 +5,9 @@
 use super::tables;
 use super::terminal::Screen;
 use super::words::{markup, percent};
-use crate::report::{EvaluatorReport, ObjectiveCheck, Report, Standing};
+use crate::report::{
+    Change, Comparison, EvaluatorReport, ObjectiveCheck, Report, Standing, Verdict,
+};
 
 #[derive(Clone, Copy, PartialEq, strum::Display)]
 #[strum(serialize_all = "snake_case")]
@@ -28,9 +30,30 @@ pub(super) fn report(report: &Report) -> String {
         let trouble = Some((Trouble::Error, message.to_owned()));
         tests.push(Test { name: "input".into(), trouble, details: report.problems.join("\n") });
     }
+    suite(report.name.as_deref().unwrap_or("evalcol"), tests)
+}
+
+pub(super) fn comparison(comparison: &Comparison) -> String {
+    let test = |change: &Change| {
+        let alone = Comparison { changes: vec![change.clone()], ..*comparison };
+        let trouble = match change.verdict {
+            Verdict::Regressed => Some(Trouble::Failure),
+            Verdict::Inconclusive => Some(Trouble::Error),
+            Verdict::NotJudged => Some(Trouble::Skipped),
+            Verdict::Steady | Verdict::Improved => None,
+        };
+        let mut screen = Screen::new(false);
+        screen.table(&super::comparison::table(&alone));
+        let trouble = trouble.map(|kind| (kind, super::comparison::verdict(&alone).text));
+        Test { name: change.name.clone(), trouble, details: screen.into_text() }
+    };
+    suite("evalcol compare", comparison.changes.iter().map(test).collect())
+}
+
+fn suite(name: &str, tests: Vec<Test>) -> String {
     let [failures, errors, skipped] = [Trouble::Failure, Trouble::Error, Trouble::Skipped]
         .map(|kind| tests.iter().flat_map(|test| &test.trouble).filter(|it| it.0 == kind).count());
-    let name = markup(report.name.as_deref().unwrap_or("evalcol"));
+    let name = markup(name);
     let totals = format!(
         r#"name="{name}" tests="{}" failures="{failures}" errors="{errors}" skipped="{skipped}""#,
         tests.len()
@@ -91,9 +114,7 @@ fn details(evaluator: &EvaluatorReport) -> String {
     for (name, line) in tables::facts(evaluator) {
         screen.line(&tables::plain(format!("{name}: {line}")));
     }
-    let breakdowns = evaluator.breakdown.iter().filter(|it| it.rows.len() > 1);
-    let breakdowns = breakdowns.map(|it| tables::breakdown(evaluator, it));
-    for table in breakdowns.chain([tables::examples(evaluator, usize::MAX)]) {
+    for table in [tables::breakdown(evaluator), tables::examples(evaluator, usize::MAX)] {
         screen.gap();
         screen.table(&table);
     }

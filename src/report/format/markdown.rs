@@ -20,10 +20,8 @@ pub(super) fn report(report: &Report) -> String {
     for evaluator in &report.evaluators {
         let facts = tables::facts(evaluator).into_iter();
         let facts = facts.map(|(name, line)| format!("{name}: {}\n\n", text(&line)));
-        let breakdowns = evaluator.breakdown.iter().filter(|it| it.rows.len() > 1);
-        let breakdowns = breakdowns.map(|it| table(&tables::breakdown(evaluator, it)));
-        let examples = table(&tables::examples(evaluator, EXAMPLES));
-        let section: String = facts.chain(breakdowns).chain([examples]).collect();
+        let details = [tables::breakdown(evaluator), tables::examples(evaluator, EXAMPLES)];
+        let section: String = facts.chain(details.iter().map(table)).collect();
         if !section.is_empty() {
             page += &format!("## {}\n\n{section}", text(&evaluator.spec.name));
         }

@@ -2,6 +2,8 @@
 //!
 //! Invariant: text from traces stays text. Each format escapes at the one place where it writes a string.
 
+pub mod comparison;
+pub mod html;
 mod junit;
 mod markdown;
 pub mod tables;
@@ -10,7 +12,7 @@ mod words;
 
 use std::path::Path;
 
-pub use words::{count, number, percent, printable};
+pub use words::{count, integer, markup, number, percent, printable};
 
 use super::Report;
 
@@ -25,6 +27,8 @@ pub enum Format {
     Markdown,
     /// For CI systems that show test results.
     Junit,
+    /// One file with charts, which needs no network.
+    Html,
 }
 
 impl Format {
@@ -35,6 +39,7 @@ impl Format {
             Some("txt") => Ok(Self::Text),
             Some("json") => Ok(Self::Json),
             Some("md" | "markdown") => Ok(Self::Markdown),
+            Some("html" | "htm") => Ok(Self::Html),
             Some("xml") => Ok(Self::Junit),
             _ => Err(format!(
                 "{}: a report's name must end in .json, .md, .html, .xml or .txt",
@@ -49,6 +54,7 @@ impl Format {
             Self::Text => terminal::report(report, false),
             Self::Json => format!("{:#}\n", serde_json::json!(report)),
             Self::Markdown => markdown::report(report),
+            Self::Html => html::report(report),
             Self::Junit => junit::report(report),
         }
     }

@@ -6,8 +6,7 @@ use serde_json::Value;
 
 use super::words::{NOTHING, count, integer, number, percent, percent_range};
 use crate::report::{
-    Analysis, Breakdown, EvaluatorReport, Example, Figures, Finding, ObjectiveCheck, Report,
-    Standing,
+    Analysis, EvaluatorReport, Example, Figures, Finding, ObjectiveCheck, Report, Standing,
 };
 use crate::score::ScoreValue;
 use crate::value;
@@ -185,13 +184,20 @@ pub fn objectives(report: &Report) -> Table {
         .done()
 }
 
-/// A row for each value of a dimension.
-pub fn breakdown(evaluator: &EvaluatorReport, breakdown: &Breakdown) -> Table {
-    Table::of(&breakdown.rows)
-        .text(&breakdown.dimension, |row| {
+/// A row for each value of each dimension that has several.
+pub fn breakdown(evaluator: &EvaluatorReport) -> Table {
+    let telling = evaluator.breakdown.iter().filter(|breakdown| breakdown.rows.len() > 1);
+    let rows: Vec<_> = telling
+        .flat_map(|it| it.rows.iter().enumerate().map(move |(index, row)| (it, index, row)))
+        .collect();
+    Table::of(&rows)
+        .text("By", |(breakdown, index, _)| {
+            (*index == 0).then(|| Tone::Muted.of(&breakdown.dimension))
+        })
+        .text("", |(.., row)| {
             Some(row.value.as_ref().map_or_else(|| Tone::Muted.of("(none)"), plain))
         })
-        .figures(|row| (&row.figures, evaluator.boolean))
+        .figures(|(.., row)| (&row.figures, evaluator.boolean))
         .done()
 }
 

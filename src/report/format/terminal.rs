@@ -132,9 +132,9 @@ fn details(evaluator: &EvaluatorReport, screen: &mut Screen) {
     screen.heading(&plain(&evaluator.spec.name));
     facts.iter().for_each(|(name, line)| screen.line(&plain(format!("{name}: {line}"))));
     let has_results = evaluator.figures.counts.fail + evaluator.figures.counts.measured > 0;
-    let telling = evaluator.breakdown.iter().filter(|it| has_results && it.rows.len() > 1);
+    let breakdown = has_results.then(|| tables::breakdown(evaluator));
     let mut is_first = facts.is_empty();
-    for table in telling.map(|it| tables::breakdown(evaluator, it)).chain([examples]) {
+    for table in breakdown.into_iter().chain([examples]).filter(|table| !table.rows.is_empty()) {
         if !std::mem::take(&mut is_first) {
             screen.gap();
         }

@@ -8,7 +8,7 @@ use crate::report::Interval;
 pub(super) const NOTHING: &str = "-";
 
 /// `1234567` as `1,234,567`.
-pub(super) fn integer(number: u64) -> String {
+pub fn integer(number: u64) -> String {
     indicatif::HumanCount(number).to_string()
 }
 

@@ -1,0 +1,72 @@
+//! `evalcol compare`: what changed between two score files, and whether it is more than chance.
+
+use std::fs::File;
+use std::io::BufReader;
+use std::path::{Path, PathBuf};
+
+use super::outputs::{self, ReportFiles};
+use super::{Exit, Failure};
+use crate::report::format::{comparison, printable};
+use crate::report::{Comparison, Scores, Verdict};
+
+const PROBLEMS_SHOWN: u64 = 5;
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    /// The score file of the baseline
+    #[arg(value_name = "A.jsonl")]
+    baseline: PathBuf,
+    /// The score file of the candidate
+    #[arg(value_name = "B.jsonl")]
+    candidate: PathBuf,
+    /// The drop that has to be ruled out: 0.05 is 5 points of a pass rate, or 5% of a mean above 1
+    #[arg(long, value_name = "SHARE", default_value_t = Comparison::TOLERANCE, value_parser = tolerance)]
+    tolerance: f64,
+    #[command(flatten)]
+    reports: ReportFiles,
+}
+
+fn tolerance(text: &str) -> Result<f64, &'static str> {
+    let share = text.parse().ok().filter(|share| *share > 0.0 && *share <= 1.0);
+    share.ok_or("a tolerance is above 0 and at most 1; write 0.05 for 5 points")
+}
+
+pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
+    let Arguments { baseline, candidate, tolerance, reports } = arguments;
+    outputs::check_distinct(reports.paths(), [baseline, candidate].into_iter().map(Path::new))?;
+    let ((baseline, first_problems), (candidate, more_problems)) =
+        (read(baseline)?, read(candidate)?);
+    let changes = Comparison::of_scores(&baseline, &candidate, *tolerance);
+    for (mut file, format) in reports.create()? {
+        file.write(comparison::render(&changes, format).as_bytes())?;
+    }
+    outputs::summarise(reports.paths(), |colour| comparison::terminal(&changes, colour))?;
+    Ok(match changes.verdict() {
+        _ if first_problems + more_problems > 0 => Exit::Invalid,
+        Verdict::Regressed => Exit::Missed,
+        Verdict::Inconclusive => Exit::Inconclusive,
+        _ => Exit::Fine,
+    })
+}
+
+/// The good lines, and how many were bad.
+fn read(path: &Path) -> Result<(Scores, u64), Failure> {
+    let (name, mut problems) = (path.display(), 0);
+    let complain = |line, why: String| {
+        problems += 1;
+        if problems <= PROBLEMS_SHOWN {
+            eprintln!("error: {name}: line {line}: not a score line: {}", printable(&why));
+        }
+    };
+    let scores = File::open(path).and_then(|file| Scores::read(BufReader::new(file), complain));
+    let scores = scores.map_err(|error| format!("{name}: cannot read it: {error}"))?;
+    if problems > PROBLEMS_SHOWN {
+        eprintln!("error: {name}: {} more lines are not score lines", problems - PROBLEMS_SHOWN);
+    }
+    match (scores.is_empty(), problems) {
+        (true, 1..) => return Err(format!("{name} is not a score file").into()),
+        (true, 0) => eprintln!("warning: {name} holds no scores"),
+        (false, _) => {}
+    }
+    Ok((scores, problems))
+}

@@ -1,0 +1,201 @@
+//! Charts as inline SVG. Colours come from the style sheet, so each follows light and dark.
+
+use crate::report::format::words::{markup, number, percent, percent_range};
+use crate::report::model::round_step;
+use crate::report::{Bucket, Counts, Curve, Figures, Point};
+
+const WIDTH: f64 = 480.0;
+/// The room around the plotting area, for ticks and labels.
+const LEFT: f64 = 56.0;
+const RIGHT: f64 = 18.0;
+const TOP: f64 = 10.0;
+const BOTTOM: f64 = 42.0;
+
+/// One axis of a [`Plot`].
+#[derive(Debug, Clone)]
+pub struct Axis {
+    /// What it shows.
+    pub label: String,
+    /// The values at its two ends.
+    pub range: (f64, f64),
+    /// The values that are marked, each with its text.
+    pub ticks: Vec<(f64, String)>,
+}
+
+impl Axis {
+    /// An axis with round ends that covers `values`, whose ticks `name` writes.
+    pub fn covering(
+        label: &str,
+        values: impl Iterator<Item = f64>,
+        name: fn(f64) -> String,
+    ) -> Self {
+        let ends = values.map(|it| (it, it)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+        let (low, high) = match ends.unwrap_or((0.0, 1.0)) {
+            (low, high) if low < high => (low, high),
+            (only, _) => (only - only.abs().max(1.0) / 2.0, only + only.abs().max(1.0) / 2.0),
+        };
+        let step = round_step(high / 5.0 - low / 5.0);
+        let (first, last) = ((low / step + 1e-9).floor(), (high / step - 1e-9).ceil());
+        let tick = |index: u8| (first + f64::from(index)) * step;
+        let ticks = (0..=((last - first) as u8).min(8)).map(|it| (tick(it), name(tick(it))));
+        Self { label: label.into(), range: (first * step, last * step), ticks: ticks.collect() }
+    }
+
+    fn share(&self, value: f64) -> f64 {
+        ((value - self.range.0) / (self.range.1 - self.range.0)).clamp(0.0, 1.0)
+    }
+}
+
+/// Two axes with what is drawn on them.
+#[derive(Debug)]
+pub struct Plot {
+    x: Axis,
+    y: Axis,
+    size: (f64, f64),
+    marks: String,
+    legend: Vec<String>,
+}
+
+impl Plot {
+    /// An empty plot. It scales to its container; `size` is that at which its text has the normal size.
+    pub fn new(x: Axis, y: Axis, size: (f64, f64)) -> Self {
+        Self { x, y, size, marks: String::new(), legend: Vec::new() }
+    }
+
+    fn place(&self, point: Point) -> (f64, f64) {
+        let (width, height) = (self.size.0 - LEFT - RIGHT, self.size.1 - TOP - BOTTOM);
+        (LEFT + width * self.x.share(point.x), TOP + height * (1.0 - self.y.share(point.y)))
+    }
+
+    /// Draws a line, in the next colour unless it is dashed.
+    pub fn line(&mut self, curve: &Curve) {
+        let mut path = String::new();
+        for (x, y) in curve.points.iter().map(|&point| self.place(point)) {
+            path += &match (path.is_empty(), curve.step) {
+                // The empty first stroke shows a lone point as a dot.
+                (true, _) => format!("M{x:.1} {y:.1}h0"),
+                (false, true) => format!("H{x:.1}V{y:.1}"),
+                (false, false) => format!("L{x:.1} {y:.1}"),
+            };
+        }
+        let class =
+            if curve.dashed { "guide".into() } else { format!("series-{}", self.legend.len() % 4) };
+        self.marks += &format!(r#"<path class="line {class}" d="{path}"/>"#);
+        self.legend.push(format!(r#"<span><i class="{class}"></i>{}</span>"#, markup(&curve.name)));
+    }
+
+    /// Fills the box between two corners, with a tooltip.
+    pub fn fill(&mut self, corners: [Point; 2], class: &'static str, tooltip: &str) {
+        let [(left, bottom), (right, top)] = corners.map(|corner| self.place(corner));
+        self.marks += &format!(
+            r#"<rect class="{class}" x="{left:.1}" y="{top:.1}" width="{:.1}" height="{:.1}" rx="2"><title>{}</title></rect>"#,
+            right - left,
+            bottom - top,
+            markup(tooltip)
+        );
+    }
+
+    /// The chart, with a legend if it has several lines.
+    pub fn into_html(self) -> String {
+        let ((width, height), mut grid) = (self.size, String::new());
+        let (right, bottom) = (width - RIGHT, height - BOTTOM);
+        for (value, text) in &self.y.ticks {
+            let ((_, y), text) = (self.place(Point { x: 0.0, y: *value }), markup(text));
+            grid += &format!(
+                r#"<path class="grid" d="M{LEFT} {y:.1}H{right}"/><text x="{}" y="{y:.1}" dy="4" text-anchor="end">{text}</text>"#,
+                LEFT - 8.0
+            );
+        }
+        for (value, text) in &self.x.ticks {
+            let ((x, _), text) = (self.place(Point { x: *value, y: 0.0 }), markup(text));
+            grid += &format!(r#"<text x="{x:.1}" y="{bottom}" dy="17">{text}</text>"#);
+        }
+        let (x_label, y_label) = (markup(&self.x.label), markup(&self.y.label));
+        let (centre, middle) = ((LEFT + right) / 2.0, (TOP + bottom) / 2.0);
+        let legend = match self.legend.as_slice() {
+            [] | [_] => String::new(),
+            entries => format!(r#"<div class="legend">{}</div>"#, entries.concat()),
+        };
+        format!(
+            r#"<svg class="plot" viewBox="0 0 {width} {height}" role="img" aria-label="{y_label} by {x_label}">{grid}{}<text x="{centre}" y="{height}" dy="-4">{x_label}</text><text transform="translate(11 {middle}) rotate(-90)">{y_label}</text></svg>{legend}"#,
+            self.marks
+        )
+    }
+}
+
+/// Curves whose vertical axis goes from 0 to 1.
+pub fn curves(x_label: &str, y_label: &str, curves: &[Curve], x_also: &[f64]) -> String {
+    let points = || curves.iter().flat_map(|curve| &curve.points);
+    let x = Axis::covering(x_label, points().map(|it| it.x).chain(x_also.iter().copied()), number);
+    let y = Axis::covering(y_label, points().map(|it| it.y).chain([0.0, 1.0]), number);
+    let mut plot = Plot::new(x, y, (WIDTH, 280.0));
+    curves.iter().for_each(|curve| plot.line(curve));
+    plot.into_html()
+}
+
+/// A bar for each bucket; `passes` says which are on the good side of a threshold.
+pub fn histogram(buckets: &[Bucket], passes: impl Fn(f64) -> Option<bool>) -> String {
+    let is_points = buckets.iter().all(|bucket| bucket.low == bucket.high);
+    let place = |(index, bucket): (usize, &Bucket)| {
+        (index as f64 + if is_points { 0.5 } else { 0.0 }, number(bucket.low))
+    };
+    let mut ticks: Vec<_> = buckets.iter().enumerate().map(place).collect();
+    let end = buckets.last().filter(|_| !is_points);
+    ticks.extend(end.map(|last| (buckets.len() as f64, number(last.high))));
+    let every = if ticks.len() > 7 { 2 } else { 1 };
+    let ticks = ticks.into_iter().step_by(every).collect();
+    let x = Axis { label: "Score".into(), range: (0.0, buckets.len() as f64), ticks };
+    let shares = buckets.iter().map(|bucket| bucket.share).chain([0.0]);
+    let y = Axis::covering("Share", shares, |share| format!("{}%", number(100.0 * share)));
+    let mut plot = Plot::new(x, y, (WIDTH, 200.0));
+    for (bucket, left) in buckets.iter().zip((0..).map(f64::from)) {
+        let Bucket { low, high, share } = *bucket;
+        let (range, gap) = match is_points {
+            true => (number(low), 0.2),
+            false => (format!("{} to {}", number(low), number(high)), 0.04),
+        };
+        let class = match [low, high.next_down().max(low)].map(&passes) {
+            [Some(true), Some(true)] => "good",
+            [Some(false), Some(false)] => "bad",
+            _ => "series-0",
+        };
+        let corners = [Point { x: left + gap, y: 0.0 }, Point { x: left + 1.0 - gap, y: share }];
+        plot.fill(corners, class, &format!("{range}: {}", percent(share)));
+    }
+    plot.into_html()
+}
+
+/// The pass rate as a dot within its interval, on a track from `floor` to 100%, with a mark at `target`.
+pub fn rate(figures: &Figures, target: Option<f64>, floor: f64) -> String {
+    let Some((rate, interval)) = figures.pass_rate.zip(figures.interval) else {
+        return String::new();
+    };
+    let place = |share: f64| 5.0 + 130.0 * ((share - floor) / (1.0 - floor)).clamp(0.0, 1.0);
+    let mut tooltip = format!("{} ({})", percent(rate), percent_range(interval));
+    let mut mark = String::new();
+    if let Some(target) = target {
+        tooltip += &format!(", objective {}", percent(target));
+        mark = format!(r#"<path class="target" d="M{:.1} 1v14"/>"#, place(target));
+    }
+    let class = target.map_or("series-0", |target| if rate >= target { "good" } else { "bad" });
+    let [low, dot, high] = [interval.low, rate, interval.high].map(place);
+    format!(
+        r#"<svg class="rate {class}" viewBox="0 0 140 16" role="img"><title>{tooltip}</title><path class="track" d="M5 8H135"/><path class="range" d="M{low:.1} 8H{high:.1}"/>{mark}<circle cx="{dot:.1}" cy="8" r="3.5"/></svg>"#
+    )
+}
+
+/// One bar, divided among the outcomes.
+pub fn outcomes(counts: &Counts) -> String {
+    let parts = [
+        ("good", "pass", counts.pass),
+        ("bad", "fail", counts.fail),
+        ("series-0", "measured", counts.measured),
+        ("warning", "error", counts.error),
+        ("idle", "skipped", counts.skipped),
+    ];
+    let part = |(class, name, count): (&str, &str, u64)| {
+        format!(r#"<i class="{class}" style="flex:{count}" title="{count} {name}"></i>"#)
+    };
+    let parts: String = parts.into_iter().filter(|part| part.2 > 0).map(part).collect();
+    format!(r#"<div class="outcomes">{parts}</div>"#)
+}

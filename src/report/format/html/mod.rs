@@ -1,0 +1,324 @@
+//! Reports as one HTML file, and the parts from which other pages are built.
+//!
+//! Invariant: a page has no script and makes no request, and its policy forbids both.
+//! Invariant: every string that is not a literal goes through [`markup`].
+
+mod analyses;
+pub mod chart;
+
+pub use analyses::analyses;
+
+use super::comparison as changes;
+use super::tables::{self, Cell, Table, Tone};
+use super::words::{integer, markup, number, percent, percent_range};
+use crate::report::{Comparison, EvaluatorReport, Example, Figures, Report};
+use crate::score::{Direction, Outcome, Score};
+
+/// The style sheet, for light and dark.
+pub const STYLE: &str = include_str!("style.css");
+
+/// A whole page around `body`.
+pub fn document(title: &str, body: &str) -> String {
+    let title = markup(title);
+    format!(
+        r#"<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<link rel="icon" href="data:,">
+<title>{title}</title>
+<style>{STYLE}</style>
+</head>
+<body><main>
+{body}
+</main></body>
+</html>
+"#
+    )
+}
+
+pub(super) fn report(report: &Report) -> String {
+    let title = report.name.as_deref().unwrap_or("Evaluation report");
+    let time = |time: jiff::Timestamp| time.strftime("%F %R").to_string();
+    let period = report.from.zip(report.to).map(|(from, to)| [from, to].map(time));
+    let period = period.map_or(String::new(), |[from, to]| format!(" · {from} to {to} UTC"));
+    let mut body = format!(
+        r#"<header><div><p class="brand">evalcol</p><h1>{}</h1><p class="muted">{}{period}</p></div>{}</header>"#,
+        markup(title),
+        tables::extent(report),
+        tables::verdict(report).as_ref().map(badge).unwrap_or_default()
+    );
+    body.extend(report.problems.iter().map(|problem| notice(&Tone::Bad.of(problem))));
+    body.extend(report.notes.iter().map(|note| notice(&Tone::Warning.of(note))));
+    body += &tiles(report);
+    body += &card("Evaluators", &overview(report, |index, _| format!("#evaluator-{index}")));
+    if report.objectives.iter().any(|check| check.service.is_some()) {
+        body += &card("Objectives", &table(&tables::objectives(report)));
+    }
+    if !report.analyses.is_empty() {
+        body += &format!("<h2>Analyses</h2>{}", analyses(&report.analyses));
+    }
+    body += if report.evaluators.is_empty() { "" } else { "<h2>Details</h2>" };
+    for (index, it) in report.evaluators.iter().enumerate() {
+        let content = evaluator(it, report) + &examples(it, |_| None);
+        body += &format!("\n<section class=\"card\" id=\"evaluator-{index}\">{content}</section>");
+    }
+    document(title, &body)
+}
+
+/// A panel with a heading, around some HTML.
+pub fn card(title: &str, content: &str) -> String {
+    format!("\n<section class=\"card\"><h3>{}</h3>{content}</section>", markup(title))
+}
+
+/// A word or two on a coloured ground.
+pub fn badge(cell: &Cell) -> String {
+    format!(r#"<span class="badge {}">{}</span>"#, class(cell), markup(&cell.text))
+}
+
+/// A sentence that should not be missed.
+pub fn notice(cell: &Cell) -> String {
+    format!(r#"<p class="notice {}">{}</p>"#, class(cell), markup(&cell.text))
+}
+
+/// What stands where there is nothing to show.
+pub fn empty(why: &str) -> String {
+    format!(r#"<p class="empty">{}</p>"#, markup(why))
+}
+
+/// One large number with its name and a note.
+pub fn tile(name: &str, value: &Cell, note: &str) -> String {
+    format!(
+        r#"<div class="card tile"><span>{}</span><b class="{}">{}</b><small>{}</small></div>"#,
+        markup(name),
+        class(value),
+        markup(&value.text),
+        markup(note)
+    )
+}
+
+fn class(cell: &Cell) -> &'static str {
+    cell.tone.into()
+}
+
+/// The totals of a report.
+pub fn tiles(report: &Report) -> String {
+    let sum =
+        |count: fn(&Figures) -> u64| report.evaluators.iter().map(|it| count(&it.figures)).sum();
+    let [all, scored, failed, broke]: [u64; 4] = [
+        sum(|it| it.counts.total()),
+        sum(|it| it.counts.scored()),
+        sum(|it| it.counts.fail),
+        sum(|it| it.counts.error),
+    ];
+    let share =
+        |count: u64| format!("{} of evaluations", percent(count as f64 / all.max(1) as f64));
+    let alarming =
+        |tone: Tone, count| if count > 0 { tone } else { Tone::Plain }.of(integer(count));
+    let partial = format!("{} partial", integer(report.partial_cases));
+    let tiles = [
+        tile("Cases", &Tone::Plain.of(integer(report.cases)), &partial),
+        tile("Scores", &Tone::Plain.of(integer(scored)), &share(scored)),
+        tile("Failures", &alarming(Tone::Bad, failed), &share(failed)),
+        tile("Errors", &alarming(Tone::Warning, broke), &share(broke)),
+    ];
+    format!(r#"<div class="tiles">{}</div>"#, tiles.concat())
+}
+
+/// A table.
+pub fn table(table: &Table) -> String {
+    table_with(table, |_, _| None, &[])
+}
+
+/// A further column: its heading, and the HTML of each row's cell.
+type Drawn<'a> = (&'a str, &'a dyn Fn(usize) -> String);
+
+/// A table whose first cells may be links, with `drawn` columns at its end.
+fn table_with(
+    table: &Table,
+    link: impl Fn(usize, &str) -> Option<String>,
+    drawn: &[Drawn<'_>],
+) -> String {
+    let side = |numeric| if numeric { "number" } else { "text" };
+    let mut html = String::from(r#"<div class="scroll"><table><thead><tr>"#);
+    for column in &table.columns {
+        html += &format!(r#"<th class="{}">{}</th>"#, side(column.numeric), markup(&column.name));
+    }
+    html.extend(drawn.iter().map(|(heading, _)| format!("<th>{}</th>", markup(heading))));
+    html += "</tr></thead><tbody>";
+    for (index, row) in table.rows.iter().enumerate() {
+        html += "\n<tr>";
+        for (place, (cell, column)) in row.iter().zip(&table.columns).enumerate() {
+            let address = (place == 0).then(|| link(index, &cell.text)).flatten();
+            let text = linked(address, &cell.text);
+            html += &format!(r#"<td class="{} {}">{text}</td>"#, side(column.numeric), class(cell));
+        }
+        html.extend(drawn.iter().map(|(_, draw)| format!("<td>{}</td>", draw(index))));
+        html += "</tr>";
+    }
+    html + "</tbody></table></div>"
+}
+
+fn linked(address: Option<String>, text: &str) -> String {
+    match address {
+        Some(address) => format!(r#"<a href="{}">{}</a>"#, markup(&address), markup(text)),
+        None => markup(text),
+    }
+}
+
+/// Where tracks start, so that high rates can be told apart, and the heading that says so.
+fn scale<'a>(all: impl Iterator<Item = &'a Figures>, target: Option<f64>) -> (f64, String) {
+    let lows = all.filter_map(|figures| Some(figures.interval?.low));
+    let Some(lowest) = lows.reduce(f64::min) else { return (0.0, String::new()) };
+    let lowest = lowest.min(target.unwrap_or(1.0));
+    let floor = [0.9, 0.8, 0.5].into_iter().find(|floor| *floor < lowest).unwrap_or(0.0);
+    (floor, format!("{}% to 100%", number(100.0 * floor)))
+}
+
+/// The objective that is for all of an evaluator's cases, if it has one.
+fn sole_target(report: &Report, name: &str) -> Option<f64> {
+    let is_sole = report.objectives_of(name).all(|check| check.service.is_none());
+    report.objectives_of(name).next().filter(|_| is_sole).map(|check| check.target)
+}
+
+fn standing(report: &Report, name: &str) -> String {
+    let Some(worst) = report.objectives_of(name).map(|check| check.status).max() else {
+        return String::new();
+    };
+    let Cell { text, tone } = tables::standing(worst);
+    let target = sole_target(report, name).map_or("by service:".into(), percent);
+    badge(&tone.of(format!("{target} {text}")))
+}
+
+/// A row for each evaluator, whose name links to the address that `link` gives for its index and name.
+pub fn overview(report: &Report, link: impl Fn(usize, &str) -> String) -> String {
+    let all = &report.evaluators;
+    if all.is_empty() {
+        return empty("The config has no evaluators.");
+    }
+    let lowest_target = report.objectives.iter().map(|check| check.target).reduce(f64::min);
+    let (floor, heading) = scale(all.iter().map(|it| &it.figures), lowest_target);
+    let rate = |row: usize| {
+        chart::rate(&all[row].figures, sole_target(report, &all[row].spec.name), floor)
+    };
+    let objective = |row: usize| standing(report, &all[row].spec.name);
+    let drawn: [Drawn<'_>; 2] = [(&heading, &rate), ("Objective", &objective)];
+    let drawn = &drawn[..if report.objectives.is_empty() { 1 } else { 2 }];
+    table_with(&tables::evaluators(all), |index, name| Some(link(index, name)), drawn)
+}
+
+/// One evaluator's outcomes, distribution and breakdowns.
+pub fn evaluator(evaluator: &EvaluatorReport, report: &Report) -> String {
+    let EvaluatorReport { spec, figures, .. } = evaluator;
+    let headline = match (figures.pass_rate.zip(figures.interval), figures.mean) {
+        (Some((rate, interval)), _) => {
+            format!("<b>{}</b> pass, likely {}", percent(rate), percent_range(interval))
+        }
+        (None, Some(mean)) => format!("mean <b>{}</b>", number(mean)),
+        (None, None) => format!("<b>{}</b> scored", integer(figures.counts.scored())),
+    };
+    let traits = [
+        Some(spec.kind.to_string()),
+        (spec.direction != Direction::Maximize).then(|| spec.direction.to_string()),
+        spec.threshold.map(|threshold| format!("threshold {}", number(threshold))),
+    ];
+    let traits: String =
+        traits.into_iter().flatten().map(|it| badge(&Tone::Muted.of(it))).collect();
+    let mut html = format!(
+        r#"<div class="title"><h3>{}</h3>{traits}{}<p>{headline}</p></div>{}<div class="panels">"#,
+        markup(&spec.name),
+        standing(report, &spec.name),
+        chart::outcomes(&figures.counts)
+    );
+    let panel = |title, content: String| format!("<div><h4>{title}</h4>{content}</div>");
+    if !evaluator.labels.is_empty() {
+        let labels = evaluator.labels.iter().map(|(label, &count)| (label.as_str(), count));
+        html += &panel("Labels", shares(labels, figures.counts.scored()));
+    } else if let Some(spread) = evaluator.distribution.as_ref().filter(|_| !evaluator.boolean) {
+        let passes = |score: f64| match spec.grade(&Score::from(score)) {
+            Outcome::Measured => None,
+            verdict => Some(verdict == Outcome::Pass),
+        };
+        html += &panel("Distribution", chart::histogram(&spread.buckets, passes));
+    }
+    if !evaluator.unscored.is_empty() {
+        let reasons = evaluator.unscored.iter().map(|(reason, &count)| (reason.into(), count));
+        html += &panel("Not scored", shares(reasons, figures.counts.total()));
+    }
+    html + "</div>" + &breakdowns(evaluator, sole_target(report, &spec.name))
+}
+
+/// A labelled bar for each count.
+fn shares<'a>(counts: impl Iterator<Item = (&'a str, u64)>, total: u64) -> String {
+    let bar = |(name, count): (&str, u64)| {
+        let share = count as f64 / total.max(1) as f64;
+        format!(
+            r#"<span>{}</span><div><i style="width:{:.1}%"></i></div><b>{}</b><small>{}</small>"#,
+            markup(name),
+            100.0 * share,
+            integer(count),
+            percent(share)
+        )
+    };
+    format!(r#"<div class="shares">{}</div>"#, counts.map(bar).collect::<String>())
+}
+
+fn breakdowns(evaluator: &EvaluatorReport, target: Option<f64>) -> String {
+    let telling = evaluator.breakdown.iter().filter(|breakdown| breakdown.rows.len() > 1);
+    let rows: Vec<_> = telling.clone().flat_map(|breakdown| &breakdown.rows).collect();
+    if rows.is_empty() || evaluator.figures.counts.scored() == 0 {
+        return String::new();
+    }
+    let (floor, heading) = scale(rows.iter().map(|row| &row.figures), target);
+    let rate = |row: usize| chart::rate(&rows[row].figures, target, floor);
+    let table = tables::breakdown(evaluator);
+    format!("<h4>Breakdown</h4>{}", table_with(&table, |_, _| None, &[(&heading, &rate)]))
+}
+
+/// The failing and erring examples of an evaluator; `link` may give the address of each one's trace.
+pub fn examples(evaluator: &EvaluatorReport, link: impl Fn(&Example) -> Option<String>) -> String {
+    let example = |example: &Example| {
+        let dimensions = example.dimensions.iter().map(|(name, value)| format!("{name}={value}"));
+        let facts = [
+            ("Question", example.input.clone()),
+            ("Answer", example.output.clone()),
+            ("Result", Some(tables::complaint(example))),
+            ("Span", Some(example.culprit.unwrap_or(example.span_id).to_string())),
+            ("From", dimensions.reduce(|line, next| line + ", " + &next)),
+        ];
+        let fact = |(name, text): (_, Option<String>)| {
+            Some(format!("<dt>{name}</dt><dd>{}</dd>", markup(&text?)))
+        };
+        let case = example.case.as_ref().map(|name| badge(&Tone::Muted.of(name)));
+        let gist = example.explanation.as_ref().map(|_| tables::complaint(example));
+        format!(
+            "\n<details><summary><code>{}</code>{}<span>{}</span></summary><dl>{}</dl></details>",
+            linked(link(example), &example.trace_id.to_string()),
+            case.unwrap_or_default(),
+            markup(&gist.or(example.output.clone()).unwrap_or_else(|| tables::complaint(example))),
+            facts.into_iter().filter_map(fact).collect::<String>()
+        )
+    };
+    let counts = evaluator.figures.counts;
+    let kinds = [
+        ("Failures", &evaluator.failures, counts.fail),
+        ("Errors", &evaluator.errors, counts.error),
+    ];
+    let list = |(title, examples, all): (&str, &Vec<Example>, u64)| {
+        let items: String = examples.iter().map(example).collect();
+        format!("<h4>{title} <small>{} of {}</small></h4>{items}", examples.len(), integer(all))
+    };
+    kinds.into_iter().filter(|(_, examples, _)| !examples.is_empty()).map(list).collect()
+}
+
+/// A comparison, as one panel.
+pub fn comparison(comparison: &Comparison) -> String {
+    format!(
+        r#"<section class="card"><div class="title"><h3>Comparison</h3>{}</div>{}<p class="muted">{}</p></section>"#,
+        badge(&changes::verdict(comparison)),
+        table(&changes::table(comparison)),
+        changes::LEGEND
+    )
+}
