@@ -1,2 +1,4 @@
 //! Tests that use evalcol from outside. They share one binary so that it is linked once.
 #![allow(clippy::unwrap_used)]
+
+mod conformance;
