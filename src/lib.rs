@@ -16,6 +16,7 @@ pub mod judge;
 pub mod listener;
 pub mod memory;
 pub mod otlp;
+pub mod pii;
 pub mod processor;
 pub mod query;
 pub mod receiver;

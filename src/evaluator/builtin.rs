@@ -8,7 +8,7 @@ use super::agent::{
 use super::compare::{Contains, Equals, EqualsExpected, IsInstance, MaxDuration};
 use super::spans::{AllSpansMatch, HasMatchingSpan, NoMatchingSpan, SpanCount, SpanOrder};
 use super::text::{
-    ExactMatch, IsJson, Levenshtein, MatchesRegex, MatchesSchema, PrecisionRecallFScore,
+    ExactMatch, IsJson, Levenshtein, MatchesRegex, MatchesSchema, NoPii, PrecisionRecallFScore,
 };
 
 impl Registry {
@@ -65,6 +65,7 @@ impl Registry {
             .add_with("MatchesSchema", MatchesSchema::new)
             .example("{schema: {type: object, required: [answer]}}");
         registry.add_with("PrecisionRecallFScore", PrecisionRecallFScore::checked);
+        registry.add_with("NoPii", NoPii::checked);
 
         registry.group("LLM judges");
         super::judges::register(&mut registry);

@@ -7,6 +7,7 @@ mod is_json;
 mod levenshtein;
 mod matches_regex;
 mod matches_schema;
+mod no_pii;
 mod precision_recall;
 
 pub(super) use exact_match::ExactMatch;
@@ -14,6 +15,7 @@ pub(super) use is_json::IsJson;
 pub(super) use levenshtein::Levenshtein;
 pub(super) use matches_regex::MatchesRegex;
 pub(super) use matches_schema::MatchesSchema;
+pub(super) use no_pii::NoPii;
 pub(super) use precision_recall::PrecisionRecallFScore;
 use serde_json::Value;
 

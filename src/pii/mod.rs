@@ -1,0 +1,113 @@
+//! Finds personal data and secrets in text, by their form and their checksums.
+//!
+//! Invariant: time is linear in the text. Findings lie on character boundaries and never overlap.
+//! Invariant: in text that is JSON, a finding takes no part of an escape such as `\n` that stands
+//! before it, so replacing it leaves the JSON valid.
+
+mod email;
+mod number;
+mod secret;
+#[cfg(test)]
+mod tests;
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use regex::bytes::{Regex, RegexBuilder};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use strum::{Display, IntoStaticStr, VariantArray};
+
+/// A kind of sensitive text.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Deserialize,
+    Serialize,
+    JsonSchema,
+    Display,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+#[schemars(inline)]
+pub enum Kind {
+    /// An e-mail address.
+    Email,
+    /// A phone number with a country code, in a national layout, or after a word such as `phone`.
+    Phone,
+    /// A payment card number of a known network, with a valid checksum.
+    Card,
+    /// An IBAN of its country's length, with a valid checksum.
+    Iban,
+    /// An API key of a known form, a JWT, a bearer token, a private key or the password in a URL.
+    Secret,
+}
+
+impl Kind {
+    /// Every kind.
+    pub const ALL: &[Self] = Self::VARIANTS;
+}
+
+/// One piece of sensitive text.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Finding {
+    /// What it is.
+    pub kind: Kind,
+    /// Its bytes.
+    pub range: Range<usize>,
+}
+
+/// Every finding of these `kinds`, in order. Those that overlap become one, of the first one's kind.
+pub fn find(text: &str, kinds: &[Kind]) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for &kind in kinds {
+        let found = &mut |range| findings.push(Finding { kind, range });
+        match kind {
+            Kind::Email => email::find(text, found),
+            Kind::Phone => number::phones(text.as_bytes(), found),
+            Kind::Card => number::cards(text.as_bytes(), found),
+            Kind::Iban => number::ibans(text.as_bytes(), found),
+            Kind::Secret => secret::find(text.as_bytes(), found),
+        }
+    }
+    findings
+        .sort_unstable_by_key(|Finding { kind, range }| (range.start, Reverse(range.end), *kind));
+    findings.dedup_by(|later, kept| {
+        let overlaps = later.range.start < kept.range.end;
+        if overlaps {
+            kept.range.end = kept.range.end.max(later.range.end);
+        }
+        overlaps
+    });
+    findings
+}
+
+type Found<'a> = &'a mut dyn FnMut(Range<usize>);
+
+/// A pattern over ASCII.
+fn ascii(pattern: &str) -> Regex {
+    RegexBuilder::new(pattern).unicode(false).build().expect("the pattern is valid")
+}
+
+/// `before` without a final `\n`, `\u00a0` or `%20`, if it ends in such an escape.
+fn strip_escape(before: &[u8]) -> Option<&[u8]> {
+    let is_hex = |digits: &[&u8]| digits.iter().all(|digit| digit.is_ascii_hexdigit());
+    match before {
+        [rest @ .., b'\\', b'n' | b'r' | b't'] => Some(rest),
+        [rest @ .., b'\\', b'u', a, b, c, d] if is_hex(&[a, b, c, d]) => Some(rest),
+        [rest @ .., b'%', a @ (b'0' | b'2' | b'3'), b] if is_hex(&[a, b]) => Some(rest),
+        _ => None,
+    }
+}
+
+/// Whether a word can begin after `before`.
+fn is_word_start(before: &[u8]) -> bool {
+    !before.last().is_some_and(u8::is_ascii_alphanumeric) || strip_escape(before).is_some()
+}

@@ -1,0 +1,180 @@
+//! Phone numbers, card numbers and IBANs: a pattern proposes, and a check of the digits decides.
+
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
+
+use super::{Found, ascii, is_word_start};
+
+/// A space, a dot, a dash, or a space that does not break.
+const GAP: &str = r"(?:[ .-]|\xC2\xA0|\xE2\x80[\xAF\x91\x93])";
+/// After these a number is a reference, whatever its form.
+const REFERENCES: Labels = Labels {
+    words: "order orderid invoice tracking ticket ref ref. reference serial sku isbn imei transaction version build",
+    fillers: "number no no. nr nr. id is",
+};
+const PHONE_WORDS: Labels = Labels {
+    words: "phone phonenumber telephone tel tel. mobile cell fax call whatsapp",
+    fillers: "number no no. is at on me us",
+};
+/// Each country of the IBAN registry with the length of its numbers.
+const IBAN_LENGTHS: &str = "AD24 AE23 AL28 AT20 AZ28 BA20 BE16 BG22 BH22 BI27 BR29 BY28 CH21 CR22 \
+    CY28 CZ24 DE22 DJ27 DK18 DO28 EE20 EG29 ES24 FI18 FK18 FO18 FR27 GB22 GE22 GI23 GL18 GR27 GT28 \
+    HN28 HR21 HU28 IE22 IL23 IQ23 IS26 IT27 JO30 KW30 KZ20 LB28 LC32 LI21 LT20 LU20 LV21 LY25 MC27 \
+    MD24 ME22 MK19 MN20 MR27 MT31 MU30 NI28 NL18 NO15 OM23 PK24 PL28 PS29 PT25 QA29 RO24 RS22 RU33 \
+    SA24 SC31 SD18 SE24 SI19 SK24 SM27 SO23 ST25 SV28 TL23 TN24 TR26 UA29 VA22 VG24 XK20 YE30";
+
+pub(super) fn cards(text: &[u8], found: Found<'_>) {
+    static CARD: LazyLock<Regex> = LazyLock::new(|| {
+        let fours = format!(r"(?:{GAP}\d{{4}}){{2}}{GAP}\d{{1,4}}(?:{GAP}\d{{3}})?");
+        ascii(&format!(r"[2-6]\d{{3}}(?:\d{{9,15}}|{fours}|{GAP}\d{{6}}{GAP}\d{{4,5}})"))
+    });
+    scan(text, &CARD, found, |before, number| {
+        is_of_a_network(number) && passes_luhn(number) && !REFERENCES.end(before)
+    });
+}
+
+pub(super) fn ibans(text: &[u8], found: Found<'_>) {
+    static IBAN: LazyLock<Regex> =
+        LazyLock::new(|| ascii(&format!(r"[A-Za-z]{{2}}\d\d(?:{GAP}?[[:alnum:]]){{11,29}}")));
+    scan(text, &IBAN, found, |_, iban| {
+        let symbols = || iban.iter().filter_map(|&byte| char::from(byte).to_digit(36));
+        let country = IBAN_LENGTHS.as_bytes().chunks(5).find(|entry| {
+            iban.get(..2).is_some_and(|country| country.eq_ignore_ascii_case(&entry[..2]))
+        });
+        let add = |sum: u32, symbol: u32| (sum * if symbol < 10 { 10 } else { 100 } + symbol) % 97;
+        country.is_some_and(|entry| leading(entry, 2) == symbols().count())
+            && symbols().skip(4).chain(symbols().take(4)).fold(0, add) == 1
+    });
+}
+
+pub(super) fn phones(text: &[u8], found: Found<'_>) {
+    static PHONE: LazyLock<Regex> = LazyLock::new(|| {
+        let forms = [
+            format!(
+                r"(?:\(\+[1-9]\d{{0,2}}\){GAP}?\d|\+[1-9])(?:(?:\){GAP}?|{GAP}?\(?)\d){{5,15}}"
+            ),
+            format!(r"(?:1{GAP})?(?:\(\d{{3}}\) ?|\d{{3}}{GAP})\d{{3}}{GAP}\d{{4}}"),
+            format!(
+                r"(?:\(0[1-9]\d{{0,3}}\) ?|0[1-9]\d{{0,3}}{GAP})\d{{2,8}}(?:{GAP}\d{{2,4}}){{0,3}}"
+            ),
+            r"\d{10,11}".to_owned(),
+        ];
+        ascii(&forms.join("|"))
+    });
+    scan(text, &PHONE, found, |before, number| match number {
+        [b'+', rest @ ..] | [b'(', b'+', rest @ ..] => is_international(rest),
+        _ if !(10..=11).contains(&digits(number).count()) => false,
+        _ => PHONE_WORDS.end(before) || (is_national(number) && !REFERENCES.end(before)),
+    });
+}
+
+/// Reports each match of `pattern`, or its longest run of whole groups, that stands alone and that
+/// `accept` takes. That is given the text before it too. Every pattern has a longest match, so
+/// trying again from the next group keeps the time linear.
+fn scan(text: &[u8], pattern: &Regex, found: Found<'_>, accept: impl Fn(&[u8], &[u8]) -> bool) {
+    let mut from = 0;
+    while let Some(candidate) = pattern.find_at(text, from) {
+        let (start, before) = (candidate.start(), &text[..candidate.start()]);
+        let last_start = if starts_alone(before) { start } else { candidate.end() };
+        let end = (last_start + 1..=candidate.end()).rev().find(|&end| {
+            text[end - 1].is_ascii_alphanumeric()
+                && ends_alone(&text[end..])
+                && accept(before, &text[start..end])
+        });
+        if let Some(end) = end {
+            found(start..end);
+        }
+        from = end.unwrap_or_else(|| next_word(text, start + 1));
+    }
+}
+
+fn next_word(text: &[u8], from: usize) -> usize {
+    (from..text.len())
+        .find(|&at| !text[at].is_ascii_alphanumeric() || is_word_start(&text[..at]))
+        .unwrap_or(text.len())
+}
+
+/// Not the tail of a word, a decimal, a version or an id such as a UUID.
+fn starts_alone(before: &[u8]) -> bool {
+    match before {
+        [.., b'0'..=b'9', b'.'] => false,
+        [rest @ .., b'-' | b'_'] => is_word_start(rest),
+        _ => is_word_start(before),
+    }
+}
+
+fn ends_alone(after: &[u8]) -> bool {
+    match after {
+        [b'.' | b':', b'0'..=b'9', ..] => false,
+        [b'-' | b'_', next, ..] | [next, ..] => !next.is_ascii_alphanumeric(),
+        [] => true,
+    }
+}
+
+/// Words that say what the next number is, and those that may stand between.
+struct Labels {
+    words: &'static str,
+    fillers: &'static str,
+}
+
+impl Labels {
+    fn end(&self, before: &[u8]) -> bool {
+        let is_among = |word: &[u8], words: &str| {
+            words.split(' ').any(|listed| word.eq_ignore_ascii_case(listed.as_bytes()))
+        };
+        let near = &before[before.len().saturating_sub(40)..];
+        let mut clauses = near.rsplit(|byte| byte.is_ascii_digit() || b",;!?\n".contains(byte));
+        let clause = clauses.next().unwrap_or_default();
+        let mut words = clause.rsplit(|&byte| !byte.is_ascii_alphabetic() && byte != b'.');
+        let last = words.find(|word| !word.is_empty() && !is_among(word, self.fillers));
+        last.is_some_and(|word| is_among(word, self.words))
+    }
+}
+
+fn digits(number: &[u8]) -> impl DoubleEndedIterator<Item = usize> {
+    number.iter().filter(|byte| byte.is_ascii_digit()).map(|digit| usize::from(digit - b'0'))
+}
+
+/// The number that the first `count` digits make.
+fn leading(number: &[u8], count: usize) -> usize {
+    digits(number).take(count).fold(0, |sum, digit| sum * 10 + digit)
+}
+
+fn is_of_a_network(number: &[u8]) -> bool {
+    matches!(
+        (leading(number, 4), digits(number).count()),
+        (4000..=4999, 13 | 16 | 19) // Visa
+            | (2200..=2204 | 2221..=2720 | 5100..=5599, 16) // Mir, Mastercard
+            | (3400..=3499 | 3700..=3799, 15) // American Express
+            | (3000..=3059 | 3600..=3699 | 3800..=3999, 14 | 16) // Diners Club
+            | (3528..=3589 | 6011 | 6200..=6299 | 6440..=6599, 16 | 19) // JCB, Discover, UnionPay
+            | (5018 | 5020 | 5038 | 5893 | 6304 | 6759 | 6761..=6763, 16 | 18 | 19) // Maestro
+    )
+}
+
+fn passes_luhn(number: &[u8]) -> bool {
+    let weighted = digits(number).rev().zip([1, 2].iter().cycle()).map(|(digit, by)| digit * by);
+    weighted.map(|product| product / 10 + product % 10).sum::<usize>() % 10 == 0
+}
+
+/// `number` follows a `+`, which may as well be the sign of an amount.
+fn is_international(number: &[u8]) -> bool {
+    let gaps = || number.iter().filter(|byte| !byte.is_ascii_digit());
+    let is_decimal = gaps().eq(b".");
+    let is_round = number.ends_with(b"000 000") || number.ends_with(b"000000");
+    let lengths = if number.starts_with(b"1") { 11..=11 } else { 8..=15 };
+    lengths.contains(&digits(number).count()) && !is_decimal && !is_round
+}
+
+/// Grouped in one way throughout, unlike a date with its hour or a row of figures.
+fn is_national(number: &[u8]) -> bool {
+    let mut gaps = number.iter().filter(|byte| byte.is_ascii() && !byte.is_ascii_digit());
+    match (number, gaps.next()) {
+        _ if number.contains(&b'(') || !number.is_ascii() => true,
+        ([b'1', b' ', ..], _) => true,
+        ([b'0' | b'2'..=b'9', ..], Some(b' ')) => gaps.all(|&gap| gap == b' '),
+        (_, Some(first @ (b'-' | b'.'))) => gaps.all(|gap| gap == first),
+        _ => false,
+    }
+}

@@ -1,0 +1,67 @@
+//! Keys and tokens that announce themselves by a prefix or by where they stand.
+
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
+
+use super::{Found, ascii, is_word_start};
+
+const KEYS: [&str; 12] = [
+    r"sk-[\w-]{20,}",                  // OpenAI, Anthropic and those like them
+    r"(?:AKIA|ASIA)[0-9A-Z]{16}\b",    // AWS
+    r"AIza[\w-]{35}|ya29\.[\w-]{30,}", // Google
+    r"gh[pousr]_[[:alnum:]]{30,}|github_pat_\w{30,}", // GitHub
+    r"glpat-[\w-]{20,}",               // GitLab
+    r"xox[abeprs]-\d[\w-]{10,}",       // Slack
+    r"(?:[sr]k_(?:live|test)|whsec)_[[:alnum:]]{16,}", // Stripe
+    r"(?:hf|npm|gsk)_[[:alnum:]]{30,}", // Hugging Face, npm, Groq
+    r"(?:xai|pplx)-[[:alnum:]]{40,}",  // xAI, Perplexity
+    r"pypi-AgE[\w-]{30,}",             // PyPI
+    r"SG\.[\w-]{22}\.[\w-]{43}",       // SendGrid
+    r"lsv2_(?:pt|sk)_\w{30,}",         // LangSmith
+];
+
+/// A pattern whose last group, if it has one, is the secret; and what the secret must look like.
+type Rule = (Regex, fn(&[u8]) -> bool);
+
+/// Apart, since one pattern that failed far into the text would slow every match of another.
+static RULES: LazyLock<[Rule; 5]> = LazyLock::new(|| {
+    let armor = "[A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----";
+    let body = r"(?:[[:alnum:]+/=:,\s]|\\+[nr/]|-[[:alnum:]])*";
+    [
+        (ascii(&KEYS.join("|")), |key| !key.starts_with(b"sk-") || looks_random(key)),
+        (ascii(r"eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]*"), |_| true),
+        (ascii(&format!("-----BEGIN {armor}{body}(?:-----END {armor})?")), has_long_run),
+        (ascii(r"[Bb]earer ([\w.~+/-]{20,}=*)"), looks_random),
+        (ascii(r#"://[^\s:/@"'\\]{0,64}:([^\s/@"'\\]{1,128})@"#), |password| {
+            !matches!(password, [b'$' | b'<' | b'{' | b'*' | b'[', ..])
+        }),
+    ]
+});
+
+pub(super) fn find(text: &[u8], found: Found<'_>) {
+    for (pattern, accept) in RULES.iter() {
+        for whole in pattern.find_iter(text) {
+            let group =
+                (pattern.captures_len() > 1).then(|| pattern.captures_at(text, whole.start()));
+            let secret = group.flatten().and_then(|groups| groups.get(1)).unwrap_or(whole);
+            if is_word_start(&text[..secret.start()]) && accept(secret.as_bytes()) {
+                found(secret.range());
+            }
+        }
+    }
+}
+
+/// Unlike `sk-learn-for-beginners-2` or `YOUR_ACCESS_TOKEN_HERE`.
+fn looks_random(key: &[u8]) -> bool {
+    let has = |class: fn(&u8) -> bool| key.iter().any(class);
+    let is_mixed = |run: &[u8]| run.len() >= 8 && run.iter().any(u8::is_ascii_digit);
+    let has_both_cases = has(u8::is_ascii_uppercase) && has(u8::is_ascii_lowercase);
+    let mut runs = key.split(|byte| !byte.is_ascii_alphanumeric());
+    runs.any(|run| is_mixed(run) || (has_both_cases && run.len() >= 20))
+}
+
+/// A key's base64, unlike prose that only mentions the header.
+fn has_long_run(block: &[u8]) -> bool {
+    block.split(|byte| b" \n\\".contains(byte)).any(|run| run.len() >= 40)
+}
