@@ -3,10 +3,12 @@
 mod compare;
 mod components;
 mod config_files;
+mod demo;
 mod eval;
 mod inputs;
 mod inspect;
 mod outputs;
+mod run;
 mod schema;
 mod validate;
 
@@ -15,6 +17,8 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
+
+use crate::evaluator::Registry;
 
 /// Scores production traces with span queries, code checks and LLM judges.
 #[derive(Parser)]
@@ -26,6 +30,10 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Receive traces, score them and pass them on
+    Run(run::Arguments),
+    /// Watch a made-up agent's traffic being scored; needs no key and no network
+    Demo(demo::Arguments),
     /// Score recorded traces, and hold the results against the objectives
     Eval(eval::Arguments),
     /// Show each recorded span tree, and the question, answer, tools and documents found in it
@@ -76,6 +84,8 @@ pub fn main() -> ExitCode {
 
 fn dispatch(command: Command) -> Result<Exit, Failure> {
     match command {
+        Command::Run(arguments) => run::run(&arguments, &Registry::builtin()),
+        Command::Demo(arguments) => demo::run(&arguments, &Registry::builtin()),
         Command::Eval(arguments) => eval::run(&arguments),
         Command::Inspect(arguments) => inspect::run(&arguments),
         Command::Compare(arguments) => compare::run(&arguments),

@@ -68,6 +68,11 @@ impl Dispatcher {
         Outbox::new(lane)
     }
 
+    /// Whether any exporter passes traffic on, rather than scores alone.
+    pub fn carries_traffic(&self) -> bool {
+        self.lanes.iter().any(|lane| lane.backlog == Backlog::Keep)
+    }
+
     /// Records and counts the shipment and queues it for every exporter, without waiting for any.
     pub fn ship(&self, shipment: Shipment) {
         if shipment.is_empty() {

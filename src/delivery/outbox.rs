@@ -124,7 +124,7 @@ pub(super) struct Lane {
     /// Its name in the journal.
     pub cursor: String,
     wants: Filter,
-    backlog: Backlog,
+    pub backlog: Backlog,
     memory: Memory,
     /// The part of `memory` that this lane's parcels may keep allocated.
     room: Memory,

@@ -87,11 +87,11 @@ impl Holds {
         self.pressure.send_replace(());
     }
 
-    /// Lets every span go, and gives the results that are still out `grace` to come.
-    pub async fn close(&self, grace: Duration) {
+    /// Lets every span go, and gives the results that are still out until `grace` completes.
+    pub async fn close(&self, grace: impl Future) {
         self.closing.cancel();
         self.tasks.close();
-        let _ = tokio::time::timeout(grace, self.tasks.wait()).await;
+        tokio::select! { _ = grace => {}, () = self.tasks.wait() => {} }
         self.abandoning.cancel();
         self.tasks.wait().await;
     }

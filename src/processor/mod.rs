@@ -157,8 +157,8 @@ impl Processor {
     }
 
     /// Refuses further requests and ships everything: unfinished traces as partial, and held spans at
-    /// once. Results that are still out get `grace` to come.
-    pub async fn close(&self, grace: Duration) {
+    /// once. Results that are still out may come until `grace` completes.
+    pub async fn close(&self, grace: impl Future) {
         // With every place taken, no request is between the door and a worker.
         let _places = self.places.acquire_many(QUEUED_REQUESTS).await;
         self.places.close();

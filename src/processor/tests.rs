@@ -101,7 +101,7 @@ async fn a_result_past_the_hold_follows_its_spans() {
 async fn closing_ships_held_spans_and_ends_their_evaluations() {
     let mut rig = Rig::new("quiet: 0s", NEVER);
     rig.processor.accept(request([span(1, 0)])).await.unwrap();
-    rig.processor.close(Duration::ZERO).await;
+    rig.processor.close(async {}).await;
     assert_eq!(rig.next().await.unwrap(), "1 Pending");
     assert_eq!(rig.next().await.unwrap(), "0 Late shutdown");
     assert_eq!(rig.next().await, None);
@@ -114,7 +114,7 @@ async fn closing_ships_an_open_trace_as_partial() {
     let mut rig = Rig::new("quiet: 1m", NEVER);
     rig.processor.accept(request([span(1, 0), span(2, 1)])).await.unwrap();
     assert!(rig.processor.is_busy());
-    rig.processor.close(Duration::ZERO).await;
+    rig.processor.close(async {}).await;
     assert_eq!(rig.next().await.unwrap(), "2 Final partial_trace");
 }
 
@@ -123,6 +123,6 @@ async fn a_request_that_does_not_fit_is_refused_whole() {
     let mut rig = Rig::new("quiet: 1ms", NEVER);
     let large = request([span(1, 0), span(2, 1).attribute("prompt", "x".repeat(100_000))]);
     assert_eq!(rig.processor.accept(large).await, Err(Refusal::MemoryFull));
-    rig.processor.close(Duration::ZERO).await;
+    rig.processor.close(async {}).await;
     assert_eq!(rig.next().await, None);
 }

@@ -3,10 +3,12 @@
 //! Invariant: every key is optional, which makes a Pydantic Evals dataset file a valid config.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::Limits;
 use crate::assembler::AssemblerConfig;
 use crate::config::{self, ConfigError, Duration, Entry, Node};
 use crate::evaluator::{Context, Engine, Registry};
@@ -15,6 +17,7 @@ use crate::judge::{JudgeConfig, Judges};
 use crate::query::Query;
 use crate::receiver::ReceiverConfig;
 use crate::report::{Dimensions, Objectives, ReportEntry, ReportRegistry, Reporter};
+use crate::storage::StorageChoice;
 
 /// An evalcol config.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -27,6 +30,14 @@ pub struct Config {
     /// When a trace is ready to be scored.
     #[serde(default)]
     pub assembler: AssemblerConfig,
+
+    /// What evalcol may use.
+    #[serde(default)]
+    pub limits: Limits,
+
+    /// Where acknowledged telemetry is kept until it is delivered; `none` turns that off.
+    #[serde(default)]
+    pub storage: StorageChoice,
 
     /// How LLM judges are reached, and what they may spend.
     #[serde(default)]
@@ -73,6 +84,13 @@ pub struct Config {
     /// Where an editor finds the JSON Schema. evalcol does not read it.
     #[serde(rename = "$schema")]
     pub schema: Option<String>,
+
+    /// The files that it was read from.
+    #[serde(skip)]
+    pub paths: Vec<PathBuf>,
+
+    #[serde(skip)]
+    source: Node,
 }
 
 fn shutdown_timeout() -> Duration {
@@ -97,7 +115,7 @@ const COLLECTOR_KEYS: [(&str, &str); 4] = [
 impl Config {
     /// Reads and merges files. With none, every key has its default.
     pub fn load(paths: &[PathBuf]) -> Result<Self, ConfigError> {
-        Self::from_node(&config::load(paths)?)
+        Ok(Self { paths: paths.to_vec(), ..Self::from_node(&config::load(paths)?)? })
     }
 
     /// Reads YAML that errors will call `name`.
@@ -115,16 +133,29 @@ impl Config {
                 return Err(block.error(format!("`{key}` belongs to the Collector: {fix}")));
             }
         }
-        root.deserialize()
+        Ok(Self { source: root.clone(), ..root.deserialize()? })
+    }
+
+    /// What was written under a top-level key, to tell whether it has changed.
+    pub(super) fn written(&self, key: &str) -> Option<serde_json::Value> {
+        self.source.get(key)?.deserialize().ok()
     }
 
     /// Builds the evaluators, and logs the likely mistakes in their settings.
     pub fn engine(&self, registry: &Registry) -> Result<Engine, ConfigError> {
+        Ok(self.engine_and_judges(registry)?.0)
+    }
+
+    /// As [`Config::engine`], with the judges that the evaluators use. They call nothing until they are started.
+    pub fn engine_and_judges(
+        &self,
+        registry: &Registry,
+    ) -> Result<(Engine, Arc<Judges>), ConfigError> {
         let context =
             Context { judges: Judges::new(self.judge.clone()).into(), types: self.types.clone() };
         let engine = Engine::load(&self.evaluators, self.when.clone(), registry, &context)?;
         engine.warnings().for_each(|warning| tracing::warn!("{warning}"));
-        Ok(engine)
+        Ok((engine, context.judges))
     }
 
     /// Builds the report evaluators, and checks that the objectives are for scores of `engine`.

@@ -56,6 +56,16 @@ pub enum StorageChoice {
     On(StorageConfig),
 }
 
+impl StorageChoice {
+    /// The default settings, in this directory.
+    pub fn at(directory: &Path) -> Self {
+        Self::On(StorageConfig {
+            directory: Some(directory.to_owned()),
+            ..StorageConfig::default()
+        })
+    }
+}
+
 impl Default for StorageChoice {
     fn default() -> Self {
         Self::On(StorageConfig::default())

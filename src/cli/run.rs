@@ -1,0 +1,78 @@
+//! `evalcol run`: the pipeline, until a signal stops it.
+
+use std::io;
+
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use super::config_files::ConfigFiles;
+use super::{Exit, Failure};
+use crate::config::ConfigError;
+use crate::evaluator::Registry;
+use crate::service::{Config, Service};
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    #[command(flatten)]
+    config: ConfigFiles,
+}
+
+pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Failure> {
+    let load = || match &arguments.config.paths[..] {
+        [] => Config::parse("the default config", include_str!("../../config/default.yaml")),
+        paths => Config::load(paths),
+    };
+    serve(load, registry, async |_| std::future::pending().await)
+}
+
+/// Runs the pipeline of the config that `load` gives until a signal comes or `beside` ends. SIGHUP reloads it.
+pub(super) fn serve(
+    load: impl Fn() -> Result<Config, ConfigError>,
+    registry: &Registry,
+    beside: impl AsyncFnOnce(&Service) -> Result<(), Failure>,
+) -> Result<Exit, Failure> {
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().thread_name("io").enable_all().build()?;
+    let served = runtime.block_on(async {
+        // Before anything listens, so that no signal finds the default action in place.
+        let (mut stops, mut hangups) = (Stops::listen()?, signal(SignalKind::hangup())?);
+        let service = Service::start(load()?, registry).await?;
+        let reloading = async {
+            while hangups.recv().await.is_some() {
+                service.reload(load());
+            }
+        };
+        let ended = tokio::select! {
+            ended = beside(&service) => ended,
+            () = stops.next() => Ok(()),
+            () = reloading => Ok(()),
+        };
+        tracing::info!("stopping; a second signal skips the wait");
+        service.stop(stops.next()).await;
+        ended.map(|()| Exit::Fine)
+    });
+    // A write to a stalled stdout must not keep the process from exiting.
+    runtime.shutdown_background();
+    served
+}
+
+/// The signals that ask the process to stop.
+struct Stops {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl Stops {
+    fn listen() -> io::Result<Self> {
+        Ok(Self {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+        })
+    }
+
+    async fn next(&mut self) {
+        tokio::select! {
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! The `limits` block of the config.
+
+use std::num::NonZeroUsize;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::config::{ConfigError, Located};
+
+const MIB: usize = 1 << 20;
+/// What the program takes before it holds a span.
+const BASELINE_MIB: usize = 24;
+const SMALLEST_MIB: usize = 64;
+
+/// What evalcol may use.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    /// The most resident memory, at least 64. By default 512, or the cgroup's limit if that is lower.
+    pub memory_mib: Option<Located<usize>>,
+    /// A trace with more spans than this is forwarded at once, as partial.
+    pub max_trace_spans: NonZeroUsize,
+    /// A trace that is larger than this is forwarded at once, as partial.
+    pub max_trace_mib: NonZeroUsize,
+    /// Threads that assemble and score. By default one for every two cores, and at most 8.
+    pub workers: Option<NonZeroUsize>,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        let positive = |number| NonZeroUsize::new(number).unwrap_or(NonZeroUsize::MIN);
+        Self {
+            memory_mib: None,
+            max_trace_spans: positive(250_000),
+            max_trace_mib: positive(256),
+            workers: None,
+        }
+    }
+}
+
+impl Limits {
+    /// The bytes of telemetry that may be held. The rest of the limit is for the program itself, for
+    /// buffers on their way out, and for what the allocator has not given back yet.
+    pub(super) fn held_bytes(&self) -> Result<usize, ConfigError> {
+        let mib = match &self.memory_mib {
+            Some(mib) if **mib < SMALLEST_MIB => {
+                return Err(mib.error(format!("must be at least {SMALLEST_MIB}")));
+            }
+            Some(mib) => **mib,
+            None => cgroup_limit().map_or(512, |bytes| (bytes / MIB).clamp(SMALLEST_MIB, 512)),
+        };
+        Ok((mib - BASELINE_MIB).saturating_mul(MIB) / 10 * 7)
+    }
+
+    pub(super) fn trace_bytes(&self) -> usize {
+        self.max_trace_mib.get().saturating_mul(MIB)
+    }
+
+    /// Receiving and exporting take as much CPU as scoring does, so they get the other half of the cores.
+    pub(super) fn workers(&self) -> NonZeroUsize {
+        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        self.workers.or(NonZeroUsize::new((cores / 2).min(8))).unwrap_or(NonZeroUsize::MIN)
+    }
+}
+
+/// The memory limit of this container, under cgroup v2 or v1.
+fn cgroup_limit() -> Option<usize> {
+    ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"]
+        .into_iter()
+        .find_map(|path| std::fs::read_to_string(path).ok()?.trim().parse().ok())
+}

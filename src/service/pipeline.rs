@@ -1,0 +1,248 @@
+//! The running pipeline: starting it, reloading it and stopping it.
+//!
+//! Invariant: stages start from the exporters back to the receivers and stop the other way, so none
+//! is ever handed something that has nowhere to go.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio_util::sync::CancellationToken;
+
+use super::Config;
+use super::rules::RuleMaker;
+use crate::clock::Time;
+use crate::config::{ComponentId, ConfigError};
+use crate::delivery::{Dispatcher, Refusal};
+use crate::evaluator::Registry;
+use crate::exporter::{self, Readiness};
+use crate::memory::Memory;
+use crate::processor::{self, Processor};
+use crate::receiver;
+use crate::storage::journal::{self, Journal, Recovered};
+use crate::storage::{Storage, StorageChoice, StorageError};
+use crate::telemetry::Telemetry;
+
+/// The most of a shutdown that is spent waiting for results whose spans have left.
+const RESULT_GRACE: Duration = Duration::from_secs(5);
+
+/// Why the pipeline cannot start. The message names the config key.
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    /// A setting cannot be used.
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    /// The storage directory cannot be used.
+    #[error(transparent)]
+    Storage(#[from] StorageError),
+    /// A receiver cannot listen.
+    #[error(transparent)]
+    Receiver(#[from] receiver::StartError),
+    /// The system would not start a thread.
+    #[error("cannot start a thread: {0}")]
+    Thread(#[from] std::io::Error),
+}
+
+/// A running pipeline. It must be stopped with [`Service::stop`] for what it holds to be delivered.
+pub struct Service {
+    config: Config,
+    rule_maker: RuleMaker,
+    grpc_address: Option<SocketAddr>,
+    http_address: Option<SocketAddr>,
+    receiving: JoinHandle<()>,
+    stop_receiving: CancellationToken,
+    processor: Arc<Processor>,
+    exporters: exporter::Running,
+    readiness: Readiness,
+    journal: Option<Arc<Journal>>,
+    _storage: Option<Storage>,
+}
+
+impl Service {
+    /// Starts the pipeline of `config` on the current runtime, with the evaluators of `registry`.
+    pub async fn start(config: Config, registry: &Registry) -> Result<Self, StartError> {
+        let telemetry = Arc::<Telemetry>::default();
+        let memory = Memory::new(config.limits.held_bytes()?);
+        let storage = match &config.storage {
+            StorageChoice::On(storage) => Some(Storage::open(storage.directory(&config.paths)?)?),
+            StorageChoice::None => None,
+        };
+        let rule_maker =
+            RuleMaker::new(registry.clone(), Arc::clone(&telemetry), storage.as_ref())?;
+        let rules = rule_maker.make(&config)?;
+        let receivers = receiver::bind(&config.receivers).await?;
+        let (journal, recovered) = open_journal(&config, storage.as_ref(), &memory, &telemetry)?;
+
+        let mut dispatcher =
+            Dispatcher::new(memory.clone(), Arc::clone(&telemetry)).with_journal(journal.clone());
+        let readiness = Readiness::default();
+        let shared = exporter::Shared {
+            telemetry: Arc::clone(&telemetry),
+            readiness: readiness.clone(),
+            dimensions: config.dimensions.clone(),
+        };
+        let exporters = exporter::start(&config.exporters, &mut dispatcher, &shared).await?;
+        if !dispatcher.carries_traffic() && !config.paths.is_empty() {
+            tracing::warn!(
+                "spans are scored and then discarded; add an `otlp_grpc`, `otlp_http` or `file` exporter to keep them"
+            );
+        }
+        journal.iter().try_for_each(Journal::start_upkeep)?;
+
+        let settings = processor::Settings {
+            assembler: config.assembler.clone(),
+            spans_per_trace: config.limits.max_trace_spans.get(),
+            bytes_per_trace: config.limits.trace_bytes(),
+            workers: config.limits.workers(),
+        };
+        let processor = Arc::new(Processor::start(
+            &settings,
+            rules,
+            dispatcher,
+            recovered,
+            memory.clone(),
+            &telemetry,
+        )?);
+
+        let (grpc_address, http_address) = (receivers.grpc_address(), receivers.http_address());
+        let stop_receiving = CancellationToken::new();
+        let receiving = tokio::spawn(receivers.serve(
+            processor.clone(),
+            memory.clone(),
+            &telemetry,
+            stop_receiving.clone(),
+        ));
+        readiness.follow(room_probe(memory, journal.clone()));
+        tracing::info!("ready");
+        Ok(Self {
+            config,
+            rule_maker,
+            grpc_address,
+            http_address,
+            receiving,
+            stop_receiving,
+            processor,
+            exporters,
+            readiness,
+            journal,
+            _storage: storage,
+        })
+    }
+
+    /// The first address that receives OTLP over gRPC.
+    pub fn grpc_address(&self) -> Option<SocketAddr> {
+        self.grpc_address
+    }
+
+    /// The first address that receives OTLP over HTTP.
+    pub fn http_address(&self) -> Option<SocketAddr> {
+        self.http_address
+    }
+
+    /// Where each exporter that listens is bound.
+    pub fn exporter_addresses(&self) -> &[(ComponentId, SocketAddr)] {
+        self.exporters.addresses()
+    }
+
+    /// Takes on the evaluators and judge settings of a config that was read again. If it could not be
+    /// read, or they cannot be built, that is logged and counted, and nothing changes.
+    pub fn reload(&self, config: Result<Config, ConfigError>) {
+        if let Some(rules) = self.rule_maker.remake(config, &self.config) {
+            self.processor.replace_rules(rules);
+        }
+    }
+
+    /// Drains and stops within `shutdown_timeout`. Once `hurry` completes, it waits for nothing more.
+    pub async fn stop(mut self, hurry: impl Future<Output = ()>) {
+        let allowed = self.config.shutdown_timeout.0;
+        // The last twentieth is for closing the journal and exiting.
+        let deadline = Instant::now() + allowed.min(Duration::from_secs(86_400)).mul_f32(0.95);
+        self.readiness.follow(|| Err(Refusal::ShuttingDown.to_string()));
+        let hurried = CancellationToken::new();
+        let steps = async {
+            let open_traces_done = async {
+                while self.processor.is_busy() {
+                    sleep(Duration::from_millis(10)).await;
+                }
+            };
+            hurried
+                .run_until_cancelled(timeout(
+                    self.config.assembler.quiet.0.min(allowed / 2),
+                    open_traces_done,
+                ))
+                .await;
+            self.stop_receiving.cancel();
+            hurried.run_until_cancelled(timeout(allowed / 10, &mut self.receiving)).await;
+            let refused_at = self.processor.refused_at();
+            self.processor
+                .close(hurried.run_until_cancelled(sleep(RESULT_GRACE.min(allowed / 5))))
+                .await;
+            let drained =
+                hurried.run_until_cancelled(timeout_at(deadline, self.exporters.drained())).await;
+            (refused_at, matches!(drained, Some(Ok(()))))
+        };
+        let hurry = async {
+            hurry.await;
+            hurried.cancel();
+            std::future::pending().await
+        };
+        let (refused_at, is_drained) =
+            tokio::select! { done = steps => done, never = hurry => never };
+        drop(self.exporters);
+        match (self.journal, is_drained) {
+            (Some(journal), _) => {
+                if !is_drained {
+                    tracing::warn!(
+                        "what could not be delivered stays in the journal for the next start"
+                    );
+                }
+                let expect_retries = refused_at
+                    .is_some_and(|at| Time::now() - at < self.config.assembler.recovery.0);
+                let _ = tokio::task::spawn_blocking(move || journal.close(expect_retries)).await;
+            }
+            (None, false) => {
+                tracing::error!("what could not be delivered is lost, since `storage` is off")
+            }
+            (None, true) => {}
+        }
+        tracing::info!("stopped");
+    }
+}
+
+fn open_journal(
+    config: &Config,
+    storage: Option<&Storage>,
+    memory: &Memory,
+    telemetry: &Telemetry,
+) -> Result<(Option<Arc<Journal>>, Recovered), StorageError> {
+    let (StorageChoice::On(wanted), Some(storage)) = (&config.storage, storage) else {
+        return Ok(<_>::default());
+    };
+    let settings = journal::Settings {
+        max_bytes: u64::from(wanted.max_size_mib.get()) << 20,
+        sync: wanted.sync,
+        usual_wait: config.assembler.quiet.0.saturating_mul(2) + Duration::from_secs(2),
+    };
+    let (journal, recovered) = Journal::open(storage, settings, memory, telemetry)?;
+    tracing::info!(directory = %storage.path().display(), waiting_spans = recovered.spans.len(), "journal open");
+    Ok((Some(journal), recovered))
+}
+
+/// Says whether an ordinary request would be taken.
+fn room_probe(
+    memory: Memory,
+    journal: Option<Arc<Journal>>,
+) -> impl Fn() -> Result<(), String> + Send + Sync {
+    const ORDINARY_REQUEST: usize = 2 << 20;
+    move || {
+        if memory.used() + ORDINARY_REQUEST > memory.limit() {
+            Err(Refusal::MemoryFull.to_string())
+        } else if journal.as_ref().is_some_and(|journal| journal.is_full()) {
+            Err(Refusal::StorageFull.to_string())
+        } else {
+            Ok(())
+        }
+    }
+}

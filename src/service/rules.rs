@@ -1,0 +1,101 @@
+//! Builds the part of a pipeline that a reload replaces.
+//!
+//! Invariant: counters, the judges' budget and their cache belong to the process, not to a config.
+
+use std::sync::Arc;
+
+use prometheus::{IntCounter, IntGauge};
+
+use super::Config;
+use crate::config::ConfigError;
+use crate::evaluator::Registry;
+use crate::judge::Resources;
+use crate::processor::Rules;
+use crate::report::ReportRegistry;
+use crate::storage::Storage;
+use crate::telemetry::Telemetry;
+
+/// The keys whose new values a reload does not take on.
+const NEED_A_RESTART: [&str; 9] = [
+    "receivers",
+    "assembler",
+    "limits",
+    "storage",
+    "shutdown_timeout",
+    "dimensions",
+    "objectives",
+    "report_evaluators",
+    "exporters",
+];
+
+pub(super) struct RuleMaker {
+    registry: Registry,
+    resources: Resources,
+    telemetry: Arc<Telemetry>,
+    applied: IntCounter,
+    rejected: IntCounter,
+    last_succeeded: IntGauge,
+}
+
+impl RuleMaker {
+    pub fn new(
+        registry: Registry,
+        telemetry: Arc<Telemetry>,
+        storage: Option<&Storage>,
+    ) -> Result<Self, ConfigError> {
+        let reloads = telemetry.counters(
+            "evalcol_config_reloads_total",
+            "Reloads of the config.",
+            &["result"],
+        );
+        let last_succeeded = telemetry.gauge(
+            "evalcol_config_last_reload_successful",
+            "0 if the last reload was rejected, else 1.",
+        );
+        last_succeeded.set(1);
+        Ok(Self {
+            registry,
+            resources: Resources::live(&telemetry, storage.map(Storage::path))?,
+            applied: reloads.with_label_values(&["applied"]),
+            rejected: reloads.with_label_values(&["rejected"]),
+            last_succeeded,
+            telemetry,
+        })
+    }
+
+    pub fn make(&self, config: &Config) -> Result<Rules, ConfigError> {
+        let (engine, judges) = config.engine_and_judges(&self.registry)?;
+        config.reporter(&engine, &ReportRegistry::builtin())?;
+        judges.start(&self.resources)?;
+        if let Some(worst_case) = judges.worst_case() {
+            tracing::info!("{worst_case}");
+        }
+        let services = config.objectives.values().flat_map(|objective| objective.by_service.keys());
+        self.telemetry.declare_scores(engine.specs(), services.map(String::as_str));
+        Ok(Rules { engine: Arc::new(engine), hold: config.judge.hold.0 })
+    }
+
+    /// The rules of a config that was read again, or `None` if it is rejected.
+    pub fn remake(&self, config: Result<Config, ConfigError>, running: &Config) -> Option<Rules> {
+        let made = config.and_then(|config| Ok((self.make(&config)?, config)));
+        self.last_succeeded.set(made.is_ok().into());
+        match made {
+            Ok((rules, config)) => {
+                for key in NEED_A_RESTART
+                    .into_iter()
+                    .filter(|key| config.written(key) != running.written(key))
+                {
+                    tracing::warn!("the change to `{key}` takes effect at the next restart");
+                }
+                self.applied.inc();
+                tracing::info!(scores = rules.engine.specs().len(), "reloaded the evaluators");
+                Some(rules)
+            }
+            Err(error) => {
+                self.rejected.inc();
+                tracing::error!("reload rejected, so the config before it runs on: {error}");
+                None
+            }
+        }
+    }
+}
