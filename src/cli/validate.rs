@@ -7,8 +7,8 @@ use std::io::{self, Write};
 use super::config_files::ConfigFiles;
 use super::{Exit, Failure};
 use crate::evaluator::{Engine, Registry};
-use crate::exporter;
 use crate::report::ReportRegistry;
+use crate::{exporter, receiver};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -26,6 +26,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
     let config = arguments.config.load()?;
     let engine = config.engine(&Registry::builtin())?;
     config.reporter(&engine, &ReportRegistry::builtin())?;
+    receiver::check(&config.receivers)?;
     exporter::check(&config.exporters)?;
     let exported = exporter::destinations(&config.exporters).map(|(id, to)| Destination {
         place: format!("{} (exporter {id})", to.address),

@@ -84,6 +84,13 @@ impl Engine {
         Ok(engine)
     }
 
+    /// Why the score called `name` can only be measured, if that is so.
+    pub(crate) fn never_passes(&self, name: &str) -> Option<String> {
+        let index = self.specs().iter().position(|spec| spec.name == name)?;
+        let binding = self.bindings().iter().find(|binding| binding.specs.contains(&index))?;
+        never_passes(&self.specs()[index], &binding.profile)
+    }
+
     /// Likely mistakes in the evaluators' settings, each with its file and line.
     pub fn warnings(&self) -> impl Iterator<Item = ConfigError> {
         self.bindings().iter().flat_map(|binding| {
@@ -149,7 +156,7 @@ struct NamedScore {
     spec: ScoreSpec,
     /// The index of its evaluator in the config.
     owner: usize,
-    needs_threshold: bool,
+    never_passes: Option<String>,
 }
 
 impl Scores {
@@ -160,8 +167,8 @@ impl Scores {
             *suffix += 1;
             spec.name = format!("{wanted}_{suffix}");
         }
-        let needs_threshold = profile.numeric && spec.threshold.is_none();
-        self.by_name.insert(spec.name.clone(), NamedScore { spec, owner, needs_threshold });
+        let never_passes = never_passes(&spec, profile);
+        self.by_name.insert(spec.name.clone(), NamedScore { spec, owner, never_passes });
     }
 
     /// The index of the score that `requires` names.
@@ -170,16 +177,18 @@ impl Scores {
             let fix = config::suggest(name, self.by_name.keys());
             return Err(name.error(format!("no score is named `{}`; {fix}", name.value)));
         };
-        let fix = match score.spec.direction {
-            Direction::Neutral => "`direction`",
-            _ if score.needs_threshold => "`threshold`",
-            _ => return Ok(index),
-        };
-        Err(name.error(format!(
-            "`{}` is only measured, so it never passes; give it a {fix}",
-            name.value
-        )))
+        score.never_passes.as_ref().map_or(Ok(index), |problem| Err(name.error(problem)))
     }
+}
+
+/// Why a score can only be measured, with the fix.
+fn never_passes(spec: &ScoreSpec, profile: &Profile) -> Option<String> {
+    let key = match spec.direction {
+        Direction::Neutral => "direction",
+        _ if profile.numeric && spec.threshold.is_none() => "threshold",
+        _ => return None,
+    };
+    Some(format!("`{}` is only measured, so it never passes; give it a `{key}`", spec.name))
 }
 
 /// The config's order, except that an evaluator follows those that it requires.

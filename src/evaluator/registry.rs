@@ -168,6 +168,11 @@ impl Definition {
     ) -> Result<(Box<dyn Evaluator>, CommonKeys), ConfigError> {
         let arguments = entry.named(keys)?;
         let (common, own) = arguments.split(config::keys_of::<CommonKeys>());
+        if let Some(scope) = common.get("scope").filter(|scope| scope.as_str() == Some("session")) {
+            return Err(
+                scope.error("`session` is reserved for a later version; use `trace` or `span`")
+            );
+        }
         // Checked here, where a typo can be matched against the keys of both structs.
         if keys.get("additionalProperties") == Some(&Value::Bool(false)) {
             let known = || parameters(keys.as_value()).map(|(key, _)| key);

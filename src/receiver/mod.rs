@@ -22,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::config::Port;
 use self::door::{Door, Metrics};
-use crate::config::Components;
+use crate::config::{Components, ConfigError};
 use crate::delivery::Intake;
 use crate::listener::{BindError, Listener};
 use crate::memory::Memory;
@@ -54,6 +54,19 @@ enum Protocol {
 #[derive(Debug, Default)]
 pub struct Receivers {
     ports: Vec<(Port, Listener)>,
+}
+
+/// Checks the certificates, which reading a config does not. Opens no port.
+pub fn check(configs: &Components<ReceiverConfig>) -> Result<(), ConfigError> {
+    for config in configs.values() {
+        let ReceiverConfig::Otlp(otlp) = &config.value;
+        for port in otlp.ports() {
+            if let Some(Err(error)) = port.tls.as_ref().map(|tls| tls.acceptor()) {
+                return Err(config.error(format!("protocols.{}.{error}", port.protocol)));
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Reads the certificates and opens the ports of the `receivers` block, or of `otlp:` if it is empty.

@@ -14,6 +14,7 @@ use crate::judge::ModelSettings;
 use crate::query::Query;
 use crate::report::{ReportEntry, ReportRegistry};
 use crate::score::Direction;
+use crate::tls::{ClientTls, ServerTls};
 
 const COMMAND: &str = "UPDATE_DOCS=1 cargo test --lib reference";
 
@@ -26,12 +27,16 @@ fn manual(definitions: &Map<String, Value>) -> Manual<'_> {
         &ReportEntry::schema_name(),
         "[report evaluator](evaluators.md#report-evaluators)".to_owned(),
     );
+    manual.link(&ClientTls::schema_name(), "[client TLS](#client-tls)".to_owned());
+    manual.link(&ServerTls::schema_name(), "[server TLS](#server-tls)".to_owned());
     manual
 }
 
 fn configuration() -> String {
     let mut generator = SchemaGenerator::default();
     let config = Config::json_schema(&mut generator).to_value();
+    let client_tls = ClientTls::json_schema(&mut generator).to_value();
+    let server_tls = ServerTls::json_schema(&mut generator).to_value();
     let manual = manual(generator.definitions());
     let mut page = format!("## Top-level keys\n\n{}\n", manual.outline(&config));
     for (key, schema) in parameters(&config) {
@@ -42,7 +47,8 @@ fn configuration() -> String {
             page += &manual.section(&format!("### `{key}.{kind}`"), settings);
         }
     }
-    page
+    page + &manual.section("## Client TLS", &client_tls)
+        + &manual.section("## Server TLS", &server_tls)
 }
 
 fn evaluators() -> String {

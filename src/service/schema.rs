@@ -7,6 +7,7 @@ use super::Config;
 use crate::config::schema::{allow_references_and_empty_bodies, summary};
 use crate::config::{Entry, component_types};
 use crate::evaluator::Registry;
+use crate::report::ReportRegistry;
 
 /// The JSON Schema of a config whose evaluators come from `registry`.
 pub fn json_schema(registry: &Registry) -> Schema {
@@ -49,5 +50,14 @@ pub fn components(registry: &Registry) -> Value {
         }
         entry
     });
-    json!({"receivers": receivers, "evaluators": evaluators.collect::<Vec<_>>(), "exporters": exporters})
+    let evaluators: Vec<_> = evaluators.collect();
+    let analyses = ReportRegistry::builtin().schemas(&mut generator).into_iter();
+    let analyses = analyses
+        .map(|(name, schema)| json!({"name": name, "description": summary(schema.as_value())}));
+    json!({
+        "receivers": receivers,
+        "evaluators": evaluators,
+        "report_evaluators": analyses.collect::<Vec<_>>(),
+        "exporters": exporters,
+    })
 }

@@ -1,4 +1,5 @@
 //! Tests that use evalcol from outside. They share one binary so that it is linked once.
 #![allow(clippy::unwrap_used)]
 
+mod config;
 mod conformance;
