@@ -55,7 +55,7 @@ impl From<&serde_json::Value> for Node {
         let value = match json {
             Json::Null => Value::Null,
             Json::Bool(_) | Json::Number(_) => {
-                return super::yaml::plain_scalar(&json.to_string(), Location::default());
+                return super::scalar::plain_scalar(&json.to_string(), Location::default());
             }
             Json::String(text) => return Node::string(text, Location::default()),
             Json::Array(items) => Value::List(items.iter().map(Node::from).collect()),

@@ -21,6 +21,7 @@ mod located;
 #[cfg(test)]
 pub(crate) mod manual;
 mod node;
+mod scalar;
 pub(crate) mod schema;
 mod secret;
 mod substitute;
@@ -55,7 +56,11 @@ pub fn load(paths: &[PathBuf]) -> Result<Node, ConfigError> {
         let text = read(path).map_err(|error| {
             ConfigError::new(format!("{name}: cannot read the config: {error}"))
         })?;
-        merged = merged.merge(parse(&name, &text)?);
+        let file = parse(&name, &text)?;
+        if file.is_null() {
+            tracing::warn!("{name} is empty, so it sets nothing");
+        }
+        merged = merged.merge(file);
     }
     Ok(merged)
 }

@@ -61,6 +61,11 @@ fn yaml_reads_as_people_expect() {
             "[9007199254740993, 18446744073709551615, -9223372036854775808]",
             json!([9007199254740993_u64, u64::MAX, i64::MIN]),
         ),
+        (
+            "cases: [1e3, 12e45678, 089, 010, 1_000, 1.0e-07, -0.5, +17, yes, 'no', n]",
+            json!({"cases": ["1e3", "12e45678", "089", 8, 1000, 1e-7, -0.5, 17, true, "no", "n"]}),
+        ),
+        (r#"{"cases": [1e3]}"#, json!({"cases": [1e3]})),
         ("[!!str 1, !!float 1]", json!(["1", 1.0])),
         (
             "\u{feff}---\r\na: |\r\n  x\r\n  y\r\n\r\nb:\t1 # note\r\n---\r\n",
@@ -154,6 +159,9 @@ fn bad_or_oversized_yaml_is_refused() {
         ("inner:\n\tport: 1".to_owned(), "indent with spaces, not tabs"),
         ("inner: {port: ${PORT}}".to_owned(), "put a `${..}` reference in quotes"),
         (r#"endpoint: "\d+""#.to_owned(), "single quotes"),
+        ("inner:\u{a0}1".to_owned(), "no-break space"),
+        ("inner:\n\u{a0}\u{a0}port: 1".to_owned(), "c.yaml:2: a no-break space"),
+        ("```yaml\nport: 1\n```".to_owned(), "Markdown fence"),
         ("- ".repeat(200) + "x", "levels deep"),
         (format!("k0: &a0 {}\n{bomb}", "x".repeat(1000)), "expands to more than"),
     ] {

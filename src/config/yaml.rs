@@ -1,4 +1,4 @@
-//! Builds the tree from the YAML parser's events: scalars by YAML 1.2, anchors and merge keys.
+//! Builds the tree from the YAML parser's events: with anchors, merge keys and references.
 //!
 //! Invariant: the tree is bounded in depth and size, counting what aliases and references expand to.
 
@@ -8,6 +8,7 @@ use indexmap::IndexMap;
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, ScanError, StrInput, Tag};
 
 use super::node::Value;
+use super::scalar::{dataset_scalar, plain_scalar};
 use super::substitute::{Environment, Expander};
 use super::{ConfigError, Location, MAX_BYTES, Node};
 
@@ -57,6 +58,8 @@ struct Builder<'a, 'env> {
     text: &'a str,
     events: Parser<'a, StrInput<'a>>,
     anchors: HashMap<usize, Node>,
+    /// Types an unquoted scalar.
+    plain: fn(&str, Location) -> Node,
     /// `None` where `$` is plain text.
     expander: Option<&'a mut Expander<'env>>,
     budget: &'a mut Budget,
@@ -69,7 +72,16 @@ impl<'a, 'env> Builder<'a, 'env> {
         budget: &'a mut Budget,
     ) -> Self {
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-        Self { text, events: Parser::new_from_str(text), anchors: HashMap::new(), expander, budget }
+        let is_dataset = text.lines().any(|line| line.starts_with("cases:"));
+        let plain = if is_dataset { dataset_scalar } else { plain_scalar };
+        Self {
+            text,
+            plain,
+            events: Parser::new_from_str(text),
+            anchors: HashMap::new(),
+            expander,
+            budget,
+        }
     }
 
     fn document(mut self, at: &Location, depth: usize) -> Result<Node, ConfigError> {
@@ -96,6 +108,10 @@ impl<'a, 'env> Builder<'a, 'env> {
         loop {
             match self.events.next() {
                 Some(Ok((Event::Comment { .. }, _))) => {}
+                Some(Ok((event, span))) if has_false_space(&event) => {
+                    let problem = "a no-break space, as pasted from a web page; replace it with a plain space";
+                    return Err(at.on_line(span.start.line()).without_path().error(problem));
+                }
                 Some(Ok((event, span))) => return Ok((event, span.start.line())),
                 Some(Err(error)) => return Err(self.syntax_error(&error, at)),
                 None => return Err(at.error("the YAML ends too early")),
@@ -113,6 +129,10 @@ impl<'a, 'env> Builder<'a, 'env> {
             .unwrap_or(("", error.marker().line()));
         let fix = if has_tab(line) {
             "; indent with spaces, not tabs"
+        } else if line.starts_with("```") {
+            "; remove the Markdown fence around the config"
+        } else if line.trim_start().starts_with("//") {
+            "; a comment begins with `#`"
         } else if problem.contains("escape") {
             "; put text with backslashes in single quotes"
         } else if line.contains("${") && line.replace("${", "").contains(['{', '[']) {
@@ -170,7 +190,7 @@ impl<'a, 'env> Builder<'a, 'env> {
             Some(tag) => tag.core_suffix().is_some_and(|name| name != "str"),
             None => matches!(style, ScalarStyle::Plain { .. }),
         };
-        let mut node = if typed { plain_scalar(text, at) } else { Node::string(text, at) };
+        let mut node = if typed { (self.plain)(text, at) } else { Node::string(text, at) };
         if let (Some("float"), Ok(number)) = (tag.and_then(Tag::core_suffix), text.parse()) {
             node.value = Value::Float(number);
         }
@@ -284,28 +304,9 @@ fn substitute(
     })
 }
 
-/// Types an unquoted scalar by YAML 1.2's core schema.
-pub(super) fn plain_scalar(text: &str, location: Location) -> Node {
-    let value = match text {
-        "" | "~" | "null" | "Null" | "NULL" => return Node::new(Value::Null, location),
-        "true" | "True" | "TRUE" => Value::Bool(true),
-        "false" | "False" | "FALSE" => Value::Bool(false),
-        _ => number(text).unwrap_or(Value::Text),
-    };
-    Node { value, text: Some(text.into()), location }
-}
-
-fn number(text: &str) -> Option<Value> {
-    let magnitude = text.strip_prefix(['-', '+']).unwrap_or(text);
-    if [".inf", ".nan"].iter().any(|word| magnitude.eq_ignore_ascii_case(word)) {
-        return Some(Value::Float(f64::NAN));
-    }
-    // Rust also reads `inf` and `nan`, which are text in YAML.
-    if !magnitude.starts_with(|c: char| c.is_ascii_digit() || c == '.') {
-        return None;
-    }
-    let radix = |prefix, radix| u64::from_str_radix(text.strip_prefix(prefix)?, radix).ok();
-    (text.parse().ok().or_else(|| radix("0x", 16)).or_else(|| radix("0o", 8)).map(Value::Unsigned))
-        .or_else(|| text.parse().ok().map(Value::Negative))
-        .or_else(|| text.parse().ok().map(Value::Float))
+/// Whether a no-break space stands where YAML needs a real one, which turns structure into text.
+fn has_false_space(event: &Event<'_>) -> bool {
+    let Some((text, ScalarStyle::Plain { .. })) = event.scalar() else { return false };
+    let first_word = text.split(' ').next().unwrap_or_default();
+    text.trim_start_matches('-').starts_with('\u{a0}') || first_word.contains(":\u{a0}")
 }

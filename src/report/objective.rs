@@ -65,7 +65,9 @@ impl TryFrom<Node> for Objective {
 
     fn try_from(node: Node) -> Result<Self, ConfigError> {
         if node.as_map().is_none() {
-            let Rate(rate) = node.deserialize().map_err(|_| node.error(RATE_HINT))?;
+            let is_quoted = node.as_str().is_some_and(|text| text.parse::<f64>().is_ok());
+            let explain = |error| if is_quoted { error } else { node.error(RATE_HINT) };
+            let Rate(rate) = node.deserialize().map_err(explain)?;
             return Ok(Self { default: Some(rate), by_service: IndexMap::new() });
         }
         let ByService { default, by_service } = node.deserialize()?;

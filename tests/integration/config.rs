@@ -83,6 +83,7 @@ fn a_mistake_exits_with_2_and_names_the_line_and_the_fix() {
             "no score is named `levenstein`; did you mean `Levenshtein`?",
         ),
         ("objectives: {Levenshtein: 0.9}", "give it a `threshold`"),
+        ("objectives: {Levenshtein: '0.9'}", "remove the quotes"),
         ("report_evaluators: [ConfusionMatrix]", "did you mean `ConfusionMatrixEvaluator`?"),
         ("exporters: {otlp_htp: {}}", "unknown exporter `otlp_htp`; did you mean `otlp_http`?"),
         (

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::{SmallVec, smallvec};
 
 use super::calls;
-use crate::evaluator::{Evaluator, Input, Reply};
+use crate::evaluator::{Evaluator, Input, Profile, Reply};
 use crate::score::Unscored;
 
 /// Scores from 0 to 1 how close the sequence of tool calls is to the expected one.
@@ -48,6 +48,10 @@ impl Evaluator for TrajectoryMatch {
             Order::AnyOrder => overlap(&called, expected),
         };
         Ok(((2 * shared) as f64 / (called.len() + expected.len()) as f64).into())
+    }
+
+    fn profile(&self) -> Profile {
+        Profile { numeric: true, ..Profile::default() }
     }
 }
 
