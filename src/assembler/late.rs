@@ -5,6 +5,7 @@ use foldhash::HashMap;
 use super::Roots;
 use super::history::Departed;
 use super::patience::RootKey;
+use crate::case::experiment;
 use crate::otlp::{Span, SpanId};
 
 /// How a span relates to what left under its trace id.
@@ -31,6 +32,7 @@ pub(super) fn kinship(span: &Span, departed: &Departed, rule: &Roots) -> Kinship
         return Kinship::Late(case);
     }
     match (own, rule) {
+        _ if experiment::is_harness(span) => Kinship::Unrelated,
         (Some(mark), Roots::Local) if mark.shares_resource_with(span) => Kinship::Bereft,
         _ => Kinship::Unrelated,
     }

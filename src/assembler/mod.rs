@@ -43,6 +43,8 @@ pub enum Stray {
     UnusableId,
     /// No root leads to it: its ancestors never came, or its parents form a cycle.
     Rootless,
+    /// It is around or beside the cases of an experiment.
+    Harness,
 }
 
 /// What leaves the assembler.
@@ -71,8 +73,7 @@ impl Departures {
     pub fn add_recorded(&mut self, spans: Vec<Span>, mut logs: Vec<LogRecord>, roots: &Roots) {
         let shape = self.straying(Stray::Repeated, |repeats| Shape::of(spans, roots, repeats));
         let complete = !shape.has_gap;
-        let traces =
-            self.straying(Stray::Rootless, |rootless| shape.cut(complete, &mut logs, rootless));
+        let traces = self.straying(shape.rest, |rest| shape.cut(complete, &mut logs, rest));
         self.traces.extend(traces);
     }
 }
@@ -338,8 +339,7 @@ impl Assembler {
         };
         self.held_bytes -= bytes;
         let complete = is_whole && !self.history.has_lost_spans(id);
-        let traces =
-            out.straying(Stray::Rootless, |rootless| shape.cut(complete, &mut logs, rootless));
+        let traces = out.straying(shape.rest, |rest| shape.cut(complete, &mut logs, rest));
         if !is_whole {
             self.history.note_lost_spans(id);
             out.lost.push(id);

@@ -2,7 +2,8 @@
 
 use foldhash::{HashMap, HashSet};
 
-use super::Roots;
+use super::{Roots, Stray};
+use crate::case::experiment;
 use crate::otlp::{LogRecord, Span};
 use crate::query::Query;
 use crate::trace::{Forest, Trace};
@@ -28,6 +29,8 @@ pub(super) struct Shape {
     roots: Vec<usize>,
     /// Whether a span that is not a root lacks its parent.
     pub has_gap: bool,
+    /// Why the spans under no root are in no case.
+    pub rest: Stray,
 }
 
 impl Shape {
@@ -35,8 +38,13 @@ impl Shape {
     pub fn of(spans: Vec<Span>, rule: &Roots, repeats: &mut Vec<Span>) -> Self {
         let forest = Forest::new(spans, repeats);
         let spans = || forest.spans().iter().enumerate();
+        let is_experiment =
+            spans().any(|(_, span)| experiment::is_case(span) || experiment::is_harness(span));
         let roots: Vec<usize> = match rule {
             Roots::Matching(query) => matching(&forest, query),
+            _ if is_experiment => {
+                spans().filter(|(_, span)| experiment::is_case(span)).map(|(at, _)| at).collect()
+            }
             _ => {
                 let is_root = |&(index, span): &(usize, &Span)| {
                     let parent = forest.parent(index).map(|parent| parent.origin().resource_id());
@@ -45,16 +53,19 @@ impl Shape {
                 spans().filter(is_root).map(|(index, _)| index).collect()
             }
         };
-        // Under a query, a service's entry span need not be a root, yet nothing above it will come.
-        let is_entry =
-            |span: &Span| matches!(rule, Roots::Matching(_)) && span.claims_remote_parent();
+        // Under a query or in an experiment, an entry span need not be a root, yet no case lacks its parent.
+        let is_entry = |span: &Span| match rule {
+            Roots::Matching(_) => span.claims_remote_parent(),
+            _ => is_experiment && (span.claims_remote_parent() || experiment::is_harness(span)),
+        };
         let has_gap = spans().any(|(index, span)| {
             span.parent_id().is_some()
                 && forest.parent(index).is_none()
                 && roots.binary_search(&index).is_err()
                 && !is_entry(span)
         });
-        Self { forest, roots, has_gap }
+        let rest = if is_experiment && !has_gap { Stray::Harness } else { Stray::Rootless };
+        Self { forest, roots, has_gap, rest }
     }
 
     pub fn roots(&self) -> impl Iterator<Item = &Span> {

@@ -10,6 +10,7 @@ mod convention;
 mod documents;
 mod envelope;
 mod exchange;
+pub(crate) mod experiment;
 mod field;
 mod message;
 mod outline;
@@ -32,8 +33,8 @@ pub use role::Role;
 use serde_json::Value;
 pub use tools::{Tool, ToolCall};
 
-use crate::otlp::Span;
-use crate::trace::{Node, Trace, Tree};
+use crate::otlp::{Span, Status};
+use crate::trace::{Expectation, Node, Trace, Tree};
 
 /// What evaluators see of one root, or of one span when their scope is `span`.
 ///
@@ -41,7 +42,9 @@ use crate::trace::{Node, Trace, Tree};
 #[derive(Debug)]
 pub struct Case<'a> {
     trace: &'a Trace,
+    root: &'a Span,
     tree: Tree<'a>,
+    is_complete: bool,
     outline: OnceCell<Outline>,
     input: OnceCell<Option<Value>>,
     output: OnceCell<Option<Value>>,
@@ -68,7 +71,14 @@ struct Seldom {
 impl<'a> Case<'a> {
     /// The case of the trace's root.
     pub fn new(trace: &'a Trace) -> Self {
-        Self::over(trace, trace.tree())
+        let whole = Self::over(trace, trace.tree());
+        if !experiment::is_case(trace.root()) {
+            return whole;
+        }
+        match experiment::task(trace.tree()) {
+            Some(tree) => Self { tree, ..whole },
+            None => Self { is_complete: false, ..whole },
+        }
     }
 
     /// The case of one of this case's spans, with its subtree as the tree.
@@ -79,7 +89,9 @@ impl<'a> Case<'a> {
     fn over(trace: &'a Trace, tree: Tree<'a>) -> Self {
         Self {
             trace,
+            root: tree.root().span(),
             tree,
+            is_complete: trace.complete,
             outline: OnceCell::new(),
             input: OnceCell::new(),
             output: OnceCell::new(),
@@ -97,12 +109,12 @@ impl<'a> Case<'a> {
 
     /// The span that is evaluated.
     pub fn root(&self) -> &'a Span {
-        self.tree.root().span()
+        self.root
     }
 
     /// False if spans are known to be missing.
     pub fn is_complete(&self) -> bool {
-        self.trace.complete
+        self.is_complete
     }
 
     /// Whether any span follows a GenAI convention.
@@ -110,9 +122,29 @@ impl<'a> Case<'a> {
         !self.outline().is_empty()
     }
 
-    /// The name that the application gave the case, in `eval.case`.
+    /// The name that the application gave the case, in `eval.case`, or that its experiment did.
     pub fn name(&self) -> Option<&'a str> {
-        self.root().str("eval.case")
+        let in_experiment = || experiment::name(self.experiment()?);
+        self.root().str("eval.case").or_else(in_experiment)
+    }
+
+    /// What the task raised, if this is a failed run of an experiment's or a dataset's case.
+    pub fn task_error(&self) -> Option<&'a str> {
+        let has_raised = match self.experiment() {
+            Some(case) => experiment::task_raised(case),
+            None => self.expectation().is_some() && self.root.status() == Status::Error,
+        };
+        has_raised.then(|| self.root.status_message())
+    }
+
+    /// Whether this is a case of a Pydantic Evals experiment.
+    pub fn is_of_experiment(&self) -> bool {
+        self.experiment().is_some()
+    }
+
+    /// What an experiment recorded about this case under `key`, such as `metrics` or `attributes`.
+    pub fn experiment_value(&self, key: &str) -> Option<Value> {
+        experiment::value(self.experiment()?, key).ok()
     }
 
     /// The user's question.
@@ -137,12 +169,22 @@ impl<'a> Case<'a> {
 
     /// The answer that was wanted.
     pub fn expected_output(&self) -> Option<&Value> {
-        self.expected_output.get_or_init(|| stated::expected_output(self.root())).as_ref()
+        let stated = || self.expected_output.get_or_init(|| stated::expected_output(self.root));
+        let listed = self.expectation().and_then(|listed| listed.expected_output.as_ref());
+        listed.or_else(|| stated().as_ref())
     }
 
-    /// An object of what the application says about the case.
+    /// What the application says about the case, and over that what its dataset says.
     pub fn metadata(&self) -> &Value {
-        self.metadata.get_or_init(|| stated::metadata(self.root()))
+        self.metadata.get_or_init(|| {
+            let listed = self.expectation().and_then(|listed| listed.metadata.clone());
+            match (stated::metadata(self.root), listed) {
+                (Value::Object(stated), Some(Value::Object(listed))) => {
+                    stated.into_iter().chain(listed).collect()
+                }
+                (stated, listed) => listed.unwrap_or(stated),
+            }
+        })
     }
 
     /// Every message up to and including the answer: instructions, earlier turns and tool use.
@@ -193,16 +235,27 @@ impl<'a> Case<'a> {
     /// The id of the conversation that this case is a turn of.
     pub fn session_id(&self) -> Option<&str> {
         let outermost = || {
-            let nodes = self.tree.nodes().take(self.readable_spans());
+            let nodes = self.tree.nodes().take_while(|node| node.index() < self.readable_spans());
             let found = nodes.filter_map(|node| Some((node, convention::session_id(&node)?)));
             found.min_by_key(|(node, _)| node.depth()).map(|(_, id)| id)
         };
         self.seldom().session_id.get_or_init(outermost).as_deref()
     }
 
-    /// How long the root took.
+    /// How long the root took or, in an experiment, the task.
     pub fn duration(&self) -> Duration {
-        self.root().duration()
+        let seconds = self.experiment().and_then(|case| case.attribute("task_duration")?.as_f64());
+        let recorded = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        recorded.unwrap_or_else(|| self.tree.root().duration())
+    }
+
+    fn experiment(&self) -> Option<&'a Span> {
+        experiment::is_case(self.root).then_some(self.root)
+    }
+
+    /// A dataset speaks of the whole case, and not of each span in it.
+    fn expectation(&self) -> Option<&'a Expectation> {
+        self.trace.expectation().filter(|_| self.root.id() == self.trace.root().id())
     }
 
     fn usage(&self) -> &usage::Usage {

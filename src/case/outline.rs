@@ -54,7 +54,7 @@ impl Outline {
     /// The outline of the first `count` spans of `tree`.
     pub fn of(tree: Tree<'_>, count: usize) -> Self {
         let mut outline = Self::default();
-        for node in tree.nodes().take(count) {
+        for node in tree.nodes().take_while(|node| node.index() < count) {
             let kind = convention::kind(&node);
             if kind.is_some() && outline.places.is_empty() {
                 outline.places = smallvec![Place::default(); count];
@@ -64,7 +64,7 @@ impl Outline {
             }
         }
         // From the inside out, so that a span around several requests is not one itself.
-        for node in tree.nodes().take(outline.places.len()).rev() {
+        for node in (0..outline.places.len()).rev().map(|index| tree.node(index)) {
             match outline.places[node.index()] {
                 Place { is_taken: true, .. } => {}
                 Place { kind: Some(Kind::Request), .. } => {

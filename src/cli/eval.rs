@@ -13,7 +13,7 @@ use crate::delivery::ScoredCase;
 use crate::evaluator::Registry;
 use crate::recording::{Contents, Leftovers};
 use crate::report::format::{count, terminal};
-use crate::report::{Report, ReportRegistry, ScoreLine, Standing};
+use crate::report::{Attendance, Report, ReportRegistry, ScoreLine, Standing};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -50,18 +50,21 @@ pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
     let bar = progress("Scoring {bar:30} {percent}%, {eta} left", contents.spans);
     let add_up = |cases: &[ScoredCase]| {
         let (mut lines, mut part) = (Vec::new(), reporter.summary());
+        let mut seen = Attendance::default();
         for case in cases {
+            seen.record(case);
             reporter.record(case, &mut part);
             if arguments.scores.is_some() {
                 ScoreLine::write_all(case, reporter.dimensions(), &mut lines);
             }
         }
         bar.inc(cases.iter().map(|case| case.trace.spans().len() as u64).sum());
-        (lines, part)
+        (lines, part, seen)
     };
-    let mut summary = reporter.summary();
+    let (mut summary, mut attendance) = (reporter.summary(), Attendance::default());
     let scorer = (&engine, &config.assembler.roots);
-    let leftovers = recording.score(scorer, runtime.handle(), add_up, |(lines, part)| {
+    let leftovers = recording.score(scorer, runtime.handle(), add_up, |(lines, part, seen)| {
+        attendance.merge(seen);
         summary.merge(&part);
         scores.as_mut().map_or(Ok(()), |file| file.write(&lines))
     })?;
@@ -70,6 +73,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
     let mut report = reporter.report(&summary);
     report.name.clone_from(&config.name);
     report.problems = contents.problems().collect();
+    report.failed_cases = attendance.failed_cases(&engine);
     report.notes = notes(&report, contents, leftovers);
     for (mut file, format) in reports {
         file.write(format.render(&report).as_bytes())?;
@@ -99,6 +103,7 @@ fn notes(report: &Report, contents: &Contents, leftovers: Leftovers) -> Vec<Stri
 fn exit(report: &Report) -> Exit {
     match report.standing() {
         _ if !report.problems.is_empty() => Exit::Invalid,
+        _ if !report.failed_cases.is_empty() => Exit::Missed,
         Some(Standing::Missed) => Exit::Missed,
         Some(Standing::NoVerdicts) => Exit::Inconclusive,
         _ if report.cases == 0 => Exit::Inconclusive,

@@ -11,7 +11,7 @@ use strum::VariantArray;
 
 use super::inputs::Inputs;
 use super::{Exit, Failure};
-use crate::assembler::{Departures, Roots};
+use crate::assembler::{Departures, Roots, Stray};
 use crate::case::{Case, Field, Role, ToolCall};
 use crate::otlp::Status;
 use crate::report::format::printable;
@@ -43,7 +43,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
         }
         let in_cases =
             departures.traces.iter().map(|trace| trace.spans().len() as u64).sum::<u64>();
-        (shown, in_cases)
+        (shown, in_cases + departures.stray_counts[Stray::Harness as usize])
     };
     let mut left_out = contents.spans;
     let mut stdout = io::stdout();
@@ -99,7 +99,9 @@ fn json_line(out: &mut String, trace: &Trace) -> fmt::Result {
 fn view(out: &mut String, trace: &Trace) -> fmt::Result {
     let case = Case::new(trace);
     let partial = if case.is_complete() { "" } else { "  PARTIAL: spans are missing" };
-    writeln!(out, "trace {}  {}{partial}", trace.id(), short(case.root().origin().service()))?;
+    let name = case.name().map(|name| format!("  case {}", short(name))).unwrap_or_default();
+    let service = short(case.root().origin().service());
+    writeln!(out, "trace {}  {service}{name}{partial}", trace.id())?;
     tree(out, &case)?;
     writeln!(out)?;
     let mut unknown = Vec::new();

@@ -49,9 +49,8 @@ pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
 }
 
 fn evaluator_destinations(engine: &Engine) -> impl Iterator<Item = Destination> {
-    engine.bindings().iter().filter_map(|binding| {
-        let names: Vec<_> =
-            engine.specs()[binding.specs.clone()].iter().map(|spec| spec.name.as_str()).collect();
+    engine.bindings().filter_map(|(binding, specs)| {
+        let names: Vec<_> = specs.iter().map(|spec| spec.name.as_str()).collect();
         let fields = match binding.profile.inputs.as_slice() {
             [] => "the whole case and its spans".to_owned(),
             inputs => inputs.join(", "),

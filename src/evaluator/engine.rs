@@ -12,6 +12,7 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 
+use super::dataset::Dataset;
 use super::{Evaluator, Input, Profile, Reply, Results};
 use crate::case::Case;
 use crate::config::Located;
@@ -51,8 +52,9 @@ pub(crate) struct Binding {
 #[derive(Default)]
 pub struct Engine {
     when: Option<Query>,
-    specs: Vec<Arc<ScoreSpec>>,
-    bindings: Vec<Binding>,
+    pub(super) specs: Vec<Arc<ScoreSpec>>,
+    bindings: Vec<Arc<Binding>>,
+    pub(super) dataset: Dataset,
     /// By spec: whether some evaluator requires it.
     is_required: Vec<bool>,
     pub(super) judges: Arc<Judges>,
@@ -73,13 +75,13 @@ impl Engine {
     pub(crate) fn new(
         when: Option<Query>,
         specs: Vec<Arc<ScoreSpec>>,
-        bindings: Vec<Binding>,
+        bindings: Vec<Arc<Binding>>,
     ) -> Self {
         let mut is_required = vec![false; specs.len()];
         for &spec in bindings.iter().flat_map(|binding| &binding.requires) {
             is_required[spec] = true;
         }
-        Self { when, specs, bindings, is_required, judges: Arc::default() }
+        Self { when, specs, bindings, is_required, ..Self::default() }
     }
 
     /// The LLM judges among the evaluators. They make no call until they are started.
@@ -87,36 +89,62 @@ impl Engine {
         &self.judges
     }
 
-    /// Every score that the engine gives, in the config's order.
+    /// Every score that the engine gives, in the config's order, and then those of a dataset's cases.
     pub fn specs(&self) -> &[Arc<ScoreSpec>] {
         &self.specs
     }
 
-    /// The evaluators, in the order that they run.
-    pub(crate) fn bindings(&self) -> &[Binding] {
-        &self.bindings
+    /// Every evaluator with its scores: the shared ones in the order that they run, then each case's own.
+    pub(crate) fn bindings(&self) -> impl Iterator<Item = (&Binding, &[Arc<ScoreSpec>])> {
+        let of_cases = self.dataset.cases().iter().filter_map(|case| case.engine.as_deref());
+        let shared_scores = self.is_required.len();
+        let engines = std::iter::once((self, 0)).chain(of_cases.map(move |it| (it, shared_scores)));
+        engines.flat_map(|(engine, first_own)| {
+            let own =
+                engine.bindings.iter().filter(move |binding| binding.specs.start >= first_own);
+            own.map(|binding| (&**binding, &engine.specs[binding.specs.clone()]))
+        })
+    }
+
+    /// The `cases` of the config.
+    pub(crate) fn dataset(&self) -> &Dataset {
+        &self.dataset
     }
 
     /// Runs every evaluator on `trace`.
     pub fn score(self: &Arc<Self>, trace: &Trace) -> Scoring {
         let case = Case::new(trace);
+        let engine = self.engine_for(trace, &case);
         let mut progress =
-            Progress { evaluations: Vec::with_capacity(self.specs.len()), ..Progress::default() };
-        if self.when.as_ref().is_none_or(|when| when.matches_any(case.tree())) {
-            self.advance(&case, 0..self.bindings.len(), &mut progress);
-        } else {
-            for binding in &self.bindings {
-                self.record(
-                    Job { weight: 1.0, ..Job::sampled(binding, &case) },
-                    Err(unmatched(&case)),
-                    &mut progress,
-                );
-            }
-        }
+            Progress { evaluations: Vec::with_capacity(engine.specs.len()), ..Progress::default() };
+        engine.begin(&case, self.when.as_ref(), &mut progress);
         let evaluations = std::mem::take(&mut progress.evaluations);
         let pending = (!progress.jobs.is_empty())
-            .then(|| Pending { engine: Arc::clone(self), progress: Box::new(progress) });
-        Scoring { name: case.name().map(Arc::from), evaluations, pending }
+            .then(|| Pending { engine: Arc::clone(engine), progress: Box::new(progress) });
+        let listed = trace.expectation().map(|expectation| Arc::clone(&expectation.name));
+        Scoring { name: listed.or_else(|| case.name().map(Arc::from)), evaluations, pending }
+    }
+
+    /// Gives `trace` what its case in the dataset expects, and returns the engine for that case.
+    fn engine_for<'a>(self: &'a Arc<Self>, trace: &Trace, case: &Case<'_>) -> &'a Arc<Self> {
+        let Some(listed) = self.dataset.find(case) else { return self };
+        trace.set_expectation(&listed.expectation);
+        listed.engine.as_ref().unwrap_or(self)
+    }
+
+    /// Runs every evaluator that needs to wait for no other, unless the whole case is to be skipped.
+    fn begin(&self, case: &Case<'_>, when: Option<&Query>, progress: &mut Progress) {
+        let skip = if case.is_of_experiment() && case.task_error().is_some() {
+            Reason::MissingInput.because("the task raised an error")
+        } else if when.is_some_and(|when| !when.matches_any(case.tree())) {
+            unmatched(case)
+        } else {
+            return self.advance(case, 0..self.bindings.len(), progress);
+        };
+        for binding in &self.bindings {
+            let job = Job { weight: 1.0, ..Job::sampled(binding, case) };
+            self.record(job, Err(skip.clone()), progress);
+        }
     }
 
     /// Runs each of `bindings`, or sets it aside if it requires a result that is still out.
@@ -254,7 +282,7 @@ fn admit(binding: &Binding, case: &Case<'_>, draw: f64) -> Result<Option<SpanSet
     match binding.scope {
         Scope::Trace if case.is_complete() || binding.profile.runs_on_partial => Ok(None),
         Scope::Span if case.is_complete() => {
-            Ok(matching.or_else(|| Some(SpanSet::all(case.tree().spans().len()))))
+            Ok(matching.or_else(|| Some(SpanSet::all(case.tree()))))
         }
         _ => Err(Reason::PartialTrace.into()),
     }

@@ -1,17 +1,17 @@
 //! Turns the items of `evaluators` into an [`Engine`].
 //!
-//! Invariant: every score has its name when the config loads, and no two share one.
+//! Invariant: every score has its name when the config loads, and no two of one case share one.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use schemars::{JsonSchema, SchemaGenerator};
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
 
 use super::engine::Binding;
-use super::{Context, Engine, Profile, Registry, ResultNames, Scope};
+use super::{Context, DatasetCase, Engine, Profile, Registry, ResultNames, Scope};
 use crate::config::{self, ConfigError, Entry, Located};
 use crate::query::Query;
 use crate::score::{Direction, ScoreSpec};
@@ -46,56 +46,107 @@ impl Engine {
         registry: &Registry,
         context: &Context,
     ) -> Result<Self, ConfigError> {
-        let mut schemas = HashMap::new();
-        let mut generator = SchemaGenerator::default();
-        let mut scores = Scores::default();
-        let (mut bindings, mut requirements) = (Vec::new(), Vec::new());
-        for entry in entries {
-            let definition = registry.find(entry)?;
-            let keys = schemas
-                .entry(definition.name())
-                .or_insert_with(|| definition.all_keys(&mut generator));
-            let (evaluator, keys) = definition.build(entry, keys, context)?;
-            let profile = evaluator.profile();
-            let first = scores.by_name.len();
-            for spec in keys.specs(&entry.name, &profile)? {
-                scores.add(spec, bindings.len(), &profile);
-            }
-            bindings.push(Binding {
-                name: entry.name.clone(),
-                evaluator,
-                profile,
-                specs: first..scores.by_name.len(),
-                scope: keys.scope,
-                sample: keys.sample()?,
-                when: keys.when,
-                requires: Vec::new(),
-            });
-            requirements.push(keys.requires);
+        Self::load_dataset(entries, &[], when, registry, context)
+    }
+
+    /// As [`Engine::load`], with the `cases` of a dataset and their own evaluators.
+    pub fn load_dataset(
+        entries: &[Entry],
+        cases: &[DatasetCase],
+        when: Option<Query>,
+        registry: &Registry,
+        context: &Context,
+    ) -> Result<Self, ConfigError> {
+        let mut loader =
+            Loader { registry, context, schemas: HashMap::new(), specs: IndexMap::new() };
+        let (mut engine, shared) = loader.engine(entries, when, &Built::default())?;
+        for case in cases {
+            let own = (!case.evaluators.is_empty())
+                .then(|| loader.engine(&case.evaluators, None, &shared));
+            engine.dataset.add(case, own.transpose()?.map(|(own, _)| own))?;
         }
-        for (binding, names) in bindings.iter_mut().zip(&requirements) {
-            binding.requires =
-                names.iter().map(|name| scores.required(name)).collect::<Result<_, _>>()?;
-        }
-        let bindings = in_running_order(bindings, &scores)?;
-        let specs = scores.by_name.into_values().map(|score| Arc::new(score.spec)).collect();
-        let mut engine = Self::new(when, specs, bindings);
+        engine.specs = loader.specs.into_values().collect();
         engine.judges = Arc::clone(&context.judges);
         Ok(engine)
     }
 
     /// Why the score called `name` can only be measured, if that is so.
     pub(crate) fn never_passes(&self, name: &str) -> Option<String> {
-        let index = self.specs().iter().position(|spec| spec.name == name)?;
-        let binding = self.bindings().iter().find(|binding| binding.specs.contains(&index))?;
-        never_passes(&self.specs()[index], &binding.profile)
+        let givers = self.bindings().filter_map(|(binding, specs)| {
+            let spec = specs.iter().find(|spec| spec.name == name)?;
+            Some(never_passes(spec, binding.profile.numeric))
+        });
+        givers.reduce(Option::and)?
     }
 
     /// Likely mistakes in the evaluators' settings, each with its file and line.
     pub fn warnings(&self) -> impl Iterator<Item = ConfigError> {
-        self.bindings().iter().flat_map(|binding| {
+        self.bindings().flat_map(|(binding, _)| {
             binding.profile.warnings.iter().map(|text| binding.name.error(text))
         })
+    }
+}
+
+struct Loader<'a> {
+    registry: &'a Registry,
+    context: &'a Context,
+    schemas: HashMap<&'a str, Schema>,
+    /// The first score of each name.
+    specs: IndexMap<String, Arc<ScoreSpec>>,
+}
+
+/// Evaluators in the config's order, and their scores under the names that they would like.
+#[derive(Default, Clone)]
+struct Built {
+    bindings: Vec<Arc<Binding>>,
+    wanted: Vec<NamedScore>,
+}
+
+impl Loader<'_> {
+    /// The engine that runs `shared` and `entries`, and all that is built for it.
+    fn engine(
+        &mut self,
+        entries: &[Entry],
+        when: Option<Query>,
+        shared: &Built,
+    ) -> Result<(Engine, Built), ConfigError> {
+        let (mut built, mut own) = (shared.clone(), Vec::new());
+        for entry in entries {
+            let definition = self.registry.find(entry)?;
+            let keys = (self.schemas.entry(definition.name()))
+                .or_insert_with(|| definition.all_keys(&mut SchemaGenerator::default()));
+            let (evaluator, keys) = definition.build(entry, keys, self.context)?;
+            let profile = evaluator.profile();
+            let (first, owner) = (built.wanted.len(), shared.bindings.len() + own.len());
+            for spec in keys.specs(&entry.name, &profile)? {
+                built.wanted.push(NamedScore { spec, owner, is_numeric: profile.numeric });
+            }
+            let binding = Binding {
+                name: entry.name.clone(),
+                evaluator,
+                profile,
+                specs: first..built.wanted.len(),
+                scope: keys.scope,
+                sample: keys.sample()?,
+                when: keys.when,
+                requires: Vec::new(),
+            };
+            own.push((binding, keys.requires));
+        }
+        let scores = Scores::named(&built.wanted, shared.wanted.len());
+        for (mut binding, names) in own {
+            binding.requires =
+                names.iter().map(|name| scores.required(name)).collect::<Result<_, _>>()?;
+            built.bindings.push(Arc::new(binding));
+        }
+        let bindings = in_running_order(built.bindings.clone(), &scores)?;
+        let specs = scores.by_name.into_values().map(|score| self.intern(score.spec)).collect();
+        Ok((Engine::new(when, specs, bindings), built))
+    }
+
+    fn intern(&mut self, spec: ScoreSpec) -> Arc<ScoreSpec> {
+        let first = self.specs.entry(spec.name.clone()).or_insert_with(|| Arc::new(spec.clone()));
+        if **first == spec { Arc::clone(first) } else { Arc::new(spec) }
     }
 }
 
@@ -152,23 +203,34 @@ struct Scores {
     suffixes: HashMap<String, usize>,
 }
 
+#[derive(Clone)]
 struct NamedScore {
     spec: ScoreSpec,
     /// The index of its evaluator in the config.
     owner: usize,
-    never_passes: Option<String>,
+    is_numeric: bool,
 }
 
 impl Scores {
-    fn add(&mut self, mut spec: ScoreSpec, owner: usize, profile: &Profile) {
+    /// Names `wanted` and keeps its order. As in Pydantic Evals, a case's own scores, which start at
+    /// `first_own`, choose before the shared ones.
+    fn named(wanted: &[NamedScore], first_own: usize) -> Self {
+        let (mut scores, (shared, own)) = (Self::default(), wanted.split_at(first_own));
+        own.iter().chain(shared).cloned().for_each(|score| scores.add(score));
+        let own: Vec<_> = scores.by_name.drain(..own.len()).collect();
+        scores.by_name.extend(own);
+        scores
+    }
+
+    fn add(&mut self, mut score: NamedScore) {
+        let spec = &mut score.spec;
         let wanted = spec.name.clone();
         while self.by_name.contains_key(&spec.name) {
             let suffix = self.suffixes.entry(wanted.clone()).or_insert(1);
             *suffix += 1;
             spec.name = format!("{wanted}_{suffix}");
         }
-        let never_passes = never_passes(&spec, profile);
-        self.by_name.insert(spec.name.clone(), NamedScore { spec, owner, never_passes });
+        self.by_name.insert(spec.name.clone(), score);
     }
 
     /// The index of the score that `requires` names.
@@ -177,22 +239,26 @@ impl Scores {
             let fix = config::suggest(name, self.by_name.keys());
             return Err(name.error(format!("no score is named `{}`; {fix}", name.value)));
         };
-        score.never_passes.as_ref().map_or(Ok(index), |problem| Err(name.error(problem)))
+        never_passes(&score.spec, score.is_numeric)
+            .map_or(Ok(index), |problem| Err(name.error(problem)))
     }
 }
 
 /// Why a score can only be measured, with the fix.
-fn never_passes(spec: &ScoreSpec, profile: &Profile) -> Option<String> {
+fn never_passes(spec: &ScoreSpec, is_numeric: bool) -> Option<String> {
     let key = match spec.direction {
         Direction::Neutral => "direction",
-        _ if profile.numeric && spec.threshold.is_none() => "threshold",
+        _ if is_numeric && spec.threshold.is_none() => "threshold",
         _ => return None,
     };
     Some(format!("`{}` is only measured, so it never passes; give it a `{key}`", spec.name))
 }
 
 /// The config's order, except that an evaluator follows those that it requires.
-fn in_running_order(bindings: Vec<Binding>, scores: &Scores) -> Result<Vec<Binding>, ConfigError> {
+fn in_running_order(
+    bindings: Vec<Arc<Binding>>,
+    scores: &Scores,
+) -> Result<Vec<Arc<Binding>>, ConfigError> {
     let mut dependents = vec![Vec::new(); bindings.len()];
     for (index, binding) in bindings.iter().enumerate() {
         binding
@@ -218,7 +284,7 @@ fn in_running_order(bindings: Vec<Binding>, scores: &Scores) -> Result<Vec<Bindi
 }
 
 /// Follows `requires` among the evaluators that could not be ordered, until one comes up again.
-fn cycle(waiting: &[Option<Binding>], scores: &Scores) -> Option<ConfigError> {
+fn cycle(waiting: &[Option<Arc<Binding>>], scores: &Scores) -> Option<ConfigError> {
     let mut path = IndexMap::new();
     let mut index = waiting.iter().position(Option::is_some)?;
     while !path.contains_key(&index) {

@@ -4,6 +4,7 @@ mod agent;
 mod builtin;
 mod compare;
 mod contract;
+mod dataset;
 mod engine;
 mod judges;
 mod load;
@@ -16,6 +17,7 @@ mod types;
 
 pub use contract::{Evaluator, Input, Profile, Reply, ResultNames, Results};
 use contract::{failure, verdict, yes};
+pub use dataset::DatasetCase;
 pub use engine::{Engine, Pending, Scope, Scoring};
 #[cfg(test)]
 pub(crate) use load::CommonKeys;

@@ -89,8 +89,7 @@ impl Condition {
                 // "All relatives match" is "no relative fails to match".
                 let mut targets = inner.matches(tree);
                 if *quantifier == Quantifier::All {
-                    let matching =
-                        std::mem::replace(&mut targets, SpanSet::all(tree.spans().len()));
+                    let matching = std::mem::replace(&mut targets, SpanSet::all(tree));
                     targets.subtract(&matching);
                 }
                 let reaching = relation.reaching(tree, &targets, stops());

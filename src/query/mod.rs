@@ -64,7 +64,7 @@ impl Query {
 
     /// The spans of `tree` that match.
     pub fn matches(&self, tree: Tree<'_>) -> SpanSet {
-        self.filter(tree, SpanSet::all(tree.spans().len()))
+        self.filter(tree, SpanSet::all(tree))
     }
 
     /// Whether some span matches.
@@ -80,9 +80,9 @@ impl Query {
                 .find(|&node| test.holds(node))
                 .ok_or(Miss { closest: None, condition });
         }
-        let mut spans = SpanSet::all(tree.spans().len());
+        let mut spans = SpanSet::all(tree);
         self.narrow(tree, &mut spans)?;
-        Ok(tree.node(spans.first().unwrap_or_default()))
+        spans.first().map(|index| tree.node(index)).ok_or(Miss { closest: None, condition: "{}" })
     }
 
     /// The first condition that `node` of `tree` does not meet.

@@ -2,6 +2,8 @@
 
 use smallvec::{SmallVec, smallvec};
 
+use crate::trace::Tree;
+
 /// One bit a span. Trees of up to 128 spans need no allocation.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct SpanSet(SmallVec<[u64; 2]>);
@@ -13,13 +15,15 @@ impl SpanSet {
         Self(smallvec![0; spans.div_ceil(64)])
     }
 
-    /// All of `spans` spans.
+    /// Every node of `tree`.
     #[inline]
-    pub fn all(spans: usize) -> Self {
+    pub fn all(tree: Tree<'_>) -> Self {
+        let spans = tree.spans().len();
         let mut words: SmallVec<_> = smallvec![u64::MAX; spans.div_ceil(64)];
         if let Some(last) = words.last_mut() {
             *last >>= spans.wrapping_neg() % 64;
         }
+        words[0] &= !u64::from(tree.is_framed());
         Self(words)
     }
 

@@ -6,6 +6,7 @@
 
 mod aggregate;
 mod analysis;
+mod attendance;
 mod compare;
 mod dimensions;
 mod distribution;
@@ -25,6 +26,7 @@ pub use analysis::{
     Analyses, Analysis, Counted, Curve, Finding, Group, Observations, Point, PrecisionRecallCurve,
     PrecisionRecallPoint, ReportEntry, ReportEvaluator, ReportRegistry, Subject,
 };
+pub use attendance::{Absence, Attendance, FailedCase};
 pub use compare::{Change, Comparison, Measure, Scores, Verdict};
 pub use dimensions::{DimensionValues, Dimensions};
 pub use distribution::Distribution;

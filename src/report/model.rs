@@ -35,6 +35,9 @@ pub struct Report {
     pub evaluators: Vec<EvaluatorReport>,
     /// Each promise, held against what happened.
     pub objectives: Vec<ObjectiveCheck>,
+    /// The cases of a dataset that no trace matched or whose task raised. Any of them fails the gate.
+    #[serde(default)]
+    pub failed_cases: Vec<super::FailedCase>,
     /// What the report evaluators found, in the config's order.
     pub analyses: Vec<Analysis>,
 }

@@ -77,9 +77,9 @@ pub struct Config {
     /// The name of a dataset.
     pub name: Option<String>,
 
-    /// The cases of a dataset.
+    /// The cases of a dataset. A trace that matches one gets its expected output, metadata and evaluators.
     #[serde(default)]
-    pub cases: Vec<Node>,
+    pub cases: Vec<crate::evaluator::DatasetCase>,
 
     /// Where an editor finds the JSON Schema. evalcol does not read it.
     #[serde(rename = "$schema")]
@@ -153,7 +153,13 @@ impl Config {
     ) -> Result<(Engine, Arc<Judges>), ConfigError> {
         let context =
             Context { judges: Judges::new(self.judge.clone()).into(), types: self.types.clone() };
-        let engine = Engine::load(&self.evaluators, self.when.clone(), registry, &context)?;
+        let engine = Engine::load_dataset(
+            &self.evaluators,
+            &self.cases,
+            self.when.clone(),
+            registry,
+            &context,
+        )?;
         engine.warnings().for_each(|warning| tracing::warn!("{warning}"));
         Ok((engine, context.judges))
     }

@@ -6,7 +6,10 @@
 mod forest;
 mod tree;
 
+use std::sync::{Arc, OnceLock};
+
 pub(crate) use forest::Forest;
+use serde_json::Value;
 pub use tree::{Node, Tree};
 
 use crate::otlp::{LogRecord, Span, SpanId, TraceId};
@@ -29,6 +32,20 @@ pub struct Trace {
     pub logs: Vec<LogRecord>,
     /// False if spans of the trace are known to be missing.
     pub complete: bool,
+    expectation: OnceLock<Arc<Expectation>>,
+}
+
+/// What a dataset says about one of its cases.
+#[derive(Debug)]
+pub struct Expectation {
+    /// The case's place in the dataset.
+    pub index: usize,
+    /// The case's name.
+    pub name: Arc<str>,
+    /// The answer that is wanted.
+    pub expected_output: Option<Value>,
+    /// Whatever else it says.
+    pub metadata: Option<Value>,
 }
 
 impl Trace {
@@ -59,7 +76,17 @@ impl Trace {
 
     /// The tree under the root.
     pub fn tree(&self) -> Tree<'_> {
-        Tree { spans: &self.spans, positions: &self.positions }
+        Tree { spans: &self.spans, positions: &self.positions, first: 0 }
+    }
+
+    /// The dataset's case that this is a run of, once an engine has found it.
+    pub fn expectation(&self) -> Option<&Expectation> {
+        self.expectation.get().map(Arc::as_ref)
+    }
+
+    /// Marks this as a run of a dataset's case, so that reports read the same case as evaluators did.
+    pub(crate) fn set_expectation(&self, expectation: &Arc<Expectation>) {
+        self.expectation.get_or_init(|| Arc::clone(expectation));
     }
 
     /// The log records that were written during one span.
@@ -85,8 +112,13 @@ impl Trace {
     /// A partial trace of the root alone, in storage of its own.
     pub fn root_alone(&self) -> Self {
         let positions = vec![Position { descendants: 0, ..self.positions[0] }];
-        let mut alone =
-            Self { spans: vec![self.root().clone()], positions, logs: Vec::new(), complete: false };
+        let mut alone = Self {
+            spans: vec![self.root().clone()],
+            positions,
+            logs: Vec::new(),
+            complete: false,
+            expectation: self.expectation.clone(),
+        };
         alone.detach();
         alone
     }

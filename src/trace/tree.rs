@@ -5,11 +5,16 @@ use std::ops::Deref;
 use super::Position;
 use crate::otlp::Span;
 
-/// A span with everything below it. Never empty.
+/// A span with everything below it.
+///
+/// In a case of an experiment, the top span only frames the others: [`Tree::nodes`] leaves it out,
+/// and its children have depth 0 and no parent.
 #[derive(Debug, Clone, Copy)]
 pub struct Tree<'a> {
     pub(super) spans: &'a [Span],
     pub(super) positions: &'a [Position],
+    /// The index of the first node: 1 if the top span is only a frame, else 0.
+    pub(super) first: usize,
 }
 
 impl<'a> Tree<'a> {
@@ -34,7 +39,13 @@ impl<'a> Tree<'a> {
     /// Every span with its place in the tree, in the order of [`Tree::spans`].
     #[inline]
     pub fn nodes(self) -> impl DoubleEndedIterator<Item = Node<'a>> + ExactSizeIterator + Clone {
-        (0..self.spans.len()).map(move |index| self.node(index))
+        (self.first..self.spans.len()).map(move |index| self.node(index))
+    }
+
+    /// Whether the top span only frames the others.
+    #[inline]
+    pub fn is_framed(self) -> bool {
+        self.first > 0
     }
 }
 
@@ -61,7 +72,8 @@ impl<'a> Node<'a> {
     /// How many ancestors the span has in this tree.
     #[inline]
     pub fn depth(self) -> usize {
-        (self.tree.positions[self.index].depth - self.tree.positions[0].depth) as usize
+        let below_top = self.tree.positions[self.index].depth - self.tree.positions[0].depth;
+        (below_top as usize).saturating_sub(self.tree.first)
     }
 
     /// How many spans are below this one.
@@ -74,7 +86,8 @@ impl<'a> Node<'a> {
     #[inline]
     pub fn parent(self) -> Option<Self> {
         let distance = self.tree.positions[self.index].parent_distance as usize;
-        (self.index > 0).then(|| self.tree.node(self.index - distance))
+        (self.index > 0 && self.index - distance >= self.tree.first)
+            .then(|| self.tree.node(self.index - distance))
     }
 
     /// The parent, its parent, and so on up to the root.
@@ -103,7 +116,16 @@ impl<'a> Node<'a> {
     #[inline]
     pub fn subtree(self) -> Tree<'a> {
         let range = self.index..self.past_descendants();
-        Tree { spans: &self.tree.spans[range.clone()], positions: &self.tree.positions[range] }
+        Tree {
+            spans: &self.tree.spans[range.clone()],
+            positions: &self.tree.positions[range],
+            first: 0,
+        }
+    }
+
+    /// The tree that this span frames.
+    pub(crate) fn contents(self) -> Tree<'a> {
+        Tree { first: 1, ..self.subtree() }
     }
 
     #[inline]

@@ -25,6 +25,11 @@ struct Test {
 
 pub(super) fn report(report: &Report) -> String {
     let mut tests: Vec<_> = report.evaluators.iter().flat_map(|it| tests_of(it, report)).collect();
+    tests.extend(report.failed_cases.iter().map(|failed| Test {
+        name: format!("case {}", failed.case),
+        trouble: Some((Trouble::Failure, failed.explanation.clone())),
+        details: failed.trace_id.map(|id| format!("trace {id}")).unwrap_or_default(),
+    }));
     if !report.problems.is_empty() || report.cases == 0 {
         let message = report.problems.first().map_or("there was no trace to score", String::as_str);
         let trouble = Some((Trouble::Error, message.to_owned()));

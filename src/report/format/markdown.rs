@@ -17,6 +17,7 @@ pub(super) fn report(report: &Report) -> String {
     }
     page += &table(&tables::evaluators(&report.evaluators));
     page += &table(&tables::objectives(report));
+    page += &table(&tables::failed_cases(report));
     for evaluator in &report.evaluators {
         let facts = tables::facts(evaluator).into_iter();
         let facts = facts.map(|(name, line)| format!("{name}: {}\n\n", text(&line)));

@@ -126,7 +126,12 @@ pub(super) fn plain(text: impl Into<String>) -> Cell {
 pub fn verdict(report: &Report) -> Option<Cell> {
     let with = |status| report.objectives.iter().filter(|it| it.status == status).count() as u64;
     let all = count(report.objectives.len() as u64 - with(Standing::NoTraffic), "objective");
+    let failed = count(report.failed_cases.len() as u64, "case") + " gave no output";
     Some(match report.standing() {
+        Some(Standing::Missed) if !report.failed_cases.is_empty() => {
+            Tone::Bad.of(format!("{} of {all} missed, and {failed}", with(Standing::Missed)))
+        }
+        _ if !report.failed_cases.is_empty() => Tone::Bad.of(failed),
         Some(Standing::Missed) => {
             Tone::Bad.of(format!("{} of {all} missed", with(Standing::Missed)))
         }
@@ -138,6 +143,22 @@ pub fn verdict(report: &Report) -> Option<Cell> {
         Some(_) => Tone::Good.of(format!("{} of {all} met", with(Standing::Met))),
         None => return None,
     })
+}
+
+/// A row for each of the first failed cases, and then one for the rest.
+pub fn failed_cases(report: &Report) -> Table {
+    const MOST: usize = 20;
+    let (shown, rest) = report.failed_cases.split_at(report.failed_cases.len().min(MOST));
+    let mut table = Table::of(shown)
+        .text("Case", |it| Some(Tone::Bad.of(&it.case)))
+        .text("Why it has no output", |it| Some(plain(&it.explanation)))
+        .done();
+    if !rest.is_empty() {
+        table
+            .rows
+            .push(vec![plain(format!("and {} more", rest.len())), plain("see the JSON report")]);
+    }
+    table
 }
 
 /// How many cases there were.

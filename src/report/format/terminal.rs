@@ -112,7 +112,11 @@ pub fn report(report: &Report, colour: bool) -> String {
     let name = report.name.as_ref().map_or(String::new(), |name| format!("{name}: "));
     screen.heading(&plain(name + &tables::extent(report)));
     report.notes.iter().for_each(|note| screen.line(&Tone::Warning.of(note)));
-    for table in [tables::evaluators(&report.evaluators), tables::objectives(report)] {
+    for table in [
+        tables::evaluators(&report.evaluators),
+        tables::objectives(report),
+        tables::failed_cases(report),
+    ] {
         if !table.rows.is_empty() {
             screen.gap();
             screen.table(&table);

@@ -57,6 +57,9 @@ pub(super) fn report(report: &Report) -> String {
     if report.objectives.iter().any(|check| check.service.is_some()) {
         body += &card("Objectives", &table(&tables::objectives(report)));
     }
+    if !report.failed_cases.is_empty() {
+        body += &card("Cases with no output", &table(&tables::failed_cases(report)));
+    }
     if !report.analyses.is_empty() {
         body += &format!("<h2>Analyses</h2>{}", analyses(&report.analyses));
     }

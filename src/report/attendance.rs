@@ -1,0 +1,84 @@
+//! Whether every case of a dataset ran. A pass rate says nothing about a case that gave no output.
+
+use serde::{Deserialize, Serialize};
+
+use crate::case::Case;
+use crate::delivery::ScoredCase;
+use crate::evaluator::Engine;
+use crate::otlp::{SpanId, TraceId};
+
+/// A case that fails the gate without any evaluator.
+#[derive(Debug, Clone, PartialEq, Deserialize, Serialize)]
+pub struct FailedCase {
+    /// Its name.
+    pub case: String,
+    /// What went wrong.
+    pub reason: Absence,
+    /// The particulars, for people.
+    pub explanation: String,
+    /// The trace of the task that raised.
+    pub trace_id: Option<TraceId>,
+    /// Its root.
+    pub span_id: Option<SpanId>,
+}
+
+/// Why a case has no output.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Absence {
+    /// No trace matched it.
+    Unmatched,
+    /// Its task raised an error.
+    TaskRaised,
+}
+
+/// Which cases have been seen so far.
+#[derive(Debug, Default)]
+pub struct Attendance {
+    /// By place in the dataset.
+    matched: foldhash::HashSet<usize>,
+    raised: Vec<FailedCase>,
+}
+
+impl Attendance {
+    /// Notes one run.
+    pub fn record(&mut self, scored: &ScoredCase) {
+        let case = Case::new(&scored.trace);
+        self.matched.extend(scored.trace.expectation().map(|expected| expected.index));
+        if let Some(error) = case.task_error() {
+            self.raised.push(FailedCase {
+                case: scored.name.as_deref().unwrap_or_default().to_owned(),
+                reason: Absence::TaskRaised,
+                explanation: match error {
+                    "" => "the task raised an error".to_owned(),
+                    error => format!("the task raised {}", super::shorten(error, 200)),
+                },
+                trace_id: Some(scored.trace.id()),
+                span_id: Some(case.root().id()),
+            });
+        }
+    }
+
+    /// Adds the runs of `other`.
+    pub fn merge(&mut self, other: Self) {
+        self.matched.extend(other.matched);
+        self.raised.extend(other.raised);
+    }
+
+    /// The runs that raised, and then the cases of `engine` that had no run.
+    pub fn failed_cases(self, engine: &Engine) -> Vec<FailedCase> {
+        let listed = engine.dataset().cases().iter();
+        let absent = listed.filter(|it| !self.matched.contains(&it.expectation.index)).map(|it| {
+            let hint = "; another case has the same inputs, so name it in `eval.case`";
+            FailedCase {
+                case: it.expectation.name.to_string(),
+                reason: Absence::Unmatched,
+                explanation: ["no trace matched", if it.shares_inputs { hint } else { "" }]
+                    .concat(),
+                trace_id: None,
+                span_id: None,
+            }
+        });
+        self.raised.into_iter().chain(absent).collect()
+    }
+}

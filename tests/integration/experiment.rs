@@ -1,0 +1,60 @@
+//! `eval` on a recorded Pydantic Evals 2.85.0 experiment, made by tests/peers/experiment.py.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+
+use serde_json::{Value, json};
+
+pub fn data(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/experiment").join(name)
+}
+
+/// Runs `command` on the recording, with its dataset and then `overlay` as the config.
+pub fn on_experiment(command: &str, overlay: &str, arguments: &[&str]) -> Output {
+    let mut config = tempfile::NamedTempFile::new().unwrap();
+    std::io::Write::write_all(&mut config, overlay.as_bytes()).unwrap();
+    let mut evalcol = Command::new(env!("CARGO_BIN_EXE_evalcol"));
+    evalcol.args([command, "-c"]).arg(data("dataset.yaml")).arg("-c").arg(config.path());
+    evalcol.arg(data("traces.jsonl.zst")).args(arguments).output().unwrap()
+}
+
+fn report(overlay: &str) -> (Option<i32>, Value, String) {
+    let Output { status, stdout, stderr } = on_experiment("eval", overlay, &["--report", "-"]);
+    (status.code(), serde_json::from_slice(&stdout).unwrap(), String::from_utf8(stderr).unwrap())
+}
+
+#[test]
+fn the_verdicts_are_those_that_the_library_gave() {
+    let mut values = json!({});
+    let lines = on_experiment("eval", "{}", &["--scores", "-"]).stdout;
+    for line in serde_json::Deserializer::from_slice(&lines).into_iter::<Value>() {
+        let line = line.unwrap();
+        if let Some(value) = line.get("value") {
+            values[line["case"].as_str().unwrap()][line["name"].as_str().unwrap()] = value.clone();
+        }
+    }
+    let library: Value =
+        serde_json::from_slice(&std::fs::read(data("verdicts.json")).unwrap()).unwrap();
+    assert_eq!(values, library["cases"]);
+}
+
+#[test]
+fn a_case_that_raised_or_never_ran_fails_the_gate() {
+    let (status, report, summary) = report("cases: [{name: tracking}, {name: refund}]");
+    let failed = report["failed_cases"].as_array().unwrap().iter();
+    let failed: Vec<_> = failed.map(|it| json!([it["case"], it["reason"]])).collect();
+    assert_eq!(failed, [json!(["crash", "task_raised"]), json!(["refund", "unmatched"])]);
+    assert_eq!((status, &report["notes"]), (Some(1), &json!([])));
+    for words in ["the warehouse is closed", "no trace matched", "2 cases gave no output"] {
+        assert!(summary.contains(words), "{summary}");
+    }
+}
+
+#[test]
+fn report_evaluators_read_what_the_dataset_says() {
+    let (_, report, _) = report(
+        "cases: [{name: text, metadata: {kind: digits}}]
+report_evaluators: [ConfusionMatrixEvaluator: {expected_from: metadata, expected_key: kind}]",
+    );
+    assert_eq!(report["analyses"][0]["class_labels"], json!(["42", "digits"]));
+}
