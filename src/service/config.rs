@@ -133,7 +133,9 @@ impl Config {
                 return Err(block.error(format!("`{key}` belongs to the Collector: {fix}")));
             }
         }
-        Ok(Self { source: root.clone(), ..root.deserialize()? })
+        let config = Self { source: root.clone(), ..root.deserialize()? };
+        config.limits.held_bytes()?;
+        Ok(config)
     }
 
     /// What was written under a top-level key, to tell whether it has changed.
@@ -205,6 +207,7 @@ mod tests {
                 "c.yaml:1: evaluator: unknown key `evaluator`; did you mean `evaluators`?",
             ),
             ("evaluators:\n  MaxDuration: 2s", "c.yaml:1: evaluators: expected a list"),
+            ("limits: {memory_mib: 3}", "c.yaml:1: limits.memory_mib: must be at least"),
             ("- MaxDuration: 2s", "c.yaml:1: a config is a map"),
             (
                 "shutdown_timeout: 25",
