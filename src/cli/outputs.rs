@@ -5,7 +5,7 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use super::Failure;
 use crate::report::format::Format;
@@ -42,13 +42,27 @@ enum Identity {
 
 /// `None` for a pipe or a device, which writing does not destroy.
 fn identity(path: &Path) -> Option<Identity> {
-    if let Ok(file) = fs::metadata(path) {
-        return file
-            .is_file()
-            .then(|| Identity::Existing { device: file.dev(), inode: file.ino() });
+    let path = resolve(path);
+    match fs::metadata(&path) {
+        Ok(file) if file.is_file() => Some(Identity::Existing { device: file.dev(), inode: file.ino() }),
+        Ok(_) => None,
+        Err(_) => Some(Identity::Future(path)),
     }
-    let path = std::path::absolute(path).ok()?;
-    Some(Identity::Future(path.parent()?.canonicalize().ok()?.join(path.file_name()?)))
+}
+
+/// Where `path` leads, once the directories that it lacks have been made.
+fn resolve(path: &Path) -> PathBuf {
+    if path.exists() {
+        return path.into();
+    }
+    let step = |mut reached: PathBuf, next| {
+        match next {
+            Component::ParentDir => _ = reached.pop(),
+            next => reached.push(next),
+        }
+        reached.canonicalize().unwrap_or(reached)
+    };
+    path.components().fold(std::env::current_dir().unwrap_or_default(), step)
 }
 
 /// Refuses an output that is also among `inputs`, or is named twice.

@@ -1,9 +1,17 @@
 use std::fs;
 use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
 
+use schemars::JsonSchema;
+use serde::Deserialize;
 use serde_json::json;
+use tokio_util::sync::CancellationToken;
 
 use super::*;
+use crate::delivery::ScoredCase;
+use crate::evaluator::{Evaluator, Input, Registry, Reply};
+use crate::score::{Outcome, Unscored};
 use crate::trace::Trace;
 
 fn span_line(trace: u64, id: u64, parent: u64, name: &str) -> String {
@@ -98,4 +106,52 @@ fn a_missing_temporary_directory_is_named_with_the_fix() {
 fn workers_stop_when_the_taker_fails() {
     let fail_at_ten = |item| if item < 10 { Ok(()) } else { Err(item) };
     assert_eq!(ordered::map(0_u64.., 3, |item| item, fail_at_ten), Err(10));
+}
+
+/// Answers only once 300 calls are in flight, and then out of order.
+#[derive(Deserialize, JsonSchema)]
+struct Crowd {
+    #[serde(skip)]
+    calls: Arc<(AtomicUsize, CancellationToken)>,
+}
+
+impl Evaluator for Crowd {
+    fn evaluate(&self, input: &Input<'_>) -> Result<Reply, Unscored> {
+        let (calls, id) = (Arc::clone(&self.calls), input.case().root().trace_id().number());
+        let results = async move {
+            let (count, crowded) = &*calls;
+            if count.fetch_add(1, Relaxed) >= 300 {
+                crowded.cancel();
+            }
+            let in_time = tokio::time::timeout(Duration::from_secs(60), crowded.cancelled()).await.is_ok();
+            crowded.cancel();
+            for _ in 0..(7 - id % 8) {
+                tokio::task::yield_now().await;
+            }
+            Ok(vec![Ok(in_time.into())])
+        };
+        Ok(Reply::Later { probability: 1.0, results: Box::pin(results) })
+    }
+}
+
+#[test]
+fn hundreds_of_slow_results_are_awaited_at_once_and_handed_over_in_order() {
+    let mut registry = Registry::builtin();
+    registry.add::<Crowd>("Crowd");
+    let engine = crate::evaluator::testing::load("[Crowd, MaxDuration: 1s]", &registry).unwrap();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, (1..=2000).map(|id| span_line(id, 1, 0, "root")).collect::<String>()).unwrap();
+    let sources = [Source::File(file.path().into())];
+    let recording = Recording::read(&sources, &Options::default(), &|_| {}).unwrap();
+    let (runtime, mut cases) = (tokio::runtime::Runtime::new().unwrap(), Vec::new());
+    let keep = |batch: Vec<ScoredCase>| {
+        cases.extend(batch);
+        io::Result::Ok(())
+    };
+    recording.score((&engine, &Roots::Local), runtime.handle(), <[_]>::to_vec, keep).unwrap();
+    assert!(cases.iter().map(|case| case.trace.id().number()).eq(1..=2000));
+    for ScoredCase { evaluations, .. } in cases {
+        let got: Vec<_> = evaluations.iter().map(|it| (it.spec.name.as_str(), it.outcome())).collect();
+        assert_eq!(got, [("Crowd", Outcome::Pass), ("MaxDuration", Outcome::Pass)]);
+    }
 }

@@ -69,13 +69,17 @@ impl Distribution {
         }
     }
 
+    /// Rounds until a quarter of the room is free, so that it is not soon needed again.
     fn fit(&mut self, most_bins: usize) {
-        while self.bins.len() > most_bins && self.rounding < 63 {
-            // The smallest step that joins any bins: a step of one bit is mostly wasted work.
-            let gaps = self.bins.keys().zip(self.bins.keys().skip(1));
-            let step = gaps.map(|(a, b)| (a ^ b).ilog2() + 1).min().unwrap_or(1);
-            self.round((self.rounding + step).min(63));
+        if self.bins.len() <= most_bins {
+            return;
         }
+        // Two neighbours stay apart for as long as a bit in which they differ is kept.
+        let neighbours = self.bins.keys().zip(self.bins.keys().skip(1));
+        let mut steps: Vec<_> = neighbours.map(|(a, b)| (a ^ b).ilog2() + 1).collect();
+        let joins = self.bins.len() - most_bins * 3 / 4;
+        let (_, &mut step, _) = steps.select_nth_unstable(joins - 1);
+        self.round((self.rounding + step).min(63));
     }
 
     fn round(&mut self, rounding: u32) {

@@ -18,6 +18,10 @@ mod objective;
 mod reporter;
 mod statistics;
 mod summary;
+#[cfg(test)]
+mod testing;
+#[cfg(test)]
+mod tests;
 
 use std::borrow::Cow;
 

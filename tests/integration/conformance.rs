@@ -21,6 +21,8 @@ suites! {
     span_query: "span-query",
     compare: "compare",
     compare_booleans: "compare-booleans",
+    report: "report",
+    report_booleans: "report-booleans",
 }
 
 /// Values by where they belong: a trace and a score's name, or a part of an analysis.

@@ -4,3 +4,4 @@
 mod config;
 mod conformance;
 mod experiment;
+mod eval;

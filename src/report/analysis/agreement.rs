@@ -11,7 +11,7 @@ use super::{Analysis, Finding, Observations, ReportEvaluator, Subject};
 use crate::score::{Evaluation, Outcome, Score, ScoreValue};
 use crate::value;
 
-const MOST_DISAGREEMENTS: usize = 50;
+const MOST_DISAGREEMENTS: usize = 100;
 
 /// Holds a score against people's labels in metadata: accuracy, Cohen's kappa, a confusion matrix,
 /// precision and recall by class, and the traces on which they disagree.
@@ -40,8 +40,10 @@ impl ReportEvaluator for Agreement {
         if let Some(label) = subject.case().metadata().get(&self.label_key)
             && let Some(evaluation) = subject.evaluation(&self.score_key)
             && let Some((person, judge)) = classes(label, evaluation)
+            && let Some(mut group) = seen.count(&[&person, &judge])
+            && person != judge
         {
-            seen.count(&[&person, &judge], subject);
+            group.cite(subject.case().root().trace_id());
         }
     }
 
@@ -65,8 +67,7 @@ impl ReportEvaluator for Agreement {
             vec![json!(name), json!(precision), json!(recall), json!(class.by_people as u64)]
         });
         let by_class = table(["class", "precision", "recall", "labelled"], by_class);
-        let disagreements = seen.iter().filter(|(key, _)| key.first() != key.last());
-        let disagreements = disagreements.flat_map(|(key, group)| {
+        let disagreements = seen.iter().flat_map(|(key, group)| {
             group
                 .traces
                 .iter()

@@ -121,7 +121,7 @@ impl ReportEvaluator for ConfusionMatrix {
         if let Some(expected) = self.expected.class(subject)
             && let Some(predicted) = self.predicted.class(subject)
         {
-            seen.count(&[&expected, &predicted], subject);
+            seen.count(&[&expected, &predicted]);
         }
     }
 

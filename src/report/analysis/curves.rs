@@ -128,7 +128,7 @@ impl Separation {
     fn observe(&self, subject: &Subject<'_>, seen: &mut Observations) {
         if let Some(score) = self.score(subject)
             && let Some(class) = self.class(subject)
-            && let Some(mut group) = seen.count(&[class], subject)
+            && let Some(mut group) = seen.count(&[class])
         {
             group.measure(score, subject.weight());
         }
@@ -158,7 +158,8 @@ impl Separation {
         let title = self.0.title.as_deref().unwrap_or(default_title);
         let note = (!seen.iter().all(|(_, group)| group.values.is_exact()))
             .then(|| "Close scores were joined, so this is approximate.".to_owned());
-        let number = Analysis::scalar(format!("{title} {number_name}"), number);
+        let prefix = self.0.title.as_ref().map_or(String::new(), |title| format!("{title}: "));
+        let number = Analysis::scalar(prefix + number_name, number);
         vec![Analysis::new(title, chart), number.noting(note)]
     }
 }
@@ -222,7 +223,7 @@ fn precision_recall(settings: &Separation, seen: &Observations) -> Vec<Analysis>
     });
     let auc = curve.as_ref().map(|curve| curve.auc);
     let chart = Finding::PrecisionRecall { curves: curve.into_iter().collect() };
-    settings.analyses(seen, ("Precision-Recall Curve", "AUC"), chart, auc)
+    settings.analyses(seen, ("Precision-Recall Curve", "Precision-Recall AUC"), chart, auc)
 }
 
 fn roc(settings: &Separation, seen: &Observations) -> Vec<Analysis> {
@@ -241,7 +242,7 @@ fn roc(settings: &Separation, seen: &Observations) -> Vec<Analysis> {
     let (x_label, y_label) = ("False positive rate".into(), "True positive rate".into());
     settings.analyses(
         seen,
-        ("ROC Curve", "AUC"),
+        ("ROC Curve", "ROC AUC"),
         Finding::LinePlot { x_label, y_label, curves },
         auc,
     )
@@ -269,7 +270,7 @@ fn kolmogorov_smirnov(settings: &Separation, seen: &Observations) -> Vec<Analysi
     });
     let (x_label, y_label) = (settings.0.score_key.clone(), "Cumulative share".into());
     let chart = Finding::LinePlot { x_label, y_label, curves };
-    settings.analyses(seen, ("KS Plot", "statistic"), chart, statistic)
+    settings.analyses(seen, ("KS Plot", "KS Statistic"), chart, statistic)
 }
 
 macro_rules! curve_evaluator {

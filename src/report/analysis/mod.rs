@@ -32,7 +32,7 @@ use crate::score::{Evaluation, Score};
 ///
 /// impl ReportEvaluator for LargestTrace {
 ///     fn observe(&self, subject: &Subject<'_>, seen: &mut Observations) {
-///         if let Some(mut group) = seen.count(&[], subject) {
+///         if let Some(mut group) = seen.count(&[]) {
 ///             group.measure(subject.case().tree().spans().len() as f64, subject.weight());
 ///         }
 ///     }

@@ -8,7 +8,6 @@ use indexmap::{Equivalent, IndexMap};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::Subject;
 use crate::otlp::TraceId;
 use crate::report::{Distribution, shorten};
 
@@ -16,7 +15,7 @@ const MOST_GROUPS: usize = 10_000;
 /// The distinct numbers that all groups share, and the fewest that one of them gets.
 const MOST_BINS: usize = 65_536;
 const FEWEST_BINS: usize = 64;
-const MOST_TRACES: usize = 10;
+const MOST_TRACES: usize = 100;
 const LONGEST_KEY: usize = 256;
 
 /// Cases in groups, each under a key of any number of texts.
@@ -37,33 +36,37 @@ pub struct Group {
     pub count: u64,
     /// The numbers that were measured on them.
     pub values: Distribution,
-    /// The first ten of their traces.
+    /// The first hundred traces that were cited.
     pub traces: Vec<TraceId>,
 }
 
 /// The group that a case has just been counted in.
 #[derive(Debug)]
 pub struct Counted<'a> {
-    values: &'a mut Distribution,
+    group: &'a mut Group,
     most_bins: usize,
 }
 
 impl Counted<'_> {
     /// Adds a number to the group.
     pub fn measure(&mut self, value: f64, weight: f64) {
-        self.values.add(value, weight, self.most_bins);
+        self.group.values.add(value, weight, self.most_bins);
+    }
+
+    /// Keeps a trace as an example of the group.
+    pub fn cite(&mut self, trace: TraceId) {
+        if self.group.traces.len() < MOST_TRACES {
+            self.group.traces.push(trace);
+        }
     }
 }
 
 impl Observations {
-    /// Counts `subject` under `key`; `None` if there is no room for another group.
-    pub fn count(&mut self, key: &[&str], subject: &Subject<'_>) -> Option<Counted<'_>> {
+    /// Counts a case under `key`; `None` if there is no room for another group.
+    pub fn count(&mut self, key: &[&str]) -> Option<Counted<'_>> {
         let key: SmallVec<[_; 2]> = key.iter().map(|part| bounded(part)).collect();
         let (group, most_bins) = self.admit(&key, 1)?;
-        if group.traces.len() < MOST_TRACES {
-            group.traces.push(subject.case().root().trace_id());
-        }
-        Some(Counted { values: &mut group.values, most_bins })
+        Some(Counted { group, most_bins })
     }
 
     /// The group under `key`.

@@ -4,7 +4,7 @@
 
 use super::tables;
 use super::terminal::Screen;
-use super::words::{markup, percent};
+use super::words::{markup, percent, printable};
 use crate::report::{
     Change, Comparison, EvaluatorReport, ObjectiveCheck, Report, Standing, Verdict,
 };
@@ -33,7 +33,8 @@ pub(super) fn report(report: &Report) -> String {
     if !report.problems.is_empty() || report.cases == 0 {
         let message = report.problems.first().map_or("there was no trace to score", String::as_str);
         let trouble = Some((Trouble::Error, message.to_owned()));
-        tests.push(Test { name: "input".into(), trouble, details: report.problems.join("\n") });
+        let details = report.problems.iter().map(|problem| printable(problem) + "\n").collect();
+        tests.push(Test { name: "input".into(), trouble, details });
     }
     suite(report.name.as_deref().unwrap_or("evalcol"), tests)
 }

@@ -62,16 +62,9 @@ pub(super) fn table(table: &Table) -> String {
     lines + "\n"
 }
 
-/// Escapes whatever could start markup. Text that GitHub would turn into a link or a mention even
-/// then goes in a code span.
+/// Escapes whatever could start markup, a link or a mention.
 fn text(text: &str) -> String {
     let line = printable(text);
-    if ["://", "www.", "@", "#"].iter().any(|trigger| line.to_lowercase().contains(trigger)) {
-        let longest_run = line.split(|char| char != '`').map(str::len).max().unwrap_or(0);
-        let fence = "`".repeat(longest_run + 1);
-        // Renderers disagree on backslashes before a pipe, so none can be left to end a cell.
-        return format!("{fence} {} {fence}", line.replace('|', "¦"));
-    }
     let mut escaped = String::with_capacity(line.len());
     for char in line.chars() {
         match char {
@@ -79,7 +72,10 @@ fn text(text: &str) -> String {
             '>' => escaped.push_str("&gt;"),
             '&' => escaped.push_str("&amp;"),
             '|' => escaped.push_str("&#124;"),
-            '\\' | '`' | '*' | '[' | ']' | '~' | '$' => escaped.extend(['\\', char]),
+            '\\' | '`' | '*' | '[' | ']' | '~' | '$' | '#' => escaped.extend(['\\', char]),
+            '@' => escaped.push_str("@&#8203;"),
+            '/' if escaped.ends_with(':') => escaped.push_str("\\/"),
+            '.' if escaped.ends_with("www") => escaped.push_str("\\."),
             // Within a word, as in `missing_input`, an underscore cannot open emphasis.
             '_' if !escaped.ends_with(char::is_alphanumeric) => escaped.push_str("\\_"),
             other => escaped.push(other),

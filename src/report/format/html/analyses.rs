@@ -1,5 +1,7 @@
 //! What report evaluators found, as tiles, tables and charts.
 
+use serde_json::Value;
+
 use super::{card, chart, empty, table, tile};
 use crate::report::format::tables;
 use crate::report::format::words::{integer, markup, percent};
@@ -16,11 +18,26 @@ pub fn analyses(analyses: &[Analysis]) -> String {
                 let content =
                     drawing(analysis).unwrap_or_else(|| empty("No case has what this needs."));
                 let note = format!(r#"<p class="muted">{}</p>"#, markup(note));
-                cards += &card(&analysis.title, &(content + &note));
+                let class = if is_wide(&analysis.finding) { "wide" } else { "narrow" };
+                let card = card(&analysis.title, &(content + &note));
+                cards += &format!(r#"<div class="{class}">{card}</div>"#);
             }
         }
     }
     format!(r#"<div class="tiles">{tiles}</div><div class="cards">{cards}</div>"#)
+}
+
+/// Whether it needs the whole width of the page.
+fn is_wide(finding: &Finding) -> bool {
+    const NARROW: usize = 40;
+    match finding {
+        Finding::ConfusionMatrix { class_labels, .. } => class_labels.len() > 4,
+        Finding::Table { columns, rows } => {
+            let width = |row: &Vec<Value>| row.iter().map(|cell| cell.as_str().map_or(6, str::len) + 3).sum::<usize>();
+            columns.len() > 4 || rows.iter().any(|row| width(row) > NARROW)
+        }
+        _ => false,
+    }
 }
 
 fn drawing(analysis: &Analysis) -> Option<String> {

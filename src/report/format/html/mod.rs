@@ -191,8 +191,8 @@ fn standing(report: &Report, name: &str) -> String {
         return String::new();
     };
     let Cell { text, tone } = tables::standing(worst);
-    let target = sole_target(report, name).map_or("by service:".into(), percent);
-    badge(&tone.of(format!("{target} {text}")))
+    let target = sole_target(report, name).map_or("by service".into(), percent);
+    badge(&tone.of(format!("{text} · target {target}")))
 }
 
 /// A row for each evaluator, whose name links to the address that `link` gives for its index and name.
