@@ -36,13 +36,14 @@ pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
     outputs::check_distinct(reports.paths(), [baseline, candidate].into_iter().map(Path::new))?;
     let ((baseline, first_problems), (candidate, more_problems)) =
         (read(baseline)?, read(candidate)?);
-    let changes = Comparison::of_scores(&baseline, &candidate, *tolerance);
+    let mut changes = Comparison::of_scores(&baseline, &candidate, *tolerance);
+    changes.bad_lines = first_problems + more_problems;
     for (mut file, format) in reports.create()? {
         file.write(comparison::render(&changes, format).as_bytes())?;
     }
     outputs::summarise(reports.paths(), |colour| comparison::terminal(&changes, colour))?;
     Ok(match changes.verdict() {
-        _ if first_problems + more_problems > 0 => Exit::Invalid,
+        _ if changes.bad_lines > 0 => Exit::Invalid,
         Verdict::Regressed => Exit::Missed,
         Verdict::Inconclusive => Exit::Inconclusive,
         _ => Exit::Fine,

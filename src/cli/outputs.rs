@@ -44,7 +44,9 @@ enum Identity {
 fn identity(path: &Path) -> Option<Identity> {
     let path = resolve(path);
     match fs::metadata(&path) {
-        Ok(file) if file.is_file() => Some(Identity::Existing { device: file.dev(), inode: file.ino() }),
+        Ok(file) if file.is_file() => {
+            Some(Identity::Existing { device: file.dev(), inode: file.ino() })
+        }
         Ok(_) => None,
         Err(_) => Some(Identity::Future(path)),
     }

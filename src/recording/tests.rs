@@ -123,7 +123,8 @@ impl Evaluator for Crowd {
             if count.fetch_add(1, Relaxed) >= 300 {
                 crowded.cancel();
             }
-            let in_time = tokio::time::timeout(Duration::from_secs(60), crowded.cancelled()).await.is_ok();
+            let in_time =
+                tokio::time::timeout(Duration::from_secs(60), crowded.cancelled()).await.is_ok();
             crowded.cancel();
             for _ in 0..(7 - id % 8) {
                 tokio::task::yield_now().await;
@@ -151,7 +152,8 @@ fn hundreds_of_slow_results_are_awaited_at_once_and_handed_over_in_order() {
     recording.score((&engine, &Roots::Local), runtime.handle(), <[_]>::to_vec, keep).unwrap();
     assert!(cases.iter().map(|case| case.trace.id().number()).eq(1..=2000));
     for ScoredCase { evaluations, .. } in cases {
-        let got: Vec<_> = evaluations.iter().map(|it| (it.spec.name.as_str(), it.outcome())).collect();
+        let got: Vec<_> =
+            evaluations.iter().map(|it| (it.spec.name.as_str(), it.outcome())).collect();
         assert_eq!(got, [("Crowd", Outcome::Pass), ("MaxDuration", Outcome::Pass)]);
     }
 }

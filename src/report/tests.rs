@@ -14,7 +14,8 @@ fn verdicts(service: &str, passes: usize, failures: usize) -> Vec<ScoredCase> {
 fn mixed(count: u32) -> Vec<ScoredCase> {
     let one = |index: u32| {
         let root = span(1, 0).trace(index.into()).attribute("service.version", 1 + index % 2);
-        let b = if index.is_multiple_of(5) { Err(Reason::Timeout.into()) } else { Ok(label("good")) };
+        let b =
+            if index.is_multiple_of(5) { Err(Reason::Timeout.into()) } else { Ok(label("good")) };
         let graded = Score::from(f64::from(index % 64) / 64.0);
         case(root, [("a", Ok(index.is_multiple_of(2).into())), ("b", b), ("graded", Ok(graded))])
     };
@@ -50,7 +51,8 @@ fn stored_parts_merge_into_the_whole() {
 
 #[test]
 fn a_summary_of_another_config_merges_by_name() {
-    let (old, new) = (reporter("dimensions: [model, version]"), reporter("dimensions: [version, tier]"));
+    let (old, new) =
+        (reporter("dimensions: [model, version]"), reporter("dimensions: [version, tier]"));
     let mut merged = new.unwrap().summary();
     merged.merge(&summarise(&old.unwrap(), &mixed(10)));
     assert_eq!(merged.breakdown("a", "version")[&Some("2")].counts.fail, 5);
@@ -79,8 +81,11 @@ fn a_dimension_without_bound_overflows_alone() {
     let reporter = reporter("dimensions: [user, version]").unwrap();
     let summary = summarise(&reporter, &(0..5000).map(one).collect::<Vec<_>>());
     assert!(serde_json::to_string(&summary).unwrap().len() < 300_000);
-    let [users, versions] = &reporter.report(&summary).evaluators[0].breakdown[..] else { panic!() };
-    let passes = |it: &Breakdown| it.rows.iter().map(|row| row.figures.counts.pass).collect::<Vec<_>>();
+    let [users, versions] = &reporter.report(&summary).evaluators[0].breakdown[..] else {
+        panic!()
+    };
+    let passes =
+        |it: &Breakdown| it.rows.iter().map(|row| row.figures.counts.pass).collect::<Vec<_>>();
     assert_eq!(passes(versions), [1000; 5]);
     assert_eq!((users.rows.len(), passes(users).iter().sum()), (20, 5000));
     assert_eq!(users.rows[19].value.as_deref(), Some(OTHER));
@@ -88,7 +93,8 @@ fn a_dimension_without_bound_overflows_alone() {
 
 #[test]
 fn a_late_part_adds_evaluations_and_no_case() {
-    let pending = ScoredCase { stage: Stage::Pending, ..case(span(1, 0), [("a", Ok(true.into()))]) };
+    let pending =
+        ScoredCase { stage: Stage::Pending, ..case(span(1, 0), [("a", Ok(true.into()))]) };
     let late = ScoredCase { stage: Stage::Late, ..case(span(1, 0), [("b", Ok(label("bad")))]) };
     let report = report("", &[pending, late]);
     assert_eq!((report.cases, report.evaluators[1].figures.counts.fail), (1, 1));
@@ -109,7 +115,11 @@ fn each_part_of_an_objective_is_held_against_its_own_services() {
         ("a: {by_service: {absent: 0.9}}", &[NoVerdicts]),
     ] {
         let checks = report(&format!("objectives: {{{objective}}}"), &cases).objectives;
-        assert_eq!(checks.iter().map(|check| check.status).collect::<Vec<_>>(), want, "{objective}");
+        assert_eq!(
+            checks.iter().map(|check| check.status).collect::<Vec<_>>(),
+            want,
+            "{objective}"
+        );
     }
 }
 
@@ -124,7 +134,10 @@ fn a_mistake_is_named_with_its_line_and_fix() {
         ("objectives:\n  gradde: 1", "did you mean `graded`?"),
         ("report_evaluators:\n- ROCAUC", "unknown report evaluator"),
         ("report_evaluators:\n- ConfusionMatrixEvaluator: labels", "`predicted_key`"),
-        ("report_evaluators:\n- ROCAUCEvaluator: {score_key: a, positive_from: labels}", "`positive_key`"),
+        (
+            "report_evaluators:\n- ROCAUCEvaluator: {score_key: a, positive_from: labels}",
+            "`positive_key`",
+        ),
     ] {
         let error = reporter(block).err().unwrap().to_string();
         assert!(error.starts_with("config:2: ") && error.contains(want), "{error}");
@@ -138,8 +151,10 @@ fn text_from_a_trace_stays_text_in_every_format() {
     let failure = || Ok(label(TEXT).because(TEXT));
     let mut cases = [TEXT, "app"].map(|service| case(root(service), [("a", failure())]));
     cases[0].name = Some(TEXT.into());
-    let matrix = "report_evaluators: [ConfusionMatrixEvaluator: {expected_from: labels, expected_key: a}]";
-    let report = Report { name: Some(TEXT.into()), problems: vec![TEXT.into()], ..report(matrix, &cases) };
+    let matrix =
+        "report_evaluators: [ConfusionMatrixEvaluator: {expected_from: labels, expected_key: a}]";
+    let report =
+        Report { name: Some(TEXT.into()), problems: vec![TEXT.into()], ..report(matrix, &cases) };
     for (format, shown, never) in [
         (Format::Text, "<script>x</script>\"'| # [a]", &[][..]),
         (Format::Html, "&lt;script&gt;x&lt;/script&gt;&quot;&#39;|", &["<script", "\"'"]),

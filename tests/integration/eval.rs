@@ -6,7 +6,8 @@ use std::process::Command;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-const CONFIG: &str = "evaluators:\n- Equals: {value: good, evaluation_name: right}\n- EqualsExpected\n";
+const CONFIG: &str =
+    "evaluators:\n- Equals: {value: good, evaluation_name: right}\n- EqualsExpected\n";
 
 /// A directory with `config.yaml`, and `traces.jsonl` in which nine answers of ten are right.
 struct Job(TempDir);
@@ -26,8 +27,12 @@ fn traces(count: u32, bad: u32) -> String {
             "startTimeUnixNano": "1000000000", "endTimeUnixNano": "2500000000",
             "attributes": [{"key": "output.value", "value": {"stringValue": answer}}],
         });
-        let resource = json!({"attributes": [{"key": "service.name", "value": {"stringValue": "shop"}}]});
-        format!("{}\n", json!({"resourceSpans": [{"resource": resource, "scopeSpans": [{"spans": [span]}]}]}))
+        let resource =
+            json!({"attributes": [{"key": "service.name", "value": {"stringValue": "shop"}}]});
+        format!(
+            "{}\n",
+            json!({"resourceSpans": [{"resource": resource, "scopeSpans": [{"spans": [span]}]}]})
+        )
     };
     (1..=count).map(line).collect()
 }
@@ -56,7 +61,8 @@ impl Job {
             .stdin(File::open(self.0.path().join("traces.jsonl")).unwrap())
             .output()
             .unwrap();
-        let [stdout, stderr] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
         Ending { status: output.status.code().unwrap(), stdout, stderr }
     }
 
@@ -73,7 +79,12 @@ fn objectives_decide_the_exit_status_and_the_junit_result() {
         ("{right: 0.9}", 0, "1 of 1 objective met", r#"failures="0" errors="0""#),
         ("{right: 0.95}", 1, "1 of 1 objective missed", r#"failures="1" errors="0""#),
         ("{EqualsExpected: 0.5}", 3, "had no verdict", r#"failures="0" errors="1""#),
-        ("{EqualsExpected: 0.5, right: 1}", 1, "1 of 2 objectives missed", r#"failures="1" errors="1""#),
+        (
+            "{EqualsExpected: 0.5, right: 1}",
+            1,
+            "1 of 2 objectives missed",
+            r#"failures="1" errors="1""#,
+        ),
     ] {
         job.write("config.yaml", &format!("{CONFIG}objectives: {objectives}"));
         let ending = job.eval("traces.jsonl --report out/junit.xml");
@@ -86,7 +97,8 @@ fn objectives_decide_the_exit_status_and_the_junit_result() {
 #[test]
 fn scores_go_from_stdin_to_stdout_with_the_summary_out_of_their_way() {
     let ending = Job::new().eval("--scores -");
-    let lines: Vec<Value> = ending.stdout.lines().map(|it| serde_json::from_str(it).unwrap()).collect();
+    let lines: Vec<Value> =
+        ending.stdout.lines().map(|it| serde_json::from_str(it).unwrap()).collect();
     let want = json!({
         "trace_id": format!("{:032x}", 1), "span_id": "00000000000000aa", "time": "1970-01-01T00:00:02.5Z",
         "service": "shop", "dimensions": {"service": "shop"}, "name": "right", "outcome": "pass", "value": true,
@@ -113,12 +125,17 @@ fn a_bad_line_is_named_and_everything_else_is_scored() {
 #[test]
 fn input_without_a_trace_is_no_success() {
     let job = Job::new();
-    let orphans = traces(2, 10).replace("\"name\"", "\"parentSpanId\":\"00000000000000bb\",\"name\"");
+    let orphans =
+        traces(2, 10).replace("\"name\"", "\"parentSpanId\":\"00000000000000bb\",\"name\"");
     for (text, note) in [("", "0 cases"), (&orphans, "2 spans went unscored for lack of a root")] {
         job.write("traces.jsonl", text);
         let ending = job.eval("traces.jsonl");
         assert_eq!(ending.status, 3);
-        assert!(ending.stderr.contains("no trace") && ending.stdout.contains(note), "{}", ending.stdout);
+        assert!(
+            ending.stderr.contains("no trace") && ending.stdout.contains(note),
+            "{}",
+            ending.stdout
+        );
     }
 }
 
@@ -140,7 +157,11 @@ fn no_output_overwrites_an_input_or_another_output() {
         ("typo.jsonl --scores earlier.jsonl", "cannot read it"),
     ] {
         let ending = job.eval(arguments);
-        assert!(ending.status == 2 && ending.stderr.contains(complaint), "{arguments}: {}", ending.stderr);
+        assert!(
+            ending.status == 2 && ending.stderr.contains(complaint),
+            "{arguments}: {}",
+            ending.stderr
+        );
         let files = ["traces.jsonl", "config.yaml", "earlier.jsonl"].map(|name| job.read(name));
         assert_eq!(files, [&traces(10, 10), CONFIG, "kept"], "{arguments}");
     }
@@ -164,7 +185,9 @@ fn compare_tells_a_regression_from_chance() {
         job.write("traces.jsonl", &traces(count, bad));
         job.eval(&format!("traces.jsonl --scores {name}"));
     }
+    job.write("torn", &(job.read("stable") + "{\"trace_id\": \"0"));
     for (arguments, status, want) in [
+        ("stable torn", 2, "Incomplete: 1 line could not be read"),
         ("stable stable", 0, "No regression"),
         ("worse stable", 0, "improved"),
         ("stable worse --report c.html --report c.xml", 1, "-20.0 pts"),
@@ -174,7 +197,10 @@ fn compare_tells_a_regression_from_chance() {
         ("stable stable --tolerance 5", 2, "write 0.05"),
     ] {
         let Ending { status: got, stdout, stderr } = job.run(&format!("compare {arguments}"));
-        assert!(got == status && (stdout.clone() + &stderr).contains(want), "{arguments}: {got} {stdout}{stderr}");
+        assert!(
+            got == status && (stdout.clone() + &stderr).contains(want),
+            "{arguments}: {got} {stdout}{stderr}"
+        );
     }
     assert!(job.read("c.xml").contains("<failure") && job.read("c.html").contains("regressed"));
 }

@@ -3,5 +3,5 @@
 
 mod config;
 mod conformance;
-mod experiment;
 mod eval;
+mod experiment;

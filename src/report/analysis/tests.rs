@@ -72,7 +72,11 @@ fn more_distinct_scores_than_are_kept_give_a_close_area_and_say_so() {
     const EACH: usize = 40_000;
     // Negatives are even from 0 to 1 and positives from 0.5 to 1.5, which makes the area 7/8.
     let (reporter, mut case) = (
-        crate::report::testing::reporter(&format!("report_evaluators: [{}]", curve("ROCAUCEvaluator"))).unwrap(),
+        crate::report::testing::reporter(&format!(
+            "report_evaluators: [{}]",
+            curve("ROCAUCEvaluator")
+        ))
+        .unwrap(),
         scored(0, (0.0, false)),
     );
     let mut summary = reporter.summary();
@@ -119,10 +123,15 @@ fn labelled(index: u128, person: impl Into<Value>, judge: Score) -> ScoredCase {
 fn agreement_gives_accuracy_kappa_each_class_and_the_disagreements() {
     let cells = [("good", "good", 20), ("good", "bad", 5), ("bad", "good", 10), ("bad", "bad", 15)];
     let pairs = cells.iter().flat_map(|&(person, judge, count)| vec![(person, judge); count]);
-    let mut cases: Vec<_> =
-        pairs.zip(0..).map(|((person, judge), index)| labelled(index, person, label(judge))).collect();
+    let mut cases: Vec<_> = pairs
+        .zip(0..)
+        .map(|((person, judge), index)| labelled(index, person, label(judge)))
+        .collect();
     cases.push(case(span(1, 0), [("graded", Ok(label("good")))]));
-    cases.push(case(span(1, 0).attribute("eval.metadata.label", "good"), [("graded", Err(Reason::Timeout.into()))]));
+    cases.push(case(
+        span(1, 0).attribute("eval.metadata.label", "good"),
+        [("graded", Err(Reason::Timeout.into()))],
+    ));
     let found = analyse("Agreement: graded", &cases);
     assert_eq!((&found[0]["value"], &found[1]["value"]), (&json!(0.7), &json!(0.4)));
     assert_eq!(found[2]["matrix"], json!([[15, 10], [5, 20]]));

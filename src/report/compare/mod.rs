@@ -23,6 +23,8 @@ use crate::score::Direction;
 pub struct Comparison {
     /// The size of the regression that was to be ruled out.
     pub tolerance: f64,
+    /// How many lines of the score files could not be read, and so are missing from every figure.
+    pub bad_lines: u64,
     /// Each score that either side has.
     pub changes: Vec<Change>,
 }
@@ -128,7 +130,8 @@ impl Comparison {
         let tested =
             pairs.iter().filter(|pair| pair.is_judged() && pair.change().is_some()).count();
         let z = normal_quantile(0.025 / tested.max(1) as f64);
-        Self { tolerance, changes: pairs.iter().map(|pair| pair.judge(z, tolerance)).collect() }
+        let changes = pairs.iter().map(|pair| pair.judge(z, tolerance)).collect();
+        Self { tolerance, bad_lines: 0, changes }
     }
 
     /// The most pressing verdict. If no score could be judged, that is inconclusive.

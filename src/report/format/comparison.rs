@@ -47,6 +47,8 @@ pub fn verdict(comparison: &Comparison) -> Cell {
     let alike = comparison.changes.iter().filter(|change| change.verdict == verdict).count();
     let evaluators = count(alike as u64, "evaluator");
     match verdict {
+        _ if comparison.bad_lines > 0 => Tone::Bad
+            .of(format!("Incomplete: {} could not be read", count(comparison.bad_lines, "line"))),
         Verdict::Regressed => Tone::Bad.of(format!("{evaluators} regressed")),
         _ if alike == 0 => Tone::Warning.of("No score can be compared"),
         Verdict::Inconclusive => Tone::Warning
@@ -73,10 +75,8 @@ pub fn render(comparison: &Comparison, format: Format) -> String {
     match format {
         Format::Text => terminal(comparison, false),
         Format::Json => {
-            let Comparison { tolerance, changes } = comparison;
-            let verdict = comparison.verdict();
-            let json =
-                serde_json::json!({"verdict": verdict, "tolerance": tolerance, "changes": changes});
+            let mut json = serde_json::json!(comparison);
+            json["verdict"] = serde_json::json!(comparison.verdict());
             format!("{json:#}\n")
         }
         Format::Markdown => {

@@ -41,7 +41,7 @@ pub(super) fn report(report: &Report) -> String {
 
 pub(super) fn comparison(comparison: &Comparison) -> String {
     let test = |change: &Change| {
-        let alone = Comparison { changes: vec![change.clone()], ..*comparison };
+        let alone = Comparison { changes: vec![change.clone()], bad_lines: 0, ..*comparison };
         let trouble = match change.verdict {
             Verdict::Regressed => Some(Trouble::Failure),
             Verdict::Inconclusive => Some(Trouble::Error),
@@ -53,7 +53,12 @@ pub(super) fn comparison(comparison: &Comparison) -> String {
         let trouble = trouble.map(|kind| (kind, super::comparison::verdict(&alone).text));
         Test { name: change.name.clone(), trouble, details: screen.into_text() }
     };
-    suite("evalcol compare", comparison.changes.iter().map(test).collect())
+    let mut tests: Vec<_> = comparison.changes.iter().map(test).collect();
+    if comparison.bad_lines > 0 {
+        let trouble = Some((Trouble::Error, super::comparison::verdict(comparison).text));
+        tests.push(Test { name: "input".into(), trouble, details: String::new() });
+    }
+    suite("evalcol compare", tests)
 }
 
 fn suite(name: &str, tests: Vec<Test>) -> String {

@@ -33,7 +33,9 @@ fn is_wide(finding: &Finding) -> bool {
     match finding {
         Finding::ConfusionMatrix { class_labels, .. } => class_labels.len() > 4,
         Finding::Table { columns, rows } => {
-            let width = |row: &Vec<Value>| row.iter().map(|cell| cell.as_str().map_or(6, str::len) + 3).sum::<usize>();
+            let width = |row: &Vec<Value>| {
+                row.iter().map(|cell| cell.as_str().map_or(6, str::len) + 3).sum::<usize>()
+            };
             columns.len() > 4 || rows.iter().any(|row| width(row) > NARROW)
         }
         _ => false,
