@@ -4,6 +4,8 @@
 
 mod agent;
 mod meter;
+#[path = "../judge/mock.rs"]
+mod mock_judge;
 mod protocol;
 mod round;
 mod sender;

@@ -88,8 +88,20 @@ async fn measure(
     if lost > 0 || surplus > 0 {
         return Err(format!("of {sent} spans {lost} were lost, and {surplus} extra came").into());
     }
-    if subject == Subject::Evalcol && unscored > 0 {
+    if subject.is_evalcol() && unscored > 0 {
         return Err(format!("{unscored} of {} roots have no score", stream.traces).into());
+    }
+
+    if let Some(judge) = &process.judge {
+        // The stream repeats itself, so the cache answers a few.
+        let (answered, refused) = judge.calls();
+        eprintln!("  the judge answered {answered} calls for {} traces", stream.traces);
+        if answered < stream.traces / 200 || refused > 0 {
+            return Err(format!(
+                "the judge was asked too little, or too much at once ({refused} refused)"
+            )
+            .into());
+        }
     }
 
     let spans = (last.acknowledged - first.acknowledged) as f64;

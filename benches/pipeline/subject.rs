@@ -14,6 +14,7 @@ use tempfile::TempDir;
 use tokio::net::{TcpSocket, TcpStream};
 
 use crate::Result;
+use crate::mock_judge::MockJudge;
 use crate::protocol::{Protocol, Transport};
 use crate::workload::Workload;
 
@@ -24,10 +25,18 @@ const START_TIMEOUT: Duration = Duration::from_secs(60);
 pub enum Subject {
     /// evalcol, scoring every trace.
     Evalcol,
+    /// evalcol with a judge too, which samples 1% of the traces and has no budget.
+    Judged,
     /// The OpenTelemetry Collector, only forwarding.
     Collector,
     /// The Collector with a tail sampler that waits 1 s and keeps everything.
     TailSampling,
+}
+
+impl Subject {
+    pub fn is_evalcol(self) -> bool {
+        matches!(self, Self::Evalcol | Self::Judged)
+    }
 }
 
 /// Where the programs are, and what is added to their configs.
@@ -66,7 +75,7 @@ impl Programs {
     }
 
     fn command(&self, subject: Subject, config: &Path) -> Result<Command> {
-        if subject != Subject::Evalcol {
+        if !subject.is_evalcol() {
             let mut command = Command::new(self.collector()?);
             command.arg("--config").arg(config);
             return Ok(command);
@@ -77,6 +86,17 @@ impl Programs {
             command.arg("--config").arg(file);
         }
         Ok(command)
+    }
+
+    /// What to merge over evalcol's config to add a judge. Lists are replaced, so it repeats the evaluators.
+    fn with_judge(&self, judge: &MockJudge) -> Result<Value> {
+        let mut config: Value =
+            evalcol::config::load(std::slice::from_ref(&self.evaluators))?.deserialize()?;
+        let rubric = "The answer addresses the question.";
+        let entry = json!({"LLMJudge": {"rubric": rubric, "include_input": true, "sample": 0.01}});
+        config["evaluators"].as_array_mut().ok_or("--evaluators lists no evaluators")?.push(entry);
+        config["judge"] = judge.config();
+        Ok(config)
     }
 
     /// The subjects' configs share their receiver and exporter, word for word.
@@ -97,7 +117,7 @@ impl Programs {
         let mut config = json!({"receivers": {"otlp": {"protocols": protocols}}, "exporters": {exporter: export}});
 
         let processors: &[&str] = match subject {
-            Subject::Evalcol => {
+            Subject::Evalcol | Subject::Judged => {
                 config["assembler"] = json!({"quiet": "1s"});
                 config["exporters"]["prometheus"] = json!({"endpoint": "127.0.0.1:0"});
                 return config;
@@ -141,6 +161,12 @@ impl Programs {
         fs::write(&config, format!("{settings:#}"))?;
         let log = File::create(directory.path().join("log"))?;
         let mut command = self.command(subject, &config)?;
+        let judge = if subject == Subject::Judged { Some(MockJudge::start().await?) } else { None };
+        if let Some(judge) = &judge {
+            let path = directory.path().join("judge.yaml");
+            fs::write(&path, self.with_judge(judge)?.to_string())?;
+            command.arg("--config").arg(path);
+        }
         let child = command
             .env("XDG_STATE_HOME", directory.path())
             .stdin(Stdio::null())
@@ -148,7 +174,7 @@ impl Programs {
             .stderr(log)
             .spawn()
             .map_err(|error| format!("{}: {error}", command.get_program().display()))?;
-        let mut process = Process { address, child, directory };
+        let mut process = Process { address, judge, child, directory };
 
         let deadline = Instant::now() + START_TIMEOUT;
         while TcpStream::connect(address).await.is_err() {
@@ -164,6 +190,7 @@ impl Programs {
 /// A running subject, killed when dropped.
 pub struct Process {
     pub address: SocketAddr,
+    pub judge: Option<MockJudge>,
     child: Child,
     directory: TempDir,
 }

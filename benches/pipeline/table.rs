@@ -89,6 +89,9 @@ fn targets(all: &[Series]) -> Vec<(&'static str, f64, f64)> {
         targets.push(("CPU / tail-sampling's", ratio(peer, Figures::cpu), 0.25));
         targets.push(("peak memory / tail-sampling's", ratio(peer, peak), 0.5));
     }
+    if let Some(judged) = find(Subject::Judged) {
+        targets.push(("CPU with a judge / without", ratio(judged, Figures::cpu).recip(), 1.15));
+    }
     let allowed = LOADED_BASE_MIB + MIB_PER_HELD_MIB * evalcol.median(|round| round.held_mib);
     targets.push(("idle MiB", evalcol.median(|round| round.idle_mib), IDLE_LIMIT_MIB));
     targets.push(("peak MiB", evalcol.median(peak), allowed));

@@ -2,6 +2,7 @@
 //!
 //! Invariant: opens no port and no journal, and starts none of the config's exporters.
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -9,9 +10,11 @@ use super::config_files::ConfigFiles;
 use super::inputs::{Inputs, progress};
 use super::outputs::{self, Output, ReportFiles};
 use super::{Exit, Failure};
+use crate::assembler::{Departures, Roots};
 use crate::delivery::ScoredCase;
-use crate::evaluator::Registry;
-use crate::recording::{Contents, Leftovers};
+use crate::evaluator::{Engine, Registry};
+use crate::judge::Resources;
+use crate::recording::{Contents, Leftovers, Recording};
 use crate::report::format::{count, terminal};
 use crate::report::{Attendance, Report, ReportRegistry, ScoreLine, Standing};
 
@@ -26,6 +29,9 @@ pub(super) struct Arguments {
     scores: Option<PathBuf>,
     #[command(flatten)]
     reports: ReportFiles,
+    /// Ask the judges afresh, and keep none of their verdicts
+    #[arg(long)]
+    no_cache: bool,
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
@@ -39,6 +45,12 @@ pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
     let read = sources.iter().map(|source| source.path().unwrap_or(Path::new("/dev/stdin")));
     outputs::check_distinct(paths(), read.chain(arguments.config.paths.iter().map(Path::new)))?;
 
+    let judges = engine.judges();
+    if !judges.is_empty() {
+        let keeps = config.judge.cache.0.as_ref().filter(|_| !arguments.no_cache);
+        judges.start(&Resources::recorded(keeps))?;
+    }
+
     let recording = arguments.inputs.read(&sources)?;
     let contents = recording.contents();
     if contents.spans == 0 && contents.problem_count > 0 {
@@ -47,6 +59,9 @@ pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
     let mut scores = arguments.scores.as_deref().map(Output::create).transpose()?;
     let reports = arguments.reports.create()?;
 
+    if !judges.is_empty() {
+        announce_calls(&recording, &engine, &config.assembler.roots)?;
+    }
     let bar = progress("Scoring {bar:30} {percent}%, {eta} left", contents.spans);
     let add_up = |cases: &[ScoredCase]| {
         let (mut lines, mut part) = (Vec::new(), reporter.summary());
@@ -69,6 +84,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
         scores.as_mut().map_or(Ok(()), |file| file.write(&lines))
     })?;
     drop(bar);
+    judges.usage().iter().for_each(|usage| eprintln!("{usage}"));
 
     let mut report = reporter.report(&summary);
     report.name.clone_from(&config.name);
@@ -83,6 +99,24 @@ pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
         eprintln!("error: the input holds no trace to score");
     }
     Ok(exit(&report))
+}
+
+/// Goes through the recording without calling anything, to say what the judges are about to spend.
+fn announce_calls(recording: &Recording, engine: &Arc<Engine>, roots: &Roots) -> io::Result<()> {
+    let waiting = |departures: Departures| -> usize {
+        let pending = departures.traces.iter().filter_map(|trace| engine.score(trace).pending);
+        pending.map(|pending| pending.judges_waiting()).sum()
+    };
+    let mut unknown = 0;
+    let add = |waiting| {
+        unknown += waiting;
+        io::Result::Ok(())
+    };
+    let forecast = engine.judges().rehearse(|| recording.map(roots, waiting, add))?;
+    let more =
+        (unknown > 0).then(|| format!("; and up to {unknown} more that require another verdict"));
+    eprintln!("About to make {forecast}{}.", more.unwrap_or_default());
+    Ok(())
 }
 
 fn notes(report: &Report, contents: &Contents, leftovers: Leftovers) -> Vec<String> {

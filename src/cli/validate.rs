@@ -1,19 +1,24 @@
 //! `evalcol validate`: checks a config, and says what would leave the process.
 //!
-//! Invariant: opens no port and sends nothing.
+//! Invariant: opens no port, and sends nothing unless `--judges` asks for it.
 
 use std::io::{self, Write};
 
 use super::config_files::ConfigFiles;
 use super::{Exit, Failure};
 use crate::evaluator::{Engine, Registry};
+use crate::judge::{Judges, Resources};
 use crate::report::ReportRegistry;
+use crate::report::format::printable;
 use crate::{exporter, receiver};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
     #[command(flatten)]
     config: ConfigFiles,
+    /// Also obtain one real verdict, on made-up text, from each judge model
+    #[arg(long)]
+    judges: bool,
 }
 
 /// A place outside the process, and what it will receive.
@@ -45,7 +50,26 @@ pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
     for Destination { place, receives } in destinations {
         writeln!(out, "  {place}\n    receives {receives}")?;
     }
-    Ok(Exit::Fine)
+    if let Some(worst_case) = engine.judges().worst_case() {
+        writeln!(out, "\nUnder `run`, {worst_case}.")?;
+    }
+    for obstacle in engine.judges().obstacles(true) {
+        writeln!(out, "Before `run` can start: {obstacle}")?;
+    }
+    if arguments.judges { try_judges(engine.judges(), &mut out) } else { Ok(Exit::Fine) }
+}
+
+fn try_judges(judges: &Judges, out: &mut impl Write) -> Result<Exit, Failure> {
+    judges.start(&Resources::transient())?;
+    let trials = tokio::runtime::Runtime::new()?.block_on(judges.try_out());
+    writeln!(out, "\nJudges:{}", if trials.is_empty() { " none" } else { "" })?;
+    for (destination, result) in &trials {
+        match result {
+            Ok(how) => writeln!(out, "  {destination}\n    {how}")?,
+            Err(problem) => writeln!(out, "  {destination}\n    FAILED: {}", printable(problem))?,
+        }
+    }
+    Ok(if trials.iter().all(|(_, result)| result.is_ok()) { Exit::Fine } else { Exit::Invalid })
 }
 
 fn evaluator_destinations(engine: &Engine) -> impl Iterator<Item = Destination> {

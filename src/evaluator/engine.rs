@@ -371,6 +371,13 @@ impl Pending {
         self.progress.jobs.is_empty()
     }
 
+    /// How many judges have not been asked yet, because they require a result that is still out.
+    pub fn judges_waiting(&self) -> usize {
+        let kinds =
+            self.progress.blocked.iter().map(|&index| self.engine.bindings[index].profile.kind);
+        kinds.filter(|kind| *kind == crate::score::Kind::Llm).count()
+    }
+
     /// The next evaluations to finish, or `None` after the last. Nothing is lost if this is cancelled.
     ///
     /// Evaluators that waited for one of them then run on `trace`.

@@ -28,9 +28,6 @@ mod seat;
 mod session;
 mod settings;
 
-use std::fs::{DirBuilder, File};
-use std::io;
-use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::{Map, Value};
@@ -48,15 +45,3 @@ pub(crate) use self::settings::ModelSettings;
 
 /// An answer that passed the check of its [`Form`].
 pub(crate) type Verdict = Arc<Map<String, Value>>;
-
-/// Opens a file to read and write. It and its directories are created for this user alone.
-fn private_file(path: &Path) -> io::Result<File> {
-    let (mut directories, mut options) = (DirBuilder::new(), File::options());
-    #[cfg(unix)]
-    {
-        std::os::unix::fs::DirBuilderExt::mode(&mut directories, 0o700);
-        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    }
-    directories.recursive(true).create(path.parent().unwrap_or(path))?;
-    options.read(true).write(true).create(true).truncate(false).open(path)
-}

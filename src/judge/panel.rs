@@ -111,23 +111,30 @@ impl Judges {
         }
     }
 
-    /// Lets the judges call, once every evaluator is loaded. Fails if one of them lacks a key or an address.
+    /// What would stop [`Self::start`]: a missing key or address, or for live traffic an unnamed model.
+    pub fn obstacles(&self, is_live: bool) -> Vec<ConfigError> {
+        let members = self.members.lock();
+        let fix = format!("add `judge: {{model: {FALLBACK_MODEL}}}`, or the model of your choice");
+        let unnamed = (members.uses_fallback && is_live).then(|| {
+            ConfigError::new(format!(
+                "live traffic goes to no judge that the config does not name; {fix}"
+            ))
+        });
+        let lacking = members.models.values().filter_map(|model| {
+            let lacking = model.endpoint.lacking.as_ref()?;
+            Some(model.name.error(format!("the judge `{}` needs {lacking}", model.name.value)))
+        });
+        unnamed.into_iter().chain(lacking).collect()
+    }
+
+    /// Lets the judges call, once every evaluator is loaded.
     pub fn start(&self, resources: &Resources) -> Result<(), ConfigError> {
+        if let Some(obstacle) = self.obstacles(resources.is_live).into_iter().next() {
+            return Err(obstacle);
+        }
         let members = self.members.lock();
         if members.judges.is_empty() {
             return Ok(());
-        }
-        if members.uses_fallback && resources.is_live {
-            let fix =
-                format!("add `judge: {{model: {FALLBACK_MODEL}}}`, or the model of your choice");
-            return Err(ConfigError::new(format!(
-                "live traffic goes to no judge that the config does not name; {fix}"
-            )));
-        }
-        for Model { name, endpoint, .. } in members.models.values().map(Arc::as_ref) {
-            if let Some(lacking) = &endpoint.lacking {
-                return Err(name.error(format!("the judge `{}` needs {lacking}", name.value)));
-            }
         }
         let session = Arc::new(Session {
             resources: resources.clone(),

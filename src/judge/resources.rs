@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::budget::Budget;
 use super::cache::{Cache, Disk};
-use super::config::JudgeConfig;
+use super::config::CacheConfig;
 use super::metrics::Metrics;
 use crate::config::ConfigError;
 use crate::telemetry::Telemetry;
@@ -37,9 +37,9 @@ impl Resources {
         })
     }
 
-    /// For recorded traces, with verdicts kept on disk as `config` says.
-    pub fn recorded(config: &JudgeConfig) -> Self {
-        let directory = config.cache.0.as_ref().and_then(|cache| cache.directory());
+    /// For recorded traces, with verdicts kept on disk if there is a `cache`.
+    pub fn recorded(cache: Option<&CacheConfig>) -> Self {
+        let directory = cache.and_then(CacheConfig::directory);
         let disk = directory.and_then(|directory| {
             Disk::open(&directory)
                 .inspect_err(|error| tracing::warn!("{error}; verdicts will not be kept"))

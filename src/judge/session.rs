@@ -91,9 +91,15 @@ pub struct Forecast {
 impl fmt::Display for Forecast {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { evaluations, needed: Spend { calls, tokens, cost }, share, is_priced } = *self;
-        write!(f, "{calls} judge calls for {evaluations} evaluations")?;
+        let plural = |count: u64| if count == 1 { "" } else { "s" };
+        write!(
+            f,
+            "{calls} judge call{} for {evaluations} evaluation{}",
+            plural(calls as u64),
+            plural(evaluations)
+        )?;
         if let free @ 1.. = evaluations - calls as u64 {
-            write!(f, " ({free} are cached or repeated)")?;
+            write!(f, " ({free} cached or repeated)")?;
         }
         if calls > 0.0 {
             write!(f, ", at a high estimate {tokens} tokens")?;

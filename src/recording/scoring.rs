@@ -76,6 +76,7 @@ fn start(
     let _context = runtime.enter();
     let (mut done, mut waiting) = (Vec::with_capacity(departures.traces.len()), Vec::new());
     for trace in departures.traces {
+        engine.judges().wait_for_room();
         let Scoring { name, evaluations, pending } = engine.score(&trace);
         let time = trace.root().end();
         let mut case = ScoredCase { trace, name, evaluations, stage: Stage::Final, time };

@@ -16,7 +16,7 @@ mod line;
 mod model;
 mod objective;
 mod reporter;
-mod statistics;
+pub(crate) mod statistics;
 mod summary;
 #[cfg(test)]
 mod testing;

@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 /// The normal quantile of a two-sided 95% interval.
-pub(super) const Z_95: f64 = 1.959_963_984_540_054;
+pub(crate) const Z_95: f64 = 1.959_963_984_540_054;
 
 /// The range in which a true value is likely to be.
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize, Serialize)]
@@ -19,7 +19,7 @@ pub struct Interval {
 
 /// What one case adds to a weighted mean.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub(super) struct Draw {
+pub(crate) struct Draw {
     pub weight: f64,
     /// The sum of its values, each times its weight.
     pub total: f64,
@@ -34,7 +34,7 @@ impl Draw {
 
 /// The sums over cases from which a weighted mean and its variance follow.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize, Serialize)]
-pub(super) struct Moments {
+pub(crate) struct Moments {
     weight: f64,
     total: f64,
     weight_squared: f64,

@@ -3,7 +3,6 @@
 //! Invariant: every key is optional, which makes a Pydantic Evals dataset file a valid config.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -145,14 +144,6 @@ impl Config {
 
     /// Builds the evaluators, and logs the likely mistakes in their settings.
     pub fn engine(&self, registry: &Registry) -> Result<Engine, ConfigError> {
-        Ok(self.engine_and_judges(registry)?.0)
-    }
-
-    /// As [`Config::engine`], with the judges that the evaluators use. They call nothing until they are started.
-    pub fn engine_and_judges(
-        &self,
-        registry: &Registry,
-    ) -> Result<(Engine, Arc<Judges>), ConfigError> {
         let context =
             Context { judges: Judges::new(self.judge.clone()).into(), types: self.types.clone() };
         let engine = Engine::load_dataset(
@@ -163,7 +154,7 @@ impl Config {
             &context,
         )?;
         engine.warnings().for_each(|warning| tracing::warn!("{warning}"));
-        Ok((engine, context.judges))
+        Ok(engine)
     }
 
     /// Builds the report evaluators, and checks that the objectives are for scores of `engine`.

@@ -64,10 +64,10 @@ impl RuleMaker {
     }
 
     pub fn make(&self, config: &Config) -> Result<Rules, ConfigError> {
-        let (engine, judges) = config.engine_and_judges(&self.registry)?;
+        let engine = config.engine(&self.registry)?;
         config.reporter(&engine, &ReportRegistry::builtin())?;
-        judges.start(&self.resources)?;
-        if let Some(worst_case) = judges.worst_case() {
+        engine.judges().start(&self.resources)?;
+        if let Some(worst_case) = engine.judges().worst_case() {
             tracing::info!("{worst_case}");
         }
         let services = config.objectives.values().flat_map(|objective| objective.by_service.keys());

@@ -5,3 +5,4 @@ mod config;
 mod conformance;
 mod eval;
 mod experiment;
+mod judges;

@@ -6,6 +6,7 @@ use std::borrow::Cow;
 
 use serde_json::{Value, json};
 
+use crate::case::Field;
 use crate::evaluator::Input;
 use crate::score::{Reason, Unscored};
 
@@ -65,7 +66,7 @@ impl Source {
     }
 
     fn find<'a>(self, input: &Input<'a>) -> Result<Cow<'a, Value>, Unscored> {
-        let get = |field| input.case().field(field).ok_or_else(|| input.missing(field));
+        let get = |field: Field| input.case().get(field).ok_or_else(|| input.missing(field.into()));
         let list = |field| {
             get(field).map(|value| match value.into_owned() {
                 Value::Array(items) => items,
@@ -75,17 +76,17 @@ impl Source {
         let latest_question =
             |turns: &[Value]| turns.iter().rposition(|turn| turn["role"] == "user").unwrap_or(0);
         let items = match self {
-            Self::Field | Self::Question => return get("input"),
-            Self::Answer => return get("output"),
-            Self::ToolsOffered => return get("tools"),
+            Self::Field | Self::Question => return get(Field::Input),
+            Self::Answer => return get(Field::Output),
+            Self::ToolsOffered => return get(Field::Tools),
             Self::Documents => {
                 let number = |(text, number): (&Value, usize)| {
                     format!("[{number}] {}", crate::value::text(text)).into()
                 };
-                list("documents")?.iter().zip(1..).map(number).collect()
+                list(Field::Documents)?.iter().zip(1..).map(number).collect()
             }
             Self::EarlierTurns => {
-                let mut turns = list("conversation")?;
+                let mut turns = list(Field::Conversation)?;
                 turns.truncate(latest_question(&turns));
                 if !turns.iter().any(|turn| turn["role"] == "assistant") {
                     return Err(
@@ -95,22 +96,24 @@ impl Source {
                 turns
             }
             Self::Request => {
-                let Ok(mut turns) = list("conversation") else { return get("input") };
+                let Ok(mut turns) = list(Field::Conversation) else { return get(Field::Input) };
                 turns.truncate(latest_question(&turns) + 1);
                 turns
             }
             Self::Grounds | Self::Transcript => {
-                let mut turns = list("conversation")?;
+                let mut turns = list(Field::Conversation)?;
                 let answer = turns
                     .pop_if(|turn| turn["role"] == "assistant" && turn["tool_calls"].is_null());
-                let (documents, calls) =
-                    (list("documents").unwrap_or_default(), list("tool_calls").unwrap_or_default());
+                let (documents, calls) = (
+                    list(Field::Documents).unwrap_or_default(),
+                    list(Field::ToolCalls).unwrap_or_default(),
+                );
                 let unseen = unseen(&turns[latest_question(&turns)..], documents, calls);
                 turns.extend(unseen.into_iter().chain(answer.filter(|_| self == Self::Transcript)));
                 turns
             }
             Self::Calls | Self::CallsIfAny | Self::Results => {
-                let calls = list("tool_calls")?;
+                let calls = list(Field::ToolCalls)?;
                 if calls.is_empty() && self != Self::CallsIfAny {
                     return Err(Reason::MissingInput.because("the trace has no tool call"));
                 }

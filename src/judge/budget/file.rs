@@ -9,7 +9,7 @@ use std::io::{self, Read, Seek, Write};
 use std::path::Path;
 
 use super::ledger::Ledger;
-use crate::judge::private_file;
+use crate::storage::{create_private_directory, open_private};
 
 const NAME: &str = "judge-budget";
 const MAGIC: &[u8; 8] = b"EVCBDGT1";
@@ -19,8 +19,9 @@ pub(super) struct LedgerFile(File);
 
 impl LedgerFile {
     pub(super) fn open(directory: &Path) -> io::Result<(Self, Ledger)> {
+        create_private_directory(directory)?;
         let path = directory.join(NAME);
-        let (mut file, mut bytes) = (private_file(&path)?, Vec::new());
+        let (mut file, mut bytes) = (open_private(&path)?, Vec::new());
         file.read_to_end(&mut bytes)?;
         let ledger = decode(&bytes);
         if ledger.is_none() && !bytes.is_empty() {

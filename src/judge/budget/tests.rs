@@ -1,4 +1,5 @@
 use super::*;
+use crate::report::statistics::{Draw, Moments, Z_95};
 
 const START: f64 = 1_800_000_030.0;
 const CALL: Spend = Spend { calls: 1.0, tokens: 500.0, cost: 0.01 };
@@ -106,21 +107,24 @@ fn a_surge_lowers_the_probability_and_stops_nothing() {
 fn the_weighted_pass_rate_is_right_while_traffic_and_quality_change() {
     // A quiet good spell, a busy bad one, then a partial recovery.
     let hour = [(1200.0, 300, 0.95), (1200.0, 6000, 0.6), (1200.0, 1200, 0.85)];
-    let (seeds, mut covered, mut bias, mut unweighted_bias) = (60, 0, 0.0, 0.0);
+    let (seeds, mut covered, mut bias, mut unweighted_bias) = (100, 0, 0.0, 0.0);
     for seed in 0..seeds {
         let run = simulate(seed, calls(500.0), &hour);
         assert!(run.requests.len() <= 500 && run.refused == 0, "seed {seed}");
-        let sum = |of: fn(&Judged) -> f64| run.judged.iter().map(of).sum::<f64>();
-        let truth = run.passes / run.cases;
-        let rate = sum(|case| case.weight * f64::from(case.passed)) / sum(|case| case.weight);
-        let effective = sum(|case| case.weight).powi(2) / sum(|case| case.weight.powi(2));
-        covered +=
-            u64::from((rate - truth).abs() <= 1.96 * (rate * (1.0 - rate) / effective).sqrt());
-        bias += (rate - truth) / seeds as f64;
-        unweighted_bias +=
-            (sum(|case| f64::from(case.passed)) / sum(|_| 1.0) - truth) / seeds as f64;
+        let (mut weighted, mut unweighted) = (Moments::default(), Moments::default());
+        for case in &run.judged {
+            weighted.add(&mut Draw::default(), case.passed.into(), case.weight);
+            unweighted.add(&mut Draw::default(), case.passed.into(), 1.0);
+        }
+        let (truth, stated) = (run.passes / run.cases, weighted.rate_interval(Z_95).unwrap());
+        covered += u64::from((stated.low..=stated.high).contains(&truth));
+        bias += (weighted.mean().unwrap() - truth) / seeds as f64;
+        unweighted_bias += (unweighted.mean().unwrap() - truth) / seeds as f64;
     }
-    assert!(covered * 10 >= seeds * 9, "{covered} of {seeds}");
+    println!(
+        "covered in {covered} of {seeds}; bias {bias:.4}, or {unweighted_bias:.4} without weights"
+    );
+    assert!(covered * 100 >= seeds * 92);
     assert!(
         bias.abs() < 0.01 && unweighted_bias > 0.05,
         "{bias}, or {unweighted_bias} without weights"

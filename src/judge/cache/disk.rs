@@ -10,7 +10,8 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, params};
 
 use super::Key;
-use crate::judge::{Verdict, private_file};
+use crate::judge::Verdict;
+use crate::storage::{create_private_directory, open_private};
 
 const NAME: &str = "verdicts-v1.sqlite";
 const SET_UP: &str = "
@@ -29,8 +30,9 @@ impl Disk {
     pub(in crate::judge) fn open(directory: &Path) -> Result<Self, String> {
         let path = directory.join(NAME);
         let open = || -> Result<_, Box<dyn std::error::Error>> {
+            create_private_directory(directory)?;
             // SQLite gives its other files the permissions of this one.
-            private_file(&path)?;
+            open_private(&path)?;
             let connection = Connection::open(&path)?;
             connection.busy_timeout(Duration::from_secs(10))?;
             connection.execute_batch(SET_UP)?;

@@ -1,0 +1,347 @@
+//! Judges in `run`: no judge can lose a span, invent a score or overspend.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::process::{Child, Command};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+use super::apis::{agreeable, saying};
+use super::server::{Response, Server};
+use super::{KEY, Project, answers, request, span};
+
+/// `evalcol run`, killed when dropped.
+struct Sidecar<'a> {
+    project: &'a Project,
+    child: Child,
+}
+
+fn config(judge: &str, evaluators: &str) -> String {
+    format!(
+        "receivers: {{otlp: {{protocols: {{http: {{endpoint: '127.0.0.1:0'}}}}}}}}\n\
+         assembler: {{quiet: 20ms, recovery: 0s}}\n\
+         exporters: {{file: {{path: out}}, scores: {{path: scores}}, prometheus: {{endpoint: '127.0.0.1:0'}}}}\n\
+         judge: {{model: 'openai:gpt-5.2', {judge}}}\n\
+         evaluators: [{evaluators}]"
+    )
+}
+
+fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + Duration::from_secs(90);
+    loop {
+        if let Some(found) = probe() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+impl<'a> Sidecar<'a> {
+    fn start(project: &'a Project, config: &str) -> Self {
+        let log = File::create(project.directory.path().join("log")).unwrap();
+        Self { project, child: project.command("run", config).stderr(log).spawn().unwrap() }
+    }
+
+    /// The whole lines of a file, none of which may hold the key.
+    fn lines(&self, file: &str) -> Vec<String> {
+        let bytes = fs::read(self.project.directory.path().join(file)).unwrap_or_default();
+        let text = String::from_utf8_lossy(&bytes);
+        assert!(!text.contains(KEY), "the key is in {file}");
+        text.split_inclusive('\n').filter(|line| line.ends_with('\n')).map(str::to_owned).collect()
+    }
+
+    fn logged(&self, words: &str) -> String {
+        wait_for(words, || self.lines("log").into_iter().find(|line| line.contains(words)))
+    }
+
+    /// Makes a request of the server whose address was logged with `words`.
+    fn http(&self, words: &str, head: &str, body: &str) -> String {
+        let mut stream =
+            TcpStream::connect(self.logged(words).split_once("address=").unwrap().1.trim())
+                .unwrap();
+        let length = body.len();
+        write!(stream, "{head} HTTP/1.0\r\ncontent-type: application/json\r\ncontent-length: {length}\r\n\r\n{body}").unwrap();
+        let mut response = String::new();
+        stream.read_to_string(&mut response).unwrap();
+        assert!(response.starts_with("HTTP/1.0 200"), "{response}");
+        response
+    }
+
+    fn send(&self, traces: &Value) {
+        self.http("receiving OTLP", "POST /v1/traces", &traces.to_string());
+    }
+
+    /// The sum of the series whose lines begin with `name` and hold `label`.
+    fn metric(&self, name: &str, label: &str) -> f64 {
+        let page = self.http("serving", "GET /metrics", "");
+        let series = page.lines().filter(|line| line.starts_with(name) && line.contains(label));
+        series.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+    }
+
+    /// Waits until the score file has `count` lines.
+    fn scores(&self, count: usize) -> Vec<Value> {
+        let lines =
+            wait_for("scores", || Some(self.lines("scores")).filter(|lines| lines.len() >= count));
+        lines.iter().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// Waits until `count` items at `path` have been exported, and gives each with its attributes as a map.
+    fn exported(&self, path: [&str; 3], count: usize) -> Vec<Value> {
+        let read = || {
+            let requests =
+                self.lines("out").iter().map(|line| serde_json::from_str(line).unwrap()).collect();
+            let inner = |outer: Vec<Value>, key| {
+                outer.iter().filter_map(|item| item[key].as_array().cloned()).flatten().collect()
+            };
+            Some(path.into_iter().fold(requests, inner)).filter(|items| items.len() >= count)
+        };
+        let mut items = wait_for(path[2], read);
+        for item in &mut items {
+            for attribute in item["attributes"].as_array().cloned().unwrap_or_default() {
+                item[attribute["key"].as_str().unwrap()] =
+                    attribute["value"].as_object().unwrap().values().next().unwrap().clone();
+            }
+        }
+        items
+    }
+
+    fn signal(&self, name: &str) {
+        assert!(
+            Command::new("kill")
+                .args([name, &self.child.id().to_string()])
+                .status()
+                .unwrap()
+                .success()
+        );
+    }
+
+    fn stop(&mut self) {
+        self.signal("-TERM");
+        assert!(self.child.wait().unwrap().success());
+    }
+}
+
+impl Drop for Sidecar<'_> {
+    fn drop(&mut self) {
+        _ = self.child.kill();
+        _ = self.child.wait();
+    }
+}
+
+const SPANS: [&str; 3] = ["resourceSpans", "scopeSpans", "spans"];
+const EVENTS: [&str; 3] = ["resourceLogs", "scopeLogs", "logRecords"];
+
+fn survives_a_judge_that_misbehaves_by_turns(budget: Option<usize>, cases: usize) {
+    const TURNS: usize = 7;
+    let server = Server::start(|request| {
+        let case: usize = request.prompt().lines().nth(1).unwrap().parse().unwrap();
+        let verdict = |reason: &str, score: f64| {
+            saying(&json!({"reason": reason, "pass": case % 2 == 0, "score": score}).to_string())
+        };
+        match request.number % TURNS {
+            0 => verdict("never sent", 1.0).hanging(),
+            1 => Response::error(429, "Slow down.").with_header("retry-after-ms", "5"),
+            2 => Response::error(500, "Oops.").with_header("retry-after-ms", "5"),
+            3 => saying("It passes, with a score of 1."),
+            4 => verdict("out of range", 7.0),
+            _ => verdict(&format!("case {case}"), 0.25),
+        }
+    });
+    let project = Project::with_openai(&server);
+    let limit = budget.map_or("none".to_owned(), |calls| format!("{{calls_per_hour: {calls}}}"));
+    let judge =
+        format!("hold: 100ms, timeout: 1s, max_retries: 1, max_concurrency: 200, budget: {limit}");
+    let mut sidecar = Sidecar::start(
+        &project,
+        &config(&judge, "LLMJudge: {rubric: r, score: {include_reason: true}}"),
+    );
+    let trace =
+        |case: usize| [span(case, 2, json!({})), span(case, 1, json!({"output.value": case}))];
+    sidecar.send(&request((1..=cases).flat_map(trace)));
+    sidecar.scores(2 * cases);
+    let counted = ["evalcol_judge_calls_total", "evalcol_evaluations_total"]
+        .map(|name| sidecar.metric(name, ""));
+    sidecar.stop();
+
+    let (spans, scores, requests) =
+        (sidecar.exported(SPANS, 0), sidecar.scores(0), server.requests());
+    let distinct = |items: &[Value], keys: [&str; 2]| {
+        items
+            .iter()
+            .map(|item| keys.map(|key| item[key].to_string()))
+            .collect::<BTreeSet<_>>()
+            .len()
+    };
+    assert_eq!((spans.len(), distinct(&spans, ["traceId", "spanId"])), (2 * cases, 2 * cases));
+    assert_eq!((scores.len(), distinct(&scores, ["trace_id", "name"])), (2 * cases, 2 * cases));
+    assert!(
+        requests.len() >= TURNS
+            && requests.len() <= counted[0] as usize
+            && counted[1] as usize == scores.len()
+    );
+    assert!(counted[0] as usize <= budget.unwrap_or(usize::MAX), "{counted:?}");
+
+    let answered: BTreeSet<_> = (requests.iter().filter(|request| request.number % TURNS > 4))
+        .map(|request| request.prompt().lines().nth(1).unwrap().parse().unwrap())
+        .collect();
+    for score in &scores {
+        let case = usize::from_str_radix(score["trace_id"].as_str().unwrap(), 16).unwrap();
+        if score["value"].is_null() {
+            assert!(
+                ["budget", "timeout", "judge_error"].contains(&score["reason"].as_str().unwrap()),
+                "{score}"
+            );
+        } else {
+            let value =
+                if score["name"] == "LLMJudge_pass" { json!(case % 2 == 0) } else { json!(0.25) };
+            assert!(
+                answered.contains(&case)
+                    && score["value"] == value
+                    && score["explanation"] == format!("case {case}"),
+                "{score}"
+            );
+        }
+    }
+    let any = |key: &str, text: &str| {
+        scores.iter().any(|score| score[key].as_str().is_some_and(|value| value.contains(text)))
+    };
+    assert!(any("explanation", "case") && any("outcome", "error"));
+    assert_eq!(any("explanation", "the budget allows no further attempt"), budget.is_some());
+}
+
+#[test]
+fn a_misbehaving_judge_costs_no_span_and_invents_no_score() {
+    survives_a_judge_that_misbehaves_by_turns(None, 30);
+}
+
+#[test]
+fn nor_do_its_retries_exceed_the_budget() {
+    survives_a_judge_that_misbehaves_by_turns(Some(30), 300);
+}
+
+#[test]
+fn a_verdict_rides_on_its_span_or_follows_as_an_event() {
+    // The slow case is turned away, and so stays out, until the test has seen its span leave.
+    let may_answer = Arc::new(AtomicBool::new(false));
+    let allowed = Arc::clone(&may_answer);
+    let server = Server::start(move |request| {
+        match request.prompt().contains("slow") && !allowed.load(Relaxed) {
+            true => Response::error(503, "").with_header("retry-after-ms", "1"),
+            false => saying(r#"{"explanation": "Polite.", "label": "non-toxic"}"#),
+        }
+    });
+    let project = Project::with_openai(&server);
+    let prices = "prices: {'openai:gpt-5.2': {input: 1000, output: 5000}}";
+    let with_hold = |hold| config(&format!("hold: {hold}, max_retries: 200, {prices}"), "Toxicity");
+    let sidecar = Sidecar::start(&project, &with_hold("1h"));
+    sidecar.send(&answers(["quick", "quick"]));
+    for span in sidecar.exported(SPANS, 2) {
+        assert_eq!(
+            [&span["eval.Toxicity.label"], &span["eval.Toxicity.explanation"]],
+            ["non-toxic", "Polite."]
+        );
+    }
+
+    project.command("run", &with_hold("10ms"));
+    sidecar.signal("-HUP");
+    sidecar.logged("reloaded");
+    sidecar.send(&request([
+        span(3, 1, json!({"output.value": "slow"})),
+        span(4, 1, json!({"output.value": "quick"})),
+    ]));
+    let spans = sidecar.exported(SPANS, 4);
+    let slow = spans.iter().find(|span| span["output.value"] == "slow").unwrap();
+    assert!(slow["eval.pending"] == true && slow["eval.Toxicity.label"].is_null(), "{slow}");
+    may_answer.store(true, Relaxed);
+    let event = wait_for("the event", || {
+        sidecar.exported(EVENTS, 1).into_iter().find(|event| event["traceId"] == slow["traceId"])
+    });
+    assert_eq!(
+        [&event["eventName"], &event["gen_ai.evaluation.score.label"]],
+        ["gen_ai.evaluation.result", "non-toxic"]
+    );
+
+    sidecar.scores(4);
+    for (name, label, want) in [
+        ("evalcol_evaluations_total", "\"pass\"", 4.0),
+        ("evalcol_judge_cache_hits_total", "", 2.0),
+        ("evalcol_judge_tokens_total", "input", 200.0),
+        ("evalcol_judge_cost_total", "", 0.4),
+        ("evalcol_judge_call_duration_seconds_count", "", server.requests().len() as f64),
+        ("evalcol_judge_errors_total", "unavailable", server.requests().len() as f64 - 2.0),
+    ] {
+        assert_eq!(sidecar.metric(name, label), want, "{name}");
+    }
+}
+
+#[test]
+fn a_dead_judge_delays_no_other_trace_and_a_stop_releases_its_own() {
+    let server = Server::start(|_| saying("").hanging());
+    let project = Project::with_openai(&server);
+    let config = config("hold: 1h, timeout: 1h", "Toxicity") + "\nshutdown_timeout: 4s";
+    let mut sidecar = Sidecar::start(&project, &config);
+    sidecar.send(&answers(["judged"]));
+    wait_for("the call", || server.requests().pop());
+    sidecar.send(&request([span(2, 1, json!({"unjudged": "yes"}))]));
+    assert_eq!(sidecar.exported(SPANS, 1)[0]["unjudged"], "yes");
+    sidecar.stop();
+    assert_eq!(sidecar.exported(SPANS, 0)[1]["eval.pending"], true);
+    assert_eq!(sidecar.scores(0)[1]["reason"], "shutdown");
+}
+
+#[test]
+fn the_budget_is_stated_and_outlives_a_kill() {
+    let server = agreeable();
+    let project = Project::with_openai(&server);
+    let config = config(
+        "budget: {calls_per_hour: 1}, prices: {'openai:gpt-5.2': {input: 10, output: 10}}",
+        "Toxicity",
+    );
+    for (trace, outcome) in [(1, "fail"), (2, "skipped")] {
+        let sidecar = Sidecar::start(&project, &config);
+        let worst_case = sidecar.logged("worst case");
+        assert!(
+            worst_case.contains("1 calls an hour (24 a day)")
+                && worst_case.contains("a cost of about 10."),
+            "{worst_case}"
+        );
+        sidecar.send(&request([span(trace, 1, json!({"output.value": trace}))]));
+        let own = |score: &Value| score["trace_id"] == format!("{trace:032x}");
+        assert_eq!(
+            wait_for("its score", || sidecar.scores(0).into_iter().find(own))["outcome"],
+            outcome
+        );
+    }
+    assert_eq!(server.requests().len(), 1);
+}
+
+#[test]
+fn the_default_budget_samples_a_surge_and_the_weights_make_up_for_it() {
+    let server = agreeable();
+    let project = Project::with_openai(&server);
+    let sidecar = Sidecar::start(&project, &config("", "Toxicity"));
+    sidecar.send(&answers((0..600).map(|number| number.to_string())));
+    let judged = sidecar.scores(600).iter().filter(|score| score["outcome"] == "fail").count();
+    let weighted = sidecar.metric("evalcol_evaluations_weighted_total", "\"fail\"");
+    assert!(
+        (200..450).contains(&judged) && (500.0..700.0).contains(&weighted),
+        "{judged} stand for {weighted}"
+    );
+}
+
+#[test]
+fn run_needs_the_model_said_and_its_key() {
+    let server = agreeable();
+    let mut project = Project::with_openai(&server);
+    let ran = project.run("run", &config("", "Toxicity").replace("model: 'openai:gpt-5.2',", ""));
+    assert!(ran.status == 2 && ran.stderr.contains("judge: {model:"), "{}", ran.stderr);
+    project.environment.retain(|(_, value)| value != KEY);
+    let ran = project.run("run", &config("", "Toxicity"));
+    assert!(ran.status == 2 && ran.stderr.contains("OPENAI_API_KEY"), "{}", ran.stderr);
+}

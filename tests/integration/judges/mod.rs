@@ -1,0 +1,98 @@
+//! LLM judges, through the binary and against servers on loopback.
+
+mod apis;
+mod evaluators;
+mod live;
+mod providers;
+mod recorded;
+mod server;
+
+use std::process::{Command, Stdio};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+const KEY: &str = "sk-test-0123456789abcdef";
+
+/// A directory in which commands run, with no environment but their own.
+struct Project {
+    directory: TempDir,
+    environment: Vec<(&'static str, String)>,
+}
+
+/// What a command left.
+struct Ran {
+    status: i32,
+    stdout: String,
+    stderr: String,
+}
+
+impl Project {
+    fn new(environment: Vec<(&'static str, String)>) -> Self {
+        Self { directory: tempfile::tempdir().unwrap(), environment }
+    }
+
+    /// One whose `openai` provider is `server`.
+    fn with_openai(server: &server::Server) -> Self {
+        Self::new((apis::OPENAI.environment)(&server.url))
+    }
+
+    fn command(&self, arguments: &str, config: &str) -> Command {
+        std::fs::write(self.directory.path().join("config.yaml"), config).unwrap();
+        let mut command = Command::new(env!("CARGO_BIN_EXE_evalcol"));
+        command.args(arguments.split(' ')).args(["--config", "config.yaml"]).stdin(Stdio::null());
+        command.current_dir(&self.directory).env_clear().env("HOME", self.directory.path());
+        command.env("EVALCOL_LOG", "trace").envs(self.environment.iter().cloned());
+        command
+    }
+
+    fn run(&self, arguments: &str, config: &str) -> Ran {
+        let output = self.command(arguments, config).output().unwrap();
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        assert!(
+            !stdout.contains(KEY) && !stderr.contains(KEY),
+            "the key leaked:\n{stdout}{stderr}"
+        );
+        Ran { status: output.status.code().unwrap(), stdout, stderr }
+    }
+
+    fn eval(&self, config: &str, traces: &Value) -> Ran {
+        std::fs::write(self.directory.path().join("traces.json"), traces.to_string()).unwrap();
+        self.run("eval traces.json --scores -", config)
+    }
+}
+
+impl Ran {
+    fn scores(&self) -> Vec<Value> {
+        assert_eq!(self.status, 0, "{}", self.stderr);
+        self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+}
+
+/// A span of trace `trace`, under span 1 unless it is that span.
+fn span(trace: usize, id: usize, attributes: Value) -> Value {
+    let attribute =
+        |(key, value)| json!({"key": key, "value": {"stringValue": evalcol::value::text(value)}});
+    json!({
+        "traceId": format!("{trace:032x}"),
+        "spanId": format!("{id:016x}"),
+        "parentSpanId": if id == 1 { "" } else { "0000000000000001" },
+        "name": "work",
+        "startTimeUnixNano": id.to_string(),
+        "endTimeUnixNano": if id == 1 { 99 } else { id + 1 }.to_string(),
+        "attributes": attributes.as_object().unwrap().iter().map(attribute).collect::<Vec<_>>(),
+    })
+}
+
+fn request(spans: impl IntoIterator<Item = Value>) -> Value {
+    json!({"resourceSpans": [{"scopeSpans": [{"spans": Value::from_iter(spans)}]}]})
+}
+
+/// A trace for each output.
+fn answers<S: AsRef<str>>(outputs: impl IntoIterator<Item = S>) -> Value {
+    let root = |(output, trace): (S, _)| {
+        span(trace, 1, json!({"input.value": "Why?", "output.value": output.as_ref()}))
+    };
+    request(outputs.into_iter().zip(1..).map(root))
+}

@@ -1,0 +1,95 @@
+//! An HTTP server on loopback that records its requests and answers as a test says.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::http::{HeaderMap, StatusCode, Uri};
+use axum::response::IntoResponse;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::runtime::Runtime;
+
+#[derive(Clone)]
+pub struct Request {
+    /// How many came before it.
+    pub number: usize,
+    /// The path and the query, as they were sent.
+    pub target: String,
+    pub headers: HeaderMap,
+    pub body: Value,
+}
+
+impl Request {
+    pub fn header(&self, name: &str) -> &str {
+        self.headers.get(name).map_or("", |value| value.to_str().unwrap())
+    }
+
+    /// The last message of a Chat Completions request.
+    pub fn prompt(&self) -> &str {
+        self.body["messages"].as_array().unwrap().last().unwrap()["content"].as_str().unwrap()
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Response {
+    pub status: u16,
+    pub header: Option<(&'static str, String)>,
+    pub body: Box<Value>,
+    pub delay: Duration,
+}
+
+impl Response {
+    pub fn ok(body: Value) -> Self {
+        Self { status: 200, body: body.into(), ..Self::default() }
+    }
+
+    pub fn error(status: u16, message: &str) -> Self {
+        Self { status, ..Self::ok(json!({"error": {"message": message}})) }
+    }
+
+    pub fn with_header(self, name: &'static str, value: &str) -> Self {
+        Self { header: Some((name, value.to_owned())), ..self }
+    }
+
+    pub fn hanging(self) -> Self {
+        Self { delay: Duration::from_secs(3600), ..self }
+    }
+}
+
+pub struct Server {
+    pub url: String,
+    requests: Arc<Mutex<Vec<Request>>>,
+    _runtime: Runtime,
+}
+
+impl Server {
+    pub fn start(respond: impl Fn(&Request) -> Response + Send + Sync + 'static) -> Self {
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()
+            .unwrap();
+        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let (requests, respond) = (Arc::new(Mutex::new(Vec::new())), Arc::new(respond));
+        let seen = Arc::clone(&requests);
+        let handle = move |uri: Uri, headers: HeaderMap, axum::Json(body): axum::Json<Value>| {
+            let mut seen = seen.lock();
+            let request = Request { number: seen.len(), target: uri.to_string(), headers, body };
+            let Response { status, header, body, delay } = respond(&request);
+            seen.push(request);
+            async move {
+                tokio::time::sleep(delay).await;
+                let header = axum::response::AppendHeaders(header);
+                (StatusCode::from_u16(status).unwrap(), header, axum::Json(body)).into_response()
+            }
+        };
+        runtime.spawn(axum::serve(listener, Router::new().fallback(handle)).into_future());
+        Self { url, requests, _runtime: runtime }
+    }
+
+    pub fn requests(&self) -> Vec<Request> {
+        self.requests.lock().clone()
+    }
+}
