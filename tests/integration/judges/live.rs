@@ -5,11 +5,10 @@ use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::process::{Child, Command};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
 
 use super::apis::{agreeable, saying};
 use super::server::{Response, Server};
@@ -142,7 +141,10 @@ fn survives_a_judge_that_misbehaves_by_turns(budget: Option<usize>, cases: usize
     let server = Server::start(|request| {
         let case: usize = request.prompt().lines().nth(1).unwrap().parse().unwrap();
         let verdict = |reason: &str, score: f64| {
-            saying(&json!({"reason": reason, "pass": case % 2 == 0, "score": score}).to_string())
+            saying(
+                &json!({"reason": reason, "pass": case.is_multiple_of(2), "score": score})
+                    .to_string(),
+            )
         };
         match request.number % TURNS {
             0 => verdict("never sent", 1.0).hanging(),
@@ -187,7 +189,7 @@ fn survives_a_judge_that_misbehaves_by_turns(budget: Option<usize>, cases: usize
     );
     assert!(counted[0] as usize <= budget.unwrap_or(usize::MAX), "{counted:?}");
 
-    let answered: BTreeSet<_> = (requests.iter().filter(|request| request.number % TURNS > 4))
+    let answered: BTreeSet<usize> = (requests.iter().filter(|request| request.number % TURNS > 4))
         .map(|request| request.prompt().lines().nth(1).unwrap().parse().unwrap())
         .collect();
     for score in &scores {
@@ -198,8 +200,11 @@ fn survives_a_judge_that_misbehaves_by_turns(budget: Option<usize>, cases: usize
                 "{score}"
             );
         } else {
-            let value =
-                if score["name"] == "LLMJudge_pass" { json!(case % 2 == 0) } else { json!(0.25) };
+            let value = if score["name"] == "LLMJudge_pass" {
+                json!(case.is_multiple_of(2))
+            } else {
+                json!(0.25)
+            };
             assert!(
                 answered.contains(&case)
                     && score["value"] == value
@@ -227,18 +232,18 @@ fn nor_do_its_retries_exceed_the_budget() {
 
 #[test]
 fn a_verdict_rides_on_its_span_or_follows_as_an_event() {
-    // The slow case is turned away, and so stays out, until the test has seen its span leave.
-    let may_answer = Arc::new(AtomicBool::new(false));
-    let allowed = Arc::clone(&may_answer);
-    let server = Server::start(move |request| {
-        match request.prompt().contains("slow") && !allowed.load(Relaxed) {
-            true => Response::error(503, "").with_header("retry-after-ms", "1"),
-            false => saying(r#"{"explanation": "Polite.", "label": "non-toxic"}"#),
-        }
+    let release = CancellationToken::new();
+    let hold = release.clone();
+    let server = Server::start(move |request| match request.number {
+        0 => Response::error(503, "").with_header("retry-after-ms", "1"),
+        _ => Response {
+            hold: request.prompt().contains("slow").then(|| hold.clone()),
+            ..saying(r#"{"explanation": "Polite.", "label": "non-toxic"}"#)
+        },
     });
     let project = Project::with_openai(&server);
     let prices = "prices: {'openai:gpt-5.2': {input: 1000, output: 5000}}";
-    let with_hold = |hold| config(&format!("hold: {hold}, max_retries: 200, {prices}"), "Toxicity");
+    let with_hold = |hold| config(&format!("hold: {hold}, {prices}"), "Toxicity");
     let sidecar = Sidecar::start(&project, &with_hold("1h"));
     sidecar.send(&answers(["quick", "quick"]));
     for span in sidecar.exported(SPANS, 2) {
@@ -258,7 +263,7 @@ fn a_verdict_rides_on_its_span_or_follows_as_an_event() {
     let spans = sidecar.exported(SPANS, 4);
     let slow = spans.iter().find(|span| span["output.value"] == "slow").unwrap();
     assert!(slow["eval.pending"] == true && slow["eval.Toxicity.label"].is_null(), "{slow}");
-    may_answer.store(true, Relaxed);
+    release.cancel();
     let event = wait_for("the event", || {
         sidecar.exported(EVENTS, 1).into_iter().find(|event| event["traceId"] == slow["traceId"])
     });
@@ -273,8 +278,8 @@ fn a_verdict_rides_on_its_span_or_follows_as_an_event() {
         ("evalcol_judge_cache_hits_total", "", 2.0),
         ("evalcol_judge_tokens_total", "input", 200.0),
         ("evalcol_judge_cost_total", "", 0.4),
-        ("evalcol_judge_call_duration_seconds_count", "", server.requests().len() as f64),
-        ("evalcol_judge_errors_total", "unavailable", server.requests().len() as f64 - 2.0),
+        ("evalcol_judge_call_duration_seconds_count", "", 3.0),
+        ("evalcol_judge_errors_total", "unavailable", 1.0),
     ] {
         assert_eq!(sidecar.metric(name, label), want, "{name}");
     }

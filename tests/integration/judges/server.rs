@@ -1,7 +1,6 @@
 //! An HTTP server on loopback that records its requests and answers as a test says.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::Router;
 use axum::http::{HeaderMap, StatusCode, Uri};
@@ -9,6 +8,7 @@ use axum::response::IntoResponse;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
+use tokio_util::sync::CancellationToken;
 
 #[derive(Clone)]
 pub struct Request {
@@ -36,7 +36,8 @@ pub struct Response {
     pub status: u16,
     pub header: Option<(&'static str, String)>,
     pub body: Box<Value>,
-    pub delay: Duration,
+    /// It is not sent until this is cancelled.
+    pub hold: Option<CancellationToken>,
 }
 
 impl Response {
@@ -53,7 +54,7 @@ impl Response {
     }
 
     pub fn hanging(self) -> Self {
-        Self { delay: Duration::from_secs(3600), ..self }
+        Self { hold: Some(CancellationToken::new()), ..self }
     }
 }
 
@@ -77,10 +78,12 @@ impl Server {
         let handle = move |uri: Uri, headers: HeaderMap, axum::Json(body): axum::Json<Value>| {
             let mut seen = seen.lock();
             let request = Request { number: seen.len(), target: uri.to_string(), headers, body };
-            let Response { status, header, body, delay } = respond(&request);
+            let Response { status, header, body, hold } = respond(&request);
             seen.push(request);
             async move {
-                tokio::time::sleep(delay).await;
+                if let Some(hold) = hold {
+                    hold.cancelled().await;
+                }
                 let header = axum::response::AppendHeaders(header);
                 (StatusCode::from_u16(status).unwrap(), header, axum::Json(body)).into_response()
             }
