@@ -12,6 +12,7 @@ pub mod config;
 pub mod delivery;
 pub mod evaluator;
 pub mod exporter;
+pub mod expression;
 pub mod judge;
 pub mod listener;
 pub mod memory;

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use strum::{Display, EnumString, IntoStaticStr, VariantArray, VariantNames};
 
 use super::{Case, convention};
+use crate::score::{Reason, Unscored};
 
 /// A field of a case. Its text is the name that configs and `inspect` use.
 #[derive(
@@ -53,13 +54,34 @@ impl Field {
     }
 }
 
+impl Field {
+    /// The field with this name. Phoenix's `expected` is another name for `expected_output`.
+    #[inline]
+    pub fn named(name: &str) -> Option<Self> {
+        name.parse().ok().or_else(|| (name == "expected").then_some(Self::ExpectedOutput))
+    }
+}
+
 impl Case<'_> {
     /// The name of every field.
     pub const FIELDS: &'static [&'static str] = <Field as VariantNames>::VARIANTS;
 
     /// A field by its public name, as JSON; `None` if there is no such field or it is unknown here.
     pub fn field(&self, name: &str) -> Option<Cow<'_, Value>> {
-        self.get(name.parse().ok()?)
+        self.get(Field::named(name)?)
+    }
+
+    /// A field by its public name, or the skip that its absence causes.
+    #[inline]
+    pub fn require(&self, name: &str) -> Result<Cow<'_, Value>, Unscored> {
+        let field = Field::named(name).ok_or_else(|| self.missing(name))?;
+        self.get(field).ok_or_else(|| self.missing(field.into()))
+    }
+
+    /// The skip for a case that lacks `what`.
+    pub fn missing(&self, what: &str) -> Unscored {
+        let reason = if self.is_complete() { Reason::MissingInput } else { Reason::PartialTrace };
+        reason.because(["the trace has no ", what].concat())
     }
 
     /// A field as JSON, with `duration` in seconds; `None` if it is unknown in this case.

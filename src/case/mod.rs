@@ -86,7 +86,8 @@ impl<'a> Case<'a> {
         Self::over(self.trace, node.subtree())
     }
 
-    fn over(trace: &'a Trace, tree: Tree<'a>) -> Self {
+    /// The case of `tree`, which is part of `trace`.
+    pub(crate) fn over(trace: &'a Trace, tree: Tree<'a>) -> Self {
         Self {
             trace,
             root: tree.root().span(),
@@ -100,6 +101,10 @@ impl<'a> Case<'a> {
             tool_calls: OnceCell::new(),
             seldom: OnceCell::new(),
         }
+    }
+
+    pub(crate) fn trace(&self) -> &'a Trace {
+        self.trace
     }
 
     /// The span tree.

@@ -75,7 +75,8 @@ fn iso_8601(text: &str) -> Option<f64> {
     let (date, time) = body.split_once('T').unwrap_or((body, ""));
     let date =
         sum_of_units(date, &[('Y', 365.0 * DAY), ('M', 30.0 * DAY), ('W', 7.0 * DAY), ('D', DAY)])?;
-    Some(date + sum_of_units(time, &[('H', 3600.0), ('M', 60.0), ('S', 1.0)])?)
+    // Pydantic rounds half a microsecond up in this form.
+    Some(date + sum_of_units(time, &[('H', 3600.0), ('M', 60.0), ('S', 1.0)])? + 1e-10)
 }
 
 fn sum_of_units(mut text: &str, units: &[(char, f64)]) -> Option<f64> {
@@ -94,6 +95,8 @@ fn clock(text: &str) -> Option<f64> {
     let (days, time) = text.split_once('d').map_or(("0", text), |(days, rest)| {
         (days.trim_end(), rest.trim_start_matches("ay").trim_start_matches(['s', ',', ' ']))
     });
+    // Pydantic drops digits past the microsecond in this form.
+    let time = time.find('.').and_then(|point| time.get(..point + 7)).unwrap_or(time);
     let parts = time.split(':').map(decimal).collect::<Option<Vec<_>>>()?;
     let [hours, minutes @ ..60.0, seconds @ ..60.0] = parts[..] else { return None };
     Some(decimal(days)? * DAY + hours * 3600.0 + minutes * 60.0 + seconds)

@@ -6,6 +6,7 @@ use super::agent::{
     ToolCorrectness, TrajectoryMatch,
 };
 use super::compare::{Contains, Equals, EqualsExpected, IsInstance, MaxDuration};
+use super::expression::Expression;
 use super::spans::{AllSpansMatch, HasMatchingSpan, NoMatchingSpan, SpanCount, SpanOrder};
 use super::text::{
     ExactMatch, IsJson, Levenshtein, MatchesRegex, MatchesSchema, NoPii, PrecisionRecallFScore,
@@ -71,6 +72,9 @@ impl Registry {
         super::judges::register(&mut registry);
 
         registry.group("Your own code");
+        registry
+            .add_with("Expression", |arguments, _| Expression::new(arguments))
+            .example("spans.count(s, s.role == 'tool') <= 5");
 
         registry.group("Custom");
         registry

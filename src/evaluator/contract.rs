@@ -5,8 +5,10 @@ use std::borrow::Cow;
 use futures_util::future::BoxFuture;
 use serde_json::Value;
 
+use super::mapping::Mapping;
 use crate::case::Case;
-use crate::score::{Direction, Kind, Reason, Score, Unscored};
+use crate::config::ConfigError;
+use crate::score::{Direction, Kind, Score, Unscored};
 
 /// Scores cases. One instance serves every worker thread, so `evaluate` must not block.
 pub trait Evaluator: Send + Sync + 'static {
@@ -39,6 +41,10 @@ pub struct Profile {
     pub destination: Option<String>,
     /// The fields that it reads through [`Input::get`], which `input_mapping` can redirect.
     pub inputs: Vec<Cow<'static, str>>,
+    /// Whether `input_mapping` may add fields of any name, which it finds in [`Input::mapped_fields`].
+    pub takes_any_input: bool,
+    /// Those of `inputs` that only `input_mapping` can supply, each with the error if it does not.
+    pub must_be_mapped: Vec<(String, ConfigError)>,
     /// Whether it reads nothing but the root and the case's fields, and so may run on a partial trace.
     pub runs_on_partial: bool,
     /// Likely mistakes in its settings, shown by `validate` and at start-up.
@@ -110,6 +116,7 @@ pub(super) fn yes() -> bool {
 #[derive(Debug)]
 pub struct Input<'a> {
     pub(super) case: &'a Case<'a>,
+    pub(super) mapping: &'a Mapping,
     pub(super) draw: f64,
 }
 
@@ -121,15 +128,22 @@ impl<'a> Input<'a> {
 
     /// A field, or the skip that its absence causes.
     pub fn get(&self, field: &str) -> Result<Cow<'a, Value>, Unscored> {
-        let field = if field == "expected" { "expected_output" } else { field };
-        self.case.field(field).ok_or_else(|| self.missing(field))
+        self.mapped(field).unwrap_or_else(|| self.case.require(field))
+    }
+
+    /// As [`Input::get`], but `None` unless `input_mapping` redirects the field.
+    pub fn mapped(&self, field: &str) -> Option<Result<Cow<'a, Value>, Unscored>> {
+        self.mapping.get(field, self.case)
+    }
+
+    /// The fields that `input_mapping` redirects.
+    pub fn mapped_fields(&self) -> impl Iterator<Item = &'a str> {
+        self.mapping.fields()
     }
 
     /// The skip for a case that lacks `field`.
     pub fn missing(&self, field: &str) -> Unscored {
-        let reason =
-            if self.case.is_complete() { Reason::MissingInput } else { Reason::PartialTrace };
-        reason.because(["the trace has no ", field].concat())
+        self.case.missing(field)
     }
 
     /// A number from 0 up to 1 that the trace id fixes, uniform over the traces that reach this evaluator.

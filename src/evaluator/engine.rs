@@ -3,6 +3,9 @@
 //! Invariant: every evaluator ends in exactly one evaluation for each of its results and each span
 //! that it applies to, whatever it does; a panic is its own error.
 
+#[cfg(test)]
+mod tests;
+
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -13,6 +16,7 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 
 use super::dataset::Dataset;
+use super::mapping::Mapping;
 use super::{Evaluator, Input, Profile, Reply, Results};
 use crate::case::Case;
 use crate::config::Located;
@@ -39,6 +43,7 @@ pub(crate) struct Binding {
     pub name: Located<String>,
     pub evaluator: Box<dyn Evaluator>,
     pub profile: Profile,
+    pub mapping: Mapping,
     /// Its results, as indexes into the engine's specs.
     pub specs: Range<usize>,
     pub scope: Scope,
@@ -157,12 +162,10 @@ impl Engine {
         let draw = draw(case.root().trace_id());
         for index in bindings {
             let binding = &self.bindings[index];
-            if binding.requires.iter().any(|required| self.is_out(*required, progress)) {
-                progress.blocked.push(index);
-                continue;
-            }
+            let waits = binding.requires.iter().any(|required| self.is_out(*required, progress));
             match admit(binding, case, draw) {
                 Err(skip) => self.record(Job::sampled(binding, case), Err(skip), progress),
+                Ok(_) if waits => progress.blocked.push(index),
                 Ok(None) => self.run(binding, case, draw, progress),
                 Ok(Some(spans)) => {
                     for span in spans.iter() {
@@ -196,7 +199,7 @@ impl Engine {
                 return self.record(job, Err(skip), progress);
             }
         }
-        let input = Input { case, draw: draw * job.weight };
+        let input = Input { case, mapping: &binding.mapping, draw: draw * job.weight };
         match catch_unwind(AssertUnwindSafe(|| binding.evaluator.evaluate(&input)))
             .unwrap_or_else(|_| Err(panicked()))
         {

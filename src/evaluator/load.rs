@@ -11,6 +11,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
 
 use super::engine::Binding;
+use super::mapping::{self, Mapping};
 use super::{Context, DatasetCase, Engine, Profile, Registry, ResultNames, Scope};
 use crate::config::{self, ConfigError, Entry, Located};
 use crate::query::Query;
@@ -32,6 +33,8 @@ pub(crate) struct CommonKeys {
     sample: Option<Located<f64>>,
     /// Scores that must have passed first, so that cheap checks can gate a judge.
     requires: Vec<Located<String>>,
+    /// For a field that the evaluator reads, a path from the case (`output.items[-1]`) or `{expression: ...}`; see [expressions](expressions.md).
+    input_mapping: mapping::Written,
     /// With `minimize`, `true` fails and lower is better; `neutral` neither passes nor fails. By default the evaluator's own.
     direction: Option<Direction>,
     /// The number at which a score passes, on the side that `direction` prefers. Without it a number is only measured.
@@ -115,7 +118,7 @@ impl Loader<'_> {
             let definition = self.registry.find(entry)?;
             let keys = (self.schemas.entry(definition.name()))
                 .or_insert_with(|| definition.all_keys(&mut SchemaGenerator::default()));
-            let (evaluator, keys) = definition.build(entry, keys, self.context)?;
+            let (evaluator, mut keys) = definition.build(entry, keys, self.context)?;
             let profile = evaluator.profile();
             let (first, owner) = (built.wanted.len(), shared.bindings.len() + own.len());
             for spec in keys.specs(&entry.name, &profile)? {
@@ -124,6 +127,7 @@ impl Loader<'_> {
             let binding = Binding {
                 name: entry.name.clone(),
                 evaluator,
+                mapping: Mapping::new(std::mem::take(&mut keys.input_mapping), &profile)?,
                 profile,
                 specs: first..built.wanted.len(),
                 scope: keys.scope,

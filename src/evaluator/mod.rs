@@ -6,8 +6,10 @@ mod compare;
 mod contract;
 mod dataset;
 mod engine;
+mod expression;
 mod judges;
 mod load;
+mod mapping;
 mod registry;
 mod spans;
 #[cfg(test)]

@@ -40,6 +40,8 @@ mod tests {
             ("1.5", "pass"),
             ("1.4999996", "pass"),
             ("1.4999994", "fail: took 1.5s, over the limit of 1.499999s"),
+            ("PT1.4999995S", "pass"),
+            ("00:00:01.4999999", "fail: took 1.5s, over the limit of 1.499999s"),
             ("PT1S", "fail: took 1.5s, over the limit of 1s"),
         ] {
             let trace = trace([span(1, 0).millis(0, 1500)]);

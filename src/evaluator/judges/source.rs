@@ -54,6 +54,9 @@ impl Source {
         name: &str,
         input: &Input<'a>,
     ) -> Result<Cow<'a, Value>, Unscored> {
+        if let Some(mapped) = input.mapped(name) {
+            return mapped;
+        }
         let stated = || input.case().metadata().get(name).map(Cow::Borrowed);
         if self == Self::Field {
             return input.get(name).or_else(|missing| stated().ok_or(missing));

@@ -1,0 +1,239 @@
+//! The functions that an expression can call.
+//!
+//! Invariant: a function's work is linear in its arguments, which are metered, or it charges the
+//! rest itself before doing it. That is why not every function of CEL's extensions is offered.
+
+use std::any::Any;
+use std::cmp::Ordering;
+use std::sync::{Arc, LazyLock};
+
+use cel::common::functions::Function;
+use cel::common::types::{CelBool, CelDouble, CelInt, CelList, CelNull, CelString, DYN_TYPE, Type};
+use cel::common::value::{CowVal, StaticVal, Val};
+use cel::{DeclarationError, Env, ExecutionError, extensions};
+
+use super::macros;
+use super::meter::{charge, charge_bytes, weigh};
+use super::value::{self, Boxed, as_str, items, unexpected};
+use crate::query::Pattern;
+
+/// The interpreter's functions that may be called.
+pub(super) const LIBRARY: &[&str] = &[
+    "size",
+    "contains",
+    "startsWith",
+    "endsWith",
+    "int",
+    "uint",
+    "double",
+    "string",
+    "bool",
+    "type",
+    "dyn",
+    "timestamp",
+    "getFullYear",
+    "getMonth",
+    "getDate",
+    "getDayOfWeek",
+    "getHours",
+    "getMinutes",
+    "lowerAscii",
+    "upperAscii",
+    "trim",
+    "substring",
+    "flatten",
+    "slice",
+    "sort",
+    "reverse",
+    "hasValue",
+    "value",
+    "or",
+    "orValue",
+    "optional.of",
+    "optional.none",
+    "math.abs",
+    "math.ceil",
+    "math.floor",
+    "math.round",
+    "math.sqrt",
+];
+
+/// Ours, each with its number of arguments. `compile` makes `x.f(y)` and `f(x, y)` into `@f(x, y)`.
+pub(super) const OWN: &[(&str, usize, Function)] = &[
+    ("sum", 1, sum),
+    ("min", 1, |arguments| extreme(arguments, Ordering::Less)),
+    ("max", 1, |arguments| extreme(arguments, Ordering::Greater)),
+    ("distinct", 1, distinct),
+    ("join", 1, join),
+    ("join", 2, join),
+    ("split", 2, split),
+    ("replace", 3, replace),
+    ("lower", 1, |arguments| Ok(string(text(&arguments, 0)?.to_lowercase()))),
+    ("matches", 2, matches),
+    ("json", 1, parse_json),
+    ("text", 1, as_text),
+];
+
+/// Passes a value on, and charges for its size.
+pub(super) const WEIGH: &str = "@weigh";
+/// As [`WEIGH`] for a loop's range, and charges its second argument for each item.
+pub(super) const LOOP: &str = "@loop";
+/// The value of an optional, or else `null`.
+pub(super) const OR_NULL: &str = "@or_null";
+
+pub(super) static ENVIRONMENT: LazyLock<Arc<Env>> =
+    LazyLock::new(|| Arc::new(environment().expect("no name is declared twice")));
+
+fn environment() -> Result<Env, DeclarationError> {
+    let mut env = Env::stdlib();
+    for extension in
+        [extensions::bindings, extensions::strings, extensions::lists, extensions::math]
+    {
+        env.add_extension(extension)?;
+    }
+    macros::all().try_for_each(|expansion| env.add_macro(expansion))?;
+    let hidden: [(&str, usize, Function); 3] =
+        [(WEIGH, 1, weighed), (LOOP, 2, looped), (OR_NULL, 1, or_null)];
+    for &(name, arity, function) in OWN.iter().chain(&hidden) {
+        let name = format!("@{}", name.trim_start_matches('@'));
+        let any_types: Vec<_> = (0..arity).map(|_| DYN_TYPE).collect();
+        env.add_overload(&name, &format!("{name}/{arity}"), any_types, function)?;
+    }
+    Ok(env)
+}
+
+type Arguments<'b, 'v> = Vec<CowVal<'b, 'v>>;
+type Returned<'b, 'v> = Result<CowVal<'b, 'v>, ExecutionError>;
+
+fn text<'a>(arguments: &'a Arguments<'_, '_>, at: usize) -> Result<&'a str, ExecutionError> {
+    as_str(&*arguments[at]).ok_or_else(|| unexpected(&*arguments[at], "text"))
+}
+
+fn string<'b, 'v>(text: String) -> CowVal<'b, 'v> {
+    CowVal::owned(CelString::from(text))
+}
+
+fn weighed<'b, 'v>(mut arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
+    weigh(&*arguments[0]).map(|()| arguments.swap_remove(0))
+}
+
+fn looped<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
+    let rounds = arguments[0].as_sizer().map_or(0, |range| *range.size().inner());
+    let each = arguments[1].downcast_ref::<CelInt>().map_or(1, |units| *units.inner());
+    charge(rounds.saturating_mul(each) as usize)?;
+    // The interpreter copies each item as it comes to it.
+    weighed(arguments)
+}
+
+fn or_null<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
+    let optional = arguments[0].downcast_ref::<cel::common::types::CelOptional>();
+    let inner = optional.and_then(|optional| optional.inner());
+    Ok(inner.map_or_else(|| CowVal::owned(CelNull), |inner| CowVal::Owned(inner.clone_as_boxed())))
+}
+
+/// An integer if every item is one, since CEL does not mix the two in arithmetic.
+fn sum<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
+    let (mut whole, mut total) = (Some(0_i64), 0.0);
+    for item in items(&*arguments[0])? {
+        let integer = item.downcast_ref::<CelInt>().map(|integer| *integer.inner());
+        let double = item.downcast_ref::<CelDouble>().map(|double| *double.inner());
+        let number = double.or(integer.map(|integer| integer as f64));
+        total += number.ok_or_else(|| unexpected(item, "a number"))?;
+        whole = whole.zip(integer).and_then(|(whole, integer)| whole.checked_add(integer));
+    }
+    Ok(whole.map_or_else(
+        || CowVal::owned(CelDouble::from(total)),
+        |whole| CowVal::owned(CelInt::from(whole)),
+    ))
+}
+
+/// `null` for an empty list.
+fn extreme<'b, 'v>(arguments: Arguments<'b, 'v>, wanted: Ordering) -> Returned<'b, 'v> {
+    let mut best = None;
+    for item in items(&*arguments[0])? {
+        let comparer = item.as_comparer().ok_or_else(|| unexpected(item, "a number or text"))?;
+        if best.map(|best| comparer.compare(best)).transpose()?.is_none_or(|order| order == wanted)
+        {
+            best = Some(item);
+        }
+    }
+    Ok(best.map_or_else(|| CowVal::owned(CelNull), |best| CowVal::Owned(best.clone_as_boxed())))
+}
+
+fn distinct<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
+    let (mut seen, mut kept) = (foldhash::HashSet::default(), Vec::new());
+    for item in items(&*arguments[0])? {
+        if seen.insert(value::to_json(item)?.to_string()) {
+            kept.push(item.clone_as_boxed());
+        }
+    }
+    Ok(CowVal::owned(CelList::from(kept)))
+}
+
+fn join<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
+    let separator = if arguments.len() > 1 { text(&arguments, 1)? } else { "" };
+    let parts =
+        items(&*arguments[0])?.map(|item| as_str(item).ok_or_else(|| unexpected(item, "text")));
+    let parts: Vec<_> = parts.collect::<Result<_, _>>()?;
+    charge_bytes(parts.len().saturating_mul(separator.len()))?;
+    Ok(string(parts.join(separator)))
+}
+
+fn split<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
+    let (whole, separator) = (text(&arguments, 0)?, text(&arguments, 1)?);
+    let parts = || whole.split(separator).filter(|part| !separator.is_empty() || !part.is_empty());
+    charge(parts().count())?;
+    Ok(CowVal::Owned(value::list(parts().map(|part| CelString::from(part.to_owned())))))
+}
+
+fn replace<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
+    let (whole, old, new) = (text(&arguments, 0)?, text(&arguments, 1)?, text(&arguments, 2)?);
+    charge_bytes(whole.matches(old).count().saturating_mul(new.len()))?;
+    Ok(string(whole.replace(old, new)))
+}
+
+fn matches<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
+    let pattern = arguments[1].downcast_ref::<Compiled>();
+    let Compiled(pattern) = pattern.ok_or_else(|| unexpected(&*arguments[1], "a pattern"))?;
+    Ok(CowVal::owned(CelBool::from(pattern.regex().is_match(text(&arguments, 0)?.as_bytes()))))
+}
+
+/// What is not text has been parsed already, and is passed on.
+fn parse_json<'b, 'v>(mut arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
+    let Some(text) = as_str(&*arguments[0]) else { return Ok(arguments.swap_remove(0)) };
+    // Each comma or bracket can become an item.
+    charge(text.bytes().filter(|byte| b",[{".contains(byte)).count())?;
+    let parsed = serde_json::from_str(text);
+    Ok(CowVal::Owned(value::owned(
+        &parsed.map_err(|error| ExecutionError::function_error("json", error))?,
+    )))
+}
+
+fn as_text<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
+    Ok(string(crate::value::text(&value::to_json(&*arguments[0])?).into_owned()))
+}
+
+/// The pattern of a `matches`, compiled with the expression and not at every call.
+#[derive(Debug, Clone)]
+pub(super) struct Compiled(pub Arc<Pattern>);
+
+impl StaticVal for Compiled {}
+
+impl Val for Compiled {
+    fn get_type(&self) -> &Type {
+        Self::cel_type()
+    }
+
+    fn cel_type() -> &'static Type {
+        static TYPE: LazyLock<Type> = LazyLock::new(|| Type::new_opaque_type("pattern"));
+        &TYPE
+    }
+
+    fn clone_as_boxed<'v>(&self) -> Boxed<'v> {
+        Box::new(self.clone())
+    }
+
+    fn as_any(&self) -> Option<&dyn Any> {
+        Some(self)
+    }
+}
