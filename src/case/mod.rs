@@ -31,6 +31,7 @@ pub use message::{Message, RequestedCall, Speaker};
 use outline::Outline;
 pub use role::Role;
 use serde_json::Value;
+pub(crate) use tools::Call;
 pub use tools::{Tool, ToolCall};
 
 use crate::otlp::{Span, Status};
@@ -208,8 +209,11 @@ impl<'a> Case<'a> {
     pub fn tool_calls(
         &self,
     ) -> Option<impl DoubleEndedIterator<Item = ToolCall<'_>> + ExactSizeIterator + Clone> {
-        let calls = self.tool_calls.get_or_init(|| tools::calls(self)).as_ref()?;
-        Some(calls.iter().map(|call| call.within(self)))
+        Some(self.calls()?.iter().map(|call| call.within(self)))
+    }
+
+    pub(crate) fn calls(&self) -> Option<&[Call]> {
+        self.tool_calls.get_or_init(|| tools::calls(self)).as_deref()
     }
 
     /// The tools that the model was offered.

@@ -96,7 +96,7 @@ pub struct ToolCall<'c> {
 
 /// What a case keeps about a call.
 #[derive(Debug)]
-pub(super) struct Call {
+pub(crate) struct Call {
     name: String,
     failed: bool,
     span: Option<usize>,
@@ -106,6 +106,22 @@ pub(super) struct Call {
 }
 
 impl Call {
+    /// A call that `input_mapping` gives: a tool's name, or an object as in the field `tool_calls`.
+    pub fn given(json: &Value) -> Option<Self> {
+        let part = |key| OnceCell::from(Some(&json[key]).filter(|part| !part.is_null()).cloned());
+        let arguments = OnceCell::from(
+            crate::value::open(&json["arguments"]).or_else(|| part("arguments").into_inner()?),
+        );
+        Some(Self {
+            name: json.as_str().or_else(|| json["name"].as_str())?.to_owned(),
+            failed: json["failed"] == true,
+            span: None,
+            // No request of a model is this call's.
+            position: usize::MAX,
+            arguments_and_result: Box::new([arguments, part("result")]).into(),
+        })
+    }
+
     pub fn within<'c>(&'c self, case: &'c Case<'c>) -> ToolCall<'c> {
         let span = self.span.map(|index| case.tree.node(index));
         ToolCall { name: &self.name, failed: self.failed, span, case, call: self }
@@ -115,6 +131,9 @@ impl Call {
 impl<'c> ToolCall<'c> {
     /// The arguments: an object, unless the model wrote something else.
     pub fn arguments(self) -> Option<&'c Value> {
+        if let Some(known) = self.call.arguments_and_result.get().and_then(|kept| kept[0].get()) {
+            return known.as_ref();
+        }
         let Some(span) = self.span else { return self.asked_for()?.arguments.as_ref() };
         let read = || match self.recorded(Side::Input) {
             // The GenAI conventions record arguments as they were, so there is nothing to make up for.

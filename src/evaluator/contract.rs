@@ -1,12 +1,13 @@
 //! What an evaluator is: settings, plus one method from a case to its results.
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
 
 use futures_util::future::BoxFuture;
 use serde_json::Value;
 
 use super::mapping::Mapping;
-use crate::case::Case;
+use crate::case::{Call, Case};
 use crate::config::ConfigError;
 use crate::score::{Direction, Kind, Score, Unscored};
 
@@ -118,9 +119,15 @@ pub struct Input<'a> {
     pub(super) case: &'a Case<'a>,
     pub(super) mapping: &'a Mapping,
     pub(super) draw: f64,
+    /// What `input_mapping` makes of `tool_calls`, which evaluators borrow.
+    pub(super) mapped_calls: OnceCell<Vec<Call>>,
 }
 
 impl<'a> Input<'a> {
+    pub(super) fn new(case: &'a Case<'a>, mapping: &'a Mapping, draw: f64) -> Self {
+        Self { case, mapping, draw, mapped_calls: OnceCell::new() }
+    }
+
     /// The case, with its span tree.
     pub fn case(&self) -> &'a Case<'a> {
         self.case

@@ -199,7 +199,7 @@ impl Engine {
                 return self.record(job, Err(skip), progress);
             }
         }
-        let input = Input { case, mapping: &binding.mapping, draw: draw * job.weight };
+        let input = Input::new(case, &binding.mapping, draw * job.weight);
         match catch_unwind(AssertUnwindSafe(|| binding.evaluator.evaluate(&input)))
             .unwrap_or_else(|_| Err(panicked()))
         {

@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use super::{blame, calls};
 use crate::config::{ConfigError, Node};
-use crate::evaluator::{Evaluator, Input, Reply, failure};
+use crate::evaluator::{Evaluator, Input, Profile, Reply, failure};
 use crate::score::Unscored;
 use crate::value::equal;
 
@@ -104,6 +104,10 @@ impl Evaluator for ArgumentCorrectness {
             return Ok(blame(call, "has further arguments", ""));
         }
         Ok(true.into())
+    }
+
+    fn profile(&self) -> Profile {
+        super::reading(&["tool_calls"])
     }
 }
 

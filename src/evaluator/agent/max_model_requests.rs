@@ -3,8 +3,8 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::missing;
-use crate::evaluator::{Evaluator, Input, Reply, failure};
+use super::count;
+use crate::evaluator::{Evaluator, Input, Profile, Reply, failure};
 use crate::score::Unscored;
 
 /// Passes if models were asked at most this often. Failed requests and sub-agents' count; embeddings do not.
@@ -12,17 +12,20 @@ use crate::score::Unscored;
 #[serde(deny_unknown_fields)]
 pub(crate) struct MaxModelRequests {
     /// The most requests that pass.
-    max_requests: usize,
+    max_requests: u64,
 }
 
 impl Evaluator for MaxModelRequests {
     fn evaluate(&self, input: &Input<'_>) -> Result<Reply, Unscored> {
-        let count =
-            input.case().model_requests().ok_or_else(|| missing(input, "model_requests"))?;
+        let count = count(input, "model_requests")?;
         Ok(match self.max_requests {
             max if count <= max => true.into(),
             max => failure(format!("{count} model requests, over the limit of {max}")),
         })
+    }
+
+    fn profile(&self) -> Profile {
+        super::reading(&["model_requests"])
     }
 }
 

@@ -3,9 +3,9 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::missing;
+use super::count;
 use crate::config::ConfigError;
-use crate::evaluator::{Context, Evaluator, Input, Reply, failure};
+use crate::evaluator::{Context, Evaluator, Input, Profile, Reply, failure};
 use crate::score::Unscored;
 
 /// Passes if the model requests together stay within each given number of tokens.
@@ -31,21 +31,25 @@ impl MaxTokens {
 
 impl Evaluator for MaxTokens {
     fn evaluate(&self, input: &Input<'_>) -> Result<Reply, Unscored> {
-        let sent = input.case().input_tokens().ok_or("input_tokens");
-        let written = input.case().output_tokens().ok_or("output_tokens");
-        let total = sent.and_then(|sent| Ok(sent.saturating_add(written?)));
+        let sent = count(input, "input_tokens");
+        let written = count(input, "output_tokens");
+        let total = sent.clone().and_then(|sent| Ok(sent.saturating_add(written.clone()?)));
         for (what, spent, max) in [
             ("tokens", total, self.max_tokens),
             ("input tokens", sent, self.max_input_tokens),
             ("output tokens", written, self.max_output_tokens),
         ] {
             let Some(max) = max else { continue };
-            let spent = spent.map_err(|field| missing(input, field))?;
+            let spent = spent?;
             if spent > max {
                 return Ok(failure(format!("{spent} {what}, over the limit of {max}")));
             }
         }
         Ok(true.into())
+    }
+
+    fn profile(&self) -> Profile {
+        super::reading(&["input_tokens", "output_tokens"])
     }
 }
 

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{blame, calls};
-use crate::evaluator::{Evaluator, Input, Reply};
+use crate::evaluator::{Evaluator, Input, Profile, Reply};
 use crate::score::Unscored;
 
 /// Passes if tools were called at most this often, sub-agents' calls included.
@@ -28,6 +28,10 @@ impl Evaluator for MaxToolCalls {
         let Some(extra) = calls.nth(self.max_calls) else { return Ok(true.into()) };
         let (max, count) = (self.max_calls, self.max_calls + 1 + calls.count());
         Ok(blame(extra, &format!("is the first over the limit of {max}, of {count} calls"), ""))
+    }
+
+    fn profile(&self) -> Profile {
+        super::reading(&["tool_calls"])
     }
 }
 

@@ -21,17 +21,43 @@ pub(super) use tool_arguments_valid::ToolArgumentsValid;
 pub(super) use tool_correctness::ToolCorrectness;
 pub(super) use trajectory_match::TrajectoryMatch;
 
-use super::{Input, Reply, failure, spans};
-use crate::case::ToolCall;
+use super::{Input, Profile, Reply, failure, spans};
+use crate::case::{Call, ToolCall};
 use crate::score::{Reason, Unscored};
 
 /// The case's tool calls, in order.
 fn calls<'a>(
-    input: &Input<'a>,
+    input: &'a Input<'a>,
     include_failed: bool,
 ) -> Result<impl DoubleEndedIterator<Item = ToolCall<'a>> + Clone + use<'a>, Unscored> {
-    let calls = input.case().tool_calls().ok_or_else(|| missing(input, "tool_calls"))?;
-    Ok(calls.filter(move |call| include_failed || !call.failed))
+    let case = input.case();
+    let calls = match input.mapped("tool_calls").transpose()? {
+        None => case.calls().ok_or_else(|| missing(input, "tool_calls"))?,
+        Some(mapped) => {
+            // A path with a single match gives no list.
+            let items = mapped.as_array().map_or(std::slice::from_ref(&*mapped), Vec::as_slice);
+            let given = items.iter().map(Call::given).collect::<Option<_>>().ok_or_else(|| {
+                Reason::InvalidInput.because("`tool_calls` must be names, or objects with a `name`")
+            })?;
+            input.mapped_calls.get_or_init(|| given)
+        }
+    };
+    Ok(calls
+        .iter()
+        .map(|call| call.within(case))
+        .filter(move |call| include_failed || !call.failed))
+}
+
+/// A field that is a count.
+fn count(input: &Input<'_>, field: &str) -> Result<u64, Unscored> {
+    let own = || input.case().field(field).ok_or_else(|| missing(input, field));
+    let value = input.mapped(field).unwrap_or_else(own)?;
+    value.as_u64().ok_or_else(|| Reason::InvalidInput.because(format!("`{field}` is not a count")))
+}
+
+/// The profile of an evaluator that reads these fields of a whole trace.
+fn reading(fields: &[&'static str]) -> Profile {
+    Profile { runs_on_partial: false, ..Profile::of_fields(fields) }
 }
 
 fn missing(input: &Input<'_>, field: &str) -> Unscored {

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{blame, calls};
-use crate::evaluator::{Evaluator, Input, Reply};
+use crate::evaluator::{Evaluator, Input, Profile, Reply};
 use crate::score::Unscored;
 
 /// Fails if a tool is called with the same arguments too often, whether in a row or not.
@@ -51,6 +51,10 @@ impl Evaluator for NoToolLoop {
             }
         }
         if is_certain { Ok(true.into()) } else { Err(input.missing("tool_calls")) }
+    }
+
+    fn profile(&self) -> Profile {
+        super::reading(&["tool_calls"])
     }
 }
 

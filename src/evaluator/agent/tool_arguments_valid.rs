@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{blame, calls};
-use crate::evaluator::{Evaluator, Input, Reply};
+use crate::evaluator::{Evaluator, Input, Profile, Reply};
 use crate::score::{Reason, Unscored};
 
 /// The most text of schemas that stays compiled, which is also the largest schema.
@@ -81,6 +81,10 @@ impl Evaluator for ToolArgumentsValid {
             }
         }
         unchecked.map_or(Ok(true.into()), Err)
+    }
+
+    fn profile(&self) -> Profile {
+        super::reading(&["tool_calls"])
     }
 }
 

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use smallvec::SmallVec;
 
 use super::{blame, calls};
-use crate::evaluator::{Evaluator, Input, Reply, failure};
+use crate::evaluator::{Evaluator, Input, Profile, Reply, failure};
 use crate::score::Unscored;
 
 /// Passes if the tools that were called are the expected ones, in any order.
@@ -39,6 +39,10 @@ impl Evaluator for ToolCorrectness {
             Some(call) => blame(call, "was not expected", ""),
             None => true.into(),
         })
+    }
+
+    fn profile(&self) -> Profile {
+        super::reading(&["tool_calls"])
     }
 }
 

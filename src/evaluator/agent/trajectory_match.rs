@@ -51,7 +51,7 @@ impl Evaluator for TrajectoryMatch {
     }
 
     fn profile(&self) -> Profile {
-        Profile { numeric: true, ..Profile::default() }
+        Profile { numeric: true, ..super::reading(&["tool_calls"]) }
     }
 }
 

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{exact, quote};
+use super::{exact_output, quote};
 use crate::evaluator::{Evaluator, Input, Profile, Reply, verdict, yes};
 use crate::score::Unscored;
 use crate::value::wide::Literal;
@@ -57,7 +57,7 @@ impl Contains {
 
 impl Evaluator for Contains {
     fn evaluate(&self, input: &Input<'_>) -> Result<Reply, Unscored> {
-        Ok(verdict(self.is_in(&*exact(input, "output")?), &self.complaint))
+        Ok(verdict(self.is_in(&*exact_output(input)?), &self.complaint))
     }
 
     fn profile(&self) -> Profile {

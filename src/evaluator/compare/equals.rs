@@ -4,12 +4,14 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{exact, quote};
+use super::{exact_output, quote};
 use crate::evaluator::{Evaluator, Input, Profile, Reply, verdict};
 use crate::score::Unscored;
 use crate::value::{self, wide::Literal};
 
 /// Passes if the output equals a value. `42` equals `42.0` but not `"42"`, and key order does not matter.
+///
+/// Integers beyond 64 bits are exact in an output that the root states; in a mapped one or a model's answer they are rounded to doubles.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Arguments {
@@ -30,7 +32,7 @@ impl Equals {
 
 impl Evaluator for Equals {
     fn evaluate(&self, input: &Input<'_>) -> Result<Reply, Unscored> {
-        Ok(verdict(value::equal(&*exact(input, "output")?, &self.value), &self.complaint))
+        Ok(verdict(value::equal(&*exact_output(input)?, &self.value), &self.complaint))
     }
 
     fn profile(&self) -> Profile {

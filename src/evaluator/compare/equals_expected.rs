@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::exact;
+use super::{EXPECTED_KEYS, OUTPUT_KEYS, restored};
 use crate::evaluator::{Evaluator, Input, Profile, Reply, verdict};
 use crate::score::Unscored;
 use crate::value;
@@ -15,11 +15,18 @@ pub(crate) struct EqualsExpected {}
 
 impl Evaluator for EqualsExpected {
     fn evaluate(&self, input: &Input<'_>) -> Result<Reply, Unscored> {
-        let expected = exact(input, "expected_output")?;
+        let expected = input.get("expected_output")?;
         if expected.is_null() {
             return Err(input.missing("expected_output"));
         }
-        let equal = value::equal(&*exact(input, "output")?, &expected);
+        let output = input.get("output")?;
+        // A dataset's expectation has no text to go back to, and then both stay rounded.
+        let exact =
+            restored(input, &output, OUTPUT_KEYS).zip(restored(input, &expected, EXPECTED_KEYS));
+        let equal = match &exact {
+            Some((output, expected)) => value::equal(output, expected),
+            None => value::equal(&output, &expected),
+        };
         Ok(verdict(equal, "the output is not the expected output"))
     }
 

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use strum::VariantNames;
 
-use super::exact;
+use super::exact_output;
 use crate::config::suggest;
 use crate::evaluator::types::Schema;
 use crate::evaluator::{Context, Evaluator, Input, Profile, Reply, failure};
@@ -52,7 +52,7 @@ impl Evaluator for IsInstance {
         if let Wanted::Declared(schema) = &self.wanted {
             return Ok(schema.check(&*input.get("output")?));
         }
-        let found = Type::of(&*exact(input, "output")?);
+        let found = Type::of(&*exact_output(input)?);
         Ok(match self.wanted {
             Wanted::Anything => true.into(),
             Wanted::Builtin(wanted) if wanted == found => true.into(),

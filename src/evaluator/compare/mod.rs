@@ -21,15 +21,20 @@ use super::Input;
 use crate::score::Unscored;
 use crate::value::wide;
 
-/// A field, with every digit of any integer beyond 64 bits that the application stated in it.
-fn exact<'a>(input: &Input<'a>, field: &str) -> Result<Cow<'a, Value>, Unscored> {
-    let value = input.get(field)?;
-    if !wide::may_be_rounded(&value) {
-        return Ok(value);
-    }
-    let key = if field == "output" { "output.value" } else { "eval.expected_output" };
-    let source = input.case().root().str(key);
-    Ok(source.and_then(|source| wide::restore(&value, source)).map_or(value, Cow::Owned))
+/// The output, with every digit of any integer beyond 64 bits that the application stated in it.
+fn exact_output<'a>(input: &Input<'a>) -> Result<Cow<'a, Value>, Unscored> {
+    let output = input.get("output")?;
+    Ok(restored(input, &output, OUTPUT_KEYS).map_or(output, Cow::Owned))
+}
+
+/// Where the root states a field: as an application writes it, and as an experiment does.
+const OUTPUT_KEYS: [&str; 2] = ["output.value", "output"];
+const EXPECTED_KEYS: [&str; 2] = ["eval.expected_output", "expected_output"];
+
+/// `value` with the digits that parsing may have cost it, if one of `keys` has its text.
+fn restored(input: &Input<'_>, value: &Value, keys: [&str; 2]) -> Option<Value> {
+    let restore = |key| wide::restore(value, input.case().root().str(key)?);
+    wide::may_be_rounded(value).then(|| keys.into_iter().find_map(restore))?
 }
 
 /// A value from the config, as short JSON.

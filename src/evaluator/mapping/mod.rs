@@ -172,6 +172,36 @@ mod tests {
     }
 
     #[test]
+    fn agent_evaluators_take_their_calls_and_counts_from_the_mapping() {
+        let output =
+            r#"{"steps": [{"name": "find", "arguments": "{\"id\": 1}"}, "pay"], "used": 9}"#;
+        let steps = "input_mapping: {tool_calls: output.steps}";
+        for (name, arguments, want) in [
+            ("ToolCorrectness", format!("expected_tools: [find, pay], {steps}"), "pass"),
+            ("MaxToolCalls", format!("max_calls: 1, {steps}"), "fail"),
+            (
+                "ArgumentCorrectness",
+                format!("tool_name: find, expected_arguments: {{id: 1}}, {steps}"),
+                "pass",
+            ),
+            ("NoToolLoop", "input_mapping: {tool_calls: output.used}".into(), "invalid_input"),
+            (
+                "MaxTokens",
+                "max_input_tokens: 8, input_mapping: {input_tokens: output.used}".into(),
+                "fail",
+            ),
+            (
+                "MaxModelRequests",
+                "max_requests: 9, input_mapping: {model_requests: output.used}".into(),
+                "pass",
+            ),
+        ] {
+            let got = verdict(&format!("{name}: {{{arguments}}}"), &trace([answering(output)]));
+            assert!(got.starts_with(want), "{name}: {got}");
+        }
+    }
+
+    #[test]
     fn a_judge_is_not_asked_about_nothing() {
         let mapping = "{text: {expression: \"spans.find(s, false).map(s, s.name).join()\"}}";
         let entry = format!("Toxicity: {{model: 'openai:m', input_mapping: {mapping}}}");
