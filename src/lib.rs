@@ -22,6 +22,7 @@ pub mod processor;
 pub mod query;
 pub mod receiver;
 pub mod recording;
+pub mod redact;
 pub mod report;
 pub mod score;
 pub mod service;

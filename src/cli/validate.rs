@@ -86,7 +86,10 @@ fn evaluator_destinations(engine: &Engine) -> impl Iterator<Item = Destination> 
                 binding.profile.destination.as_ref()?,
                 names.join(", ")
             ),
-            receives: format!("{fields}, from up to {percent}% of traces"),
+            receives: format!(
+                "{fields}, from up to {percent}% of traces ({})",
+                binding.profile.redaction
+            ),
         })
     })
 }

@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::mapping::Mapping;
 use crate::case::{Call, Case};
 use crate::config::ConfigError;
+use crate::redact::Redaction;
 use crate::score::{Direction, Kind, Score, Unscored};
 
 /// Scores cases. One instance serves every worker thread, so `evaluate` must not block.
@@ -40,6 +41,8 @@ pub struct Profile {
     pub numeric: bool,
     /// The outside address to which it sends its inputs, if any. `validate` shows it.
     pub destination: Option<String>,
+    /// What it hides from that destination.
+    pub redaction: Redaction,
     /// The fields that it reads through [`Input::get`], which `input_mapping` can redirect.
     pub inputs: Vec<Cow<'static, str>>,
     /// Whether `input_mapping` may add fields of any name, which it finds in [`Input::mapped_fields`].
@@ -146,6 +149,11 @@ impl<'a> Input<'a> {
     /// The fields that `input_mapping` redirects.
     pub fn mapped_fields(&self) -> impl Iterator<Item = &'a str> {
         self.mapping.fields()
+    }
+
+    /// Hands `read` this input as an outside destination with this `redaction` may see it.
+    pub fn redacted<T>(&self, redaction: &Redaction, read: impl FnOnce(&Input<'_>) -> T) -> T {
+        redaction.with_case(self.case, |case| read(&Input::new(case, self.mapping, self.draw)))
     }
 
     /// The skip for a case that lacks `field`.

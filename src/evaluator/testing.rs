@@ -47,6 +47,14 @@ pub(crate) fn verdict(yaml: &str, trace: &Trace) -> String {
     evaluations.iter().map(describe).collect::<Vec<_>>().join("; ")
 }
 
+/// The prompt that the engine's first evaluator would send about `trace`.
+pub(crate) fn preview(engine: &Engine, trace: &Trace) -> Result<String, crate::score::Unscored> {
+    let (binding, _) = engine.bindings().next().unwrap();
+    let case = crate::case::Case::new(trace);
+    let input = super::Input::new(&case, &binding.mapping, 0.0);
+    binding.evaluator.preview(&input).unwrap()
+}
+
 /// The outcome or reason; then a number, label or blamed span id; then `: ` and the explanation.
 pub(crate) fn describe(evaluation: &Evaluation) -> String {
     let outcome = evaluation.outcome();

@@ -17,6 +17,7 @@ use super::{Context, Destination, Exporter};
 use crate::case::Case;
 use crate::delivery::{ScoredCase, Stage};
 use crate::otlp::response::ExportResponse;
+use crate::redact::Redaction;
 use crate::report::format::{number, printable};
 use crate::report::shorten;
 use crate::score::{Evaluation, Outcome, Reason, ScoreValue};
@@ -33,6 +34,9 @@ pub(super) struct Console {
     /// How much is shown.
     #[serde(default)]
     verbosity: Verbosity,
+    /// What is masked or removed first.
+    #[serde(default)]
+    redact: Redaction,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
@@ -48,6 +52,10 @@ enum Verbosity {
 }
 
 impl Exporter for Console {
+    fn redaction(&self) -> Option<&Redaction> {
+        Some(&self.redact)
+    }
+
     fn destinations(&self) -> Vec<Destination> {
         let receives = match self.verbosity {
             Verbosity::Basic => "scores",
@@ -174,4 +182,36 @@ fn wrap(badges: impl Iterator<Item = String>) -> Vec<String> {
         }
     }
     lines
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::exporter::tests::{case, evaluation};
+    use crate::score::Score;
+    use crate::testing::span;
+
+    #[test]
+    fn a_case_is_a_short_block_without_control_characters() {
+        let root = span(1, 0).name("ask\x1b[2J").attribute("input.value", "two\nlines");
+        let evaluations = [
+            evaluation("polite", 1, Ok(Score::from(false).because("said \x07no"))),
+            evaluation("safe", 1, Ok(true.into())),
+            evaluation("length", 1, Ok(0.5.into())),
+            evaluation("judge", 1, Err(Reason::Budget.into())),
+            evaluation("other", 1, Err(Reason::Filtered.into())),
+        ];
+        let scored = case([root], evaluations);
+        let show = |verbosity| View { verbosity, colour: false }.show(&scored);
+        let want = "✗ ask�[2J  app · 1.0ms · 1 span · 00000000000000000000000000000001
+  in  two lines
+  ✓ safe  • length 0.5  - judge (budget)
+  ✗ polite  said �no\n\n";
+        assert_eq!(show(Verbosity::Detailed), want);
+        assert_eq!(show(Verbosity::Normal), want.replace("  in  two lines\n", ""));
+        assert!(!show(Verbosity::Basic).contains("said"));
+
+        let unmeant = case([span(1, 0)], [evaluation("a", 1, Err(Reason::Filtered.into()))]);
+        assert_eq!(View { verbosity: Verbosity::Detailed, colour: true }.show(&unmeant), "");
+    }
 }

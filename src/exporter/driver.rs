@@ -24,6 +24,7 @@ use crate::memory::Memory;
 use crate::otlp::compression::Compression;
 use crate::otlp::response::Encoding;
 use crate::otlp::{Signal, json};
+use crate::redact::Redaction;
 
 /// A lane's requests in flight may take this fraction of the memory limit.
 const MEMORY_SHARE: usize = 32;
@@ -32,12 +33,19 @@ const MEMORY_SHARE: usize = 32;
 const SMALLEST_LIMIT: usize = 32 << 10;
 
 /// Runs until `outbox` ends and everything from it is settled.
-pub(super) async fn run(lane: Lane, mut outbox: Outbox, tally: Tally, memory: Memory) {
+pub(super) async fn run(
+    lane: Lane,
+    redaction: Redaction,
+    mut outbox: Outbox,
+    tally: Tally,
+    memory: Memory,
+) {
     let (content, queue) = (&lane.content.clone(), lane.queue);
     let budget = (memory.limit() / MEMORY_SHARE).clamp(2, 1 << 30);
     let room = Arc::new(Semaphore::new(budget));
     let limit = AtomicUsize::new(queue.batch.max_size());
-    let courier = Arc::new(Courier { lane, tally, memory, limit, spans: Mutex::default() });
+    let courier =
+        Arc::new(Courier { lane, redaction, tally, memory, limit, spans: Mutex::default() });
     let (mut batcher, mut sending) = (Batcher::default(), JoinSet::new());
     loop {
         while sending.try_join_next().is_some() {}
@@ -72,6 +80,7 @@ pub(super) async fn run(lane: Lane, mut outbox: Outbox, tally: Tally, memory: Me
 
 struct Courier {
     lane: Lane,
+    redaction: Redaction,
     tally: Tally,
     memory: Memory,
     /// The size of batches, lowered when the receiver finds one too large.
@@ -162,30 +171,38 @@ impl Courier {
             Content::ScoreEvents { .. } => encode::score_events(cases).into(),
             Content::Text(write) => {
                 let mut text = Vec::new();
-                cases.for_each(|case| write(case, &mut text));
+                cases.for_each(|case| write(&self.redaction.case(case), &mut text));
                 text.into()
             }
         }
     }
 
-    /// Puts `body` in the lane's encoding and compresses it, unless it comes to more than `limit` bytes.
-    async fn pack(&self, body: Bytes, limit: usize) -> Result<Bytes, Failure> {
+    /// Redacts `body`, puts it in the lane's encoding and compresses it, unless it comes to more than `limit` bytes.
+    async fn pack(&self, mut body: Bytes, limit: usize) -> Result<Bytes, Failure> {
         let Lane { encoding, compression, .. } = self.lane;
         let signal = self.lane.content.signal();
         let within_limit = move |body: Bytes| {
             (body.len() <= limit).then_some(body).ok_or_else(|| Remedy::Split.because("too large"))
         };
-        let mut body = within_limit(body)?;
-        if (encoding, compression) == (Encoding::Proto, Compression::None) {
-            return Ok(body);
+        if (encoding, compression) == (Encoding::Proto, Compression::None)
+            && self.redaction.is_off()
+        {
+            return within_limit(body);
         }
+        let redaction = self.redaction.clone();
         // Milliseconds of work, which must not keep receivers waiting.
         let packing = tokio::task::spawn_blocking(move || {
+            if let Some(Cow::Owned(redacted)) =
+                signal.map(|signal| redaction.request(signal, &body))
+            {
+                body = redacted.into();
+            }
             if let (Encoding::Json, Some(signal)) = (encoding, signal) {
                 let mut text = Vec::with_capacity(2 * body.len());
                 json::from_wire(signal, &body, &mut text);
-                body = within_limit(text.into())?;
+                body = text.into();
             }
+            let body = within_limit(body)?;
             match compression.compress(&body).map_err(|error| Remedy::GiveUp.because(error))? {
                 Cow::Owned(compressed) => Ok(compressed.into()),
                 Cow::Borrowed(_) => Ok(body.clone()),

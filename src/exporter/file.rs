@@ -11,6 +11,7 @@ use super::output::Lines;
 use super::{Context, Destination, Exporter};
 use crate::otlp::Signal;
 use crate::otlp::response::Encoding;
+use crate::redact::Redaction;
 
 /// Writes scored spans, logs and metrics as lines of OTLP/JSON, which `evalcol eval` can read again.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -26,6 +27,9 @@ pub(super) struct File {
     signals: Vec<Signal>,
     /// Which scores are also written as log records. By default `late` if `signals` has `logs`, else `none`.
     score_events: Option<ScoreEvents>,
+    /// What is masked or removed first.
+    #[serde(default)]
+    redact: Redaction,
 }
 
 pub(super) fn yes() -> bool {
@@ -41,6 +45,10 @@ impl File {
 impl Exporter for File {
     fn check(&self) -> Result<(), String> {
         self.selection().check().and_then(|()| Lines::check(&self.path))
+    }
+
+    fn redaction(&self) -> Option<&Redaction> {
+        Some(&self.redact)
     }
 
     fn destinations(&self) -> Vec<Destination> {

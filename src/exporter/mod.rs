@@ -18,6 +18,8 @@ mod otlp;
 mod output;
 mod prometheus;
 mod scores;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -34,6 +36,7 @@ pub use self::prometheus::Readiness;
 use crate::config::{ComponentId, Components, ConfigError};
 use crate::delivery::{Dispatcher, Shipment};
 use crate::listener::{Endpoint, Listener};
+use crate::redact::Redaction;
 use crate::report::Dimensions;
 use crate::telemetry::Telemetry;
 use crate::tls::{Acceptor, ServerTls};
@@ -44,6 +47,9 @@ trait Exporter: fmt::Debug + Send + Sync {
     fn check(&self) -> Result<(), String> {
         Ok(())
     }
+
+    /// Its `redact` setting, which the driver applies to its lanes. `None` if it shows no text of a trace.
+    fn redaction(&self) -> Option<&Redaction>;
 
     /// Each place that data goes to.
     fn destinations(&self) -> Vec<Destination>;
@@ -104,7 +110,12 @@ pub fn destinations(
     configs: &Components<ExporterConfig>,
 ) -> impl Iterator<Item = (&ComponentId, Destination)> {
     configs.iter().flat_map(|(id, config)| {
-        config.exporter().destinations().into_iter().map(move |destination| (id, destination))
+        config.exporter().destinations().into_iter().map(move |mut destination| {
+            if let Some(redaction) = config.exporter().redaction() {
+                destination.receives += &format!(" ({redaction})");
+            }
+            (id, destination)
+        })
     })
 }
 
@@ -117,8 +128,10 @@ pub async fn start(
     check(configs)?;
     let (mut running, counters) = (Running::default(), &Counters::new(&shared.telemetry));
     for (id, config) in configs.iter() {
-        let lanes = &mut running.lanes;
-        let mut context = Context { id, dispatcher, shared, counters, lanes, site: None };
+        let (lanes, redaction) =
+            (&mut running.lanes, config.exporter().redaction().cloned().unwrap_or_default());
+        let mut context =
+            Context { id, redaction, dispatcher, shared, counters, lanes, site: None };
         config.exporter().start(&mut context).map_err(|why| config.error(why))?;
         if let Some((endpoint, tls, router)) = context.site {
             let listener = Listener::bind(&format!("exporters.{id}.endpoint"), &endpoint).await;
@@ -134,6 +147,7 @@ pub async fn start(
 /// What one exporter starts with.
 struct Context<'a> {
     id: &'a ComponentId,
+    redaction: Redaction,
     dispatcher: &'a mut Dispatcher,
     shared: &'a Shared,
     counters: &'a Counters,
@@ -149,7 +163,13 @@ impl Context<'_> {
         let outbox =
             self.dispatcher.outbox_for_part(self.id.as_str(), item.into(), lane.backlog, wants);
         let tally = self.counters.tally(self.id, item);
-        self.lanes.spawn(driver::run(lane, outbox, tally, self.dispatcher.memory().clone()));
+        self.lanes.spawn(driver::run(
+            lane,
+            self.redaction.clone(),
+            outbox,
+            tally,
+            self.dispatcher.memory().clone(),
+        ));
     }
 
     /// Has `router` served at `endpoint`.

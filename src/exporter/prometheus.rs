@@ -13,6 +13,7 @@ use serde::Deserialize;
 
 use super::{Context, Destination, Exporter};
 use crate::listener::Endpoint;
+use crate::redact::Redaction;
 use crate::telemetry::Telemetry;
 use crate::tls::ServerTls;
 
@@ -56,6 +57,10 @@ impl Exporter for Prometheus {
         self.tls
             .iter()
             .try_for_each(|tls| tls.acceptor().map(drop).map_err(|error| error.to_string()))
+    }
+
+    fn redaction(&self) -> Option<&Redaction> {
+        None
     }
 
     fn destinations(&self) -> Vec<Destination> {

@@ -9,6 +9,7 @@ use serde::Deserialize;
 use super::lane::{Content, Lane};
 use super::output::Lines;
 use super::{Context, Destination, Exporter};
+use crate::redact::Redaction;
 use crate::report::ScoreLine;
 
 /// Writes the score file: a line of JSON for each evaluation, as `evalcol compare` reads them.
@@ -20,6 +21,9 @@ pub(super) struct Scores {
     /// If false, the file is emptied at each start.
     #[serde(default = "super::file::yes")]
     append: bool,
+    /// What is masked or removed first.
+    #[serde(default)]
+    redact: Redaction,
 }
 
 impl Exporter for Scores {
@@ -27,8 +31,12 @@ impl Exporter for Scores {
         Lines::check(&self.path)
     }
 
+    fn redaction(&self) -> Option<&Redaction> {
+        Some(&self.redact)
+    }
+
     fn destinations(&self) -> Vec<Destination> {
-        let receives = "all evaluations with their explanations and dimensions".into();
+        let receives = "all evaluations with their dimensions".into();
         vec![Destination { address: self.path.display().to_string(), receives }]
     }
 

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::budget::Spend;
 use super::provider::Usage;
 use crate::config::{ConfigError, Duration, Located, Node, Secret};
+use crate::redact::Redaction;
 
 /// How LLM judges are reached, and what they may spend.
 #[derive(Debug, Clone, Deserialize, Serialize, JsonSchema)]
@@ -29,6 +30,8 @@ pub struct JudgeConfig {
     pub providers: IndexMap<String, Located<ProviderConfig>>,
     /// If set, the only places that a judge may be: hosts, `host:port`, or the beginnings of URLs.
     pub allowed_endpoints: Option<Vec<Located<String>>>,
+    /// What is hidden from judges, or `none`.
+    pub redact: Redaction,
     /// How long one request may take.
     pub timeout: Duration,
     /// Further attempts after a rate limit, a timeout or a server error.
@@ -53,6 +56,7 @@ impl Default for JudgeConfig {
             prices: IndexMap::new(),
             providers: IndexMap::new(),
             allowed_endpoints: None,
+            redact: Redaction::secrets(),
             timeout: Duration::from_secs(60),
             max_retries: 4,
             max_concurrency: None,

@@ -17,6 +17,7 @@ use super::prompt::{Composer, Fields, Prompt, Template};
 use super::session::Session;
 use super::{Form, JudgeConfig, ModelSettings, call};
 use crate::config::{ConfigError, Located};
+use crate::redact::Redaction;
 use crate::score::{Reason, Unscored};
 
 /// What an evaluator wants of a judge.
@@ -41,6 +42,7 @@ pub(crate) struct Judge {
     pub(super) form: Form,
     pub(super) schema: Value,
     fields: Vec<String>,
+    redaction: Redaction,
     /// The hash of all that decides a verdict, but for the prompt.
     identity: Sha256,
     pub(super) started: OnceLock<Started>,
@@ -94,6 +96,7 @@ impl Judge {
             form,
             schema,
             fields,
+            redaction: config.redact.clone(),
             identity,
             started: OnceLock::new(),
         })
@@ -109,6 +112,11 @@ impl Judge {
         format!("{} at {}", self.model(), self.endpoint.address())
     }
 
+    /// What is hidden from it. It masks the fields that it is given, but removal is for whoever reads them.
+    pub(crate) fn redaction(&self) -> &Redaction {
+        &self.redaction
+    }
+
     /// The fields that its prompt reads.
     pub(crate) fn fields(&self) -> &[String] {
         &self.fields
@@ -116,7 +124,7 @@ impl Judge {
 
     /// The exact prompt for a case.
     pub(crate) fn prompt(&self, fields: &Fields<'_>) -> Result<Prompt, Unscored> {
-        self.require(fields).map(|()| self.composer.compose(fields))
+        self.require(fields).map(|()| self.compose(fields))
     }
 
     /// Asks about a case, if the budget admits one with this `draw`. Nothing is sent until the verdict is awaited.
@@ -124,7 +132,7 @@ impl Judge {
         self.require(fields)?;
         let Started { session, .. } = self.started()?;
         let probability = session.admit(draw).ok_or(Reason::Budget)?;
-        let mut prompt = self.composer.compose(fields);
+        let mut prompt = self.compose(fields);
         let cut = std::mem::take(&mut prompt.cut);
         let verdict = self.submit(prompt).unwrap_or_else(|unscored| ready(Err(unscored)).boxed());
         Ok(Asked { probability, cut, verdict })
@@ -171,6 +179,15 @@ impl Judge {
 
     fn estimate(&self, prompt: &Prompt) -> Spend {
         self.model.spend(self.model.estimate(prompt.len(), self.max_tokens))
+    }
+
+    /// Masks come before a long field is cut, which could leave half a secret that no mask finds.
+    fn compose(&self, fields: &Fields<'_>) -> Prompt {
+        let mut fields = fields.to_vec();
+        if !self.redaction.is_off() {
+            fields.iter_mut().for_each(|(_, value)| self.redaction.mask_value(value.to_mut()));
+        }
+        self.composer.compose(&fields)
     }
 
     fn require(&self, fields: &Fields<'_>) -> Result<(), Unscored> {

@@ -12,7 +12,7 @@ mod log;
 mod properties;
 mod request;
 pub mod response;
-mod schema;
+pub(crate) mod schema;
 mod span;
 pub mod validate;
 mod value;

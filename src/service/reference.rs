@@ -12,6 +12,7 @@ use crate::config::{Entry, component_types};
 use crate::evaluator::{CommonKeys, Definition, Registry};
 use crate::judge::ModelSettings;
 use crate::query::Query;
+use crate::redact::Redaction;
 use crate::report::{ReportEntry, ReportRegistry};
 use crate::score::Direction;
 use crate::tls::{ClientTls, ServerTls};
@@ -21,6 +22,7 @@ const COMMAND: &str = "UPDATE_DOCS=1 cargo test --lib reference";
 fn manual(definitions: &Map<String, Value>) -> Manual<'_> {
     let mut manual = Manual::new(definitions);
     manual.link(&Query::schema_name(), "[span query](evaluators.md#span-query-keys)".to_owned());
+    manual.link(&Redaction::schema_name(), "[redaction](redaction.md#settings)".to_owned());
     manual.link(&Entry::schema_name(), "[evaluator](evaluators.md)".to_owned());
     manual.link(&ModelSettings::schema_name(), "[model settings](#model-settings)".to_owned());
     manual.link(

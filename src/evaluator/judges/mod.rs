@@ -69,6 +69,7 @@ impl Judged {
         let profile = Profile {
             kind: Kind::Llm,
             destination: Some(judge.destination()),
+            redaction: judge.redaction().clone(),
             inputs: judge.fields().iter().cloned().map(Cow::Owned).collect(),
             ..profile
         };
@@ -80,12 +81,26 @@ impl Judged {
         let fields = self.judge.fields().iter().zip(&self.sources);
         fields.map(|(name, source)| Ok((name.as_str(), source.read(name, input)?))).collect()
     }
+
+    /// Hands `read` the fields that the judge may see. Masks alone are left to it, since most cases never pass the budget.
+    fn with_fields<T>(
+        &self,
+        input: &Input<'_>,
+        read: impl FnOnce(&[(&str, Cow<'_, Value>)]) -> Result<T, Unscored>,
+    ) -> Result<T, Unscored> {
+        match self.judge.redaction() {
+            redaction if redaction.removes() => {
+                input.redacted(redaction, |input| read(&self.fields(input)?))
+            }
+            _ => read(&self.fields(input)?),
+        }
+    }
 }
 
 impl Evaluator for Judged {
     fn evaluate(&self, input: &Input<'_>) -> Result<Reply, Unscored> {
         let Asked { probability, cut, verdict } =
-            self.judge.ask(&self.fields(input)?, input.draw())?;
+            self.with_fields(input, |fields| self.judge.ask(fields, input.draw()))?;
         let (readings, judge) = (Arc::clone(&self.readings), Arc::clone(&self.judge));
         let results = verdict.map(move |verdict| {
             let verdict = verdict?;
@@ -99,8 +114,7 @@ impl Evaluator for Judged {
 
     fn preview(&self, input: &Input<'_>) -> Option<Result<String, Unscored>> {
         Some(
-            self.fields(input)
-                .and_then(|fields| self.judge.prompt(&fields))
+            self.with_fields(input, |fields| self.judge.prompt(fields))
                 .map(|prompt| prompt.to_string()),
         )
     }

@@ -24,6 +24,9 @@ macro_rules! otlp_config {
             signals: Vec<Signal>,
             /// Which scores are also sent as log records. By default `late` if `signals` has `logs`, else `none`.
             score_events: Option<super::ScoreEvents>,
+            /// What is masked or removed first.
+            #[serde(default)]
+            redact: crate::redact::Redaction,
             /// How a request that failed for a passing reason is sent again.
             #[serde(default)]
             retry_on_failure: crate::exporter::backoff::RetryOnFailure,
@@ -59,6 +62,10 @@ macro_rules! otlp_config {
         impl crate::exporter::Exporter for $name {
             fn check(&self) -> Result<(), String> {
                 self.lanes().map(drop)
+            }
+
+            fn redaction(&self) -> Option<&crate::redact::Redaction> {
+                Some(&self.redact)
             }
 
             fn destinations(&self) -> Vec<crate::exporter::Destination> {

@@ -61,10 +61,10 @@ impl Selection<'_> {
         let mut by_address: IndexMap<String, Vec<&str>> = IndexMap::new();
         for (content, signal) in self.contents() {
             by_address.entry(address(signal)).or_default().push(match content {
-                Content::Traffic(Signal::Traces) => "spans with their message content and scores",
+                Content::Traffic(Signal::Traces) => "spans with their scores",
                 Content::Traffic(signal) => signal.into(),
-                Content::ScoreEvents { only_late: true } => "late scores with their explanations",
-                _ => "all scores with their explanations",
+                Content::ScoreEvents { only_late: true } => "late scores",
+                _ => "all scores",
             });
         }
         (by_address.into_iter())

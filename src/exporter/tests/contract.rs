@@ -1,0 +1,350 @@
+//! What holds for every exporter, tested through real sockets, files and a journal.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use axum::Router;
+use axum::response::Redirect;
+use axum::routing::post;
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use schemars::JsonSchema;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::*;
+use crate::config::{Components, component_types, from_str};
+use crate::delivery::{Intake, Refusal};
+use crate::exporter::encode::SpanEncoder;
+use crate::exporter::{ExporterConfig, check, destinations};
+use crate::listener::{Endpoint, Listener};
+use crate::storage::journal::{Journal, Settings};
+use crate::storage::{Storage, SyncPolicy};
+use crate::telemetry::Telemetry;
+use crate::trace::Trace;
+
+/// Keeps what it is sent, unless it is down.
+#[derive(Default)]
+struct Backend {
+    is_down: AtomicBool,
+    taken: Mutex<Vec<Request>>,
+}
+
+impl Intake for Backend {
+    fn accept(&self, request: Request) -> BoxFuture<'_, Result<(), Refusal>> {
+        let answer =
+            if self.is_down.load(Ordering::SeqCst) { Err(Refusal::MemoryFull) } else { Ok(()) };
+        self.taken.lock().extend(answer.is_ok().then_some(request));
+        Box::pin(std::future::ready(answer))
+    }
+}
+
+/// A backend and a directory.
+struct World {
+    backend: Arc<Backend>,
+    grpc: String,
+    http: String,
+    directory: tempfile::TempDir,
+    _stop: DropGuard,
+}
+
+impl World {
+    async fn new() -> Self {
+        let config =
+            "otlp: {protocols: {grpc: {endpoint: '127.0.0.1:0'}, http: {endpoint: '127.0.0.1:0'}}}";
+        let receivers = crate::receiver::bind(&from_str(config).unwrap()).await.unwrap();
+        let [grpc, http] =
+            [receivers.grpc_address(), receivers.http_address()].map(|it| it.unwrap().to_string());
+        let (backend, stop) = (Arc::new(Backend::default()), CancellationToken::new());
+        let memory = Memory::new(1 << 30);
+        tokio::spawn(receivers.serve(backend.clone(), memory, &Telemetry::default(), stop.clone()));
+        Self {
+            backend,
+            grpc,
+            http,
+            directory: tempfile::tempdir().unwrap(),
+            _stop: stop.drop_guard(),
+        }
+    }
+
+    /// Fills in the addresses and the file in `yaml`.
+    fn config(&self, yaml: &str) -> String {
+        let file = self.directory.path().join("out");
+        yaml.replace("GRPC", &format!("endpoint: '{}', tls: {{insecure: true}}", self.grpc))
+            .replace("HTTP", &format!("endpoint: 'http://{}'", self.http))
+            .replace("FILE", &format!("path: '{}'", file.display()))
+    }
+
+    /// Everything that arrived, by any way.
+    fn received(&self) -> String {
+        let file = fs::read_to_string(self.directory.path().join("out")).unwrap_or_default();
+        self.backend
+            .taken
+            .lock()
+            .iter()
+            .fold(file, |all, request| all + &as_json(request).to_string())
+    }
+
+    /// Runs exporters over the journal until `shipments` are settled or, if `gives_up`, until they retry.
+    async fn run(&self, yaml: &str, shipments: Vec<Shipment>, gives_up: bool) -> Shared {
+        let (shared, storage) = (Shared::default(), self.directory.path().join("state"));
+        let (dispatcher, storage) = (dispatcher(&shared), Storage::open(storage).unwrap());
+        let settings = Settings {
+            max_bytes: 64 << 20,
+            sync: SyncPolicy::Interval,
+            usual_wait: Duration::ZERO,
+        };
+        let (journal, _) =
+            Journal::open(&storage, settings, dispatcher.memory(), &shared.telemetry).unwrap();
+        let mut dispatcher = dispatcher.with_journal(Some(journal.clone()));
+        let mut running = start(&self.config(yaml), &mut dispatcher, &shared).await;
+        for mut shipment in shipments {
+            shipment
+                .passthrough
+                .iter()
+                .for_each(|request| journal.record_request(request, &[]).unwrap());
+            for case in shipment.cases.iter_mut().filter(|case| case.stage != Stage::Late) {
+                let body = SpanEncoder::default().encode(case.trace.spans().iter(), [].iter());
+                let request = Request::decode(Signal::Traces, body.into()).unwrap();
+                journal.record_request(&request, &[]).unwrap();
+                case.trace = Trace::from_spans(request.spans().collect()).unwrap();
+            }
+            dispatcher.ship(shipment);
+        }
+        drop(dispatcher);
+        while gives_up && metric(&shared, "export_retries") == 0 {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+        if gives_up {
+            running.lanes.shutdown().await;
+        }
+        tokio::time::timeout(Duration::from_secs(60), running.drained()).await.unwrap();
+        journal.close(false);
+        shared
+    }
+}
+
+/// A scored case with an address in its text, a log record and a data point.
+fn traffic() -> Vec<Shipment> {
+    let spans =
+        [span(1, 0).name("ask").attribute("input.value", "I am ann@example.com"), span(2, 1)];
+    let failure = Score::from(false).because("rude to ann@example.com");
+    let logs = passthrough(Signal::Logs, &["ann@example.com"]);
+    vec![
+        of_cases([case(spans, [evaluation("polite", 1, Ok(failure))])]),
+        logs,
+        passthrough(Signal::Metrics, &["a"]),
+    ]
+}
+
+/// The types that only answer requests, and have tests of their own.
+const SERVERS: [&str; 2] = ["prometheus", "report"];
+
+/// A config of each type that sends, with the spans and scores that it exports of [`traffic`].
+const SENDERS: [(&str, u64, u64); 9] = [
+    ("otlp_grpc: {GRPC, MORE}", 2, 0),
+    ("otlp_grpc/zstd: {GRPC, compression: zstd, score_events: all, MORE}", 2, 1),
+    ("otlp_grpc/scores: {GRPC, compression: none, signals: [], score_events: all, MORE}", 0, 1),
+    ("otlp_http: {HTTP, MORE}", 2, 0),
+    ("otlp_http/json: {HTTP, encoding: json, compression: zstd, MORE}", 2, 0),
+    ("otlp_http/plain: {HTTP, compression: none, signals: [traces], MORE}", 2, 0),
+    ("file: {FILE, MORE}", 2, 0),
+    ("scores: {FILE, MORE}", 0, 1),
+    ("debug: {MORE}", 0, 1),
+];
+
+#[tokio::test]
+async fn every_exporter_delivers_counts_redacts_and_settles() {
+    let schema = Components::<ExporterConfig>::json_schema(&mut Default::default()).to_value();
+    for (kind, _) in component_types(&schema).filter(|(kind, _)| !SERVERS.contains(kind)) {
+        assert!(SENDERS.iter().any(|(yaml, ..)| yaml.starts_with(kind)), "{kind} has no row");
+    }
+    for (yaml, spans, scores) in SENDERS {
+        for (redact, address) in [("none", "ann@example.com"), ("{mask: [email]}", "[EMAIL]")] {
+            let (world, yaml) =
+                (World::new().await, yaml.replace("MORE", &format!("redact: {redact}")));
+            let configs = from_str(&world.config(&yaml)).unwrap();
+            assert!(
+                destinations(&configs)
+                    .all(|(_, to)| to.receives.contains("email") == (redact != "none"))
+            );
+
+            let first = world.run(&yaml, traffic(), false).await;
+            assert_eq!(metric(&first, "_dropped_total"), 0, "{yaml}");
+            for (series, want) in [("spans_exported", spans), ("scores_exported", scores)] {
+                assert!(want == 0 || metric(&first, series) == want, "{series} of {yaml}");
+            }
+            let received = world.received();
+            if !yaml.starts_with("debug") {
+                assert!(
+                    received.contains("polite") && received.contains(&format!("rude to {address}")),
+                    "{yaml}"
+                );
+                assert_eq!(received.contains("ann@"), redact == "none", "{yaml}");
+            }
+
+            let restarted = world.run(&yaml, Vec::new(), false).await;
+            assert_eq!(metric(&restarted, "_exported_total"), 0, "{yaml} did not settle");
+            assert_eq!(world.received(), received);
+        }
+    }
+}
+
+#[tokio::test]
+async fn what_an_outage_left_unsettled_is_sent_after_a_restart() {
+    for yaml in ["otlp_grpc: {GRPC}", "otlp_http: {HTTP}"] {
+        let world = World::new().await;
+        world.backend.is_down.store(true, Ordering::SeqCst);
+        world.run(yaml, traffic(), true).await;
+        assert_eq!(world.received(), "");
+        world.backend.is_down.store(false, Ordering::SeqCst);
+        let restarted = world.run(yaml, Vec::new(), false).await;
+        let counts = ["spans", "log_records", "metric_points"]
+            .map(|items| metric(&restarted, &format!("{items}_exported")));
+        assert_eq!(counts, [2, 1, 1], "{yaml}");
+    }
+}
+
+#[tokio::test]
+async fn score_events_follow_the_setting() {
+    for (setting, want) in
+        [("", 1), ("signals: [traces]", 0), ("score_events: none", 0), ("score_events: all", 2)]
+    {
+        let world = World::new().await;
+        let late = ScoredCase { stage: Stage::Late, ..sized_case(2, 1, 0) };
+        world
+            .run(
+                &format!("file: {{FILE, {setting}}}"),
+                vec![of_cases([sized_case(1, 1, 0), late])],
+                false,
+            )
+            .await;
+        let received = world.received();
+        assert_eq!(received.matches("gen_ai.evaluation.result").count(), want, "{setting}");
+        assert_eq!(received.matches("span 1").count(), 1, "a late score resends no span");
+    }
+}
+
+#[tokio::test]
+async fn a_file_is_private_and_keeps_what_it_had() {
+    let world = World::new().await;
+    let path = world.directory.path().join("out");
+    world.run("scores: {FILE}", traffic(), false).await;
+    assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
+    for (yaml, lines) in [("scores: {FILE}", 2), ("scores: {FILE, append: false}", 1)] {
+        fs::write(&path, "{\"torn").unwrap();
+        world.run(yaml, traffic(), false).await;
+        let text = world.received();
+        assert_eq!(text.lines().count(), lines);
+        serde_json::from_str::<crate::report::ScoreLine<'_>>(text.lines().last().unwrap()).unwrap();
+    }
+}
+
+#[tokio::test]
+async fn headers_are_sent_and_redirects_stay_on_the_host() {
+    let world = World::new().await;
+    let elsewhere = format!("http://{}/v1/traces", world.http);
+    let check_key = async |headers: http::HeaderMap| match headers.get("x-key") {
+        Some(key) if key == "word" => http::StatusCode::OK,
+        _ => http::StatusCode::UNAUTHORIZED,
+    };
+    let router = Router::new()
+        .route("/away/v1/traces", post(async move || Redirect::temporary(&elsewhere)))
+        .route("/near/v1/traces", post(async || Redirect::temporary("/here")))
+        .route("/get/v1/traces", post(async || Redirect::to("/here")))
+        .route("/here", axum::routing::any(check_key));
+    let listener = Listener::bind("test", &Endpoint::localhost(0)).await.unwrap();
+    let address = listener.address();
+    tokio::spawn(listener.serve(router, CancellationToken::new()));
+    for (path, exported) in [("near", 2), ("away", 0), ("get", 0)] {
+        let yaml = format!(
+            r#"otlp_http: {{endpoint: 'http://{address}/{path}', signals: [traces], headers: {{x-key: "word\n"}}}}"#
+        );
+        let shared = world.run(&yaml, traffic(), false).await;
+        assert_eq!(
+            ["spans_exported", "refused"].map(|name| metric(&shared, name)),
+            [exported, 2 - exported]
+        );
+    }
+    assert_eq!(world.received(), "");
+}
+
+#[tokio::test]
+async fn prometheus_serves_metrics_and_health() {
+    let shared = Shared::default();
+    let mut dispatcher = dispatcher(&shared);
+    let running = start("prometheus: {endpoint: '127.0.0.1:0'}", &mut dispatcher, &shared).await;
+    let tls = crate::tls::ClientTls::default().client_config().unwrap();
+    let client =
+        reqwest::Client::builder().tls_backend_preconfigured(tls).no_proxy().build().unwrap();
+    let get = async |path| {
+        let response =
+            client.get(format!("http://{}/{path}", running.addresses()[0].1)).send().await.unwrap();
+        (response.status().as_u16(), response.text().await.unwrap())
+    };
+    assert_eq!((get("healthz").await.0, get("readyz").await.0), (200, 503));
+    shared.readiness.follow(|| Ok(()));
+    assert_eq!(get("readyz").await.0, 200);
+    shared.readiness.follow(|| Err("the disk is full".into()));
+    assert_eq!(get("readyz").await, (503, "the disk is full\n".into()));
+
+    dispatcher.ship(of_cases([sized_case(1, 1, 0)]));
+    let (_, page) = get("metrics").await;
+    assert!(
+        page.contains("evalcol_evaluations_total{") && page.contains("evalcol_build_info{"),
+        "{page}"
+    );
+    assert_eq!(page.contains("\nprocess_cpu_seconds_total "), cfg!(target_os = "linux"));
+}
+
+#[test]
+fn mistakes_are_named_without_secrets() {
+    for (yaml, want) in [
+        ("otlp_http: {endpoint: 'user:hunter2@host:4318'}", "expected a URL"),
+        ("otlp_http: {endpoint: 'http://host/v1/traces'}", "traces_endpoint"),
+        ("otlp_http: {traces_endpoint: 'http://host'}", "logs have nowhere to go"),
+        ("otlp_http: {endpoint: 'http://host', headers: {a: \"hunter2\\nb\"}}", "header `a`"),
+        ("otlp_http: {endpoint: 'http://host', signals: []}", "would send nothing"),
+        ("otlp_grpc: {endpoint: host}", "host:port"),
+        ("otlp_grpc: {endpoint: 'a:1', sending_queue: {batch: {max_size: 8192}}}", "sizer: bytes"),
+        ("otlp_grpc: {endpoint: 'a:1', retry_on_failure: {multiplier: -1}}", "multiplier"),
+        ("otlp_grpc: {endpoint: 'a:1', tls: {ca_file: absent.crt}}", "absent.crt"),
+        ("file: {path: absent/spans.jsonl}", "no directory absent"),
+        ("debug: {redact: {mask: [emial]}}", "email"),
+        ("debug: {redact: true}", "expected `none`"),
+    ] {
+        let error = from_str(yaml).and_then(|configs| check(&configs)).unwrap_err().to_string();
+        assert!(
+            error.starts_with("config:1") && error.contains(want) && !error.contains("hunter2"),
+            "{error}"
+        );
+    }
+}
+
+/// Metric names are literals, so the source says which there are, however seldom one appears.
+#[test]
+fn every_metric_is_in_the_manual() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let manual = fs::read_to_string(root.join("docs/metrics.md")).unwrap();
+    let literal = regex::Regex::new(r#""(evalcol_[a-z_]+[a-z])""#).unwrap();
+    let (mut paths, mut source) = (vec![root.join("src")], String::new());
+    while let Some(path) = paths.pop() {
+        match fs::read_dir(&path) {
+            Ok(entries) => paths.extend(entries.map(|entry| entry.unwrap().path())),
+            Err(_) if path.to_string_lossy().rsplit("/src/").next().unwrap().contains("tests") => {}
+            Err(_) => {
+                source += fs::read_to_string(path)
+                    .unwrap_or_default()
+                    .split("\nmod tests {")
+                    .next()
+                    .unwrap()
+            }
+        }
+    }
+    let names: Vec<_> = literal.captures_iter(&source).map(|found| found[1].to_owned()).collect();
+    let missing: Vec<_> =
+        names.iter().filter(|name| !manual.contains(&format!("`{name}`"))).collect();
+    assert!(names.len() > 30 && missing.is_empty(), "add {missing:?} to docs/metrics.md");
+}

@@ -1,0 +1,173 @@
+//! The driver against a scripted receiver, on a paused clock.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+
+use super::*;
+use crate::exporter::Context;
+use crate::exporter::counters::Counters;
+use crate::exporter::lane::{Content, Failure, Lane, Remedy, Sink};
+use crate::otlp::response::ExportResponse;
+use crate::otlp::wire::Payload;
+use crate::redact::Redaction;
+
+type Answer = Result<ExportResponse, Failure>;
+type Script = Arc<dyn Fn(&Request) -> Answer + Send + Sync>;
+type Taken = Arc<Mutex<Vec<Request>>>;
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+struct Receiver(Signal, Script, Taken);
+
+impl Sink for Receiver {
+    fn send(&self, body: Bytes) -> BoxFuture<'_, Answer> {
+        let request = Request::decode(self.0, body).unwrap();
+        Box::pin(std::future::ready((self.1)(&request).inspect(|_| self.2.lock().push(request))))
+    }
+}
+
+struct Rig {
+    dispatcher: Dispatcher,
+    shared: Shared,
+    taken: Taken,
+    _lanes: JoinSet<()>,
+}
+
+impl Rig {
+    /// A lane for each signal, with these `sending_queue` and `retry_on_failure` blocks.
+    fn new(
+        queue: &str,
+        retry: &str,
+        script: impl Fn(&Request) -> Answer + Send + Sync + 'static,
+    ) -> Self {
+        let (shared, taken, script) = (Shared::default(), Taken::default(), Arc::new(script));
+        let (mut dispatcher, mut lanes) = (dispatcher(&shared), JoinSet::new());
+        let mut context = Context {
+            id: &"test".parse().unwrap(),
+            redaction: Redaction::default(),
+            dispatcher: &mut dispatcher,
+            shared: &shared,
+            counters: &Counters::new(&shared.telemetry),
+            lanes: &mut lanes,
+            site: None,
+        };
+        for signal in [Signal::Traces, Signal::Logs, Signal::Metrics] {
+            let sink = Arc::new(Receiver(signal, script.clone(), taken.clone()));
+            context.open(Lane {
+                queue: crate::config::from_str(queue).unwrap(),
+                retry: crate::config::from_str(retry).unwrap(),
+                ..Lane::local(Content::Traffic(signal), sink)
+            });
+        }
+        Self { dispatcher, shared, taken, _lanes: lanes }
+    }
+
+    /// Ships, lets an hour pass, and gives the number of items in each request that was taken.
+    async fn deliver(&self, shipments: impl IntoIterator<Item = Shipment>) -> Vec<usize> {
+        shipments.into_iter().for_each(|shipment| self.dispatcher.ship(shipment));
+        sleep(HOUR).await;
+        self.taken.lock().iter().map(Request::items).collect()
+    }
+}
+
+fn accept_if(is_fine: bool, remedy: Remedy) -> Answer {
+    if is_fine { Ok(ExportResponse::default()) } else { Err(remedy.because("scripted")) }
+}
+
+fn cases(count: u128, spans: u64, bytes: usize) -> impl Iterator<Item = Shipment> {
+    (1..=count).map(move |id| of_cases([sized_case(id, spans, bytes)]))
+}
+
+#[tokio::test(start_paused = true)]
+async fn small_shipments_share_a_request_and_a_case_is_divided_only_if_it_must_be() {
+    for (spans, want) in [(1, &[4][..]), (4, &[8, 8]), (7, &[7; 4]), (12, &[6; 8])] {
+        let rig = Rig::new("batch: {max_size: 10000, sizer: bytes}", "{}", |request| {
+            accept_if(request.body().len() <= 10_000, Remedy::GiveUp)
+        });
+        assert_eq!(rig.deliver(cases(4, spans, 1000)).await, want, "cases of {spans} spans");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_is_refused_as_too_large_is_split_until_it_fits() {
+    let rig = Rig::new("{}", "{}", |request| accept_if(request.body().len() < 4000, Remedy::Split));
+    assert_eq!(rig.deliver(cases(5, 3, 1000)).await, [3; 5]);
+
+    let (text, giant) = ("x".repeat(1000), "x".repeat(5000));
+    let texts = [&text[..], &text, &giant, &text, &text, &text];
+    rig.deliver([passthrough(Signal::Logs, &texts), passthrough(Signal::Metrics, &texts)]).await;
+    for items in ["log_records", "metric_points"] {
+        assert_eq!(metric(&rig.shared, &format!("{items}_exported")), 5);
+        assert_eq!(metric(&rig.shared, &format!("{items}_dropped")), 1);
+    }
+    assert_eq!(metric(&rig.shared, "too_large"), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_span_is_counted_once_whatever_the_answer() {
+    let partial = |rejected| Ok(ExportResponse { rejected, message: "old".into() });
+    for (answer, reason, dropped) in [
+        (partial(0), "rejected", 0),
+        (partial(2), "rejected", 2),
+        (partial(99), "rejected", 6),
+        (accept_if(false, Remedy::GiveUp), "refused", 6),
+        (accept_if(false, Remedy::Split), "too_large", 6),
+        (accept_if(false, Remedy::Retry(None)), "retries_exhausted", 6),
+    ] {
+        let rig = Rig::new("{}", "max_elapsed_time: 1m", move |_| answer.clone());
+        rig.deliver(cases(2, 3, 10)).await;
+        let counts =
+            [reason, "spans_dropped", "spans_exported"].map(|name| metric(&rig.shared, name));
+        assert_eq!(counts, [dropped, dropped, 6 - dropped], "{reason}");
+        assert_eq!(rig.dispatcher.memory().used(), 0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_loses_nothing_and_only_what_can_be_sent_is_taken() {
+    let recovery = Instant::now() + HOUR * 3 / 2;
+    let queue = "{num_consumers: 2, batch: {max_size: 3000, sizer: bytes}}";
+    let rig = Rig::new(queue, "randomization_factor: 0", move |request| {
+        let is_up = Instant::now() > recovery;
+        assert!(is_up || request.spans().all(|span| span.trace_id().number() <= 2));
+        accept_if(is_up, Remedy::Retry(Some(HOUR * 7 / 60)))
+    });
+    assert!(rig.deliver(cases(50, 2, 1000)).await.is_empty());
+    assert_eq!(metric(&rig.shared, "export_retries"), 2 * 9, "two requests, every 7 minutes");
+    assert_eq!(rig.deliver([]).await, [2; 50]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dead_signal_holds_up_no_other() {
+    let script =
+        |request: &Request| accept_if(request.signal() != Signal::Logs, Remedy::Retry(None));
+    let rig = Rig::new("num_consumers: 1", "{}", script);
+    let mixed =
+        |id| Shipment { cases: vec![sized_case(id, 2, 10)], ..passthrough(Signal::Logs, &["a"]) };
+    rig.deliver([mixed(1)]).await;
+    assert_eq!(rig.deliver([mixed(2)]).await, [2, 2]);
+    assert_eq!(metric(&rig.shared, "_dropped"), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn bad_data_costs_nothing_that_came_beside_it() {
+    let rig = Rig::new("{}", "{}", |request| {
+        let is_bad = request.spans().any(|span| span.has_malformed_id())
+            || request.log_records().any(|(_, log)| log.attributes().str("text") == Some("bad"));
+        accept_if(!is_bad, Remedy::GiveUp)
+    });
+    let unscored = [span(2, 9), span(3, 9).field(2, Payload::Bytes(b"short")), span(4, 9)];
+    let unscored = unscored.map(SpanBuilder::build).into();
+    let logs = ["fine", "bad", "fine"].map(|text| passthrough(Signal::Logs, &[text]));
+    rig.deliver(
+        [Shipment { unscored, ..of_cases([sized_case(7, 2, 10)]) }].into_iter().chain(logs),
+    )
+    .await;
+    let names = ["spans_exported", "spans_dropped", "log_records_exported", "log_records_dropped"];
+    assert_eq!(names.map(|name| metric(&rig.shared, name)), [4, 1, 2, 1]);
+}

@@ -1,0 +1,103 @@
+//! Tells the attributes that may hold message content from those that only describe a call.
+//!
+//! Libraries add keys with every release, so this goes by the words in a key and the shape of its
+//! value, not by a list of keys.
+//!
+//! Invariant: in a GenAI library's namespace, text is content unless it is known not to be.
+
+use smallvec::SmallVec;
+
+use crate::otlp::AnyValue;
+
+/// Text longer than this describes nothing.
+const LONGEST_LABEL: usize = 256;
+
+/// Words that mark content wherever they stand in a key. A final `s` is ignored in all these lists.
+const CONTENT: &str = "answer arg argument body chunk completion content doc document embedding \
+    explanation history input instruction kwarg message msg output payload prompt query question \
+    reasoning reply result retrieval stacktrace statement text thinking thought transcript value";
+
+/// Words that mark content at the end of a key.
+const CONTENT_AT_END: &str = "context data error param parameter request response return";
+
+/// Words that make a number a measure of content rather than content.
+const MEASURES: &str = "byte cost count duration latency length ms second size time token usage";
+
+/// The first words of the keys that GenAI libraries write.
+const NAMESPACES: &str = "agent ai anthropic autogen crewai db embedding eval gcp gen graph \
+    guardrail haystack langchain langfuse langsmith litellm llm logfire mcp mlflow openai \
+    openinference openlit pydantic reranker spring tool traceloop";
+
+/// The last words of the keys in those namespaces whose text only names or classifies.
+const LABELS: &str = "fingerprint format id kind level model name namespace operation provider \
+    reason role status system tier time timestamp type version";
+
+/// Whether `key` is one of evalcol's own results, other than an explanation.
+pub(super) fn is_score(key: &str) -> bool {
+    if let Some(rest) = key.strip_prefix("eval.").filter(|rest| !rest.starts_with("metadata.")) {
+        return matches!(rest, "failed" | "pending" | "outcome")
+            || [".score", ".label", ".error"].iter().any(|field| rest.ends_with(field));
+    }
+    let event_field = key.strip_prefix("gen_ai.evaluation.");
+    key == "error.type" || matches!(event_field, Some("name" | "score.value" | "score.label"))
+}
+
+/// Whether the query of this attribute's URL can hold a question or a tool's arguments.
+pub(super) fn is_url(key: &str) -> bool {
+    matches!(key, "url.full" | "http.url" | "http.target")
+}
+
+/// Whether an attribute may hold a message, a document, or a tool's arguments or result.
+pub(super) fn is_content(key: &str, value: AnyValue<'_>) -> bool {
+    if is_url(key) || key.ends_with(".mime_type") || key == "gen_ai.output.type" {
+        return false;
+    }
+    let words = words(key);
+    let any_of = |list| words.iter().any(|word| is_among(word, list));
+    let ends_in = |list| words.last().is_some_and(|word| is_among(word, list));
+    let says_content = any_of(CONTENT) || ends_in(CONTENT_AT_END);
+    match value {
+        AnyValue::Empty => false,
+        AnyValue::Int(_) | AnyValue::Double(_) | AnyValue::Bool(_) => {
+            says_content && !any_of(MEASURES)
+        }
+        _ if any_of("usage cost") && is_json_of_numbers(value) => false,
+        _ if says_content || !is_label(value) => true,
+        _ => words.first().is_some_and(|word| is_among(word, NAMESPACES)) && !ends_in(LABELS),
+    }
+}
+
+/// Splits at punctuation and before a capital that follows a small letter.
+fn words(key: &str) -> SmallVec<[&[u8]; 8]> {
+    let parts = key.as_bytes().split(|byte| !byte.is_ascii_alphabetic());
+    let continues = |a: &u8, b: &u8| !(a.is_ascii_lowercase() && b.is_ascii_uppercase());
+    parts.flat_map(|part| part.chunk_by(continues)).collect()
+}
+
+fn is_among(word: &[u8], list: &str) -> bool {
+    let singular = word.strip_suffix(b"s").unwrap_or(word);
+    let mut known = list.as_bytes().split(|&byte| byte == b' ');
+    known.any(|known| known.eq_ignore_ascii_case(word) || known.eq_ignore_ascii_case(singular))
+}
+
+/// Short text with no structure, or a list of such.
+fn is_label(value: AnyValue<'_>) -> bool {
+    match value {
+        AnyValue::Str(text) => {
+            text.len() <= LONGEST_LABEL && !text.trim_start().starts_with(['{', '['])
+        }
+        AnyValue::Array(items) => items.iter().all(is_label),
+        AnyValue::Map(_) | AnyValue::Bytes(_) => false,
+        _ => true,
+    }
+}
+
+/// Some libraries record token counts as one JSON object.
+fn is_json_of_numbers(value: AnyValue<'_>) -> bool {
+    fn has_text(value: &serde_json::Value) -> bool {
+        let fields = value.as_object().into_iter().flat_map(|map| map.values());
+        value.is_string() || fields.chain(value.as_array().into_iter().flatten()).any(has_text)
+    }
+    let json = value.as_str().and_then(|text| serde_json::from_str(text).ok());
+    json.is_some_and(|json| !has_text(&json))
+}
