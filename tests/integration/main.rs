@@ -6,3 +6,4 @@ mod conformance;
 mod eval;
 mod experiment;
 mod judges;
+mod layers;
