@@ -12,8 +12,7 @@ mod shape;
 #[cfg(test)]
 mod tests;
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -99,7 +98,7 @@ struct Open {
     last_arrival: Time,
     /// The arrival of the oldest span that still keeps its request allocated.
     pinning_since: Option<Time>,
-    /// When to look at it again. Entries of the heap that say otherwise are stale.
+    /// When to look at it again. Timers that say otherwise are stale.
     timer: Time,
     /// Whether cases have left under this id before.
     is_returning: bool,
@@ -111,7 +110,8 @@ pub struct Assembler {
     config: AssemblerConfig,
     bounds: Bounds,
     open: HashMap<TraceId, Open>,
-    timers: BinaryHeap<Reverse<(Time, TraceId)>>,
+    /// The traces of one request share a deadline.
+    timers: BTreeMap<Time, Vec<TraceId>>,
     history: History,
     patience: Arc<Patience>,
     recovering_until: Time,
@@ -125,7 +125,7 @@ impl Assembler {
             config,
             bounds,
             open: HashMap::default(),
-            timers: BinaryHeap::new(),
+            timers: BTreeMap::new(),
             history: History::new(bounds.history_bytes),
             patience,
             recovering_until: Time(0),
@@ -145,7 +145,7 @@ impl Assembler {
 
     /// When [`Assembler::release_due`] may next have something to do.
     pub fn next_deadline(&self) -> Option<Time> {
-        self.timers.peek().map(|&Reverse((deadline, _))| deadline)
+        self.timers.keys().next().copied()
     }
 
     /// Lets nothing complete for `recovery` after `refused_at`, while senders retry.
@@ -219,12 +219,12 @@ impl Assembler {
 
     /// Lets go of every trace whose wait is over at `now`.
     pub fn release_due(&mut self, now: Time, out: &mut Departures) {
-        while let Some(&Reverse((deadline, id))) = self.timers.peek()
-            && deadline <= now
-        {
-            self.timers.pop();
-            if self.open.get(&id).is_some_and(|open| open.timer == deadline) {
-                self.review(id, now, out);
+        while let Some(due) = self.timers.first_entry().filter(|due| *due.key() <= now) {
+            let (deadline, ids) = due.remove_entry();
+            for id in ids {
+                if self.open.get(&id).is_some_and(|open| open.timer == deadline) {
+                    self.review(id, now, out);
+                }
             }
         }
     }
@@ -277,7 +277,7 @@ impl Assembler {
             let timer = (now + quiet).min(open.first_arrival + self.config.max_hold.0);
             if timer < open.timer {
                 open.timer = timer;
-                self.timers.push(Reverse((timer, id)));
+                self.timers.entry(timer).or_default().push(id);
             }
         }
         if open.spans.len() > self.bounds.spans_per_trace
@@ -298,6 +298,7 @@ impl Assembler {
         if due <= now {
             let spans = std::mem::take(&mut open.spans);
             let has_spans = !spans.is_empty();
+            Span::preload(&spans);
             let shape = out
                 .straying(Stray::Repeated, |repeats| Shape::of(spans, &self.config.roots, repeats));
             let is_whole = has_spans && !shape.has_gap;
@@ -315,7 +316,7 @@ impl Assembler {
             return self.release_unfinished(id, out);
         }
         open.timer = due.min(too_old);
-        self.timers.push(Reverse((open.timer, id)));
+        self.timers.entry(open.timer).or_default().push(id);
         if open
             .pinning_since
             .take_if(|since| open.timer - *since > quiet.saturating_mul(2))

@@ -40,12 +40,12 @@ impl Extent {
 
 /// A summary of a span's attribute keys that answers most lookups of absent keys without reading the span.
 #[derive(Debug, Clone, Copy, Default)]
-pub(super) struct KeyFilter(u64);
+pub(super) struct KeyFilter([u64; 2]);
 
 impl KeyFilter {
     /// Uses only a key's length and ends, so that it folds to a constant for a literal.
     #[inline(always)]
-    fn bits(key: &[u8]) -> u64 {
+    fn bits(key: &[u8]) -> [u64; 2] {
         let ends = match (key.first_chunk(), key.last_chunk()) {
             (Some(first), Some(last)) => {
                 u64::from(u32::from_le_bytes(*first)) << 32 | u64::from(u32::from_le_bytes(*last))
@@ -53,18 +53,20 @@ impl KeyFilter {
             _ => 0,
         };
         let hash = (ends ^ key.len() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        1 << (hash >> 58) | 1 << (hash >> 52 & 63) | 1 << (hash >> 46 & 63)
+        let bit = |shift: u32| 1_u64 << (hash >> shift & 63);
+        [bit(58) | bit(52), bit(46) | bit(40)]
     }
 
     #[inline(always)]
     pub fn insert(&mut self, key: &[u8]) {
-        self.0 |= Self::bits(key);
+        let [low, high] = Self::bits(key);
+        self.0 = [self.0[0] | low, self.0[1] | high];
     }
 
     #[inline(always)]
     pub fn may_contain(self, key: &[u8]) -> bool {
-        let bits = Self::bits(key);
-        self.0 & bits == bits
+        let [low, high] = Self::bits(key);
+        (!self.0[0] & low) | (!self.0[1] & high) == 0
     }
 }
 

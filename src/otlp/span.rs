@@ -234,6 +234,18 @@ impl Span {
         }
     }
 
+    /// Reads a little of each span, for spans that have left the CPU's cache while they waited. The
+    /// reads do not depend on one another, so their misses overlap, where later ones would queue.
+    pub(crate) fn preload(spans: &[Span]) {
+        const CACHE_LINE: usize = 64;
+        const SPANS: usize = 64;
+        let lines = spans
+            .iter()
+            .take(SPANS)
+            .flat_map(|span| span.bytes().iter().step_by(CACHE_LINE).take(6));
+        std::hint::black_box(lines.fold(0, |all, byte| all ^ byte));
+    }
+
     /// The number by which the journal knows the span, wherever its bytes have been copied to.
     #[inline]
     pub(crate) fn serial(&self) -> u64 {
