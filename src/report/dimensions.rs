@@ -67,7 +67,7 @@ impl Dimensions {
     }
 }
 
-fn value<'a>(name: &str, case: &'a Case<'_>) -> Option<Cow<'a, str>> {
+pub(super) fn value<'a>(name: &str, case: &'a Case<'_>) -> Option<Cow<'a, str>> {
     let (root, origin) = (case.root(), case.root().origin());
     let attribute = |key| match root.attribute(key).or_else(|| origin.resource().get(key))? {
         AnyValue::Str(text) => Some(text.into()),

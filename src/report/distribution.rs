@@ -94,6 +94,22 @@ impl Distribution {
         self.bins.values().copied()
     }
 
+    /// The weight under `limit`, with each rounded bin spread evenly around its mean.
+    pub(super) fn weight_under(&self, limit: f64) -> f64 {
+        let ignored = (1 << self.rounding) - 1;
+        let under = |(mean, weight): (f64, f64)| {
+            let edges = [mean.to_bits() & !ignored, mean.to_bits() | ignored].map(f64::from_bits);
+            let ends = self.range.into_iter().flat_map(|(min, max)| [min, max]);
+            let reach =
+                edges.into_iter().chain(ends).map(|it| (it - mean).abs()).fold(f64::MAX, f64::min);
+            match reach > 0.0 {
+                true => weight * ((limit - mean) / reach / 2.0 + 0.5).clamp(0.0, 1.0),
+                false => weight * f64::from(mean < limit),
+            }
+        };
+        self.iter().map(under).fold(0.0, |sum, weight| sum + weight)
+    }
+
     /// Whether no number was rounded.
     pub fn is_exact(&self) -> bool {
         self.rounding == 0
@@ -161,6 +177,7 @@ mod tests {
         assert_eq!((merged.range(), merged.weight()), (Some((1.0, 10_000.0)), 10_000.0));
         assert!((merged.mean().unwrap() - 5000.5).abs() < 1e-6);
         for share in [0.1, 0.5, 0.99] {
+            assert!((merged.weight_under(share * 10_000.0) - share * 10_000.0).abs() < 2.0);
             let ratio = merged.quantile(share).unwrap() / (share * 10_000.0);
             assert!((0.96..1.04).contains(&ratio), "{share}: {ratio}");
         }

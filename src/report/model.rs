@@ -202,22 +202,26 @@ impl Spread {
     fn of(scores: &Distribution) -> Option<Self> {
         const MOST_POINTS: usize = 12;
         let ((min, max), total) = (scores.range()?, scores.weight());
-        let width = round_step(max / 10.0 - min / 10.0);
+        let width = round_step(max / 15.0 - min / 15.0);
         let buckets = if scores.iter().len() <= MOST_POINTS || !width.is_normal() {
             let point = |(score, weight)| Bucket { low: score, high: score, share: weight / total };
             scores.iter().map(point).collect()
         } else {
-            // The nudge keeps 0.3 out of the bucket that ends at 3 times 0.1.
-            let place = |score: f64| (score / width + 1e-9).floor();
-            let count = ((max / width - 1e-9).ceil() - place(min)).clamp(1.0, 12.0) as usize;
-            let edge = |index: usize| tidy((place(min) + index as f64) * width);
-            let empty = |index| Bucket { low: edge(index), high: edge(index + 1), share: 0.0 };
-            let mut buckets: Vec<_> = (0..count).map(empty).collect();
-            for (score, weight) in scores.iter() {
-                let index = (place(score) - place(min)) as usize;
-                buckets[index.min(count - 1)].share += weight / total;
-            }
-            buckets
+            // The nudges keep 0.3 out of the bucket that ends at 3 times 0.1.
+            let first = (min / width + 1e-9).floor();
+            let count = ((max / width - 1e-9).ceil() - first).clamp(1.0, 17.0) as usize;
+            let edge = |index: usize| tidy((first + index as f64) * width);
+            let under = |index| match index {
+                0 => 0.0,
+                _ if index == count => 1.0,
+                _ => scores.weight_under(edge(index)) / total,
+            };
+            let bucket = |index| Bucket {
+                low: edge(index),
+                high: edge(index + 1),
+                share: under(index + 1) - under(index),
+            };
+            (0..count).map(bucket).collect()
         };
         let [p50, p90, p99] = [0.5, 0.9, 0.99].map(|share| scores.quantile(share).unwrap_or(max));
         Some(Self { min, p50, p90, p99, max, buckets })

@@ -132,6 +132,9 @@ fn a_mistake_is_named_with_its_line_and_fix() {
         ("objectives:\n  a: {defualt: 1}", "did you mean `default`?"),
         ("objectives:\n  a: {}", "promises nothing"),
         ("objectives:\n  gradde: 1", "did you mean `graded`?"),
+        ("report_evaluators:\n- Scalar: gradde * 2.0", "did you mean `graded`?"),
+        ("report_evaluators:\n- Scalar: 1 +", "not a CEL expression"),
+        ("report_evaluators:\n- Table: {expression: a, aggregate: [p96]}", "`p96`"),
         ("report_evaluators:\n- ROCAUC", "unknown report evaluator"),
         ("report_evaluators:\n- ConfusionMatrixEvaluator: labels", "`predicted_key`"),
         (

@@ -7,6 +7,7 @@
 mod agreement;
 mod confusion;
 mod curves;
+mod custom;
 mod observations;
 mod output;
 mod registry;

@@ -12,6 +12,7 @@ use serde_json::Value;
 use super::agreement::Agreement;
 use super::confusion::ConfusionMatrix;
 use super::curves::{KolmogorovSmirnov, PrecisionRecall, RocAuc};
+use super::custom::{Scalar, Table};
 use super::{Analyses, ReportEvaluator};
 use crate::config::{ConfigError, Entry, Node};
 use crate::report::objective::no_such_score;
@@ -35,6 +36,8 @@ impl JsonSchema for ReportEntry {
 struct Definition {
     schema: fn(&mut SchemaGenerator) -> Schema,
     build: fn(&Node) -> Result<Box<dyn ReportEvaluator>, ConfigError>,
+    /// Whether naming a score that does not exist is only a warning, because Pydantic Evals allows it.
+    is_lenient: bool,
 }
 
 /// Report evaluators by name.
@@ -49,7 +52,10 @@ impl ReportRegistry {
         registry.add::<PrecisionRecall>("PrecisionRecallEvaluator");
         registry.add::<RocAuc>("ROCAUCEvaluator");
         registry.add::<KolmogorovSmirnov>("KolmogorovSmirnovEvaluator");
+        registry.0.values_mut().for_each(|kind| kind.is_lenient = true);
         registry.add::<Agreement>("Agreement");
+        registry.add::<Scalar>("Scalar");
+        registry.add::<Table>("Table");
         registry
     }
 
@@ -58,6 +64,7 @@ impl ReportRegistry {
         let definition = Definition {
             schema: E::json_schema,
             build: |arguments| Ok(Box::new(arguments.deserialize::<E>()?)),
+            is_lenient: false,
         };
         self.0.insert(name.to_owned(), definition);
     }
@@ -67,8 +74,7 @@ impl ReportRegistry {
         self.0.iter().map(|(name, kind)| (name.clone(), (kind.schema)(generator))).collect()
     }
 
-    /// Builds what `entries` ask for. As in Pydantic Evals, one may name a score that is not in `specs`,
-    /// and then sees no case; that is logged.
+    /// Builds what `entries` ask for. The scores that they read are those of `specs`.
     pub fn load(
         &self,
         entries: &[ReportEntry],
@@ -83,7 +89,11 @@ impl ReportRegistry {
             let evaluator = (kind.build)(&arguments)?;
             for name in evaluator.scores() {
                 if !specs.iter().any(|spec| spec.name == name) {
-                    tracing::warn!("{}", entry.name.error(no_such_score(name, specs)));
+                    let mistake = entry.name.error(no_such_score(name, specs));
+                    if !kind.is_lenient {
+                        return Err(mistake);
+                    }
+                    tracing::warn!("{mistake}");
                 }
             }
             let settings = arguments.deserialize::<Value>()?.to_string();

@@ -158,3 +158,49 @@ fn a_persons_label_is_read_in_the_judges_terms() {
         assert_eq!(found[0]["value"], f64::from(agree), "{person}");
     }
 }
+
+#[test]
+fn an_expression_is_aggregated_over_the_cases_that_have_a_value() {
+    let one = |millis, tier: Option<&str>, score: Option<f64>| {
+        let root =
+            tier.into_iter().fold(span(1, 0), |root, it| root.attribute("eval.metadata.tier", it));
+        case(
+            root.millis(0, millis),
+            [("graded", score.map(Score::from).ok_or(Reason::Filtered.into()))],
+        )
+    };
+    let mut cases = [
+        one(1000, Some("gold"), Some(1.0)),
+        one(3000, Some("gold"), Some(0.0)),
+        one(2000, Some("free"), None),
+        one(10_000, None, Some(0.5)),
+    ];
+    cases[0].evaluations[0].weight = 2.0;
+    for (entry, field, want) in [
+        ("Scalar: duration", "value", json!(4.0)),
+        ("Scalar: duration", "title", json!("mean of duration")),
+        ("Scalar: {expression: duration, aggregate: median}", "value", json!(2.0)),
+        ("Scalar: {expression: duration > 2.5, aggregate: sum}", "value", json!(2.0)),
+        ("Scalar: graded", "value", json!(0.625)),
+        ("Scalar: {expression: graded, aggregate: count}", "value", json!(3.0)),
+        ("Scalar: input_tokens", "value", json!(null)),
+        (
+            "Scalar: metadata.tier",
+            "description",
+            json!("Left out 3 cases: the expression gives no number or boolean."),
+        ),
+        (
+            "Table: {expression: duration, group_by: metadata.tier}",
+            "rows",
+            json!([["free", 1, 2.0], ["gold", 2, 2.0], [null, 1, 10.0]]),
+        ),
+        (
+            "Table: {expression: duration, group_by: service, aggregate: max}",
+            "rows",
+            json!([["app", 10.0]]),
+        ),
+        ("Table: {expression: duration, aggregate: [min, p99]}", "rows", json!([[1.0, 10.0]])),
+    ] {
+        assert_eq!(analyse(entry, &cases)[0][field], want, "{entry}");
+    }
+}

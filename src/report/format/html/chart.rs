@@ -142,7 +142,7 @@ pub fn histogram(buckets: &[Bucket], passes: impl Fn(f64) -> Option<bool>) -> St
     let mut ticks: Vec<_> = buckets.iter().enumerate().map(place).collect();
     let end = buckets.last().filter(|_| !is_points);
     ticks.extend(end.map(|last| (buckets.len() as f64, number(last.high))));
-    let every = if ticks.len() > 7 { 2 } else { 1 };
+    let every = ticks.len().div_ceil(7).max(1);
     let ticks = ticks.into_iter().step_by(every).collect();
     let x = Axis { label: "Score".into(), range: (0.0, buckets.len() as f64), ticks };
     let shares = buckets.iter().map(|bucket| bucket.share).chain([0.0]);
