@@ -6,12 +6,13 @@ use std::sync::Arc;
 use cel::IdedExpr;
 use cel::common::ast::operators::{
     ADD, CONDITIONAL, EQUALS, IN, INDEX, LOGICAL_AND, LOGICAL_NOT, LOGICAL_OR, NOT_EQUALS,
-    NOT_STRICTLY_FALSE, OPT_INDEX, OPT_SELECT,
+    NOT_STRICTLY_FALSE, OPT_INDEX,
 };
 use cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, LiteralValue, SelectExpr};
 
 use super::functions::{Compiled, ENVIRONMENT, LIBRARY, LOOP, OR_NULL, OWN, WEIGH};
 use super::macros::{self, call, integer, variable};
+use super::meter::BYTES_PER_UNIT;
 use super::span::{OWN_FIELDS, RELATIVES};
 use crate::case::{Case, Field};
 use crate::config::suggest;
@@ -96,12 +97,13 @@ struct Compiler {
     /// The variables of the loops around the current node, innermost last.
     bound: Vec<(String, Shape)>,
     depth: usize,
-    visited: usize,
+    /// Operations so far. Building an item of a list or map counts as a whole unit of them.
+    operations: usize,
 }
 
 impl Compiler {
     fn visit(&mut self, node: &mut IdedExpr) -> Result<Shape, String> {
-        self.visited += 1;
+        self.operations += 1;
         self.depth += 1;
         if self.depth > DEEPEST {
             return Err("the expression is nested or chained too deeply".to_owned());
@@ -117,11 +119,13 @@ impl Compiler {
             Expr::Call(call) => self.call(call)?,
             Expr::Comprehension(looped) => self.comprehension(looped)?,
             Expr::List(list) => {
+                self.operations += list.elements.len() * OPERATIONS_PER_UNIT;
                 let shapes = list.elements.iter_mut().map(|element| self.weighed(element));
                 let shapes = shapes.collect::<Result<Vec<_>, _>>()?;
                 if shapes == [Shape::Span] { Shape::Spans } else { Shape::Other }
             }
             Expr::Map(map) => {
+                self.operations += map.entries.len() * OPERATIONS_PER_UNIT;
                 for entry in &mut map.entries {
                     if let EntryExpr::MapEntry(entry) = &mut entry.expr {
                         self.weighed(&mut entry.key)?;
@@ -141,6 +145,8 @@ impl Compiler {
     /// Visits a node whose whole value may be read or copied.
     fn weighed(&mut self, node: &mut IdedExpr) -> Result<Shape, String> {
         let is_paid_for = match &node.expr {
+            Expr::Literal(LiteralValue::String(text)) => text.inner().len() < BYTES_PER_UNIT,
+            Expr::Literal(LiteralValue::Bytes(_)) => false,
             Expr::Literal(_) | Expr::List(_) | Expr::Map(_) => true,
             // A loop adds to its result in place only while that stands bare.
             Expr::Ident(name) => name.starts_with('@'),
@@ -235,7 +241,7 @@ impl Compiler {
             if is_compared {
                 let_attribute_be_null(operand);
             }
-            let is_only_passed_on = is_free(name) && !matches!((name, at), (INDEX | OPT_INDEX, 1));
+            let is_only_passed_on = is_free(name) && !matches!((name, at), (INDEX, 1));
             shapes.push(if is_only_passed_on {
                 self.visit(operand)
             } else {
@@ -301,10 +307,10 @@ impl Compiler {
         let initial = self.weighed(&mut looped.accu_init)?;
         let item = if range == Shape::Spans { Shape::Span } else { Shape::Other };
         self.bound.extend([(looped.accu_var.clone(), initial), (looped.iter_var.clone(), item)]);
-        let visited = self.visited;
+        let before = self.operations;
         self.visit(&mut looped.loop_cond)?;
         let step = self.visit(&mut looped.loop_step)?;
-        let each = 1 + (self.visited - visited) / OPERATIONS_PER_UNIT;
+        let each = 1 + (self.operations - before) / OPERATIONS_PER_UNIT;
         looped.iter_range = call(LOOP, [take(&mut looped.iter_range), integer(each as i64)]);
         self.bound.pop();
         let is_loop = is_result_so_far(&looped.result);
@@ -318,14 +324,7 @@ impl Compiler {
 fn is_free(operator: &str) -> bool {
     matches!(
         operator,
-        CONDITIONAL
-            | LOGICAL_AND
-            | LOGICAL_OR
-            | LOGICAL_NOT
-            | NOT_STRICTLY_FALSE
-            | INDEX
-            | OPT_INDEX
-            | OPT_SELECT
+        CONDITIONAL | LOGICAL_AND | LOGICAL_OR | LOGICAL_NOT | NOT_STRICTLY_FALSE | INDEX
     )
 }
 

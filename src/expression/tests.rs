@@ -185,6 +185,7 @@ fn work_that_outgrows_its_input_meets_the_cost_limit() {
         &format!("[input]{}", ".map(a, a + a)".repeat(15)),
         "spans.all(s, !input.contains('c')) || true",
         "spans.map(s, input).size()",
+        &format!("spans.map(s, [0, 1, 2, 3, 4].map(n, '{}'))", "x".repeat(8000)),
         "spans.map(s, size(s.descendants)).sum()",
         "input.replace('a', input)",
         "spans.map(s, '').join(input)",
