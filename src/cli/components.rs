@@ -13,8 +13,8 @@ pub(super) struct Arguments {
     json: bool,
 }
 
-pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
-    let components = service::components(&Registry::builtin());
+pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Failure> {
+    let components = service::components(registry);
     let text = if arguments.json {
         format!("{components:#}")
     } else {

@@ -34,11 +34,11 @@ pub(super) struct Arguments {
     no_cache: bool,
 }
 
-pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
+pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Failure> {
     let runtime = tokio::runtime::Runtime::new()?;
     let _context = runtime.enter();
     let config = arguments.config.load()?;
-    let engine = Arc::new(config.engine(&Registry::builtin())?);
+    let engine = Arc::new(config.engine(registry)?);
     let reporter = config.reporter(&engine, &ReportRegistry::builtin())?;
     let sources = arguments.inputs.sources()?;
     let paths = || arguments.scores.iter().chain(arguments.reports.paths());

@@ -96,7 +96,8 @@ fn json_line(out: &mut String, trace: &Trace) -> fmt::Result {
     writeln!(out)
 }
 
-fn view(out: &mut String, trace: &Trace) -> fmt::Result {
+/// The tree and the fields of one case.
+pub(super) fn view(out: &mut String, trace: &Trace) -> fmt::Result {
     let case = Case::new(trace);
     let partial = if case.is_complete() { "" } else { "  PARTIAL: spans are missing" };
     let name = case.name().map(|name| format!("  case {}", short(name))).unwrap_or_default();

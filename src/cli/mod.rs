@@ -5,6 +5,7 @@ mod components;
 mod config_files;
 mod demo;
 mod eval;
+mod explain;
 mod inputs;
 mod inspect;
 mod outputs;
@@ -38,6 +39,8 @@ enum Command {
     Eval(eval::Arguments),
     /// Show each recorded span tree, and the question, answer, tools and documents found in it
     Inspect(inspect::Arguments),
+    /// Say why each evaluator passed, failed or was skipped, and show judge prompts without sending them
+    Explain(explain::Arguments),
     /// Say what changed between two score files, and whether it is more than chance
     Compare(compare::Arguments),
     /// Check a config, and list each outside destination with what it will receive
@@ -66,9 +69,14 @@ type Failure = Box<dyn std::error::Error + Send + Sync>;
 
 /// Runs the command that the process was given.
 pub fn main() -> ExitCode {
+    main_with(&Registry::builtin())
+}
+
+/// As [`main`], with the evaluators of `registry` in every command.
+pub fn main_with(registry: &Registry) -> ExitCode {
     let Arguments { command } = Arguments::parse();
     start_logging();
-    let exit = dispatch(command).unwrap_or_else(|failure| {
+    let exit = dispatch(command, registry).unwrap_or_else(|failure| {
         // The reader of stdout has seen enough, as in `evalcol schema | head`.
         if failure
             .downcast_ref::<io::Error>()
@@ -82,16 +90,17 @@ pub fn main() -> ExitCode {
     ExitCode::from(exit as u8)
 }
 
-fn dispatch(command: Command) -> Result<Exit, Failure> {
+fn dispatch(command: Command, registry: &Registry) -> Result<Exit, Failure> {
     match command {
-        Command::Run(arguments) => run::run(&arguments, &Registry::builtin()),
-        Command::Demo(arguments) => demo::run(&arguments, &Registry::builtin()),
-        Command::Eval(arguments) => eval::run(&arguments),
+        Command::Run(arguments) => run::run(&arguments, registry),
+        Command::Demo(arguments) => demo::run(&arguments, registry),
+        Command::Eval(arguments) => eval::run(&arguments, registry),
         Command::Inspect(arguments) => inspect::run(&arguments),
+        Command::Explain(arguments) => explain::run(&arguments, registry),
         Command::Compare(arguments) => compare::run(&arguments),
-        Command::Validate(arguments) => validate::run(&arguments),
-        Command::Schema => schema::run(),
-        Command::Components(arguments) => components::run(&arguments),
+        Command::Validate(arguments) => validate::run(&arguments, registry),
+        Command::Schema => schema::run(registry),
+        Command::Components(arguments) => components::run(&arguments, registry),
     }
 }
 

@@ -6,7 +6,7 @@ use super::{Exit, Failure};
 use crate::evaluator::Registry;
 use crate::service;
 
-pub(super) fn run() -> Result<Exit, Failure> {
-    writeln!(io::stdout(), "{:#}", service::json_schema(&Registry::builtin()).as_value())?;
+pub(super) fn run(registry: &Registry) -> Result<Exit, Failure> {
+    writeln!(io::stdout(), "{:#}", service::json_schema(registry).as_value())?;
     Ok(Exit::Fine)
 }

@@ -22,14 +22,15 @@ pub(super) struct Arguments {
 }
 
 /// A place outside the process, and what it will receive.
+#[derive(PartialEq, Eq, Hash)]
 struct Destination {
     place: String,
     receives: String,
 }
 
-pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
+pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Failure> {
     let config = arguments.config.load()?;
-    let engine = config.engine(&Registry::builtin())?;
+    let engine = config.engine(registry)?;
     config.reporter(&engine, &ReportRegistry::builtin())?;
     receiver::check(&config.receivers)?;
     exporter::check(&config.exporters)?;
@@ -37,7 +38,9 @@ pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
         place: format!("{} (exporter {id})", to.address),
         receives: to.receives,
     });
-    let destinations: Vec<_> = evaluator_destinations(&engine).chain(exported).collect();
+    // The cases of a dataset often repeat an evaluator.
+    let destinations: indexmap::IndexSet<_> =
+        evaluator_destinations(&engine).chain(exported).collect();
 
     let mut out = io::stdout().lock();
     let names: Vec<_> = engine.specs().iter().map(|spec| spec.name.as_str()).collect();
@@ -75,9 +78,14 @@ fn try_judges(judges: &Judges, out: &mut impl Write) -> Result<Exit, Failure> {
 fn evaluator_destinations(engine: &Engine) -> impl Iterator<Item = Destination> {
     engine.bindings().filter_map(|(binding, specs)| {
         let names: Vec<_> = specs.iter().map(|spec| spec.name.as_str()).collect();
-        let fields = match binding.profile.inputs.as_slice() {
-            [] => "the whole case and its spans".to_owned(),
-            inputs => inputs.join(", "),
+        let fields = match (&binding.profile.sends, binding.profile.inputs.as_slice()) {
+            (Some(sends), inputs) => {
+                let more =
+                    binding.mapping.fields().filter(|name| !inputs.iter().any(|it| it == name));
+                more.chain([sends.as_str()]).collect::<Vec<_>>().join(", ")
+            }
+            (None, []) => "the whole case and its spans".to_owned(),
+            (None, inputs) => inputs.join(", "),
         };
         let percent = (binding.sample * 1e8).round() / 1e6;
         Some(Destination {

@@ -75,6 +75,7 @@ impl Registry {
         registry
             .add_with("Expression", |arguments, _| Expression::new(arguments))
             .example("spans.count(s, s.role == 'tool') <= 5");
+        super::remote::register(&mut registry);
 
         registry.group("Custom");
         registry

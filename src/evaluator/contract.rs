@@ -22,6 +22,11 @@ pub trait Evaluator: Send + Sync + 'static {
         None
     }
 
+    /// Lines that `explain` adds to a result. Unlike an explanation, they may quote anything.
+    fn explain(&self, _input: &Input<'_>) -> Vec<String> {
+        Vec::new()
+    }
+
     /// What is fixed about this evaluator. It is asked once, when the config loads.
     fn profile(&self) -> Profile {
         Profile::default()
@@ -43,6 +48,8 @@ pub struct Profile {
     pub destination: Option<String>,
     /// What it hides from that destination.
     pub redaction: Redaction,
+    /// What goes to that address, if not just its `inputs`.
+    pub sends: Option<String>,
     /// The fields that it reads through [`Input::get`], which `input_mapping` can redirect.
     pub inputs: Vec<Cow<'static, str>>,
     /// Whether `input_mapping` may add fields of any name, which it finds in [`Input::mapped_fields`].

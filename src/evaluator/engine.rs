@@ -3,6 +3,7 @@
 //! Invariant: every evaluator ends in exactly one evaluation for each of its results and each span
 //! that it applies to, whatever it does; a panic is its own error.
 
+mod explain;
 #[cfg(test)]
 mod tests;
 
@@ -15,9 +16,10 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 
+pub(crate) use self::explain::{Account, Finding};
 use super::dataset::Dataset;
 use super::mapping::Mapping;
-use super::{Evaluator, Input, Profile, Reply, Results};
+use super::{Evaluator, Input, Profile, Remotes, Reply, Results};
 use crate::case::Case;
 use crate::config::Located;
 use crate::judge::Judges;
@@ -60,6 +62,7 @@ pub struct Engine {
     pub(super) specs: Vec<Arc<ScoreSpec>>,
     bindings: Vec<Arc<Binding>>,
     pub(super) dataset: Dataset,
+    pub(super) remotes: Arc<Remotes>,
     /// By spec: whether some evaluator requires it.
     is_required: Vec<bool>,
     pub(super) judges: Arc<Judges>,
@@ -111,6 +114,11 @@ impl Engine {
         })
     }
 
+    /// The servers of the remote evaluators.
+    pub fn remotes(&self) -> &Remotes {
+        &self.remotes
+    }
+
     /// The `cases` of the config.
     pub(crate) fn dataset(&self) -> &Dataset {
         &self.dataset
@@ -126,8 +134,14 @@ impl Engine {
         let evaluations = std::mem::take(&mut progress.evaluations);
         let pending = (!progress.jobs.is_empty())
             .then(|| Pending { engine: Arc::clone(engine), progress: Box::new(progress) });
-        let listed = trace.expectation().map(|expectation| Arc::clone(&expectation.name));
-        Scoring { name: listed.or_else(|| case.name().map(Arc::from)), evaluations, pending }
+        Scoring { name: name(trace, &case), evaluations, pending }
+    }
+
+    /// The name that scoring would give the case of `trace`.
+    pub(crate) fn name_of(self: &Arc<Self>, trace: &Trace) -> Option<Arc<str>> {
+        let case = Case::new(trace);
+        self.engine_for(trace, &case);
+        name(trace, &case)
     }
 
     /// Gives `trace` what its case in the dataset expects, and returns the engine for that case.
@@ -200,6 +214,11 @@ impl Engine {
             }
         }
         let input = Input::new(case, &binding.mapping, draw * job.weight);
+        match progress.withheld.as_ref().and_then(|_| binding.evaluator.preview(&input)) {
+            Some(Ok(message)) => return progress.withhold(job, message),
+            Some(Err(unscored)) => return self.record(job, Err(unscored), progress),
+            None => {}
+        }
         match catch_unwind(AssertUnwindSafe(|| binding.evaluator.evaluate(&input)))
             .unwrap_or_else(|_| Err(panicked()))
         {
@@ -296,6 +315,12 @@ fn unmatched(case: &Case<'_>) -> Unscored {
     if case.is_complete() { Reason::Filtered } else { Reason::PartialTrace }.into()
 }
 
+/// The dataset's name for a case wins over the application's.
+fn name(trace: &Trace, case: &Case<'_>) -> Option<Arc<str>> {
+    let listed = trace.expectation().map(|expectation| Arc::clone(&expectation.name));
+    listed.or_else(|| case.name().map(Arc::from))
+}
+
 fn panicked() -> Unscored {
     Reason::EvaluatorError.because("the evaluator panicked")
 }
@@ -345,6 +370,8 @@ struct Progress {
     blocked: Vec<usize>,
     /// The jobs whose results are out, by their first spec and their span.
     jobs: HashMap<JobKey, Job>,
+    /// Under `explain`, the calls that were not made.
+    withheld: Option<Vec<explain::Withheld>>,
     running: Option<FuturesUnordered<BoxFuture<'static, Finished>>>,
 }
 

@@ -68,6 +68,7 @@ impl Engine {
                 .then(|| loader.engine(&case.evaluators, None, &shared));
             engine.dataset.add(case, own.transpose()?.map(|(own, _)| own))?;
         }
+        engine.remotes = Arc::clone(&context.remotes);
         engine.specs = loader.specs.into_values().collect();
         engine.judges = Arc::clone(&context.judges);
         Ok(engine)

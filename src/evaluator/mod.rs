@@ -11,6 +11,7 @@ mod judges;
 mod load;
 mod mapping;
 mod registry;
+mod remote;
 mod spans;
 #[cfg(test)]
 pub(crate) mod testing;
@@ -20,8 +21,10 @@ mod types;
 pub use contract::{Evaluator, Input, Profile, Reply, ResultNames, Results};
 use contract::{failure, verdict, yes};
 pub use dataset::DatasetCase;
+pub(crate) use engine::{Account, Finding};
 pub use engine::{Engine, Pending, Scope, Scoring};
 #[cfg(test)]
 pub(crate) use load::CommonKeys;
 pub use registry::{Context, Definition, Registry};
+pub use remote::{RemoteConfig, Remotes};
 pub use types::Types;

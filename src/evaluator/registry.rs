@@ -19,6 +19,8 @@ use crate::config::{self, ConfigError, Entry, Node};
 pub struct Context {
     /// The config's LLM judges, which each judging evaluator joins.
     pub judges: Arc<crate::judge::Judges>,
+    /// The servers of remote evaluators.
+    pub remotes: Arc<super::Remotes>,
     /// The top-level `types`.
     pub types: super::Types,
 }
@@ -167,7 +169,11 @@ impl Definition {
         context: &Context,
     ) -> Result<(Box<dyn Evaluator>, CommonKeys), ConfigError> {
         let arguments = entry.named(keys)?;
-        let (common, own) = arguments.split(config::keys_of::<CommonKeys>());
+        let (common, mut own) = arguments.split(config::keys_of::<CommonKeys>());
+        // An evaluator that takes any key may well have a `threshold` of its own.
+        if keys.get("additionalProperties") == Some(&Value::Bool(true)) {
+            own = own.merge(common.split(&["threshold"]).0);
+        }
         if let Some(scope) = common.get("scope").filter(|scope| scope.as_str() == Some("session")) {
             return Err(
                 scope.error("`session` is reserved for a later version; use `trace` or `span`")

@@ -5,6 +5,7 @@
 
 mod compile;
 mod condition;
+mod explain;
 mod pattern;
 mod set;
 mod syntax;

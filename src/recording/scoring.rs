@@ -77,6 +77,7 @@ fn start(
     let (mut done, mut waiting) = (Vec::with_capacity(departures.traces.len()), Vec::new());
     for trace in departures.traces {
         engine.judges().wait_for_room();
+        engine.remotes().wait_for_room();
         let Scoring { name, evaluations, pending } = engine.score(&trace);
         let time = trace.root().end();
         let mut case = ScoredCase { trace, name, evaluations, stage: Stage::Final, time };

@@ -48,6 +48,9 @@ pub struct Config {
     /// What is checked on each trace.
     #[serde(default)]
     pub evaluators: Vec<Entry>,
+    /// Names for evaluators on servers of your own, each with the settings of `Remote`; see [custom evaluators](custom-evaluators.md).
+    #[serde(default)]
+    pub custom_evaluators: indexmap::IndexMap<String, crate::evaluator::RemoteConfig>,
     /// JSON Schemas by name, for `IsInstance` and `MatchesSchema`. One may refer to another as `$ref: Name`.
     #[serde(default)]
     pub types: crate::evaluator::Types,
@@ -144,13 +147,21 @@ impl Config {
 
     /// Builds the evaluators, and logs the likely mistakes in their settings.
     pub fn engine(&self, registry: &Registry) -> Result<Engine, ConfigError> {
-        let context =
-            Context { judges: Judges::new(self.judge.clone()).into(), types: self.types.clone() };
+        let context = Context {
+            judges: Judges::new(self.judge.clone()).into(),
+            types: self.types.clone(),
+            ..Context::default()
+        };
+        let mut registry = registry.clone();
+        for (name, remote) in &self.custom_evaluators {
+            context.remotes.server(remote)?;
+            registry.add_remote(name, remote);
+        }
         let engine = Engine::load_dataset(
             &self.evaluators,
             &self.cases,
             self.when.clone(),
-            registry,
+            &registry,
             &context,
         )?;
         engine.warnings().for_each(|warning| tracing::warn!("{warning}"));

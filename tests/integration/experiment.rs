@@ -5,12 +5,12 @@ use std::process::{Command, Output};
 
 use serde_json::{Value, json};
 
-pub fn data(name: &str) -> PathBuf {
+fn data(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/experiment").join(name)
 }
 
 /// Runs `command` on the recording, with its dataset and then `overlay` as the config.
-pub fn on_experiment(command: &str, overlay: &str, arguments: &[&str]) -> Output {
+fn on_experiment(command: &str, overlay: &str, arguments: &[&str]) -> Output {
     let mut config = tempfile::NamedTempFile::new().unwrap();
     std::io::Write::write_all(&mut config, overlay.as_bytes()).unwrap();
     let mut evalcol = Command::new(env!("CARGO_BIN_EXE_evalcol"));
@@ -57,4 +57,30 @@ fn report_evaluators_read_what_the_dataset_says() {
 report_evaluators: [ConfusionMatrixEvaluator: {expected_from: metadata, expected_key: kind}]",
     );
     assert_eq!(report["analyses"][0]["class_labels"], json!(["42", "digits"]));
+}
+
+#[test]
+fn explain_shows_one_case_with_the_closest_span() {
+    let Output { status, stdout, .. } = on_experiment("explain", "{}", &["--case", "text"]);
+    let shown = String::from_utf8(stdout).unwrap();
+    assert_eq!((status.code(), shown.matches("  case ").count()), (Some(0), 1), "{shown}");
+    for words in ["closest: \"read cache\"", "does not meet min_depth: 2", "expected_output: 42"] {
+        assert!(shown.contains(words), "{shown}");
+    }
+    assert_eq!(on_experiment("explain", "{}", &["--trace", "none"]).status.code(), Some(2));
+}
+
+#[test]
+fn validate_lists_a_remote_server_once_and_without_its_password() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("config.yaml");
+    let config =
+        "custom_evaluators: {Mine: {endpoint: 'http://me:hush@127.0.0.1:1/a', spans: true}}
+cases: [evaluators: [Mine: 1], evaluators: [Mine: 2]]";
+    std::fs::write(&path, config).unwrap();
+    let mut evalcol = Command::new(env!("CARGO_BIN_EXE_evalcol"));
+    let output = evalcol.args(["validate", "-c"]).arg(path).output().unwrap();
+    let shown = String::from_utf8(output.stdout).unwrap();
+    assert_eq!(shown.matches("http://127.0.0.1:1/a (evaluator Mine)").count(), 1, "{shown}");
+    assert!(shown.contains("every field of the case, the spans") && !shown.contains("hush"));
 }

@@ -7,3 +7,4 @@ mod eval;
 mod experiment;
 mod judges;
 mod layers;
+mod library;

@@ -97,7 +97,7 @@ impl Mapping {
         unmapped.map_or(Ok(()), |(_, error)| Err(error.clone())).map(|()| mapping)
     }
 
-    pub(super) fn fields(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn fields(&self) -> impl Iterator<Item = &str> {
         self.sources.iter().map(|(name, _)| name.as_str())
     }
 

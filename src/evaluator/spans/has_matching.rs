@@ -29,6 +29,10 @@ impl Evaluator for HasMatchingSpan {
         })
     }
 
+    fn explain(&self, input: &Input<'_>) -> Vec<String> {
+        self.query.explain(input.case().tree())
+    }
+
     fn profile(&self) -> Profile {
         Profile { warnings: self.warning().into_iter().collect(), ..Profile::default() }
     }

@@ -3,27 +3,19 @@
 //! A unary call is one HTTP/2 request. Making it directly spares a copy of every batch, and lets a
 //! batch be compressed once, at the fastest level, however often it is sent.
 
-use std::convert::Infallible;
-
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use http::header::{CONTENT_TYPE, TE};
-use http_body::Frame;
-use http_body_util::StreamBody;
-use reqwest::{Body, Client, Url};
+use reqwest::{Client, Url};
 use tonic::{Code, Status};
 use tonic_types::StatusExt;
 
-use super::client::{self, Answer};
+use crate::client::{self, Answer, GRPC_PREFIX};
 use crate::config::Duration;
 use crate::exporter::lane::{Failure, Remedy, Sink};
 use crate::otlp::Signal;
 use crate::otlp::compression::{Coding, Compression};
 use crate::otlp::grpc::export_path;
 use crate::otlp::response::{Encoding, ExportResponse};
-
-/// A message follows a flag for compression and four bytes of length.
-const PREFIX: usize = 5;
 
 otlp_config! {
     /// Sends scored spans, logs and metrics as OTLP over gRPC.
@@ -42,17 +34,7 @@ fn default_timeout() -> Duration {
 
 impl Grpc {
     fn url(&self) -> Result<Url, String> {
-        let endpoint = self.endpoint.trim();
-        let schemes = ["http://", "https://", "dns:///", "dns://"];
-        let address = schemes.iter().find_map(|scheme| endpoint.strip_prefix(scheme));
-        let address = address.unwrap_or(endpoint).trim_end_matches('/');
-        let has_port =
-            address.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
-        let is_plain = self.tls.insecure && !endpoint.starts_with("https://");
-        let url =
-            client::parse_url(&format!("http{}://{address}", if is_plain { "" } else { "s" }));
-        url.ok()
-            .filter(|url| has_port && url.path() == "/")
+        client::grpc_url(&self.endpoint, &self.tls)
             .ok_or_else(|| "`endpoint` must be `host:port`, such as `collector:4317`".into())
     }
 
@@ -67,10 +49,7 @@ impl Grpc {
     fn sink(&self, signal: Signal) -> Result<Caller, String> {
         let mut url = self.url()?;
         url.set_path(export_path(signal));
-        let builder = client::builder(&url, &self.headers, &self.tls, &[b"h2"], self.timeout.0)?;
-        // Proxies are sent plain requests as HTTP/1, which gRPC cannot use.
-        let builder = if url.scheme() == "http" { builder.no_proxy() } else { builder };
-        let client = builder.http2_prior_knowledge().build().map_err(client::describe)?;
+        let client = client::for_grpc(&url, &self.headers, &self.tls, self.timeout.0)?;
         Ok(Caller { client, url, signal, compression: self.compression })
     }
 }
@@ -85,25 +64,14 @@ struct Caller {
 impl Sink for Caller {
     fn send(&self, message: Bytes) -> BoxFuture<'_, Result<ExportResponse, Failure>> {
         Box::pin(async move {
-            let length =
-                u32::try_from(message.len()).map_err(|error| Remedy::Split.because(error))?;
-            let coding = self.compression.content_encoding();
-            let prefix = [&[u8::from(coding.is_some())][..], &length.to_be_bytes()].concat();
-            let frames =
-                [prefix.into(), message].map(|part| Ok::<_, Infallible>(Frame::data(part)));
-            let mut request = (self.client.post(self.url.clone()))
-                .header(CONTENT_TYPE, "application/grpc")
-                .header(TE, "trailers")
-                .body(Body::wrap(StreamBody::new(futures_util::stream::iter(frames))));
-            if let Some(coding) = coding {
-                request = request.header("grpc-encoding", coding);
-            }
-            let answer = client::exchange(request).await.map_err(|mut failure| {
-                if self.url.scheme() == "https" && failure.cause.contains("corrupt message") {
-                    failure.cause += "; for a server without TLS, set `tls: {insecure: true}`";
-                }
-                failure
-            })?;
+            let (post, coding) =
+                (self.client.post(self.url.clone()), self.compression.content_encoding());
+            let request = client::grpc_request(post, message, coding);
+            let request = request.ok_or_else(|| Remedy::Split.because("too large for gRPC"))?;
+            let answer =
+                client::exchange(request, super::LONGEST_ANSWER).await.map_err(|cause| {
+                    Remedy::Retry(None).because(client::with_tls_hint(&self.url, cause))
+                })?;
             read(&answer, self.signal)
         })
     }
@@ -140,7 +108,7 @@ fn read(answer: &Answer, signal: Signal) -> Result<ExportResponse, Failure> {
 
 fn response(answer: &Answer, signal: Signal) -> Option<ExportResponse> {
     const LARGEST: usize = 4 << 20;
-    let (prefix, message) = answer.body.split_first_chunk::<PREFIX>()?;
+    let (prefix, message) = answer.body.split_first_chunk::<GRPC_PREFIX>()?;
     if prefix[0] == 0 {
         return ExportResponse::decode(signal, Encoding::Proto, message).ok();
     }

@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use reqwest::{Client, Url};
 
-use super::client::{self, Answer};
+use crate::client::{self, Answer};
 use crate::config::Duration;
 use crate::exporter::lane::{Failure, Remedy, Sink};
 use crate::judge::executor::retry_after;
@@ -116,7 +116,9 @@ impl Sink for Poster {
             request = request.header(CONTENT_ENCODING, coding);
         }
         Box::pin(async move {
-            read(&client::exchange(request).await?, self.signal, self.encoding, SystemTime::now())
+            let answer = client::exchange(request, super::LONGEST_ANSWER).await;
+            let answer = answer.map_err(|cause| Remedy::Retry(None).because(cause))?;
+            read(&answer, self.signal, self.encoding, SystemTime::now())
         })
     }
 }

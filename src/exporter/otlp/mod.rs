@@ -79,7 +79,6 @@ macro_rules! otlp_config {
     };
 }
 
-mod client;
 mod grpc;
 mod http;
 mod selection;
@@ -87,3 +86,6 @@ mod selection;
 pub(super) use self::grpc::Grpc;
 pub(super) use self::http::Http;
 pub(super) use self::selection::{ScoreEvents, Selection, all_signals};
+
+/// As much of an answer as the Collector reads.
+const LONGEST_ANSWER: usize = 64 << 10;

@@ -1,28 +1,30 @@
-//! The HTTP client under both OTLP exporters.
+//! The HTTP client under the OTLP exporters and remote evaluators. A unary gRPC call is one HTTP/2 request.
 //!
 //! Invariant: a request goes only to the host that was configured, and no message shows its credentials.
 
+use std::convert::Infallible;
 use std::error::Error;
 use std::net::IpAddr;
 use std::time::Duration;
 
 use bytes::Bytes;
+use http::header::{CONTENT_TYPE, TE};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
-use http_body_util::BodyExt;
+use http_body::Frame;
+use http_body_util::{BodyExt, StreamBody};
 use indexmap::IndexMap;
 use reqwest::redirect::Policy;
-use reqwest::{Client, ClientBuilder, RequestBuilder, Url};
+use reqwest::{Body, Client, ClientBuilder, RequestBuilder, Url};
 
 use crate::config::Secret;
-use crate::exporter::lane::{Failure, Remedy};
 use crate::tls::ClientTls;
 
-/// As much of an answer as the Collector reads.
-const LONGEST_ANSWER: usize = 64 << 10;
+/// A gRPC message follows a flag for compression and four bytes of length.
+pub(crate) const GRPC_PREFIX: usize = 5;
 const MOST_REDIRECTS: usize = 4;
 
 /// Reads an `http` or `https` URL. The error does not repeat it, since it may hold a password.
-pub(super) fn parse_url(text: &str) -> Result<Url, String> {
+pub(crate) fn parse_url(text: &str) -> Result<Url, String> {
     let url = Url::parse(text.trim()).ok();
     url.filter(|url| matches!(url.scheme(), "http" | "https")).ok_or_else(|| {
         "expected a URL such as `http://localhost:4318` or `https://host/path`".into()
@@ -30,12 +32,12 @@ pub(super) fn parse_url(text: &str) -> Result<Url, String> {
 }
 
 /// `url` without the user, password and query.
-pub(super) fn without_credentials(url: &Url) -> String {
+pub(crate) fn without_credentials(url: &Url) -> String {
     url.origin().ascii_serialization() + url.path()
 }
 
 /// A client for `url`, set up as both protocols need. A `timeout` of zero is none.
-pub(super) fn builder(
+pub(crate) fn builder(
     url: &Url,
     headers: &IndexMap<String, Secret>,
     tls: &ClientTls,
@@ -55,6 +57,55 @@ pub(super) fn builder(
         builder = builder.timeout(timeout);
     }
     Ok(if is_loopback(url) { builder.no_proxy() } else { builder })
+}
+
+/// Reads a gRPC `endpoint`, which is `host:port`, as the Collector does.
+pub(crate) fn grpc_url(endpoint: &str, tls: &ClientTls) -> Option<Url> {
+    let endpoint = endpoint.trim();
+    let schemes = ["http://", "https://", "dns:///", "dns://"];
+    let address = schemes.iter().find_map(|scheme| endpoint.strip_prefix(scheme));
+    let address = address.unwrap_or(endpoint).trim_end_matches('/');
+    let has_port = address.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
+    let is_plain = tls.insecure && !endpoint.starts_with("https://");
+    let url = parse_url(&format!("http{}://{address}", if is_plain { "" } else { "s" }));
+    url.ok().filter(|url| has_port && url.path() == "/")
+}
+
+/// A client for gRPC calls to `url`.
+pub(crate) fn for_grpc(
+    url: &Url,
+    headers: &IndexMap<String, Secret>,
+    tls: &ClientTls,
+    timeout: Duration,
+) -> Result<Client, String> {
+    let builder = builder(url, headers, tls, &[b"h2"], timeout)?;
+    // Proxies are sent plain requests as HTTP/1, which gRPC cannot use.
+    let builder = if url.scheme() == "http" { builder.no_proxy() } else { builder };
+    builder.http2_prior_knowledge().build().map_err(describe)
+}
+
+/// Makes `post` a gRPC call with `message`, which is compressed with `coding`; `None` if it is over 4 GiB.
+pub(crate) fn grpc_request(
+    post: RequestBuilder,
+    message: Bytes,
+    coding: Option<&str>,
+) -> Option<RequestBuilder> {
+    let length = u32::try_from(message.len()).ok()?;
+    let prefix = [&[u8::from(coding.is_some())][..], &length.to_be_bytes()].concat();
+    let frames = [prefix.into(), message].map(|part| Ok::<_, Infallible>(Frame::data(part)));
+    let request = (post.header(CONTENT_TYPE, "application/grpc").header(TE, "trailers"))
+        .body(Body::wrap(StreamBody::new(futures_util::stream::iter(frames))));
+    Some(
+        coding.into_iter().fold(request, |request, coding| request.header("grpc-encoding", coding)),
+    )
+}
+
+/// Why a gRPC call to `url` got no answer, with the fix if the server does not speak TLS.
+pub(crate) fn with_tls_hint(url: &Url, cause: String) -> String {
+    if url.scheme() == "https" && cause.contains("corrupt message") {
+        return cause + "; for a server without TLS, set `tls: {insecure: true}`";
+    }
+    cause
 }
 
 fn is_loopback(url: &Url) -> bool {
@@ -90,20 +141,19 @@ fn header_map(headers: &IndexMap<String, Secret>) -> Result<HeaderMap, String> {
 
 /// A server's answer, with its trailers among the headers.
 #[derive(Debug, Default)]
-pub(super) struct Answer {
+pub(crate) struct Answer {
     pub status: StatusCode,
     pub headers: HeaderMap,
     pub body: Vec<u8>,
 }
 
-/// Sends `request`. Getting no answer is always worth another attempt.
-pub(super) async fn exchange(request: RequestBuilder) -> Result<Answer, Failure> {
-    let unanswered = |error: reqwest::Error| Remedy::Retry(None).because(describe(error));
+/// Sends `request`, and stops reading the body once it has `longest` bytes. An error says why no answer came.
+pub(crate) async fn exchange(request: RequestBuilder, longest: usize) -> Result<Answer, String> {
     let (head, mut body) =
-        http::Response::from(request.send().await.map_err(unanswered)?).into_parts();
+        http::Response::from(request.send().await.map_err(describe)?).into_parts();
     let mut answer = Answer { status: head.status, headers: head.headers, body: Vec::new() };
     // The status is the verdict, so a body that breaks off does not undo it.
-    while answer.body.len() < LONGEST_ANSWER
+    while answer.body.len() < longest
         && let Some(Ok(frame)) = body.frame().await
     {
         answer.body.extend_from_slice(frame.data_ref().map_or(&[], Bytes::as_ref));
@@ -113,7 +163,7 @@ pub(super) async fn exchange(request: RequestBuilder) -> Result<Answer, Failure>
 }
 
 /// The error with its causes, and without the URL.
-pub(super) fn describe(error: reqwest::Error) -> String {
+pub(crate) fn describe(error: reqwest::Error) -> String {
     let error = error.without_url();
     let chain = std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
     chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")

@@ -1,0 +1,159 @@
+//! Runs the evaluators on one trace to say why each ends as it does.
+//!
+//! Invariant: nothing is sent. An evaluator that would call out gives its preview, and counts as
+//! passed for those that require it.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::{Binding, Engine, Gate, Job, Pending, Progress, draw};
+use crate::case::{Case, Field};
+use crate::config::Located;
+use crate::evaluator::Input;
+use crate::otlp::Span;
+use crate::score::{Evaluation, Reason};
+use crate::trace::Trace;
+use crate::value::text;
+
+/// What became of one score, or of one evaluator that was not called.
+pub(crate) struct Account {
+    /// The evaluator's kind, and where the config asks for it.
+    pub evaluator: Located<String>,
+    /// The evaluated span, unless that is the root.
+    pub span: Option<Span>,
+    pub finding: Finding,
+    /// Further lines, which may hold any text of the trace.
+    pub notes: Vec<String>,
+}
+
+pub(crate) enum Finding {
+    Evaluated(Evaluation),
+    /// It would send `message`, if it can say what that is.
+    Withheld {
+        names: String,
+        destination: Option<String>,
+        message: Option<String>,
+    },
+}
+
+/// A call that was not made, with its preview.
+pub(super) type Withheld = (Job, String);
+
+impl Progress {
+    pub(super) fn withhold(&mut self, job: Job, message: String) {
+        let gate = Gate { passed: true, weight: job.weight };
+        for spec in job.specs.clone() {
+            self.gates.extend([((spec, Some(job.span_id)), gate), ((spec, None), gate)]);
+        }
+        self.withheld.get_or_insert_default().push((job, message));
+    }
+}
+
+impl Engine {
+    /// An account of every score of `trace`, in the order that the evaluators run.
+    pub(crate) fn explain(self: &Arc<Self>, trace: &Trace) -> Vec<Account> {
+        let case = Case::new(trace);
+        let engine = self.engine_for(trace, &case);
+        let mut progress = Progress { withheld: Some(Vec::new()), ..Progress::default() };
+        engine.begin(&case, self.when.as_ref(), &mut progress);
+        let mut withheld = progress.withheld.take().unwrap_or_default();
+        let pending = Pending { engine: Arc::clone(engine), progress: Box::new(progress) };
+        let mut evaluations = pending.abandon(trace, Reason::Shutdown);
+
+        let below_root = case.tree().nodes().filter(|node| node.id() != case.root().id());
+        let nodes: HashMap<_, _> = below_root.map(|node| (node.id(), node)).collect();
+        let mut accounts = Vec::new();
+        for binding in &engine.bindings {
+            let specs = &engine.specs[binding.specs.clone()];
+            let mut add = |span_id, finding, notes| {
+                let span = nodes.get(&span_id).map(|node| node.span().clone());
+                accounts.push(Account { evaluator: binding.name.clone(), span, finding, notes });
+            };
+            let uncalled = |names, message| Finding::Withheld {
+                names,
+                destination: binding.profile.destination.clone(),
+                message,
+            };
+            for (job, message) in withheld.extract_if(.., |(job, _)| job.specs == binding.specs) {
+                let names: Vec<_> = specs.iter().map(|spec| spec.name.as_str()).collect();
+                add(job.span_id, uncalled(names.join(", "), Some(message)), Vec::new());
+            }
+            let is_own = |done: &mut Evaluation| specs.iter().any(|it| it.name == done.spec.name);
+            for done in evaluations.extract_if(.., is_own) {
+                if done.result.as_ref().is_err_and(|why| why.reason == Reason::Shutdown) {
+                    add(done.span_id, uncalled(done.spec.name.clone(), None), Vec::new());
+                    continue;
+                }
+                let part = nodes.get(&done.span_id).map(|&node| case.of_span(node));
+                let notes = self.notes(binding, part.as_ref().unwrap_or(&case), &done);
+                add(done.span_id, Finding::Evaluated(done), notes);
+            }
+        }
+        accounts
+    }
+
+    fn notes(&self, binding: &Binding, case: &Case<'_>, done: &Evaluation) -> Vec<String> {
+        let draw = draw(case.root().trace_id());
+        let input = Input::new(case, &binding.mapping, draw);
+        let read = || {
+            let fields = binding.profile.inputs.iter();
+            let values = fields.filter_map(|name| Some((name, input.get(name).ok()?)));
+            values.map(|(name, value)| format!("{name}: {value}"))
+        };
+        let Err(unscored) = &done.result else {
+            return read().chain(binding.evaluator.explain(&input)).collect();
+        };
+        match unscored.reason {
+            Reason::SampledOut => vec![format!(
+                "`sample` takes the traces that draw under {}, and this one draws {draw:.4}",
+                binding.sample
+            )],
+            Reason::Filtered if unscored.detail.is_none() => {
+                let whens = [("the top-level", &self.when), ("its", &binding.when)];
+                let mut whens =
+                    whens.into_iter().filter_map(|(whose, when)| Some((whose, when.as_ref()?)));
+                let unmet = whens.find_map(|(whose, when)| {
+                    let condition = when.first(case.tree()).err()?.condition;
+                    let headline =
+                        format!("{whose} `when` matches no span: none gets past {condition}");
+                    Some(std::iter::once(headline).chain(when.explain(case.tree())).collect())
+                });
+                unmet.unwrap_or_default()
+            }
+            Reason::PartialTrace => {
+                vec!["spans are missing, so only checks of the root alone can run".to_owned()]
+            }
+            Reason::MissingInput if case.is_of_experiment() && case.task_error().is_some() => {
+                Vec::from_iter(case.task_error().map(str::to_owned))
+            }
+            Reason::MissingInput => {
+                let said = unscored.detail.as_deref().unwrap_or_default();
+                let words = said.split(|char: char| !char.is_alphanumeric() && char != '_');
+                let names = words.chain(binding.profile.inputs.iter().map(|name| &**name));
+                let mut fields = names.filter_map(|name| name.parse::<Field>().ok());
+                let Some(field) = fields.find(|&field| case.get(field).is_none()) else {
+                    return Vec::new();
+                };
+                let mut lines: Vec<_> =
+                    case.search(field).to_string().lines().map(Into::into).collect();
+                if field == Field::ExpectedOutput {
+                    lines.push(self.dataset_note(case));
+                }
+                lines
+            }
+            _ => read().collect(),
+        }
+    }
+
+    fn dataset_note(&self, case: &Case<'_>) -> String {
+        match (self.dataset.find(case), case.input()) {
+            (Some(listed), _) => format!("looked in `cases`: {} has none", listed.expectation.name),
+            _ if self.dataset.cases().is_empty() => "the config has no `cases`".to_owned(),
+            (None, None) => "no case of `cases` matches: the trace has no input".to_owned(),
+            (None, Some(input)) => {
+                format!("no single case of `cases` has the input {}", text(input))
+            }
+        }
+    }
+}

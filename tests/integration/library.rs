@@ -1,0 +1,54 @@
+//! The library, used as examples/custom_evaluator.rs uses it.
+
+#[allow(dead_code)] // Its `main` listens on the standard ports.
+#[path = "../../examples/custom_evaluator.rs"]
+mod example;
+
+use std::time::Duration;
+
+use evalcol::service::{Config, Service};
+use serde_json::{Value, json};
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_rust_evaluator_scores_spans_on_their_way_through() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("spans.jsonl");
+    let config = format!(
+        "{}  file: {{path: {path:?}}}
+receivers: {{otlp: {{protocols: {{http: {{endpoint: '127.0.0.1:0'}}}}}}}}
+assembler: {{quiet: 10ms}}",
+        example::CONFIG
+    );
+    let config = Config::parse("test", &config).unwrap();
+    let service = Service::start(config, &example::registry()).await.unwrap();
+
+    let trace = "1".repeat(32);
+    let tool = json!([{"key": "openinference.span.kind", "value": {"stringValue": "TOOL"}}]);
+    let spans = json!([
+        {"traceId": trace, "spanId": "a".repeat(16), "startTimeUnixNano": 1_000_000, "endTimeUnixNano": 2_000_000},
+        {"traceId": trace, "spanId": "b".repeat(16), "startTimeUnixNano": 1_100_000, "endTimeUnixNano": 1_900_000,
+         "parentSpanId": "a".repeat(16), "attributes": tool},
+    ]);
+    let tls = evalcol::tls::ClientTls::default().client_config().unwrap();
+    let client =
+        reqwest::Client::builder().tls_backend_preconfigured(tls).no_proxy().build().unwrap();
+    let request = client.post(format!("http://{}/v1/traces", service.http_address().unwrap()));
+    let body = json!({"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]});
+    assert!(request.json(&body).send().await.unwrap().status().is_success());
+    let arrival = async {
+        while !std::fs::read_to_string(&path).is_ok_and(|text| text.ends_with('\n')) {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(90), arrival).await.unwrap();
+    service.stop(std::future::pending()).await;
+
+    let written: Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
+    let spans = written["resourceSpans"][0]["scopeSpans"][0]["spans"].as_array().unwrap();
+    let root = spans.iter().find(|span| span["spanId"] == "a".repeat(16)).unwrap();
+    for (key, text) in [("label", "fail"), ("explanation", "tools took 80% of the time")] {
+        let attribute =
+            json!({"key": format!("eval.ToolTime.{key}"), "value": {"stringValue": text}});
+        assert!(root["attributes"].as_array().unwrap().contains(&attribute), "{root}");
+    }
+}
