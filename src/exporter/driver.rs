@@ -93,43 +93,48 @@ impl Courier {
     async fn deliver(&self, batch: Batch) {
         let mut batches = vec![batch];
         while let Some(mut batch) = batches.pop() {
-            let body = self.encode(&batch.0);
-            if batch.0.len() == 1 {
-                self.deliver_unit(body, batch.items()).await;
-            } else if let Err(failure) = self.send(&body, batch.items(), true).await {
+            let (body, items) = (self.encode(&batch.0), batch.items());
+            if let Err(failure) = self.send(&body, items).await {
                 // Logs and metrics are not inspected, so one sender's bad request may have cost the others'.
-                if failure.remedy == Remedy::Split || batch.0[0].request().is_some() {
+                let may_help = failure.remedy == Remedy::Split || batch.0[0].request().is_some();
+                if may_help && batch.0.len() > 1 {
                     let second_half = Batch(batch.0.split_off(batch.0.len() / 2));
                     batches.extend([second_half, batch]);
                     continue;
                 }
-                self.tally.dropped(batch.items(), DropReason::Refused, &failure.cause);
+                self.salvage(body, items, failure).await;
             }
             batch.settle();
         }
     }
 
-    /// Sends one case or request, dividing it only if it is too large.
-    async fn deliver_unit(&self, body: Bytes, items: usize) {
-        let signal = self.lane.content.signal();
-        let mut pieces = vec![(body, items)];
+    /// Sends what can be saved of a request that was refused, and counts the rest.
+    async fn salvage(&self, body: Bytes, items: usize, failure: Failure) {
+        let mut pieces = self.divide(body, items, &failure);
         while let Some((body, items)) = pieces.pop() {
-            let Err(Failure { remedy, cause }) = self.send(&body, items, items > 1).await else {
-                continue;
-            };
-            if remedy != Remedy::Split {
-                self.tally.dropped(items, DropReason::Refused, &cause);
-            } else if let Some(halves) = signal.and_then(|signal| encode::halve(signal, &body)) {
-                pieces.extend(halves.into_iter().rev());
-            } else {
-                self.tally.dropped(items, DropReason::TooLarge, &cause);
+            if let Err(failure) = self.send(&body, items).await {
+                pieces.extend(self.divide(body, items, &failure));
             }
         }
     }
 
+    /// The parts of a refused request, last first. If dividing cannot help, it is counted and there are none.
+    fn divide(&self, body: Bytes, items: usize, failure: &Failure) -> Vec<(Bytes, usize)> {
+        let signal = self.lane.content.signal();
+        let (parts, reason) = match failure.remedy {
+            Remedy::Split => (signal.and_then(|it| encode::halve(it, &body)), DropReason::TooLarge),
+            _ => (signal.and_then(|it| encode::separate_malformed(it, &body)), DropReason::Refused),
+        };
+        if parts.is_none() {
+            self.tally.dropped(items, reason, &failure.cause);
+        }
+        parts.into_iter().flatten().rev().collect()
+    }
+
     /// Sends and retries one request. `Ok` means that its items are counted; an error is never `Retry`.
-    async fn send(&self, body: &Bytes, items: usize, is_divisible: bool) -> Result<(), Failure> {
+    async fn send(&self, body: &Bytes, items: usize) -> Result<(), Failure> {
         let Lane { content, queue, .. } = &self.lane;
+        let is_divisible = items > 1;
         let limit = match content.signal() {
             Some(_) if is_divisible => queue.batch.max_size(),
             _ => usize::MAX,

@@ -1,13 +1,15 @@
-//! Divides an encoded request in two, for a receiver that finds it too large.
+//! Divides an encoded request in two, for a receiver that refused it.
 //!
-//! Invariant: each span, log record or data point is in exactly one half, under copies of its envelopes.
-
-use std::ops::Range;
+//! Invariant: each span, log record or data point is in exactly one part, under copies of its envelopes.
 
 use bytes::Bytes;
 
 use crate::otlp::Signal;
+use crate::otlp::schema::{self, Kind, Message};
 use crate::otlp::wire::{Payload, Reader, put_field, put_message};
+
+/// Two requests, each with the number of items in it.
+type Parts = [(Bytes, usize); 2];
 
 /// For each level of a request, the fields that lead to its items.
 type Path = &'static [&'static [u32]];
@@ -20,29 +22,68 @@ fn path(signal: Signal) -> Path {
     }
 }
 
-/// The halves of `request` with the number of items in each, or `None` if it has fewer than two.
-pub(in crate::exporter) fn halve(signal: Signal, request: &[u8]) -> Option<[(Bytes, usize); 2]> {
+/// The halves of `request`, or `None` if it has fewer than two items.
+pub(in crate::exporter) fn halve(signal: Signal, request: &[u8]) -> Option<Parts> {
     let total = count(request, path(signal));
-    (total > 1).then(|| {
-        [0..total / 2, total / 2..total].map(|wanted| {
+    let in_second: Vec<_> = (0..total).map(|index| index >= total / 2).collect();
+    divide(signal, request, &in_second)
+}
+
+/// The spans or logs whose ids, those of links included, have proper lengths, and then the others.
+/// `None` unless there are both.
+pub(in crate::exporter) fn separate_malformed(signal: Signal, request: &[u8]) -> Option<Parts> {
+    let mut is_malformed = Vec::new();
+    if signal != Signal::Metrics {
+        let item = schema::scope_entry(signal);
+        visit(request, path(signal), &mut |bytes| is_malformed.push(has_malformed_id(item, bytes)));
+    }
+    divide(signal, request, &is_malformed)
+}
+
+fn has_malformed_id(message: &Message, bytes: &[u8]) -> bool {
+    Reader::new(bytes).any(|(number, payload)| {
+        let (Some(field), Payload::Bytes(bytes)) = (message.field(number), payload) else {
+            return false;
+        };
+        match field.kind {
+            Kind::Id => ![0, if field.name == "traceId" { 16 } else { 8 }].contains(&bytes.len()),
+            Kind::Nested(link) if field.name == "links" => has_malformed_id(link, bytes),
+            _ => false,
+        }
+    })
+}
+
+/// `in_second` has a flag for each item.
+fn divide(signal: Signal, request: &[u8], in_second: &[bool]) -> Option<Parts> {
+    (in_second.contains(&false) && in_second.contains(&true)).then(|| {
+        [false, true].map(|side| {
             let mut out = Vec::new();
-            copy(request, path(signal), &wanted, &mut 0, &mut out);
-            (out.into(), wanted.len())
+            copy(request, path(signal), in_second, side, &mut out);
+            (out.into(), in_second.iter().filter(|&&flag| flag == side).count())
         })
     })
 }
 
-fn count(message: &[u8], path: Path) -> usize {
-    let Some((leading, deeper)) = path.split_first() else { return 1 };
-    let within = |field| match field {
-        (number, Payload::Bytes(child)) if leading.contains(&number) => count(child, deeper),
-        _ => 0,
-    };
-    Reader::new(message).map(within).sum()
+fn visit(message: &[u8], path: Path, take: &mut impl FnMut(&[u8])) {
+    let Some((leading, deeper)) = path.split_first() else { return take(message) };
+    for field in Reader::new(message) {
+        match field {
+            (number, Payload::Bytes(child)) if leading.contains(&number) => {
+                visit(child, deeper, take)
+            }
+            _ => {}
+        }
+    }
 }
 
-/// Copies `message` with only the `wanted` items; `seen` counts the items before it.
-fn copy(message: &[u8], path: Path, wanted: &Range<usize>, seen: &mut usize, out: &mut Vec<u8>) {
+fn count(message: &[u8], path: Path) -> usize {
+    let mut count = 0;
+    visit(message, path, &mut |_| count += 1);
+    count
+}
+
+/// Copies `message` with only those of its items whose flag is `side`.
+fn copy(message: &[u8], path: Path, mut flags: &[bool], side: bool, out: &mut Vec<u8>) {
     let Some((leading, deeper)) = path.split_first() else { return };
     for (number, payload) in Reader::new(message) {
         let child = match payload {
@@ -52,12 +93,12 @@ fn copy(message: &[u8], path: Path, wanted: &Range<usize>, seen: &mut usize, out
                 continue;
             }
         };
-        let held = *seen..*seen + count(child, deeper);
-        if wanted.start <= held.start && held.end <= wanted.end {
-            put_field(out, number, payload);
-        } else if wanted.start < held.end && held.start < wanted.end {
-            put_message(out, number, |out| copy(child, deeper, wanted, seen, out));
+        let held;
+        (held, flags) = flags.split_at(count(child, deeper));
+        match (held.contains(&side), held.contains(&!side)) {
+            (true, false) => put_field(out, number, payload),
+            (true, true) => put_message(out, number, |out| copy(child, deeper, held, side, out)),
+            (false, _) => {}
         }
-        *seen = held.end;
     }
 }

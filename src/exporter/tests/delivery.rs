@@ -171,3 +171,14 @@ async fn bad_data_costs_nothing_that_came_beside_it() {
     let names = ["spans_exported", "spans_dropped", "log_records_exported", "log_records_dropped"];
     assert_eq!(names.map(|name| metric(&rig.shared, name)), [4, 1, 2, 1]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_malformed_link_costs_only_its_span() {
+    let rig = Rig::new("{}", "{}", |request| {
+        accept_if(request.spans().all(|span| span.name() != "bad"), Remedy::GiveUp)
+    });
+    let link_to_short_trace_id = Payload::Bytes(b"\x0a\x02ab");
+    let spans = [span(1, 0), span(2, 1).name("bad").field(13, link_to_short_trace_id), span(3, 1)];
+    assert_eq!(rig.deliver([of_cases([case(spans, []), sized_case(7, 2, 10)])]).await, [4]);
+    assert_eq!(metric(&rig.shared, "refused"), 1);
+}
