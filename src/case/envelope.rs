@@ -26,7 +26,7 @@ const QUESTION: [&str; 12] = [
 const ANSWER: [&str; 7] =
     ["answer", "output", "response", "result", "final_output", "generation", "raw"];
 /// How far into a value its question or answer may lie.
-const DEPTH: usize = 4;
+const DEPTH: usize = 6;
 
 /// A function's arguments without the `{args, kwargs}` around them, where that loses nothing.
 pub(super) fn arguments(mut call: Value) -> Value {
@@ -43,12 +43,11 @@ pub(super) fn arguments(mut call: Value) -> Value {
 /// `prompt` gives the user's message in the first model request.
 pub(super) fn question<'p>(value: Value, prompt: impl Fn() -> Option<&'p str>) -> Reading<Value> {
     if let Value::String(text) = &value {
+        // An id to look up says less than the prompt that was made from it.
+        let is_id = || !is_prose(text) && prompt().is_some_and(|prompt| !prompt.contains(text));
         // A chain that streams does not know its input when its span begins.
-        return if text.is_empty() || is_python_object(text) {
-            Err(Gap::Unreadable)
-        } else {
-            Ok(value)
-        };
+        let is_useless = text.is_empty() || is_python_object(text) || is_id();
+        return if is_useless { Err(Gap::Unreadable) } else { Ok(value) };
     }
     let values = within(&value);
     let named = |value: &Value| {
@@ -66,7 +65,7 @@ pub(super) fn question<'p>(value: Value, prompt: impl Fn() -> Option<&'p str>) -
             // Each search reads the prompt, so only a few are made.
             let keyed = values.iter().filter_map(|value| pick(value, &QUESTION)?.as_str());
             (keyed.take(8).find(|text| !text.is_empty() && prompt.contains(text)))
-                .or_else(|| only(texts().take(16).filter(|text| prompt.contains(text))))
+                .or_else(|| only(texts().filter(|text| is_prose(text)).take(16).filter(|text| prompt.contains(text))))
         }
         None => only(value.as_object().into_iter().flat_map(|fields| fields.values()))
             .and_then(|_| texts().next()),
@@ -101,15 +100,20 @@ pub(super) fn answer<'r>(value: Value, reply: impl Fn() -> Option<&'r Value>) ->
         // A model that writes text is wrapped by the application; one that writes JSON chose the keys.
         (Some(named), Some(Value::String(_))) => Ok(opened(text(named)?.into())),
         (_, Some(reply)) if within(&value).iter().any(is_reply) => Ok(reply.clone()),
-        // The items of a stream, or the updates of a graph.
-        (_, Some(Value::String(_))) if is_stream(&value) => Err(Gap::Unreadable),
+        (_, Some(_)) if within(&value).into_iter().any(is_machinery) => Err(Gap::Unreadable),
         _ => Ok(value),
     }
 }
 
-fn is_stream(value: &Value) -> bool {
-    let pieces = value.as_array().into_iter().flatten();
-    pieces.clone().any(|piece| piece.get("choices").is_some() || piece.get("update").is_some())
+/// Whether a value that holds this is a framework's: a stream's chunks, a graph's updates, its objects.
+fn is_machinery(part: &Value) -> bool {
+    let has_both = |one, other| part.get(one).and(part.get(other)).is_some();
+    part.as_str().is_some_and(is_python_object) || has_both("delta", "index") || has_both("update", "goto")
+}
+
+/// Whether `text` is more than a name or a code, which a prompt might contain by chance.
+fn is_prose(text: &str) -> bool {
+    text.contains([' ', '?']) || !text.is_ascii()
 }
 
 fn text(text: &str) -> Reading<String> {

@@ -129,14 +129,10 @@ pub(super) fn conversation(case: &Case<'_>) -> Option<Vec<Message>> {
         let start = conversation.iter().take_while(|said| said.role == Speaker::System).count();
         conversation.insert(start, Message::saying(Speaker::User, text(case.input()?)));
     }
-    match (case.output(), request) {
-        (Some(answer), _) => conversation.push(Message::saying(Speaker::Assistant, text(answer))),
-        (None, Some(request)) => match messages(case, request, Side::Output) {
-            Ok(reply) => conversation.extend(reply),
-            Err(Gap::Absent) => {}
-            Err(_) => return None,
-        },
-        (None, None) => {}
+    match case.output() {
+        Some(answer) => conversation.push(Message::saying(Speaker::Assistant, text(answer))),
+        // It may end in a call of a tool, but not in a reply that is unknown.
+        None => conversation.extend(messages(case, request?, Side::Output).ok()?),
     }
     let has_words = |said: &Message| said.role == Speaker::User && said.content.is_some();
     let is_whole = conversation.iter().all(|message| message.gap.is_none());

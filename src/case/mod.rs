@@ -18,6 +18,8 @@ mod reading;
 mod role;
 mod shape;
 mod stated;
+#[cfg(test)]
+mod tests;
 mod tools;
 mod usage;
 

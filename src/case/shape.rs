@@ -19,7 +19,7 @@ const CALL_ID: [&str; 6] =
 /// The messages in a message, a list of them, or a request or response body.
 pub(super) fn messages(value: &Value) -> Reading<Vec<Message>> {
     let mut found = Vec::new();
-    collect(value, &mut found).map(|()| found).ok_or(Gap::Unreadable)
+    collect(value, &mut found).filter(|()| !found.is_empty()).map(|()| found).ok_or(Gap::Unreadable)
 }
 
 /// The messages in a value that is known to be one message from `speaker`, unless it names another.
@@ -255,6 +255,8 @@ pub(super) fn tool_result(result: &Value) -> Value {
         _ if matches!(wrapper, Some("text" | "json")) && !result["value"].is_null() => {
             result["value"].clone()
         }
+        // LlamaIndex's `ToolOutput`.
+        _ if result["tool_name"].is_string() && !result["raw_output"].is_null() => result["raw_output"].clone(),
         _ => result.clone(),
     }
 }

@@ -34,8 +34,8 @@ impl Tool {
     pub(super) fn all_in(value: &Value) -> Vec<Self> {
         const SCHEMA: [&str; 5] =
             ["parameters", "input_schema", "inputSchema", "parameters_json_schema", "json_schema"];
-        const WRAPPERS: [&str; 5] =
-            ["function", "toolSpec", "function_declarations", "functionDeclarations", "tool"];
+        const WRAPPERS: [&str; 6] =
+            ["function", "toolSpec", "function_declarations", "functionDeclarations", "tool", "data"];
         match value {
             Value::Array(items) => items.iter().flat_map(Self::all_in).collect(),
             Value::String(text) if text.starts_with(['{', '[']) => {
@@ -325,19 +325,21 @@ impl Results {
 
 pub(super) fn offered(case: &Case<'_>) -> Option<Vec<Tool>> {
     let outline = case.whole_outline()?;
-    let operations = outline.requests.iter().chain(&outline.calls);
-    let spans = operations.flat_map(Operation::spans).chain(outline.all(Kind::Agent));
+    let sent = outline.requests.iter().flat_map(Operation::spans).map(|index| (index, true));
+    let described = outline.calls.iter().flat_map(Operation::spans).chain(outline.all(Kind::Agent));
     let mut tools: Vec<Tool> = Vec::new();
     let (mut positions, mut seen) = (HashMap::default(), HashSet::default());
-    for tool in spans.flat_map(|index| case.source(index).tools()) {
-        // Two agents may each have a tool of one name, and then both are listed.
-        let is_new = seen.insert((tool.name.clone(), tool.parameters.clone()));
-        match positions.get(&tool.name).map(|&at: &usize| &mut tools[at]) {
-            Some(known) if known.parameters.is_none() => known.parameters = tool.parameters,
-            Some(_) if !is_new || tool.parameters.is_none() => {}
-            _ => {
-                positions.insert(tool.name.clone(), tools.len());
-                tools.push(tool);
+    for (index, was_sent) in sent.chain(described.map(|index| (index, false))) {
+        for tool in case.source(index).tools() {
+            // Two agents may each be sent a tool of one name, and then both are listed.
+            let is_new = seen.insert((tool.name.clone(), tool.parameters.clone())) && was_sent;
+            match positions.get(&tool.name).map(|&at: &usize| &mut tools[at]) {
+                Some(known) if known.parameters.is_none() => known.parameters = tool.parameters,
+                Some(_) if !is_new || tool.parameters.is_none() => {}
+                _ => {
+                    positions.insert(tool.name.clone(), tools.len());
+                    tools.push(tool);
+                }
             }
         }
     }

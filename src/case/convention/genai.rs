@@ -110,7 +110,7 @@ impl Convention for GenAi {
     }
 
     fn finish_reason<'a>(&self, span: &'a Span) -> Option<AnyValue<'a>> {
-        span.attribute("gen_ai.response.finish_reasons")
+        span.attribute("gen_ai.response.finish_reasons").or_else(|| span.attribute("gen_ai.response.finish_reason"))
     }
 
     fn usage(&self, span: &Span) -> Option<Usage> {

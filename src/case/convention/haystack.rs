@@ -1,52 +1,95 @@
-//! Haystack's own tracing: a span for each component of a pipeline, known by its class.
+//! Haystack's own tracing: a span for each component of a pipeline and each step of an agent.
 
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Convention, Manual, Side, Source};
 use crate::case::reading::{self, Reading};
 use crate::case::role::Kind;
 use crate::case::usage::Usage;
-use crate::otlp::Span;
+use crate::otlp::{AnyValue, Span};
 
 pub(super) struct Haystack;
 
 impl Convention for Haystack {
     fn manual(&self) -> &'static Manual {
+        const OUTPUT: &[&str] = &["haystack.component.output", "haystack.agent.step.llm.output"];
         &Manual {
             name: "Haystack",
             capture: "set HAYSTACK_CONTENT_TRACING_ENABLED=true",
-            input: &["haystack.pipeline.input_data", "haystack.component.input"],
-            output: &["haystack.component.output"],
+            input: &["haystack.pipeline.input_data", "haystack.agent.input"],
+            output: OUTPUT,
+            tools: &["haystack.tool.name", "haystack.agent.step.tool.input"],
             documents: &["haystack.component.output"],
-            tokens: &["haystack.component.output"],
-            ..Manual::NO_KEYS
+            tokens: OUTPUT,
+            model: OUTPUT,
+            session: &[],
         }
     }
 
     fn kind(&self, span: &Span) -> Option<Kind> {
-        if !span.name_bytes().starts_with(b"haystack.") {
-            return None;
-        }
-        Some(match (span.name(), span.str("haystack.component.type").unwrap_or_default()) {
-            ("haystack.agent.run", _) => Kind::Agent,
-            (_, class) if class.ends_with("Generator") => Kind::Request,
-            (_, class) if class.ends_with("Retriever") => Kind::Retriever,
-            (_, class) if class.ends_with("Embedder") || class.ends_with("Ranker") => Kind::Aside,
+        let class = || span.str("haystack.component.type").unwrap_or_default();
+        Some(match operation(span)? {
+            b"agent.run" => Kind::Agent,
+            b"agent.step.tool" => Kind::Tool,
+            b"agent.step.llm" | b"chat_generator.run" => Kind::Request,
+            _ if class().ends_with("Generator") => Kind::Request,
+            _ if class().ends_with("Retriever") => Kind::Retriever,
+            _ if class().ends_with("Embedder") || class().ends_with("Ranker") => Kind::Aside,
             _ => Kind::Step,
         })
     }
 
-    fn value(&self, Source { span, .. }: Source<'_>, side: Side) -> Reading<Value> {
-        let keys = side.of(
-            ["haystack.component.input", "haystack.agent.input", "haystack.pipeline.input_data"],
-            ["haystack.component.output", "haystack.agent.output", "haystack.pipeline.output_data"],
-        );
-        reading::json(keys.into_iter().find_map(|key| span.attribute(key)))
+    fn value(&self, source: Source<'_>, side: Side) -> Reading<Value> {
+        reading::json_or_text(content(source.span, side))
+    }
+
+    fn tool_name<'a>(&self, span: &'a Span) -> Option<&'a str> {
+        span.str("haystack.tool.name")
     }
 
     fn usage(&self, span: &Span) -> Option<Usage> {
-        let output = reading::json(span.attribute("haystack.component.output")).ok()?;
-        let places = ["/replies/0/meta/usage", "/meta/0/usage"];
-        Usage::from_json(places.into_iter().find_map(|place| output.pointer(place))?)
+        Usage::from_json(&reply(span)?.usage)
+    }
+
+    fn model<'a>(&self, span: &'a Span) -> Option<&'a str> {
+        reply(span)?.model
+    }
+}
+
+#[inline]
+fn operation(span: &Span) -> Option<&[u8]> {
+    span.name_bytes().strip_prefix(b"haystack.")
+}
+
+/// Each kind of span has keys of its own, which end alike.
+fn content(span: &Span, side: Side) -> Option<AnyValue<'_>> {
+    operation(span)?;
+    let ending = side.of(".input", ".output");
+    let mut own = span.attributes().under("haystack.");
+    own.find(|(key, _)| key.trim_end_matches("_data").ends_with(ending)).map(|(_, value)| value)
+}
+
+#[derive(Deserialize)]
+struct Meta<'a> {
+    model: Option<&'a str>,
+    #[serde(default)]
+    usage: Value,
+}
+
+/// What a generator says about its first reply.
+fn reply(span: &Span) -> Option<Meta<'_>> {
+    #[derive(Deserialize)]
+    struct Output<R> {
+        replies: Vec<R>,
+    }
+    #[derive(Deserialize)]
+    struct WithMeta<M> {
+        meta: M,
+    }
+    let output = content(span, Side::Output)?.as_str()?;
+    match serde_json::from_str::<Output<WithMeta<Meta<'_>>>>(output) {
+        Ok(chat) => chat.replies.into_iter().next().map(|reply| reply.meta),
+        Err(_) => serde_json::from_str::<WithMeta<Vec<_>>>(output).ok()?.meta.into_iter().next(),
     }
 }

@@ -1,0 +1,147 @@
+//! Which span's words are the question and the answer.
+
+use super::*;
+use crate::otlp::Status;
+
+#[test]
+fn an_answer_is_the_final_requests_or_unknown() {
+    let calling = json!([{"role": "assistant", "parts": [
+        {"type": "text", "content": "Let me see."}, {"type": "tool_call", "name": "search"},
+    ]}]);
+    let output = |messages: &str| chat(3, 1).attribute("gen_ai.output.messages", messages);
+    let whole = said("assistant", "later");
+    for (case, last, want) in [
+        ("recorded", chat(3, 1).answered("later"), json!("later")),
+        ("empty", chat(3, 1).answered(""), json!("")),
+        ("JSON", chat(3, 1).answered(" [1] "), json!([1])),
+        ("a number stays text", chat(3, 1).answered("42"), json!("42")),
+        ("not recorded", chat(3, 1), Value::Null),
+        ("failed", chat(3, 1).answered("lat").status(Status::Error), Value::Null),
+        ("cut JSON", output(&whole[..whole.len() - 4]), Value::Null),
+        ("cut text", chat(3, 1).answered("lat... [truncated]"), Value::Null),
+        ("redacted", chat(3, 1).answered("[REDACTED]"), Value::Null),
+        ("a skeleton", output(r#"[{"role":"assistant","parts":[{"type":"text"}]}]"#), Value::Null),
+        ("words before a call", output(&calling.to_string()), Value::Null),
+        ("a guardrail comes last", openinference(3, 1, "GUARDRAIL"), json!("earlier")),
+        ("an embedding comes last", operation(3, 1, "embeddings").answered("x"), json!("earlier")),
+    ] {
+        let trace = trace([span(1, 0), chat(2, 1).answered("earlier"), last]);
+        assert_eq!(field(&trace, "output"), want, "{case}");
+    }
+}
+
+#[test]
+fn a_sub_agent_or_a_failed_run_gives_no_answer() {
+    let inner = [tool(3, 1, "ask"), agent(4, 3).answered("inner"), chat(5, 4).answered("inner")];
+    let delegating = trace([agent(1, 0), chat(2, 1)].into_iter().chain(inner));
+    assert_eq!(field(&delegating, "output"), Value::Null);
+    let failed = trace([agent(1, 0).status(Status::Error), chat(2, 1).answered("invalid")]);
+    assert_eq!(field(&failed, "output"), Value::Null);
+}
+
+#[test]
+fn a_stated_value_is_taken_as_it_is() {
+    for (text, mime, want) in [
+        ("", "text/plain", Some(json!(""))),
+        ("{}", "text/plain", Some(json!("{}"))),
+        ("null", "application/json", Some(Value::Null)),
+        ("{\"cut\":", "application/json", None),
+    ] {
+        let root = span(1, 0).attribute("output.value", text).attribute("output.mime_type", mime);
+        let trace = trace([root, chat(2, 1).answered("the model's")]);
+        assert_eq!(Case::new(&trace).output(), want.as_ref(), "{text}");
+    }
+}
+
+#[test]
+fn the_question_is_found_in_an_applications_arguments() {
+    for (arguments, want) in [
+        (json!({"args": ["user-7", "Why?"], "kwargs": {}}), "Why?"),
+        (json!({"args": [], "kwargs": {"question": "Why?", "style": "brief"}}), "Why?"),
+        (json!({"request": {"body": {"q": "Why?"}}, "tenant": "acme"}), "Why?"),
+        (json!({"messages": [["user", "Hi"], ["ai", "Hello"], ["user", "Why?"]]}), "Why?"),
+        (json!({"args": [], "kwargs": {}}), "Be brief. Why?"),
+        (json!({"ticket": "T-7"}), "Be brief. Why?"),
+        (json!({"tone": "brief"}), "Be brief. Why?"),
+        (json!({"args": ["T-7"], "kwargs": {}}), "Be brief. Why?"),
+        (json!({"args": ["How come?"], "kwargs": {}}), "How come?"),
+    ] {
+        let root = span(1, 0).attribute("traceloop.span.kind", "workflow");
+        let root = root.attribute("traceloop.entity.input", arguments.to_string());
+        let trace = trace([root, chat(2, 1).asked("Be brief. Why?")]);
+        assert_eq!(field(&trace, "input"), want, "{arguments}");
+    }
+}
+
+#[test]
+fn the_answer_is_found_in_what_an_application_returned() {
+    let structured = json!({"answer": "Yes.", "confidence": 0.9});
+    for (returned, reply, want) in [
+        (json!({"input": "q", "answer": "Yes."}), "Yes.", json!("Yes.")),
+        (json!({"output": "Yes."}), "Thought: none\nFinal Answer: Yes.", json!("Yes.")),
+        (json!({"llm": {"texts": ["Yes."]}}), "Yes.", json!("Yes.")),
+        (json!("Yes, checked."), "Yes.", json!("Yes, checked.")),
+        (json!("Reply(text='Yes.')"), "Yes.", json!("Yes.")),
+        (json!({"label": "spam"}), "Spam, surely.", json!({"label": "spam"})),
+        (structured.clone(), &structured.to_string(), structured.clone()),
+        (json!("__REDACTED__"), "Yes.", Value::Null),
+    ] {
+        let root = span(1, 0).attribute("mlflow.spanType", "\"CHAIN\"");
+        let root = root.attribute("mlflow.spanOutputs", returned.to_string());
+        let trace = trace([root, chat(2, 1).answered(reply)]);
+        assert_eq!(field(&trace, "output"), want, "{returned}");
+        assert!(want.is_null() || field(&trace, "raw_output") == returned, "{returned}");
+    }
+}
+
+#[test]
+fn the_question_is_the_query_when_documents_are_pasted_around_it() {
+    let retriever = (openinference(2, 1, "RETRIEVER").attribute("input.value", "Why?"))
+        .attribute("retrieval.documents.0.document.content", "Because.");
+    for (prompt, want) in [("Because.\nQuestion: Why?", "Why?"), ("Why? Say.", "Why? Say.")] {
+        let trace = trace([span(1, 0), retriever.clone(), chat(3, 1).asked(prompt)]);
+        assert_eq!(field(&trace, "input"), want);
+    }
+}
+
+#[test]
+fn text_cut_at_the_sdks_length_limit_is_missing() {
+    let body = r#"{"choices":[{"message":{"content":"#;
+    for (length, is_known) in [(body.len(), false), (body.len() - 1, true)] {
+        let request = (openinference(2, 1, "LLM").attribute("output.value", body))
+            .attribute("llm.output_messages.0.message.content", "é".repeat(length));
+        let root = openinference(1, 0, "CHAIN").attribute("output.value", "é".repeat(length));
+        assert_eq!(field(&trace([root, request]), "output").is_string(), is_known, "{length}");
+    }
+}
+
+#[test]
+fn flattened_messages_are_not_trusted_once_attributes_were_dropped() {
+    let request = openinference(1, 0, "LLM")
+        .attribute("llm.input_messages.0.message.role", "user")
+        .attribute("llm.input_messages.0.message.content", "first")
+        .field(10, crate::otlp::wire::Payload::Varint(40));
+    assert_eq!(field(&trace([request.clone()]), "input"), Value::Null);
+    let body = json!({"messages": [["user", "first"], ["ai", "so"], ["user", "last"]]});
+    assert_eq!(field(&trace([request.attribute("input.value", body.to_string())]), "input"), "last");
+}
+
+#[test]
+fn documents_are_whole_or_unknown() {
+    let retriever = |id, parent, text: &str| {
+        openinference(id, parent, "RETRIEVER").attribute("retrieval.documents.0.document.content", text)
+    };
+    let only_ids = operation(3, 1, "retrieval").attribute("gen_ai.retrieval.documents", r#"[{"id":"7"}]"#);
+    let nothing = openinference(3, 1, "RETRIEVER").attribute("output.value", "[]");
+    for (case, second, want) in [
+        ("another search", retriever(3, 1, "b"), json!(["a", "b"])),
+        ("a retriever inside", retriever(3, 2, "b"), json!(["a"])),
+        ("a failed search", openinference(3, 1, "RETRIEVER").status(Status::Error), json!(["a"])),
+        ("no hits", nothing, json!(["a"])),
+        ("redacted", retriever(3, 1, "__REDACTED__"), Value::Null),
+        ("ids alone", only_ids, Value::Null),
+    ] {
+        let trace = trace([span(1, 0), retriever(2, 1, "a"), second]);
+        assert_eq!(field(&trace, "documents"), want, "{case}");
+    }
+}
