@@ -142,14 +142,14 @@ fn within(value: &Value) -> Vec<&Value> {
 }
 
 /// Whether this is how Python prints an object that a library could not serialise.
-fn is_python_object(text: &str) -> bool {
+pub(super) fn is_python_object(text: &str) -> bool {
     let is_name = |name: &str| {
         !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
     };
     let is_constructor = text.split_once('(').is_some_and(|(class, fields)| {
         class.starts_with(|c: char| c.is_ascii_uppercase())
             && is_name(class)
-            && (fields == ")" || fields.split_once('=').is_some_and(|(field, _)| is_name(field)))
+            && (fields == ")" || fields.split_once('=').is_some_and(|(field, _)| is_name(field.trim_start())))
     });
     is_constructor || text.starts_with('<') && text.ends_with('>') && text.contains(" at 0x")
 }

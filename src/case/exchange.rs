@@ -145,6 +145,7 @@ pub(super) fn messages(case: &Case<'_>, request: &Operation, side: Side) -> Read
     reading::first(request.spans().map(|index| {
         let source = case.source(index);
         let from_body = || match source.value(side)? {
+            Value::String(said) if envelope::is_python_object(&said) => Err(Gap::Unreadable),
             Value::String(said) => Ok(vec![Message::saying(side.speaker(), said)]),
             body => shape::messages(&body),
         };

@@ -19,6 +19,8 @@ macro_rules! suites {
 suites! {
     documented_examples: "documented-examples",
     span_query: "span-query",
+    agentic: "agentic",
+    names: "names",
     compare: "compare",
     compare_booleans: "compare-booleans",
     report: "report",

@@ -22,6 +22,7 @@ fn an_answer_is_the_final_requests_or_unknown() {
         ("redacted", chat(3, 1).answered("[REDACTED]"), Value::Null),
         ("a skeleton", output(r#"[{"role":"assistant","parts":[{"type":"text"}]}]"#), Value::Null),
         ("words before a call", output(&calling.to_string()), Value::Null),
+        ("a printed object", openinference(3, 1, "LLM").attribute("output.value", "Reply(\n  text='')"), Value::Null),
         ("a guardrail comes last", openinference(3, 1, "GUARDRAIL"), json!("earlier")),
         ("an embedding comes last", operation(3, 1, "embeddings").answered("x"), json!("earlier")),
     ] {
