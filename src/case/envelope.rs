@@ -74,7 +74,7 @@ pub(super) fn question<'p>(value: Value, prompt: impl Fn() -> Option<&'p str>) -
 }
 
 /// `reply` gives the answer of the final model request.
-pub(super) fn answer<'r>(value: Value, reply: impl Fn() -> Option<&'r Value>) -> Reading<Value> {
+pub(super) fn answer<'r>(value: Value, reply: impl Fn() -> Option<&'r Value>, is_complete: bool) -> Reading<Value> {
     match &value {
         Value::Null => return Err(Gap::Absent),
         Value::String(text) if is_python_object(text) => return Err(Gap::Unreadable),
@@ -101,6 +101,8 @@ pub(super) fn answer<'r>(value: Value, reply: impl Fn() -> Option<&'r Value>) ->
         (Some(named), Some(Value::String(_))) => Ok(opened(text(named)?.into())),
         (_, Some(reply)) if within(&value).iter().any(is_reply) => Ok(reply.clone()),
         (_, Some(_)) if within(&value).into_iter().any(is_machinery) => Err(Gap::Unreadable),
+        // Only the request, which is missing, could tell which of the two this is.
+        (Some(_), None) if !is_complete => Err(Gap::Absent),
         _ => Ok(value),
     }
 }

@@ -71,7 +71,7 @@ pub(super) fn answer(case: &Case<'_>) -> Option<Value> {
         let source = case.source(index);
         let found = match source.messages(Side::Output) {
             Err(Gap::Absent) => own_value(case, index, Side::Output)
-                .and_then(|value| envelope::answer(value, || reply.as_ref())),
+                .and_then(|value| envelope::answer(value, || reply.as_ref(), case.is_complete())),
             messages => messages.and_then(last_answer),
         };
         match found {

@@ -3,6 +3,7 @@
 
 mod config;
 mod conformance;
+mod corpus;
 mod eval;
 mod experiment;
 mod judges;

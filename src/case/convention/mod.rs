@@ -217,7 +217,7 @@ pub(super) fn kind(span: &Span) -> Option<Kind> {
 /// Conventions with no key for the tool name the span after it.
 pub(super) fn tool_name(span: &Span) -> &str {
     let named = CONVENTIONS.into_iter().find_map(|convention| convention.tool_name(span));
-    named.unwrap_or_else(|| span.name().trim_start_matches("execute_tool "))
+    named.unwrap_or_else(|| span.name().trim_start_matches("execute_tool ").trim_end_matches(".__call__"))
 }
 
 pub(super) fn tool_call_id(span: &Span) -> Option<&str> {

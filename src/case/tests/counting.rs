@@ -74,3 +74,19 @@ fn requested_calls_leave_out_the_history_and_find_their_results() {
     let want = json!([{"name": "new", "arguments": null, "failed": false, "result": {"ok": true}, "span_id": null}]);
     assert_eq!(field(&trace, "tool_calls"), want);
 }
+
+#[test]
+fn conventions_without_recordings_are_read_from_their_documented_keys() {
+    let spring = |id, kind: &str| operation(id, (id > 1).into(), "framework").attribute("spring.ai.kind", kind);
+    let langsmith = |id, kind: &str| span(id, (id > 1).into()).attribute("langsmith.span.kind", kind);
+    let request = chat(2, 1).attribute("gen_ai.prompt", "q").attribute("gen_ai.completion", "a");
+    let spring_call = (spring(3, "tool_call").attribute("spring.ai.tool.definition.name", "f"))
+        .attribute("spring.ai.tool.call.arguments", r#"{"n":1}"#);
+    let langsmith_call = langsmith(3, "tool").name("f").attribute("gen_ai.prompt", r#"{"n":1}"#);
+    for (root, call) in [(spring(1, "chat_client"), spring_call), (langsmith(1, "chain"), langsmith_call)] {
+        let trace = trace([root, request.clone(), call]);
+        let call = &field(&trace, "tool_calls")[0];
+        let found = json!([field(&trace, "input"), field(&trace, "output"), call["name"], call["arguments"]]);
+        assert_eq!(found, json!(["q", "a", "f", {"n": 1}]));
+    }
+}

@@ -79,6 +79,13 @@ fn a_partial_case_reads_the_root_alone() {
 }
 
 #[test]
+fn a_partial_case_does_not_guess_whether_an_object_wraps_the_answer() {
+    let mut trace = trace([openinference(1, 0, "CHAIN").attribute("output.value", r#"{"output": "a"}"#)]);
+    trace.complete = false;
+    assert_eq!(field(&trace, "output"), Value::Null);
+}
+
+#[test]
 fn a_span_is_a_case_of_its_own() {
     let call = tool(2, 1, "ask").attribute("gen_ai.tool.call.arguments", r#"{"about":"tax"}"#);
     let trace = trace([agent(1, 0).asked("q"), call, chat(3, 2).asked("tax?").answered("none")]);
