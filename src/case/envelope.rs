@@ -5,6 +5,7 @@
 
 use serde_json::Value;
 
+use super::message::{Message, Speaker};
 use super::reading::{Gap, Reading, intact, opened, pick};
 use super::{exchange, shape};
 use crate::value::equal;
@@ -49,32 +50,44 @@ pub(super) fn question<'p>(value: Value, prompt: impl Fn() -> Option<&'p str>) -
         let is_useless = text.is_empty() || is_python_object(text) || is_id();
         return if is_useless { Err(Gap::Unreadable) } else { Ok(value) };
     }
-    let values = within(&value);
-    let named = |value: &Value| {
-        QUESTION.iter().find_map(|key| value[key].as_str().filter(|it| !it.is_empty()).map(text))
-    };
-    let said = |value: &Value| shape::messages(value).ok().map(exchange::last_words);
     let direct = [&value, &value["kwargs"], &value["args"][0]];
-    if let Some(found) = direct.iter().find_map(|value| said(value).or_else(|| named(value))) {
-        return found.map(Value::from);
+    // Messages that do not end with the user's are the history, and the question is beside them.
+    let ends_in_question =
+        |said: &Vec<Message>| said.last().is_some_and(|it| it.role == Speaker::User);
+    let mut lists = direct.iter().filter_map(|value| shape::messages(value).ok());
+    if let Some(messages) = lists.find(ends_in_question) {
+        return exchange::last_words(messages).map(Value::from);
     }
+    let values = within(&value);
     let texts = || values.iter().filter_map(|value| value.as_str()).filter(|text| !text.is_empty());
+    let named_directly = direct.into_iter().find_map(named_question);
     let found = match prompt() {
         Some(prompt) if texts().any(|text| text == prompt) => Some(prompt),
+        _ if named_directly.is_some() => named_directly,
+        // Each search reads the prompt, so only a few are made.
         Some(prompt) => {
-            // Each search reads the prompt, so only a few are made.
-            let keyed = values.iter().filter_map(|value| pick(value, &QUESTION)?.as_str());
-            (keyed.take(8).find(|text| !text.is_empty() && prompt.contains(text)))
-                .or_else(|| only(texts().filter(|text| is_prose(text)).take(16).filter(|text| prompt.contains(text))))
+            let named = values.iter().copied().filter_map(named_question);
+            let prose = texts().filter(|text| is_prose(text));
+            (named.take(8).find(|text| prompt.contains(text)))
+                .or_else(|| only(prose.take(16).filter(|text| prompt.contains(text))))
         }
-        None => only(value.as_object().into_iter().flat_map(|fields| fields.values()))
-            .and_then(|_| texts().next()),
+        None => std::iter::successors(Some(&value), |outer| only(outer.as_object()?.values()))
+            .find_map(|inner| named_question(inner).or(inner.as_str()))
+            .filter(|text| !text.is_empty()),
     };
     text(found.ok_or(Gap::Absent)?).map(Value::from)
 }
 
+fn named_question(arguments: &Value) -> Option<&str> {
+    QUESTION.iter().find_map(|key| arguments[key].as_str().filter(|text| !text.is_empty()))
+}
+
 /// `reply` gives the answer of the final model request.
-pub(super) fn answer<'r>(value: Value, reply: impl Fn() -> Option<&'r Value>, is_complete: bool) -> Reading<Value> {
+pub(super) fn answer<'r>(
+    value: Value,
+    reply: impl Fn() -> Option<&'r Value>,
+    is_complete: bool,
+) -> Reading<Value> {
     match &value {
         Value::Null => return Err(Gap::Absent),
         Value::String(text) if is_python_object(text) => return Err(Gap::Unreadable),
@@ -110,7 +123,9 @@ pub(super) fn answer<'r>(value: Value, reply: impl Fn() -> Option<&'r Value>, is
 /// Whether a value that holds this is a framework's: a stream's chunks, a graph's updates, its objects.
 fn is_machinery(part: &Value) -> bool {
     let has_both = |one, other| part.get(one).and(part.get(other)).is_some();
-    part.as_str().is_some_and(is_python_object) || has_both("delta", "index") || has_both("update", "goto")
+    part.as_str().is_some_and(is_python_object)
+        || has_both("delta", "index")
+        || has_both("update", "goto")
 }
 
 /// Whether `text` is more than a name or a code, which a prompt might contain by chance.
@@ -151,7 +166,8 @@ pub(super) fn is_python_object(text: &str) -> bool {
     let is_constructor = text.split_once('(').is_some_and(|(class, fields)| {
         class.starts_with(|c: char| c.is_ascii_uppercase())
             && is_name(class)
-            && (fields == ")" || fields.split_once('=').is_some_and(|(field, _)| is_name(field.trim_start())))
+            && (fields == ")"
+                || fields.split_once('=').is_some_and(|(field, _)| is_name(field.trim_start())))
     });
     is_constructor || text.starts_with('<') && text.ends_with('>') && text.contains(" at 0x")
 }

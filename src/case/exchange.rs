@@ -112,13 +112,14 @@ pub(super) fn raw(case: &Case<'_>, side: Side) -> Option<Value> {
 
 pub(super) fn conversation(case: &Case<'_>) -> Option<Vec<Message>> {
     let request = case.outline().final_request(case.tree);
-    let recorded = match request {
-        Some(request) => messages(case, request, Side::Input),
-        None => Err(Gap::Absent),
+    let recorded = match request.map(|request| messages(case, request, Side::Input)) {
+        None | Some(Err(Gap::Absent)) => {
+            let around = enclosing(case, Side::Input).into_iter();
+            reading::first(around.map(|index| case.source(index).messages(Side::Input)))
+        }
+        Some(recorded) => recorded,
     };
-    let around = enclosing(case, Side::Input).into_iter();
-    let around = around.map(|index| case.source(index).messages(Side::Input));
-    let mut conversation = match reading::first(std::iter::once(recorded).chain(around)) {
+    let mut conversation = match recorded {
         Ok(messages) => messages,
         // With spans missing, the question and the answer need not be all that was said.
         Err(Gap::Absent) if case.is_complete() && case.output().is_some() => Vec::new(),

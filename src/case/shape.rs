@@ -256,7 +256,9 @@ pub(super) fn tool_result(result: &Value) -> Value {
             result["value"].clone()
         }
         // LlamaIndex's `ToolOutput`.
-        _ if result["tool_name"].is_string() && !result["raw_output"].is_null() => result["raw_output"].clone(),
+        _ if result["tool_name"].is_string() && !result["raw_output"].is_null() => {
+            result["raw_output"].clone()
+        }
         _ => result.clone(),
     }
 }

@@ -34,8 +34,14 @@ impl Tool {
     pub(super) fn all_in(value: &Value) -> Vec<Self> {
         const SCHEMA: [&str; 5] =
             ["parameters", "input_schema", "inputSchema", "parameters_json_schema", "json_schema"];
-        const WRAPPERS: [&str; 6] =
-            ["function", "toolSpec", "function_declarations", "functionDeclarations", "tool", "data"];
+        const WRAPPERS: [&str; 6] = [
+            "function",
+            "toolSpec",
+            "function_declarations",
+            "functionDeclarations",
+            "tool",
+            "data",
+        ];
         match value {
             Value::Array(items) => items.iter().flat_map(Self::all_in).collect(),
             Value::String(text) if text.starts_with(['{', '[']) => {

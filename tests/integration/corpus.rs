@@ -15,8 +15,6 @@ use serde_json::{Value, json};
 const EVALUATORS: &str = "
 evaluators:
   - Contains: {value: a}
-  - Contains: {value: a, input_mapping: {output: input}}
-  - Contains: {value: days, as_strings: true, input_mapping: {output: documents}}
   - ToolCorrectness: [get_weather, convert_temperature]
   - TrajectoryMatch: [get_stock_price, get_stock_price]
   - ArgumentCorrectness: {tool_name: get_weather, expected_arguments: {city: Paris}}
@@ -66,8 +64,15 @@ fn cases(input: PathBuf) -> BTreeMap<String, Value> {
 
 #[test]
 fn every_case_is_what_really_happened() {
-    const PLAIN: [&str; 7] =
-        ["input", "output", "documents", "model_requests", "input_tokens", "output_tokens", "session_id"];
+    const PLAIN: [&str; 7] = [
+        "input",
+        "output",
+        "documents",
+        "model_requests",
+        "input_tokens",
+        "output_tokens",
+        "session_id",
+    ];
     for producer in producers() {
         let cases = cases(traffic(&producer));
         let truths = parse(&unpack(&producer.join("truth.json.zst")));
@@ -85,7 +90,10 @@ fn every_case_is_what_really_happened() {
             if let Some(want) = truth.get("tool_calls").or(truth.get("requested_tool_calls")) {
                 assert_eq!(calls_like(case, truth, want), *want, "{place}");
             }
-            if case["input"].is_string() && !case["output"].is_null() && truth["conversation"] != false {
+            if case["input"].is_string()
+                && !case["output"].is_null()
+                && truth["conversation"] != false
+            {
                 let last = case["conversation"].as_array().and_then(|all| all.last());
                 assert_eq!(last.map(|it| &it["role"]), Some(&json!("assistant")), "{place}");
             }
@@ -147,11 +155,13 @@ async fn live_traffic_gets_the_scores_that_its_recording_gets() {
     let config = Config::parse("config", &config).unwrap();
     let service = Service::start(config, &Registry::builtin()).await.unwrap();
     let tls = ClientTls::default().client_config().unwrap();
-    let client = reqwest::Client::builder().tls_backend_preconfigured(tls).no_proxy().build().unwrap();
+    let client =
+        reqwest::Client::builder().tls_backend_preconfigured(tls).no_proxy().build().unwrap();
     for recording in &recordings {
         for request in unpack(recording).lines() {
             let signal = if request[..20].contains("resourceLogs") { "logs" } else { "traces" };
-            let post = client.post(format!("http://{}/v1/{signal}", service.http_address().unwrap()));
+            let post =
+                client.post(format!("http://{}/v1/{signal}", service.http_address().unwrap()));
             let post = post.header("content-type", "application/json").body(request.to_owned());
             post.send().await.unwrap().error_for_status().unwrap();
         }

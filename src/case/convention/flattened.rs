@@ -26,6 +26,7 @@ impl Convention for Flattened {
         }
     }
 
+    #[inline]
     fn kind(&self, span: &Span) -> Option<Kind> {
         let is_text = |kind: &str| kind.contains("chat") || kind.contains("completion");
         match span.str("llm.request.type")? {

@@ -44,13 +44,7 @@ impl Convention for GenAi {
             | "chat.completions"
             | "chat.streaming_completions"
             | "text.completions"
-            | "completion" => {
-                if self.model(span).is_some() {
-                    Kind::Request
-                } else {
-                    Kind::Step
-                }
-            }
+            | "completion" => Kind::Request,
             "execute_tool" => Kind::Tool,
             "retrieval" | "retrieve" | "vector_db_retrieve" => Kind::Retriever,
             "invoke_agent" => Kind::Agent,
@@ -110,7 +104,8 @@ impl Convention for GenAi {
     }
 
     fn finish_reason<'a>(&self, span: &'a Span) -> Option<AnyValue<'a>> {
-        span.attribute("gen_ai.response.finish_reasons").or_else(|| span.attribute("gen_ai.response.finish_reason"))
+        span.attribute("gen_ai.response.finish_reasons")
+            .or_else(|| span.attribute("gen_ai.response.finish_reason"))
     }
 
     fn usage(&self, span: &Span) -> Option<Usage> {

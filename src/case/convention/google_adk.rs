@@ -22,6 +22,7 @@ impl Convention for GoogleAdk {
         }
     }
 
+    #[inline]
     fn kind(&self, span: &Span) -> Option<Kind> {
         if !span.has_attribute("gcp.vertex.agent.tool_call_args") {
             return None;

@@ -7,7 +7,7 @@ use super::{Convention, Manual, Side, Source};
 use crate::case::reading::{self, Reading};
 use crate::case::role::Kind;
 use crate::case::usage::Usage;
-use crate::otlp::{AnyValue, Span};
+use crate::otlp::{AnyValue, Span, SpanKind};
 
 pub(super) struct Haystack;
 
@@ -27,6 +27,7 @@ impl Convention for Haystack {
         }
     }
 
+    #[inline]
     fn kind(&self, span: &Span) -> Option<Kind> {
         let class = || span.str("haystack.component.type").unwrap_or_default();
         Some(match operation(span)? {
@@ -59,7 +60,10 @@ impl Convention for Haystack {
 
 #[inline]
 fn operation(span: &Span) -> Option<&[u8]> {
-    span.name_bytes().strip_prefix(b"haystack.")
+    // The index has the kind and the name's length, and so spares reading most spans.
+    let name = span.name_bytes();
+    (span.kind() == SpanKind::Internal && name.len() >= "haystack.agent.run".len()).then_some(())?;
+    name.strip_prefix(b"haystack.")
 }
 
 /// Each kind of span has keys of its own, which end alike.

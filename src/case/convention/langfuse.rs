@@ -27,6 +27,7 @@ impl Convention for Langfuse {
         }
     }
 
+    #[inline]
     fn kind(&self, span: &Span) -> Option<Kind> {
         span.str("langfuse.observation.type").map(Kind::named)
     }

@@ -22,6 +22,7 @@ impl Convention for LangSmith {
         }
     }
 
+    #[inline]
     fn kind(&self, span: &Span) -> Option<Kind> {
         span.str("langsmith.span.kind").map(Kind::named)
     }

@@ -26,6 +26,7 @@ impl Convention for Mlflow {
         }
     }
 
+    #[inline]
     fn kind(&self, span: &Span) -> Option<Kind> {
         span.str("mlflow.spanType").map(|word| Kind::named(word.trim_matches('"')))
     }

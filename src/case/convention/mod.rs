@@ -1,5 +1,5 @@
 //! What one span says, in whichever convention it says it. A convention is one file and one line of
-//! [`CONVENTIONS`].
+//! `register!`.
 //!
 //! Libraries mix conventions on one span, so each question goes to every convention in turn.
 //!
@@ -33,30 +33,49 @@ use crate::otlp::{AnyValue, LogRecord, Span};
 use crate::trace::Tree;
 use crate::value::text;
 
-/// Where two conventions answer, the earlier wins, so those that refine another come first.
-const CONVENTIONS: [&dyn Convention; 15] = [
-    &pydantic_ai::PydanticAi,
-    &strands::Strands,
-    &google_adk::GoogleAdk,
-    &spring_ai::SpringAi,
-    &openinference::OpenInference,
-    &traceloop::Traceloop,
-    &vercel::Vercel,
-    &langfuse::Langfuse,
-    &mlflow::Mlflow,
-    &langsmith::LangSmith,
-    &haystack::Haystack,
-    &litellm::LiteLlm,
-    &genai::GenAi,
-    &genai_events::GenAiEvents,
-    &flattened::Flattened,
-];
+macro_rules! register {
+    ($($convention:path,)*) => {
+        const CONVENTIONS: &[&dyn Convention] = &[$(&$convention),*];
+
+        /// The most specific kind that any convention gives `span`.
+        ///
+        /// It runs on every span, so each convention is called directly and its keys become constants.
+        pub(super) fn kind(span: &Span) -> Option<Kind> {
+            let mut vague = None;
+            $(match $convention.kind(span) {
+                None => {}
+                Some(Kind::Step) => vague = Some(Kind::Step),
+                specific => return specific,
+            })*
+            vague.or_else(|| genai::implied_kind(span))
+        }
+    };
+}
+
+// Where two conventions answer, the earlier wins, so those that refine another come first.
+register! {
+    pydantic_ai::PydanticAi,
+    strands::Strands,
+    google_adk::GoogleAdk,
+    spring_ai::SpringAi,
+    openinference::OpenInference,
+    traceloop::Traceloop,
+    vercel::Vercel,
+    langfuse::Langfuse,
+    mlflow::Mlflow,
+    langsmith::LangSmith,
+    haystack::Haystack,
+    litellm::LiteLlm,
+    genai::GenAi,
+    genai_events::GenAiEvents,
+    flattened::Flattened,
+}
 
 /// The keys of one convention. Every method answers only for spans that have those keys.
 trait Convention {
     fn manual(&self) -> &'static Manual;
 
-    /// This runs on every span, so it looks up literal keys and nothing else.
+    /// This runs on every span, so it must rule most out without reading them, as looking up a key does.
     fn kind(&self, _: &Span) -> Option<Kind> {
         None
     }
@@ -197,52 +216,41 @@ impl Source<'_> {
     fn content<T>(self, read: impl Fn(&dyn Convention) -> Reading<T>) -> Reading<T> {
         #[cfg(test)]
         CONTENT_READS.set(CONTENT_READS.get() + 1);
-        reading::first(CONVENTIONS.into_iter().map(read))
+        reading::first(CONVENTIONS.iter().copied().map(read))
     }
-}
-
-/// The most specific kind that any convention gives `span`.
-pub(super) fn kind(span: &Span) -> Option<Kind> {
-    let mut vague = None;
-    for convention in CONVENTIONS {
-        match convention.kind(span) {
-            None => {}
-            Some(Kind::Step) => vague = Some(Kind::Step),
-            specific => return specific,
-        }
-    }
-    vague.or_else(|| genai::implied_kind(span))
 }
 
 /// Conventions with no key for the tool name the span after it.
 pub(super) fn tool_name(span: &Span) -> &str {
-    let named = CONVENTIONS.into_iter().find_map(|convention| convention.tool_name(span));
-    named.unwrap_or_else(|| span.name().trim_start_matches("execute_tool ").trim_end_matches(".__call__"))
+    let named = CONVENTIONS.iter().find_map(|convention| convention.tool_name(span));
+    named.unwrap_or_else(|| {
+        span.name().trim_start_matches("execute_tool ").trim_end_matches(".__call__")
+    })
 }
 
 pub(super) fn tool_call_id(span: &Span) -> Option<&str> {
-    CONVENTIONS.into_iter().find_map(|convention| convention.tool_call_id(span))
+    CONVENTIONS.iter().find_map(|convention| convention.tool_call_id(span))
 }
 
 /// Whether the model stopped in order to call a tool, if the span says why it stopped.
 pub(super) fn ended_in_call(span: &Span) -> Option<bool> {
-    let reason = CONVENTIONS.into_iter().find_map(|convention| convention.finish_reason(span))?;
+    let reason = CONVENTIONS.iter().find_map(|convention| convention.finish_reason(span))?;
     let reason = text(&reason.to_json()).to_ascii_lowercase();
     Some(reason.contains("tool") || reason.contains("function_call"))
 }
 
 pub(super) fn usage(span: &Span) -> Option<Usage> {
-    CONVENTIONS.into_iter().find_map(|convention| convention.usage(span))
+    CONVENTIONS.iter().find_map(|convention| convention.usage(span))
 }
 
 pub(super) fn model(span: &Span) -> Option<&str> {
-    CONVENTIONS.into_iter().find_map(|it| it.model(span).filter(|name| !name.is_empty()))
+    CONVENTIONS.iter().find_map(|it| it.model(span).filter(|name| !name.is_empty()))
 }
 
 /// The application's `session.id` comes first, since some frameworks make up an id of their own.
 pub(super) fn session_id(span: &Span) -> Option<String> {
     let general = span.attribute("session.id").map(AnyValue::to_json);
-    let own = CONVENTIONS.into_iter().filter_map(|convention| convention.session_id(span));
+    let own = CONVENTIONS.iter().filter_map(|convention| convention.session_id(span));
     let ids = general.into_iter().chain(own).filter(|id| !id.is_null());
     // MLflow writes even this as JSON.
     ids.map(|id| text(&id).trim_matches('"').to_owned())
@@ -303,7 +311,7 @@ pub(super) fn is_same_request(earlier: &Span, later: &Span) -> bool {
 /// The conventions that the spans of `tree` are written in.
 pub(super) fn followed_by(tree: Tree<'_>) -> impl Iterator<Item = &'static Manual> {
     let is_followed = move |it: &&dyn Convention| tree.spans().iter().any(|s| it.is_followed_by(s));
-    CONVENTIONS.into_iter().filter(is_followed).map(Convention::manual)
+    CONVENTIONS.iter().copied().filter(is_followed).map(Convention::manual)
 }
 
 /// The conventions whose settings turn content on: for each span, the most specific one that it follows.
@@ -317,7 +325,8 @@ pub(super) fn capturing(tree: Tree<'_>) -> Vec<&'static Manual> {
         }
     }
     CONVENTIONS
-        .into_iter()
+        .iter()
+        .copied()
         .zip(is_needed)
         .filter(|&(_, is_needed)| is_needed)
         .map(|(it, _)| it.manual())

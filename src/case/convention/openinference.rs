@@ -30,6 +30,7 @@ impl Convention for OpenInference {
         }
     }
 
+    #[inline]
     fn kind(&self, span: &Span) -> Option<Kind> {
         Some(match Kind::named(span.str(KIND)?) {
             Kind::Tool

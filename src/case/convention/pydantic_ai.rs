@@ -24,6 +24,7 @@ impl Convention for PydanticAi {
         }
     }
 
+    #[inline]
     fn kind(&self, span: &Span) -> Option<Kind> {
         const OUTPUT_FUNCTION: &str = "running output function";
         if !span.has_attribute("gen_ai.tool.name") {

@@ -22,6 +22,7 @@ impl Convention for SpringAi {
         }
     }
 
+    #[inline]
     fn kind(&self, span: &Span) -> Option<Kind> {
         Some(match span.str("spring.ai.kind")? {
             "tool_call" => Kind::Tool,

@@ -11,6 +11,7 @@ impl Convention for Strands {
         &Manual { name: "Strands", ..Manual::NO_KEYS }
     }
 
+    #[inline]
     fn kind(&self, span: &Span) -> Option<Kind> {
         let description = span.str("gen_ai.tool.description")?;
         description

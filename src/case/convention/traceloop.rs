@@ -24,6 +24,7 @@ impl Convention for Traceloop {
         }
     }
 
+    #[inline]
     fn kind(&self, span: &Span) -> Option<Kind> {
         span.str("traceloop.span.kind").map(Kind::named)
     }

@@ -27,6 +27,7 @@ impl Convention for Vercel {
         }
     }
 
+    #[inline]
     fn kind(&self, span: &Span) -> Option<Kind> {
         Some(match span.str("ai.operationId")? {
             "ai.toolCall" => Kind::Tool,

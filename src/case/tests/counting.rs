@@ -40,12 +40,16 @@ fn calls_are_in_start_order_and_count_once() {
     ]);
     let case = Case::new(&trace);
     let calls: Vec<_> = case.tool_calls().unwrap().map(|call| (call.name, call.failed)).collect();
-    assert_eq!(calls, [("outer", true), ("tied first", false), ("tied second", false), ("late", false)]);
+    assert_eq!(
+        calls,
+        [("outer", true), ("tied first", false), ("tied second", false), ("late", false)]
+    );
 }
 
 #[test]
 fn arguments_recorded_by_position_get_their_names() {
-    let call = |to: &str| json!({"type": "tool_call", "name": "fly", "arguments": {"to": to, "seats": 2}});
+    let call =
+        |to: &str| json!({"type": "tool_call", "name": "fly", "arguments": {"to": to, "seats": 2}});
     let reply = json!([{"role": "assistant", "parts": [call("Oslo"), call("Rome")]}]);
     let ran = |id, arguments: Value| {
         let tool = span(id, 1).name("fly").attribute("langfuse.observation.type", "tool");
@@ -77,16 +81,26 @@ fn requested_calls_leave_out_the_history_and_find_their_results() {
 
 #[test]
 fn conventions_without_recordings_are_read_from_their_documented_keys() {
-    let spring = |id, kind: &str| operation(id, (id > 1).into(), "framework").attribute("spring.ai.kind", kind);
-    let langsmith = |id, kind: &str| span(id, (id > 1).into()).attribute("langsmith.span.kind", kind);
+    let spring = |id, kind: &str| {
+        operation(id, (id > 1).into(), "framework").attribute("spring.ai.kind", kind)
+    };
+    let langsmith =
+        |id, kind: &str| span(id, (id > 1).into()).attribute("langsmith.span.kind", kind);
     let request = chat(2, 1).attribute("gen_ai.prompt", "q").attribute("gen_ai.completion", "a");
     let spring_call = (spring(3, "tool_call").attribute("spring.ai.tool.definition.name", "f"))
         .attribute("spring.ai.tool.call.arguments", r#"{"n":1}"#);
     let langsmith_call = langsmith(3, "tool").name("f").attribute("gen_ai.prompt", r#"{"n":1}"#);
-    for (root, call) in [(spring(1, "chat_client"), spring_call), (langsmith(1, "chain"), langsmith_call)] {
+    for (root, call) in
+        [(spring(1, "chat_client"), spring_call), (langsmith(1, "chain"), langsmith_call)]
+    {
         let trace = trace([root, request.clone(), call]);
         let call = &field(&trace, "tool_calls")[0];
-        let found = json!([field(&trace, "input"), field(&trace, "output"), call["name"], call["arguments"]]);
+        let found = json!([
+            field(&trace, "input"),
+            field(&trace, "output"),
+            call["name"],
+            call["arguments"]
+        ]);
         assert_eq!(found, json!(["q", "a", "f", {"n": 1}]));
     }
 }

@@ -22,7 +22,11 @@ fn an_answer_is_the_final_requests_or_unknown() {
         ("redacted", chat(3, 1).answered("[REDACTED]"), Value::Null),
         ("a skeleton", output(r#"[{"role":"assistant","parts":[{"type":"text"}]}]"#), Value::Null),
         ("words before a call", output(&calling.to_string()), Value::Null),
-        ("a printed object", openinference(3, 1, "LLM").attribute("output.value", "Reply(\n  text='')"), Value::Null),
+        (
+            "a printed object",
+            openinference(3, 1, "LLM").attribute("output.value", "Reply(\n  text='')"),
+            Value::Null,
+        ),
         ("a guardrail comes last", openinference(3, 1, "GUARDRAIL"), json!("earlier")),
         ("an embedding comes last", operation(3, 1, "embeddings").answered("x"), json!("earlier")),
     ] {
@@ -63,6 +67,8 @@ fn the_question_is_found_in_an_applications_arguments() {
         (json!({"messages": [["user", "Hi"], ["ai", "Hello"], ["user", "Why?"]]}), "Why?"),
         (json!({"args": [], "kwargs": {}}), "Be brief. Why?"),
         (json!({"ticket": "T-7"}), "Be brief. Why?"),
+        (json!({"args": [[["user", "Hi"], ["ai", "Hello"]], "Why?"], "kwargs": {}}), "Why?"),
+        (json!({"prompt": "You are kind.", "text": "Be brief. Why?"}), "Be brief. Why?"),
         (json!({"tone": "brief"}), "Be brief. Why?"),
         (json!({"args": ["T-7"], "kwargs": {}}), "Be brief. Why?"),
         (json!({"args": ["How come?"], "kwargs": {}}), "How come?"),
@@ -124,15 +130,20 @@ fn flattened_messages_are_not_trusted_once_attributes_were_dropped() {
         .field(10, crate::otlp::wire::Payload::Varint(40));
     assert_eq!(field(&trace([request.clone()]), "input"), Value::Null);
     let body = json!({"messages": [["user", "first"], ["ai", "so"], ["user", "last"]]});
-    assert_eq!(field(&trace([request.attribute("input.value", body.to_string())]), "input"), "last");
+    assert_eq!(
+        field(&trace([request.attribute("input.value", body.to_string())]), "input"),
+        "last"
+    );
 }
 
 #[test]
 fn documents_are_whole_or_unknown() {
     let retriever = |id, parent, text: &str| {
-        openinference(id, parent, "RETRIEVER").attribute("retrieval.documents.0.document.content", text)
+        openinference(id, parent, "RETRIEVER")
+            .attribute("retrieval.documents.0.document.content", text)
     };
-    let only_ids = operation(3, 1, "retrieval").attribute("gen_ai.retrieval.documents", r#"[{"id":"7"}]"#);
+    let only_ids =
+        operation(3, 1, "retrieval").attribute("gen_ai.retrieval.documents", r#"[{"id":"7"}]"#);
     let nothing = openinference(3, 1, "RETRIEVER").attribute("output.value", "[]");
     for (case, second, want) in [
         ("another search", retriever(3, 1, "b"), json!(["a", "b"])),

@@ -80,7 +80,8 @@ fn a_partial_case_reads_the_root_alone() {
 
 #[test]
 fn a_partial_case_does_not_guess_whether_an_object_wraps_the_answer() {
-    let mut trace = trace([openinference(1, 0, "CHAIN").attribute("output.value", r#"{"output": "a"}"#)]);
+    let mut trace =
+        trace([openinference(1, 0, "CHAIN").attribute("output.value", r#"{"output": "a"}"#)]);
     trace.complete = false;
     assert_eq!(field(&trace, "output"), Value::Null);
 }
@@ -97,9 +98,13 @@ fn a_span_is_a_case_of_its_own() {
 
 #[test]
 fn a_search_names_the_keys_and_the_setting_of_the_convention_seen() {
-    let trace = trace([span(1, 0), openinference(2, 1, "LLM").attribute("input.value", "__REDACTED__")]);
+    let trace =
+        trace([span(1, 0), openinference(2, 1, "LLM").attribute("input.value", "__REDACTED__")]);
     let search = Case::new(&trace).search(Field::Input).to_string();
-    assert!(search.contains("looked in OpenInference: input.value, llm.input_messages.*"), "{search}");
+    assert!(
+        search.contains("looked in OpenInference: input.value, llm.input_messages.*"),
+        "{search}"
+    );
     assert!(search.contains("OPENINFERENCE_HIDE_INPUTS") && !search.contains("gen_ai"), "{search}");
     assert!(Case::new(&trace).search(Field::Model).capture_settings.is_empty());
 }

@@ -7,7 +7,8 @@ use crate::case::shape::messages;
 fn every_shape_reads_as_the_same_messages() {
     let arguments = json!({"n": 1});
     let function = json!({"name": "f", "arguments": "{\"n\": 1}"});
-    let class = |name: &str, fields: Value| json!({"lc": 1, "id": ["langchain", name], "kwargs": fields});
+    let class =
+        |name: &str, fields: Value| json!({"lc": 1, "id": ["langchain", name], "kwargs": fields});
     let want = json!([
         {"role": "system", "content": "s"},
         {"role": "user", "content": "q"},
@@ -103,7 +104,8 @@ fn an_applications_own_data_is_not_messages() {
 
 #[test]
 fn a_question_without_text_is_not_an_earlier_one() {
-    let history = json!([["user", "earlier"], ["ai", "so"], {"role": "user", "parts": [{"type": "blob"}]}]);
+    let history =
+        json!([["user", "earlier"], ["ai", "so"], {"role": "user", "parts": [{"type": "blob"}]}]);
     let trace = trace([chat(1, 0).attribute("gen_ai.input.messages", history)]);
     assert_eq!(field(&trace, "input"), Value::Null);
 }
