@@ -17,6 +17,9 @@ use super::{Case, ToolCall, envelope, shape, stated};
 use crate::otlp::Status;
 use crate::value::text;
 
+/// How many nested agents and chains are searched. Each is compared with a request, which may be large.
+const MOST_ENCLOSING: usize = 16;
+
 pub(super) fn question(case: &Case<'_>) -> Option<Value> {
     if let Some(stated) = stated::value(case.root(), Side::Input) {
         return stated.ok();
@@ -93,8 +96,8 @@ pub(super) fn answer(case: &Case<'_>) -> Option<Value> {
 /// What a span took or returned, unless it is text exactly as long as the SDK lets an attribute be.
 fn own_value(case: &Case<'_>, index: usize, side: Side) -> Reading<Value> {
     let value = case.source(index).value(side)?;
-    let request = case.outline().final_request(case.tree).map(Operation::span);
     let is_cut = value.as_str().is_some_and(|text| {
+        let request = case.outline().final_request(case.tree).map(Operation::span);
         let mut spans = std::iter::once(index).chain(request).map(|at| case.tree.node(at));
         spans.find_map(|span| reading::length_limit(&span)) == Some(text.chars().count())
     });
@@ -197,6 +200,7 @@ fn enclosing(case: &Case<'_>, side: Side) -> SmallVec<[usize; 4]> {
         })
         .collect();
     spans.reverse();
+    spans.truncate(MOST_ENCLOSING);
     spans
 }
 

@@ -213,7 +213,8 @@ impl<'c> ToolCall<'c> {
             return None;
         }
         self.asked_for().and_then(|asked| asked.arguments.clone()).or_else(|| {
-            let tool = self.case.tools()?.iter().find(|tool| tool.name == self.name)?;
+            // Bounded, because this runs for each call.
+            let tool = self.case.tools()?.iter().take(256).find(|tool| tool.name == self.name)?;
             let names = tool.parameters.as_ref()?["properties"].as_object()?.keys();
             let fits = names.len() == unnamed.len() + named.len();
             fits.then(|| names.cloned().zip(unnamed.iter().cloned()).chain(named).collect())
