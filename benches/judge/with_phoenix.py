@@ -21,7 +21,7 @@ async def seconds(base_url: str, cases: int, concurrency: int, prompt: str) -> f
         initial_per_second_request_rate=100_000,
     )
     evaluator = ClassificationEvaluator(
-        name="right", llm=llm, prompt_template=prompt, choices={"right": 1, "wrong": 0}
+        name="right", llm=llm, prompt_template=prompt, choices={"right": 1.0, "wrong": 0.0}
     )
     rows = [{"input": f"What is twice {n}?", "output": f"It is {2 * n}."} for n in range(cases)]
     frame = pandas.DataFrame(rows)

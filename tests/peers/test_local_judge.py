@@ -9,6 +9,7 @@ import urllib.error
 import urllib.request
 
 import pytest
+
 from harness import OTELCOL, Server, run_evalcol, wait_for
 
 LLAMA = OTELCOL.parents[1] / "llama"
@@ -57,6 +58,7 @@ def configure(llama, tmp_path):
     def write(evaluators, key=KEY):
         provider = {"base_url": f"{llama.url}/v1", "api_key": key}
         judge = {"model": "local:smol", "providers": {"local": provider}, "cache": "none"}
+        judge["max_concurrency"] = 1  # The server has one slot.
         entries = [{name: {"model_settings": SETTINGS} | own} for name, own in evaluators.items()]
         path = tmp_path / "config.json"
         path.write_text(json.dumps({"judge": judge, "evaluators": entries}))
