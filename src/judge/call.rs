@@ -1,7 +1,7 @@
 //! The requests that one verdict takes: retries, steps down in format, and one second chance.
 //!
 //! Invariant: every request is paid for from the budget and counted, whatever its reason.
-//! Invariant: what the server sends is scrubbed of keys before anything reads it.
+//! Invariant: whatever is passed on of the server's words is scrubbed of keys first.
 
 use std::error::Error;
 use std::sync::Arc;
@@ -66,14 +66,17 @@ pub(super) async fn verdict(
             .reply(&response)
             .map(|text| extract::verdict(&text, &judge.form))
         {
-            Ok(Ok(verdict)) => return Ok(Arc::new(verdict)),
+            Ok(Ok(mut verdict)) => {
+                judge.form.edit_prose(&mut verdict, |text| judge.endpoint.scrub(text));
+                return Ok(Arc::new(verdict));
+            }
             Ok(Err(problem)) => (INVALID, problem),
             Err(Ending::Malformed) => (INVALID, "it does not fit the schema".to_owned()),
             Err(Ending::CutOff) => {
                 (CUT_OFF, "the reply was cut off; raise `model_settings.max_tokens`".to_owned())
             }
             Err(Ending::Refused(reason)) => {
-                (REFUSED, format!("the reply was withheld ({reason:.40})"))
+                (REFUSED, format!("the reply was withheld ({:.40})", judge.endpoint.scrub(reason)))
             }
         };
         started.metrics.count_error(cause);
@@ -170,18 +173,20 @@ async fn exchange(
                 .because(format!("the response is over {} MiB", MAX_RESPONSE_BYTES >> 20)));
         }
     }
-    let text = endpoint.scrub(String::from_utf8_lossy(&bytes).into_owned());
-    let failure = |status| provider::failure(status, response.headers(), &text, proven);
-    if !response.status().is_success() {
-        return Err(failure(response.status().as_u16()));
-    }
-    let json: Value = serde_json::from_str(&text)
-        .map_err(|_| Fault::Unavailable.because("the response is not JSON"))?;
-    match &json["error"] {
-        Value::Null => Ok(json),
+    let json = serde_json::from_slice::<Value>(&bytes);
+    let failure = |status| {
+        // Written out again, so that no escape hides a key.
+        let text = json
+            .as_ref()
+            .map_or_else(|_| String::from_utf8_lossy(&bytes).into_owned(), Value::to_string);
+        provider::failure(status, response.headers(), &endpoint.scrub(text), proven)
+    };
+    match json.as_ref().map(|json| &json["error"]) {
+        _ if !response.status().is_success() => Err(failure(response.status().as_u16())),
         // A gateway that has already sent 200 reports its upstream's failure in the body.
-        error => Err(failure(
+        Ok(error) if !error.is_null() => Err(failure(
             error["code"].as_u64().and_then(|code| code.try_into().ok()).unwrap_or(502),
         )),
+        _ => json.map_err(|_| Fault::Unavailable.because("the response is not JSON")),
     }
 }

@@ -12,7 +12,7 @@ use super::provider::{self, Api, Auth, Environment, Provider};
 use crate::config::{ConfigError, Located, Secret, suggest};
 
 /// A header value this short is a setting, and removing it from text would mangle the text.
-const SHORTEST_SECRET: usize = 8;
+const SHORTEST_SECRET: usize = 6;
 
 #[derive(Clone)]
 pub(super) struct Endpoint {

@@ -113,6 +113,19 @@ impl Form {
         self.0.iter().map(take).collect()
     }
 
+    /// Rewrites the free text of a checked answer.
+    pub(super) fn edit_prose(
+        &self,
+        answer: &mut Map<String, Value>,
+        edit: impl Fn(String) -> String,
+    ) {
+        for field in self.0.iter().filter(|field| matches!(field.shape, Shape::Text)) {
+            if let Some(Value::String(text)) = answer.get_mut(&field.name) {
+                *text = edit(std::mem::take(text));
+            }
+        }
+    }
+
     /// Whether two checked answers differ in nothing but their prose.
     pub(super) fn agree(&self, one: &Map<String, Value>, other: &Map<String, Value>) -> bool {
         self.0.iter().all(|field| {

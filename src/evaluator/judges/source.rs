@@ -1,6 +1,6 @@
 //! Finds in a case the inputs that Phoenix's metrics expect their caller to supply.
 //!
-//! Invariant: `input_mapping` wins, then a key of the same name in the case's metadata, then the trace.
+//! Invariant: `input_mapping` wins. Nothing else stands in for an input that the trace lacks.
 
 use std::borrow::Cow;
 
@@ -13,7 +13,7 @@ use crate::score::{Reason, Unscored};
 /// Where one of a prompt's fields comes from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Source {
-    /// The case's field of the same name.
+    /// The case's field of the same name or, if there is no such field, that key of its metadata.
     Field,
     Question,
     Answer,
@@ -57,13 +57,13 @@ impl Source {
         if let Some(mapped) = input.mapped(name) {
             return mapped;
         }
-        let stated = || input.case().metadata().get(name).map(Cow::Borrowed);
-        if self == Self::Field {
-            return input.get(name).or_else(|missing| stated().ok_or(missing));
-        }
-        let is_case_field = || input.case().field(name).is_some();
-        match stated() {
-            Some(value) if !is_case_field() => Ok(value),
+        match self {
+            Self::Field => input.get(name).or_else(|missing| {
+                let key = name.parse::<Field>().is_err().then_some(name);
+                key.and_then(|key| input.case().metadata().get(key))
+                    .map(Cow::Borrowed)
+                    .ok_or(missing)
+            }),
             _ => self.find(input),
         }
     }

@@ -10,11 +10,7 @@ fn results(evaluators: &str) -> Vec<String> {
     let stated = json!({
         "input.value": "Why?",
         "output.value": "Because.",
-        "eval.metadata.context": "A document.",
-        "eval.metadata.available_tools": "search",
-        "eval.metadata.tool_selection": "search()",
-        "eval.metadata.tool_call": "search()",
-        "eval.metadata.tool_result": "Nothing.",
+        "eval.metadata.context": "Something.",
     });
     let server = agreeable();
     let ran = Project::with_openai(&server)
@@ -87,11 +83,28 @@ fn the_prebuilt_metrics_have_phoenixs_labels_and_directions() {
         "ToolSelection pass correct",
         "ToolInvocation pass correct",
         "ToolResponseHandling pass correct",
+        "UserFriction fail friction",
     ];
-    let names = want.map(|line| line.split(' ').next().unwrap());
-    assert_eq!(results(&names.join(", ")), want.map(|line| format!("{line} 1.0 It is so.")));
+    let entry = |line: &str| {
+        let name = line.split(' ').next().unwrap();
+        let lacking: &[&str] = match name {
+            "Faithfulness" | "RetrievalRelevance" => &["context"],
+            "ToolSelection" | "ToolInvocation" => &["available_tools", "tool_selection"],
+            "ToolResponseHandling" => &["tool_call", "tool_result"],
+            "UserFriction" => &["conversation"],
+            _ => &[],
+        };
+        let mapping: Vec<_> =
+            lacking.iter().map(|input| format!("{input}: metadata.context")).collect();
+        format!("{name}: {{input_mapping: {{{}}}}}", mapping.join(", "))
+    };
     assert_eq!(
-        results("UserFriction"),
-        ["UserFriction skipped the conversation has no earlier answer"]
+        results(&want.map(entry).join(", ")),
+        want.map(|line| format!("{line} 1.0 It is so."))
     );
+    let unmapped = [
+        "Faithfulness skipped the trace has no documents",
+        "UserFriction skipped the conversation has no earlier answer",
+    ];
+    assert_eq!(results("Faithfulness, UserFriction"), unmapped);
 }

@@ -68,6 +68,16 @@ fn an_invalid_reply_is_asked_for_once_more_and_not_remembered() {
 }
 
 #[test]
+fn secrets_are_removed_from_a_verdicts_prose_and_from_nothing_else() {
+    let server =
+        Server::start(|_| saying(&json!({"explanation": KEY, "label": "non-toxic"}).to_string()));
+    let config =
+        "evaluators: [Toxicity: {model_settings: {extra_headers: {a: non-toxic, b: choices}}}]";
+    let score = &Project::with_openai(&server).eval(config, &answers(["a"])).scores()[0];
+    assert_eq!([&score["value"], &score["explanation"]], ["non-toxic", "[redacted]"]);
+}
+
+#[test]
 fn a_judge_that_hangs_is_a_timeout() {
     let server = Server::start(|_| saying(VERDICT).hanging());
     let config = format!("judge: {{timeout: 50ms, max_retries: 0}}\n{JUDGE}");
