@@ -68,10 +68,19 @@ impl Shipment {
         self.cases.iter().map(|case| case.evaluations.len()).sum()
     }
 
+    /// A copy of its cases that keeps no request allocated.
+    pub(crate) fn scores_alone(&self) -> Self {
+        let mut cases = self.cases.clone();
+        cases.iter_mut().for_each(|case| case.trace.detach());
+        Self { cases, ..Self::default() }
+    }
+
     /// Roughly the bytes it holds besides those of its requests, which are counted where they are received.
     pub(crate) fn overhead(&self) -> usize {
         const EXPLANATION: usize = 32;
+        let evidence = self.cases.iter().flat_map(|case| &case.trace.logs);
         self.evaluation_count() * (size_of::<Evaluation>() + EXPLANATION)
+            + evidence.map(|log| log.bytes().len()).sum::<usize>()
             + self.cases.len() * size_of::<ScoredCase>()
             + self.span_count() * 2 * size_of::<Span>()
     }

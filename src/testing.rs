@@ -51,6 +51,16 @@ pub(crate) fn request(spans: impl IntoIterator<Item = SpanBuilder>) -> Request {
     Request::decode(Signal::Traces, body.into()).unwrap()
 }
 
+/// A request with one log record that is evidence for `trace`.
+pub(crate) fn evidence(trace: u128, text: &str) -> Request {
+    let (mut record, mut body) = (Vec::new(), Vec::new());
+    put_value(&mut record, 5, &text.into());
+    put_bytes(&mut record, 9, &trace.to_be_bytes());
+    put_bytes(&mut record, 12, b"gen_ai.choice");
+    put_message(&mut body, 1, |out| put_message(out, 2, |out| put_bytes(out, 2, &record)));
+    Request::decode(Signal::Logs, body.into()).unwrap()
+}
+
 #[allow(dead_code)] // Not every build of the tests uses every setter.
 impl SpanBuilder {
     pub fn field(mut self, number: u32, payload: Payload<'_>) -> Self {

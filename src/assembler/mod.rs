@@ -105,6 +105,9 @@ struct Open {
     had_pause: bool,
 }
 
+/// What an open trace costs before it has a span: its entry in a table that may be half empty, and its list.
+const TRACE_BYTES: usize = 2 * size_of::<(TraceId, Open)>() + 12 * size_of::<Span>();
+
 /// The open traces of one shard.
 pub struct Assembler {
     config: AssemblerConfig,
@@ -112,10 +115,13 @@ pub struct Assembler {
     open: HashMap<TraceId, Open>,
     /// The traces of one request share a deadline.
     timers: BTreeMap<Time, Vec<TraceId>>,
+    /// How many ids are in `timers`, stale ones included.
+    timer_count: usize,
     history: History,
     patience: Arc<Patience>,
     recovering_until: Time,
     held_bytes: usize,
+    evidence_bytes: usize,
 }
 
 impl Assembler {
@@ -126,10 +132,12 @@ impl Assembler {
             bounds,
             open: HashMap::default(),
             timers: BTreeMap::new(),
+            timer_count: 0,
             history: History::new(bounds.history_bytes),
             patience,
             recovering_until: Time(0),
             held_bytes: 0,
+            evidence_bytes: 0,
         }
     }
 
@@ -141,6 +149,11 @@ impl Assembler {
     /// The bytes that they hold.
     pub fn held_bytes(&self) -> usize {
         self.held_bytes
+    }
+
+    /// The part of that which is not spans, and so is not counted with the requests that they came in.
+    pub fn bytes_besides_spans(&self) -> usize {
+        self.open.len() * TRACE_BYTES + self.evidence_bytes
     }
 
     /// When [`Assembler::release_due`] may next have something to do.
@@ -211,9 +224,11 @@ impl Assembler {
             Some((departed.mark(log.span_id()?)?.case?, departed.last_arrival))
         }) {
             Some((case, last_arrival)) => self.learn_from_lateness(case, last_arrival, now),
-            None => self.hold(id, log.bytes().len(), departed.is_some(), now, out, |open| {
-                open.logs.push(log)
-            }),
+            None => {
+                let (bytes, is_returning) = (footprint(&log), departed.is_some());
+                self.evidence_bytes += bytes;
+                self.hold(id, bytes, is_returning, now, out, |open| open.logs.push(log));
+            }
         }
     }
 
@@ -221,11 +236,20 @@ impl Assembler {
     pub fn release_due(&mut self, now: Time, out: &mut Departures) {
         while let Some(due) = self.timers.first_entry().filter(|due| *due.key() <= now) {
             let (deadline, ids) = due.remove_entry();
+            self.timer_count -= ids.len();
             for id in ids {
                 if self.open.get(&id).is_some_and(|open| open.timer == deadline) {
                     self.review(id, now, out);
                 }
             }
+        }
+        // A trace that left early has a timer up to `max_wait` ahead, and there is no bound on how many do.
+        if self.timer_count > 2 * self.open.len() + 1024 {
+            self.timers.retain(|&deadline, ids| {
+                ids.retain(|id| self.open.get(id).is_some_and(|open| open.timer == deadline));
+                !ids.is_empty()
+            });
+            self.timer_count = self.timers.values().map(Vec::len).sum();
         }
     }
 
@@ -255,7 +279,7 @@ impl Assembler {
         let quiet = self.config.quiet.0;
         let mut bytes = bytes;
         let open = self.open.entry(id).or_insert_with(|| {
-            bytes += 2 * size_of::<(TraceId, Open)>();
+            bytes += TRACE_BYTES;
             Open {
                 spans: Vec::with_capacity(12),
                 logs: Vec::new(),
@@ -278,6 +302,7 @@ impl Assembler {
             if timer < open.timer {
                 open.timer = timer;
                 self.timers.entry(timer).or_default().push(id);
+                self.timer_count += 1;
             }
         }
         if open.spans.len() > self.bounds.spans_per_trace
@@ -317,12 +342,15 @@ impl Assembler {
         }
         open.timer = due.min(too_old);
         self.timers.entry(open.timer).or_default().push(id);
+        self.timer_count += 1;
         if open
             .pinning_since
             .take_if(|since| open.timer - *since > quiet.saturating_mul(2))
             .is_some()
         {
-            Span::detach(&mut open.spans);
+            let overhead = Span::detach(&mut open.spans);
+            open.bytes += overhead;
+            self.held_bytes += overhead;
         }
     }
 
@@ -339,6 +367,7 @@ impl Assembler {
             return;
         };
         self.held_bytes -= bytes;
+        self.evidence_bytes -= logs.iter().map(footprint).sum::<usize>();
         let complete = is_whole && !self.history.has_lost_spans(id);
         let traces = out.straying(shape.rest, |rest| shape.cut(complete, &mut logs, rest));
         if !is_whole {
@@ -385,4 +414,8 @@ impl Assembler {
             self.config.quiet.0.saturating_mul(10).max(LONGEST).min(self.config.max_wait.0);
         self.patience.learn(case, now - last_arrival, longest, now);
     }
+}
+
+fn footprint(log: &LogRecord) -> usize {
+    log.bytes().len() + 2 * size_of::<LogRecord>()
 }

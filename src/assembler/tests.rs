@@ -221,3 +221,16 @@ proptest! {
         prop_assert!(lost_spans || size(cases[0]) == children.len() + 1);
     }
 }
+
+#[test]
+fn traces_that_are_let_go_for_room_leave_no_timers_to_pile_up() {
+    let bounds = Bounds { spans_per_trace: 10, bytes_per_trace: 1 << 20, history_bytes: 1 << 10 };
+    let mut assembler = Assembler::new(AssemblerConfig::default(), bounds, <_>::default());
+    let (mut out, reviewed) = (Departures::default(), Time(0) + Duration::from_secs(10));
+    for trace in 1..=3000 {
+        assembler.admit([span(2, 1).trace(trace).build()], Time(0), &mut out);
+        assembler.release_due(reviewed, &mut out);
+        assembler.make_room(0, &mut out);
+    }
+    assert!(assembler.timers.values().map(Vec::len).sum::<usize>() < 1100);
+}

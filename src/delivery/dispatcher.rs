@@ -1,14 +1,21 @@
 //! Hands each shipment to the journal, the metrics and every exporter, in that order.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use super::outbox::{Cargo, Lane, Offer};
-use super::{Backlog, Outbox, Shipment};
+use super::{Backlog, Outbox, ScoredCase, Shipment};
 use crate::memory::Memory;
+use crate::otlp::Span;
 use crate::storage::journal::{Journal, Receipt};
 use crate::telemetry::Telemetry;
+
+/// A shipment is queued, read back and settled whole, so it is kept near this size.
+const SHIPMENT_BYTES: usize = 2 << 20;
+/// How many milliseconds a burst waits for an exporter that would otherwise shed.
+const CATCH_UP_MILLIS: usize = 250;
 
 /// Where the processor puts what leaves it. Outboxes end when this is dropped.
 pub struct Dispatcher {
@@ -71,6 +78,50 @@ impl Dispatcher {
     /// Whether any exporter passes traffic on, rather than scores alone.
     pub fn carries_traffic(&self) -> bool {
         self.lanes.iter().any(|lane| lane.backlog == Backlog::Keep)
+    }
+
+    /// Ships spans and cases in shipments of bounded size. It may block.
+    ///
+    /// When more leaves at once than an exporter may queue, as at the end of a recovery, those that
+    /// shed get time to keep up, until one of them fails to.
+    pub(crate) fn ship_in_parts(
+        &self,
+        unscored: Vec<Span>,
+        cases: impl Iterator<Item = ScoredCase>,
+    ) {
+        let (mut part, mut bytes, mut sent, mut is_patient) = (Shipment::default(), 0, 0, true);
+        let mut added = |part: &mut Shipment, more: usize| {
+            bytes += more;
+            if bytes >= SHIPMENT_BYTES {
+                self.ship(std::mem::take(part));
+                sent += std::mem::take(&mut bytes);
+                is_patient =
+                    is_patient && (sent < self.memory.limit() / 16 || self.wait_for_shedders());
+            }
+        };
+        for span in unscored {
+            let more = span.footprint();
+            part.unscored.push(span);
+            added(&mut part, more);
+        }
+        part.cases.reserve(cases.size_hint().1.unwrap_or_default().min(256));
+        for case in cases {
+            let more = case.trace.footprint();
+            part.cases.push(case);
+            added(&mut part, more);
+        }
+        self.ship(part);
+    }
+
+    /// Says whether every exporter that sheds came to have room.
+    fn wait_for_shedders(&self) -> bool {
+        (0..CATCH_UP_MILLIS).any(|_| {
+            let have_room = !self.lanes.iter().any(|lane| lane.would_shed());
+            if !have_room {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+            have_room
+        })
     }
 
     /// Records and counts the shipment and queues it for every exporter, without waiting for any.

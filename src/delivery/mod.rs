@@ -21,8 +21,9 @@ pub trait Intake: Send + Sync + 'static {
     /// Takes the whole request or none of it. `Ok` is the sender's acknowledgement.
     fn accept(&self, request: Request) -> BoxFuture<'_, Result<(), Refusal>>;
 
-    /// Notes that a receiver itself told a sender to try again, so spans of open traces may be yet to come.
-    fn note_refusal(&self) {}
+    /// Notes that a receiver found no room for so many bytes and told the sender to try again, so
+    /// spans of open traces may be yet to come.
+    fn note_refusal(&self, _bytes: usize) {}
 }
 
 /// Why a request cannot be taken now. The sender should try again.

@@ -15,6 +15,9 @@ use super::Shipment;
 use crate::memory::{Charge, Memory};
 use crate::storage::journal::{self, Journal, Position, Receipt};
 
+/// An exporter with this many shipments waiting is behind.
+const BEHIND: usize = 8;
+
 /// What happens when an exporter falls behind.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Backlog {
@@ -171,14 +174,28 @@ impl Lane {
         }
     }
 
+    fn is_full(&self) -> bool {
+        self.room.used() >= self.room.limit()
+    }
+
+    pub fn would_shed(&self) -> bool {
+        self.backlog == Backlog::Shed && self.is_full()
+    }
+
     pub fn offer(&self, cargo: &Arc<Cargo>, Receipt { number, position }: Receipt) -> Offer {
         let mut queue = self.queue.lock();
         queue.offered = number;
         if !(self.wants)(cargo) {
             return if queue.settled() == number { Offer::Settled } else { Offer::Noted };
         }
-        match (self.room.used() >= self.room.limit(), self.backlog, position) {
+        match (self.is_full(), self.backlog, position) {
             (true, Backlog::Shed, _) => return Offer::Shed,
+            // A few spans can keep many requests allocated, which must never come to refusing senders.
+            (false, Backlog::Shed, _) if queue.tickets.len() + queue.unsettled.len() >= BEHIND => {
+                let cargo = Arc::new(Cargo::new(cargo.scores_alone(), &self.memory));
+                let room = self.room.charge(cargo.footprint);
+                queue.tickets.push_back(Ticket::InMemory { number, cargo, room });
+            }
             (true, Backlog::Keep, Some(from)) => match queue.tickets.back_mut() {
                 Some(Ticket::OnDisk { through, .. }) => *through = number,
                 _ => queue.tickets.push_back(Ticket::OnDisk { from, through: number }),
@@ -243,6 +260,7 @@ impl Outbox {
                     self.lane.advance(|queue| queue.taken = number);
                     continue;
                 }
+                self.lane.journal.as_ref()?.count_replayed(&shipment);
                 let cargo = Arc::new(Cargo::new(shipment, &self.lane.memory));
                 return Some(self.hand_out(number, self.lane.room.charge(cargo.footprint), cargo));
             }

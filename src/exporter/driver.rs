@@ -67,7 +67,8 @@ pub(super) async fn run(
         }
         let batch = batcher.cut(courier.limit.load(Relaxed));
         // No one request takes all the room, so one that keeps failing does not stop the rest.
-        let share = batch.bytes().min(budget / 2) as u32;
+        // Yet it takes over half, so that no two of unbounded size are encoded at once.
+        let share = batch.bytes().min(budget / 8 * 5) as u32;
         let Ok(place) = Arc::clone(&room).acquire_many_owned(share).await else { break };
         let courier = Arc::clone(&courier);
         sending.spawn(async move {

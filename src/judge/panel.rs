@@ -140,7 +140,9 @@ impl Judges {
             resources: resources.clone(),
             limit: self.limit(resources.is_live),
             client: client()?,
-            queue: Queue::new(usize::from(self.config.queue_mib.get()) << 20),
+            queue: Queue::new(
+                resources.queue_ceiling.min(usize::from(self.config.queue_mib.get()) << 20),
+            ),
             plan: Mutex::new(Plan::Share(1.0)),
         });
         let session = self.session.get_or_init(|| session);

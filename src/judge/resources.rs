@@ -18,11 +18,17 @@ pub struct Resources {
     pub(super) budget: Arc<Budget>,
     pub(super) cache: Arc<Cache>,
     pub(super) metrics: Arc<Metrics>,
+    /// The most bytes of prompts that may wait, whatever `queue_mib` says.
+    pub(super) queue_ceiling: usize,
 }
 
 impl Resources {
     /// For live traffic. The budget is kept in `storage`, if there is any.
-    pub fn live(telemetry: &Telemetry, storage: Option<&Path>) -> Result<Self, ConfigError> {
+    pub fn live(
+        telemetry: &Telemetry,
+        storage: Option<&Path>,
+        queue_ceiling: usize,
+    ) -> Result<Self, ConfigError> {
         let open = |directory: &Path| {
             let problem = |error| {
                 format!("storage: cannot keep the judge budget in {}: {error}", directory.display())
@@ -34,6 +40,7 @@ impl Resources {
             budget: Arc::new(storage.map(open).transpose()?.unwrap_or_default()),
             cache: Arc::default(),
             metrics: Arc::new(Metrics::new(telemetry)),
+            queue_ceiling,
         })
     }
 
@@ -51,6 +58,12 @@ impl Resources {
     /// For calls that leave nothing behind.
     pub fn transient() -> Self {
         let metrics = Arc::new(Metrics::new(&Telemetry::default()));
-        Self { is_live: false, budget: Arc::default(), cache: Arc::default(), metrics }
+        Self {
+            is_live: false,
+            budget: Arc::default(),
+            cache: Arc::default(),
+            metrics,
+            queue_ceiling: usize::MAX,
+        }
     }
 }

@@ -269,7 +269,9 @@ impl Span {
     }
 
     /// Copies `spans` to storage of their own, so that they no longer keep their requests allocated.
-    pub fn detach(spans: &mut [Span]) {
+    ///
+    /// Gives the bytes that this takes beyond their footprints, such as for copies of their resources.
+    pub fn detach(spans: &mut [Span]) -> usize {
         let mut spans: Vec<&mut Span> =
             spans.iter_mut().filter(|span| span.batch.copied_serials.is_empty()).collect();
         let mut body = Vec::with_capacity(spans.iter().map(|span| span.bytes().len()).sum());
@@ -294,6 +296,8 @@ impl Span {
         for (span, index) in spans.iter_mut().zip(0..) {
             **span = Span { batch: Arc::clone(&batch), index };
         }
+        let counted = batch.body.len() + spans.len() * size_of::<Header>();
+        if spans.is_empty() { 0 } else { batch.footprint() - counted }
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod counters;
 mod hold;
+mod senders;
 #[cfg(test)]
 mod tests;
 mod worker;
@@ -12,8 +13,6 @@ mod worker;
 use std::hash::BuildHasher;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -22,6 +21,7 @@ use crossbeam_channel::Sender;
 use futures_util::future::BoxFuture;
 use hold::Holds;
 use parking_lot::{Mutex, RwLock};
+use senders::{Senders, Wanted};
 use tokio::sync::Semaphore;
 use worker::{Arrival, Message, Worker};
 
@@ -70,8 +70,14 @@ struct Shared {
     /// The most bytes that open traces may hold. The rest is for the roots they wait for, and for what is on its way out.
     room: usize,
     counters: Counters,
-    /// The [`Time`] at which a sender was last told to retry; 0 for never.
-    refused_at: AtomicU64,
+    senders: Senders,
+}
+
+impl Shared {
+    fn note_refusal(&self, wanted: Wanted) {
+        self.senders.note_refusal(wanted);
+        self.holds.release_for_room();
+    }
 }
 
 /// The assembler and evaluator stage.
@@ -97,7 +103,8 @@ impl Processor {
         let workers = settings.workers.get();
         let bounds = Bounds {
             spans_per_trace: settings.spans_per_trace,
-            bytes_per_trace: settings.bytes_per_trace,
+            // On its way out a trace is in memory up to three times: itself, encoded, and divided.
+            bytes_per_trace: settings.bytes_per_trace.min(memory.limit() / 5 * 2),
             history_bytes: (memory.limit() / 48).min(32 << 20) / workers,
         };
         let disk = dispatcher
@@ -112,15 +119,18 @@ impl Processor {
             memory,
             room,
             counters: Counters::new(telemetry),
-            refused_at: AtomicU64::new(if recovered.expect_retries { Time::now().0 } else { 0 }),
+            senders: Senders::new(workers),
         });
+        if recovered.expect_retries {
+            shared.note_refusal(Wanted::default());
+        }
         let sharding = Sharding { hasher: <_>::default(), shards: workers };
         let assemblers = resume(settings, bounds, &sharding, recovered, &shared);
         let (mut shards, mut threads) = (Vec::new(), Vec::new());
         for (index, (assembler, left_at_once)) in assemblers.into_iter().enumerate() {
             // One more than the places, for the message to stop.
             let (sender, receiver) = crossbeam_channel::bounded(QUEUED_REQUESTS as usize + 1);
-            let mut worker = Worker::new(assembler, Arc::clone(&shared), workers);
+            let mut worker = Worker::new(assembler, Arc::clone(&shared), index, workers);
             worker.ship(left_at_once);
             threads.push(
                 std::thread::Builder::new()
@@ -153,7 +163,7 @@ impl Processor {
 
     /// When a sender was last told to retry, if ever.
     pub fn refused_at(&self) -> Option<Time> {
-        Some(Time(self.shared()?.refused_at.load(Relaxed))).filter(|time| time.0 > 0)
+        self.shared()?.senders.refused_at()
     }
 
     /// Refuses further requests and ships everything: unfinished traces as partial, and held spans at
@@ -181,30 +191,34 @@ impl Processor {
     }
 
     async fn take(&self, request: Request) -> Result<(), Refusal> {
-        let place = Arc::new(
-            Arc::clone(&self.places).acquire_owned().await.map_err(|_| Refusal::ShuttingDown)?,
-        );
         let shared = self.shared().ok_or(Refusal::ShuttingDown)?;
         if request.items() == 0 {
             return Ok(());
         }
+        let arriving = shared.senders.arrive();
+        let place =
+            Arc::clone(&self.places).acquire_owned().await.map_err(|_| Refusal::ShuttingDown)?;
         if !request.try_charge(&shared.memory) {
+            shared.note_refusal(Wanted { memory: request.footprint(), disk: 0 });
             return Err(Refusal::MemoryFull);
         }
         let evidence = request.log_records().map(|(_, log)| log).filter(case::is_evidence);
         let evidence: Vec<_> = evidence.map(|log| log.detached()).collect();
         let journal = shared.dispatcher.journal();
-        if let Some(journal) = journal {
-            journal.record_request(&request, &evidence).map_err(|Full| Refusal::StorageFull)?;
+        if journal.is_some_and(|journal| journal.record_request(&request, &evidence) == Err(Full)) {
+            shared.note_refusal(Wanted { memory: 0, disk: request.body().len() });
+            return Err(Refusal::StorageFull);
         }
         // From here to the workers nothing awaits, so a sender that hangs up cannot strand what was recorded.
         shared.counters.count_request(&request);
-        let time = Time::now();
+        let copies = shared.memory.charge(evidence.iter().map(|log| log.bytes().len()).sum());
+        let (place, horizon) = (Arc::new((place, copies)), shared.senders.horizon());
         let room = (request.spans().len() / self.shards.len()) * 5 / 4;
         let arrival = || Arrival {
             spans: Vec::with_capacity(room),
             logs: Vec::new(),
-            time,
+            time: arriving.time,
+            horizon,
             _place: Arc::clone(&place),
         };
         let mut arrivals: Vec<Arrival> =
@@ -223,13 +237,17 @@ impl Processor {
                 shard.send(Message::Arrival(arrival)).map_err(|_| Refusal::ShuttingDown)?;
             }
         }
+        arriving.taken();
         if request.signal() != Signal::Traces {
             shared.dispatcher.ship(Shipment { passthrough: vec![request], ..Shipment::default() });
         }
         match journal.filter(|journal| journal.settings().sync == SyncPolicy::Always).cloned() {
             Some(journal) => match tokio::task::spawn_blocking(move || journal.sync()).await {
                 Ok(Ok(())) => Ok(()),
-                _ => Err(Refusal::StorageFull),
+                _ => {
+                    shared.note_refusal(Wanted::default());
+                    Err(Refusal::StorageFull)
+                }
             },
             None => Ok(()),
         }
@@ -277,13 +295,12 @@ fn resume(
 
 impl Intake for Processor {
     fn accept(&self, request: Request) -> BoxFuture<'_, Result<(), Refusal>> {
-        Box::pin(async move { self.take(request).await.inspect_err(|_| self.note_refusal()) })
+        Box::pin(self.take(request))
     }
 
-    fn note_refusal(&self) {
+    fn note_refusal(&self, bytes: usize) {
         if let Some(shared) = self.shared() {
-            shared.refused_at.store(Time::now().0, Relaxed);
-            shared.holds.release_for_room();
+            shared.note_refusal(Wanted { memory: bytes, disk: 0 });
         }
     }
 }

@@ -126,3 +126,78 @@ async fn a_request_that_does_not_fit_is_refused_whole() {
     rig.processor.close(async {}).await;
     assert_eq!(rig.next().await, None);
 }
+
+fn filler(trace: u128, bytes: usize) -> Request {
+    request([span(2, 1).trace(trace).attribute("prompt", "x".repeat(bytes))])
+}
+
+#[tokio::test]
+async fn open_traces_make_way_for_a_request_that_was_refused() {
+    let mut rig = Rig::new("quiet: 1m", NEVER);
+    for trace in 1..=6 {
+        rig.processor.accept(filler(trace, 9_000)).await.unwrap();
+    }
+    assert_eq!(rig.processor.accept(filler(7, 49_000)).await, Err(Refusal::MemoryFull));
+    let retrying = async {
+        while rig.processor.accept(filler(7, 49_000)).await.is_err() {
+            let _ = tokio::time::timeout(Duration::from_millis(10), rig.outbox.next()).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(60), retrying).await.unwrap();
+}
+
+#[tokio::test]
+async fn evidence_without_spans_is_counted_and_bounded() {
+    let mut rig = Rig::new("quiet: 1m", NEVER);
+    for trace in 1..=100 {
+        let logs = crate::testing::evidence(trace, &"x".repeat(5_000));
+        while rig.processor.accept(logs.clone()).await.is_err() {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+        rig.next().await.unwrap();
+    }
+    while rig.processor.places.available_permits() < QUEUED_REQUESTS as usize {
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+    let open = rig.processor.shared().unwrap().counters.open_bytes.get() as usize;
+    assert!((5_000..=rig.memory.limit()).contains(&open), "{open}");
+    assert_eq!(rig.memory.used(), open);
+}
+
+#[tokio::test]
+async fn a_request_that_waits_at_the_door_is_not_taken_for_silence() {
+    let mut rig = Rig::new("{quiet: 100ms, recovery: 1h}", NEVER);
+    rig.answers.add_permits(1);
+    let shared = rig.processor.shared().unwrap();
+    let waiting = shared.senders.arrive();
+    rig.processor.accept(request([span(1, 0)])).await.unwrap();
+    assert!(tokio::time::timeout(Duration::from_millis(300), rig.next()).await.is_err());
+    // Its sender hangs up, and will retry.
+    drop(waiting);
+    assert!(tokio::time::timeout(Duration::from_millis(100), rig.next()).await.is_err());
+}
+
+#[tokio::test]
+async fn a_burst_leaves_in_parts_and_a_dead_exporter_of_scores_pins_few_requests() {
+    let (memory, telemetry) = (Memory::new(1 << 30), Arc::<Telemetry>::default());
+    let mut dispatcher = Dispatcher::new(memory.clone(), telemetry);
+    let _dead = dispatcher.outbox("scores", Backlog::Shed);
+    let mut traffic = dispatcher.outbox("traffic", Backlog::Keep);
+    for trace in 1..=50 {
+        let sent =
+            request([span(1, 0), span(2, 1).trace(trace).attribute("a", "x".repeat(100_000))]);
+        assert!(sent.try_charge(&memory));
+        let trace = crate::trace::Trace::from_spans(sent.spans().take(1).collect()).unwrap();
+        let (stage, time) = (crate::delivery::Stage::Final, Time(0));
+        let case =
+            crate::delivery::ScoredCase { trace, name: None, evaluations: Vec::new(), stage, time };
+        dispatcher.ship_in_parts(Vec::new(), [case].into_iter());
+        traffic.next().await.unwrap().settle();
+    }
+    assert!(memory.used() < 1_000_000, "{}", memory.used());
+    let burst = filler(1, 1 << 20).spans().next().unwrap();
+    dispatcher.ship_in_parts(vec![burst; 5], std::iter::empty());
+    for spans in [2, 2, 1] {
+        assert_eq!(traffic.next().await.unwrap().span_count(), spans);
+    }
+}

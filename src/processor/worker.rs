@@ -1,21 +1,24 @@
 //! The loop that drives one shard's assembler and scores what leaves it.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::Shared;
+use super::senders::Wanted;
 use crate::assembler::{Assembler, Departures};
 use crate::clock::Time;
-use crate::delivery::{ScoredCase, Shipment, Stage};
+use crate::delivery::{ScoredCase, Stage};
 use crate::evaluator::Scoring;
+use crate::memory::Charge;
 use crate::otlp::{LogRecord, Span};
 
 /// Deadlines this close together are served by one wake-up.
 const TIMER_SLACK: Duration = Duration::from_millis(10);
+/// How often room is made for refused requests. What was let go the last time needs a moment to leave.
+const ROOM_INTERVAL: Duration = Duration::from_millis(250);
 
 pub(super) enum Message {
     Arrival(Arrival),
@@ -27,34 +30,45 @@ pub(super) struct Arrival {
     pub spans: Vec<Span>,
     pub logs: Vec<LogRecord>,
     pub time: Time,
-    pub _place: Arc<OwnedSemaphorePermit>,
+    /// Every request from before this time is ahead of this one.
+    pub horizon: Time,
+    /// Its place in the queue, and the charge for its copies of logs.
+    pub _place: Arc<(OwnedSemaphorePermit, Charge)>,
 }
 
 pub(super) struct Worker {
     assembler: Assembler,
     shared: Arc<Shared>,
+    index: usize,
     workers: usize,
     /// This shard's part of the gauges.
     published: (usize, usize),
+    made_room_at: Time,
+    /// For what the assembler holds besides spans.
+    charge: Charge,
 }
 
 impl Worker {
-    pub fn new(assembler: Assembler, shared: Arc<Shared>, workers: usize) -> Self {
-        Self { assembler, shared, workers, published: (0, 0) }
+    pub fn new(assembler: Assembler, shared: Arc<Shared>, index: usize, workers: usize) -> Self {
+        let charge = shared.memory.charge(0);
+        Self { assembler, shared, index, workers, published: (0, 0), made_room_at: Time(0), charge }
     }
 
     pub fn run(mut self, messages: &Receiver<Message>) {
         loop {
             let message = match self.assembler.next_deadline() {
-                Some(deadline) => messages.recv_timeout(deadline + TIMER_SLACK - Time::now()),
+                Some(deadline) => {
+                    let wait = (deadline - Time::now()).saturating_add(TIMER_SLACK);
+                    messages.recv_timeout(wait.min(ROOM_INTERVAL))
+                }
                 None => messages.recv().map_err(RecvTimeoutError::from),
             };
             let mut out = Departures::default();
             match message {
-                // A worker that has fallen behind must not take its own delay for a trace's silence,
-                // so the time is the request's until the queue is empty.
-                Ok(Message::Arrival(Arrival { spans, logs, time, _place })) => {
-                    self.release_due(time, &mut out);
+                // A delay of evalcol's own must not be taken for a trace's silence, so the time
+                // is never past that of a request which is still to be admitted.
+                Ok(Message::Arrival(Arrival { spans, logs, time, horizon, _place })) => {
+                    self.release_due(horizon, &mut out);
                     self.assembler.admit(spans, time, &mut out);
                     logs.into_iter()
                         .for_each(|log| self.assembler.admit_evidence(log, time, &mut out));
@@ -62,14 +76,15 @@ impl Worker {
                     self.ship(out);
                 }
                 Err(RecvTimeoutError::Timeout) => {
-                    let now = Time::now();
+                    let horizon = self.shared.senders.horizon();
                     if messages.is_empty() {
-                        self.release_due(now, &mut out);
+                        self.release_due(horizon, &mut out);
+                        self.relieve_pressure(&mut out);
                         self.ship(out);
                     }
                 }
                 Ok(Message::Stop) | Err(RecvTimeoutError::Disconnected) => {
-                    self.release_due(Time::now(), &mut out);
+                    self.release_due(self.shared.senders.horizon(), &mut out);
                     self.assembler.make_room(0, &mut out);
                     return self.ship(out);
                 }
@@ -78,47 +93,69 @@ impl Worker {
     }
 
     fn release_due(&mut self, now: Time, out: &mut Departures) {
-        if let refused_at @ 1.. = self.shared.refused_at.load(Relaxed) {
-            self.assembler.recover_from(Time(refused_at));
+        if let Some(refused_at) = self.shared.senders.refused_at() {
+            self.assembler.recover_from(refused_at);
         }
         self.assembler.release_due(now, out);
     }
 
     /// Held spans go first, then the oldest open traces.
     fn relieve_pressure(&mut self, out: &mut Departures) {
-        let Shared { ref memory, ref holds, ref counters, room, .. } = *self.shared;
-        if memory.used() <= room {
-            return;
+        let Shared { ref memory, ref holds, ref counters, ref senders, room, .. } = *self.shared;
+        if memory.used() > room {
+            holds.release_for_room();
         }
-        holds.release_for_room();
         let own = self.assembler.held_bytes();
         let all = (counters.open_bytes.get() as usize + own).saturating_sub(self.published.1);
-        if all > room && own > room / self.workers {
+        let mut kept = own.saturating_sub(all.saturating_sub(room)).max(room / self.workers);
+        let now = Time::now();
+        if now - self.made_room_at >= ROOM_INTERVAL {
+            self.made_room_at = now;
+            let share = self.share_in_the_way(senders.take_wanted(self.index), all);
+            kept = kept.min(own.saturating_sub((own as f64 * share).ceil() as usize));
+        }
+        if kept < own {
             // A little more than is needed, so that the open traces are not sorted for every request.
-            self.assembler
-                .make_room(own.saturating_sub(all - room).max(room / self.workers) / 16 * 15, out);
+            self.assembler.make_room(kept / 16 * 15, out);
+        }
+    }
+
+    /// The share of the `open` bytes that must go for refused requests to get in. Nothing completes
+    /// while senders are refused, so otherwise these traces and those senders would wait for each other.
+    fn share_in_the_way(&self, wanted: Wanted, open: usize) -> f64 {
+        let Shared { memory, dispatcher, .. } = &*self.shared;
+        let lack = |bytes: usize| (memory.used() + bytes).saturating_sub(memory.limit());
+        let keep_disk = || {
+            dispatcher.journal().is_some_and(|journal| journal.is_full_of_open_traces(wanted.disk))
+        };
+        if wanted.disk > 0 && keep_disk() {
+            0.25
+        } else if open > memory.limit() / 64 && lack(wanted.memory) <= open {
+            // Twice, since a body is refused before its whole size is known.
+            lack(2 * wanted.memory) as f64 / open as f64
+        } else {
+            0.0
         }
     }
 
     pub fn ship(&mut self, out: Departures) {
-        let Shared { rules, dispatcher, holds, counters, .. } = &*self.shared;
+        let Shared { rules, dispatcher, holds, counters, memory, .. } = &*self.shared;
         if let (Some(journal), false) = (dispatcher.journal(), out.lost.is_empty()) {
             journal.record_lost(&out.lost);
         }
         if !(out.traces.is_empty() && out.strays.is_empty()) {
             counters.count_departures(&out);
             let (rules, time) = (rules.read().clone(), Time::now());
-            let mut cases = Vec::with_capacity(out.traces.len());
-            for trace in out.traces {
+            let cases = out.traces.into_iter().filter_map(|trace| {
                 let Scoring { name, evaluations, pending } = rules.engine.score(&trace);
                 let case = ScoredCase { trace, name, evaluations, stage: Stage::Final, time };
-                match pending {
-                    None => cases.push(case),
-                    Some(pending) => holds.hold(case, pending, rules.hold),
-                }
-            }
-            dispatcher.ship(Shipment { unscored: out.strays, cases, passthrough: Vec::new() });
+                let Some(pending) = pending else { return Some(case) };
+                holds.hold(case, pending, rules.hold);
+                None
+            });
+            dispatcher.ship_in_parts(out.strays, cases);
         }
+        self.charge = memory.charge(self.assembler.bytes_besides_spans());
         let current = (self.assembler.open_traces(), self.assembler.held_bytes());
         let before = std::mem::replace(&mut self.published, current);
         counters.open_traces.add(current.0 as i64 - before.0 as i64);

@@ -95,7 +95,7 @@ impl Door {
         if bytes > self.memory.limit() {
             return Rejection::TooLarge { bytes: self.memory.limit(), key: "limits.memory_mib" };
         }
-        self.intake.note_refusal();
+        self.intake.note_refusal(bytes);
         Refusal::MemoryFull.into()
     }
 

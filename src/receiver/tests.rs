@@ -49,7 +49,7 @@ impl Intake for Recorder {
         Box::pin(async move { refusal.map_or(Ok(()), Err) })
     }
 
-    fn note_refusal(&self) {
+    fn note_refusal(&self, _: usize) {
         self.noted_refusals.fetch_add(1, Relaxed);
     }
 }

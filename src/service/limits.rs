@@ -20,7 +20,7 @@ pub struct Limits {
     pub memory_mib: Option<Located<usize>>,
     /// A trace with more spans than this is forwarded at once, as partial.
     pub max_trace_spans: NonZeroUsize,
-    /// A trace that is larger than this is forwarded at once, as partial.
+    /// A trace that is larger than this, or than about a quarter of `memory_mib`, is forwarded at once, as partial.
     pub max_trace_mib: NonZeroUsize,
     /// Threads that assemble and score. By default one for every two cores, and at most 8.
     pub workers: Option<NonZeroUsize>,

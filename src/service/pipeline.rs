@@ -70,7 +70,7 @@ impl Service {
             StorageChoice::None => None,
         };
         let rule_maker =
-            RuleMaker::new(registry.clone(), Arc::clone(&telemetry), storage.as_ref())?;
+            RuleMaker::new(registry.clone(), Arc::clone(&telemetry), storage.as_ref(), &memory)?;
         let rules = rule_maker.make(&config)?;
         let receivers = receiver::bind(&config.receivers).await?;
         let (journal, recovered) = open_journal(&config, storage.as_ref(), &memory, &telemetry)?;

@@ -10,6 +10,7 @@ use super::Config;
 use crate::config::ConfigError;
 use crate::evaluator::Registry;
 use crate::judge::Resources;
+use crate::memory::Memory;
 use crate::processor::Rules;
 use crate::report::ReportRegistry;
 use crate::storage::Storage;
@@ -42,6 +43,7 @@ impl RuleMaker {
         registry: Registry,
         telemetry: Arc<Telemetry>,
         storage: Option<&Storage>,
+        memory: &Memory,
     ) -> Result<Self, ConfigError> {
         let reloads = telemetry.counters(
             "evalcol_config_reloads_total",
@@ -55,7 +57,11 @@ impl RuleMaker {
         last_succeeded.set(1);
         Ok(Self {
             registry,
-            resources: Resources::live(&telemetry, storage.map(Storage::path))?,
+            resources: Resources::live(
+                &telemetry,
+                storage.map(Storage::path),
+                memory.limit() / 16,
+            )?,
             applied: reloads.with_label_values(&["applied"]),
             rejected: reloads.with_label_values(&["rejected"]),
             last_succeeded,

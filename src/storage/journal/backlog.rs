@@ -1,6 +1,5 @@
 //! Reads shipments back, for an exporter that fell behind or was cut off by a restart.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -13,8 +12,9 @@ use crate::memory::Memory;
 use crate::otlp::{Request, Signal, Span};
 use crate::shipment::Shipment;
 
-/// Shipments that follow one another take their spans from the same few requests.
-const CACHED_BYTES: usize = 4 << 20;
+/// Shipments that follow one another take their spans from the same few requests, so a reader
+/// keeps the last ones in this fraction of the memory limit.
+const CACHE_SHARE: usize = 12;
 
 /// The request in a record of any kind that holds one.
 pub(super) fn request_in(kind: Kind, body: Bytes) -> Option<Request> {
@@ -40,13 +40,13 @@ pub(crate) struct Backlog {
     journal: Arc<Journal>,
     memory: Memory,
     next: Position,
-    cache: VecDeque<(Position, Option<Request>)>,
+    cache: Vec<(Position, Option<Request>)>,
 }
 
 impl Backlog {
     /// Starts at `from`, and counts what it reads against `memory`.
     pub fn new(journal: Arc<Journal>, memory: Memory, from: Position) -> Self {
-        Self { journal, memory, next: from, cache: VecDeque::new() }
+        Self { journal, memory, next: from, cache: Vec::new() }
     }
 
     /// The next shipment whose number is above `after` and at most `through`.
@@ -60,10 +60,7 @@ impl Backlog {
                 return None;
             }
             match self.read(&segment, offset, header) {
-                Some(shipment) => {
-                    self.journal.metrics.replayed.inc_by(shipment.span_count() as u64);
-                    return Some((header.tag, shipment));
-                }
+                Some(shipment) => return Some((header.tag, shipment)),
                 None => self.journal.metrics.note_damage(Position::new(segment.number, offset)),
             }
         }
@@ -115,13 +112,16 @@ impl Backlog {
             Some(request) => request.charge(&self.memory),
             None => self.journal.metrics.note_damage(position),
         }
-        let cached_bytes = |cache: &VecDeque<(_, Option<Request>)>| {
+        self.cache.push((position, request.clone()));
+        let cached_bytes = |cache: &[(_, Option<Request>)]| {
             cache.iter().flat_map(|(_, one)| one).map(Request::footprint).sum::<usize>()
         };
-        while self.cache.len() >= 64 || cached_bytes(&self.cache) > CACHED_BYTES {
-            self.cache.pop_front();
+        while self.cache.len() > 64 || cached_bytes(&self.cache) > self.memory.limit() / CACHE_SHARE
+        {
+            // Requests are read in order, so the earliest is the least likely to be wanted again.
+            let oldest = (0..self.cache.len()).min_by_key(|&index| self.cache[index].0);
+            self.cache.swap_remove(oldest.unwrap_or_default());
         }
-        self.cache.push_back((position, request.clone()));
         request
     }
 

@@ -77,7 +77,12 @@ pub(super) struct Ledger {
 impl Ledger {
     /// The bytes that the segments in use take on disk.
     pub fn used_bytes(&self) -> u64 {
-        self.segments.values().map(|live| u64::from(live.size)).sum()
+        self.used_bytes_from(0)
+    }
+
+    /// Likewise, for those from number `floor` on.
+    pub fn used_bytes_from(&self, floor: u32) -> u64 {
+        self.segments.range(floor..).map(|(_, live)| u64::from(live.size)).sum()
     }
 
     /// Notes that the items at `indexes` of a record wait, and gives the serial of the first.
@@ -145,9 +150,12 @@ impl Ledger {
             .collect()
     }
 
-    /// Notes that those items have been written again, in order, at `position`.
-    pub fn moved(&mut self, first: u64, position: Position) {
+    /// Notes that those items have been written again, in order, in `bytes` at `position`.
+    pub fn moved(&mut self, first: u64, position: Position, bytes: usize) {
         let Some(waiting) = self.waiting.get_mut(&first) else { return };
+        self.waiting_bytes -= u64::from(waiting.item_bytes * waiting.left);
+        waiting.item_bytes = bytes as u32 / waiting.left;
+        self.waiting_bytes += u64::from(waiting.item_bytes * waiting.left);
         waiting
             .indexes
             .iter_mut()

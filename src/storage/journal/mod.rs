@@ -139,6 +139,15 @@ impl Journal {
         writer.has_failed || !self.has_room(&writer, 0)
     }
 
+    /// Whether a request of `bytes` would be refused, and only traces that are still open can free space.
+    pub fn is_full_of_open_traces(&self, bytes: usize) -> bool {
+        let mut writer = self.writer.lock();
+        // Upkeep clears waste by moving spans, unless it cannot write.
+        (writer.has_failed || !(self.has_room(&writer, bytes as u64) || writer.is_mostly_waste(0)))
+            && self.settled(&writer) == writer.last_shipment
+            && writer.ledger.segments.values_mut().next().is_some_and(ledger::Live::is_awaited)
+    }
+
     /// Requests stop short of the limit, since the shipments of traces that are open must still fit.
     /// A journal that holds next to nothing takes a request of any size, or that one would never get in.
     fn has_room(&self, writer: &Writer, bytes: u64) -> bool {
@@ -234,6 +243,11 @@ impl Journal {
         }
     }
 
+    /// Counts a shipment that was read back and is handed to an exporter.
+    pub(crate) fn count_replayed(&self, shipment: &Shipment) {
+        self.metrics.replayed.inc_by(shipment.span_count() as u64);
+    }
+
     /// Forces everything that has been written to disk. It blocks.
     pub fn sync(&self) -> io::Result<()> {
         let _syncing = self.syncing.lock();
@@ -248,7 +262,11 @@ impl Journal {
             unsynced.segments.iter().try_for_each(|segment| segment.file.sync_data())?;
             if unsynced.directory { File::open(directory)?.sync_all() } else { Ok(()) }
         })();
-        synced.inspect_err(|error| self.metrics.note_error(error))
+        synced.inspect_err(|error| {
+            self.metrics.note_error(error);
+            // Or the next sync would find nothing to do, and vouch for what this one did not write.
+            self.writer.lock().unsynced.add(unsynced);
+        })
     }
 
     fn append(&self, writer: &mut Writer, header: Header, body: &[u8]) -> Option<Position> {

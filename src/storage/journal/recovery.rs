@@ -75,8 +75,8 @@ impl Journal {
             tracing::error!("storage: the journal's checkpoint is damaged, so all that it holds is delivered again");
             Checkpoint { is_running: true, incomplete_through: Some(0), ..Checkpoint::default() }
         });
-        let mut scan =
-            Scan { metrics: &metrics, floor: checkpoint.floor, state: ScanState::default() };
+        let state = ScanState { evidence_room: memory.limit() / 3 * 2, ..ScanState::default() };
+        let mut scan = Scan { metrics: &metrics, floor: checkpoint.floor, state };
         for segment in Segment::list(directory)? {
             if segment.number < checkpoint.floor {
                 fs::remove_file(&segment.path)?
@@ -135,6 +135,8 @@ impl Journal {
             nudges,
             metrics,
         });
+        journal.record_lost(&scan.bereft);
+        recovered.lost.extend(scan.bereft);
         if is_in_doubt {
             journal.doubt(&mut recovered);
         }
@@ -225,6 +227,11 @@ struct ScanState {
     /// For each record with items that no shipment has taken so far: which, and how many.
     waiting: BTreeMap<Position, (Vec<bool>, usize)>,
     evidence: IndexMap<u64, (Position, LogRecord)>,
+    evidence_bytes: usize,
+    /// No more than this was held. The journal may have more, since it is not told of evidence that found no case.
+    evidence_room: usize,
+    /// Traces whose evidence was left out for lack of room.
+    bereft: Vec<TraceId>,
     shipments: std::collections::VecDeque<(Arc<Segment>, u32, Header)>,
     last_shipment: u64,
     /// The end of the last sound record.
@@ -308,7 +315,7 @@ impl Scan<'_> {
                 cases
                     .iter()
                     .flat_map(|case| &case.evidence)
-                    .for_each(|key| drop(state.evidence.swap_remove(key)));
+                    .for_each(|&key| state.remove_evidence(key));
                 state.ledger.note_shipment(
                     items.records.into_iter().map(Position).chain([position]),
                     header.tag,
@@ -341,10 +348,25 @@ impl ScanState {
     }
 
     fn add_evidence(&mut self, position: Position, logs: impl Iterator<Item = LogRecord>) {
-        self.evidence.extend(
-            logs.filter(|log| log.trace_id().is_some())
-                .map(|log| (evidence_key(&log), (position, log))),
-        );
+        for log in logs.filter(|log| log.trace_id().is_some()) {
+            let key = evidence_key(&log);
+            self.remove_evidence(key);
+            self.evidence_bytes += log.bytes().len();
+            self.evidence.insert(key, (position, log));
+        }
+        while self.evidence_bytes > self.evidence_room {
+            self.evidence.sort_by(|_, (left, _), _, (right, _)| left.cmp(right));
+            for (_, (_, log)) in self.evidence.drain(..self.evidence.len().div_ceil(4)) {
+                self.evidence_bytes -= log.bytes().len();
+                self.bereft.extend(log.trace_id());
+            }
+            self.bereft.dedup();
+        }
+    }
+
+    fn remove_evidence(&mut self, key: u64) {
+        self.evidence_bytes -=
+            self.evidence.swap_remove(&key).map_or(0, |(_, log)| log.bytes().len());
     }
 
     /// Reads back what no shipment took, and enters it in the ledger.

@@ -1,3 +1,5 @@
+mod format;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -9,11 +11,10 @@ use tempfile::TempDir;
 
 use super::*;
 use crate::memory::Memory;
-use crate::otlp::wire::{put_bytes, put_message};
 use crate::score::{Direction, Evaluation, Rank, Reason, Score, ScoreSpec, ScoreValue};
 use crate::shipment::{ScoredCase, Stage};
 use crate::storage::{Storage, StorageError};
-use crate::testing::{request, span, trace};
+use crate::testing::{evidence, request, span, trace};
 
 /// Segments of 8 KiB.
 const SETTINGS: Settings =
@@ -179,11 +180,37 @@ fn a_waiting_span_and_its_evidence_do_not_keep_space_from_being_reused() {
 }
 
 fn logs_of_trace(id: u128) -> (Request, Vec<LogRecord>) {
-    let (mut record, mut body) = (Vec::new(), Vec::new());
-    put_bytes(&mut record, 9, &id.to_be_bytes());
-    put_bytes(&mut record, 12, b"gen_ai.choice");
-    put_message(&mut body, 1, |out| put_message(out, 2, |out| put_bytes(out, 2, &record)));
-    (Request::decode(Signal::Logs, body.into()).unwrap(), vec![LogRecord(record.into())])
+    let logs = evidence(id, "an answer");
+    let records = logs.log_records().map(|(_, log)| log.detached()).collect();
+    (logs, records)
+}
+
+#[test]
+fn evidence_past_the_memory_limit_is_left_out_and_its_traces_are_partial() {
+    let directory = TempDir::new().unwrap();
+    let process = Process::start(directory.path());
+    for trace in 1..=100 {
+        process.journal.record_request(&evidence(trace, &"x".repeat(1000)), &[]).unwrap();
+    }
+    drop(process);
+    let storage = Storage::open(directory.path().to_owned()).unwrap();
+    let (_, Recovered { evidence, lost, .. }) =
+        Journal::open(&storage, SETTINGS, &Memory::new(30_000), &Telemetry::default()).unwrap();
+    assert!((10..20).contains(&evidence.len()), "{}", evidence.len());
+    let traces = lost.into_iter().chain(evidence.iter().filter_map(LogRecord::trace_id));
+    assert!(traces.eq((1..=100).map(TraceId::from)));
+}
+
+#[test]
+fn a_journal_knows_whether_open_traces_or_exporters_keep_it_full() {
+    let directory = TempDir::new().unwrap();
+    let process = Process::start(directory.path());
+    let mut open: Vec<_> = (1..).map_while(|id| process.receive([id]).ok()).collect();
+    assert!(process.journal.is_full_of_open_traces(1000));
+    let last = process.ship_spans(open.pop().unwrap());
+    assert!(!process.journal.is_full_of_open_traces(1000));
+    process.journal.settle("sink", last);
+    assert!(process.journal.is_full_of_open_traces(1000));
 }
 
 #[test]
@@ -212,10 +239,8 @@ fn an_outage_fills_the_journal_and_its_end_empties_it() {
     assert_eq!(on_disk(), 0, "delivered prompts do not stay on disk");
 }
 
-#[test]
-fn a_shipment_comes_back_with_its_scores_for_a_renamed_exporter() {
-    let directory = TempDir::new().unwrap();
-    let process = Process::start(directory.path());
+/// Records and ships a case with its evidence and a result of each kind.
+fn ship_scored_case(process: &Process) -> Shipment {
     let sent = request([span(1, 0), span(2, 1).service("other")]);
     let (logs, evidence) = logs_of_trace(1);
     process.journal.record_request(&sent, &[]).unwrap();
@@ -260,10 +285,10 @@ fn a_shipment_comes_back_with_its_scores_for_a_renamed_exporter() {
     let shipment =
         Shipment { unscored: Vec::new(), cases: vec![case, late], passthrough: vec![logs] };
     process.ship(&shipment);
-    drop(process);
+    shipment
+}
 
-    let process = Process::start_with(directory.path(), "renamed");
-    let [(1, restored)] = &process.backlog("renamed")[..] else { panic!("expected one shipment") };
+fn assert_same_cases(restored: &Shipment, shipment: &Shipment) {
     let content = |case: &ScoredCase| {
         (
             Span::request_of(case.trace.spans()),
@@ -278,6 +303,16 @@ fn a_shipment_comes_back_with_its_scores_for_a_renamed_exporter() {
         Vec::from_iter(shipment.cases.iter().map(content))
     );
     assert_eq!(restored.passthrough[0].body(), shipment.passthrough[0].body());
+}
+
+#[test]
+fn a_shipment_comes_back_with_its_scores_for_a_renamed_exporter() {
+    let directory = TempDir::new().unwrap();
+    let shipment = ship_scored_case(&Process::start(directory.path()));
+
+    let process = Process::start_with(directory.path(), "renamed");
+    let [(1, restored)] = &process.backlog("renamed")[..] else { panic!("expected one shipment") };
+    assert_same_cases(restored, &shipment);
     let Recovered { spans, evidence, departed, .. } = &process.recovered;
     assert_eq!((spans.len(), evidence.len(), departed.len()), (0, 0, 1));
 }

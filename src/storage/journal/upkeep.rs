@@ -33,9 +33,15 @@ impl Journal {
     /// One round of upkeep. It blocks.
     pub(super) fn keep_up(&self, now: Time) {
         let _alone = self.upkeep.lock();
-        while let Some(segment) = self.worth_emptying(now)
+        // What this round writes is not moved again by it, so the round ends and the sync comes.
+        let head = self.writer.lock().head.segment();
+        while let Some(segment) = self.worth_emptying(now).filter(|segment| segment.number < head)
             && self.carry_forward(&segment).is_some()
-        {}
+        {
+            if self.is_full() {
+                self.reclaim(false);
+            }
+        }
         let is_idle =
             self.writer.lock().ledger.segments.values().all(|live| now - live.written_at > IDLE);
         self.reclaim(is_idle);
@@ -54,7 +60,7 @@ impl Journal {
     }
 
     /// The shipment up to which every exporter of traffic has settled all.
-    fn settled(&self, writer: &Writer) -> u64 {
+    pub(super) fn settled(&self, writer: &Writer) -> u64 {
         let enrolled = self.enrolled.lock();
         let keepers = enrolled.iter().filter(|(_, keeps_segments)| *keeps_segments);
         keepers
@@ -127,18 +133,14 @@ impl Journal {
         let mut writer = self.writer.lock();
         let (settled, head) = (self.settled(&writer), writer.head.segment());
         let floor = writer.ledger.floor(settled);
-        let used: u64 =
-            writer.ledger.segments.range(floor..).map(|(_, live)| u64::from(live.size)).sum();
-        let is_mostly_waste =
-            3 * writer.ledger.waiting_bytes / 2 + 2 * u64::from(writer.segment_bytes) < used;
         let oldest = writer
             .ledger
             .segments
             .get(&floor)
             .filter(|live| floor < head && live.last_shipment <= settled)?;
         let is_overdue = now - oldest.written_at > self.settings.usual_wait
-            || used > self.settings.max_bytes / 2;
-        (is_overdue && is_mostly_waste).then(|| Arc::clone(&oldest.segment))
+            || writer.ledger.used_bytes_from(floor) > self.settings.max_bytes / 2;
+        (is_overdue && writer.is_mostly_waste(floor)).then(|| Arc::clone(&oldest.segment))
     }
 
     /// Writes what waits in `segment` again at the head. `None` if any of it stays.
@@ -169,7 +171,7 @@ impl Journal {
                 Header::new(Kind::Carried, spans.len() as u64, &body),
                 &body,
             )?;
-            writer.ledger.moved(first, moved_to);
+            writer.ledger.moved(first, moved_to, body.len());
         }
         self.carry_evidence(segment.number)
     }

@@ -38,7 +38,23 @@ pub(super) struct Unsynced {
     pub lost: bool,
 }
 
+impl Unsynced {
+    pub fn add(&mut self, more: Self) {
+        self.segments.extend(more.segments);
+        self.segments.sort_by_key(|segment| segment.number);
+        self.segments.dedup_by_key(|segment| segment.number);
+        self.directory |= more.directory;
+        self.lost |= more.lost;
+    }
+}
+
 impl Writer {
+    /// Whether moving what waits in the segments from `floor` on would free more than it writes.
+    pub fn is_mostly_waste(&self, floor: u32) -> bool {
+        3 * self.ledger.waiting_bytes / 2 + 2 * u64::from(self.segment_bytes)
+            < self.ledger.used_bytes_from(floor)
+    }
+
     pub fn append(&mut self, header: Header, body: &[u8], now: Time) -> io::Result<Position> {
         let is_empty = self.head.offset() as usize <= HEADER_BYTES;
         if self.is_sealed
