@@ -9,3 +9,5 @@ mod experiment;
 mod judges;
 mod layers;
 mod library;
+mod reliability;
+mod support;
