@@ -6,6 +6,7 @@ mod agent;
 mod meter;
 #[path = "../judge/mock.rs"]
 mod mock_judge;
+mod outage;
 mod protocol;
 mod round;
 mod sender;
@@ -109,6 +110,12 @@ async fn compare(options: &Options) -> Result<()> {
     let Protocol { transport, encoding, compression, export_compression } = options.protocol;
     if (transport, encoding) == (Transport::Grpc, Encoding::Json) {
         return Err("gRPC carries only protobuf".into());
+    }
+    if let Some(limit) = options.programs.outage {
+        for &workload in &options.workload {
+            outage::run(options, workload, limit).await?;
+        }
+        return Ok(());
     }
     let mut results = Vec::new();
     for &workload in &options.workload {

@@ -43,7 +43,11 @@ impl Sender {
             Encoding::Proto => ("application/x-protobuf", request),
             Encoding::Json => ("application/json", to_json(&request)),
         };
-        let body = self.protocol.compression.compress(body)?;
+        self.send_compressed(content_type, self.protocol.compression.compress(body)?).await
+    }
+
+    /// Likewise for a body that is already in the protocol's compression.
+    pub async fn send_compressed(&self, content_type: &str, body: Bytes) -> Result<()> {
         let exchange = async {
             match self.protocol.transport {
                 Transport::Http => self.post(content_type, body).await,

@@ -36,6 +36,7 @@ pub struct Tally {
     pub surplus: usize,
     pub scored_roots: usize,
     pub scores: usize,
+    pub is_last_trace_scored: bool,
     /// Request bodies as they were on the wire.
     pub bytes: usize,
 }
@@ -44,11 +45,12 @@ struct Ledger {
     /// For each trace, a bit for each position that has arrived.
     arrived: Vec<u16>,
     tally: Tally,
+    is_down: bool,
 }
 
 impl Ledger {
     fn record(&mut self, span: &[u8]) {
-        let Some(position) = self.first_arrival(span) else {
+        let Some((trace, position)) = self.first_arrival(span) else {
             self.tally.surplus += 1;
             return;
         };
@@ -60,16 +62,17 @@ impl Ledger {
                 .count();
             self.tally.scores += scores;
             self.tally.scored_roots += usize::from(scores > 0);
+            self.tally.is_last_trace_scored |= scores > 0 && trace + 1 == self.arrived.len();
         }
     }
 
-    /// Marks `span` as arrived and gives its position, unless it was not expected.
-    fn first_arrival(&mut self, span: &[u8]) -> Option<u8> {
+    /// Marks `span` as arrived and gives its trace and position, unless it was not expected.
+    fn first_arrival(&mut self, span: &[u8]) -> Option<(usize, u8)> {
         let trace = workload::trace_number(wire::repeated(span, TRACE_ID).next()?)?;
         let position = position(wire::repeated(span, SPAN_ID).next()?.try_into().ok()?);
         let arrived = self.arrived.get_mut(trace)?;
         let before = std::mem::replace(arrived, *arrived | 1 << position);
-        (before != *arrived).then_some(position)
+        (before != *arrived).then_some((trace, position))
     }
 }
 
@@ -85,10 +88,15 @@ impl Sink {
     pub async fn start(traces: usize, protocol: Protocol) -> Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let address = listener.local_addr()?;
-        let ledger = Ledger { arrived: vec![0; traces], tally: Tally::default() };
+        let ledger = Ledger { arrived: vec![0; traces], tally: Tally::default(), is_down: false };
         let ledger = Arc::new(Mutex::new(ledger));
         let server = tokio::spawn(serve(listener, ledger.clone(), protocol));
         Ok(Self { address, ledger, _server: AbortOnDropHandle::new(server) })
+    }
+
+    /// While it is down, it hangs up on every request.
+    pub fn set_down(&self, is_down: bool) {
+        self.ledger.lock().is_down = is_down;
     }
 
     pub fn tally(&self) -> Tally {
@@ -120,6 +128,9 @@ async fn receive(
     ledger: Arc<Mutex<Ledger>>,
     protocol: Protocol,
 ) -> Result<Response<BoxBody<Bytes, std::convert::Infallible>>> {
+    if ledger.lock().is_down {
+        return Err("the sink is down".into());
+    }
     let carries_spans = ["/v1/traces", "TraceService/Export"]
         .iter()
         .any(|path| request.uri().path().ends_with(path));

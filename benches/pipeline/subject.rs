@@ -58,6 +58,10 @@ pub struct Programs {
     /// The Collector's `send_batch_size` [default: its best for the workload].
     #[arg(long, value_name = "SPANS")]
     batch_size: Option<u32>,
+    /// Compare nothing: check that evalcol stays within this memory limit through an outage of
+    /// `--seconds`, and as long again after it.
+    #[arg(long, value_name = "MIB")]
+    pub outage: Option<u32>,
 }
 
 impl Programs {
@@ -120,6 +124,9 @@ impl Programs {
             Subject::Evalcol | Subject::Judged => {
                 config["assembler"] = json!({"quiet": "1s"});
                 config["exporters"]["prometheus"] = json!({"endpoint": "127.0.0.1:0"});
+                if let Some(mib) = self.outage {
+                    config["limits"] = json!({"memory_mib": mib});
+                }
                 return config;
             }
             Subject::Collector => &["batch"],
@@ -198,6 +205,18 @@ pub struct Process {
 impl Process {
     pub fn id(&self) -> u32 {
         self.child.id()
+    }
+
+    /// Sends SIGTERM, and waits for a clean exit.
+    pub async fn stop(&mut self) -> Result<()> {
+        Command::new("/bin/sh").args(["-c", &format!("kill {}", self.id())]).status()?;
+        loop {
+            match self.child.try_wait()? {
+                Some(status) if status.success() => return Ok(()),
+                Some(status) => return Err(format!("it stopped with {status}").into()),
+                None => tokio::time::sleep(Duration::from_millis(20)).await,
+            }
+        }
     }
 
     /// All that it has printed.

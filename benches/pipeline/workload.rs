@@ -21,7 +21,7 @@ use crate::{agent, service};
 const SPANS_PER_REQUEST: usize = 512;
 const INTERLEAVED_TRACES: usize = 200;
 /// Fills 50 requests exactly.
-const TRACES_PER_CYCLE: usize = 2560;
+pub const TRACES_PER_CYCLE: usize = 2560;
 
 /// An odd multiplier scatters trace numbers over all ids, and its inverse brings them back.
 const SCATTER: u64 = 0x9e37_79b9_7f4a_7c15;
@@ -130,7 +130,7 @@ impl Template {
     }
 }
 
-fn resource_spans(service: &str, spans: Vec<Span>) -> ResourceSpans {
+pub fn resource_spans(service: &str, spans: Vec<Span>) -> ResourceSpans {
     let attributes = vec![
         text("service.name", service),
         text("service.version", "2.14.0"),

@@ -32,7 +32,8 @@ fn as_lines(trace: &Trace) -> Vec<u8> {
     let mut text = String::new();
     for node in trace.tree().nodes() {
         let back = node.parent().map_or(1, |parent| node.index() - parent.index()).min(60) as u8;
-        text += &format!("#{}{}\n{}", char::from(b'0' + back), node.name(), lines(node.attributes()));
+        text +=
+            &format!("#{}{}\n{}", char::from(b'0' + back), node.name(), lines(node.attributes()));
         for event in node.span().events() {
             text += &format!("@{}\n{}", event.name(), lines(event.attributes()));
         }
@@ -127,7 +128,9 @@ fn put_value(out: &mut Vec<u8>, number: u32, value: &Value, depth: usize) {
             None => put_field(out, 4, Payload::Fixed64(number.as_f64().unwrap().to_bits())),
         },
         Value::Array(items) if depth < DEEPEST => {
-            put_message(out, 5, |out| items.iter().for_each(|item| put_value(out, 1, item, depth + 1)));
+            put_message(out, 5, |out| {
+                items.iter().for_each(|item| put_value(out, 1, item, depth + 1))
+            });
         }
         Value::Object(map) if depth < DEEPEST => put_message(out, 6, |out| {
             map.iter().for_each(|(key, item)| put_attribute(out, 1, key, item, depth + 1));

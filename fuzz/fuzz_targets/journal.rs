@@ -41,7 +41,8 @@ fn open(directory: &Path) -> (Dispatcher, Outbox, Recovered) {
 }
 
 fn check(input: &[u8]) {
-    static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Builder::new_current_thread().build().unwrap());
+    static RUNTIME: LazyLock<Runtime> =
+        LazyLock::new(|| Builder::new_current_thread().build().unwrap());
     let directory = TempDir::new().unwrap();
     let journal = directory.path().join("journal");
     fs::create_dir(&journal).unwrap();
@@ -113,20 +114,25 @@ fn journal_of(requests: &[Request]) -> Vec<u8> {
     let spec = Arc::new(ScoreSpec { name, kind: Kind::Llm, direction, threshold: Some(0.5) });
     let departures = assemble(shipped);
     let cases = departures.traces.into_iter().flat_map(|trace| {
-        let results = [Ok(Score::from(0.25).because("why")), Ok(true.into()), Err(Reason::Timeout.into())];
+        let results =
+            [Ok(Score::from(0.25).because("why")), Ok(true.into()), Err(Reason::Timeout.into())];
         let span_id = trace.root().id();
-        let evaluations =
-            results.map(|result| Evaluation { spec: Arc::clone(&spec), span_id, weight: 2.0, result }).to_vec();
-        let case = ScoredCase { trace, name: None, evaluations, stage: Stage::Pending, time: Time(7) };
+        let evaluations = results
+            .map(|result| Evaluation { spec: Arc::clone(&spec), span_id, weight: 2.0, result })
+            .to_vec();
+        let case =
+            ScoredCase { trace, name: None, evaluations, stage: Stage::Pending, time: Time(7) };
         [case.clone(), ScoredCase { stage: Stage::Late, ..case }]
     });
-    let passthrough = shipped.iter().filter(|one| one.signal() != Signal::Traces).cloned().collect();
+    let passthrough =
+        shipped.iter().filter(|one| one.signal() != Signal::Traces).cloned().collect();
     dispatcher.ship(Shipment { unscored: departures.strays, cases: cases.collect(), passthrough });
     journal.close(true);
 
     let journal = directory.path().join("journal");
     let mut files = vec![fs::read(journal.join("checkpoint")).unwrap().split_off(8), vec![1; 16]];
-    let mut paths: Vec<_> = fs::read_dir(journal).unwrap().map(|entry| entry.unwrap().path()).collect();
+    let mut paths: Vec<_> =
+        fs::read_dir(journal).unwrap().map(|entry| entry.unwrap().path()).collect();
     paths.sort();
     for path in paths.iter().filter(|path| path.extension().is_some_and(|ending| ending == "log")) {
         let segment = fs::read(path).unwrap();

@@ -22,8 +22,9 @@ pub fn recordings() -> Vec<Vec<Request>> {
         if path.ends_with("traffic.jsonl.zst") || path.ends_with("traces.jsonl.zst") {
             let records = Records::new(File::open(&path).unwrap()).take(6);
             let decoded = records.map(|record| record.unwrap().decode().unwrap());
-            recordings
-                .push(decoded.map(|(signal, body)| Request::decode(signal, body).unwrap()).collect());
+            recordings.push(
+                decoded.map(|(signal, body)| Request::decode(signal, body).unwrap()).collect(),
+            );
         }
     }
     recordings
