@@ -1,6 +1,10 @@
+use std::fs::{self, File};
+use std::path::Path;
+
 use serde_json::json;
 
 use super::*;
+use crate::otlp::file::Records;
 use crate::otlp::wire::Payload;
 use crate::otlp::{Request, json};
 use crate::testing::{request, span, trace};
@@ -146,6 +150,58 @@ fn off_copies_nothing() {
     let body = request([span(1, 0)]);
     assert!(matches!(redaction("none").request(Signal::Traces, body.body()), Cow::Borrowed(_)));
     assert!(matches!(Redaction::default().trace(&trace([span(1, 0)])), Cow::Borrowed(_)));
+}
+
+fn strings<'a>(value: &'a Value, found: &mut Vec<&'a str>) {
+    match value {
+        Value::String(text) => found.push(text),
+        Value::Array(items) => items.iter().for_each(|item| strings(item, found)),
+        Value::Object(map) => map.values().for_each(|item| strings(item, found)),
+        _ => {}
+    }
+}
+
+#[test]
+fn no_question_answer_document_or_argument_of_the_corpus_survives() {
+    let corpus = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/corpus");
+    let (mut with_model, mut visible) = (0, 0);
+    for producer in fs::read_dir(corpus).unwrap().map(|entry| entry.unwrap().path()) {
+        let Ok(truth) = File::open(producer.join("truth.json.zst")) else { continue };
+        let truth: Value = serde_json::from_slice(&zstd::decode_all(truth).unwrap()).unwrap();
+        let mut contents = Vec::new();
+        for turn in truth["traces"].as_array().unwrap() {
+            let calls = ["tool_calls", "requested_tool_calls"].map(|key| turn[key].as_array());
+            let arguments = calls.into_iter().flatten().flatten().map(|call| &call["arguments"]);
+            let fields = ["input", "output", "documents"].map(|key| &turn[key]);
+            fields.into_iter().chain(arguments).for_each(|field| strings(field, &mut contents));
+        }
+        // Whatever escapes a library uses, a run of ASCII letters and spaces is written as it is.
+        let runs = contents
+            .iter()
+            .flat_map(|text| text.split(|c: char| !c.is_ascii_alphabetic() && c != ' '));
+        let runs: std::collections::BTreeSet<_> =
+            runs.map(str::trim).filter(|run| run.len() > 4).collect();
+
+        let (mut before, mut after) = (String::new(), String::new());
+        for file in fs::read_dir(&producer).unwrap().map(|entry| entry.unwrap().path()) {
+            if file.to_string_lossy().ends_with(".jsonl.zst") {
+                for record in Records::new(File::open(file).unwrap()) {
+                    let (signal, body) = record.unwrap().decode().unwrap();
+                    before += &String::from_utf8_lossy(&body);
+                    after += &redacted("drop_content: true", signal, &body);
+                }
+            }
+        }
+        for run in runs {
+            visible += usize::from(before.contains(run));
+            assert!(!after.contains(run), "{} still has `{run}`", producer.display());
+        }
+        with_model += usize::from(after.contains("gpt-4o-mini"));
+    }
+    assert!(
+        with_model >= 19 && visible > 200,
+        "{with_model} keep a model; {visible} texts were seen"
+    );
 }
 
 #[test]
