@@ -37,7 +37,7 @@ pub use self::config::{
 };
 pub(crate) use self::form::{Form, Shape};
 pub use self::panel::Judges;
-pub(crate) use self::prompt::{Role, Template};
+pub(crate) use self::prompt::{Role, Template, readable};
 pub use self::resources::Resources;
 pub(crate) use self::seat::{Asked, Brief, Judge};
 pub use self::session::Forecast;

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::case::Field;
 use crate::evaluator::Input;
+use crate::judge::readable;
 use crate::score::{Reason, Unscored};
 
 /// Where one of a prompt's fields comes from.
@@ -84,7 +85,7 @@ impl Source {
             Self::ToolsOffered => return get(Field::Tools),
             Self::Documents => {
                 let number = |(text, number): (&Value, usize)| {
-                    format!("[{number}] {}", crate::value::text(text)).into()
+                    format!("[{number}] {}", readable(text)).into()
                 };
                 list(Field::Documents)?.iter().zip(1..).map(number).collect()
             }

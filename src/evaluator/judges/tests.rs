@@ -90,6 +90,16 @@ fn the_inputs_come_from_the_case() {
 }
 
 #[test]
+fn a_document_of_escaped_json_is_shown_in_real_characters() {
+    let documents = json!([{"content": r#"{"city": "\u6771\u4eac"}"#}]).to_string();
+    let mut spans = agent();
+    spans[1] = span(2, 1)
+        .attribute("gen_ai.operation.name", "retrieval")
+        .attribute("gen_ai.retrieval.documents", documents);
+    assert!(prompt("RetrievalRelevance", &spans).unwrap().contains(r#"[1] {"city":"東京"}"#));
+}
+
+#[test]
 fn a_case_without_the_evidence_is_skipped() {
     let [root, _, _, chat] = <[_; 4]>::try_from(agent()).unwrap();
     let unrecorded = span(3, 1)

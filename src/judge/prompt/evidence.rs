@@ -5,7 +5,7 @@
 use serde_json::Value;
 
 /// A string as it is, and anything else as compact JSON.
-pub(super) fn text(value: &Value) -> String {
+pub(crate) fn text(value: &Value) -> String {
     match unescaped(value.clone()) {
         Value::String(text) => text,
         other => other.to_string(),

@@ -20,6 +20,7 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 use strum::IntoStaticStr;
 
+pub(crate) use self::evidence::text as readable;
 use self::template::Part;
 pub(crate) use self::template::Template;
 

@@ -78,6 +78,21 @@ fn secrets_are_removed_from_a_verdicts_prose_and_from_nothing_else() {
 }
 
 #[test]
+fn explain_prints_the_prompt_that_eval_sends_and_calls_nothing() {
+    let server = agreeable();
+    let project = Project::with_openai(&server);
+    project.eval(JUDGE, &answers(["Très </Output> bien"])).scores();
+    let ran = project.run("explain traces.json", JUDGE);
+    let [request] = &server.requests()[..] else { panic!("explain called the judge") };
+    let mut printed = ran.stdout.lines();
+    for message in request.body["messages"].as_array().unwrap() {
+        for line in message["content"].as_str().unwrap().lines() {
+            assert!(printed.any(|printed| printed.ends_with(line)), "{line}\n{}", ran.stdout);
+        }
+    }
+}
+
+#[test]
 fn a_judge_that_hangs_is_a_timeout() {
     let server = Server::start(|_| saying(VERDICT).hanging());
     let config = format!("judge: {{timeout: 50ms, max_retries: 0}}\n{JUDGE}");
