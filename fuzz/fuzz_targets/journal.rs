@@ -11,7 +11,8 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use evalcol::clock::Time;
-use evalcol::delivery::{Backlog, Dispatcher, Outbox, ScoredCase, Shipment, Stage};
+use evalcol::delivery::{Backlog, Dispatcher, Outbox};
+use evalcol::shipment::{ScoredCase, Shipment, Stage};
 use evalcol::memory::Memory;
 use evalcol::otlp::{Request, Signal};
 use evalcol::score::{Direction, Evaluation, Kind, Reason, Score, ScoreSpec};

@@ -11,12 +11,12 @@ use super::inputs::{Inputs, progress};
 use super::outputs::{self, Output, ReportFiles};
 use super::{Exit, Failure};
 use crate::assembler::{Departures, Roots};
-use crate::delivery::ScoredCase;
 use crate::evaluator::{Engine, Registry};
 use crate::judge::Resources;
 use crate::recording::{Contents, Leftovers, Recording};
 use crate::report::format::{count, terminal};
 use crate::report::{Attendance, Report, ReportRegistry, ScoreLine, Standing};
+use crate::shipment::ScoredCase;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {

@@ -6,9 +6,10 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::outbox::{Cargo, Lane, Offer};
-use super::{Backlog, Outbox, ScoredCase, Shipment};
+use super::{Backlog, Outbox};
 use crate::memory::Memory;
 use crate::otlp::Span;
+use crate::shipment::{ScoredCase, Shipment};
 use crate::storage::journal::{Journal, Receipt};
 use crate::telemetry::Telemetry;
 

@@ -14,7 +14,6 @@ use futures_util::future::BoxFuture;
 pub use outbox::{Backlog, Outbox, Parcel};
 
 use crate::otlp::Request;
-pub use crate::shipment::{ScoredCase, Shipment, Stage};
 
 /// Where receivers put what they receive.
 pub trait Intake: Send + Sync + 'static {

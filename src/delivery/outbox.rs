@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 
-use super::Shipment;
 use crate::memory::{Charge, Memory};
+use crate::shipment::Shipment;
 use crate::storage::journal::{self, Journal, Position, Receipt};
 
 /// An exporter with this many shipments waiting is behind.

@@ -14,9 +14,10 @@ use serde::{Deserialize, Serialize};
 
 use super::lane::Content;
 use crate::config::Duration;
-use crate::delivery::{Parcel, ScoredCase};
+use crate::delivery::Parcel;
 use crate::otlp::{Request, Signal, Span};
 use crate::score::Evaluation;
+use crate::shipment::ScoredCase;
 
 /// Under the 4 MiB that a gRPC server takes by default.
 const MAX_SIZE: usize = 4_000_000;

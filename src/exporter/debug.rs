@@ -15,12 +15,12 @@ use super::lane::{Content, Failure, Lane, Sink};
 use super::output::write_aside;
 use super::{Context, Destination, Exporter};
 use crate::case::Case;
-use crate::delivery::{ScoredCase, Stage};
 use crate::otlp::response::ExportResponse;
 use crate::redact::Redaction;
 use crate::report::format::{number, printable};
 use crate::report::shorten;
 use crate::score::{Evaluation, Outcome, Reason, ScoreValue};
+use crate::shipment::{ScoredCase, Stage};
 use crate::value;
 
 const WIDTH: usize = 100;

@@ -9,11 +9,12 @@ use futures_util::future::BoxFuture;
 use super::backoff::RetryOnFailure;
 use super::batch::SendingQueue;
 use super::counters::Item;
-use crate::delivery::{Backlog, ScoredCase, Shipment, Stage};
+use crate::delivery::Backlog;
 use crate::otlp::Signal;
 use crate::otlp::compression::Compression;
 use crate::otlp::response::{Encoding, ExportResponse};
 use crate::score::{Evaluation, Outcome};
+use crate::shipment::{ScoredCase, Shipment, Stage};
 
 /// One kind of content on its way to one place.
 pub(super) struct Lane {

@@ -34,10 +34,11 @@ use self::counters::Counters;
 use self::lane::Lane;
 pub use self::prometheus::Readiness;
 use crate::config::{ComponentId, Components, ConfigError};
-use crate::delivery::{Dispatcher, Shipment};
+use crate::delivery::Dispatcher;
 use crate::listener::{Endpoint, Listener};
 use crate::redact::Redaction;
 use crate::report::Dimensions;
+use crate::shipment::Shipment;
 use crate::telemetry::Telemetry;
 use crate::tls::{Acceptor, ServerTls};
 

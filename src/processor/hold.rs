@@ -11,9 +11,10 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::clock::Time;
-use crate::delivery::{Dispatcher, ScoredCase, Shipment, Stage};
+use crate::delivery::Dispatcher;
 use crate::evaluator::Pending;
 use crate::score::Reason;
+use crate::shipment::{ScoredCase, Shipment, Stage};
 
 pub(super) struct Holds {
     dispatcher: Arc<Dispatcher>,

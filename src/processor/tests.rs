@@ -188,9 +188,9 @@ async fn a_burst_leaves_in_parts_and_a_dead_exporter_of_scores_pins_few_requests
             request([span(1, 0), span(2, 1).trace(trace).attribute("a", "x".repeat(100_000))]);
         assert!(sent.try_charge(&memory));
         let trace = crate::trace::Trace::from_spans(sent.spans().take(1).collect()).unwrap();
-        let (stage, time) = (crate::delivery::Stage::Final, Time(0));
+        let (stage, time) = (crate::shipment::Stage::Final, Time(0));
         let case =
-            crate::delivery::ScoredCase { trace, name: None, evaluations: Vec::new(), stage, time };
+            crate::shipment::ScoredCase { trace, name: None, evaluations: Vec::new(), stage, time };
         dispatcher.ship_in_parts(Vec::new(), [case].into_iter());
         traffic.next().await.unwrap().settle();
     }

@@ -10,10 +10,10 @@ use super::Shared;
 use super::senders::Wanted;
 use crate::assembler::{Assembler, Departures};
 use crate::clock::Time;
-use crate::delivery::{ScoredCase, Stage};
 use crate::evaluator::Scoring;
 use crate::memory::Charge;
 use crate::otlp::{LogRecord, Span};
+use crate::shipment::{ScoredCase, Stage};
 
 /// Deadlines this close together are served by one wake-up.
 const TIMER_SLACK: Duration = Duration::from_millis(10);

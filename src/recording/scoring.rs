@@ -12,8 +12,8 @@ use tokio::task::JoinHandle;
 
 use super::Recording;
 use crate::assembler::{Departures, Roots, Stray};
-use crate::delivery::{ScoredCase, Stage};
 use crate::evaluator::{Engine, Scoring};
+use crate::shipment::{ScoredCase, Stage};
 
 /// Reading goes on until this many cases wait for results, or cases of this many bytes.
 const MOST_WAITING: usize = 1024;

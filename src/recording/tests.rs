@@ -9,9 +9,9 @@ use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use super::*;
-use crate::delivery::ScoredCase;
 use crate::evaluator::{Evaluator, Input, Registry, Reply};
 use crate::score::{Outcome, Unscored};
+use crate::shipment::ScoredCase;
 use crate::trace::Trace;
 
 fn span_line(trace: u64, id: u64, parent: u64, name: &str) -> String {

@@ -20,11 +20,11 @@ use serde_json::Value;
 use self::mask::Masker;
 use crate::case::Case;
 use crate::config::{ConfigError, Node};
-use crate::delivery::ScoredCase;
 use crate::otlp::Signal;
 use crate::pii;
 use crate::query::Pattern;
 use crate::score::{Evaluation, ScoreValue};
+use crate::shipment::ScoredCase;
 use crate::trace::Trace;
 
 /// What is hidden from a destination. Secrets, such as API keys and tokens, are masked by any such block.

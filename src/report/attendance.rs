@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::case::Case;
-use crate::delivery::ScoredCase;
 use crate::evaluator::Engine;
 use crate::otlp::{SpanId, TraceId};
+use crate::shipment::ScoredCase;
 
 /// A case that fails the gate without any evaluator.
 #[derive(Debug, Clone, PartialEq, Deserialize, Serialize)]

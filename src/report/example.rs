@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{shorten, timestamp};
 use crate::case::Case;
-use crate::delivery::ScoredCase;
 use crate::otlp::{SpanId, TraceId};
 use crate::score::{Evaluation, Reason, ScoreValue};
+use crate::shipment::ScoredCase;
 use crate::value;
 
 const LONGEST_TEXT: usize = 400;

@@ -9,9 +9,9 @@ use serde_json::{Map, Value};
 
 use super::{Dimensions, timestamp};
 use crate::case::Case;
-use crate::delivery::ScoredCase;
 use crate::otlp::{SpanId, TraceId};
 use crate::score::{Direction, Kind, Outcome, Reason, ScoreValue};
+use crate::shipment::ScoredCase;
 
 /// One evaluation, as a score file holds it. What is unknown is left out.
 #[derive(Debug, Clone, PartialEq, Deserialize, Serialize)]

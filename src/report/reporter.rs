@@ -9,8 +9,8 @@ use super::{
 };
 use crate::case::Case;
 use crate::config::ConfigError;
-use crate::delivery::ScoredCase;
 use crate::score::ScoreSpec;
+use crate::shipment::ScoredCase;
 
 /// Turns scored cases into a [`Summary`], and summaries into a [`Report`]. Threads can share one.
 pub struct Reporter {

@@ -14,8 +14,8 @@ use super::aggregate::Draws;
 use super::{Aggregate, Example, OTHER, Observations};
 use crate::case::Case;
 use crate::clock::Time;
-use crate::delivery::{ScoredCase, Stage};
 use crate::score::{Outcome, ScoreSpec};
+use crate::shipment::{ScoredCase, Stage};
 
 /// Further values of a dimension count as [`OTHER`].
 const MOST_VALUES: usize = 256;

@@ -6,8 +6,8 @@ use serde::Deserialize;
 
 use super::{Dimensions, Objectives, Report, ReportEntry, ReportRegistry, Reporter, Summary};
 use crate::config::{self, ConfigError};
-use crate::delivery::{ScoredCase, Stage};
 use crate::score::{Evaluation, Rank, Score, ScoreSpec, ScoreValue, Unscored};
+use crate::shipment::{ScoredCase, Stage};
 use crate::testing::{SpanBuilder, trace};
 
 #[derive(Default, Deserialize)]

@@ -1,8 +1,8 @@
 use super::format::Format;
 use super::testing::{case, label, report, reporter, summarise};
 use super::*;
-use crate::delivery::{ScoredCase, Stage};
 use crate::score::{Reason, Score};
+use crate::shipment::{ScoredCase, Stage};
 use crate::testing::span;
 
 fn verdicts(service: &str, passes: usize, failures: usize) -> Vec<ScoredCase> {

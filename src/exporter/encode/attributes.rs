@@ -7,11 +7,11 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use super::{Value, put_attribute};
-use crate::delivery::ScoredCase;
 use crate::exporter::lane::results;
 use crate::otlp::wire::{Payload, Reader};
 use crate::otlp::{AnyValue, Attribute, SPAN_ATTRIBUTES, Span};
 use crate::score::{Evaluation, Outcome, ScoreSpec, ScoreValue};
+use crate::shipment::ScoredCase;
 
 const PREFIX: &str = "eval.";
 const FAILED: &str = "eval.failed";

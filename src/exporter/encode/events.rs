@@ -4,11 +4,11 @@ use foldhash::HashMap;
 use indexmap::IndexMap;
 
 use super::{Value, put_attribute};
-use crate::delivery::ScoredCase;
 use crate::exporter::lane::results;
 use crate::otlp::Span;
 use crate::otlp::wire::{Payload, put_bytes, put_field, put_message};
 use crate::score::Evaluation;
+use crate::shipment::ScoredCase;
 
 // The fields of `LogRecord`.
 const TIME: u32 = 1;

@@ -8,11 +8,11 @@ use std::ops::Range;
 use foldhash::HashMap;
 
 use super::attributes::{ScoreWriter, Summary, failed_upstream, was_scored, write_without_stale};
-use crate::delivery::{ScoredCase, Stage};
 use crate::exporter::lane::results;
 use crate::otlp::wire::{bytes_field_len, put_header};
 use crate::otlp::{Origin, Span};
 use crate::score::{Evaluation, Outcome};
+use crate::shipment::{ScoredCase, Stage};
 
 const RESOURCE_SPANS: u32 = 1;
 const SCOPE_SPANS: u32 = 2;

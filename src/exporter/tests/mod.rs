@@ -10,10 +10,11 @@ use serde_json::{Value, json};
 
 use super::{Running, Shared};
 use crate::clock::Time;
-use crate::delivery::{Dispatcher, ScoredCase, Shipment, Stage};
+use crate::delivery::Dispatcher;
 use crate::memory::Memory;
 use crate::otlp::{Request, Signal, SpanId, json};
 use crate::score::{Evaluation, Score, ScoreSpec, Unscored};
+use crate::shipment::{ScoredCase, Shipment, Stage};
 use crate::testing::{SpanBuilder, span, trace};
 
 pub(super) fn evaluation(name: &str, span: u64, result: Result<Score, Unscored>) -> Evaluation {

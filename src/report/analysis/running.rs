@@ -11,10 +11,10 @@ use smallvec::SmallVec;
 
 use super::{Analysis, Observations, ReportEvaluator, Subject};
 use crate::case::Case;
-use crate::delivery::{ScoredCase, Stage};
 use crate::otlp::{SpanId, TraceId};
 use crate::report::Summary;
 use crate::score::{Evaluation, Score, Unscored};
+use crate::shipment::{ScoredCase, Stage};
 
 /// How many scores wait for late ones of their case; the oldest then go.
 const MOST_WAITING: usize = 50_000;
