@@ -63,6 +63,13 @@ impl Charge {
         self.bytes
     }
 
+    /// Changes the charge to `bytes`, whether or not they fit.
+    pub fn resize(&mut self, bytes: usize) {
+        // Wraps around to a subtraction if it shrinks.
+        self.memory.0.used.fetch_add(bytes.wrapping_sub(self.bytes), Relaxed);
+        self.bytes = bytes;
+    }
+
     /// Adds `bytes` to the charge if they fit, and says whether they did.
     #[must_use]
     pub fn try_grow(&mut self, bytes: usize) -> bool {
@@ -92,9 +99,12 @@ mod tests {
     #[test]
     fn room_returns_when_a_charge_is_dropped() {
         let memory = Memory::new(10);
-        let first = memory.try_charge(7).unwrap();
+        let mut first = memory.try_charge(7).unwrap();
         assert!(memory.try_charge(4).is_none());
-        assert_eq!(memory.used(), 7);
+        for bytes in [20, 7] {
+            first.resize(bytes);
+            assert_eq!(memory.used(), bytes);
+        }
         drop(first);
         assert_eq!(memory.try_charge(10).unwrap().bytes(), 10);
     }

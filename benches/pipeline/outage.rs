@@ -2,10 +2,12 @@
 //!
 //! Invariant: it is an error if the limit is passed, a span is lost, or evalcol does not recover by itself.
 
+use std::io::{self, Read};
 use std::time::Duration;
 
 use bytes::Bytes;
 use fastrand::Rng;
+use flate2::read::GzEncoder;
 use opentelemetry_proto::tonic::trace::v1::{Span, TracesData};
 use prost::Message;
 use tokio::io::AsyncWriteExt;
@@ -84,7 +86,10 @@ async fn check(
     let sender = Sender::new(process.address, protocol);
     let bomber =
         Sender::new(process.address, Protocol { compression: Compression::Gzip, ..protocol });
-    let bomb = Bytes::from(Compression::Gzip.compress(vec![0; 1 << 20].into())?.repeat(BOMB_MIB));
+    let mut member = Vec::new();
+    GzEncoder::new(io::repeat(0).take(1 << 20), flate2::Compression::best())
+        .read_to_end(&mut member)?;
+    let bomb = Bytes::from(member.repeat(BOMB_MIB));
     let (spans, mut rng) = ((stream.traces - 1) * SPANS_PER_TRACE, Rng::with_seed(1));
     let (mut answers, mut bombs, mut requests) =
         (Answers::default(), JoinSet::new(), stream.requests());

@@ -139,7 +139,7 @@ impl Worker {
     }
 
     pub fn ship(&mut self, out: Departures) {
-        let Shared { rules, dispatcher, holds, counters, memory, .. } = &*self.shared;
+        let Shared { rules, dispatcher, holds, counters, .. } = &*self.shared;
         if let (Some(journal), false) = (dispatcher.journal(), out.lost.is_empty()) {
             journal.record_lost(&out.lost);
         }
@@ -155,7 +155,7 @@ impl Worker {
             });
             dispatcher.ship_in_parts(out.strays, cases);
         }
-        self.charge = memory.charge(self.assembler.bytes_besides_spans());
+        self.charge.resize(self.assembler.bytes_besides_spans());
         let current = (self.assembler.open_traces(), self.assembler.held_bytes());
         let before = std::mem::replace(&mut self.published, current);
         counters.open_traces.add(current.0 as i64 - before.0 as i64);

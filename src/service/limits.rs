@@ -39,9 +39,8 @@ impl Default for Limits {
 }
 
 impl Limits {
-    /// The bytes of telemetry that may be held. The rest of the limit is for the program itself, for
-    /// buffers on their way out, and for what the allocator has not given back yet.
-    pub(super) fn held_bytes(&self) -> Result<usize, ConfigError> {
+    /// The most resident memory.
+    pub(super) fn resident_bytes(&self) -> Result<usize, ConfigError> {
         let mib = match &self.memory_mib {
             Some(mib) if **mib < SMALLEST_MIB => {
                 return Err(mib.error(format!("must be at least {SMALLEST_MIB}")));
@@ -49,7 +48,13 @@ impl Limits {
             Some(mib) => **mib,
             None => cgroup_limit().map_or(512, |bytes| (bytes / MIB).clamp(SMALLEST_MIB, 512)),
         };
-        Ok((mib - BASELINE_MIB).saturating_mul(MIB) / 10 * 7)
+        Ok(mib.saturating_mul(MIB))
+    }
+
+    /// The bytes of telemetry that may be held. The rest of the limit is for the program itself, for
+    /// buffers on their way out, and for what the allocator has not given back yet.
+    pub(super) fn held_bytes(&self) -> Result<usize, ConfigError> {
+        Ok((self.resident_bytes()? - BASELINE_MIB * MIB) / 10 * 7)
     }
 
     pub(super) fn trace_bytes(&self) -> usize {

@@ -5,6 +5,7 @@ mod limits;
 mod pipeline;
 #[cfg(test)]
 mod reference;
+mod resident;
 mod rules;
 mod schema;
 

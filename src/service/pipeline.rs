@@ -11,8 +11,8 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use super::Config;
 use super::rules::RuleMaker;
+use super::{Config, resident};
 use crate::clock::Time;
 use crate::config::{ComponentId, ConfigError};
 use crate::delivery::{Dispatcher, Refusal};
@@ -58,6 +58,7 @@ pub struct Service {
     readiness: Readiness,
     journal: Option<Arc<Journal>>,
     _storage: Option<Storage>,
+    _watch: resident::Watch,
 }
 
 impl Service {
@@ -65,6 +66,7 @@ impl Service {
     pub async fn start(config: Config, registry: &Registry) -> Result<Self, StartError> {
         let telemetry = Arc::<Telemetry>::default();
         let memory = Memory::new(config.limits.held_bytes()?);
+        let watch = resident::watch(memory.clone(), config.limits.resident_bytes()?)?;
         let storage = match &config.storage {
             StorageChoice::On(storage) => Some(Storage::open(storage.directory(&config.paths)?)?),
             StorageChoice::None => None,
@@ -128,6 +130,7 @@ impl Service {
             readiness,
             journal,
             _storage: storage,
+            _watch: watch,
         })
     }
 

@@ -1,6 +1,7 @@
 //! Reads shipments back, for an exporter that fell behind or was cut off by a restart.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use prost::Message;
@@ -51,6 +52,10 @@ impl Backlog {
 
     /// The next shipment whose number is above `after` and at most `through`.
     pub fn next(&mut self, after: u64, through: u64) -> Option<(u64, Shipment)> {
+        // What is read is held whether or not it fits, so open traces first get a moment to make room.
+        for _ in (0..100).take_while(|_| self.memory.used() > self.memory.limit()) {
+            std::thread::sleep(Duration::from_millis(5));
+        }
         loop {
             let (segment, offset, header) = self.next_record()?;
             if header.kind != Kind::Shipment || header.tag <= after {
@@ -73,7 +78,7 @@ impl Backlog {
         header: Header,
     ) -> Option<Shipment> {
         let stored = StoredShipment::decode(segment.body(offset, header)?).ok()?;
-        // Each request is read once, and its spans copied out, so that no more than the shipment is held.
+        // Each request is read once, and a few spans are copied out of it, so that little more than the shipment is held.
         let mut wanted = indexmap::IndexMap::<Position, Vec<usize>>::new();
         stored
             .items
@@ -92,7 +97,9 @@ impl Backlog {
             Some(request) if request.signal() == Signal::Traces => {
                 let mut spans: Vec<Span> =
                     indexes.iter().filter_map(|&index| request.span(index)).collect();
-                Span::detach(&mut spans);
+                if spans.iter().map(Span::footprint).sum::<usize>() < request.footprint() / 4 * 3 {
+                    Span::detach(&mut spans);
+                }
                 spans.into_iter().map(Item::Span).collect()
             }
             request => request.into_iter().map(Item::Whole).collect(),

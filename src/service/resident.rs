@@ -1,0 +1,58 @@
+//! Holds the process's resident memory to the limit, where the account of held bytes cannot.
+//!
+//! The allocator keeps freed pages for seconds, and connections, reports and fragmentation are in no
+//! account. Near the limit, freed pages go back at once and the rest is taken out of the budget.
+//!
+//! Invariant: half of the budget and more stays free of that, so the largest request can still get in.
+
+use std::time::Duration;
+use std::{fs, io, thread};
+
+use crossbeam_channel::{RecvTimeoutError, Sender};
+use mimalloc::sys::mi_option_purge_delay;
+
+use crate::memory::Memory;
+
+/// About the fastest that memory can fill, which says how soon to look again.
+const BYTES_A_MILLISECOND: usize = 2 << 20;
+
+/// Watches until it is dropped.
+pub(super) struct Watch {
+    _stop: Sender<()>,
+}
+
+/// Starts to watch. `memory` is the budget within the `limit`. It does nothing except on Linux.
+pub(super) fn watch(memory: Memory, limit: usize) -> io::Result<Watch> {
+    let (_stop, stopped) = crossbeam_channel::bounded(0);
+    let run = move || {
+        let (usual_delay, mut was_near) = (mimalloc::option_get(mi_option_purge_delay), false);
+        let mut charge = memory.charge(0);
+        while let Some(resident) = heap_bytes() {
+            // Giving pages back costs CPU, so it starts only here, and stops well below.
+            let is_near = resident > if was_near { limit / 3 } else { limit / 2 };
+            if is_near != std::mem::replace(&mut was_near, is_near) {
+                mimalloc::collect(true);
+                mimalloc::option_set(mi_option_purge_delay, if is_near { 0 } else { usual_delay });
+                continue;
+            }
+            let counted = memory.used().saturating_sub(charge.bytes());
+            let excess = if is_near { resident.saturating_sub(counted + limit / 8) } else { 0 };
+            charge.resize(excess.min(memory.limit() / 3));
+            let wait = (limit.saturating_sub(resident) / 2 / BYTES_A_MILLISECOND).clamp(10, 1000);
+            if stopped.recv_timeout(Duration::from_millis(wait as u64))
+                != Err(RecvTimeoutError::Timeout)
+            {
+                break;
+            }
+        }
+    };
+    thread::Builder::new().name("memory".into()).spawn(run).map(|_| Watch { _stop })
+}
+
+/// Resident memory, without the program's code.
+fn heap_bytes() -> Option<usize> {
+    let status = fs::read_to_string("/proc/self/status").ok()?;
+    let kibibytes: usize =
+        status.split_once("RssAnon:")?.1.split_whitespace().next()?.parse().ok()?;
+    Some(kibibytes << 10)
+}
