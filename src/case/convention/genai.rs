@@ -38,13 +38,9 @@ impl Convention for GenAi {
     #[inline]
     fn kind(&self, span: &Span) -> Option<Kind> {
         Some(match span.str("gen_ai.operation.name")? {
-            "chat"
-            | "text_completion"
-            | "generate_content"
-            | "chat.completions"
-            | "chat.streaming_completions"
-            | "text.completions"
-            | "completion" => Kind::Request,
+            operation if asks_a_model(operation) => {
+                self.model(span).map_or(Kind::Step, |_| Kind::Request)
+            }
             "execute_tool" => Kind::Tool,
             "retrieval" | "retrieve" | "vector_db_retrieve" => Kind::Retriever,
             "invoke_agent" => Kind::Agent,
@@ -128,6 +124,21 @@ impl Convention for GenAi {
 /// Whether the span names its operation, as the convention requires.
 pub(in crate::case) fn is_standard(span: &Span) -> bool {
     span.has_attribute("gen_ai.operation.name")
+}
+
+/// Whether a `gen_ai.operation.name` is that of a request to a model.
+#[inline]
+pub(in crate::case) fn asks_a_model(operation: &str) -> bool {
+    matches!(
+        operation,
+        "chat"
+            | "text_completion"
+            | "generate_content"
+            | "chat.completions"
+            | "chat.streaming_completions"
+            | "text.completions"
+            | "completion"
+    )
 }
 
 /// The kind of a span that no convention names.

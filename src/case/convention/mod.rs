@@ -21,7 +21,7 @@ mod strands;
 mod traceloop;
 mod vercel;
 
-pub(super) use genai::is_standard;
+pub(super) use genai::{asks_a_model, is_standard};
 use serde_json::{Value, json};
 
 use super::message::{Message, Speaker};
