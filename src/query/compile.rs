@@ -167,11 +167,12 @@ fn attributes(query: &mut SpanQuery, builder: &mut Builder) -> Result<(), String
     if let Some(tests) =
         builder.written(query.attribute_matches.take()).filter(|tests| !tests.is_empty())
     {
+        let tests: Vec<_> = tests.into_iter().map(|(key, written)| (key, written.0)).collect();
         let text = tests
             .iter()
             .map(|(key, test)| Ok((key, describe(key, test)?)))
             .collect::<Result<Value, String>>()?;
-        builder.push("attribute_matches", text, Own::AttributeMatches(tests.into_iter().collect()));
+        builder.push("attribute_matches", text, Own::AttributeMatches(tests));
     }
     builder.text("has_event", query.has_event.take(), Own::Event);
     Ok(())

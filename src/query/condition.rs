@@ -246,6 +246,9 @@ impl WantedRole {
 
 impl AttributeTest {
     fn admits(&self, found: AnyValue<'_>) -> bool {
+        if let AnyValue::Array(items) = found {
+            return items.iter().any(|item| self.admits(item));
+        }
         let number = || found.as_f64().or_else(|| found.as_str()?.trim().parse().ok());
         self.min.is_none_or(|min| number().is_some_and(|number| number >= min))
             && self.max.is_none_or(|max| number().is_some_and(|number| number <= max))

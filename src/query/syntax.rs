@@ -3,6 +3,7 @@
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde::de::{self, Deserializer, IntoDeserializer as _};
 use serde_json::{Map, Value};
 
 use super::{Pattern, Query};
@@ -23,13 +24,15 @@ pub(super) struct SpanQuery {
     pub has_attributes: Option<Map<String, Value>>,
     /// Each of these attributes is present.
     pub has_attribute_keys: Option<Vec<String>>,
-    /// Each attribute matches a regular expression or lies in a range.
-    pub attribute_matches: Option<IndexMap<String, AttributeTest>>,
+    /// Each attribute, or an item of it if it is a list, matches a regular expression or lies in a range. Text alone is a `regex`.
+    #[schemars(with = "Option<IndexMap<String, AttributeTest>>")]
+    pub attribute_matches: Option<IndexMap<String, WrittenTest>>,
     /// As `has_attributes`, for the attributes of the span's resource.
     pub has_resource_attributes: Option<Map<String, Value>>,
     /// The status is `unset`, `ok` or `error`.
     pub has_status: Option<WantedStatus>,
     /// The span is of this kind.
+    #[serde(deserialize_with = "kind_in_any_case")]
     pub has_kind: Option<SpanKind>,
     /// The span plays this part, in whichever GenAI convention it is written.
     pub has_role: Option<WantedRole>,
@@ -79,6 +82,12 @@ pub(super) struct SpanQuery {
     pub stop_recursing_when: Option<Subquery>,
 }
 
+/// SDKs and backends show kinds in upper case.
+fn kind_in_any_case<'de, D: Deserializer<'de>>(written: D) -> Result<Option<SpanKind>, D::Error> {
+    let read = |name: String| SpanKind::deserialize(name.to_lowercase().into_deserializer());
+    Option::deserialize(written)?.map(read).transpose()
+}
+
 /// A nested query, or `None` for `{}`. That differs from a query whose conditions are all switched
 /// off: `not_: {}` holds for every span, and `not_: {name_equals: ""}` for none.
 #[derive(Debug, JsonSchema)]
@@ -86,7 +95,7 @@ pub(super) struct SpanQuery {
 pub(super) struct Subquery(pub Option<Box<Query>>);
 
 impl<'de> Deserialize<'de> for Subquery {
-    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let query = Query::deserialize(deserializer)?;
         Ok(Self((!query.is_blank).then(|| Box::new(query))))
     }
@@ -128,7 +137,8 @@ pub(super) enum WantedRole {
 
 /// A test of one attribute's value. A missing attribute fails it.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "a map with `regex`, `min` or `max`")]
+#[serde(deny_unknown_fields)]
+#[schemars(extend("type" = ["object", "string"]))]
 pub(super) struct AttributeTest {
     /// This regular expression occurs somewhere in the value's text.
     pub regex: Option<Pattern>,
@@ -136,4 +146,33 @@ pub(super) struct AttributeTest {
     pub min: Option<f64>,
     /// The value is a number, or the text of one, and at most this.
     pub max: Option<f64>,
+}
+
+/// A test, or its `regex` alone.
+#[derive(Debug)]
+pub(super) struct WrittenTest(pub AttributeTest);
+
+impl<'de> Deserialize<'de> for WrittenTest {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(TextOrMap).map(Self)
+    }
+}
+
+struct TextOrMap;
+
+impl<'de> de::Visitor<'de> for TextOrMap {
+    type Value = AttributeTest;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("a regular expression, or a map with `regex`, `min` or `max`")
+    }
+
+    fn visit_str<E: de::Error>(self, source: &str) -> Result<AttributeTest, E> {
+        let regex = Pattern::try_from(source.to_owned()).map_err(E::custom)?;
+        Ok(AttributeTest { regex: Some(regex), min: None, max: None })
+    }
+
+    fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<AttributeTest, A::Error> {
+        AttributeTest::deserialize(de::value::MapAccessDeserializer::new(map))
+    }
 }
