@@ -103,6 +103,10 @@ fn damage_is_named_and_costs_nothing_else() {
         ),
         (utf16, vec!["line 1: the file is UTF-16"]),
         (b"PK\x03\x04\n\0\0\nmore".into(), vec!["line 1: not an OTLP recording"]),
+        (
+            b"\x1b[32mstarted\x1b[0m\n{\"resourceSpans\": []}\nstopped".into(),
+            vec!["line 1: not an OTLP recording", "traces", "line 3: expected an OTLP/JSON object"],
+        ),
         (b"{}".into(), vec!["traces"]),
         (b"\n \r\n".into(), vec![]),
     ] {

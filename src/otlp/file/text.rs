@@ -19,7 +19,7 @@ pub(super) struct JsonObjects<'a> {
     line_is_cut: bool,
     /// Lines may still belong to damage that has been reported.
     in_damage: bool,
-    /// The stream does not start like text.
+    /// The stream does not start like text, and no request has been found in it yet.
     is_binary: bool,
 }
 
@@ -55,7 +55,8 @@ impl<'a> JsonObjects<'a> {
                 return None;
             }
             let continues = matches!(self.line[0], b' ' | b'\t' | b'}' | b']');
-            if self.in_damage && continues && !starts_request(&self.line) {
+            // A file of another kind is one mistake, not one for each line.
+            if self.in_damage && (continues || self.is_binary) && !starts_request(&self.line) {
                 self.line.clear();
             }
         }
@@ -104,10 +105,6 @@ impl<'a> JsonObjects<'a> {
             [b'[', ..] => "expected an OTLP/JSON object, found `[`; write one request a line",
             _ => "expected an OTLP/JSON object, found other text",
         };
-        // A file of another kind is one mistake, not one for each line.
-        if self.is_binary && self.line_number == 1 {
-            self.input = Box::new(std::io::empty());
-        }
         self.line.clear();
         RecordError::new(position, problem)
     }
@@ -120,6 +117,7 @@ impl Iterator for JsonObjects<'_> {
         self.skip_to_content()?;
         let record = if self.line[0] == b'{' { self.object() } else { Err(self.stray_text()) };
         self.in_damage = record.is_err();
+        self.is_binary &= self.in_damage;
         Some(record)
     }
 }
