@@ -19,9 +19,17 @@ pub(super) struct Arguments {
 pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Failure> {
     let load = || match &arguments.config.paths[..] {
         [] => Config::parse("the default config", include_str!("../../config/default.yaml")),
-        paths => Config::load(paths),
+        paths => Config::load(paths).and_then(with_some_exporter),
     };
     serve(load, registry, async |_| std::future::pending().await)
+}
+
+/// A dataset file names no exporter, and its scores would be seen nowhere.
+fn with_some_exporter(mut config: Config) -> Result<Config, ConfigError> {
+    if config.exporters.is_empty() {
+        config.exporters = crate::config::from_str("debug:")?;
+    }
+    Ok(config)
 }
 
 /// Runs the pipeline of the config that `load` gives until a signal comes or `beside` ends. SIGHUP reloads it.

@@ -68,7 +68,7 @@ pub struct Config {
     #[serde(default)]
     pub dimensions: Dimensions,
 
-    /// Where scored spans, scores and metrics go.
+    /// Where scored spans, scores and metrics go. With none listed, `run` shows scores on the console.
     #[serde(default)]
     pub exporters: config::Components<ExporterConfig>,
 

@@ -10,4 +10,5 @@ mod judges;
 mod layers;
 mod library;
 mod reliability;
+mod run;
 mod support;

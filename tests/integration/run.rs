@@ -1,0 +1,20 @@
+//! `evalcol run` as someone first tries it.
+
+use evalcol::otlp::{Signal, json};
+
+use crate::support::{Evalcol, wait_until};
+
+#[test]
+fn with_no_exporter_scores_are_shown_on_the_console() {
+    let directory = tempfile::tempdir().unwrap();
+    let only_a_receiver = "grep receivers ports.yaml >kept; mv kept ports.yaml; exec >console";
+    let config = "assembler: {quiet: 10ms}\nevaluators: [MaxDuration: 1s]";
+    let evalcol = Evalcol::start_after(only_a_receiver, directory.path(), config);
+    let request = br#"{"resourceSpans": [{"scopeSpans": [{"spans": [
+        {"traceId": "0000000000000000000000000000000a", "spanId": "000000000000000b"}]}]}]}"#;
+    assert_eq!(evalcol.export(&json::to_wire(Signal::Traces, request).unwrap()), 200);
+    wait_until("the score", || {
+        let console = std::fs::read(directory.path().join("console")).unwrap();
+        String::from_utf8_lossy(&console).contains("✓ MaxDuration")
+    });
+}
