@@ -84,7 +84,7 @@ pub enum Reason {
     Timeout,
     /// The judge failed, refused or gave no valid verdict.
     JudgeError,
-    /// A field has a type that the evaluator cannot work with.
+    /// A field has a type, or the tree a depth, that the evaluator cannot work with.
     InvalidInput,
     /// The evaluator's own code failed.
     EvaluatorError,

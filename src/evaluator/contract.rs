@@ -58,6 +58,8 @@ pub struct Profile {
     pub must_be_mapped: Vec<(String, ConfigError)>,
     /// Whether it reads nothing but the root and the case's fields, and so may run on a partial trace.
     pub runs_on_partial: bool,
+    /// Whether it never looks below the evaluated span, so that a deep tree costs it nothing.
+    pub reads_no_subtree: bool,
     /// Likely mistakes in its settings, shown by `validate` and at start-up.
     pub warnings: Vec<String>,
 }

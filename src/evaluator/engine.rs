@@ -28,6 +28,10 @@ use crate::query::{Query, SpanSet};
 use crate::score::{Evaluation, Outcome, Reason, Score, ScoreSpec, ScoreValue, Unscored};
 use crate::trace::Trace;
 
+/// Most spans that the subtrees of one evaluator with `scope: span` may add up to in one case. In a
+/// chain that sum is quadratic, and would hold up every other trace of the worker.
+const MOST_SUBTREE_SPANS: usize = 64_000_000;
+
 /// What an evaluator scores.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -304,7 +308,14 @@ fn admit(binding: &Binding, case: &Case<'_>, draw: f64) -> Result<Option<SpanSet
     match binding.scope {
         Scope::Trace if case.is_complete() || binding.profile.runs_on_partial => Ok(None),
         Scope::Span if case.is_complete() => {
-            Ok(matching.or_else(|| Some(SpanSet::all(case.tree()))))
+            let spans = matching.unwrap_or_else(|| SpanSet::all(case.tree()));
+            let below = |span| case.tree().node(span).descendant_count();
+            let total: usize = spans.iter().map(below).sum();
+            if total > MOST_SUBTREE_SPANS && !binding.profile.reads_no_subtree {
+                let detail = "the spans to score are nested too deeply; select fewer with `when`";
+                return Err(Reason::InvalidInput.because(detail));
+            }
+            Ok(Some(spans))
         }
         _ => Err(Reason::PartialTrace.into()),
     }
@@ -415,8 +426,11 @@ impl Pending {
         let (key, results) = self.progress.running.as_mut()?.next().await?;
         let job = self.progress.jobs.remove(&key)?;
         self.engine.record(job, results, &mut self.progress);
-        let blocked = std::mem::take(&mut self.progress.blocked);
-        self.engine.advance(&Case::new(trace), blocked, &mut self.progress);
+        // Only an evaluator's last span can free another, and looking costs a pass over the tree.
+        if !self.progress.blocked.is_empty() && !self.engine.is_out(key.0, &self.progress) {
+            let blocked = std::mem::take(&mut self.progress.blocked);
+            self.engine.advance(&Case::new(trace), blocked, &mut self.progress);
+        }
         Some(std::mem::take(&mut self.progress.evaluations))
     }
 

@@ -23,7 +23,7 @@ use crate::score::{Direction, ScoreSpec};
 pub(crate) struct CommonKeys {
     /// The score's name; by default the evaluator's. A name that is taken gets `_2`, `_3` and so on.
     evaluation_name: Option<Located<String>>,
-    /// `trace` scores each root with its tree. `span` scores each span that `when` matches, with its subtree.
+    /// `trace` scores each root with its tree. `span` scores each span that `when` (its own, or else the top-level one) matches, with its subtree.
     #[schemars(extend("default" = "trace"))]
     scope: Scope,
     /// Runs only where some span matches this.
@@ -60,8 +60,8 @@ impl Engine {
         registry: &Registry,
         context: &Context,
     ) -> Result<Self, ConfigError> {
-        let mut loader =
-            Loader { registry, context, schemas: HashMap::new(), specs: IndexMap::new() };
+        let (schemas, specs) = Default::default();
+        let mut loader = Loader { registry, context, when: when.clone(), schemas, specs };
         let (mut engine, shared) = loader.engine(entries, when, &Built::default())?;
         for case in cases {
             let own = (!case.evaluators.is_empty())
@@ -94,6 +94,8 @@ impl Engine {
 struct Loader<'a> {
     registry: &'a Registry,
     context: &'a Context,
+    /// The top-level `when`.
+    when: Option<Query>,
     schemas: HashMap<&'a str, Schema>,
     /// The first score of each name.
     specs: IndexMap<String, Arc<ScoreSpec>>,
@@ -133,7 +135,7 @@ impl Loader<'_> {
                 specs: first..built.wanted.len(),
                 scope: keys.scope,
                 sample: keys.sample()?,
-                when: keys.when,
+                when: keys.when.or_else(|| self.when.clone().filter(|_| keys.scope == Scope::Span)),
                 requires: Vec::new(),
             };
             own.push((binding, keys.requires));

@@ -14,12 +14,8 @@ pub(crate) struct MaxToolCalls {
     /// The most calls that pass.
     max_calls: usize,
     /// Whether calls that ended in an error count.
-    #[serde(default = "yes")]
+    #[serde(default = "crate::evaluator::yes")]
     include_failed: bool,
-}
-
-fn yes() -> bool {
-    true
 }
 
 impl Evaluator for MaxToolCalls {

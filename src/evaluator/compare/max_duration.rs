@@ -25,7 +25,7 @@ impl Evaluator for MaxDuration {
     }
 
     fn profile(&self) -> Profile {
-        Profile::of_fields(&[])
+        Profile { reads_no_subtree: true, ..Profile::of_fields(&[]) }
     }
 }
 

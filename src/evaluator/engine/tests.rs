@@ -102,9 +102,23 @@ fn when_and_scope_choose_what_is_scored() {
             "{when: {has_role: genai}, evaluators: [Probe: pass, Probe: panic]}",
             "Probe@1 filtered, Probe_2@1 filtered",
         ),
+        (
+            "{when: {name_equals: search}, evaluators: [Probe: {act: pass, scope: span}, \
+             Probe: {act: pass, scope: span, when: {name_equals: answer}}]}",
+            "Probe@2 pass, Probe@3 pass, Probe_2@4 pass",
+        ),
     ] {
         assert_eq!(outcomes(config, &agent_run()), want, "{config}");
     }
+}
+
+#[test]
+fn subtrees_that_add_up_to_too_much_are_one_error() {
+    let chain = crate::testing::trace((1..=12_000).map(|id| crate::testing::span(id, id - 1)));
+    assert_eq!(outcomes("Equals: {value: 1, scope: span}", &chain), "Equals@1 invalid_input");
+    let few = "Probe: {act: pass, scope: span, when: {max_depth: 1}}";
+    assert_eq!(outcomes(few, &chain), "Probe@1 pass, Probe@2 pass");
+    assert_eq!(run(&engine("MaxDuration: {seconds: 1, scope: span}"), &chain).len(), 12_000);
 }
 
 #[test]
