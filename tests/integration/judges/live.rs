@@ -1,23 +1,31 @@
 //! Judges in `run`: no judge can lose a span, invent a score or overspend.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
-use std::io::{Read, Write};
-use std::net::TcpStream;
-use std::process::{Child, Command};
-use std::time::{Duration, Instant};
+use std::fs;
+use std::ops::Deref;
 
+use evalcol::otlp::Signal;
+use evalcol::otlp::json::to_wire;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::apis::{agreeable, saying};
 use super::server::{Response, Server};
 use super::{KEY, Project, answers, request, span};
+use crate::support::{Evalcol, wait_for};
 
-/// `evalcol run`, killed when dropped.
+/// `evalcol run` with a project's environment, exporting to files in its directory.
 struct Sidecar<'a> {
     project: &'a Project,
-    child: Child,
+    process: Evalcol,
+}
+
+impl Deref for Sidecar<'_> {
+    type Target = Evalcol;
+
+    fn deref(&self) -> &Evalcol {
+        &self.process
+    }
 }
 
 fn config(judge: &str, evaluators: &str) -> String {
@@ -30,21 +38,18 @@ fn config(judge: &str, evaluators: &str) -> String {
     )
 }
 
-fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + Duration::from_secs(90);
-    loop {
-        if let Some(found) = probe() {
-            return found;
-        }
-        assert!(Instant::now() < deadline, "gave up waiting for {what}");
-        std::thread::sleep(Duration::from_millis(10));
-    }
-}
-
 impl<'a> Sidecar<'a> {
     fn start(project: &'a Project, config: &str) -> Self {
-        let log = File::create(project.directory.path().join("log")).unwrap();
-        Self { project, child: project.command("run", config).stderr(log).spawn().unwrap() }
+        let exports: String =
+            project.environment.iter().map(|(name, value)| format!(" {name}='{value}'")).collect();
+        Self {
+            project,
+            process: Evalcol::start_after(
+                &format!("export{exports}"),
+                project.directory.path(),
+                config,
+            ),
+        }
     }
 
     /// The whole lines of a file, none of which may hold the key.
@@ -55,30 +60,16 @@ impl<'a> Sidecar<'a> {
         text.split_inclusive('\n').filter(|line| line.ends_with('\n')).map(str::to_owned).collect()
     }
 
-    fn logged(&self, words: &str) -> String {
-        wait_for(words, || self.lines("log").into_iter().find(|line| line.contains(words)))
-    }
-
-    /// Makes a request of the server whose address was logged with `words`.
-    fn http(&self, words: &str, head: &str, body: &str) -> String {
-        let mut stream =
-            TcpStream::connect(self.logged(words).split_once("address=").unwrap().1.trim())
-                .unwrap();
-        let length = body.len();
-        write!(stream, "{head} HTTP/1.0\r\ncontent-type: application/json\r\ncontent-length: {length}\r\n\r\n{body}").unwrap();
-        let mut response = String::new();
-        stream.read_to_string(&mut response).unwrap();
-        assert!(response.starts_with("HTTP/1.0 200"), "{response}");
-        response
-    }
-
     fn send(&self, traces: &Value) {
-        self.http("receiving OTLP", "POST /v1/traces", &traces.to_string());
+        assert_eq!(
+            self.export(&to_wire(Signal::Traces, traces.to_string().as_bytes()).unwrap()),
+            200
+        );
     }
 
-    /// The sum of the series whose lines begin with `name` and hold `label`.
-    fn metric(&self, name: &str, label: &str) -> f64 {
-        let page = self.http("serving", "GET /metrics", "");
+    /// As [`Evalcol::metric`], for those with fractions.
+    fn amount(&self, name: &str, label: &str) -> f64 {
+        let page = self.get("/metrics").1;
         let series = page.lines().filter(|line| line.starts_with(name) && line.contains(label));
         series.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
     }
@@ -108,28 +99,6 @@ impl<'a> Sidecar<'a> {
             }
         }
         items
-    }
-
-    fn signal(&self, name: &str) {
-        assert!(
-            Command::new("kill")
-                .args([name, &self.child.id().to_string()])
-                .status()
-                .unwrap()
-                .success()
-        );
-    }
-
-    fn stop(&mut self) {
-        self.signal("-TERM");
-        assert!(self.child.wait().unwrap().success());
-    }
-}
-
-impl Drop for Sidecar<'_> {
-    fn drop(&mut self) {
-        _ = self.child.kill();
-        _ = self.child.wait();
     }
 }
 
@@ -168,8 +137,8 @@ fn survives_a_judge_that_misbehaves_by_turns(budget: Option<usize>, cases: usize
     sidecar.send(&request((1..=cases).flat_map(trace)));
     sidecar.scores(2 * cases);
     let counted = ["evalcol_judge_calls_total", "evalcol_evaluations_total"]
-        .map(|name| sidecar.metric(name, ""));
-    sidecar.stop();
+        .map(|name| sidecar.amount(name, ""));
+    sidecar.process.stop();
 
     let (spans, scores, requests) =
         (sidecar.exported(SPANS, 0), sidecar.scores(0), server.requests());
@@ -253,8 +222,8 @@ fn a_verdict_rides_on_its_span_or_follows_as_an_event() {
         );
     }
 
-    project.command("run", &with_hold("10ms"));
-    sidecar.signal("-HUP");
+    fs::write(project.directory.path().join("config.yaml"), with_hold("10ms")).unwrap();
+    sidecar.signal("HUP");
     sidecar.logged("reloaded");
     sidecar.send(&request([
         span(3, 1, json!({"output.value": "slow"})),
@@ -281,7 +250,7 @@ fn a_verdict_rides_on_its_span_or_follows_as_an_event() {
         ("evalcol_judge_call_duration_seconds_count", "", 3.0),
         ("evalcol_judge_errors_total", "unavailable", 1.0),
     ] {
-        assert_eq!(sidecar.metric(name, label), want, "{name}");
+        assert_eq!(sidecar.amount(name, label), want, "{name}");
     }
 }
 
@@ -295,7 +264,7 @@ fn a_dead_judge_delays_no_other_trace_and_a_stop_releases_its_own() {
     wait_for("the call", || server.requests().pop());
     sidecar.send(&request([span(2, 1, json!({"unjudged": "yes"}))]));
     assert_eq!(sidecar.exported(SPANS, 1)[0]["unjudged"], "yes");
-    sidecar.stop();
+    sidecar.process.stop();
     assert_eq!(sidecar.exported(SPANS, 0)[1]["eval.pending"], true);
     assert_eq!(sidecar.scores(0)[1]["reason"], "shutdown");
 }
@@ -333,7 +302,7 @@ fn the_default_budget_samples_a_surge_and_the_weights_make_up_for_it() {
     let sidecar = Sidecar::start(&project, &config("", "Toxicity"));
     sidecar.send(&answers((0..600).map(|number| number.to_string())));
     let judged = sidecar.scores(600).iter().filter(|score| score["outcome"] == "fail").count();
-    let weighted = sidecar.metric("evalcol_evaluations_weighted_total", "\"fail\"");
+    let weighted = sidecar.amount("evalcol_evaluations_weighted_total", "\"fail\"");
     assert!(
         (200..450).contains(&judged) && (500.0..700.0).contains(&weighted),
         "{judged} stand for {weighted}"

@@ -37,17 +37,13 @@ impl Project {
         Self::new((apis::OPENAI.environment)(&server.url))
     }
 
-    fn command(&self, arguments: &str, config: &str) -> Command {
+    fn run(&self, arguments: &str, config: &str) -> Ran {
         std::fs::write(self.directory.path().join("config.yaml"), config).unwrap();
         let mut command = Command::new(env!("CARGO_BIN_EXE_evalcol"));
         command.args(arguments.split(' ')).args(["--config", "config.yaml"]).stdin(Stdio::null());
         command.current_dir(&self.directory).env_clear().env("HOME", self.directory.path());
         command.env("EVALCOL_LOG", "trace").envs(self.environment.iter().cloned());
-        command
-    }
-
-    fn run(&self, arguments: &str, config: &str) -> Ran {
-        let output = self.command(arguments, config).output().unwrap();
+        let output = command.output().unwrap();
         let [stdout, stderr] =
             [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         assert!(
