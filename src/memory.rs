@@ -5,6 +5,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 /// A shared account of held bytes.
 #[derive(Debug, Clone)]
@@ -13,13 +14,15 @@ pub struct Memory(Arc<Account>);
 #[derive(Debug)]
 struct Account {
     used: AtomicUsize,
+    /// The part of `used` that is no charge.
+    aside: AtomicUsize,
     limit: usize,
 }
 
 impl Memory {
     /// An account with room for `limit` bytes.
     pub fn new(limit: usize) -> Self {
-        Self(Arc::new(Account { used: AtomicUsize::new(0), limit }))
+        Self(Arc::new(Account { used: AtomicUsize::new(0), aside: AtomicUsize::new(0), limit }))
     }
 
     /// The most bytes that may be held.
@@ -30,6 +33,23 @@ impl Memory {
     /// The bytes held now.
     pub fn used(&self) -> usize {
         self.0.used.load(Relaxed)
+    }
+
+    /// Counts this many bytes, in place of the last such, for memory that nothing is charged for.
+    pub(crate) fn set_aside(&self, bytes: usize) {
+        self.0.used.fetch_add(bytes.wrapping_sub(self.0.aside.swap(bytes, Relaxed)), Relaxed);
+    }
+
+    /// The bytes that are set aside.
+    pub(crate) fn aside(&self) -> usize {
+        self.0.aside.load(Relaxed)
+    }
+
+    /// Counts bytes that are about to be allocated, and blocks for their [`Charge::pauses`].
+    pub(crate) fn reserve(&self, bytes: usize) -> Charge {
+        let charge = self.charge(bytes);
+        charge.pauses().for_each(std::thread::sleep);
+        charge
     }
 
     /// Counts bytes that must be held whether or not they fit.
@@ -63,6 +83,14 @@ impl Charge {
         self.bytes
     }
 
+    /// The waits before allocating a large charge that does not fit, while open traces make room.
+    /// They end after half a second, since delivering may be the only way to make any.
+    pub(crate) fn pauses(&self) -> impl Iterator<Item = Duration> {
+        let Self { memory, bytes } = self;
+        std::iter::repeat_n(Duration::from_millis(5), 100)
+            .take_while(move |_| *bytes > memory.limit() / 12 && memory.used() > memory.limit())
+    }
+
     /// Changes the charge to `bytes`, whether or not they fit.
     pub fn resize(&mut self, bytes: usize) {
         // Wraps around to a subtraction if it shrinks.
@@ -73,7 +101,7 @@ impl Charge {
     /// Adds `bytes` to the charge if they fit, and says whether they did.
     #[must_use]
     pub fn try_grow(&mut self, bytes: usize) -> bool {
-        let Account { used, limit } = &*self.memory.0;
+        let Account { used, limit, .. } = &*self.memory.0;
         let fits = used
             .fetch_update(Relaxed, Relaxed, |used| {
                 used.checked_add(bytes).filter(|sum| sum <= limit)
@@ -95,6 +123,15 @@ impl Drop for Charge {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_large_charge_that_does_not_fit_waits() {
+        let memory = Memory::new(120);
+        for (aside, bytes, waits) in [(120, 11, true), (120, 10, false), (60, 60, false)] {
+            memory.set_aside(aside);
+            assert_eq!(memory.charge(bytes).pauses().count() > 0, waits, "{aside}, {bytes}");
+        }
+    }
 
     #[test]
     fn room_returns_when_a_charge_is_dropped() {

@@ -94,7 +94,12 @@ impl Courier {
     async fn deliver(&self, batch: Batch) {
         let mut batches = vec![batch];
         while let Some(mut batch) = batches.pop() {
+            let reserved = self.memory.charge(batch.bytes());
+            for pause in reserved.pauses() {
+                sleep(pause).await;
+            }
             let (body, items) = (self.encode(&batch.0), batch.items());
+            drop(reserved);
             if let Err(failure) = self.send(&body, items).await {
                 // Logs and metrics are not inspected, so one sender's bad request may have cost the others'.
                 let may_help = failure.remedy == Remedy::Split || batch.0[0].request().is_some();

@@ -102,7 +102,8 @@ impl Worker {
     /// Held spans go first, then the oldest open traces.
     fn relieve_pressure(&mut self, out: &mut Departures) {
         let Shared { ref memory, ref holds, ref counters, ref senders, room, .. } = *self.shared;
-        if memory.used() > room {
+        let room = room.min((memory.limit() - memory.aside()) / 3 * 2);
+        if memory.used().saturating_sub(memory.aside()) > room {
             holds.release_for_room();
         }
         let own = self.assembler.held_bytes();

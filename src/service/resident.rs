@@ -26,7 +26,6 @@ pub(super) fn watch(memory: Memory, limit: usize) -> io::Result<Watch> {
     let (_stop, stopped) = crossbeam_channel::bounded(0);
     let run = move || {
         let (usual_delay, mut was_near) = (mimalloc::option_get(mi_option_purge_delay), false);
-        let mut charge = memory.charge(0);
         while let Some(resident) = heap_bytes() {
             // Giving pages back costs CPU, so it starts only here, and stops well below.
             let is_near = resident > if was_near { limit / 3 } else { limit / 2 };
@@ -35,9 +34,9 @@ pub(super) fn watch(memory: Memory, limit: usize) -> io::Result<Watch> {
                 mimalloc::option_set(mi_option_purge_delay, if is_near { 0 } else { usual_delay });
                 continue;
             }
-            let counted = memory.used().saturating_sub(charge.bytes());
-            let excess = if is_near { resident.saturating_sub(counted + limit / 8) } else { 0 };
-            charge.resize(excess.min(memory.limit() / 3));
+            let counted = memory.used().saturating_sub(memory.aside());
+            let excess = if is_near { resident.saturating_sub(counted + limit / 32) } else { 0 };
+            memory.set_aside(excess.min(memory.limit() / 3));
             let wait = (limit.saturating_sub(resident) / 2 / BYTES_A_MILLISECOND).clamp(10, 1000);
             if stopped.recv_timeout(Duration::from_millis(wait as u64))
                 != Err(RecvTimeoutError::Timeout)

@@ -1,7 +1,6 @@
 //! Reads shipments back, for an exporter that fell behind or was cut off by a restart.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use prost::Message;
@@ -30,6 +29,10 @@ pub(super) fn request_in(kind: Kind, body: Bytes) -> Option<Request> {
 }
 
 impl Segment {
+    pub(super) fn frame_bytes_at(&self, offset: u32) -> usize {
+        self.header_at(offset).map_or(0, |header| header.frame_bytes() as usize)
+    }
+
     pub(super) fn request_at(&self, offset: u32) -> Option<Request> {
         let header = self.header_at(offset)?;
         request_in(header.kind, self.body(offset, header)?)
@@ -52,10 +55,6 @@ impl Backlog {
 
     /// The next shipment whose number is above `after` and at most `through`.
     pub fn next(&mut self, after: u64, through: u64) -> Option<(u64, Shipment)> {
-        // What is read is held whether or not it fits, so open traces first get a moment to make room.
-        for _ in (0..100).take_while(|_| self.memory.used() > self.memory.limit()) {
-            std::thread::sleep(Duration::from_millis(5));
-        }
         loop {
             let (segment, offset, header) = self.next_record()?;
             if header.kind != Kind::Shipment || header.tag <= after {
@@ -114,7 +113,9 @@ impl Backlog {
         let segment = Arc::clone(
             &self.journal.writer.lock().ledger.segments.get(&position.segment())?.segment,
         );
+        let reserved = self.memory.reserve(segment.frame_bytes_at(position.offset()));
         let request = segment.request_at(position.offset());
+        drop(reserved);
         match &request {
             Some(request) => request.charge(&self.memory),
             None => self.journal.metrics.note_damage(position),

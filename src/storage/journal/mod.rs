@@ -33,6 +33,7 @@ use writer::Writer;
 
 use super::SyncPolicy;
 use crate::clock::Time;
+use crate::memory::Memory;
 use crate::otlp::{LogRecord, Request, Signal, Span, TraceId};
 use crate::shipment::Shipment;
 use crate::telemetry::Telemetry;
@@ -75,6 +76,7 @@ pub struct Journal {
     /// Wakes the upkeep thread.
     nudge: Sender<()>,
     nudges: Receiver<()>,
+    memory: Memory,
     metrics: Metrics,
 }
 

@@ -133,6 +133,7 @@ impl Journal {
             upkeep: <_>::default(),
             nudge,
             nudges,
+            memory: memory.clone(),
             metrics,
         });
         journal.record_lost(&scan.bereft);

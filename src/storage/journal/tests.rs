@@ -10,7 +10,6 @@ use proptest::test_runner::RngSeed;
 use tempfile::TempDir;
 
 use super::*;
-use crate::memory::Memory;
 use crate::score::{Direction, Evaluation, Rank, Reason, Score, ScoreSpec, ScoreValue};
 use crate::shipment::{ScoredCase, Stage};
 use crate::storage::{Storage, StorageError};

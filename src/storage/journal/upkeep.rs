@@ -40,6 +40,8 @@ impl Journal {
         {
             if self.is_full() {
                 self.reclaim(false);
+            } else if self.sync().is_err() {
+                break;
             }
         }
         let is_idle =
@@ -147,6 +149,7 @@ impl Journal {
     fn carry_forward(&self, segment: &Segment) -> Option<()> {
         let records = self.writer.lock().ledger.waiting_in(segment.number);
         for (first, position) in records {
+            let _buffers = self.memory.reserve(2 * segment.frame_bytes_at(position.offset()));
             // Logs and metrics wait only for the moment until they are shipped.
             let request = segment.request_at(position.offset());
             if request.as_ref().is_some_and(|request| request.spans().len() == 0) {
@@ -165,12 +168,11 @@ impl Journal {
                 self.note_incomplete(&mut writer);
             }
             let from = References { records: vec![position.0], slots: vec![0; items.len()], items };
-            let body = Carried { from, request: Span::request_of(&spans).into() }.encode_to_vec();
-            let moved_to = self.append(
-                &mut writer,
-                Header::new(Kind::Carried, spans.len() as u64, &body),
-                &body,
-            )?;
+            let (count, carried) = (spans.len() as u64, Span::request_of(&spans).into());
+            drop((spans, request));
+            let body = Carried { from, request: carried }.encode_to_vec();
+            let moved_to =
+                self.append(&mut writer, Header::new(Kind::Carried, count, &body), &body)?;
             writer.ledger.moved(first, moved_to, body.len());
         }
         self.carry_evidence(segment.number)
