@@ -53,6 +53,8 @@ pub struct Departures {
     pub traces: Vec<Trace>,
     /// Spans that are to be forwarded unscored.
     pub strays: Vec<Span>,
+    /// In a recording, the events that may be [feedback](crate::case::feedback) on these traces.
+    pub feedback: Vec<Span>,
     /// Traces that are now known to have lost spans.
     pub lost: Vec<TraceId>,
     /// How many of `strays` there are for each [`Stray`].

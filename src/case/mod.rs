@@ -11,6 +11,7 @@ mod documents;
 mod envelope;
 mod exchange;
 pub(crate) mod experiment;
+pub mod feedback;
 mod field;
 mod message;
 mod outline;
@@ -241,6 +242,18 @@ impl<'a> Case<'a> {
     /// The model that gave the answer, by the name it was asked for if that is recorded.
     pub fn model(&self) -> Option<&'a str> {
         usage::model(self)
+    }
+
+    /// Leaves with the trace where its model is named, if that is known by now, so that whoever
+    /// reads [`Case::model`] later need not look at every span again.
+    pub(crate) fn remember_model(&self) {
+        if let Some(outline) = self.outline.get().filter(|_| self.is_whole_trace()) {
+            usage::remember_model(self, outline);
+        }
+    }
+
+    fn is_whole_trace(&self) -> bool {
+        self.tree.spans().len() == self.trace.spans().len()
     }
 
     /// The id of the conversation that this case is a turn of.

@@ -4,6 +4,7 @@
 
 use serde_json::Value;
 
+use super::outline::Outline;
 use super::reading::pick;
 use super::role::Kind;
 use super::{Case, convention};
@@ -65,8 +66,20 @@ pub(super) fn total(case: &Case<'_>) -> Usage {
 }
 
 pub(super) fn model<'a>(case: &Case<'a>) -> Option<&'a str> {
-    let outline = case.outline();
+    let named_by = |index| convention::model(case.tree.node(index).span());
+    let remembered = match case.trace.model_span.get().filter(|_| case.is_whole_trace()) {
+        Some(&first) => named_by(first? as usize),
+        None => None,
+    };
+    remembered.or_else(|| model_spans(case, case.outline()).find_map(named_by))
+}
+
+pub(super) fn remember_model(case: &Case<'_>, outline: &Outline) {
+    case.trace.model_span.get_or_init(|| model_spans(case, outline).next().map(|it| it as u32));
+}
+
+/// The spans that may name the model, the likeliest first.
+fn model_spans(case: &Case<'_>, outline: &Outline) -> impl Iterator<Item = usize> {
     let request = outline.final_request(case.tree).or(outline.requests.last());
-    let mut spans = request.into_iter().flat_map(|it| it.spans()).chain(outline.all(Kind::Agent));
-    spans.find_map(|index| convention::model(case.tree.node(index).span()))
+    request.into_iter().flat_map(|it| it.spans()).chain(outline.all(Kind::Agent))
 }

@@ -1,5 +1,6 @@
 //! The command line, a file a command. Results go to stdout; logs and progress go to stderr.
 
+mod alerts;
 mod compare;
 mod components;
 mod config_files;
@@ -45,6 +46,8 @@ enum Command {
     Compare(compare::Arguments),
     /// Check a config, and list each outside destination with what it will receive
     Validate(validate::Arguments),
+    /// Print Prometheus alerting rules for a config's objectives and its pipeline
+    Alerts(alerts::Arguments),
     /// Print the JSON Schema of the config
     Schema,
     /// List the receivers, evaluators and exporters that a config can name
@@ -99,6 +102,7 @@ fn dispatch(command: Command, registry: &Registry) -> Result<Exit, Failure> {
         Command::Explain(arguments) => explain::run(&arguments, registry),
         Command::Compare(arguments) => compare::run(&arguments),
         Command::Validate(arguments) => validate::run(&arguments, registry),
+        Command::Alerts(arguments) => alerts::run(&arguments, registry),
         Command::Schema => schema::run(registry),
         Command::Components(arguments) => components::run(&arguments, registry),
     }

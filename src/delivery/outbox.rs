@@ -61,9 +61,24 @@ pub struct Parcel {
 }
 
 impl Parcel {
+    /// The shipment's place in the order of shipments, which a journal keeps over restarts.
+    pub fn number(&self) -> u64 {
+        self.number
+    }
+
     /// Says that everything in it was delivered, or was refused for good and counted.
     pub fn settle(self) {
         self.lane.advance(|queue| queue.unsettled.remove(&self.number));
+    }
+}
+
+/// Settles parcels after they were dropped, for an exporter that keeps only what it made of them.
+pub struct Settler(Arc<Lane>);
+
+impl Settler {
+    /// Settles every parcel up to and including `number`.
+    pub fn settle_through(&self, number: u64) {
+        self.0.advance(|queue| queue.unsettled.retain(|&unsettled| unsettled > number));
     }
 }
 
@@ -240,6 +255,16 @@ pub struct Outbox {
 impl Outbox {
     pub(super) fn new(lane: Arc<Lane>) -> Self {
         Self { lane, reading: None }
+    }
+
+    /// A way to settle this outbox's parcels later.
+    pub fn settler(&self) -> Settler {
+        Settler(Arc::clone(&self.lane))
+    }
+
+    /// The number of the last shipment so far, those before a restart included.
+    pub fn last_offered(&self) -> u64 {
+        self.lane.queue.lock().offered
     }
 
     /// The next shipment, or `None` once the pipeline has drained. Nothing is lost if this is cancelled.

@@ -70,6 +70,7 @@ pub struct Engine {
     /// By spec: whether some evaluator requires it.
     is_required: Vec<bool>,
     pub(super) judges: Arc<Judges>,
+    pub(super) feedback: super::feedback::Listed,
 }
 
 /// The evaluations of one trace.
@@ -101,7 +102,7 @@ impl Engine {
         &self.judges
     }
 
-    /// Every score that the engine gives, in the config's order, and then those of a dataset's cases.
+    /// Every score that the engine gives, in the config's order, then those of a dataset's cases, and then feedback.
     pub fn specs(&self) -> &[Arc<ScoreSpec>] {
         &self.specs
     }
@@ -135,6 +136,7 @@ impl Engine {
         let mut progress =
             Progress { evaluations: Vec::with_capacity(engine.specs.len()), ..Progress::default() };
         engine.begin(&case, self.when.as_ref(), &mut progress);
+        case.remember_model();
         let evaluations = std::mem::take(&mut progress.evaluations);
         let pending = (!progress.jobs.is_empty())
             .then(|| Pending { engine: Arc::clone(engine), progress: Box::new(progress) });

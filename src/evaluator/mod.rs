@@ -7,6 +7,7 @@ mod contract;
 mod dataset;
 mod engine;
 mod expression;
+mod feedback;
 mod judges;
 mod load;
 mod mapping;
@@ -23,6 +24,7 @@ use contract::{failure, verdict, yes};
 pub use dataset::DatasetCase;
 pub(crate) use engine::{Account, Finding};
 pub use engine::{Engine, Pending, Scope, Scoring};
+pub use feedback::{FeedbackEntry, FeedbackSettings};
 #[cfg(test)]
 pub(crate) use load::CommonKeys;
 pub use registry::{Context, Definition, Registry};

@@ -29,6 +29,7 @@ exporter_types! {
     OtlpGrpc(super::otlp::Grpc),
     OtlpHttp(super::otlp::Http),
     Prometheus(super::prometheus::Prometheus),
+    Report(super::report::Page),
     File(super::file::File),
     Scores(super::scores::Scores),
     Debug(super::debug::Console),

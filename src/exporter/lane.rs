@@ -9,6 +9,7 @@ use futures_util::future::BoxFuture;
 use super::backoff::RetryOnFailure;
 use super::batch::SendingQueue;
 use super::counters::Item;
+use crate::case::feedback;
 use crate::delivery::Backlog;
 use crate::otlp::Signal;
 use crate::otlp::compression::Compression;
@@ -81,6 +82,8 @@ impl Content {
         let is_late = case.stage == Stage::Late;
         match *self {
             Self::Traffic(Signal::Traces) if !is_late => case.trace.spans().len(),
+            // The event that it came from is passed on with the logs.
+            Self::ScoreEvents { .. } if is_late && feedback::is_event(case.trace.root()) => 0,
             Self::ScoreEvents { only_late } if is_late || !only_late => results(case).count(),
             Self::Text(_) => case.evaluations.len(),
             _ => 0,

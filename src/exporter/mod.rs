@@ -17,12 +17,14 @@ mod lane;
 mod otlp;
 mod output;
 mod prometheus;
+mod report;
 mod scores;
 #[cfg(test)]
 mod tests;
 
 use std::fmt;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use axum::Router;
@@ -33,6 +35,7 @@ pub use self::config::ExporterConfig;
 use self::counters::Counters;
 use self::lane::Lane;
 pub use self::prometheus::Readiness;
+pub use self::report::CurrentReporter;
 use crate::config::{ComponentId, Components, ConfigError};
 use crate::delivery::Dispatcher;
 use crate::listener::{Endpoint, Listener};
@@ -54,6 +57,11 @@ trait Exporter: fmt::Debug + Send + Sync {
 
     /// Each place that data goes to.
     fn destinations(&self) -> Vec<Destination>;
+
+    /// The address of the live page, if it serves that.
+    fn page(&self) -> Option<String> {
+        None
+    }
 
     /// Opens its lanes and listeners.
     fn start(&self, context: &mut Context<'_>) -> Result<(), String>;
@@ -97,6 +105,10 @@ pub struct Shared {
     pub readiness: Readiness,
     /// The top-level `dimensions`.
     pub dimensions: Dimensions,
+    /// What the live page reports by.
+    pub reporter: CurrentReporter,
+    /// The storage directory, unless storage is off.
+    pub storage: Option<PathBuf>,
 }
 
 /// Checks what reading a config does not, such as certificate files. Opens no port and writes no file.
@@ -118,6 +130,11 @@ pub fn destinations(
             (id, destination)
         })
     })
+}
+
+/// The address of the first live page.
+pub fn page(configs: &Components<ExporterConfig>) -> Option<String> {
+    configs.values().find_map(|config| config.exporter().page())
 }
 
 /// Starts every exporter. This registers their metrics, which a [`Telemetry`] takes only once.

@@ -12,10 +12,13 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Context, Destination, Exporter};
+use crate::case::Case;
 use crate::listener::Endpoint;
 use crate::redact::Redaction;
-use crate::telemetry::Telemetry;
+use crate::report::Dimensions;
+use crate::telemetry::{Breakdown, Telemetry};
 use crate::tls::ServerTls;
+use crate::trace::Trace;
 
 /// Serves evalcol's metrics at `/metrics`, and its health at `/healthz` and `/readyz`.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -26,6 +29,39 @@ pub(super) struct Prometheus {
     endpoint: Endpoint,
     /// Serve TLS.
     tls: Option<ServerTls>,
+    /// Further labels for the metrics of scores, named as in the top-level `dimensions`.
+    #[serde(default = "Dimensions::none")]
+    dimensions: Dimensions,
+    /// How many combinations of a service and their values get series. The rest count as `_other`.
+    #[serde(default = "default_max_combinations")]
+    max_combinations: u16,
+}
+
+fn default_max_combinations() -> u16 {
+    100
+}
+
+impl Prometheus {
+    /// The dimensions but `service`, which is always a label, and the label of each.
+    fn labels(&self) -> Result<(Dimensions, Vec<String>), String> {
+        const TAKEN: [&str; 7] =
+            ["evaluator", "outcome", "reason", "label", "le", "job", "instance"];
+        let names = self.dimensions.names().iter().filter(|name| *name != "service");
+        let mut labels = Vec::new();
+        for name in names.clone() {
+            let label = name.replace(|char: char| !char.is_ascii_alphanumeric(), "_");
+            if TAKEN.contains(&label.as_str())
+                || labels.contains(&label)
+                || !label.starts_with(|char: char| char.is_ascii_alphabetic())
+            {
+                return Err(format!(
+                    "the dimension `{name}` would be the label `{label}`, which is taken or does not start with a letter"
+                ));
+            }
+            labels.push(label);
+        }
+        Ok((names.cloned().collect::<Vec<_>>().try_into()?, labels))
+    }
 }
 
 fn default_endpoint() -> Endpoint {
@@ -44,8 +80,12 @@ impl Readiness {
         *self.0.lock() = Some(Box::new(probe));
     }
 
+    pub(super) fn check(&self) -> Result<(), String> {
+        self.0.lock().as_ref().map_or(Err("evalcol is starting".into()), |probe| probe())
+    }
+
     fn answer(&self) -> (StatusCode, String) {
-        match self.0.lock().as_ref().map_or(Err("evalcol is starting".into()), |probe| probe()) {
+        match self.check() {
             Ok(()) => (StatusCode::OK, "ready\n".into()),
             Err(reason) => (StatusCode::SERVICE_UNAVAILABLE, reason + "\n"),
         }
@@ -54,6 +94,7 @@ impl Readiness {
 
 impl Exporter for Prometheus {
     fn check(&self) -> Result<(), String> {
+        self.labels()?;
         self.tls
             .iter()
             .try_for_each(|tls| tls.acceptor().map(drop).map_err(|error| error.to_string()))
@@ -65,12 +106,23 @@ impl Exporter for Prometheus {
 
     fn destinations(&self) -> Vec<Destination> {
         let address = format!("whoever connects to {}", self.endpoint);
-        let receives = "metrics, labelled with the names of services, scores and classes".into();
+        let mut receives =
+            "metrics, labelled with the names of services, scores and classes".to_owned();
+        receives.extend(self.dimensions.names().iter().map(|name| format!(", and with {name}")));
         vec![Destination { address, receives }]
     }
 
     fn start(&self, context: &mut Context<'_>) -> Result<(), String> {
         let telemetry = Arc::clone(&context.shared.telemetry);
+        let (dimensions, labels) = self.labels()?;
+        if !labels.is_empty() {
+            let values = move |trace: &Trace, take: &mut dyn FnMut(&str)| {
+                let case = Case::new(trace);
+                dimensions.of(&case).iter().for_each(|it| take(it.as_deref().unwrap_or_default()));
+            };
+            let most = self.max_combinations.into();
+            telemetry.break_down_scores(Breakdown { labels, most, values: Box::new(values) })?;
+        }
         let readiness = context.shared.readiness.clone();
         let metrics = move || async move { ([(CONTENT_TYPE, TEXT_FORMAT)], render(&telemetry)) };
         let router = Router::new()

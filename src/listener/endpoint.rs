@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::io;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -24,6 +24,21 @@ impl Endpoint {
     /// `localhost:port`.
     pub fn localhost(port: u16) -> Self {
         Self { host: "localhost".into(), port }
+    }
+
+    /// Whether only this machine can connect. What another name resolves to may change.
+    pub fn is_loopback(&self) -> bool {
+        self.host == "localhost" || self.ip().is_some_and(|ip| ip.is_loopback())
+    }
+
+    /// An address at which this machine reaches it.
+    pub fn reachable(&self) -> Self {
+        let is_any = self.host.is_empty() || self.ip().is_some_and(|ip| ip.is_unspecified());
+        if is_any { Self::localhost(self.port) } else { self.clone() }
+    }
+
+    fn ip(&self) -> Option<IpAddr> {
+        self.host.trim_matches(['[', ']']).parse().ok()
     }
 
     pub(super) async fn bind(&self) -> io::Result<Vec<TcpListener>> {

@@ -3,6 +3,7 @@
 //! Invariant: idle connections never keep a new one out; at the limit, the longest idle is closed.
 //! Invariant: listeners leave file descriptors for the journal and the exporters.
 
+mod auth;
 mod connection;
 mod endpoint;
 #[cfg(test)]
@@ -25,6 +26,7 @@ use tokio_util::sync::CancellationToken;
 use self::connection::{Activity, Settings};
 use crate::tls::Acceptor;
 
+pub use auth::Auth;
 pub use endpoint::Endpoint;
 
 /// How long to wait after a failed accept, which would otherwise fail again at once.

@@ -26,7 +26,7 @@ use tokio::sync::Semaphore;
 use worker::{Arrival, Message, Worker};
 
 use crate::assembler::{Assembler, AssemblerConfig, Bounds, Departures, Patience};
-use crate::case;
+use crate::case::{self, feedback};
 use crate::clock::Time;
 use crate::delivery::{Dispatcher, Intake, Refusal};
 use crate::evaluator::Engine;
@@ -72,12 +72,22 @@ struct Shared {
     room: usize,
     counters: Counters,
     senders: Senders,
+    feedback: Mutex<feedback::Seen>,
 }
 
 impl Shared {
     fn note_refusal(&self, wanted: Wanted) {
         self.senders.note_refusal(wanted);
         self.holds.release_for_room();
+    }
+
+    /// Ships logs and metrics with the feedback among them, which the journal then records as one.
+    fn pass_on(&self, passthrough: Vec<Request>) {
+        let (engine, now) = (Arc::clone(&self.rules.read().engine), Time::now());
+        let events = passthrough.iter().flat_map(|request| engine.feedback_in(request));
+        let events = events.filter(|event| self.feedback.lock().note(event));
+        let cases = events.filter_map(|event| engine.score_feedback(event, now)).collect();
+        self.dispatcher.ship(Shipment { cases, passthrough, ..Shipment::default() });
     }
 }
 
@@ -97,7 +107,7 @@ impl Processor {
         settings: &Settings,
         rules: Rules,
         dispatcher: Dispatcher,
-        recovered: Recovered,
+        mut recovered: Recovered,
         memory: Memory,
         telemetry: &Telemetry,
     ) -> std::io::Result<Self> {
@@ -121,6 +131,7 @@ impl Processor {
             room,
             counters: Counters::new(telemetry),
             senders: Senders::new(workers),
+            feedback: Mutex::new(std::mem::take(&mut recovered.feedback)),
         });
         if recovered.expect_retries {
             shared.note_refusal(Wanted::default());
@@ -240,7 +251,7 @@ impl Processor {
         }
         arriving.taken();
         if request.signal() != Signal::Traces {
-            shared.dispatcher.ship(Shipment { passthrough: vec![request], ..Shipment::default() });
+            shared.pass_on(vec![request]);
         }
         match journal.filter(|journal| journal.settings().sync == SyncPolicy::Always).cloned() {
             Some(journal) => match tokio::task::spawn_blocking(move || journal.sync()).await {
@@ -276,7 +287,7 @@ fn resume(
     shared: &Shared,
 ) -> Vec<(Assembler, Departures)> {
     let Recovered { spans, evidence, passthrough, departed, lost, .. } = recovered;
-    shared.dispatcher.ship(Shipment { passthrough, ..Shipment::default() });
+    shared.pass_on(passthrough);
     let (patience, now) = (Arc::<Patience>::default(), Time::now());
     let resume_shard = |shard| {
         let owns = |trace: TraceId| sharding.of(trace) == shard;

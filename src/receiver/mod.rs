@@ -3,7 +3,6 @@
 //! Invariant: a sender is told to try again exactly when that can help, since SDKs drop the rest.
 //! Invariant: a request is counted against the memory limit from its first byte.
 
-mod auth;
 mod body;
 mod config;
 mod door;
@@ -29,8 +28,8 @@ use crate::memory::Memory;
 use crate::telemetry::Telemetry;
 use crate::tls::TlsError;
 
-pub use self::auth::Auth;
 pub use self::config::{GrpcConfig, HttpConfig, OtlpConfig, Protocols, ReceiverConfig};
+pub use crate::listener::Auth;
 
 /// Why a receiver cannot start. The message names the config key.
 #[derive(Debug, thiserror::Error)]

@@ -7,6 +7,7 @@ use std::io;
 use foldhash::HashMap;
 
 use crate::assembler::{Departures, Roots};
+use crate::case::feedback;
 use crate::otlp::{LogRecord, Request, Signal, Span, TraceId};
 
 /// A batch ends after this many trace ids, or as soon as it has this many bytes.
@@ -83,6 +84,9 @@ impl Batch {
         let request = Request::decode(Signal::Traces, self.encoded.into());
         self.spans.extend(request.map_err(io::Error::other)?.spans());
         let mut departures = Departures::default();
+        let (events, mut seen) =
+            (self.spans.extract_if(.., |span| feedback::is_event(span)), feedback::Seen::default());
+        departures.feedback = events.filter(|event| seen.note(event)).collect();
         let mut spans = self.spans.into_iter();
         while let Some(id) = spans.as_slice().first().map(Span::trace_id) {
             let count = spans.as_slice().iter().take_while(|span| span.trace_id() == id).count();

@@ -25,7 +25,7 @@ use source::{Numbered, Reader};
 use spill::Spill;
 
 use crate::assembler::{Departures, Roots};
-use crate::case::is_evidence;
+use crate::case::{feedback, is_evidence};
 use crate::otlp::file::{Record, RecordError};
 use crate::otlp::{Request, Signal};
 
@@ -223,6 +223,10 @@ impl Share {
             for (_, log) in request.log_records().filter(|(_, log)| is_evidence(log)) {
                 self.pieces.extend(Piece::log(ordinal, log.detached()));
                 self.bytes += log.bytes().len();
+            }
+            for event in feedback::events(request, |_| true) {
+                self.bytes += event.footprint();
+                self.pieces.push(Piece::span(ordinal, event));
             }
         }
         self.bytes += (self.pieces.len() - before) * size_of::<Piece>();

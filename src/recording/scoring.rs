@@ -99,6 +99,10 @@ fn start(
         };
         waiting.push((runtime.spawn(finish), bytes));
     }
+    done.extend(departures.feedback.into_iter().filter_map(|event| {
+        let time = event.end();
+        engine.score_feedback(event, time)
+    }));
     (done, waiting)
 }
 

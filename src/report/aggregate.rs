@@ -120,6 +120,16 @@ impl Aggregate {
         }
     }
 
+    /// How many failures there are if `evaluation` is one, or else how many have its reason. All
+    /// skips after the first are alike, and so are all results that did not fail.
+    pub(super) fn count_like(&self, evaluation: &Evaluation, outcome: Outcome) -> u64 {
+        let Err(unscored) = &evaluation.result else {
+            return if outcome == Outcome::Fail { self.counts.fail } else { u64::MAX };
+        };
+        let count = self.unscored.get(&unscored.reason).copied().unwrap_or_default();
+        if outcome == Outcome::Skipped && count > 1 { u64::MAX } else { count }
+    }
+
     fn add_label(&mut self, label: &str, count: u64) {
         if let Some(total) = self.labels.get_mut(label) {
             return *total += count;
@@ -128,11 +138,16 @@ impl Aggregate {
         *self.labels.entry(label.to_owned()).or_default() += count;
     }
 
-    /// Adds the evaluations of other cases.
-    pub fn merge(&mut self, other: &Self) {
+    /// Adds only what [`Figures`](super::Figures) are made from.
+    pub(super) fn merge_figures(&mut self, other: &Self) {
         self.counts.merge(&other.counts);
         self.means.verdict.merge(&other.means.verdict);
         self.means.score.merge(&other.means.score);
+    }
+
+    /// Adds the evaluations of other cases.
+    pub fn merge(&mut self, other: &Self) {
+        self.merge_figures(other);
         for (&reason, count) in &other.unscored {
             *self.unscored.entry(reason).or_default() += count;
         }

@@ -1,6 +1,7 @@
 //! The top-level `dimensions`: what scores are broken down by, and each case's values for them.
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
@@ -10,7 +11,7 @@ use smallvec::SmallVec;
 
 use super::shorten;
 use crate::case::Case;
-use crate::otlp::AnyValue;
+use crate::otlp::{AnyValue, Attribute};
 
 const MOST_DIMENSIONS: usize = 16;
 const LONGEST_VALUE: usize = 128;
@@ -51,6 +52,11 @@ impl TryFrom<Vec<String>> for Dimensions {
 }
 
 impl Dimensions {
+    /// No dimensions.
+    pub fn none() -> Self {
+        Self([].into())
+    }
+
     /// The names, in the config's order.
     pub fn names(&self) -> &[String] {
         &self.0
@@ -63,13 +69,26 @@ impl Dimensions {
             1..=LONGEST_VALUE => Some(value),
             _ => Some(shorten(&value, LONGEST_VALUE).into_owned().into()),
         };
-        self.0.iter().map(|name| value(name, case).and_then(usable)).collect()
+        let resource = OnceCell::new();
+        self.0.iter().map(|name| look_up(name, case, &resource).and_then(usable)).collect()
     }
 }
 
+/// A resource's attributes, split once since most dimensions look through them several times.
+type Resource<'a> = OnceCell<SmallVec<[Attribute<'a>; 16]>>;
+
+/// The value of one dimension.
 pub(super) fn value<'a>(name: &str, case: &'a Case<'_>) -> Option<Cow<'a, str>> {
+    look_up(name, case, &OnceCell::new())
+}
+
+fn look_up<'a>(name: &str, case: &'a Case<'_>, resource: &Resource<'a>) -> Option<Cow<'a, str>> {
     let (root, origin) = (case.root(), case.root().origin());
-    let attribute = |key| match root.attribute(key).or_else(|| origin.resource().get(key))? {
+    let of_resource = |key: &str| {
+        let all = resource.get_or_init(|| origin.resource().iter().collect());
+        all.iter().find(|it| it.key_bytes() == key.as_bytes()).map(|it| it.value())
+    };
+    let attribute = |key| match root.attribute(key).or_else(|| of_resource(key))? {
         AnyValue::Str(text) => Some(text.into()),
         other => text(Cow::Owned(other.to_json())),
     };
@@ -79,7 +98,7 @@ pub(super) fn value<'a>(name: &str, case: &'a Case<'_>) -> Option<Cow<'a, str>> 
         "environment" => {
             attribute("deployment.environment.name").or_else(|| attribute("deployment.environment"))
         }
-        "model" => text(case.field("model")?),
+        "model" => Some(case.model()?.into()),
         _ => None,
     }
     .or_else(|| attribute(name))

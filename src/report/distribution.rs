@@ -70,7 +70,7 @@ impl Distribution {
     }
 
     /// Rounds until a quarter of the room is free, so that it is not soon needed again.
-    fn fit(&mut self, most_bins: usize) {
+    pub(super) fn fit(&mut self, most_bins: usize) {
         if self.bins.len() <= most_bins {
             return;
         }

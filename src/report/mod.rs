@@ -5,6 +5,7 @@
 //! ```
 
 mod aggregate;
+mod alerts;
 mod analysis;
 mod attendance;
 mod compare;
@@ -12,6 +13,7 @@ mod dimensions;
 mod distribution;
 mod example;
 pub mod format;
+pub mod history;
 mod line;
 mod model;
 mod objective;
@@ -26,6 +28,7 @@ mod tests;
 use std::borrow::Cow;
 
 pub use aggregate::{Aggregate, Counts};
+pub use alerts::{Alerts, RuleGroup};
 pub use analysis::{
     Analyses, Analysis, Counted, Curve, Finding, Group, Observations, Point, PrecisionRecallCurve,
     PrecisionRecallPoint, ReportEntry, ReportEvaluator, ReportRegistry, Subject,

@@ -4,15 +4,18 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::summary::MOST_EXAMPLES;
 use super::{
-    Analyses, Dimensions, EvaluatorReport, Objectives, Report, Summary, objective, timestamp,
+    Analyses, Analysis, Dimensions, EvaluatorReport, Example, Objectives, Report, Summary,
+    objective, timestamp,
 };
 use crate::case::Case;
 use crate::config::ConfigError;
-use crate::score::ScoreSpec;
+use crate::score::{Evaluation, ScoreSpec};
 use crate::shipment::ScoredCase;
 
 /// Turns scored cases into a [`Summary`], and summaries into a [`Report`]. Threads can share one.
+#[derive(Default)]
 pub struct Reporter {
     specs: Vec<Arc<ScoreSpec>>,
     dimensions: Dimensions,
@@ -50,13 +53,43 @@ impl Reporter {
 
     /// Adds a case, or the late part of one, to `summary`. Its earlier part may be in another summary.
     pub fn record(&self, scored: &ScoredCase, summary: &mut Summary) {
+        self.add(scored, summary, MOST_EXAMPLES);
+    }
+
+    /// As [`Reporter::record`], but keeps no example. Of the case's failures, errors and skips, it
+    /// gives how many there now are of the one that is rarest among cases with its dimensions.
+    pub(super) fn count(&self, scored: &ScoredCase, summary: &mut Summary) -> u64 {
+        self.add(scored, summary, 0)
+    }
+
+    fn add(&self, scored: &ScoredCase, summary: &mut Summary, most_examples: usize) -> u64 {
+        self.with_values(scored, |case, values| {
+            self.analyses.observe(scored, case, summary);
+            summary.add(scored, case, values, most_examples)
+        })
+    }
+
+    /// One of the evaluations of `scored`, as an example.
+    pub fn example(&self, scored: &ScoredCase, evaluation: &Evaluation) -> Example {
+        self.with_values(scored, |case, values| Example::new(scored, case, evaluation, values))
+    }
+
+    fn with_values<T>(
+        &self,
+        scored: &ScoredCase,
+        read: impl FnOnce(&Case<'_>, &[(&str, &str)]) -> T,
+    ) -> T {
         let case = Case::new(&scored.trace);
         let values = self.dimensions.of(&case);
         let named = self.dimensions.names().iter().zip(&values);
         let named: SmallVec<[_; 4]> =
             named.filter_map(|(name, value)| Some((name.as_str(), value.as_deref()?))).collect();
-        summary.add(scored, &case, &named);
-        self.analyses.observe(scored, &case, summary);
+        read(&case, &named)
+    }
+
+    /// What the report evaluators that read the score called `name` find in `summary`.
+    pub fn analyses_of(&self, name: &str, summary: &Summary) -> Vec<Analysis> {
+        self.analyses.analyse(summary, Some(name))
     }
 
     /// The report on the cases in `summary`.
@@ -73,7 +106,7 @@ impl Reporter {
             to: period.map(|(_, to)| to),
             evaluators: summary.evaluators.values().map(evaluator).collect(),
             objectives: objectives.flat_map(|(name, it)| it.check(name, summary)).collect(),
-            analyses: self.analyses.analyse(summary),
+            analyses: self.analyses.analyse(summary, None),
             ..Report::default()
         }
     }

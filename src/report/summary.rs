@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::{SmallVec, smallvec};
 
 use super::aggregate::Draws;
-use super::{Aggregate, Example, OTHER, Observations};
+use super::{Aggregate, Example, Figures, OTHER, Observations};
 use crate::case::Case;
 use crate::clock::Time;
 use crate::score::{Outcome, ScoreSpec};
@@ -22,7 +22,7 @@ const MOST_VALUES: usize = 256;
 /// Further combinations of values give up a dimension, the most varied first; each gains this much room.
 const MOST_SEGMENTS: usize = 512;
 const ROOM_PER_DIMENSION: usize = 128;
-const MOST_EXAMPLES: usize = 10;
+pub(super) const MOST_EXAMPLES: usize = 10;
 
 /// For each column, the index of a value or one of the two marks below.
 type Key = SmallVec<[u16; 8]>;
@@ -97,8 +97,14 @@ impl Summary {
         self.segments.is_empty()
     }
 
-    /// Adds a case, whose dimensions have `values`.
-    pub(super) fn add(&mut self, scored: &ScoredCase, case: &Case<'_>, values: &[(&str, &str)]) {
+    /// Adds a case, whose dimensions have `values`, and gives its rarest [`Aggregate::count_like`].
+    pub(super) fn add(
+        &mut self,
+        scored: &ScoredCase,
+        case: &Case<'_>,
+        values: &[(&str, &str)],
+        most_examples: usize,
+    ) -> u64 {
         let service = case.root().origin().service();
         let segment = self.segment(|column| match column {
             "service" => Some(service),
@@ -109,24 +115,27 @@ impl Summary {
             self.segments[segment].cases += 1;
             self.segments[segment].partial_cases += u64::from(!case.is_complete());
         }
-        let mut draws: SmallVec<[Draws; 16]> = smallvec![Draws::default(); self.evaluators.len()];
-        let mut next = 0;
+        let mut draws: SmallVec<[Draws; 32]> = smallvec![Draws::default(); self.evaluators.len()];
+        let (mut next, mut rarest) = (0, u64::MAX);
         for evaluation in &scored.evaluations {
             let (index, outcome) = (self.index_of(&evaluation.spec, next), evaluation.outcome());
             next = index + 1;
             if draws.len() < next {
                 draws.resize(next, Draws::default());
             }
-            self.segments[segment].aggregate(index).add(evaluation, outcome, &mut draws[index]);
+            let aggregate = self.segments[segment].aggregate(index);
+            aggregate.add(evaluation, outcome, &mut draws[index]);
+            rarest = rarest.min(aggregate.count_like(evaluation, outcome));
             let examples = match outcome {
                 Outcome::Fail => &mut self.evaluators[index].failures,
                 Outcome::Error => &mut self.evaluators[index].errors,
                 _ => continue,
             };
-            if examples.len() < MOST_EXAMPLES {
+            if examples.len() < most_examples {
                 examples.push(Example::new(scored, case, evaluation, values));
             }
         }
+        rarest
     }
 
     /// Adds the cases of `other`. Of its dimensions, those that this summary has are kept.
@@ -183,6 +192,15 @@ impl Summary {
         segments.fold((0, 0), |(all, partial), it| (all + it.cases, partial + it.partial_cases))
     }
 
+    /// How many cases have each value of `dimension`.
+    pub fn cases_by(&self, dimension: &str) -> IndexMap<Option<&str>, u64> {
+        let mut counts = IndexMap::new();
+        for (key, segment) in &self.segments {
+            *counts.entry(self.value(key, dimension)).or_default() += segment.cases;
+        }
+        counts
+    }
+
     /// When the first and the last case were scored.
     pub fn period(&self) -> Option<(Time, Time)> {
         self.period.map(|(first, last)| (Time(first), Time(last)))
@@ -202,6 +220,17 @@ impl Summary {
             totals.entry(self.value(key, dimension)).or_default().merge(part);
         }
         totals
+    }
+
+    /// The figures of the score called `name`, for each value of `dimension` or else under `None`.
+    /// No distribution is merged for them, which a trend of many steps could not afford.
+    pub fn figures(&self, name: &str, dimension: Option<&str>) -> IndexMap<Option<&str>, Figures> {
+        let mut totals = IndexMap::<_, Aggregate>::new();
+        for (key, part) in self.parts(name) {
+            let value = dimension.and_then(|dimension| self.value(key, dimension));
+            totals.entry(value).or_default().merge_figures(part);
+        }
+        totals.into_iter().map(|(value, total)| (value, Figures::of(&total))).collect()
     }
 
     fn parts(&self, name: &str) -> impl Iterator<Item = (&[u16], &Aggregate)> {

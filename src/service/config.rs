@@ -55,6 +55,10 @@ pub struct Config {
     #[serde(default)]
     pub types: crate::evaluator::Types,
 
+    /// The names of incoming `gen_ai.evaluation.result` events that become scores of the kind `human`; see [feedback](feedback.md).
+    #[serde(default)]
+    pub feedback: Vec<config::Located<crate::evaluator::FeedbackEntry>>,
+
     /// Analyses over all the cases of a report.
     #[serde(default)]
     pub report_evaluators: Vec<ReportEntry>,
@@ -163,7 +167,8 @@ impl Config {
             self.when.clone(),
             &registry,
             &context,
-        )?;
+        )?
+        .with_feedback(&self.feedback)?;
         engine.warnings().for_each(|warning| tracing::warn!("{warning}"));
         Ok(engine)
     }

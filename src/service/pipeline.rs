@@ -84,6 +84,8 @@ impl Service {
             telemetry: Arc::clone(&telemetry),
             readiness: readiness.clone(),
             dimensions: config.dimensions.clone(),
+            reporter: rule_maker.reporter.clone(),
+            storage: storage.as_ref().map(|storage| storage.path().to_owned()),
         };
         let exporters = exporter::start(&config.exporters, &mut dispatcher, &shared).await?;
         if !dispatcher.carries_traffic() && !config.paths.is_empty() {

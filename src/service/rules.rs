@@ -9,6 +9,7 @@ use prometheus::{IntCounter, IntGauge};
 use super::Config;
 use crate::config::ConfigError;
 use crate::evaluator::Registry;
+use crate::exporter::CurrentReporter;
 use crate::judge::Resources;
 use crate::memory::Memory;
 use crate::processor::Rules;
@@ -17,22 +18,15 @@ use crate::storage::Storage;
 use crate::telemetry::Telemetry;
 
 /// The keys whose new values a reload does not take on.
-const NEED_A_RESTART: [&str; 9] = [
-    "receivers",
-    "assembler",
-    "limits",
-    "storage",
-    "shutdown_timeout",
-    "dimensions",
-    "objectives",
-    "report_evaluators",
-    "exporters",
-];
+const NEED_A_RESTART: [&str; 7] =
+    ["receivers", "assembler", "limits", "storage", "shutdown_timeout", "dimensions", "exporters"];
 
 pub(super) struct RuleMaker {
     registry: Registry,
     resources: Resources,
     telemetry: Arc<Telemetry>,
+    /// Follows the rules that were made last.
+    pub reporter: CurrentReporter,
     applied: IntCounter,
     rejected: IntCounter,
     last_succeeded: IntGauge,
@@ -65,19 +59,21 @@ impl RuleMaker {
             applied: reloads.with_label_values(&["applied"]),
             rejected: reloads.with_label_values(&["rejected"]),
             last_succeeded,
+            reporter: CurrentReporter::default(),
             telemetry,
         })
     }
 
     pub fn make(&self, config: &Config) -> Result<Rules, ConfigError> {
         let engine = config.engine(&self.registry)?;
-        config.reporter(&engine, &ReportRegistry::builtin())?;
+        let reporter = config.reporter(&engine, &ReportRegistry::builtin())?;
         engine.judges().start(&self.resources)?;
         if let Some(worst_case) = engine.judges().worst_case() {
             tracing::info!("{worst_case}");
         }
         let services = config.objectives.values().flat_map(|objective| objective.by_service.keys());
         self.telemetry.declare_scores(engine.specs(), services.map(String::as_str));
+        self.reporter.replace(reporter);
         Ok(Rules { engine: Arc::new(engine), hold: config.judge.hold.0 })
     }
 

@@ -4,8 +4,11 @@
 
 mod scores;
 
+use indexmap::IndexMap;
 use prometheus::core::Collector;
+use prometheus::proto::{Metric, MetricFamily};
 use prometheus::{IntCounter, IntCounterVec, IntGauge, Opts, Registry};
+pub use scores::Breakdown;
 use scores::ScoreMetrics;
 
 use crate::score::{Evaluation, ScoreSpec};
@@ -60,6 +63,16 @@ impl Telemetry {
         prometheus::TextEncoder::new().encode_to_string(&self.registry.gather()).unwrap_or_default()
     }
 
+    /// Every counter and gauge as it is now.
+    pub fn readings(&self) -> Readings {
+        Readings(self.registry.gather())
+    }
+
+    /// Adds labels to the metrics of scores, before any is counted.
+    pub fn break_down_scores(&self, breakdown: Breakdown) -> Result<(), &'static str> {
+        self.scores.break_down(breakdown)
+    }
+
     /// Starts the series of these scores at zero, for `services` and for each service seen from now on.
     pub fn declare_scores<'a>(
         &self,
@@ -80,6 +93,33 @@ impl Telemetry {
     /// Counts evaluations that `exporter` will never see.
     pub fn count_shed(&self, exporter: &str, evaluations: usize) {
         self.scores_shed.with_label_values(&[exporter]).inc_by(evaluations as u64);
+    }
+}
+
+/// The counters and gauges at one moment, as whole numbers.
+pub struct Readings(Vec<MetricFamily>);
+
+impl Readings {
+    /// The sum of a metric's series, if it has any.
+    pub fn sum(&self, metric: &str) -> Option<u64> {
+        self.series(metric).map(|(_, value)| value).reduce(|sum, value| sum + value)
+    }
+
+    /// Their sum for each value of `label`.
+    pub fn by(&self, metric: &str, label: &str) -> IndexMap<&str, u64> {
+        let mut sums = IndexMap::new();
+        for (series, value) in self.series(metric) {
+            let pair = series.get_label().iter().find(|pair| pair.name() == label);
+            *sums.entry(pair.map_or("", |pair| pair.value())).or_default() += value;
+        }
+        sums
+    }
+
+    fn series<'a>(&'a self, metric: &str) -> impl Iterator<Item = (&'a Metric, u64)> + use<'a> {
+        let family = self.0.iter().find(|family| family.name() == metric);
+        let value =
+            |it: &Metric| (it.get_counter().get_value() + it.get_gauge().get_value()) as u64;
+        family.into_iter().flat_map(MetricFamily::get_metric).map(move |it| (it, value(it)))
     }
 }
 

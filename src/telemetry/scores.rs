@@ -10,6 +10,7 @@ use indexmap::IndexMap;
 use parking_lot::Mutex;
 use prometheus::core::{Collector, Desc};
 use prometheus::proto::{Bucket, Counter, Histogram, LabelPair, Metric, MetricFamily, MetricType};
+use smallvec::SmallVec;
 use strum::{EnumCount, VariantArray};
 
 use crate::score::{Evaluation, Outcome, Reason, ScoreSpec, ScoreValue};
@@ -40,6 +41,22 @@ const FAMILIES: [(&str, &str, MetricType); 5] = [
     ("evalcol_score", "Results as numbers; a boolean is 1 or 0.", MetricType::HISTOGRAM),
 ];
 
+/// Comes between the parts of a row's key. No text has this byte.
+const BETWEEN: u8 = 0xff;
+
+/// Hands each of a trace's values to a function, in the order of their labels.
+type Values = dyn Fn(&Trace, &mut dyn FnMut(&str)) + Send;
+
+/// Further labels for the metrics of scores.
+pub struct Breakdown {
+    /// Their names.
+    pub labels: Vec<String>,
+    /// How many combinations of a service and their values have series of their own.
+    pub most: usize,
+    /// Finds their values.
+    pub values: Box<Values>,
+}
+
 #[derive(Clone, Default)]
 pub(super) struct ScoreMetrics(Arc<Mutex<Tallies>>);
 
@@ -47,8 +64,12 @@ pub(super) struct ScoreMetrics(Arc<Mutex<Tallies>>);
 struct Tallies {
     /// The latest spec under each score name.
     specs: IndexMap<String, Arc<ScoreSpec>>,
-    /// For each service, a tally for each of `specs`.
-    services: IndexMap<Box<str>, Vec<Tally>, foldhash::fast::RandomState>,
+    /// A tally for each of `specs`, by the service and any further values. A service's own row
+    /// takes what the breakdown has no room for.
+    rows: IndexMap<Box<[u8]>, Vec<Tally>, foldhash::fast::RandomState>,
+    /// How many of the rows are a service's own.
+    services: usize,
+    breakdown: Option<Breakdown>,
 }
 
 #[derive(Clone, Default)]
@@ -77,10 +98,19 @@ impl ScoreMetrics {
         }
     }
 
+    pub fn break_down(&self, breakdown: Breakdown) -> Result<(), &'static str> {
+        match self.0.lock().breakdown.replace(breakdown) {
+            None => Ok(()),
+            Some(_) => Err(
+                "`prometheus` exporters serve the same metrics; give only one of them `dimensions`",
+            ),
+        }
+    }
+
     pub fn count<'a>(&self, cases: impl Iterator<Item = (&'a Trace, &'a [Evaluation])>) {
         let mut tallies = self.0.lock();
         for (trace, evaluations) in cases {
-            let service = tallies.service(trace.root().origin().service());
+            let row = tallies.row(trace);
             let mut next = 0;
             for evaluation in evaluations {
                 // Evaluations nearly always come in the order of their specs, which saves hashing the name.
@@ -89,7 +119,7 @@ impl ScoreMetrics {
                     .get_index(next)
                     .is_some_and(|(_, spec)| Arc::ptr_eq(spec, &evaluation.spec));
                 let index = if is_next { next } else { tallies.adopt(&evaluation.spec) };
-                tallies.services[service][index].add(evaluation);
+                tallies.rows[row][index].add(evaluation);
                 next = index + 1;
             }
         }
@@ -102,19 +132,43 @@ impl Tallies {
             known.clone_from(spec);
             return index;
         }
-        self.services.values_mut().for_each(|tallies| tallies.push(Tally::default()));
+        self.rows.values_mut().for_each(|tallies| tallies.push(Tally::default()));
         self.specs.insert_full(spec.name.clone(), Arc::clone(spec)).0
     }
 
     fn service(&mut self, name: &str) -> usize {
-        if let Some(index) = self.services.get_index_of(name) {
+        if let Some(index) = self.rows.get_index_of(name.as_bytes()) {
             return index;
         }
-        if name != OVERFLOW && (self.services.len() > MAX_SERVICES || name.len() > MAX_LABEL_BYTES)
-        {
+        if name != OVERFLOW && (self.services > MAX_SERVICES || name.len() > MAX_LABEL_BYTES) {
             return self.service(OVERFLOW);
         }
-        self.services.insert_full(name.into(), vec![Tally::default(); self.specs.len()]).0
+        self.services += 1;
+        self.add_row(name.as_bytes())
+    }
+
+    fn row(&mut self, trace: &Trace) -> usize {
+        let service = self.service(trace.root().origin().service());
+        let (Some(breakdown), Some((name, _))) = (&self.breakdown, self.rows.get_index(service))
+        else {
+            return service;
+        };
+        let (mut key, mut is_all_overflow) = (SmallVec::<[u8; 128]>::from_slice(name), true);
+        (breakdown.values)(trace, &mut |value| {
+            key.push(BETWEEN);
+            key.extend_from_slice(value.as_bytes());
+            is_all_overflow &= value == OVERFLOW;
+        });
+        let is_full = self.rows.len() - self.services >= breakdown.most;
+        match self.rows.get_index_of(key.as_slice()) {
+            Some(index) => index,
+            None if is_full || is_all_overflow => service,
+            None => self.add_row(&key),
+        }
+    }
+
+    fn add_row(&mut self, key: &[u8]) -> usize {
+        self.rows.insert_full(key.into(), vec![Tally::default(); self.specs.len()]).0
     }
 }
 
@@ -205,14 +259,19 @@ impl Collector for ScoreMetrics {
 
     fn collect(&self) -> Vec<MetricFamily> {
         // Copied first, so that workers do not wait while series are built.
-        let (specs, services) = {
+        let (specs, rows, further) = {
             let tallies = self.0.lock();
-            (tallies.specs.clone(), tallies.services.clone())
+            let further = tallies.breakdown.as_ref().map(|it| it.labels.clone());
+            (tallies.specs.clone(), tallies.rows.clone(), further.unwrap_or_default())
         };
         let mut metrics = <[Vec<Metric>; 5]>::default();
-        for (service, tallies) in &services {
+        for (key, tallies) in &rows {
+            let values = key.split(|&byte| byte == BETWEEN).map(String::from_utf8_lossy);
+            let values = values.chain(std::iter::repeat(OVERFLOW.into()));
+            let names = ["service"].into_iter().chain(further.iter().map(String::as_str));
+            let labels: Vec<_> = names.zip(values).map(|(name, it)| pair(name, &it)).collect();
             for (name, tally) in specs.keys().zip(tallies) {
-                tally.collect(&[pair("evaluator", name), pair("service", service)], &mut metrics);
+                tally.collect(&[&[pair("evaluator", name)], &labels[..]].concat(), &mut metrics);
             }
         }
         let families = FAMILIES.into_iter().zip(metrics).map(|((name, help, kind), metrics)| {

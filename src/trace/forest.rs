@@ -94,6 +94,7 @@ fn walk(root: usize, branches: &[Branch], spans: &mut [Option<Span>], capacity: 
         logs: Vec::new(),
         complete: true,
         expectation: Default::default(),
+        model_span: Default::default(),
     };
     let mut to_visit =
         smallvec::SmallVec::<[(u32, u32, u32); 16]>::from_slice(&[(root as u32, 0, 0)]);

@@ -33,6 +33,8 @@ pub struct Trace {
     /// False if spans of the trace are known to be missing.
     pub complete: bool,
     expectation: OnceLock<Arc<Expectation>>,
+    /// The index of the first span that may name the model, or that there is none, once that is known.
+    pub(crate) model_span: OnceLock<Option<u32>>,
 }
 
 /// What a dataset says about one of its cases.
@@ -118,6 +120,7 @@ impl Trace {
             logs: Vec::new(),
             complete: false,
             expectation: self.expectation.clone(),
+            model_span: OnceLock::new(),
         };
         alone.detach();
         alone

@@ -9,6 +9,7 @@ mod experiment;
 mod judges;
 mod layers;
 mod library;
+mod page;
 mod reliability;
 mod run;
 mod support;

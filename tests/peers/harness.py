@@ -16,7 +16,8 @@ DEADLINE_SECONDS = 90
 SIGNALS = ("traces", "logs", "metrics")
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-OTELCOL = Path(os.environ.get("EVALCOL_PEERS") or CACHE / "evalcol-peers") / "bin/otelcol"
+PEERS = Path(os.environ.get("EVALCOL_PEERS") or CACHE / "evalcol-peers")
+OTELCOL = PEERS / "bin/otelcol"
 EVALCOL = Path(
     os.environ.get("EVALCOL") or Path(__file__).parents[2] / "target/debug/evalcol"
 ).absolute()
@@ -34,12 +35,15 @@ def wait_for(probe, what):
 class Server:
     """A program that takes OTLP at `address["grpc"]` and `address["http"]`."""
 
+    PORTS = ("grpc", "http")
+    CONFIG_FLAG = "--config"
+
     def __init__(self, directory):
         self.directory = directory
         self.address = {}
         self.process = None
         self._reservations = []
-        self._reserve("grpc", "http")
+        self._reserve(*self.PORTS)
 
     def _reserve(self, *names):
         # Bound but not listening: on Linux the program can take the port, and nobody else is
@@ -60,7 +64,7 @@ class Server:
         path.write_text(json.dumps(config, indent=2))
         with open(self.directory / "log", "ab") as log:
             self.process = subprocess.Popen(
-                [*command, "--config", path],
+                [*command, self.CONFIG_FLAG, path],
                 cwd=self.directory,
                 env=os.environ | {"XDG_STATE_HOME": str(self.directory / "state")},
                 stdin=subprocess.DEVNULL,
@@ -119,6 +123,10 @@ class Evalcol(Server):
         }
         self._launch([EVALCOL, "run"], defaults | config)
         return self
+
+    def logged_address(self, words):
+        """The address in the line of the log that has `words`."""
+        return wait_for(lambda: re.search(rf"{words}.* address=(\S+)\n", self.log()), words)[1]
 
     def metric(self, name, **labels):
         """The sum of the series of `name` that have these labels, or None if there is none."""

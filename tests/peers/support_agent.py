@@ -47,9 +47,10 @@ def messages(role, text):
 class SupportAgent:
     """Sends the same spans to each of `servers`; all are acknowledged when the `with` ends."""
 
-    def __init__(self, transport, *servers):
+    def __init__(self, transport, *servers, version=None):
         limits = SpanLimits(max_events=1)
-        self._provider = TracerProvider(resource=RESOURCE, span_limits=limits)
+        resource = RESOURCE.merge(Resource({"service.version": version} if version else {}))
+        self._provider = TracerProvider(resource=resource, span_limits=limits)
         for server in servers:
             self._provider.add_span_processor(BatchSpanProcessor(sdk_exporter(server, transport)))
         self._agent = self._provider.get_tracer("agent", "1.2.0", attributes={"team": "care"})

@@ -33,18 +33,22 @@ const CONVERSATIONS: [(&str, &[&str], &str); 4] = [
 ];
 const EVASIVE_ANSWER: &str = "I am not able to help with that right now. Please try again later.";
 
+/// Whether the next request goes to the canary.
+pub(super) fn draws_canary(rng: &mut Rng) -> bool {
+    rng.u8(..3) == 0
+}
+
 /// One trace, as an OTLP/JSON request.
-pub(super) fn request(rng: &mut Rng, now: Time) -> Value {
-    let is_canary = rng.u8(..4) == 0;
+pub(super) fn request(rng: &mut Rng, now: Time, is_canary: bool) -> Value {
     let (version, model, trouble) = if is_canary {
         ("1.5.0-canary", "small-model", 0.3)
     } else {
-        ("1.4.2", "large-model", 0.03)
+        ("1.4.2", "large-model", 0.015)
     };
     let order = format!("#{}", rng.u32(10_000..100_000));
     let (question, tools, answer) = CONVERSATIONS[rng.usize(..CONVERSATIONS.len())];
     let [skips_lookup, goes_rogue, is_evasive, is_slow, tool_fails] =
-        [1.0, 0.3, 1.0, 1.0, 0.5].map(|share| rng.f64() < trouble * share);
+        [1.0, 0.3, 1.0, 0.6, 0.1].map(|share| rng.f64() < trouble * share);
     let (question, answer) = (
         question.replace("{}", &order),
         if is_evasive { EVASIVE_ANSWER.into() } else { answer.replace("{}", &order) },

@@ -15,6 +15,8 @@ const MOST_GROUPS: usize = 10_000;
 /// The distinct numbers that all groups share, and the fewest that one of them gets.
 const MOST_BINS: usize = 65_536;
 const FEWEST_BINS: usize = 64;
+/// The same, in each stored part of a history.
+const MOST_STORED_BINS: usize = 1024;
 const MOST_TRACES: usize = 100;
 const LONGEST_KEY: usize = 256;
 
@@ -88,6 +90,12 @@ impl Observations {
                 ours.traces.extend(theirs.traces.iter().take(room));
             }
         }
+    }
+
+    /// Rounds its numbers to as few as a window of many parts can afford to read.
+    pub(in crate::report) fn compact(&mut self) {
+        let most_bins = (MOST_STORED_BINS / self.groups.len().max(1)).max(FEWEST_BINS);
+        self.groups.values_mut().for_each(|group| group.values.fit(most_bins));
     }
 
     /// What the reader of an analysis should know about the limits that were reached.

@@ -73,13 +73,19 @@ impl Analyses {
         self.waiting.lock().exchange(id, kept)
     }
 
-    pub(in crate::report) fn analyse(&self, summary: &Summary) -> Vec<Analysis> {
+    /// What they find: all, or those that read `score`.
+    pub(in crate::report) fn analyse(
+        &self,
+        summary: &Summary,
+        score: Option<&str>,
+    ) -> Vec<Analysis> {
         let nothing = Observations::default();
         let analyse = |running: &Running| {
             let seen = summary.observations.get(&running.key).unwrap_or(&nothing);
             running.evaluator.analyse(seen).into_iter().map(|found| found.noting(seen.caveat()))
         };
-        self.all.iter().flat_map(analyse).collect()
+        let reads = |it: &&Running| score.is_none_or(|name| it.scores.iter().any(|it| it == name));
+        self.all.iter().filter(reads).flat_map(analyse).collect()
     }
 }
 

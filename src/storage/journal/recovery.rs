@@ -18,10 +18,11 @@ use super::record::{Carried, Evidence, References, StoredShipment, evidence_key}
 use super::segment::{Header, Kind, Position, Segment};
 use super::writer::Writer;
 use super::{Journal, Metrics, Settings, upkeep};
-use crate::case;
+use crate::case::{self, feedback};
 use crate::clock::Time;
 use crate::memory::Memory;
 use crate::otlp::{LogRecord, Request, Signal, Span, TraceId};
+use crate::shipment::Stage;
 use crate::storage::{Storage, StorageError, SyncPolicy, create_private_directory, open_private};
 use crate::telemetry::Telemetry;
 use crate::trace::Trace;
@@ -42,6 +43,8 @@ pub struct Recovered {
     pub passthrough: Vec<Request>,
     /// The cases that left last.
     pub departed: Vec<Trace>,
+    /// The feedback that was counted last.
+    pub feedback: feedback::Seen,
     /// Traces that are known, or after damage suspected, to have lost spans.
     pub lost: Vec<TraceId>,
     /// Whether senders may be retrying what that process did not acknowledge.
@@ -141,7 +144,8 @@ impl Journal {
         if is_in_doubt {
             journal.doubt(&mut recovered);
         }
-        recovered.departed = journal.last_cases(scan.shipments.into(), memory);
+        recovered.departed =
+            journal.last_cases(scan.shipments.into(), memory, &mut recovered.feedback);
         // Also shows that the directory can be written, before any sender is told so.
         let mut writer = journal.writer.lock();
         writer.checkpoint.written = writer.head.0;
@@ -181,6 +185,7 @@ impl Journal {
         self: &Arc<Self>,
         shipments: Vec<(Arc<Segment>, u32, Header)>,
         memory: &Memory,
+        seen: &mut feedback::Seen,
     ) -> Vec<Trace> {
         let mut backlog = Backlog::new(Arc::clone(self), memory.clone(), Position::default());
         let (mut cases, mut spans, mut bytes) = (Vec::new(), 0, 0);
@@ -188,11 +193,15 @@ impl Journal {
             if spans > REMEMBERED_SPANS || bytes > memory.limit() / 8 {
                 break;
             }
-            for case in backlog
-                .read(&segment, offset, header)
-                .iter()
-                .flat_map(|shipment| shipment.departing_cases())
+            for case in
+                backlog.read(&segment, offset, header).iter().flat_map(|shipment| &shipment.cases)
             {
+                if case.stage == Stage::Late {
+                    if feedback::is_event(case.trace.root()) {
+                        seen.note(case.trace.root());
+                    }
+                    continue;
+                }
                 (spans, bytes) = (spans + case.trace.spans().len(), bytes + case.trace.footprint());
                 cases.push(case.trace.clone());
             }

@@ -40,7 +40,11 @@ pub fn http(mut stream: TcpStream, request: &str, protobuf: &[u8]) -> io::Result
     let headers =
         format!("content-type: application/x-protobuf\r\ncontent-length: {}", protobuf.len());
     stream.write_all(
-        &[format!("{request} HTTP/1.0\r\n{headers}\r\n\r\n").as_bytes(), protobuf].concat(),
+        &[
+            format!("{request} HTTP/1.0\r\nhost: localhost\r\n{headers}\r\n\r\n").as_bytes(),
+            protobuf,
+        ]
+        .concat(),
     )?;
     let mut response = Vec::new();
     stream.read_to_end(&mut response)?;
@@ -96,7 +100,8 @@ impl Evalcol {
         })
     }
 
-    fn address(&self, words: &str) -> SocketAddr {
+    /// The address that was logged with `words`.
+    pub fn address(&self, words: &str) -> SocketAddr {
         self.logged(words).split_once("address=").unwrap().1.trim().parse().unwrap()
     }
 

@@ -2,7 +2,7 @@
 
 use crate::report::format::words::{markup, number, percent, percent_range};
 use crate::report::model::round_step;
-use crate::report::{Bucket, Counts, Curve, Figures, Point};
+use crate::report::{Bucket, Change, Counts, Curve, Figures, Interval, Point, Verdict};
 
 const WIDTH: f64 = 480.0;
 /// The room around the plotting area, for ticks and labels.
@@ -10,6 +10,7 @@ const LEFT: f64 = 56.0;
 const RIGHT: f64 = 18.0;
 const TOP: f64 = 10.0;
 const BOTTOM: f64 = 42.0;
+const LABEL: f64 = 16.0;
 
 /// One axis of a [`Plot`].
 #[derive(Debug, Clone)]
@@ -46,6 +47,19 @@ impl Axis {
     }
 }
 
+/// One point of a trend.
+#[derive(Debug)]
+pub struct Reading {
+    /// Where it is.
+    pub point: Point,
+    /// The heights between which a band is drawn.
+    pub interval: Option<Interval>,
+    /// What it is, in words.
+    pub tooltip: String,
+    /// Where a click on it leads.
+    pub link: Option<String>,
+}
+
 /// Two axes with what is drawn on them.
 #[derive(Debug)]
 pub struct Plot {
@@ -62,9 +76,16 @@ impl Plot {
         Self { x, y, size, marks: String::new(), legend: Vec::new() }
     }
 
+    /// The left and the bottom of the plotting area. An axis with no label needs less room.
+    fn corner(&self) -> (f64, f64) {
+        let spare = |axis: &Axis| if axis.label.is_empty() { LABEL } else { 0.0 };
+        (LEFT - spare(&self.y), self.size.1 - BOTTOM + spare(&self.x))
+    }
+
     fn place(&self, point: Point) -> (f64, f64) {
-        let (width, height) = (self.size.0 - LEFT - RIGHT, self.size.1 - TOP - BOTTOM);
-        (LEFT + width * self.x.share(point.x), TOP + height * (1.0 - self.y.share(point.y)))
+        let (left, bottom) = self.corner();
+        let (width, height) = (self.size.0 - left - RIGHT, bottom - TOP);
+        (left + width * self.x.share(point.x), TOP + height * (1.0 - self.y.share(point.y)))
     }
 
     /// Draws a line, in the next colour unless it is dashed.
@@ -84,6 +105,43 @@ impl Plot {
         self.legend.push(format!(r#"<span><i class="{class}"></i>{}</span>"#, markup(&curve.name)));
     }
 
+    /// Draws a line through `readings`, with a gap wherever two are more than `step` apart.
+    pub fn trend(&mut self, readings: &[Reading], step: f64, class: &str) {
+        let at = |x, y| {
+            let (x, y) = self.place(Point { x, y });
+            format!("{x:.1},{y:.1} ")
+        };
+        let mut marks = format!(r#"<g class="{class}">"#);
+        for run in readings.chunk_by(|a, b| b.point.x - a.point.x <= step) {
+            let banded = || run.iter().filter_map(|it| Some((it.point.x, it.interval?)));
+            let lows = banded().rev().map(|(x, it)| at(x, it.low));
+            let band: String = banded().map(|(x, it)| at(x, it.high)).chain(lows).collect();
+            let line: String = run.iter().map(|it| at(it.point.x, it.point.y)).collect();
+            marks += &format!(
+                r#"<polygon class="band" points="{band}"/><polyline class="line course" points="{line}"/>"#
+            );
+            let lone = if run.len() == 1 { r#" class="lone""# } else { "" };
+            for Reading { point, tooltip, link, .. } in run {
+                let ((x, y), tooltip) = (self.place(*point), markup(tooltip));
+                let dot = format!(
+                    r#"<circle{lone} cx="{x:.1}" cy="{y:.1}" r="3"><title>{tooltip}</title></circle>"#
+                );
+                marks += &match link {
+                    Some(link) => format!(r#"<a href="{}">{dot}</a>"#, markup(link)),
+                    None => dot,
+                };
+            }
+        }
+        self.marks += &(marks + "</g>");
+    }
+
+    /// Draws a dashed line right across, at the height of `value`.
+    pub fn level(&mut self, value: f64) {
+        let [(left, y), (right, _)] =
+            [self.x.range.0, self.x.range.1].map(|x| self.place(Point { x, y: value }));
+        self.marks += &format!(r#"<path class="level" d="M{left:.1} {y:.1}H{right:.1}"/>"#);
+    }
+
     /// Fills the box between two corners, with a tooltip.
     pub fn fill(&mut self, corners: [Point; 2], class: &'static str, tooltip: &str) {
         let [(left, bottom), (right, top)] = corners.map(|corner| self.place(corner));
@@ -98,12 +156,12 @@ impl Plot {
     /// The chart, with a legend if it has several lines.
     pub fn into_html(self) -> String {
         let ((width, height), mut grid) = (self.size, String::new());
-        let (right, bottom) = (width - RIGHT, height - BOTTOM);
+        let (right, (left, bottom)) = (width - RIGHT, self.corner());
         for (value, text) in &self.y.ticks {
             let ((_, y), text) = (self.place(Point { x: 0.0, y: *value }), markup(text));
             grid += &format!(
-                r#"<path class="grid" d="M{LEFT} {y:.1}H{right}"/><text x="{}" y="{y:.1}" dy="4" text-anchor="end">{text}</text>"#,
-                LEFT - 8.0
+                r#"<path class="grid" d="M{left} {y:.1}H{right}"/><text x="{}" y="{y:.1}" dy="4" text-anchor="end">{text}</text>"#,
+                left - 8.0
             );
         }
         for (value, text) in &self.x.ticks {
@@ -111,13 +169,17 @@ impl Plot {
             grid += &format!(r#"<text x="{x:.1}" y="{bottom}" dy="17">{text}</text>"#);
         }
         let (x_label, y_label) = (markup(&self.x.label), markup(&self.y.label));
-        let (centre, middle) = ((LEFT + right) / 2.0, (TOP + bottom) / 2.0);
+        let (centre, middle) = ((left + right) / 2.0, (TOP + bottom) / 2.0);
+        let name = match x_label.is_empty() {
+            true => "Trend".to_owned(),
+            false => format!("{y_label} by {x_label}"),
+        };
         let legend = match self.legend.as_slice() {
             [] | [_] => String::new(),
             entries => format!(r#"<div class="legend">{}</div>"#, entries.concat()),
         };
         format!(
-            r#"<svg class="plot" viewBox="0 0 {width} {height}" role="img" aria-label="{y_label} by {x_label}">{grid}{}<text x="{centre}" y="{height}" dy="-4">{x_label}</text><text transform="translate(11 {middle}) rotate(-90)">{y_label}</text></svg>{legend}"#,
+            r#"<svg class="plot" viewBox="0 0 {width} {height}" role="img" aria-label="{name}">{grid}{}<text x="{centre}" y="{height}" dy="-4">{x_label}</text><text transform="translate(11 {middle}) rotate(-90)">{y_label}</text></svg>{legend}"#,
             self.marks
         )
     }
@@ -181,6 +243,20 @@ pub fn rate(figures: &Figures, target: Option<f64>, floor: f64) -> String {
     let [low, dot, high] = [interval.low, rate, interval.high].map(place);
     format!(
         r#"<svg class="rate {class}" viewBox="0 0 140 16" role="img"><title>{tooltip}</title><path class="track" d="M5 8H135"/><path class="range" d="M{low:.1} 8H{high:.1}"/>{mark}<circle cx="{dot:.1}" cy="8" r="3.5"/></svg>"#
+    )
+}
+
+/// A change as a dot within its interval, on a track that goes as far as `reach` from no change.
+pub fn change(change: &Change, reach: f64) -> String {
+    let Some((step, interval)) = change.change.zip(change.interval) else { return String::new() };
+    let [low, dot, high] = [interval.low, step, interval.high].map(|it| 70.0 + 65.0 * it / reach);
+    let class = match change.verdict {
+        Verdict::Regressed => "bad",
+        Verdict::Improved => "good",
+        _ => "muted",
+    };
+    format!(
+        r#"<svg class="rate {class}" viewBox="0 0 140 16" aria-hidden="true"><path class="track" d="M5 8H135"/><path class="range" d="M{low:.1} 8H{high:.1}"/><path class="target" d="M70 1v14"/><circle cx="{dot:.1}" cy="8" r="3.5"/></svg>"#
     )
 }
 

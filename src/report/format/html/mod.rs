@@ -65,7 +65,7 @@ pub(super) fn report(report: &Report) -> String {
     }
     body += if report.evaluators.is_empty() { "" } else { "<h2>Details</h2>" };
     for (index, it) in report.evaluators.iter().enumerate() {
-        let content = evaluator(it, report) + &examples(it, |_| None);
+        let content = headline(it, report) + &details(it, report) + &examples(it);
         body += &format!("\n<section class=\"card\" id=\"evaluator-{index}\">{content}</section>");
     }
     document(title, &body)
@@ -136,10 +136,10 @@ pub fn table(table: &Table) -> String {
 }
 
 /// A further column: its heading, and the HTML of each row's cell.
-type Drawn<'a> = (&'a str, &'a dyn Fn(usize) -> String);
+pub type Drawn<'a> = (&'a str, &'a dyn Fn(usize) -> String);
 
 /// A table whose first cells may be links, with `drawn` columns at its end.
-fn table_with(
+pub fn table_with(
     table: &Table,
     link: impl Fn(usize, &str) -> Option<String>,
     drawn: &[Drawn<'_>],
@@ -186,7 +186,8 @@ fn sole_target(report: &Report, name: &str) -> Option<f64> {
     report.objectives_of(name).next().filter(|_| is_sole).map(|check| check.target)
 }
 
-fn standing(report: &Report, name: &str) -> String {
+/// The badge of the objective of the score called `name`, if it has one.
+pub fn standing(report: &Report, name: &str) -> String {
     let Some(worst) = report.objectives_of(name).map(|check| check.status).max() else {
         return String::new();
     };
@@ -212,8 +213,8 @@ pub fn overview(report: &Report, link: impl Fn(usize, &str) -> String) -> String
     table_with(&tables::evaluators(all), |index, name| Some(link(index, name)), drawn)
 }
 
-/// One evaluator's outcomes, distribution and breakdowns.
-pub fn evaluator(evaluator: &EvaluatorReport, report: &Report) -> String {
+/// One evaluator's name, main figure and outcomes.
+pub fn headline(evaluator: &EvaluatorReport, report: &Report) -> String {
     let EvaluatorReport { spec, figures, .. } = evaluator;
     let headline = match (figures.pass_rate.zip(figures.interval), figures.mean) {
         (Some((rate, interval)), _) => {
@@ -229,12 +230,18 @@ pub fn evaluator(evaluator: &EvaluatorReport, report: &Report) -> String {
     ];
     let traits: String =
         traits.into_iter().flatten().map(|it| badge(&Tone::Muted.of(it))).collect();
-    let mut html = format!(
-        r#"<div class="title"><h3>{}</h3>{traits}{}<p>{headline}</p></div>{}<div class="panels">"#,
+    format!(
+        r#"<div class="title"><h3>{}</h3>{traits}{}<p>{headline}</p></div>{}"#,
         markup(&spec.name),
         standing(report, &spec.name),
         chart::outcomes(&figures.counts)
-    );
+    )
+}
+
+/// One evaluator's distribution and breakdowns.
+pub fn details(evaluator: &EvaluatorReport, report: &Report) -> String {
+    let EvaluatorReport { spec, figures, .. } = evaluator;
+    let mut html = String::from(r#"<div class="panels">"#);
     let panel = |title, content: String| format!("<div><h4>{title}</h4>{content}</div>");
     if !evaluator.labels.is_empty() {
         let labels = evaluator.labels.iter().map(|(label, &count)| (label.as_str(), count));
@@ -280,8 +287,8 @@ fn breakdowns(evaluator: &EvaluatorReport, target: Option<f64>) -> String {
     format!("<h4>Breakdown</h4>{}", table_with(&table, |_, _| None, &[(&heading, &rate)]))
 }
 
-/// The failing and erring examples of an evaluator; `link` may give the address of each one's trace.
-pub fn examples(evaluator: &EvaluatorReport, link: impl Fn(&Example) -> Option<String>) -> String {
+/// The failing and erring examples of an evaluator.
+fn examples(evaluator: &EvaluatorReport) -> String {
     let example = |example: &Example| {
         let dimensions = example.dimensions.iter().map(|(name, value)| format!("{name}={value}"));
         let facts = [
@@ -298,7 +305,7 @@ pub fn examples(evaluator: &EvaluatorReport, link: impl Fn(&Example) -> Option<S
         let gist = example.explanation.as_ref().map(|_| tables::complaint(example));
         format!(
             "\n<details><summary><code>{}</code>{}<span>{}</span></summary><dl>{}</dl></details>",
-            linked(link(example), &example.trace_id.to_string()),
+            example.trace_id,
             case.unwrap_or_default(),
             markup(&gist.or(example.output.clone()).unwrap_or_else(|| tables::complaint(example))),
             facts.into_iter().filter_map(fact).collect::<String>()

@@ -2,6 +2,7 @@
 //!
 //! Invariant: how long a check takes says nothing about the tokens.
 
+use base64::prelude::{BASE64_STANDARD, Engine as _};
 use http::HeaderMap;
 use http::header::AUTHORIZATION;
 use schemars::JsonSchema;
@@ -11,11 +12,11 @@ use subtle::{Choice, ConstantTimeEq as _};
 
 use crate::config::Secret;
 
-/// What senders must present.
+/// What clients must present.
 #[derive(Debug, Clone, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Auth {
-    /// The tokens accepted in `Authorization: Bearer TOKEN`. List two while senders move to a new one.
+    /// The tokens accepted in `Authorization: Bearer TOKEN`. List two while clients move to a new one.
     #[serde(deserialize_with = "none_blank")]
     bearer_tokens: Vec<Secret>,
 }
@@ -30,18 +31,30 @@ fn none_blank<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Secret>,
 }
 
 impl Auth {
-    /// Whether `headers` carry one of the tokens.
-    pub(super) fn admits(&self, headers: &HeaderMap) -> bool {
-        let header = headers.get(AUTHORIZATION).map(|header| header.as_bytes());
-        let Some((scheme, offered)) = header.and_then(|header| header.split_at_checked(7)) else {
-            return false;
-        };
+    /// Whether `headers` carry one of the tokens as a bearer's.
+    pub(crate) fn admits(&self, headers: &HeaderMap) -> bool {
+        credentials(headers, b"bearer ").is_some_and(|token| self.knows(token))
+    }
+
+    /// Whether they carry one as the password of any user, which is how a browser can give it.
+    pub(crate) fn admits_password(&self, headers: &HeaderMap) -> bool {
+        let pair = credentials(headers, b"basic ").and_then(|it| BASE64_STANDARD.decode(it).ok());
+        let pair = pair.unwrap_or_default();
+        pair.splitn(2, |&byte| byte == b':').nth(1).is_some_and(|password| self.knows(password))
+    }
+
+    fn knows(&self, offered: &[u8]) -> bool {
         // Digests have one length, so not even a token's length shows.
         let digest = |token: &[u8]| Sha256::digest(token.trim_ascii());
         let offered = digest(offered);
         let known = self.bearer_tokens.iter().fold(Choice::from(0), |known, token| {
             known | digest(token.expose().as_bytes()).as_slice().ct_eq(offered.as_slice())
         });
-        scheme.eq_ignore_ascii_case(b"bearer ") && known.into()
+        known.into()
     }
+}
+
+fn credentials<'a>(headers: &'a HeaderMap, scheme: &[u8]) -> Option<&'a [u8]> {
+    let (named, rest) = headers.get(AUTHORIZATION)?.as_bytes().split_at_checked(scheme.len())?;
+    named.eq_ignore_ascii_case(scheme).then_some(rest)
 }

@@ -1,0 +1,76 @@
+//! `gen_ai.evaluation.result` events, each as a span that stands for the trace that it is about.
+//!
+//! Feedback comes long after its trace has left. As a span with the event's ids, resource and
+//! attributes, it goes through the journal, reports and exporters like the late part of any case.
+//!
+//! Invariant: the same event always gives the same bytes, so a repeat can be told.
+
+use sha2::{Digest, Sha256};
+
+use crate::otlp::wire::{self, Payload, put_bytes, put_field, put_message};
+use crate::otlp::{LogRecord, Request, SPAN_ATTRIBUTES, Signal, Span};
+
+const EVENT: &str = "gen_ai.evaluation.result";
+const SCOPE: &str = "evalcol.feedback";
+/// The attribute that holds the score's name.
+pub const NAME: &str = "gen_ai.evaluation.name";
+
+/// The events in `request` whose score's name is wanted.
+pub fn events(request: &Request, is_wanted: impl Fn(&str) -> bool) -> Vec<Span> {
+    let mut body = Vec::new();
+    let logs: &[u8] = if request.signal() == Signal::Logs { request.body() } else { &[] };
+    for resource_logs in wire::repeated(logs, 1) {
+        let records = wire::repeated(resource_logs, 2).flat_map(|scope| wire::repeated(scope, 2));
+        let mut records = records
+            .map(LogRecord)
+            .filter(|log| log.event_name() == EVENT)
+            .filter(|log| log.attributes().str(NAME).is_some_and(&is_wanted))
+            .peekable();
+        if records.peek().is_some() {
+            put_message(&mut body, 1, |out| {
+                put_bytes(out, 1, wire::single(resource_logs, 1));
+                put_message(out, 2, |out| {
+                    put_message(out, 1, |scope| put_bytes(scope, 1, SCOPE.as_bytes()));
+                    records.for_each(|log| put_message(out, 2, |out| put_span(out, log)));
+                });
+            });
+        }
+    }
+    let spans = (!body.is_empty()).then(|| Request::decode(Signal::Traces, body.into()).ok());
+    spans.flatten().iter().flat_map(Request::spans).collect()
+}
+
+fn put_span(out: &mut Vec<u8>, log: LogRecord<&[u8]>) {
+    // An event may name only a response, or nothing at all.
+    let made_up = Sha256::digest(log.bytes());
+    put_bytes(out, 1, log.trace_id().as_ref().map_or(&made_up[..16], |id| &id.0));
+    put_bytes(out, 2, log.span_id().as_ref().map_or(&made_up[16..24], |id| &id.0));
+    put_bytes(out, 5, EVENT.as_bytes());
+    for start_or_end in [7, 8] {
+        put_field(out, start_or_end, Payload::Fixed64(log.time().0));
+    }
+    wire::repeated(log.bytes(), 6).for_each(|attribute| put_bytes(out, SPAN_ATTRIBUTES, attribute));
+}
+
+/// Whether `span` was made by [`events`].
+pub fn is_event(span: &Span) -> bool {
+    span.name_bytes() == EVENT.as_bytes() && span.origin().scope_name() == SCOPE
+}
+
+/// The events that came last, by which a sender's retry is known.
+#[derive(Debug, Default)]
+pub struct Seen([foldhash::HashSet<[u8; 16]>; 2]);
+
+impl Seen {
+    /// Notes `event`, and says whether it is new. One without a time cannot be told from its like.
+    pub fn note(&mut self, event: &Span) -> bool {
+        const GENERATION: usize = 1 << 15;
+        let [young, old] = &mut self.0;
+        if young.len() >= GENERATION {
+            *old = std::mem::take(young);
+        }
+        let digest: [u8; 32] = Sha256::digest(event.bytes()).into();
+        let key = std::array::from_fn(|index| digest[index]);
+        event.end().0 == 0 || !old.contains(&key) && young.insert(key)
+    }
+}
