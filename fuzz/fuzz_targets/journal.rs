@@ -12,10 +12,10 @@ use std::time::Duration;
 
 use evalcol::clock::Time;
 use evalcol::delivery::{Backlog, Dispatcher, Outbox};
-use evalcol::shipment::{ScoredCase, Shipment, Stage};
 use evalcol::memory::Memory;
 use evalcol::otlp::{Request, Signal};
 use evalcol::score::{Direction, Evaluation, Kind, Reason, Score, ScoreSpec};
+use evalcol::shipment::{ScoredCase, Shipment, Stage};
 use evalcol::storage::journal::{Journal, Recovered, Settings};
 use evalcol::storage::{Storage, SyncPolicy};
 use evalcol::telemetry::Telemetry;
