@@ -94,18 +94,20 @@ fn a_disk_that_takes_no_more_refuses_senders_and_loses_nothing() {
 
 #[test]
 fn leaves_that_were_refused_are_in_the_verdict_of_a_root_that_was_taken() {
-    for (limit, filler) in [
-        ("limits: {memory_mib: 64}\nstorage: none", 2 * MIB),
-        ("storage: {max_size_mib: 16}", 2 * MIB),
+    for (limit, queued_mib, large) in [
+        ("limits: {memory_mib: 64}\nstorage: none", 15, 13 * MIB + MIB / 2),
+        ("storage: {max_size_mib: 16}", 12, 3 * MIB),
     ] {
         let (directory, sink) = (TempDir::new().unwrap(), Sink::down());
         let config = config(&sink, &format!("assembler: {{quiet: 1ms, recovery: 3s}}\n{limit}"));
         let evalcol = Evalcol::start(directory.path(), &config);
         // Spans with no trace id are never open, so they only queue.
-        fill(&evalcol, |id| span(0, id, "filler", filler));
-        let leaves = request([span(1, 2, FORBIDDEN, 3 * MIB)]);
+        for id in 1..=queued_mib {
+            assert_eq!(evalcol.export(&request([span(0, id, "filler", MIB)])), 200, "{limit}");
+        }
+        let leaves = request([leaf(1), span(0, 99, "filler", large)]);
         assert_eq!(evalcol.export(&leaves), 503, "{limit}");
-        assert_eq!(evalcol.export(&request([root(1)])), 200, "{limit}");
+        wait_until("the root", || evalcol.export(&request([root(1)])) == 200);
         for _ in 0..3 {
             sleep(Duration::from_millis(100));
             assert_eq!(evalcol.export(&leaves), 503, "{limit}");
