@@ -166,6 +166,8 @@ pub(super) fn is_python_object(text: &str) -> bool {
     let is_constructor = text.split_once('(').is_some_and(|(class, fields)| {
         class.starts_with(|c: char| c.is_ascii_uppercase())
             && is_name(class)
+            // Words after the closing bracket make it a sentence about code. With none, it was cut.
+            && (fields.trim_end().ends_with(')') || text.matches('(').count() > text.matches(')').count())
             && (fields == ")"
                 || fields.split_once('=').is_some_and(|(field, _)| is_name(field.trim_start())))
     });

@@ -8,7 +8,7 @@
 use serde_json::Value;
 use smallvec::SmallVec;
 
-use super::convention::Side;
+use super::convention::{self, Side};
 use super::message::{Message, Speaker};
 use super::outline::Operation;
 use super::reading::{self, Gap, Reading, opened};
@@ -75,6 +75,10 @@ pub(super) fn answer(case: &Case<'_>) -> Option<Value> {
         let found = match source.messages(Side::Output) {
             Err(Gap::Absent) => own_value(case, index, Side::Output)
                 .and_then(|value| envelope::answer(value, || reply.as_ref(), case.is_complete())),
+            // An event may hold its text bare, where no syntax shows that it was cut.
+            messages if source.span.events().next().is_some() => {
+                messages.and_then(last_answer).and_then(|answer| whole(case, index, answer))
+            }
             messages => messages.and_then(last_answer),
         };
         match found {
@@ -93,14 +97,18 @@ pub(super) fn answer(case: &Case<'_>) -> Option<Value> {
     reply.clone()
 }
 
-/// What a span took or returned, unless it is text exactly as long as the SDK lets an attribute be.
+/// What a span took or returned, unless it is a placeholder or text that was cut.
 fn own_value(case: &Case<'_>, index: usize, side: Side) -> Reading<Value> {
-    let value = case.source(index).value(side)?;
-    let is_cut = value.as_str().is_some_and(|text| {
-        let request = case.outline().final_request(case.tree).map(Operation::span);
-        let mut spans = std::iter::once(index).chain(request).map(|at| case.tree.node(at));
-        spans.find_map(|span| reading::length_limit(&span)) == Some(text.chars().count())
-    });
+    whole(case, index, case.source(index).value(side)?)
+}
+
+/// `value`, unless it is a placeholder, or text exactly as long as the SDK lets an attribute be.
+fn whole(case: &Case<'_>, index: usize, value: Value) -> Reading<Value> {
+    let Some(text) = value.as_str() else { return Ok(value) };
+    let length = reading::intact(text)?.chars().count();
+    let request = case.outline().final_request(case.tree).map(Operation::span);
+    let mut spans = std::iter::once(index).chain(request).map(|at| case.tree.node(at));
+    let is_cut = spans.any(|span| reading::length_limit(&span) == Some(length));
     if is_cut { Err(Gap::Unreadable) } else { Ok(value) }
 }
 
@@ -150,7 +158,10 @@ pub(super) fn messages(case: &Case<'_>, request: &Operation, side: Side) -> Read
         let source = case.source(index);
         let from_body = || match source.value(side)? {
             Value::String(said) if envelope::is_python_object(&said) => Err(Gap::Unreadable),
-            Value::String(said) => Ok(vec![Message::saying(side.speaker(), said)]),
+            Value::String(said) => {
+                let said = vec![Message::saying(side.speaker(), said)];
+                Ok(convention::with_cuts_marked(source.span, said))
+            }
             body => shape::messages(&body),
         };
         match source.messages(side) {

@@ -3,7 +3,7 @@
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
-use crate::otlp::{AnyValue, Span};
+use crate::otlp::{AnyValue, Attribute, Span};
 
 /// Why there is nothing to read. A later variant is the more telling.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,11 +44,13 @@ pub(super) fn intact(text: &str) -> Reading<&str> {
     ];
     const CUT_NOTES: [&str; 5] =
         ["[truncated]", "<truncated>", "(truncated)", "...truncated", "size exceeding limit>"];
+    // Some frameworks print their result, which adds a line break.
+    let line = text.trim_end_matches('\n');
     let ends_with = |note: &&str| {
-        let tail = text.len().checked_sub(note.len()).and_then(|start| text.get(start..));
+        let tail = line.len().checked_sub(note.len()).and_then(|start| line.get(start..));
         tail.is_some_and(|tail| tail.eq_ignore_ascii_case(note))
     };
-    if PLACEHOLDERS.iter().any(|placeholder| text.eq_ignore_ascii_case(placeholder))
+    if PLACEHOLDERS.iter().any(|placeholder| line.eq_ignore_ascii_case(placeholder))
         || text.starts_with("[Scrubbed due to ")
     {
         Err(Gap::Redacted)
@@ -59,13 +61,27 @@ pub(super) fn intact(text: &str) -> Reading<&str> {
     }
 }
 
-/// The length in characters at which the SDK cut `span`'s attributes, if some JSON among them shows it.
+/// The length in characters at which the SDK cut `span`'s attributes or its events', if JSON among them shows it.
 pub(super) fn length_limit(span: &Span) -> Option<usize> {
-    let texts = span.attributes().iter().filter_map(|attribute| attribute.value().as_str());
-    let mut json = texts.filter(|text| text.starts_with("{\"") || text.starts_with("[{\""));
-    let is_cut =
-        |text: &&str| serde_json::from_str::<IgnoredAny>(text).is_err_and(|it| it.is_eof());
-    json.find(is_cut).map(|text| text.chars().count())
+    let of_events = || span.events().flat_map(|event| event.attributes().iter());
+    limit_among(|| span.attributes().iter()).or_else(|| limit_among(of_events))
+}
+
+/// JSON that ends early beside a longer text was not cut by a limit: the model stopped there.
+fn limit_among<'a, I: Iterator<Item = Attribute<'a>>>(attributes: impl Fn() -> I) -> Option<usize> {
+    let texts = || attributes().filter_map(|attribute| attribute.value().as_str());
+    let longest = texts().map(|text| text.chars().count()).max()?;
+    let is_cut = |text: &str| {
+        text.len() >= longest
+            && (text.starts_with("{\"") || text.starts_with("[{\""))
+            && !is_closed(text)
+            && text.chars().count() == longest
+    };
+    texts().any(is_cut).then_some(longest)
+}
+
+fn is_closed(json: &str) -> bool {
+    !serde_json::from_str::<IgnoredAny>(json).is_err_and(|error| error.is_eof())
 }
 
 /// A value that is structured already, or else JSON text.

@@ -24,7 +24,7 @@ impl Role {
     pub fn of(span: &Span) -> Option<Self> {
         Some(match convention::kind(span)? {
             Kind::Request => Self::Llm,
-            // Pydantic Evals counts no request that names no model, but the span still plays the part.
+            // As in Pydantic Evals, a span that only names the operation is not counted, but it plays the part.
             Kind::Step
                 if span.str("gen_ai.operation.name").is_some_and(convention::asks_a_model) =>
             {

@@ -231,7 +231,14 @@ impl<'v> Part<'v> {
 
 /// Whether `content` is a list of parts, rather than a list that someone said.
 pub(super) fn is_parts(content: &Value) -> bool {
-    let is_known = |part: &Value| part.is_object() && !matches!(Part::of(part), Part::Other);
+    let is_known = |part: &Value| match (part.as_object(), Part::of(part)) {
+        (None, _) | (_, Part::Other) => false,
+        // An extracted entity such as `{"text": "Oslo", "label": "CITY"}` is no part.
+        (Some(fields), Part::Text(_)) if pick(part, &["type", "block_type"]).is_none() => {
+            fields.values().filter(|field| !field.is_null()).count() == 1
+        }
+        _ => true,
+    };
     content.as_array().is_some_and(|parts| parts.is_empty() || parts.iter().any(is_known))
 }
 

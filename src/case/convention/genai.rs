@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::genai_events::GenAiEvents;
+use super::genai_events::{self, GenAiEvents};
 use super::{Convention, Manual, Side, Source};
 use crate::case::message::{Message, Speaker};
 use crate::case::reading::{self, Gap, Reading};
@@ -39,7 +39,11 @@ impl Convention for GenAi {
     fn kind(&self, span: &Span) -> Option<Kind> {
         Some(match span.str("gen_ai.operation.name")? {
             operation if asks_a_model(operation) => {
-                self.model(span).map_or(Kind::Step, |_| Kind::Request)
+                if shows_a_request(span) {
+                    Kind::Request
+                } else {
+                    Kind::Step
+                }
             }
             "execute_tool" => Kind::Tool,
             "retrieval" | "retrieve" | "vector_db_retrieve" => Kind::Retriever,
@@ -141,9 +145,22 @@ pub(in crate::case) fn asks_a_model(operation: &str) -> bool {
     )
 }
 
+/// Whether the span does more than name an operation: it has a model, usage or a message.
+fn shows_a_request(span: &Span) -> bool {
+    let has = |key| anywhere(Source { span, logs: &[] }, key).is_some();
+    GenAi.model(span).is_some()
+        || GenAi.usage(span).is_some()
+        || has("gen_ai.input.messages")
+        || has("gen_ai.output.messages")
+        || span.events().any(|event| genai_events::is_message(event.name()))
+}
+
 /// The kind of a span that no convention names.
 #[inline]
 pub(super) fn implied_kind(span: &Span) -> Option<Kind> {
+    if span.has_attribute("gen_ai.tool.name") && span.name().starts_with("execute_tool ") {
+        return Some(Kind::Tool);
+    }
     let model = span.str("gen_ai.request.model")?;
     let is_embedding = model.contains("embed") || span.name().contains("embed");
     Some(if is_embedding { Kind::Aside } else { Kind::Request })

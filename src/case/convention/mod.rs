@@ -273,11 +273,15 @@ fn definition(span: &Span, description: Option<&str>, schema: &str) -> Value {
 }
 
 /// For messages whose text is an attribute of its own, where no syntax shows that it was cut.
-fn with_cuts_marked(span: &Span, mut messages: Vec<Message>) -> Vec<Message> {
-    if let Some(limit) = reading::length_limit(span) {
-        let is_cut = |text: &String| text.chars().count() == limit;
-        for message in messages.iter_mut().filter(|it| it.content.as_ref().is_some_and(is_cut)) {
+pub(super) fn with_cuts_marked(span: &Span, mut messages: Vec<Message>) -> Vec<Message> {
+    let Some(limit) = reading::length_limit(span) else { return messages };
+    let is_cut = |text: Option<&str>| text.is_some_and(|text| text.chars().count() == limit);
+    for message in &mut messages {
+        if is_cut(message.content.as_deref()) {
             message.gap = Some(Gap::Unreadable);
+        }
+        for call in &mut message.tool_calls {
+            call.arguments.take_if(|arguments| is_cut(arguments.as_str()));
         }
     }
     messages
@@ -287,8 +291,9 @@ fn with_cuts_marked(span: &Span, mut messages: Vec<Message>) -> Vec<Message> {
 ///
 /// Layers and instrumentations each add a span, but one that names its operations has one for each.
 pub(super) fn may_repeat(outer: &Span, inner: &Span) -> bool {
+    let is_named = |span: &Span| is_standard(span) || span.has_attribute("gen_ai.tool.name");
     outer.origin().scope_name() != inner.origin().scope_name()
-        || !(is_standard(outer) && is_standard(inner))
+        || !(is_named(outer) && is_named(inner))
 }
 
 /// Whether the span only reports the end of a streamed request, as Logfire's do.

@@ -78,7 +78,9 @@ impl Convention for OpenInference {
         if span.has_dropped_attributes() {
             return documents::texts(&self.value(Source { span, logs: &[] }, Side::Output)?);
         }
-        documents::texts(&listed.into())
+        let (texts, limit) = (documents::texts(&listed.into())?, reading::length_limit(span));
+        let is_cut = texts.iter().any(|text| Some(text.chars().count()) == limit);
+        if is_cut { Err(Gap::Unreadable) } else { Ok(texts) }
     }
 
     fn tools(&self, Source { span, .. }: Source<'_>) -> Option<Value> {

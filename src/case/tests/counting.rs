@@ -104,3 +104,26 @@ fn conventions_without_recordings_are_read_from_their_documented_keys() {
         assert_eq!(found, json!(["q", "a", "f", {"n": 1}]));
     }
 }
+
+#[test]
+fn a_chat_span_is_a_request_only_with_some_sign_of_one() {
+    let bare = || operation(2, 1, "chat");
+    for (case, request, want) in [
+        ("nothing", bare(), 0),
+        ("a model", bare().attribute("gen_ai.response.model", "m"), 1),
+        ("usage", bare().attribute("gen_ai.usage.input_tokens", 1), 1),
+        ("messages", bare().asked("q"), 1),
+        ("events", bare().event("gen_ai.user.message", json!({"content": "q"})), 1),
+    ] {
+        assert_eq!(field(&trace([agent(1, 0), request]), "model_requests"), want, "{case}");
+    }
+}
+
+#[test]
+fn a_tool_span_needs_no_operation_and_may_call_itself() {
+    for name in ["running tool", "execute_tool search"] {
+        let call = |id| span(id, id - 1).name(name).attribute("gen_ai.tool.name", "search");
+        let trace = trace([agent(1, 0), call(2), call(3)]);
+        assert_eq!(Case::new(&trace).tool_calls().unwrap().len(), 2, "{name}");
+    }
+}

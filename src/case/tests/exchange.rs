@@ -157,3 +157,56 @@ fn documents_are_whole_or_unknown() {
         assert_eq!(field(&trace, "documents"), want, "{case}");
     }
 }
+
+#[test]
+fn json_that_the_model_left_open_is_its_answer() {
+    let open = r#"{"city": "Os"#;
+    let request = (openinference(1, 0, "LLM").attribute("llm.model_name", "a name longer than it"))
+        .attribute("llm.output_messages.0.message.content", open);
+    assert_eq!(field(&trace([request]), "output"), open);
+}
+
+#[test]
+fn every_kind_of_bare_text_at_the_length_limit_is_missing() {
+    let cut_json = r#"[{"role": "user", "content": "Wri"#;
+    let cut_text = "x".repeat(cut_json.len());
+    let generation = (span(1, 0).attribute("langfuse.observation.type", "generation"))
+        .attribute("langfuse.observation.input", cut_json)
+        .attribute("langfuse.observation.output", &*cut_text);
+    assert_eq!(field(&trace([generation]), "output"), Value::Null);
+
+    let run = agent(1, 0).event("gen_ai.choice", json!({"message": cut_text}));
+    let request = chat(2, 1).event("gen_ai.choice", json!({"message": cut_json}));
+    assert_eq!(field(&trace([run, request]), "output"), Value::Null);
+
+    let retriever = (openinference(1, 0, "RETRIEVER").attribute("output.value", cut_json))
+        .attribute("retrieval.documents.0.document.content", &*cut_text);
+    assert_eq!(field(&trace([retriever]), "documents"), Value::Null);
+
+    let function = "llm.output_messages.0.message.tool_calls.0.tool_call.function";
+    let request = (openinference(1, 0, "LLM").attribute(&format!("{function}.name"), "f"))
+        .attribute(&format!("{function}.arguments"), cut_json);
+    let call = &field(&trace([request]), "tool_calls")[0];
+    assert_eq!((&call["name"], &call["arguments"]), (&json!("f"), &Value::Null));
+}
+
+#[test]
+fn a_placeholder_is_missing_inside_an_envelope_or_before_a_line_break() {
+    let root = (span(1, 0).attribute("traceloop.span.kind", "workflow"))
+        .attribute("traceloop.entity.input", r#"{"args": ["[REDACTED]"], "kwargs": {}}"#)
+        .attribute("traceloop.entity.output", r#"{"outputs": "[REDACTED]", "kwargs": {}}"#);
+    let wrapped = trace([root]);
+    assert_eq!([field(&wrapped, "input"), field(&wrapped, "output")], [Value::Null, Value::Null]);
+    assert_eq!(field(&trace([agent(1, 0).answered("[REDACTED]\n")]), "output"), Value::Null);
+}
+
+#[test]
+fn words_that_resemble_a_librarys_shapes_are_kept() {
+    let question = "Point(x=1) fails. Why?";
+    let root = openinference(1, 0, "CHAIN").attribute("input.value", question);
+    assert_eq!(field(&trace([root, chat(2, 1).asked("a longer prompt")]), "input"), question);
+
+    let entities = json!([{"text": "Oslo", "label": "CITY"}]);
+    let run = agent(1, 0).event("gen_ai.choice", json!({"message": entities.to_string()}));
+    assert_eq!(field(&trace([run]), "output"), entities);
+}
