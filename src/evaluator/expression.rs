@@ -191,9 +191,11 @@ mod tests {
             (r#"'{"value": false, "reason": "slow", "span": spans[3]}'"#, "fail 4: slow"),
             (r#"'{"a": true, "b": {"value": 0.5, "reason": "half"}}'"#, "pass; measured 0.5: half"),
             (
-                r#"{expression: 'true ? {"a": 1} : {}', results: [b, a]}"#,
+                r#"{expression: 'true ? {"a": 1} : {"b": 2}', results: [b, a]}"#,
                 "filtered: the expression gave no result; measured 1",
             ),
+            (r#"'cel.bind(n, 2, {"a": n, "b": n > 1})'"#, "measured 2; pass"),
+            (r#"'false ? null : true ? {"a": 1, "b": 2} : {"b": 3}'"#, "measured 1; measured 2"),
             (
                 "{results: {a: output == 1, b: 'true'}}",
                 "missing_input: the trace has no output; pass",

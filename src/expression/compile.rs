@@ -5,17 +5,18 @@ use std::sync::Arc;
 
 use cel::IdedExpr;
 use cel::common::ast::operators::{
-    ADD, CONDITIONAL, EQUALS, IN, INDEX, LOGICAL_AND, LOGICAL_NOT, LOGICAL_OR, NOT_EQUALS,
-    NOT_STRICTLY_FALSE, OPT_INDEX,
+    ADD, CONDITIONAL, DIVIDE, EQUALS, IN, INDEX, LOGICAL_AND, LOGICAL_NOT, LOGICAL_OR, MULTIPLY,
+    NOT_EQUALS, NOT_STRICTLY_FALSE, OPT_INDEX, SUBSTRACT,
 };
 use cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, LiteralValue, SelectExpr};
+use indexmap::IndexSet;
 
-use super::functions::{Compiled, ENVIRONMENT, LIBRARY, LOOP, OR_NULL, OWN, WEIGH};
+use super::functions::{Compiled, ENVIRONMENT, FROM_END, LIBRARY, LOOP, OR_NULL, OWN, WEIGH};
 use super::macros::{self, call, integer, variable};
 use super::meter::BYTES_PER_UNIT;
-use super::span::{OWN_FIELDS, RELATIVES};
+use super::span::{OWN_FIELDS, RELATIVES, WORDS};
 use crate::case::{Case, Field};
-use crate::config::suggest;
+use crate::config::{EvalDuration, suggest};
 use crate::query::Pattern;
 
 const LONGEST: usize = 8 << 10;
@@ -67,13 +68,35 @@ fn parse_and_check(source: &str) -> Result<(IdedExpr, Uses), String> {
     Ok((tree, compiler.uses))
 }
 
+/// The keys of the map that `tree` ends in, also inside `cel.bind` or in the branches of a condition.
 fn written_keys(tree: &IdedExpr) -> Option<Vec<String>> {
-    let Expr::Map(map) = &tree.expr else { return None };
-    let keys = map.entries.iter().map(|entry| match &entry.expr {
-        EntryExpr::MapEntry(entry) => written_text(&entry.key).map(str::to_owned),
-        EntryExpr::StructField(_) => None,
-    });
-    keys.collect()
+    match &tree.expr {
+        Expr::Map(map) => {
+            let keys = map.entries.iter().map(|entry| match &entry.expr {
+                EntryExpr::MapEntry(entry) => written_text(&entry.key).map(str::to_owned),
+                EntryExpr::StructField(_) => None,
+            });
+            keys.collect()
+        }
+        Expr::Comprehension(binding) => written_keys(&binding.result),
+        Expr::Call(choice) if choice.func_name == CONDITIONAL => {
+            let gives_result =
+                |branch: &&IdedExpr| !matches!(branch.expr, Expr::Literal(LiteralValue::Null));
+            let branches = choice.args[1..].iter().filter(gives_result).map(written_keys);
+            let keys: IndexSet<_> =
+                branches.collect::<Option<Vec<_>>>()?.into_iter().flatten().collect();
+            (!keys.is_empty()).then(|| keys.into_iter().collect())
+        }
+        _ => None,
+    }
+}
+
+/// `duration("1m30s")` as seconds, which is what every duration here is.
+fn seconds(call: &CallExpr) -> Result<IdedExpr, String> {
+    let written = call.args.first().filter(|_| call.args.len() == 1 && call.target.is_none());
+    let written = written.and_then(written_text).ok_or("write a duration as `duration(\"2s\")`")?;
+    let EvalDuration(duration) = written.to_owned().try_into()?;
+    Ok(macros::literal(LiteralValue::Double(duration.as_secs_f64().into())))
 }
 
 fn written_text(node: &IdedExpr) -> Option<&str> {
@@ -88,6 +111,8 @@ fn written_text(node: &IdedExpr) -> Option<&str> {
 enum Shape {
     Span,
     Spans,
+    /// Text that can only be one of these.
+    Word(&'static [&'static str]),
     Other,
 }
 
@@ -114,6 +139,10 @@ impl Compiler {
             Expr::Select(select) => self.select(select)?,
             Expr::Call(test) if test.func_name == "known" => {
                 *node = self.known(test)?;
+                Shape::Other
+            }
+            Expr::Call(length) if length.func_name == "duration" => {
+                *node = seconds(length)?;
                 Shape::Other
             }
             Expr::Call(call) => self.call(call)?,
@@ -211,7 +240,8 @@ impl Compiler {
                     // `root.name` can be read in a partial trace too.
                     self.uses.tree = read_tree;
                 }
-                Ok(Shape::Other)
+                let words = WORDS.iter().find(|(name, _)| *name == field);
+                Ok(words.map_or(Shape::Other, |(_, words)| Shape::Word(words)))
             }
             Shape::Span => {
                 let known =
@@ -221,13 +251,20 @@ impl Compiler {
             Shape::Spans => {
                 Err(format!("a list of spans has no `{field}`; write `.map(s, s.{field})`"))
             }
-            Shape::Other => Ok(Shape::Other),
+            Shape::Word(_) | Shape::Other => Ok(Shape::Other),
         }
     }
 
     fn call(&mut self, call: &mut CallExpr) -> Result<Shape, String> {
         if call.func_name.starts_with(char::is_alphabetic) {
             self.resolve(call)?;
+        }
+        if call.func_name == INDEX
+            && let Expr::Literal(LiteralValue::Int(index)) = &call.args[1].expr
+            && let index @ ..0 = *index.inner()
+        {
+            call.func_name = FROM_END.to_owned();
+            call.args[1] = integer(index.saturating_neg());
         }
         let name = call.func_name.as_str();
         // The left operand decides, and the interpreter's own maps equal only each other.
@@ -248,8 +285,22 @@ impl Compiler {
                 self.weighed(operand)
             }?);
         }
+        if let (EQUALS | NOT_EQUALS, [Shape::Word(words), _] | [_, Shape::Word(words)]) =
+            (name, &shapes[..])
+            && let Some(word) =
+                call.args.iter().find_map(written_text).filter(|word| !words.contains(word))
+        {
+            return Err(format!(
+                "that field of a span is never \"{word}\"; {}",
+                suggest(word, *words)
+            ));
+        }
+        if matches!(name, ADD | SUBSTRACT | MULTIPLY | DIVIDE) && !is_result_so_far(&call.args[0]) {
+            call.func_name = format!("@{name}");
+            return Ok(Shape::Other);
+        }
         Ok(match (name, &shapes[..]) {
-            (INDEX, [Shape::Spans, _]) => Shape::Span,
+            (INDEX | FROM_END, [Shape::Spans, _]) => Shape::Span,
             // The steps of `filter`, `find` and `first`.
             (CONDITIONAL, [_, shape, _]) if is_result_so_far(&call.args[2]) => *shape,
             (ADD, [_, Shape::Spans]) if is_result_so_far(&call.args[0]) => Shape::Spans,

@@ -7,6 +7,7 @@ use std::any::Any;
 use std::cmp::Ordering;
 use std::sync::{Arc, LazyLock};
 
+use cel::common::ast::operators::{ADD, DIVIDE, MULTIPLY, SUBSTRACT};
 use cel::common::functions::Function;
 use cel::common::types::{CelBool, CelDouble, CelInt, CelList, CelNull, CelString, DYN_TYPE, Type};
 use cel::common::value::{CowVal, StaticVal, Val};
@@ -80,6 +81,22 @@ pub(super) const WEIGH: &str = "@weigh";
 pub(super) const LOOP: &str = "@loop";
 /// The value of an optional, or else `null`.
 pub(super) const OR_NULL: &str = "@or_null";
+/// The item of a list that is this far from its end, for `list[-1]`.
+pub(super) const FROM_END: &str = "@from_end";
+
+/// What `compile` puts in place of CEL's own operators, which refuse an integer beside a double.
+const ARITHMETIC: [(&str, usize, Function); 4] = [
+    (ADD, 2, |both| mixed(both, "add", |a, b| Some(a.as_adder()?.add(b).map(CowVal::into_owned)))),
+    (SUBSTRACT, 2, |both| {
+        mixed(both, "sub", |a, b| Some(a.as_subtractor()?.sub(b).map(CowVal::into_owned)))
+    }),
+    (MULTIPLY, 2, |both| {
+        mixed(both, "mul", |a, b| Some(a.as_multiplier()?.mul(b).map(CowVal::into_owned)))
+    }),
+    (DIVIDE, 2, |both| {
+        mixed(both, "div", |a, b| Some(a.as_divider()?.div(b).map(CowVal::into_owned)))
+    }),
+];
 
 pub(super) static ENVIRONMENT: LazyLock<Arc<Env>> =
     LazyLock::new(|| Arc::new(environment().expect("no name is declared twice")));
@@ -92,9 +109,9 @@ fn environment() -> Result<Env, DeclarationError> {
         env.add_extension(extension)?;
     }
     macros::all().try_for_each(|expansion| env.add_macro(expansion))?;
-    let hidden: [(&str, usize, Function); 3] =
-        [(WEIGH, 1, weighed), (LOOP, 2, looped), (OR_NULL, 1, or_null)];
-    for &(name, arity, function) in OWN.iter().chain(&hidden) {
+    let hidden: [(&str, usize, Function); 4] =
+        [(WEIGH, 1, weighed), (FROM_END, 2, from_end), (LOOP, 2, looped), (OR_NULL, 1, or_null)];
+    for &(name, arity, function) in OWN.iter().chain(&hidden).chain(&ARITHMETIC) {
         let name = format!("@{}", name.trim_start_matches('@'));
         let any_types: Vec<_> = (0..arity).map(|_| DYN_TYPE).collect();
         env.add_overload(&name, &format!("{name}/{arity}"), any_types, function)?;
@@ -131,7 +148,35 @@ fn or_null<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
     Ok(inner.map_or_else(|| CowVal::owned(CelNull), |inner| CowVal::Owned(inner.clone_as_boxed())))
 }
 
-/// An integer if every item is one, since CEL does not mix the two in arithmetic.
+fn from_end<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
+    let list = arguments[0].downcast_ref::<CelList>().map(|list| list.len() as i64);
+    let length = list.ok_or_else(|| unexpected(&*arguments[0], "a list"))?;
+    let back = arguments[1].downcast_ref::<CelInt>().map_or(0, |back| *back.inner());
+    let indexer = arguments[0].as_indexer().ok_or_else(|| unexpected(&*arguments[0], "a list"))?;
+    Ok(CowVal::Owned(indexer.get(&CelInt::from(length - back))?.into_owned()))
+}
+
+/// Applies an operator, to doubles if either operand is one: JSON does not tell `3` from `3.0`.
+fn mixed<'b, 'v>(
+    mut operands: Arguments<'b, 'v>,
+    operator: &'static str,
+    apply: impl Fn(&(dyn Val + 'v), &(dyn Val + 'v)) -> Option<Result<Boxed<'v>, ExecutionError>>,
+) -> Returned<'b, 'v> {
+    if operands.iter().any(|operand| operand.downcast_ref::<CelDouble>().is_some()) {
+        for operand in &mut operands {
+            if let Some(integer) = operand.downcast_ref::<CelInt>() {
+                *operand = CowVal::owned(CelDouble::from(*integer.inner() as f64));
+            }
+        }
+    }
+    let (left, right) = (&*operands[0], &*operands[1]);
+    let shown = |operand: &dyn Val| operand.try_into().unwrap_or(cel::Value::Null);
+    let unsupported =
+        || ExecutionError::UnsupportedBinaryOperator(operator, shown(left), shown(right));
+    apply(left, right).ok_or_else(unsupported)?.map(CowVal::Owned)
+}
+
+/// An integer if every item is one.
 fn sum<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
     let (mut whole, mut total) = (Some(0_i64), 0.0);
     for item in items(&*arguments[0])? {

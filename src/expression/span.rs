@@ -32,6 +32,12 @@ pub(super) const OWN_FIELDS: [&str; 14] = [
     "resource",
     "events",
 ];
+/// The fields that are one of a few words, so that a comparison with any other is a mistake.
+pub(super) const WORDS: [(&str, &[&str]); 3] = [
+    ("kind", &["unspecified", "internal", "server", "client", "producer", "consumer"]),
+    ("role", &["llm", "tool", "retriever", "agent", "other"]),
+    ("status", &["unset", "ok", "error"]),
+];
 /// The fields that are lists of spans.
 pub(super) const RELATIVES: [&str; 3] = ["children", "descendants", "ancestors"];
 

@@ -36,8 +36,7 @@ impl FromStr for Path {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let rest = text.strip_prefix("$.").unwrap_or(text);
-        let (start, mut rest) = rest.split_at(rest.find(['.', '[']).unwrap_or(rest.len()));
+        let (start, mut rest) = split_start(text);
         if start != ATTRIBUTES && Field::named(start).is_none() {
             let fix = suggest(start, Case::FIELDS.iter().chain(&[ATTRIBUTES]));
             return Err(format!(
@@ -57,6 +56,15 @@ impl FromStr for Path {
         }
         Ok(Self { text: text.to_owned(), start: start.to_owned(), steps })
     }
+}
+
+/// The field that a path starts with, as in `output`, `$.output` or `$['output']`, and its steps.
+fn split_start(path: &str) -> (&str, &str) {
+    if let Some((quoted, rest)) = path.strip_prefix("$[").and_then(|rest| rest.split_once(']')) {
+        return (quoted.trim_matches(['\'', '"']), rest);
+    }
+    let path = path.strip_prefix("$.").unwrap_or(path);
+    path.split_at(path.find(['.', '[']).unwrap_or(path.len()))
 }
 
 /// The length of the step that `path` starts with.
@@ -127,7 +135,9 @@ fn follow(value: &Value, steps: &[Step], matches: &mut Vec<Value>) {
             selector.query(value).into_iter().for_each(|found| follow(found, rest, matches));
         }
         (Step::Key(index), Value::Array(items)) => {
-            let item = index.parse().ok().and_then(|index: usize| items.get(index));
+            let item = index.parse().ok().and_then(|index: isize| {
+                items.get(if index < 0 { items.len() } else { 0 }.checked_add_signed(index)?)
+            });
             item.into_iter().for_each(|item| follow(item, rest, matches));
         }
         (Step::Key(_), Value::Object(entries)) => {
@@ -170,6 +180,9 @@ mod tests {
             ("$.output.a.b[0]", Some(json!({"c": 1}))),
             ("output.a.b[-2].c", Some(json!("two"))),
             ("output.a.b.0.c", Some(json!(1))),
+            ("output.a.b.-2.c", Some(json!("two"))),
+            ("output.a.b.-4", None),
+            ("$['output']['a'].b[0].c", Some(json!(1))),
             ("output.a.b[2].c[0]", Some(json!(3))),
             ("output.a.b[*].c", Some(json!([1, "two", [3]]))),
             ("output.a.b[0:1].*", Some(json!(1))),
