@@ -31,7 +31,7 @@ static RULES: LazyLock<[Rule; 5]> = LazyLock::new(|| {
     [
         (ascii(&KEYS.join("|")), |key| !key.starts_with(b"sk-") || looks_random(key)),
         (ascii(r"eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]*"), |_| true),
-        (ascii(&format!("-----BEGIN {armor}{body}(?:-----END {armor})?")), has_long_run),
+        (ascii(&format!("-----BEGIN {armor}{body}(?:-----END {armor})?")), has_key),
         (ascii(r"[Bb]earer ([\w.~+/-]{20,}=*)"), looks_random),
         (ascii(r#"://[^\s:/@"'\\]{0,64}:([^\s/@"'\\]{1,128})@"#), |password| {
             !matches!(password, [b'$' | b'<' | b'{' | b'*' | b'[', ..])
@@ -54,14 +54,14 @@ pub(super) fn find(text: &[u8], found: Found<'_>) {
 
 /// Unlike `sk-learn-for-beginners-2` or `YOUR_ACCESS_TOKEN_HERE`.
 fn looks_random(key: &[u8]) -> bool {
-    let has = |class: fn(&u8) -> bool| key.iter().any(class);
     let is_mixed = |run: &[u8]| run.len() >= 8 && run.iter().any(u8::is_ascii_digit);
-    let has_both_cases = has(u8::is_ascii_uppercase) && has(u8::is_ascii_lowercase);
     let mut runs = key.split(|byte| !byte.is_ascii_alphanumeric());
-    runs.any(|run| is_mixed(run) || (has_both_cases && run.len() >= 20))
+    runs.any(|run| is_mixed(run) || run.len() >= 20)
 }
 
 /// A key's base64, unlike prose that only mentions the header.
-fn has_long_run(block: &[u8]) -> bool {
-    block.split(|byte| b" \n\\".contains(byte)).any(|run| run.len() >= 40)
+fn has_key(block: &[u8]) -> bool {
+    // Every RSA or PKCS #8 key begins so, which shows even one that was shortened.
+    memchr::memmem::find(block, b"MII").is_some()
+        || block.split(|byte| b" \n\\".contains(byte)).any(|run| run.len() >= 40)
 }

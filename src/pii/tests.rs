@@ -18,7 +18,9 @@ fn each_kind_is_found_exactly_wherever_it_stands() {
     let mut secrets = keys.map(|prefix| format!("{prefix}{random}")).to_vec();
     secrets.push(format!("AKIA{}", &random.to_uppercase()[..16]));
     secrets.push(format!("eyJ{random}.eyJ{random}.{random}"));
+    secrets.push(format!("sk-{}", "abcdefgh".repeat(4)));
     let armor = "RSA PRIVATE KEY-----";
+    secrets.push(format!(r"-----BEGIN {armor}\nMIIEow\n-----END {armor}"));
     secrets.push(format!(r"-----BEGIN {armor}\n{random}{random}\n-----END {armor}"));
     for (kind, values) in [
         ("email", vec!["ann@example.com", "a.o'neil+x@mail.example.co.uk", "josé@bücher.example"]),
