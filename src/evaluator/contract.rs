@@ -52,6 +52,8 @@ pub struct Profile {
     pub sends: Option<String>,
     /// The fields that it reads through [`Input::get`], which `input_mapping` can redirect.
     pub inputs: Vec<Cow<'static, str>>,
+    /// The JSON Schema type of each of `inputs`, if it cannot take just any value.
+    pub input_type: Option<&'static str>,
     /// Whether `input_mapping` may add fields of any name, which it finds in [`Input::mapped_fields`].
     pub takes_any_input: bool,
     /// Those of `inputs` that only `input_mapping` can supply, each with the error if it does not.

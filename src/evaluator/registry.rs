@@ -196,8 +196,11 @@ fn unknown_key(evaluator: &str, key: &str, keys: &Schema) -> String {
     let first = known.first().copied().unwrap_or_default();
     let belongs_to_query =
         first == "query" && config::keys_of::<crate::query::Query>().contains(&key);
+    let is_keyword = first == "schema" && ["type", "properties", "required", "$ref"].contains(&key);
     let fix = match config::suggest(key, &known) {
-        _ if belongs_to_query => format!("write `{evaluator}: {{query: {{{key}: ...}}}}`"),
+        _ if belongs_to_query || is_keyword => {
+            format!("write `{evaluator}: {{{first}: {{{key}: ...}}}}`")
+        }
         list if first == "value" && !list.ends_with('?') => {
             format!("to compare with a map, write `{evaluator}: {{value: {{{key}: ...}}}}`")
         }
@@ -209,8 +212,9 @@ fn unknown_key(evaluator: &str, key: &str, keys: &Schema) -> String {
 impl Profile {
     /// The JSON Schema of the record that the evaluator reads, and that `input_mapping` can fill.
     pub fn input_schema(&self) -> Value {
+        let each = self.input_type.map_or_else(|| json!({}), |name| json!({"type": name}));
         let fields: Map<_, _> =
-            self.inputs.iter().map(|field| (field.to_string(), json!({}))).collect();
+            self.inputs.iter().map(|field| (field.to_string(), each.clone())).collect();
         json!({"type": "object", "properties": fields, "required": self.inputs})
     }
 }

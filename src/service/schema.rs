@@ -13,11 +13,33 @@ use crate::report::ReportRegistry;
 pub fn json_schema(registry: &Registry) -> Schema {
     let mut generator = SchemaGenerator::default();
     generator.subschema_for::<Entry>();
-    let entry = registry.entry_schema(&mut generator);
-    generator.definitions_mut().insert(Entry::schema_name().into_owned(), entry.into());
+    let registered = registry.entry_schema(&mut generator);
+    generator.definitions_mut().insert("RegisteredEntry".to_owned(), registered.into());
+    let registered = json!({"$ref": "#/$defs/RegisteredEntry"});
+    let entry = json!({"anyOf": [registered, custom_entry(registry)]});
+    generator.definitions_mut().insert(Entry::schema_name().into_owned(), entry);
     let mut schema = generator.into_root_schema_for::<Config>();
+    // A schema cannot read the names under `custom_evaluators`, so with that key any name passes.
+    let evaluators = json!({"items": registered});
+    let cases = json!({"items": {"properties": {"evaluators": evaluators}}});
+    schema.insert("if".to_owned(), json!({"required": ["custom_evaluators"]}));
+    schema.insert(
+        "else".to_owned(),
+        json!({"properties": {"evaluators": evaluators, "cases": cases}}),
+    );
     allow_references_and_empty_bodies(&mut schema);
     schema
+}
+
+/// An item of `evaluators`, in any form, under a name that `registry` does not have.
+fn custom_entry(registry: &Registry) -> Value {
+    let taken: Vec<_> = registry.definitions().map(|definition| definition.name()).collect();
+    let name = json!({"type": "string", "not": {"enum": taken}});
+    json!({"anyOf": [
+        name,
+        {"type": "object", "propertyNames": name, "minProperties": 1, "maxProperties": 1},
+        {"type": "object", "properties": {"name": name}, "required": ["name"]},
+    ]})
 }
 
 /// Each receiver, evaluator and exporter with a line about it, and the inputs of each evaluator.

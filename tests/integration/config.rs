@@ -67,6 +67,25 @@ fn the_schema_accepts_every_example_and_conformance_config() {
 }
 
 #[test]
+fn the_schema_allows_other_names_only_beside_custom_evaluators() {
+    let schema = serde_json::from_str(&evalcol(root(), &["schema"]).1).unwrap();
+    let schema = jsonschema::validator_for(&schema).unwrap();
+    let custom = json!({"Refund": {"endpoint": "http://localhost:1"}});
+    for entry in
+        [json!("Refund"), json!({"Refund": 50}), json!({"name": "Refund", "arguments": [1]})]
+    {
+        let case = json!({"inputs": 1, "evaluators": [entry]});
+        for mut config in [json!({"evaluators": [entry]}), json!({"cases": [case]})] {
+            assert!(!schema.is_valid(&config), "{config}");
+            config["custom_evaluators"] = custom.clone();
+            assert!(schema.is_valid(&config), "{config}");
+        }
+    }
+    let mistake = json!({"custom_evaluators": custom, "evaluators": [{"Contains": {"valu": 1}}]});
+    assert!(!schema.is_valid(&mistake));
+}
+
+#[test]
 fn a_mistake_exits_with_2_and_names_the_line_and_the_fix() {
     for (rest, want) in [
         (
@@ -77,6 +96,7 @@ fn a_mistake_exits_with_2_and_names_the_line_and_the_fix() {
             "- NoMatchingSpan: {name_contains: x}",
             "write `NoMatchingSpan: {query: {name_contains: ...}}`",
         ),
+        ("- MatchesSchema: {type: object}", "write `MatchesSchema: {schema: {type: ...}}`"),
         ("- MaxDuration: {seconds: 1, scope: session}", "`session` is reserved"),
         (
             "objectives: {levenstein: 0.9}",
@@ -138,6 +158,8 @@ fn components_gives_each_evaluators_inputs() {
         components[stage].as_array().unwrap().iter().find(|item| item["name"] == name).unwrap()
     };
     assert_eq!(find("evaluators", "Contains")["input_schema"]["required"], json!(["output"]));
+    let expected = &find("evaluators", "ExactMatch")["input_schema"]["properties"]["expected"];
+    assert_eq!(expected["type"], "string");
     for (stage, name) in
         [("receivers", "otlp"), ("exporters", "otlp_grpc"), ("report_evaluators", "Agreement")]
     {

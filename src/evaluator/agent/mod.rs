@@ -55,9 +55,10 @@ fn count(input: &Input<'_>, field: &str) -> Result<u64, Unscored> {
     value.as_u64().ok_or_else(|| Reason::InvalidInput.because(format!("`{field}` is not a count")))
 }
 
-/// The profile of an evaluator that reads these fields of a whole trace.
+/// The profile of an evaluator that reads the tool calls, or these counts, of a whole trace.
 fn reading(fields: &[&'static str]) -> Profile {
-    Profile { runs_on_partial: false, ..Profile::of_fields(fields) }
+    let input_type = Some(if fields == ["tool_calls"] { "array" } else { "integer" });
+    Profile { input_type, runs_on_partial: false, ..Profile::of_fields(fields) }
 }
 
 fn missing(input: &Input<'_>, field: &str) -> Unscored {

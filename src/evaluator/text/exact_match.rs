@@ -19,7 +19,7 @@ impl Evaluator for ExactMatch {
     }
 
     fn profile(&self) -> Profile {
-        Profile::of_fields(&["output", "expected"])
+        super::comparing("string")
     }
 }
 

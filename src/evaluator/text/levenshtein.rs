@@ -35,8 +35,7 @@ impl Evaluator for Levenshtein {
     }
 
     fn profile(&self) -> Profile {
-        let profile = Profile::of_fields(&["output", "expected"]);
-        Profile { direction: Direction::Minimize, numeric: true, ..profile }
+        Profile { direction: Direction::Minimize, numeric: true, ..super::comparing("string") }
     }
 }
 

@@ -19,7 +19,7 @@ pub(super) use no_pii::NoPii;
 pub(super) use precision_recall::PrecisionRecallFScore;
 use serde_json::Value;
 
-use super::Input;
+use super::{Input, Profile};
 use crate::score::{Reason, Unscored};
 use crate::value::Type;
 
@@ -31,6 +31,11 @@ fn with_texts<T>(input: &Input<'_>, compare: impl FnOnce(&str, &str) -> T) -> Re
         (Value::String(_), other) => Err(wrong_type("expected", other, "text")),
         (other, _) => Err(wrong_type("output", other, "text")),
     }
+}
+
+/// The profile of an evaluator whose `output` and `expected` must be of this JSON Schema type.
+fn comparing(input_type: &'static str) -> Profile {
+    Profile { input_type: Some(input_type), ..Profile::of_fields(&["output", "expected"]) }
 }
 
 type Field<'a> = std::borrow::Cow<'a, Value>;

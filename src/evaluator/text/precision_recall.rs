@@ -161,7 +161,7 @@ impl Evaluator for PrecisionRecallFScore {
         let f = format!("f{}", self.beta).replace('.', "_");
         let names = ["precision", "recall", &f].map(|name| [name, suffix].concat());
         let results = ResultNames::Prefixed(names.into());
-        Profile { results, numeric: true, ..Profile::of_fields(&["output", "expected"]) }
+        Profile { results, numeric: true, ..super::comparing("array") }
     }
 }
 
