@@ -46,7 +46,8 @@ pub enum Kind {
     Card,
     /// An IBAN of its country's length, with a valid checksum.
     Iban,
-    /// An API key of a known form, a JWT, a bearer token, a private key or the password in a URL.
+    /// An API key of a known form, a JWT, a bearer token, a private key, the password in a URL, or
+    /// letters and digits given as an `api_key`, a `password` or the like.
     Secret,
 }
 

@@ -21,11 +21,16 @@ const KEYS: [&str; 12] = [
     r"lsv2_(?:pt|sk)_\w{30,}",         // LangSmith
 ];
 
+/// The ends of names whose values are secret. Spelt out by case, which searches faster than `(?i)`.
+const LABELS: &str = "api[_-]?[Kk]ey|Api-?Key|API[_-]?KEY|access_key|ACCESS_KEY|[Ss]ecret(?:_key)?|\
+    SECRET(?:_KEY)?|[Pp]assword|PASSWORD|(?:access|auth|refresh)(?:_t|T)oken|_TOKEN";
+const ASSIGNED: &str = r#"\\*["']? ?[:=] ?\\*["']?([\w+/][\w+/=.~!@#$%^*-]{6,}[\w+/=!])"#;
+
 /// A pattern whose last group, if it has one, is the secret; and what the secret must look like.
 type Rule = (Regex, fn(&[u8]) -> bool);
 
 /// Apart, since one pattern that failed far into the text would slow every match of another.
-static RULES: LazyLock<[Rule; 5]> = LazyLock::new(|| {
+static RULES: LazyLock<[Rule; 6]> = LazyLock::new(|| {
     let armor = "[A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----";
     let body = r"(?:[[:alnum:]+/=:,\s]|\\+[nr/]|-[[:alnum:]])*";
     [
@@ -35,6 +40,9 @@ static RULES: LazyLock<[Rule; 5]> = LazyLock::new(|| {
         (ascii(r"[Bb]earer ([\w.~+/-]{20,}=*)"), looks_random),
         (ascii(r#"://[^\s:/@"'\\]{0,64}:([^\s/@"'\\]{1,128})@"#), |password| {
             !matches!(password, [b'$' | b'<' | b'{' | b'*' | b'[', ..])
+        }),
+        (ascii(&format!("(?:{LABELS}){ASSIGNED}")), |value| {
+            value.iter().any(u8::is_ascii_digit) && value.iter().any(u8::is_ascii_alphabetic)
         }),
     ]
 });

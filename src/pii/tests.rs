@@ -70,6 +70,12 @@ fn neighbours_and_labels_decide_the_edges() {
         ("DE89 3704 0044 0532 0130 00 and BE68 5390 0754 7034 too", "<iban> and <iban> too"),
         ("postgres://app:hunter2@localhost/db", "postgres://app:<secret>@localhost/db"),
         ("Authorization: Bearer 0123456789abcdef0123", "Authorization: Bearer <secret>"),
+        (
+            "?api_key=9f8e7d6c5b4a&x=1, password: hunter22.",
+            "?api_key=<secret>&x=1, password: <secret>.",
+        ),
+        (r#"{\"client_secret\": \"a1/b2+c3d\"}"#, r#"{\"client_secret\": \"<secret>\"}"#),
+        ("AWS_SESSION_TOKEN = wJalr/K7MDENG", "AWS_SESSION_TOKEN = <secret>"),
         ("4155550123@example.com-or not...a@example.com", "<email>-or <email>"),
     ] {
         assert_eq!(masked(text), want);
@@ -86,6 +92,7 @@ fn everyday_numbers_and_names_are_left_alone() {
         "41111111-1111-1111-8123-415555012345, 550e8400-e29b-41d4-a716-446655440000",
         "v1.2.3, 10.0.19045.3693, 192.168.100.1234, react@18.2.0, pkg@1.2.3.beta, 1.0.0+20130313144700",
         "+12.3456789, +1 000 000, +25 000 000, $1,234,567,890, 100 200 3000, ISBN 978-0-306-40615-7",
+        "api_key=os.environ, password: required, API_KEY=${KEY_2024}, MAX_TOKEN=10000000",
         "logo@2x.png, git@github.com:a/b.git, @someone, root@localhost, 100%40",
         "sk-learn-for-beginners-part-2, task-0123456789abcdef01234567, Bearer YOUR_ACCESS_TOKEN_HERE",
         "http://localhost:8080/a@b, postgres://app:${PASSWORD}@db/x, -----BEGIN PRIVATE KEY----- is a header",
