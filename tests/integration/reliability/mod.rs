@@ -3,6 +3,7 @@
 mod kills;
 mod lifecycle;
 mod pressure;
+mod tls;
 
 use opentelemetry_proto::tonic::common::v1::{AnyValue, KeyValue, any_value::Value};
 use opentelemetry_proto::tonic::trace::v1::{ResourceSpans, ScopeSpans, Span, TracesData};
