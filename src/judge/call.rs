@@ -15,7 +15,7 @@ use super::executor::{Failure, Fault};
 use super::metrics::{CUT_OFF, INVALID, REFUSED};
 use super::prompt::Prompt;
 use super::provider::{self, Ending, Format, Request, Usage};
-use super::seat::{Judge, Started};
+use super::seat::{Judge, Started, unaffordable};
 use super::{Verdict, extract, settings};
 use crate::score::{Reason, Unscored};
 
@@ -28,6 +28,8 @@ struct Progress {
     format: Format,
     /// What went wrong last.
     setback: String,
+    /// The budget ran out while the first request waited.
+    is_unaffordable: bool,
 }
 
 pub(super) async fn verdict(
@@ -40,6 +42,7 @@ pub(super) async fn verdict(
         reservation: Some(reservation),
         format: Format::Schema,
         setback: String::new(),
+        is_unaffordable: false,
     });
     let error =
         |reason: Reason, problem: &str| reason.because(format!("{}: {problem}", judge.model()));
@@ -51,6 +54,7 @@ pub(super) async fn verdict(
         let mut progress = progress.lock();
         let response = match (response, progress.format.step_down()) {
             (Ok(response), _) => response,
+            _ if progress.is_unaffordable => return Err(unaffordable()),
             (Err(Failure { fault: Fault::Unsupported, .. }), Some(format)) => {
                 progress.format = format;
                 continue;
@@ -98,31 +102,35 @@ async fn attempt(
     progress: &Mutex<Progress>,
 ) -> Result<Value, Failure> {
     let Judge { model, endpoint, .. } = judge;
+    let limit = started.session.limit;
+    let is_metered = limit.tokens.is_finite() || limit.cost.is_finite();
+    let _turn = if is_metered { model.first_turn().await } else { None };
     let proven = model.proven_format();
-    let (mut reservation, format) = {
+    let (charge, format) = {
         let mut progress = progress.lock();
         progress.format = progress.format.max(proven.unwrap_or_default());
+        let is_first = progress.reservation.is_some();
         let reservation = progress.reservation.take().or_else(|| judge.reserve(prompt).ok());
+        let charge = reservation.and_then(|reservation| reservation.send(judge.estimate(prompt)));
+        progress.is_unaffordable = is_first && charge.is_none();
         let refusal = || {
             Fault::Unsent
                 .because(format!("{}; the budget allows no further attempt", progress.setback))
         };
-        (reservation.ok_or_else(refusal)?, progress.format)
+        (charge.ok_or_else(refusal)?, progress.format)
     };
-    reservation.send();
     started.metrics.calls.inc();
     let start = Instant::now();
-    let result =
-        exchange(judge, &started.session.client, prompt, format, proven == Some(format)).await;
+    let result = exchange(judge, prompt, format, proven == Some(format)).await;
     started.metrics.seconds.observe(start.elapsed().as_secs_f64());
     match &result {
         Ok(response) => {
             model.took(format);
             let reported = endpoint.api.usage(response).filter(|usage| usage.input > 0);
             if let Some(usage) = reported {
-                model.used(usage);
+                model.used(prompt.len(), usage);
                 started.metrics.count_usage(usage, model.spend(usage).cost);
-                reservation.settle(model.spend(usage));
+                charge.settle(model.spend(usage));
             }
         }
         Err(failure) => {
@@ -130,7 +138,7 @@ async fn attempt(
             progress.lock().setback.clone_from(&failure.message);
             // A request that broke off may have been billed; one that was turned away was not.
             if !matches!(failure.fault, Fault::Timeout | Fault::Unavailable) {
-                reservation.settle(model.spend(Usage::default()));
+                charge.settle(model.spend(Usage::default()));
             }
         }
     }
@@ -139,13 +147,12 @@ async fn attempt(
 
 async fn exchange(
     judge: &Judge,
-    client: &reqwest::Client,
     prompt: &Prompt,
     format: Format,
     proven: bool,
 ) -> Result<Value, Failure> {
     let Judge { endpoint, schema, timeout, .. } = judge;
-    let url = endpoint.url.clone().ok_or_else(|| Fault::Unsent.because("it has no address"))?;
+    let post = endpoint.post().ok_or_else(|| Fault::Unsent.because("it has no address"))?;
     let body = {
         let mut body =
             endpoint.api.body(&Request { model: &endpoint.model, prompt, schema, format });
@@ -163,8 +170,7 @@ async fn exchange(
         let cause = cause.map(ToString::to_string).unwrap_or_default();
         Fault::Unavailable.because(format!("no answer from {}: {cause}", endpoint.address()))
     };
-    let request = client.post(url).headers(endpoint.headers.clone()).timeout(*timeout).body(body);
-    let mut response = request.send().await.map_err(broke)?;
+    let mut response = post.timeout(*timeout).body(body).send().await.map_err(broke)?;
     let mut bytes = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(broke)? {
         bytes.extend_from_slice(&chunk);

@@ -12,6 +12,7 @@ use super::budget::Spend;
 use super::provider::Usage;
 use crate::config::{ConfigError, Duration, Located, Node, Secret};
 use crate::redact::Redaction;
+use crate::tls::ClientTls;
 
 /// How LLM judges are reached, and what they may spend.
 #[derive(Debug, Clone, Deserialize, Serialize, JsonSchema)]
@@ -137,6 +138,8 @@ pub struct ProviderConfig {
     pub api_key: Option<Secret>,
     /// Headers for every request. One that carries the key stands in for `api_key`.
     pub headers: IndexMap<String, Secret>,
+    /// For a server with a private authority, or one that asks for a client certificate.
+    pub tls: ClientTls,
 }
 
 /// The verdicts that `eval` keeps, each for 30 days.

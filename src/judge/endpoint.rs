@@ -2,17 +2,23 @@
 //!
 //! Invariant: secrets are kept only in sensitive headers and in the list that [`Endpoint::scrub`] removes.
 
+use std::time::Duration;
+
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use indexmap::IndexMap;
-use reqwest::Url;
+use reqwest::{Client, RequestBuilder, Url};
 
 use super::config::{JudgeConfig, ProviderConfig};
 use super::provider::{self, Api, Auth, Environment, Provider};
+use crate::client::{self, parse_url, without_credentials};
 use crate::config::{ConfigError, Located, Secret, suggest};
 
-/// A header value this short is a setting, and removing it from text would mangle the text.
+/// A value this short is a setting, and removing it from text would mangle the text.
 const SHORTEST_SECRET: usize = 6;
+/// So is a word up to this long, such as `production`, unless its name says otherwise.
+const LONGEST_WORD: usize = 15;
+const CREDENTIAL_NAMES: [&str; 7] = ["auth", "cookie", "key", "pass", "secret", "sig", "token"];
 
 #[derive(Clone)]
 pub(super) struct Endpoint {
@@ -20,8 +26,9 @@ pub(super) struct Endpoint {
     /// The model's name at the provider.
     pub model: String,
     /// None only if something is `lacking`.
-    pub url: Option<Url>,
-    pub headers: HeaderMap,
+    url: Option<Url>,
+    client: Option<Client>,
+    headers: HeaderMap,
     /// What the environment must supply before a call can be made. Loading a config needs none of it.
     pub lacking: Option<String>,
     secrets: Vec<Secret>,
@@ -52,8 +59,13 @@ impl Endpoint {
                 .chain(config.providers.keys().map(String::as_str));
             let fix =
                 format!("for an OpenAI-compatible server, set `judge.providers.{prefix}.base_url`");
-            return Err(name
-                .error(format!("unknown provider `{prefix}` ({fix}){}", suggest(prefix, known))));
+            return Err(name.error(format!(
+                "unknown provider `{prefix}` ({fix}); {}",
+                suggest(prefix, known)
+            )));
+        }
+        if overrides.is_none() {
+            refuse_misspelling(prefix, config)?;
         }
         let defaults =
             Located { value: ProviderConfig::default(), location: name.location.clone() };
@@ -63,6 +75,7 @@ impl Endpoint {
             api: provider.api,
             model: model.to_owned(),
             url: None,
+            client: None,
             headers: HeaderMap::from_iter([(
                 CONTENT_TYPE,
                 HeaderValue::from_static("application/json"),
@@ -108,14 +121,24 @@ impl Endpoint {
                 Some(format!("an address: set {variable}, or `judge.providers.{prefix}.base_url`"));
             return Ok(());
         };
-        let mut url = web_url(&base)
-            .ok_or_else(|| format!("{source} is not a URL like `https://host/v1`"))?;
+        let mut url = parse_url(&base)
+            .map_err(|_| format!("{source} is not a URL like `https://host/v1`"))?;
         if !url.username().is_empty() || url.password().is_some() {
             return Err(format!(
                 "{source} holds a user name or password; use `api_key` or `headers`"
             ));
         }
-        self.secrets.extend(url.query_pairs().map(|(_, value)| Secret::from(value)));
+        let encoded = url.query().unwrap_or_default().split('&');
+        encoded
+            .filter_map(|pair| pair.split_once('='))
+            .for_each(|(name, value)| self.hide(name, value));
+        url.query_pairs().for_each(|(name, value)| self.hide(&name, &value));
+        let protocols: [&[u8]; 2] = [b"h2", b"http/1.1"];
+        let client =
+            client::builder(&url, &IndexMap::new(), &overrides.tls, &protocols, Duration::ZERO)?
+                // A redirect would take prompts, and perhaps keys, to a place that the config does not name.
+                .redirect(reqwest::redirect::Policy::none());
+        self.client = Some(client.build().map_err(client::describe)?);
         provider.api.locate(&mut url, &self.model, environment);
         self.url = Some(url);
         Ok(())
@@ -170,33 +193,53 @@ impl Endpoint {
             format!("the value for the header `{name}` holds a line break or the like")
         })?;
         value.set_sensitive(true);
-        // The secret is what follows a scheme such as `Bearer`.
-        self.secrets.extend(text.rsplit(' ').next().map(Secret::from));
+        self.hide(name.as_str(), text);
         self.headers.insert(name, value);
         Ok(())
     }
 
+    /// Notes the parts of a header's or a query's value that may be secret.
+    fn hide(&mut self, name: &str, value: &str) {
+        let name = name.to_lowercase();
+        let is_credential = CREDENTIAL_NAMES.iter().any(|word| name.contains(word));
+        let is_word = |part: &str| {
+            part.len() <= LONGEST_WORD && part.bytes().all(|byte| byte.is_ascii_alphabetic())
+        };
+        let parts = value.split([' ', ';', ',']).filter(|part| {
+            part.len() >= SHORTEST_SECRET && *part != "Bearer" && (is_credential || !is_word(part))
+        });
+        self.secrets.extend(parts.map(Secret::from));
+    }
+
+    /// A request with its headers, if there is an address.
+    pub(super) fn post(&self) -> Option<RequestBuilder> {
+        Some(self.client.as_ref()?.post(self.url.clone()?).headers(self.headers.clone()))
+    }
+
     /// The URL without its query, which may hold a key.
     pub(super) fn address(&self) -> String {
-        let address = |url: &Url| format!("{}{}", url.origin().ascii_serialization(), url.path());
-        self.url.as_ref().map_or("an address that is not set".to_owned(), address)
+        self.url.as_ref().map_or("an address that is not set".to_owned(), without_credentials)
     }
 
     /// Removes keys from text that the server sent.
     pub(super) fn scrub(&self, text: String) -> String {
-        let secrets = self
-            .secrets
-            .iter()
-            .map(Secret::expose)
-            .filter(|secret| secret.len() >= SHORTEST_SECRET);
-        secrets.fold(text, |text, secret| {
+        self.secrets.iter().map(Secret::expose).fold(text, |text, secret| {
             if text.contains(secret) { text.replace(secret, "[redacted]") } else { text }
         })
     }
 }
 
-fn web_url(text: &str) -> Option<Url> {
-    Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
+/// A slip in the name of an override would send prompts to the provider itself, past the gateway.
+fn refuse_misspelling(prefix: &str, config: &JudgeConfig) -> Result<(), ConfigError> {
+    let is_slip = |name: &str| {
+        !name.starts_with(prefix) && strsim::damerau_levenshtein(&name.to_lowercase(), prefix) <= 1
+    };
+    match config.providers.iter().find(|(name, _)| is_slip(name)) {
+        Some((name, entry)) => Err(entry.error(format!(
+            "did you mean `{prefix}`? If `{name}` is another server, give it a less similar name"
+        ))),
+        None => Ok(()),
+    }
 }
 
 fn is_allowed(url: &Url, allowed: &[Located<String>]) -> Result<bool, ConfigError> {
@@ -205,7 +248,7 @@ fn is_allowed(url: &Url, allowed: &[Located<String>]) -> Result<bool, ConfigErro
         let has_scheme = entry.contains("://");
         // A scheme with no default port, so that a port is known exactly when it is written.
         let parsed = if has_scheme {
-            web_url(entry)
+            parse_url(entry).ok()
         } else {
             Url::parse(&format!("host://{}", entry.value)).ok()
         };
@@ -308,6 +351,9 @@ mod tests {
         for (model, yaml, want) in [
             ("gpt-5.2", "{}", "provider:model"),
             ("opnai:m", "{}", "`openai`"),
+            ("openai:m", "providers: {opnai: {base_url: 'http://h'}}", "did you mean `openai`"),
+            ("openai:m", "providers: {OpenAI: {base_url: 'http://h'}}", "did you mean `openai`"),
+            ("mine:m", "providers: {mine: {base_url: 'http://h', tls: {ca_file: no}}}", "ca_file"),
             ("mine:m", "providers: {mine: {base_url: 'localhost:8080'}}", "not a URL"),
             ("mine:m", "providers: {mine: {base_url: 'http://me:hunter2@h'}}", "password"),
             ("openai:m", "providers: {openai: {api_key: \"hunter2\\nx\"}}", "line break"),
@@ -316,6 +362,17 @@ mod tests {
             let error = resolve(model, yaml, "").err().unwrap();
             assert!(error.contains(want) && !error.contains("hunter2"), "{error}");
         }
+    }
+
+    #[test]
+    fn keys_are_scrubbed_as_they_were_sent_and_words_are_not() {
+        let headers = "{x-env: production, x-route: 'k1k2k3k4 eu', x-token: swordfish}";
+        let yaml = format!(
+            "providers: {{mine: {{base_url: 'http://h?code=abc%2Bdef', headers: {headers}}}}}"
+        );
+        let echo = "production k1k2k3k4 swordfish abc%2Bdef abc+def";
+        let scrubbed = resolve("mine:m", &yaml, "").unwrap().scrub(echo.to_owned());
+        assert_eq!(scrubbed, format!("production{}", " [redacted]".repeat(4)));
     }
 
     #[test]

@@ -13,8 +13,8 @@ use crate::config::Located;
 
 const INITIAL_CONCURRENCY: usize = 16;
 const MAX_CONCURRENCY: usize = 256;
-/// Prose takes about four bytes a token; JSON and other scripts take fewer.
-const BYTES_PER_TOKEN: usize = 3;
+/// Until a model reports more. Prose takes about 250; JSON and other scripts take more.
+const USUAL_TOKENS_PER_KB: u64 = 333;
 /// The output that is expected of a model until it has written more.
 const USUAL_OUTPUT: u64 = 512;
 
@@ -27,6 +27,8 @@ pub(super) struct Model {
     /// The format that has worked, once one has.
     proven: Mutex<Option<Format>>,
     longest_output: AtomicU64,
+    most_tokens_per_kb: AtomicU64,
+    first_turn: tokio::sync::Mutex<()>,
 }
 
 impl Model {
@@ -44,11 +46,19 @@ impl Model {
             endpoint,
             proven: Mutex::new(None),
             longest_output: AtomicU64::new(USUAL_OUTPUT),
+            most_tokens_per_kb: AtomicU64::new(USUAL_TOKENS_PER_KB),
+            first_turn: tokio::sync::Mutex::new(()),
         }
     }
 
     pub(super) fn proven_format(&self) -> Option<Format> {
         *self.proven.lock()
+    }
+
+    /// Lets requests go one at a time until the model has answered, since its appetite is a guess till then.
+    pub(super) async fn first_turn(&self) -> Option<tokio::sync::MutexGuard<'_, ()>> {
+        let turn = self.first_turn.lock().await;
+        self.proven_format().is_none().then_some(turn)
     }
 
     /// Remembers a format that the server took. A refusal alone is no proof against a better one.
@@ -67,10 +77,14 @@ impl Model {
     /// What a request of so many bytes is expected to use, erring on the high side.
     pub(super) fn estimate(&self, bytes: usize, max_tokens: Option<u32>) -> Usage {
         let output = max_tokens.map_or_else(|| self.longest_output.load(Relaxed), u64::from);
-        Usage { input: bytes.div_ceil(BYTES_PER_TOKEN) as u64, cached_input: 0, output }
+        let input = self.most_tokens_per_kb.load(Relaxed).saturating_mul(bytes as u64);
+        Usage { input: input.div_ceil(1000), cached_input: 0, output }
     }
 
-    pub(super) fn used(&self, usage: Usage) {
+    /// Learns from what a request of so many bytes used.
+    pub(super) fn used(&self, bytes: usize, usage: Usage) {
+        self.most_tokens_per_kb
+            .fetch_max((usage.input * 1000).div_ceil(bytes.max(1) as u64), Relaxed);
         self.longest_output.fetch_max(usage.output, Relaxed);
     }
 

@@ -16,7 +16,6 @@ use super::seat::Started;
 use super::session::{Forecast, Plan, Session};
 use super::{Brief, Judge, JudgeConfig, Resources};
 use crate::config::{ConfigError, Located};
-use crate::tls::ClientTls;
 
 /// The model of evaluators that name none, where a person is there to see the bill.
 const FALLBACK_MODEL: &str = "openai:gpt-5.2";
@@ -139,7 +138,6 @@ impl Judges {
         let session = Arc::new(Session {
             resources: resources.clone(),
             limit: self.limit(resources.is_live),
-            client: client()?,
             queue: Queue::new(
                 resources.queue_ceiling.min(usize::from(self.config.queue_mib.get()) << 20),
             ),
@@ -201,15 +199,9 @@ impl Judges {
         let Plan::Rehearsal(rehearsal) = &*plan else {
             return result.map(|()| Forecast::default());
         };
-        let share = rehearsal.share_within(session.limit);
         let is_priced = self.members.lock().models.values().all(|model| model.price.is_some());
-        let forecast = Forecast {
-            evaluations: rehearsal.evaluations,
-            needed: rehearsal.needed,
-            share,
-            is_priced,
-        };
-        *plan = Plan::Share(share);
+        let forecast = rehearsal.forecast(session.limit, is_priced);
+        *plan = Plan::Share(forecast.share);
         result.map(|()| forecast)
     }
 
@@ -231,8 +223,9 @@ impl Judges {
                 .unwrap_or_default();
             let (calls, cached) = (metrics.calls.get(), metrics.cache_hits.get());
             let (input, output) = (metrics.input_tokens.get(), metrics.output_tokens.get());
+            let plural = if calls == 1 { "" } else { "s" };
             Some(format!(
-                "{}: {calls} calls, {cached} from the cache, {input} tokens in, {output} out{cost}",
+                "{}: {calls} call{plural}, {cached} from the cache, {input} tokens in, {output} out{cost}",
                 judge.model()
             ))
         };
@@ -250,7 +243,7 @@ impl Judges {
             let fields: Vec<_> =
                 judge.fields().iter().map(|name| (name.as_str(), Cow::Borrowed(&sample))).collect();
             let start = std::time::Instant::now();
-            let result = async { judge.submit(judge.composer.compose(&fields))?.await }.await;
+            let result = async { judge.submit(judge.composer.compose(&fields), 0.0)?.await }.await;
             let (format, seconds) =
                 (judge.model.proven_format().unwrap_or_default(), start.elapsed().as_secs_f64());
             let result = result.map(|_| format!("gave a verdict as {format} in {seconds:.1} s"));
@@ -267,19 +260,4 @@ impl Judges {
         let mut seen = HashSet::default();
         self.members.lock().judges.iter().filter(|judge| seen.insert(by(judge))).cloned().collect()
     }
-}
-
-fn client() -> Result<reqwest::Client, ConfigError> {
-    let problem = |error: &dyn std::error::Error| {
-        ConfigError::new(format!("cannot set up HTTPS for judges: {error}"))
-    };
-    reqwest::Client::builder()
-        .tls_backend_preconfigured(
-            ClientTls::default().client_config().map_err(|error| problem(&error))?,
-        )
-        .user_agent(concat!("evalcol/", env!("CARGO_PKG_VERSION")))
-        // A redirect would take prompts, and perhaps keys, to a place that the config does not name.
-        .redirect(reqwest::redirect::Policy::none())
-        .build()
-        .map_err(|error| problem(&error))
 }

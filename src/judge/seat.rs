@@ -134,15 +134,16 @@ impl Judge {
         let probability = session.admit(draw).ok_or(Reason::Budget)?;
         let mut prompt = self.compose(fields);
         let cut = std::mem::take(&mut prompt.cut);
-        let verdict = self.submit(prompt).unwrap_or_else(|unscored| ready(Err(unscored)).boxed());
+        let verdict =
+            self.submit(prompt, draw).unwrap_or_else(|unscored| ready(Err(unscored)).boxed());
         Ok(Asked { probability, cut, verdict })
     }
 
-    pub(super) fn submit(self: &Arc<Self>, prompt: Prompt) -> Result<Call, Unscored> {
+    pub(super) fn submit(self: &Arc<Self>, prompt: Prompt, draw: f64) -> Result<Call, Unscored> {
         let Started { session, metrics } = self.started()?;
         let (cache, key) = (&session.resources.cache, self.key(&prompt));
         let cached = cache.get(&key);
-        if session.rehearse(key, cached.is_none().then(|| self.estimate(&prompt))) {
+        if session.rehearse(key, draw, cached.is_none().then(|| self.estimate(&prompt))) {
             return Err(Reason::SampledOut.into());
         }
         if let Some(verdict) = cached {
@@ -166,9 +167,7 @@ impl Judge {
     pub(super) fn reserve(&self, prompt: &Prompt) -> Result<Reservation, Unscored> {
         let Started { session, .. } = self.started()?;
         let reservation = session.resources.budget.reserve(session.limit, self.estimate(prompt));
-        reservation.ok_or_else(|| {
-            Reason::Budget.because("too little of `judge.budget` is left for this call")
-        })
+        reservation.ok_or_else(unaffordable)
     }
 
     pub(super) fn started(&self) -> Result<&Started, Unscored> {
@@ -177,17 +176,21 @@ impl Judge {
             .ok_or_else(|| Reason::JudgeError.because("the judges have not been started"))
     }
 
-    fn estimate(&self, prompt: &Prompt) -> Spend {
+    pub(super) fn estimate(&self, prompt: &Prompt) -> Spend {
         self.model.spend(self.model.estimate(prompt.len(), self.max_tokens))
     }
 
     /// Masks come before a long field is cut, which could leave half a secret that no mask finds.
     fn compose(&self, fields: &Fields<'_>) -> Prompt {
-        let mut fields = fields.to_vec();
+        let mut masked = fields.to_vec();
         if !self.redaction.is_off() {
-            fields.iter_mut().for_each(|(_, value)| self.redaction.mask_value(value.to_mut()));
+            masked.iter_mut().for_each(|(_, value)| self.redaction.mask_value(value.to_mut()));
         }
-        self.composer.compose(&fields)
+        let mut prompt = self.composer.compose(&masked);
+        if masked != fields {
+            prompt.explain_masks();
+        }
+        prompt
     }
 
     fn require(&self, fields: &Fields<'_>) -> Result<(), Unscored> {
@@ -206,4 +209,8 @@ impl Judge {
         }
         hasher.finalize().into()
     }
+}
+
+pub(super) fn unaffordable() -> Unscored {
+    Reason::Budget.because("too little of `judge.budget` is left for this call")
 }

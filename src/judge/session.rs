@@ -1,9 +1,9 @@
-//! What the judges of one config share once they are started: their limits, their queue and their client.
+//! What the judges of one config share once they are started: their limits and their queue.
 
 use std::fmt;
 use std::sync::Arc;
 
-use foldhash::HashSet;
+use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::Resources;
@@ -14,7 +14,6 @@ use super::executor::{Queue, Room};
 pub(super) struct Session {
     pub resources: Resources,
     pub limit: Spend,
-    pub client: reqwest::Client,
     pub queue: Arc<Queue>,
     pub plan: Mutex<Plan>,
 }
@@ -27,10 +26,9 @@ pub(super) enum Plan {
 
 #[derive(Default)]
 pub(super) struct Rehearsal {
-    pub evaluations: u64,
-    pub needed: Spend,
-    /// The start of the key of each call that is needed.
-    seen: HashSet<u64>,
+    evaluations: u64,
+    /// By the start of its key, each call that is needed, with the lowest draw that needs it.
+    calls: HashMap<u64, (f64, Spend)>,
 }
 
 impl Session {
@@ -49,14 +47,13 @@ impl Session {
     }
 
     /// In a rehearsal, notes what a call would spend (nothing if it is cached) and returns true.
-    pub(super) fn rehearse(&self, key: Key, estimate: Option<Spend>) -> bool {
+    pub(super) fn rehearse(&self, key: Key, draw: f64, estimate: Option<Spend>) -> bool {
         let Plan::Rehearsal(rehearsal) = &mut *self.plan.lock() else { return false };
         rehearsal.evaluations += 1;
         let start = u64::from_le_bytes(std::array::from_fn(|index| key[index]));
-        if let Some(estimate) = estimate.filter(|_| rehearsal.seen.insert(start)) {
-            rehearsal.needed.calls += estimate.calls;
-            rehearsal.needed.tokens += estimate.tokens;
-            rehearsal.needed.cost += estimate.cost;
+        if let Some(estimate) = estimate {
+            let (lowest, _) = rehearsal.calls.entry(start).or_insert((draw, estimate));
+            *lowest = lowest.min(draw);
         }
         true
     }
@@ -71,26 +68,38 @@ impl Session {
 }
 
 impl Rehearsal {
-    /// The share of cases whose calls fit in `limit`.
-    pub(super) fn share_within(&self, limit: Spend) -> f64 {
-        let shares =
-            limit.each().into_iter().zip(self.needed.each()).map(|(limit, needed)| limit / needed);
-        shares.fold(1.0, f64::min)
+    /// Takes calls in the order of their draws while they fit in `limit`. The first draw that is
+    /// left out is the share: weighting by its inverse is unbiased, and the sample never overshoots.
+    pub(super) fn forecast(&self, limit: Spend, is_priced: bool) -> Forecast {
+        let mut calls: Vec<_> = self.calls.values().copied().collect();
+        calls.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
+        let (mut needed, mut share) = (Spend::default(), 1.0_f64);
+        for &(draw, estimate) in &calls {
+            needed = needed + estimate;
+            if !needed.is_within(limit) {
+                share = share.min(draw);
+            }
+        }
+        let allowed = calls.partition_point(|(draw, _)| *draw < share) as f64;
+        Forecast { evaluations: self.evaluations, needed, share, allowed, is_priced }
     }
 }
 
 /// What judging some recorded traces will take.
 #[derive(Debug, Default)]
 pub struct Forecast {
-    pub(super) evaluations: u64,
-    pub(super) needed: Spend,
+    evaluations: u64,
+    needed: Spend,
     pub(super) share: f64,
-    pub(super) is_priced: bool,
+    /// The calls of that share.
+    allowed: f64,
+    is_priced: bool,
 }
 
 impl fmt::Display for Forecast {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { evaluations, needed: Spend { calls, tokens, cost }, share, is_priced } = *self;
+        let Self { evaluations, needed: Spend { calls, tokens, cost }, share, allowed, is_priced } =
+            *self;
         let plural = |count: u64| if count == 1 { "" } else { "s" };
         write!(
             f,
@@ -107,12 +116,8 @@ impl fmt::Display for Forecast {
                 write!(f, " and a cost of {cost:.2}")?;
             }
             if share < 1.0 {
-                write!(
-                    f,
-                    "; `judge.budget` allows a sample of {:.1}%, about {:.0} calls",
-                    share * 100.0,
-                    share * calls
-                )?;
+                let percent = share * 100.0;
+                write!(f, "; `judge.budget` allows {allowed} of them, a sample of {percent:.1}%")?;
             }
         }
         Ok(())

@@ -1,7 +1,7 @@
 //! The three limits of a budget, taken together.
 //!
 //! Invariant: no I/O and no clock here; the caller supplies `now`.
-//! Invariant: nothing is reserved that would take any window over its limit.
+//! Invariant: nothing is reserved or sent that would take any window over its limit.
 
 use super::meter::Meter;
 
@@ -22,6 +22,22 @@ impl Spend {
 
     pub(crate) fn each(self) -> [f64; 3] {
         [self.calls, self.tokens, self.cost]
+    }
+
+    pub(crate) fn is_within(self, limit: Self) -> bool {
+        self.each().into_iter().zip(limit.each()).all(|(amount, limit)| amount <= limit)
+    }
+}
+
+impl std::ops::Add for Spend {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            calls: self.calls + other.calls,
+            tokens: self.tokens + other.tokens,
+            cost: self.cost + other.cost,
+        }
     }
 }
 
@@ -49,7 +65,7 @@ impl Ledger {
     /// Sets `amount` aside for a call, if it fits.
     pub(super) fn reserve(&mut self, limit: Spend, amount: Spend, now: f64) -> bool {
         self.advance(now);
-        let fits = (0..3).all(|kind| amount.each()[kind] <= self.0[kind].left(limit.each()[kind]));
+        let fits = self.fits(limit, amount, Meter::left);
         if fits {
             self.with(amount).for_each(|(meter, amount)| meter.reserve(amount));
         }
@@ -61,11 +77,14 @@ impl Ledger {
         self.with(amount).for_each(|(meter, amount)| meter.reserve(-amount));
     }
 
-    /// Turns what was set aside into spend, as the call is sent.
-    pub(super) fn spend(&mut self, amount: Spend, now: f64) {
+    /// Charges a call that is about to be sent, if it fits. It goes before those that are only reserved.
+    pub(super) fn spend(&mut self, limit: Spend, amount: Spend, now: f64) -> bool {
         self.advance(now);
-        self.release(amount);
-        self.with(amount).for_each(|(meter, amount)| meter.charge(amount, now));
+        let fits = self.fits(limit, amount, Meter::unspent);
+        if fits {
+            self.with(amount).for_each(|(meter, amount)| meter.charge(amount, now));
+        }
+        fits
     }
 
     /// Replaces the estimate of a call that was sent at the time `at`.
@@ -77,6 +96,10 @@ impl Ledger {
 
     pub(super) fn lasting(&mut self) -> impl Iterator<Item = &mut f64> {
         self.0.iter_mut().flat_map(Meter::lasting)
+    }
+
+    fn fits(&self, limit: Spend, amount: Spend, room: fn(&Meter, f64) -> f64) -> bool {
+        (0..3).all(|kind| amount.each()[kind] <= room(&self.0[kind], limit.each()[kind]))
     }
 
     fn advance(&mut self, now: f64) {

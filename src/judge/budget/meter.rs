@@ -13,6 +13,8 @@ const SLOTS: usize = 60;
 const MEMORY: f64 = 1.0 / 6.0;
 /// The pace is planned for a window longer by this share, which keeps a reserve for surges and retries.
 const SLACK: f64 = 0.1;
+/// Fewer recent cases than this show no rate. They are all judged while half of the limit is left.
+const FEW: f64 = 16.0;
 
 #[derive(Debug, Clone, PartialEq)]
 pub(super) struct Meter {
@@ -61,7 +63,12 @@ impl Meter {
 
     /// What may still be spent now.
     pub(super) fn left(&self, limit: f64) -> f64 {
-        limit - self.reserved - self.slots.iter().sum::<f64>()
+        self.unspent(limit) - self.reserved
+    }
+
+    /// That, and what is only promised.
+    pub(super) fn unspent(&self, limit: f64) -> f64 {
+        limit - self.slots.iter().sum::<f64>()
     }
 
     /// The share of cases that can be judged at the present demand.
@@ -69,6 +76,9 @@ impl Meter {
         let left = self.left(limit);
         if left <= 0.0 {
             return 0.0;
+        }
+        if self.offered < FEW && left > limit / 2.0 {
+            return 1.0;
         }
         // Old spend leaves the window slot by slot; the pace must fit at each of those moments.
         let (mut room, mut pace) = (left, f64::INFINITY);

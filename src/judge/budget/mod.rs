@@ -1,6 +1,7 @@
 //! Limits what judges spend, and spreads it over the traffic.
 //!
-//! Invariant: every request, be it a retry, is reserved before it is queued and on disk before it is sent.
+//! Invariant: every request, be it a retry, is reserved before it is queued, and is checked again
+//! and on disk before it is sent.
 //! Invariant: limits are arguments, so that one budget serves the configs before and after a reload.
 
 mod file;
@@ -46,12 +47,12 @@ impl Budget {
     /// Sets aside the `estimate` of one request, if it fits.
     pub(super) fn reserve(self: &Arc<Self>, limit: Spend, estimate: Spend) -> Option<Reservation> {
         let fits = self.0.lock().ledger.reserve(limit, estimate, now());
-        fits.then(|| Reservation { budget: Arc::clone(self), estimate, sent_at: None })
+        fits.then(|| Reservation { budget: Arc::clone(self), limit, estimate })
     }
 
-    fn record(&self, change: impl FnOnce(&mut Ledger)) {
+    fn record<T>(&self, change: impl FnOnce(&mut Ledger) -> T) -> T {
         let State { ledger, file, cannot_save } = &mut *self.0.lock();
-        change(ledger);
+        let result = change(ledger);
         let error = file.as_mut().and_then(|file| file.save(ledger).err());
         if let (Some(error), false) = (&error, *cannot_save) {
             tracing::warn!(
@@ -59,37 +60,48 @@ impl Budget {
             );
         }
         *cannot_save = error.is_some();
+        result
     }
 }
 
-/// The budget of one request. It is given back if the request is never sent.
+/// The budget of one request that waits. It is given back when this is dropped.
 #[derive(Debug)]
 pub(super) struct Reservation {
     budget: Arc<Budget>,
+    limit: Spend,
     estimate: Spend,
-    sent_at: Option<f64>,
 }
 
 impl Reservation {
-    /// Charges the estimate, which stands unless the request is settled.
-    pub(super) fn send(&mut self) {
-        let sent_at = *self.sent_at.insert(now());
-        self.budget.record(|ledger| ledger.spend(self.estimate, sent_at));
-    }
-
-    /// Replaces the estimate by what the provider reported.
-    pub(super) fn settle(self, actual: Spend) {
-        if let Some(sent_at) = self.sent_at {
-            self.budget.record(|ledger| ledger.correct(self.estimate, actual, sent_at));
-        }
+    /// Charges the latest `estimate`, unless replies that came during the wait have left too little.
+    pub(super) fn send(mut self, estimate: Spend) -> Option<Charge> {
+        let (reserved, sent_at) = (std::mem::take(&mut self.estimate), now());
+        let fits = self.budget.record(|ledger| {
+            ledger.release(reserved);
+            ledger.spend(self.limit, estimate, sent_at)
+        });
+        fits.then(|| Charge { budget: Arc::clone(&self.budget), estimate, sent_at })
     }
 }
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        if self.sent_at.is_none() {
-            self.budget.0.lock().ledger.release(self.estimate);
-        }
+        self.budget.0.lock().ledger.release(self.estimate);
+    }
+}
+
+/// The estimate of a request that was sent, which stands unless it is settled.
+#[derive(Debug)]
+pub(super) struct Charge {
+    budget: Arc<Budget>,
+    estimate: Spend,
+    sent_at: f64,
+}
+
+impl Charge {
+    /// Replaces the estimate by what the provider reported.
+    pub(super) fn settle(self, actual: Spend) {
+        self.budget.record(|ledger| ledger.correct(self.estimate, actual, self.sent_at));
     }
 }
 

@@ -45,7 +45,8 @@ fn simulate(seed: u64, limit: Spend, phases: &[(f64, u32, f64)]) -> Run {
                     run.refused += 1;
                     break;
                 }
-                ledger.spend(CALL, START + second);
+                ledger.release(CALL);
+                assert!(ledger.spend(limit, CALL, START + second));
                 run.requests.push(second);
                 if random.f64() > 0.1 {
                     run.judged.push(Judged { second, weight: 1.0 / probability, passed });
@@ -81,8 +82,8 @@ fn no_window_exceeds_any_limit_and_most_of_it_is_used() {
 
 #[test]
 fn traffic_that_fits_is_all_judged() {
-    for phase in [(3.0 * 3600.0, 2000, 1.0), (0.1, 100, 1.0)] {
-        let run = simulate(1, calls(1000.0), &[phase]);
+    for (limit, seconds, cases) in [(1000.0, 10_800.0, 2000), (1000.0, 0.1, 100), (10.0, 0.1, 4)] {
+        let run = simulate(1, calls(limit), &[(seconds, cases, 1.0)]);
         assert_eq!(run.judged.iter().filter(|case| case.weight == 1.0).count() as f64, run.cases);
     }
 }
@@ -134,7 +135,7 @@ fn the_weighted_pass_rate_is_right_while_traffic_and_quality_change() {
 #[test]
 fn a_clock_that_is_set_back_neither_frees_nor_freezes_the_budget() {
     let mut ledger = Ledger::default();
-    ledger.spend(CALL, START + 1e7);
+    ledger.spend(calls(1.0), CALL, START + 1e7);
     assert!(!ledger.reserve(calls(1.0), CALL, START));
     assert!(ledger.reserve(calls(1.0), CALL, START + 3700.0));
 }
@@ -150,15 +151,16 @@ fn only_what_was_sent_is_charged_and_it_survives_a_restart() {
     let unsent = budget.reserve(limit, tokens(900.0)).unwrap();
     assert!(budget.reserve(limit, tokens(900.0)).is_none());
     drop(unsent);
-    let mut answered = budget.reserve(limit, tokens(900.0)).unwrap();
-    answered.send();
-    answered.settle(tokens(300.0));
-    budget.reserve(limit, tokens(200.0)).unwrap().send();
+    let [answered, outgrown, unanswered] =
+        [700.0, 200.0, 100.0].map(|estimate| budget.reserve(limit, tokens(estimate)).unwrap());
+    answered.send(tokens(900.0)).unwrap().settle(tokens(300.0));
+    assert!(outgrown.send(tokens(701.0)).is_none());
+    unanswered.send(tokens(200.0)).unwrap();
 
     assert!(open().reserve(limit, tokens(501.0)).is_none());
     assert!(open().reserve(limit, tokens(500.0)).is_some());
 
     std::fs::write(directory.path().join("judge-budget"), [7; 9000]).unwrap();
-    open().reserve(limit, tokens(1000.0)).unwrap().send();
+    open().reserve(limit, tokens(1000.0)).unwrap().send(tokens(1000.0)).unwrap();
     assert!(open().reserve(limit, tokens(1.0)).is_none(), "a damaged file is replaced");
 }

@@ -2,7 +2,16 @@
 //!
 //! Invariant: all trace text passes through [`text`] on its way to a prompt, before it is delimited or cut.
 
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
 use serde_json::Value;
+
+/// An escaped backslash, which hides no escape, or a run of escapes of characters beyond ASCII.
+static ESCAPES: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"\\\\|(?:\\u(?i:00[89a-f][0-9a-f]|(?:0[1-9a-f]|[1-9a-f][0-9a-f])[0-9a-f]{2}))+")
+        .expect("the pattern is valid")
+});
 
 /// A string as it is, and anything else as compact JSON.
 pub(crate) fn text(value: &Value) -> String {
@@ -23,12 +32,20 @@ fn unescaped(mut value: Value) -> Value {
                 // Each level doubles the backslashes, so this recursion is logarithmic at most.
                 if let Ok(inner) = serde_json::from_str(text) {
                     *text = unescaped(inner).to_string();
+                } else if ["{\"", "[\"", "[{"].iter().any(|start| text.starts_with(start)) {
+                    // JSON that the sender cut at its limit on an attribute's length.
+                    *text = ESCAPES.replace_all(text, decoded).into_owned();
                 }
             }
             _ => {}
         }
     }
     value
+}
+
+fn decoded(found: &Captures<'_>) -> String {
+    let text = serde_json::from_str::<String>(&format!("\"{}\"", &found[0])).ok();
+    text.filter(|text| text != "\\").unwrap_or_else(|| found[0].to_owned())
 }
 
 /// The length to which the longest of `lengths` must be cut for all to fit in `limit`.

@@ -98,6 +98,7 @@ fn escapes_in_recorded_json_become_characters_and_others_stay() {
         (json!({"city": "東京"}), r#"{"city":"東京"}"#),
         (json!(r#"{"city": "\u6771\u4eac \ud83d\ude00"}"#), r#"{"city":"東京 😀"}"#),
         (json!({"arguments": r#"["\u00e9"]"#}), r#"{"arguments":"[\"é\"]"}"#),
+        (json!(r#"{"a": "\u6771\u00e9\u0022 \\u6771 \u67"#), r#"{"a": "東é\u0022 \\u6771 \u67"#),
         (json!(r"In Python, write \u00e9."), r"In Python, write \u00e9."),
     ] {
         assert_eq!(compose(user("{output}"), 1000, &json!({"output": output})).messages[0].1, want);
@@ -114,4 +115,5 @@ fn only_the_longest_fields_are_cut_and_their_ends_stay() {
         "{text}"
     );
     assert_eq!(prompt.cut, [("long".to_owned(), 9510), ("many".to_owned(), 14_500)]);
+    assert!(prompt.system.contains(CUT_RULE));
 }

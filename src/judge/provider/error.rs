@@ -68,7 +68,9 @@ pub(in crate::judge) fn failure(
     let fault = match status {
         _ if mentions(ACCOUNT) => Fault::Denied,
         400 | 422 if mentions(OTHER) => Fault::Rejected,
-        400 | 404 | 422 | 500 | 501 if mentions(FORMAT) => Fault::Unsupported,
+        400 | 404 | 422 | 501 if mentions(FORMAT) => Fault::Unsupported,
+        // Stepping down is for good, which a passing fault must not cause.
+        500 if !proven && mentions(FORMAT) => Fault::Unsupported,
         400 | 422 | 501 if !proven => Fault::Unsupported,
         429 | 529 if should_retry != Some(false) => Fault::Throttled,
         408 | 409 | 424 | 500.. if should_retry != Some(false) => Fault::Unavailable,
@@ -141,6 +143,7 @@ mod tests {
                 false,
                 Unsupported,
             ),
+            (500, "the schema compiler crashed", true, Unavailable),
             (400, "Bad Request", false, Unsupported),
             (400, "Bad Request", true, Rejected),
         ] {

@@ -71,8 +71,7 @@ fn an_invalid_reply_is_asked_for_once_more_and_not_remembered() {
 fn secrets_are_removed_from_a_verdicts_prose_and_from_nothing_else() {
     let server =
         Server::start(|_| saying(&json!({"explanation": KEY, "label": "non-toxic"}).to_string()));
-    let config =
-        "evaluators: [Toxicity: {model_settings: {extra_headers: {a: non-toxic, b: choices}}}]";
+    let config = "evaluators: [Toxicity: {model_settings: {extra_headers: {a-key: non-toxic, b-key: choices}}}]";
     let score = &Project::with_openai(&server).eval(config, &answers(["a"])).scores()[0];
     assert_eq!([&score["value"], &score["explanation"]], ["non-toxic", "[redacted]"]);
 }
@@ -126,16 +125,53 @@ fn a_configured_budget_makes_a_weighted_sample() {
         .eval(config, &answers((0..100).map(|number| number.to_string())));
     let (judged, skipped): (Vec<_>, Vec<_>) =
         ran.scores().into_iter().partition(|score| score["outcome"] != "skipped");
-    assert!(ran.stderr.contains("a sample of 25.0%"), "{}", ran.stderr);
+    assert!(ran.stderr.contains("allows 25 of them"), "{}", ran.stderr);
+    assert_eq!((judged.len(), server.requests().len()), (25, 25));
+    let weight = judged[0]["weight"].as_f64().unwrap();
+    assert!((2.5..6.0).contains(&weight), "{weight}");
     assert!(
-        (15..=25).contains(&judged.len()) && judged.len() == server.requests().len(),
-        "{}",
-        judged.len()
-    );
-    assert!(
-        judged.iter().all(|score| score["weight"] == 4.0)
+        judged.iter().all(|score| score["weight"] == weight)
             && skipped.iter().all(|score| score["reason"] == "budget")
     );
+}
+
+#[test]
+fn a_model_that_uses_far_more_than_expected_stays_within_the_budget() {
+    for (input, output) in [(400, 7600), (7980, 20)] {
+        let server = Server::start(move |_| {
+            let mut response = saying(VERDICT);
+            response.body["usage"] = json!({"prompt_tokens": input, "completion_tokens": output});
+            response
+        });
+        let config = "judge: {budget: {tokens_per_hour: 100000}}\nevaluators: [LLMJudge: kind]";
+        let traces = answers((10..60).map(|number| number.to_string()));
+        let scores = Project::with_openai(&server).eval(config, &traces).scores();
+        let calls = server.requests().len();
+        assert!((10..=12).contains(&calls), "{calls} calls of 8000 tokens");
+        assert_eq!(scores.iter().filter(|score| score["reason"] == "budget").count(), 50 - calls);
+    }
+}
+
+#[test]
+fn a_judge_is_told_of_masks_when_there_are_any() {
+    let server = agreeable();
+    let traces = answers(["Hello.", "Use api_key=9f8e7d6c5b4a."]);
+    Project::with_openai(&server).eval("evaluators: [PiiDetection]", &traces).scores();
+    let mut told = Vec::from_iter(server.requests().iter().map(|request| {
+        let body = request.body.to_string();
+        [body.contains("9f8e7d6c5b4a"), body.contains("[SECRET]"), body.contains("behind masks")]
+    }));
+    told.sort_unstable();
+    assert_eq!(told, [[false; 3], [false, true, true]]);
+}
+
+#[test]
+fn a_judge_on_loopback_is_not_reached_through_a_proxy() {
+    let (server, proxy) = (agreeable(), agreeable());
+    let mut project = Project::with_openai(&server);
+    project.environment.push(("HTTP_PROXY", proxy.url.clone()));
+    project.eval(JUDGE, &answers(["a"])).scores();
+    assert_eq!((server.requests().len(), proxy.requests().len()), (1, 0));
 }
 
 #[test]
