@@ -58,6 +58,7 @@ pub struct Parcel {
     number: u64,
     lane: Arc<Lane>,
     _room: Charge,
+    _in_hand: Arc<()>,
 }
 
 impl Parcel {
@@ -149,6 +150,8 @@ pub(super) struct Lane {
     journal: Option<Arc<Journal>>,
     queue: Mutex<Queue>,
     changed: Notify,
+    /// Shared with each parcel until it is dropped, which may be long before it is settled.
+    in_hand: Arc<()>,
 }
 
 impl Lane {
@@ -186,11 +189,16 @@ impl Lane {
             journal,
             queue,
             changed: Notify::new(),
+            in_hand: Arc::default(),
         }
     }
 
     fn is_full(&self) -> bool {
         self.room.used() >= self.room.limit()
+    }
+
+    fn parcels_in_hand(&self) -> usize {
+        Arc::strong_count(&self.in_hand) - 1
     }
 
     pub fn would_shed(&self) -> bool {
@@ -206,7 +214,7 @@ impl Lane {
         match (self.is_full(), self.backlog, position) {
             (true, Backlog::Shed, _) => return Offer::Shed,
             // A few spans can keep many requests allocated, which must never come to refusing senders.
-            (false, Backlog::Shed, _) if queue.tickets.len() + queue.unsettled.len() >= BEHIND => {
+            (false, Backlog::Shed, _) if queue.tickets.len() + self.parcels_in_hand() >= BEHIND => {
                 let cargo = Arc::new(Cargo::new(cargo.scores_alone(), &self.memory));
                 let room = self.room.charge(cargo.footprint);
                 queue.tickets.push_back(Ticket::InMemory { number, cargo, room });
@@ -323,6 +331,45 @@ impl Outbox {
         let mut queue = self.lane.queue.lock();
         queue.taken = number;
         queue.unsettled.insert(number);
-        Parcel { cargo, number, lane: Arc::clone(&self.lane), _room: room }
+        Parcel {
+            cargo,
+            number,
+            lane: Arc::clone(&self.lane),
+            _room: room,
+            _in_hand: Arc::clone(&self.lane.in_hand),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::clock::Time;
+    use crate::delivery::Dispatcher;
+    use crate::shipment::{ScoredCase, Stage};
+    use crate::testing::{span, trace};
+
+    #[tokio::test]
+    async fn spans_are_copied_for_an_exporter_that_is_behind_and_not_for_one_that_settles_late() {
+        for (keeps_parcels, want_copies) in [(true, BEHIND), (false, 0)] {
+            let mut dispatcher = Dispatcher::new(Memory::new(1 << 30), Arc::default());
+            let mut outbox = dispatcher.outbox("scores", Backlog::Shed);
+            let (trace, mut kept, mut copies) = (trace([span(1, 0)]), Vec::new(), 0);
+            let original = trace.root().bytes().as_ptr();
+            let case = ScoredCase {
+                trace,
+                name: None,
+                evaluations: Vec::new(),
+                stage: Stage::Final,
+                time: Time(0),
+            };
+            for _ in 0..2 * BEHIND {
+                dispatcher.ship(Shipment { cases: vec![case.clone()], ..Shipment::default() });
+                let parcel = outbox.next().await.unwrap();
+                copies += usize::from(parcel.cases[0].trace.root().bytes().as_ptr() != original);
+                kept.extend(keeps_parcels.then_some(parcel));
+            }
+            assert_eq!(copies, want_copies);
+        }
     }
 }
