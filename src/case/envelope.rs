@@ -3,7 +3,7 @@
 //! These values have any shape, so what the model was sent and what it said are the evidence for which
 //! part is meant. Without evidence, only keys whose names leave no doubt count.
 
-use serde_json::Value;
+use serde_json::{Number, Value};
 
 use super::message::{Message, Speaker};
 use super::reading::{Gap, Reading, intact, opened, pick};
@@ -92,13 +92,23 @@ pub(super) fn answer<'r>(
         Value::Null => return Err(Gap::Absent),
         Value::String(text) if is_python_object(text) => return Err(Gap::Unreadable),
         Value::Array(_) | Value::Object(_) => {}
-        _ => return Ok(opened(value)),
+        // A number or a boolean may be recorded as its text, and only the model's reply shows that.
+        Value::String(text) => {
+            let scalar = serde_json::from_str::<Number>(text)
+                .map(Value::from)
+                .ok()
+                .or_else(|| text.parse().ok().map(Value::Bool));
+            let typed =
+                scalar.filter(|scalar| reply().is_some_and(|reply| is_read_from(scalar, reply)));
+            return Ok(typed.unwrap_or_else(|| opened(value)));
+        }
+        _ => return Ok(value),
     }
     if let Some(structured) = pick(&value, &["structured_response"]) {
         return Ok(structured.clone());
     }
     let reply = reply();
-    if reply.is_some_and(|reply| equal(reply, &value)) {
+    if reply.is_some_and(|reply| is_read_from(&value, reply)) {
         return Ok(value);
     }
     if let Ok(messages) = shape::messages(&value) {
@@ -118,6 +128,24 @@ pub(super) fn answer<'r>(
         (Some(_), None) if !is_complete => Err(Gap::Absent),
         _ => Ok(value),
     }
+}
+
+/// Whether `value` is the model's structured reply, as it is or as a framework parsed it.
+fn is_read_from(value: &Value, reply: &Value) -> bool {
+    let Some(said) = reply.as_str() else {
+        // An output tool takes an object, so any other type comes under this key.
+        return equal(reply, value)
+            || reply.get("response").is_some_and(|inner| equal(inner, value));
+    };
+    let fenced = said.split("```").nth(1).map(|block| block.trim_start_matches("json"));
+    fenced.and_then(|block| serde_json::from_str::<Value>(block).ok()).is_some_and(|written| {
+        // Parsing may have added defaults.
+        let is_kept = |(key, field): (&String, &Value)| equal(field, &value[key]);
+        match &written {
+            Value::Object(fields) => !fields.is_empty() && fields.iter().all(is_kept),
+            list => list.is_array() && equal(list, value),
+        }
+    })
 }
 
 /// Whether a value that holds this is a framework's: a stream's chunks, a graph's updates, its objects.

@@ -235,7 +235,13 @@ pub(super) fn calls(case: &Case<'_>) -> Option<Vec<Call>> {
         position,
         arguments_and_result: OnceCell::new(),
     };
-    if outline.calls.is_empty() && outline.all(Kind::FrameworkTool).next().is_none() {
+    let records_calls = || {
+        outline.all(Kind::FrameworkTool).next().is_some()
+            || outline
+                .all(Kind::Agent)
+                .any(|at| convention::records_every_call(&case.tree.node(at)))
+    };
+    if outline.calls.is_empty() && !records_calls() {
         let requested = Requested::of(case);
         let calls = requested.calls.iter().enumerate().filter(|(_, asked)| !asked.is_answer());
         let calls = calls.map(|(at, asked)| call(at, &asked.name, None, false));

@@ -85,6 +85,11 @@ trait Convention {
         self.kind(span).is_some()
     }
 
+    /// Whether the agent that `span` is a run of gives every call of a tool a span.
+    fn records_every_call(&self, _: &Span) -> bool {
+        false
+    }
+
     /// What was sent to a model or an agent, or what came back.
     fn messages(&self, _: Source<'_>, _: Side) -> Reading<Vec<Message>> {
         Err(Gap::Absent)
@@ -226,6 +231,10 @@ pub(super) fn tool_name(span: &Span) -> &str {
     named.unwrap_or_else(|| {
         span.name().trim_start_matches("execute_tool ").trim_end_matches(".__call__")
     })
+}
+
+pub(super) fn records_every_call(agent: &Span) -> bool {
+    CONVENTIONS.iter().any(|convention| convention.records_every_call(agent))
 }
 
 pub(super) fn tool_call_id(span: &Span) -> Option<&str> {

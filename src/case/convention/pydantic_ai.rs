@@ -43,6 +43,10 @@ impl Convention for PydanticAi {
         span.origin().scope_name() == "pydantic-ai"
     }
 
+    fn records_every_call(&self, agent: &Span) -> bool {
+        self.is_followed_by(agent) || agent.has_attribute("pydantic_ai.all_messages")
+    }
+
     /// The run's history, as far as the question that began the run.
     fn messages(&self, Source { span, .. }: Source<'_>, side: Side) -> Reading<Vec<Message>> {
         if side == Side::Output {

@@ -127,3 +127,14 @@ fn a_tool_span_needs_no_operation_and_may_call_itself() {
         assert_eq!(Case::new(&trace).tool_calls().unwrap().len(), 2, "{name}");
     }
 }
+
+#[test]
+fn where_every_call_has_a_span_a_request_for_one_is_no_call() {
+    let reply = json!([{"role": "assistant", "parts": [{"type": "tool_call", "name": "give"}]}]);
+    for (run, want) in
+        [(agent(1, 0).attribute("pydantic_ai.all_messages", "[]"), 0), (agent(1, 0), 1)]
+    {
+        let trace = trace([run, chat(2, 1).attribute("gen_ai.output.messages", reply.clone())]);
+        assert_eq!(Case::new(&trace).tool_calls().unwrap().len(), want);
+    }
+}

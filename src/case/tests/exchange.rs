@@ -210,3 +210,24 @@ fn words_that_resemble_a_librarys_shapes_are_kept() {
     let run = agent(1, 0).event("gen_ai.choice", json!({"message": entities.to_string()}));
     assert_eq!(field(&trace([run]), "output"), entities);
 }
+
+#[test]
+fn a_structured_result_keeps_its_type_and_all_its_keys() {
+    let through_tool = |value: Value| {
+        let call =
+            json!({"type": "tool_call", "name": "final_result", "arguments": {"response": value}});
+        json!([{"role": "assistant", "parts": [call]}]).to_string()
+    };
+    let fenced = said("assistant", "```json\n{\"answer\": \"Yes.\"}\n```");
+    for (reply, result, want) in [
+        (through_tool(json!(42)), "42", json!(42)),
+        (through_tool(json!(false)), "false", json!(false)),
+        (through_tool(json!(["user", "admin"])), r#"["user","admin"]"#, json!(["user", "admin"])),
+        (said("assistant", "42"), "42", json!("42")),
+        (fenced, r#"{"answer":"Yes.","votes":0}"#, json!({"answer": "Yes.", "votes": 0})),
+    ] {
+        let run = agent(1, 0).attribute("final_result", result);
+        let trace = trace([run, chat(2, 1).attribute("gen_ai.output.messages", reply)]);
+        assert_eq!(field(&trace, "output"), want, "{result}");
+    }
+}
