@@ -36,7 +36,7 @@ pub(super) fn watch(memory: Memory, limit: usize) -> io::Result<Watch> {
             }
             let counted = memory.used().saturating_sub(memory.aside());
             let excess = if is_near { resident.saturating_sub(counted + limit / 32) } else { 0 };
-            memory.set_aside(excess.min(memory.limit() / 3));
+            memory.set_aside(excess.min(memory.limit() / 20 * 9));
             let wait = (limit.saturating_sub(resident) / 2 / BYTES_A_MILLISECOND).clamp(10, 1000);
             if stopped.recv_timeout(Duration::from_millis(wait as u64))
                 != Err(RecvTimeoutError::Timeout)
