@@ -85,14 +85,19 @@ impl Moments {
         residuals.max(0.0) / self.weight.powi(2)
     }
 
-    /// Wilson's interval for a mean of ones and zeroes, `z` standard errors wide.
-    ///
-    /// Its sample size is Kish's or, where the heavy cases fail more often, Korn and Graubard's smaller one.
-    pub fn rate_interval(&self, z: f64) -> Option<Interval> {
+    /// A mean of ones and zeroes, and its sample size: Kish's or, where the heavy cases fail more often,
+    /// Korn and Graubard's smaller one.
+    pub fn rate_and_size(&self) -> Option<(f64, f64)> {
         let rate = self.mean()?.clamp(0.0, 1.0);
         let spread = rate * (1.0 - rate);
         let observed_size = if spread > 0.0 { spread / self.variance() } else { f64::INFINITY };
-        let pull = z * z / self.effective_size().min(observed_size);
+        Some((rate, self.effective_size().min(observed_size)))
+    }
+
+    /// Wilson's interval for a mean of ones and zeroes, `z` standard errors wide.
+    pub fn rate_interval(&self, z: f64) -> Option<Interval> {
+        let (rate, size) = self.rate_and_size()?;
+        let (spread, pull) = (rate * (1.0 - rate), z * z / size);
         let centre = (rate + pull / 2.0) / (1.0 + pull);
         let half = (pull * spread + pull * pull / 4.0).sqrt() / (1.0 + pull);
         Some(Interval {

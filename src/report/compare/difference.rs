@@ -6,13 +6,13 @@ use crate::report::statistics::Moments;
 /// With fewer cases than this, the spread of a score is not known well enough to judge its mean.
 const FEWEST_FOR_A_MEAN: f64 = 8.0;
 
-/// Newcombe's interval, which joins the two Wilson intervals and holds for rates near 0 and 1.
+/// Newcombe's way to join the intervals of two rates, which holds near 0 and 1.
 pub(super) fn rate_difference(
     [baseline, candidate]: [&Moments; 2],
     covariance: f64,
     z: f64,
 ) -> Option<Interval> {
-    let (before, after) = (baseline.rate_interval(z)?, candidate.rate_interval(z)?);
+    let (before, after) = (exact_interval(baseline, z)?, exact_interval(candidate, z)?);
     let (from, to) = (baseline.mean()?, candidate.mean()?);
     // His continuity correction: a few pairs that all agree do not prove that all pairs do.
     let doubt = 0.5 / (baseline.effective_size() * candidate.effective_size());
@@ -26,6 +26,26 @@ pub(super) fn rate_difference(
     })
 }
 
+/// Clopper and Pearson's interval. Wilson's is right on average, but would take one failure in a small
+/// canary as proof that it is worse than 99%.
+fn exact_interval(moments: &Moments, z: f64) -> Option<Interval> {
+    let (rate, size) = moments.rate_and_size()?;
+    let (passes, fails) = (rate * size, (1.0 - rate) * size);
+    Some(Interval { low: lowest_rate(passes, fails, z), high: 1.0 - lowest_rate(fails, passes, z) })
+}
+
+/// The lowest rate that could give `hits` and `misses`, by Paulson's approximation of the F distribution.
+fn lowest_rate(hits: f64, misses: f64, z: f64) -> f64 {
+    let [a, b] = [hits, misses + 1.0].map(|count| 1.0 / (9.0 * count));
+    if 1.0 - a <= z * a.sqrt() {
+        return 0.0;
+    }
+    let room = (1.0 - a).powi(2) - z * z * a;
+    let root = room / ((1.0 - a) * (1.0 - b) + z * (a * (1.0 - b).powi(2) + b * room).sqrt());
+    let odds = root.powi(3) * hits / (misses + 1.0);
+    odds / (1.0 + odds)
+}
+
 /// Student's interval, with the degrees of freedom of the smaller side.
 pub(super) fn mean_difference(
     [baseline, candidate]: [&Moments; 2],
@@ -37,7 +57,11 @@ pub(super) fn mean_difference(
     if size.round() < FEWEST_FOR_A_MEAN {
         return None;
     }
-    let seen = (baseline.variance() + candidate.variance() - 2.0 * covariance).max(0.0);
+    // A small side often misses the tail of a skewed score, so it is given at least the pooled spread.
+    let ratio = baseline.effective_size() / candidate.effective_size();
+    let pooled = baseline.variance() * ratio + candidate.variance() / ratio;
+    let apart = baseline.variance() + candidate.variance();
+    let seen = (apart.max(pooled) - 2.0 * covariance).max(0.0);
     // As if one more case had dropped to zero: a few equal scores do not prove that all are.
     let unseen = (from.abs().max(to.abs()) / size).powi(2);
     let reach = student_quantile(z, size - 1.0) * (seen * size / (size - 1.0)).max(unseen).sqrt();
@@ -81,20 +105,60 @@ mod tests {
         }
     }
 
+    fn moments(values: impl Iterator<Item = f64>) -> Moments {
+        let mut moments = Moments::default();
+        values.for_each(|value| moments.add(&mut Draw::default(), value, 1.0));
+        moments
+    }
+
+    fn rate(passes: u32, cases: u32) -> Moments {
+        moments((0..cases).map(|case| (case < passes).into()))
+    }
+
     #[test]
-    fn two_separate_rates_give_newcombes_interval() {
-        let rate = |passes: u32, cases: u32| {
-            let mut moments = Moments::default();
-            (0..cases)
-                .for_each(|case| moments.add(&mut Draw::default(), (case < passes).into(), 1.0));
-            moments
-        };
-        for (baseline, candidate, low, high) in [
-            (rate(48, 80), rate(56, 70), 0.0524, 0.3339),
-            (rate(0, 20), rate(0, 10), -0.1611, 0.2775),
+    fn bounds_match_clopper_and_pearsons() {
+        // The worked examples of Newcombe (1998), "Two-sided confidence intervals for the single proportion".
+        for (passes, cases, low, high) in [
+            (81, 263, 0.2527, 0.3676),
+            (15, 148, 0.0578, 0.1617),
+            (0, 20, 0.0, 0.1684),
+            (1, 29, 0.0009, 0.1776),
         ] {
-            let got = rate_difference([&baseline, &candidate], 0.0, Z_95).unwrap();
-            assert!((got.low - low).abs() < 5e-5 && (got.high - high).abs() < 5e-5, "{got:?}");
+            let got = exact_interval(&rate(passes, cases), Z_95).unwrap();
+            assert!((got.low - low).abs() < 1e-3 && (got.high - high).abs() < 1e-3, "{got:?}");
         }
+    }
+
+    #[test]
+    fn a_small_canary_like_its_baseline_is_rarely_called_worse() {
+        for (passes, scores) in [(8500, 1), (9900, 1), (9900, 5), (9990, 20)] {
+            let (baseline, truth) = (rate(passes, 10_000), f64::from(passes) / 1e4);
+            let z = normal_quantile(0.025 / f64::from(scores));
+            for cases in [1, 2, 5, 12, 30, 80, 200] {
+                // The binomial chance of each number of failures that would be called a regression.
+                let (mut chance, mut false_alarms) = (truth.powi(cases as i32), 0.0);
+                for fails in 0..=cases {
+                    let change = rate_difference([&baseline, &rate(cases - fails, cases)], 0.0, z);
+                    false_alarms += if change.unwrap().high < 0.0 { chance } else { 0.0 };
+                    chance *=
+                        f64::from(cases - fails) / f64::from(fails + 1) * (1.0 - truth) / truth;
+                }
+                let of_any = false_alarms * f64::from(scores);
+                assert!(of_any <= 0.05, "{truth}, {scores} scores, {cases} cases: {of_any}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_small_sample_of_skewed_scores_is_rarely_called_different() {
+        let mut random = fastrand::Rng::with_seed(6);
+        let mut sample = |cases| moments((0..cases).map(|_| random.f64().ln().powi(2)));
+        let baseline = sample(5000);
+        let differs = |_: &u32| {
+            let change = mean_difference([&baseline, &sample(12)], 0.0, Z_95).unwrap();
+            change.high < 0.0 || change.low > 0.0
+        };
+        let false_alarms = (0..1000).filter(differs).count();
+        assert!(false_alarms <= 50, "{false_alarms}");
     }
 }
