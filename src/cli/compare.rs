@@ -20,15 +20,10 @@ pub(super) struct Arguments {
     #[arg(value_name = "B.jsonl")]
     candidate: PathBuf,
     /// The drop that has to be ruled out: 0.05 is 5 points of a pass rate, or 5% of a mean above 1
-    #[arg(long, value_name = "SHARE", default_value_t = Comparison::TOLERANCE, value_parser = tolerance)]
+    #[arg(long, value_name = "SHARE", default_value_t = Comparison::TOLERANCE, value_parser = Comparison::parse_tolerance)]
     tolerance: f64,
     #[command(flatten)]
     reports: ReportFiles,
-}
-
-fn tolerance(text: &str) -> Result<f64, &'static str> {
-    let share = text.parse().ok().filter(|share| *share > 0.0 && *share <= 1.0);
-    share.ok_or("a tolerance is above 0 and at most 1; write 0.05 for 5 points")
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {

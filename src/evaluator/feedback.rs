@@ -142,7 +142,8 @@ impl FeedbackSettings {
     }
 
     fn passes(&self, label: &str) -> Option<bool> {
-        let is = |known: &str| known.eq_ignore_ascii_case(label);
+        let plain = |byte: u8| if b" -".contains(&byte) { b'_' } else { byte.to_ascii_lowercase() };
+        let is = |known: &str| known.bytes().map(plain).eq(label.trim().bytes().map(plain));
         let own = [(&self.pass, true), (&self.fail, false)];
         let own = own.into_iter().find(|(labels, _)| labels.iter().any(|known| is(known)));
         let usual = [(PASSING, true), (FAILING, false)];
@@ -169,6 +170,8 @@ mod tests {
         let none = Value::Null;
         for (settings, label, value, want) in [
             ("f", "thumbs_down", &none, Fail),
+            ("f", "Thumbs down", &none, Fail),
+            ("f", "thumbs-up", &none, Pass),
             ("f", "PASS", &json!(1.0), Pass),
             ("f", "", &json!(0), Measured),
             ("f", "", &json!(false), Fail),

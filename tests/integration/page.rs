@@ -117,9 +117,13 @@ fn the_history_counts_each_case_once_through_a_kill_a_stop_and_a_reload() {
     assert_eq!(all["objectives"][0]["status"], "met");
     assert_eq!(all["analyses"][0]["matrix"], json!([[1]]));
     assert_eq!(all["evaluators"][2]["counts"]["pass"], 2, "the removed evaluator keeps its past");
-    for (path, status) in
-        [("/?range=x", 400), ("/api/report?where.x=1", 400), ("/evaluator?name=x", 404)]
-    {
+    assert!(get(&evalcol, "/compare?tolerance=0.2").1.contains("a drop of 20 points"));
+    for (path, status) in [
+        ("/?range=x", 400),
+        ("/api/report?where.x=1", 400),
+        ("/api/report?version=new", 400),
+        ("/evaluator?name=x", 404),
+    ] {
         assert_eq!(get(&evalcol, path).0, status, "{path}");
     }
 }

@@ -131,7 +131,7 @@ impl<'a> Scene<'a> {
             side.retain(dimension, wanted(dimension, value));
             side
         });
-        Comparison::of_summaries(&baseline, &candidate, Comparison::TOLERANCE)
+        Comparison::of_summaries(&baseline, &candidate, self.selection.tolerance)
     }
 
     /// The latest sampled evaluations of the score called `name` that had `cause`.

@@ -9,9 +9,12 @@ use indexmap::IndexMap;
 use jiff::Timestamp;
 
 use crate::clock::Time;
+use crate::report::Comparison;
 
 /// What a filter's key starts with.
 pub(super) const FILTER: &str = "where.";
+/// The other keys that every view takes.
+pub(super) const KEYS: [&str; 3] = ["range", "to", "by"];
 
 #[derive(Debug, Clone)]
 pub(super) struct Selection {
@@ -20,12 +23,15 @@ pub(super) struct Selection {
     pub end: Option<Time>,
     /// The value wanted of each dimension; an empty one stands for none.
     pub filters: IndexMap<String, String>,
+    /// The drop that a comparison has to rule out.
+    pub tolerance: f64,
     pairs: IndexMap<String, String>,
 }
 
 impl Selection {
     pub fn last(range: Duration) -> Self {
-        Self { range, end: None, filters: IndexMap::new(), pairs: IndexMap::new() }
+        let (filters, pairs) = <_>::default();
+        Self { range, end: None, filters, tolerance: Comparison::TOLERANCE, pairs }
     }
 
     /// Reads a query string. An error is a message for the reader.
@@ -38,10 +44,12 @@ impl Selection {
             let nanos = nanos.and_then(|nanos| u64::try_from(nanos).ok());
             nanos.map(Time).ok_or("`to` must be a time such as 2026-05-01T12:00:00Z.")
         });
+        let tolerance = pairs.get("tolerance").map(|text| Comparison::parse_tolerance(text));
+        let tolerance = tolerance.transpose()?.unwrap_or(Comparison::TOLERANCE);
         let filters = pairs.iter();
         let filters = filters
             .filter_map(|(key, value)| Some((key.strip_prefix(FILTER)?.into(), value.clone())));
-        Ok(Self { range, end: end.transpose()?, filters: filters.collect(), pairs })
+        Ok(Self { range, end: end.transpose()?, filters: filters.collect(), tolerance, pairs })
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {
@@ -50,7 +58,7 @@ impl Selection {
 
     /// The address of another view with the same time and filters, and with `own` keys.
     pub fn link(&self, view: &str, own: &[(&str, &str)]) -> String {
-        let is_shared = |key: &str| matches!(key, "range" | "to" | "by") || key.starts_with(FILTER);
+        let is_shared = |key: &str| KEYS.contains(&key) || key.starts_with(FILTER);
         let shared = self.all().filter(|(key, _)| is_shared(key));
         format!("./{view}{}", query(own.iter().copied().chain(shared)))
     }
@@ -88,6 +96,8 @@ mod tests {
             selection.changed(&[("where.model", None), ("range", Some("7d"))]),
             "?name=a&range=7d"
         );
+        assert_eq!(Selection::parse("tolerance=0.1").unwrap().tolerance, 0.1);
+        assert!(Selection::parse("tolerance=5").unwrap_err().contains("write 0.05"));
         assert!(Selection::parse("range=6").unwrap_err().contains("`range`"));
         assert!(Selection::parse("to=yesterday").unwrap_err().contains("`to`"));
     }

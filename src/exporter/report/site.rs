@@ -18,7 +18,7 @@ use tokio::sync::Semaphore;
 use super::guard::Guard;
 use super::live::Live;
 use super::scene::{Scene, second};
-use super::selection::Selection;
+use super::selection::{FILTER, KEYS, Selection};
 use super::views::{self, Problem, View};
 use crate::config;
 
@@ -102,6 +102,13 @@ fn load<'a>(live: &'a Live, query: &str) -> Result<Scene<'a>, Problem> {
 }
 
 fn report(scene: &Scene<'_>) -> Result<Response, Problem> {
+    // `?service=a` would otherwise answer with the figures of every service.
+    let is_bare =
+        |name: &&String| scene.selection.get(name).is_some() && !KEYS.contains(&&name[..]);
+    if let Some(name) = scene.choices.keys().find(is_bare) {
+        let why = format!("To filter by `{name}`, write `{FILTER}{name}`.");
+        return Err(Problem(StatusCode::BAD_REQUEST, why));
+    }
     let names = || scene.report.evaluators.iter().map(|it| it.spec.name.as_str());
     let (trends, window) = (scene.trends(names()), scene.window);
     let trends: Map<_, _> = names().map(|name| (name.into(), json!(trends[name].all))).collect();

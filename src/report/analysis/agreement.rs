@@ -77,8 +77,14 @@ impl ReportEvaluator for Agreement {
         let (shown, all) = (disagreements.len() as f64, cases - agreed);
         let note = (shown < all).then(|| format!("The first {shown} of {all}."));
         let disagreements = table(["trace", "person", "judge"], disagreements.into_iter());
+        let Self { score_key, label_key, .. } = self;
+        let advice = (cases == 0.0).then(|| {
+            format!(
+                "No case has both a result of `{score_key}` and the metadata key `{label_key}`."
+            )
+        });
         vec![
-            Analysis::scalar(format!("{title}: accuracy"), ratio(agreed, cases)),
+            Analysis::scalar(format!("{title}: accuracy"), ratio(agreed, cases)).noting(advice),
             Analysis::scalar(format!("{title}: Cohen's kappa"), kappa),
             matrix(&title, seen),
             Analysis::new(format!("{title}: by class"), by_class),

@@ -1,6 +1,7 @@
 //! What a report evaluator has seen: groups of cases, each with a count and some numbers.
 
 use std::borrow::Cow;
+use std::cmp::Reverse;
 use std::hash::{Hash, Hasher};
 
 use foldhash::fast::RandomState;
@@ -17,6 +18,7 @@ const MOST_BINS: usize = 65_536;
 const FEWEST_BINS: usize = 64;
 /// The same, in each stored part of a history.
 const MOST_STORED_BINS: usize = 1024;
+const MOST_STORED_GROUPS: usize = 1024;
 const MOST_TRACES: usize = 100;
 const LONGEST_KEY: usize = 256;
 
@@ -92,8 +94,13 @@ impl Observations {
         }
     }
 
-    /// Rounds its numbers to as few as a window of many parts can afford to read.
+    /// Keeps as few groups, the largest, and as few numbers as a window of many parts can afford to read.
     pub(in crate::report) fn compact(&mut self) {
+        if self.groups.len() > MOST_STORED_GROUPS {
+            self.groups.sort_by_key(|_, group| Reverse(group.count));
+            let rare = self.groups.drain(MOST_STORED_GROUPS..);
+            self.left_out += rare.map(|(_, group)| group.count).sum::<u64>();
+        }
         let most_bins = (MOST_STORED_BINS / self.groups.len().max(1)).max(FEWEST_BINS);
         self.groups.values_mut().for_each(|group| group.values.fit(most_bins));
     }
@@ -101,8 +108,7 @@ impl Observations {
     /// What the reader of an analysis should know about the limits that were reached.
     pub(super) fn caveat(&self) -> Option<String> {
         let count = self.left_out;
-        (count > 0)
-            .then(|| format!("{count} cases are left out: there are over {MOST_GROUPS} groups."))
+        (count > 0).then(|| format!("{count} cases are left out: there are too many groups."))
     }
 
     fn admit(&mut self, key: &[impl AsRef<str>], cases: u64) -> Option<(&mut Group, usize)> {

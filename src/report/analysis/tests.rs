@@ -138,6 +138,8 @@ fn agreement_gives_accuracy_kappa_each_class_and_the_disagreements() {
     assert_eq!(found[3]["rows"][0], json!(["bad", 0.75, 0.6, 25]));
     assert_eq!(found[4]["rows"].as_array().unwrap().len(), 15);
     assert_eq!(found[4]["rows"][0], json!([format!("{:032x}", 21), "good", "bad"]));
+    let misnamed = analyse("Agreement: {score_key: graded, label_key: truth}", &cases);
+    assert!(misnamed[0]["description"].as_str().unwrap().ends_with("the metadata key `truth`."));
 }
 
 #[test]
@@ -203,4 +205,15 @@ fn an_expression_is_aggregated_over_the_cases_that_have_a_value() {
     ] {
         assert_eq!(analyse(entry, &cases)[0][field], want, "{entry}");
     }
+}
+
+#[test]
+fn a_stored_part_keeps_its_largest_groups_and_counts_the_rest() {
+    let mut seen = super::Observations::default();
+    for key in (0..3000).chain([2999]) {
+        seen.count(&[&key.to_string()]);
+    }
+    seen.compact();
+    assert_eq!((seen.iter().count(), seen.get(&["2999"]).unwrap().count), (1024, 2));
+    assert!(seen.caveat().unwrap().starts_with("1976 cases are left out"));
 }

@@ -107,6 +107,12 @@ impl Comparison {
     /// The size of regression to rule out, unless the user gives another.
     pub const TOLERANCE: f64 = 0.05;
 
+    /// Reads a tolerance as a user wrote it.
+    pub fn parse_tolerance(text: &str) -> Result<f64, &'static str> {
+        let share = text.parse().ok().filter(|share| *share > 0.0 && *share <= 1.0);
+        share.ok_or("a tolerance is above 0 and at most 1; write 0.05 for 5 points")
+    }
+
     /// Compares two summaries of different cases, such as a stable version's and a canary's.
     pub fn of_summaries(baseline: &Summary, candidate: &Summary, tolerance: f64) -> Self {
         let new = candidate.evaluators.keys().filter(|it| !baseline.evaluators.contains_key(*it));
