@@ -38,8 +38,14 @@ pub(super) fn serve(
     registry: &Registry,
     beside: impl AsyncFnOnce(&Service) -> Result<(), Failure>,
 ) -> Result<Exit, Failure> {
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().thread_name("io").enable_all().build()?;
+    // The other half of the cores is for the workers. A spare I/O thread is woken for nothing.
+    let threads =
+        std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2).min(8));
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(threads)
+        .thread_name("io")
+        .enable_all()
+        .build()?;
     let served = runtime.block_on(async {
         // Before anything listens, so that no signal finds the default action in place.
         let (mut stops, mut hangups) = (Stops::listen()?, signal(SignalKind::hangup())?);

@@ -21,7 +21,7 @@ use crate::shipment::ScoredCase;
 
 /// Under the 4 MiB that a gRPC server takes by default.
 const MAX_SIZE: usize = 4_000_000;
-const MIN_SIZE: usize = 1_000_000;
+const MIN_SIZE: usize = 250_000;
 
 /// How requests are made up and how many are sent at once.
 #[derive(Debug, Clone, Copy, Deserialize, Serialize, JsonSchema)]
@@ -58,7 +58,7 @@ impl SendingQueue {
 pub(super) struct Batching {
     /// Longest wait for a request to reach `min_size`.
     pub flush_timeout: Duration,
-    /// A request of this size goes at once. By default 1000000.
+    /// A request of this size goes at once. By default 250000.
     min_size: Option<usize>,
     /// A request is larger only if a single span or record is. By default 4000000; 0 is no limit.
     max_size: Option<usize>,

@@ -17,6 +17,8 @@ use crate::shipment::{ScoredCase, Stage};
 
 /// Deadlines this close together are served by one wake-up.
 const TIMER_SLACK: Duration = Duration::from_millis(10);
+/// Traces leave at most this often. Scoring starts on cold caches, so one large round costs less than two small ones.
+const ROUND: Duration = Duration::from_millis(35);
 /// How often room is made for refused requests. What was let go the last time needs a moment to leave.
 const ROOM_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -44,6 +46,7 @@ pub(super) struct Worker {
     /// This shard's part of the gauges.
     published: (usize, usize),
     made_room_at: Time,
+    next_round: Time,
     /// For what the assembler holds besides spans.
     charge: Charge,
 }
@@ -51,14 +54,24 @@ pub(super) struct Worker {
 impl Worker {
     pub fn new(assembler: Assembler, shared: Arc<Shared>, index: usize, workers: usize) -> Self {
         let charge = shared.memory.charge(0);
-        Self { assembler, shared, index, workers, published: (0, 0), made_room_at: Time(0), charge }
+        Self {
+            assembler,
+            shared,
+            index,
+            workers,
+            published: (0, 0),
+            made_room_at: Time(0),
+            next_round: Time(0),
+            charge,
+        }
     }
 
     pub fn run(mut self, messages: &Receiver<Message>) {
         loop {
             let message = match self.assembler.next_deadline() {
                 Some(deadline) => {
-                    let wait = (deadline - Time::now()).saturating_add(TIMER_SLACK);
+                    let wait =
+                        (deadline.max(self.next_round) - Time::now()).saturating_add(TIMER_SLACK);
                     messages.recv_timeout(wait.min(ROOM_INTERVAL))
                 }
                 None => messages.recv().map_err(RecvTimeoutError::from),
@@ -68,7 +81,9 @@ impl Worker {
                 // A delay of evalcol's own must not be taken for a trace's silence, so the time
                 // is never past that of a request which is still to be admitted.
                 Ok(Message::Arrival(Arrival { spans, logs, time, horizon, _place })) => {
-                    self.release_due(horizon, &mut out);
+                    if self.next_round <= horizon {
+                        self.release_due(horizon, &mut out);
+                    }
                     self.assembler.admit(spans, time, &mut out);
                     logs.into_iter()
                         .for_each(|log| self.assembler.admit_evidence(log, time, &mut out));
@@ -97,6 +112,9 @@ impl Worker {
             self.assembler.recover_from(refused_at);
         }
         self.assembler.release_due(now, out);
+        if !out.traces.is_empty() {
+            self.next_round = now + ROUND;
+        }
     }
 
     /// Held spans go first, then the oldest open traces.
