@@ -16,6 +16,9 @@ use crate::memory::Memory;
 /// About the fastest that memory can fill, which says how soon to look again.
 const BYTES_A_MILLISECOND: usize = 2 << 20;
 
+/// How long freed pages are kept far from the limit. With the allocator's own second, steady traffic faults them back in.
+const PURGE_DELAY_MILLIS: std::ffi::c_long = 10_000;
+
 /// Watches until it is dropped.
 pub(super) struct Watch {
     _stop: Sender<()>,
@@ -25,13 +28,17 @@ pub(super) struct Watch {
 pub(super) fn watch(memory: Memory, limit: usize) -> io::Result<Watch> {
     let (_stop, stopped) = crossbeam_channel::bounded(0);
     let run = move || {
-        let (usual_delay, mut was_near) = (mimalloc::option_get(mi_option_purge_delay), false);
+        mimalloc::option_set(mi_option_purge_delay, PURGE_DELAY_MILLIS);
+        let mut was_near = false;
         while let Some(resident) = heap_bytes() {
             // Giving pages back costs CPU, so it starts only here, and stops well below.
             let is_near = resident > if was_near { limit / 3 } else { limit / 2 };
             if is_near != std::mem::replace(&mut was_near, is_near) {
                 mimalloc::collect(true);
-                mimalloc::option_set(mi_option_purge_delay, if is_near { 0 } else { usual_delay });
+                mimalloc::option_set(
+                    mi_option_purge_delay,
+                    if is_near { 0 } else { PURGE_DELAY_MILLIS },
+                );
                 continue;
             }
             let counted = memory.used().saturating_sub(memory.aside());
