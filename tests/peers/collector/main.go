@@ -7,11 +7,14 @@ import (
 	"log"
 
 	"github.com/open-telemetry/opentelemetry-collector-contrib/exporter/fileexporter"
+	"github.com/open-telemetry/opentelemetry-collector-contrib/exporter/kafkaexporter"
 	"github.com/open-telemetry/opentelemetry-collector-contrib/processor/tailsamplingprocessor"
+	"github.com/open-telemetry/opentelemetry-collector-contrib/receiver/kafkareceiver"
 	"go.opentelemetry.io/collector/component"
 	"go.opentelemetry.io/collector/confmap"
 	"go.opentelemetry.io/collector/confmap/provider/envprovider"
 	"go.opentelemetry.io/collector/confmap/provider/fileprovider"
+	"go.opentelemetry.io/collector/exporter/debugexporter"
 	"go.opentelemetry.io/collector/exporter/otlpexporter"
 	"go.opentelemetry.io/collector/exporter/otlphttpexporter"
 	"go.opentelemetry.io/collector/otelcol"
@@ -21,7 +24,10 @@ import (
 )
 
 func factories() (otelcol.Factories, error) {
-	receivers, receiverErr := otelcol.MakeFactoryMap(otlpreceiver.NewFactory())
+	receivers, receiverErr := otelcol.MakeFactoryMap(
+		otlpreceiver.NewFactory(),
+		kafkareceiver.NewFactory(),
+	)
 	processors, processorErr := otelcol.MakeFactoryMap(
 		batchprocessor.NewFactory(),
 		tailsamplingprocessor.NewFactory(),
@@ -29,7 +35,9 @@ func factories() (otelcol.Factories, error) {
 	exporters, exporterErr := otelcol.MakeFactoryMap(
 		otlpexporter.NewFactory(),
 		otlphttpexporter.NewFactory(),
+		debugexporter.NewFactory(),
 		fileexporter.NewFactory(),
+		kafkaexporter.NewFactory(),
 	)
 	return otelcol.Factories{
 		Receivers:  receivers,
