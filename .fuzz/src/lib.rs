@@ -30,7 +30,7 @@ pub fn recordings() -> Vec<Vec<Request>> {
     recordings
 }
 
-/// Writes `seeds` where `cargo fuzz run TARGET` looks for them.
+/// Writes `seeds` where `cargo fuzz run` looks for them.
 pub fn sow(target: &str, seeds: impl IntoIterator<Item = Vec<u8>>) {
     let corpus = PathBuf::from_iter([env!("CARGO_MANIFEST_DIR"), "corpus", target]);
     fs::create_dir_all(&corpus).unwrap();
