@@ -1,11 +1,12 @@
 //! `evalcol alerts`: Prometheus rules for a config.
 
-use std::io::{self, Write};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde_json::json;
 
 use super::config_files::ConfigFiles;
+use super::outputs::{self, Output};
 use super::{Exit, Failure};
 use crate::evaluator::Registry;
 use crate::exporter;
@@ -16,6 +17,9 @@ use crate::storage::StorageChoice;
 pub(super) struct Arguments {
     #[command(flatten)]
     config: ConfigFiles,
+    /// The file to write; `-` is stdout
+    #[arg(short, long, value_name = "FILE", default_value = "-")]
+    output: PathBuf,
     /// The form of the output
     #[arg(long, value_enum, default_value_t)]
     format: Form,
@@ -62,6 +66,10 @@ fn window(text: &str) -> Result<Duration, &'static str> {
 
 pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Failure> {
     let config = arguments.config.load()?;
+    outputs::check_distinct(
+        [&arguments.output].into_iter(),
+        config.paths.iter().map(PathBuf::as_path),
+    )?;
     config.reporter(&config.engine(registry)?, &ReportRegistry::builtin())?;
     let page = arguments.page_url.clone().map(String::from).or(exporter::page(&config.exporters));
     if page.is_none() {
@@ -92,9 +100,12 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
         }),
     };
     let yaml = serde_saphyr::to_string(&document)?;
-    write!(
-        io::stdout(),
-        "# Written by `evalcol alerts`. Run it again when objectives change.\n{yaml}"
-    )?;
+    let text =
+        format!("# Written by `evalcol alerts`. Run it again when objectives change.\n{yaml}");
+    if outputs::is_stdout(&arguments.output) {
+        outputs::show(&text)?;
+    } else {
+        Output::create(&arguments.output)?.write(text.as_bytes())?;
+    }
     Ok(Exit::Fine)
 }

@@ -2,11 +2,14 @@
 
 mod alerts;
 mod compare;
+mod completions;
 mod components;
 mod config_files;
 mod demo;
 mod eval;
 mod explain;
+mod health;
+mod help;
 mod inputs;
 mod inspect;
 mod outputs;
@@ -17,7 +20,7 @@ mod validate;
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{FromArgMatches, Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 
 use crate::evaluator::Registry;
@@ -48,10 +51,14 @@ enum Command {
     Validate(validate::Arguments),
     /// Print Prometheus alerting rules for a config's objectives and its pipeline
     Alerts(alerts::Arguments),
+    /// Ask a running evalcol whether it is ready; the status is 0 if so, and 1 if not
+    Health(health::Arguments),
     /// Print the JSON Schema of the config
     Schema,
     /// List the receivers, evaluators and exporters that a config can name
     Components(components::Arguments),
+    /// Print a completion script for a shell
+    Completions(completions::Arguments),
 }
 
 /// How a command ends.
@@ -59,7 +66,7 @@ enum Command {
 pub enum Exit {
     /// All is well.
     Fine = 0,
-    /// An objective was missed or a regression found.
+    /// An objective was missed, a regression found or a health check failed.
     Missed = 1,
     /// Bad usage, config or input.
     Invalid = 2,
@@ -77,7 +84,8 @@ pub fn main() -> ExitCode {
 
 /// As [`main`], with the evaluators of `registry` in every command.
 pub fn main_with(registry: &Registry) -> ExitCode {
-    let Arguments { command } = Arguments::parse();
+    let Arguments { command } = Arguments::from_arg_matches(&help::command().get_matches())
+        .unwrap_or_else(|error| error.exit());
     start_logging();
     let exit = dispatch(command, registry).unwrap_or_else(|failure| {
         // The reader of stdout has seen enough, as in `evalcol schema | head`.
@@ -103,8 +111,10 @@ fn dispatch(command: Command, registry: &Registry) -> Result<Exit, Failure> {
         Command::Compare(arguments) => compare::run(&arguments),
         Command::Validate(arguments) => validate::run(&arguments, registry),
         Command::Alerts(arguments) => alerts::run(&arguments, registry),
+        Command::Health(arguments) => health::run(&arguments),
         Command::Schema => schema::run(registry),
         Command::Components(arguments) => components::run(&arguments, registry),
+        Command::Completions(arguments) => completions::run(&arguments),
     }
 }
 

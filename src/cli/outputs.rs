@@ -14,7 +14,7 @@ use crate::report::format::Format;
 #[derive(clap::Args)]
 pub(super) struct ReportFiles {
     /// Write a report as .json, .md, .html, .xml (JUnit) or .txt; `-` is JSON on stdout. Repeat it for several
-    #[arg(long = "report", value_name = "OUT", value_parser = with_format)]
+    #[arg(long = "report", value_name = "OUT", value_parser = with_format, value_hint = clap::ValueHint::FilePath)]
     reports: Vec<(PathBuf, Format)>,
 }
 
@@ -88,7 +88,7 @@ pub(super) fn check_distinct<'a>(
     Ok(())
 }
 
-fn is_stdout(path: &Path) -> bool {
+pub(super) fn is_stdout(path: &Path) -> bool {
     path.as_os_str() == "-" || path.as_os_str() == "/dev/stdout"
 }
 

@@ -1,30 +1,34 @@
 //! `evalcol demo`: the real pipeline on free ports, fed a made-up agent's traces over OTLP.
 
 mod past;
+mod sender;
 mod traffic;
 
 use std::io::{self, IsTerminal};
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
+use reqwest::Url;
 
 use super::{Exit, Failure, run};
-use crate::clock::Time;
+use crate::client;
 use crate::config::ConfigError;
 use crate::evaluator::Registry;
 use crate::service::{Config, Service};
-use crate::tls::ClientTls;
-
-const PAUSE: Duration = Duration::from_millis(400);
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
-    /// Stop after this long, such as 30s. By default a terminal runs until Ctrl-C, and anything else for 15s
+    /// Stop after this long, such as 30s. By default it runs until Ctrl-C on a terminal or with --send, and otherwise for 15s
     #[arg(long, value_parser = humantime::parse_duration)]
     duration: Option<Duration>,
+    /// Start no pipeline, and send the traffic to this OTLP/HTTP receiver, such as http://localhost:4318
+    #[arg(long, value_name = "ENDPOINT", value_parser = sender::traces_url, value_hint = clap::ValueHint::Url)]
+    send: Option<Url>,
 }
 
 pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Failure> {
+    if let Some(receiver) = &arguments.send {
+        return send_elsewhere(receiver, arguments.duration);
+    }
     let storage = tempfile::Builder::new().prefix("evalcol-demo-").tempdir()?;
     let load = || -> Result<_, ConfigError> {
         let mut config = Config::parse("the demo config", include_str!("config.yaml"))?;
@@ -38,10 +42,8 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
 }
 
 async fn feed(service: &Service, duration: Option<Duration>) -> Result<(), Failure> {
-    let receiver = format!(
-        "http://{}/v1/traces",
-        service.http_address().ok_or("the demo receives over HTTP")?
-    );
+    let address = service.http_address().ok_or("the demo receives over HTTP")?;
+    let receiver = sender::traces_url(&format!("http://{address}"))?;
     eprintln!(
         "\nA made-up support agent is sending traces to {receiver}. Its canary version is worse.\nThe live page also has an hour of its made-up past."
     );
@@ -54,20 +56,18 @@ async fn feed(service: &Service, duration: Option<Duration>) -> Result<(), Failu
         eprintln!("{what}: http://{address}/{path}");
     }
     eprintln!("Ctrl-C stops it.\n");
-    let client = reqwest::Client::builder()
-        .tls_backend_preconfigured(ClientTls::default().client_config()?)
-        .no_proxy()
-        .build()?;
-    let (mut rng, started) = (fastrand::Rng::new(), Instant::now());
-    while duration.is_none_or(|duration| started.elapsed() < duration) {
-        let is_canary = traffic::draws_canary(&mut rng);
-        client
-            .post(&receiver)
-            .json(&traffic::request(&mut rng, Time::now(), is_canary))
-            .send()
-            .await?
-            .error_for_status()?;
-        sleep(PAUSE).await;
-    }
-    Ok(())
+    sender::send(&receiver, duration).await
+}
+
+/// The traffic alone, until a signal comes. A container's first process dies only of signals that it listens for.
+fn send_elsewhere(receiver: &Url, duration: Option<Duration>) -> Result<Exit, Failure> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let mut stops = run::Stops::listen()?;
+        let shown = client::without_credentials(receiver);
+        eprintln!("A made-up support agent is sending traces to {shown}. Ctrl-C stops it.");
+        tokio::select! {
+            sent = sender::send(receiver, duration) => sent.map(|()| Exit::Fine),
+            () = stops.next() => Ok(Exit::Fine),
+        }
+    })
 }

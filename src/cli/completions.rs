@@ -1,0 +1,19 @@
+//! `evalcol completions`: a script that teaches a shell the commands and their options.
+
+use clap_complete::Shell;
+
+use super::{Exit, Failure, help, outputs};
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    /// The shell that will read the script
+    shell: Shell,
+}
+
+pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
+    // The generator panics if a write fails, so it does not get stdout.
+    let mut script = Vec::new();
+    clap_complete::generate(arguments.shell, &mut help::command(), "evalcol", &mut script);
+    outputs::show(&String::from_utf8(script)?)?;
+    Ok(Exit::Fine)
+}
