@@ -10,6 +10,7 @@ mod experiment;
 mod judges;
 mod layers;
 mod library;
+mod manual;
 mod page;
 mod reliability;
 mod run;
