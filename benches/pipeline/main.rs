@@ -1,50 +1,49 @@
-//! Measures the CPU and memory that evalcol and the OpenTelemetry Collector spend on each span.
+//! Measures the CPU and memory that evalcol and other collectors spend on each span.
 //!
 //! Run it with `cargo bench --bench pipeline -- --help`; `docs/performance.md` has the method.
 
-mod agent;
+#[path = "../common/mod.rs"]
+mod common;
 mod meter;
 #[path = "../judge/mock.rs"]
 mod mock_judge;
 mod outage;
+mod paths;
 mod protocol;
+mod replay;
 mod round;
 mod sender;
-mod service;
 mod sink;
-mod spans;
 mod subject;
 mod table;
-mod text;
-mod workload;
 
 use std::fs::File;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use clap::{Parser, value_parser};
+use clap::{ArgAction, Parser, value_parser};
 
+use common::Result;
+use common::workload::{Shape, Stream, Workload};
 use protocol::{Encoding, Protocol, Transport};
-use spans::SPANS_PER_TRACE;
 use subject::{Programs, Subject};
 use table::Series;
-use workload::{Stream, Workload};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
-
 /// Sends a paced load through each subject, checks that it all arrives, and prints what it cost.
 #[derive(Parser)]
-#[command(bin_name = "cargo bench --bench pipeline --")]
+#[command(bin_name = "cargo bench --bench pipeline --", args_override_self = true)]
 struct Options {
+    /// Run the named paths, or all of them, into one table. Other options override a path's own.
+    #[arg(long, value_name = "NAME", value_delimiter = ',', num_args = 0.., value_parser = paths::names())]
+    paths: Option<Vec<String>>,
     /// The workloads to run.
-    #[arg(long, value_delimiter = ',', default_value = "agent,service")]
+    #[arg(long, action = ArgAction::Set, value_delimiter = ',', default_value = "agent,service")]
     workload: Vec<Workload>,
     /// The programs to measure.
-    #[arg(long, value_delimiter = ',', default_value = "evalcol,collector,tail-sampling")]
+    #[arg(long, action = ArgAction::Set, value_delimiter = ',', default_value = "evalcol,collector,tail-sampling")]
     subject: Vec<Subject>,
     /// Seconds of steady load that are measured.
     #[arg(long, default_value_t = 10, value_parser = value_parser!(u32).range(1..))]
@@ -58,6 +57,8 @@ struct Options {
     /// Spans a second [default: the workload's own].
     #[arg(long, value_parser = value_parser!(u32).range(1..))]
     pace: Option<u32>,
+    #[command(flatten)]
+    shape: Shape,
     #[command(flatten)]
     protocol: Protocol,
     #[command(flatten)]
@@ -74,42 +75,33 @@ struct Options {
 }
 
 fn main() -> ExitCode {
-    // `cargo test --all-targets` runs this program too, with arguments meant for tests.
-    if !std::env::args_os().any(|argument| argument == "--bench") {
-        eprintln!("nothing is measured without --bench, which `cargo bench` passes");
-        return ExitCode::SUCCESS;
-    }
-    let options = Options::parse();
-    let outcome = match &options.write {
-        Some(path) => write(&options, path),
-        None => compare(&options),
-    };
-    if let Err(error) = outcome {
-        eprintln!("error: {error}");
-        return ExitCode::FAILURE;
-    }
-    ExitCode::SUCCESS
+    common::main(|| {
+        let options = Options::parse();
+        match &options.write {
+            Some(path) => write(&options, path),
+            None => compare(&options),
+        }
+    })
 }
 
-/// Writes the layout of the Collector's file exporter with `format: proto`.
 fn write(options: &Options, path: &Path) -> Result<()> {
     let [workload] = options.workload[..] else {
         return Err("--write needs one --workload".into());
     };
     let mut file = File::create(path).map_err(|error| format!("{}: {error}", path.display()))?;
-    for request in Stream::new(workload, options.traces).requests() {
-        file.write_all(&u32::try_from(request.body.len())?.to_be_bytes())?;
-        file.write_all(&request.body)?;
-    }
-    Ok(())
+    let mut stream = Stream::new(workload, options.shape, options.traces);
+    stream.requests().try_for_each(|request| request.write(&mut file))
 }
 
 // One thread sends and receives, which leaves the other cores to the subject.
 #[tokio::main(flavor = "current_thread")]
 async fn compare(options: &Options) -> Result<()> {
-    let Protocol { transport, encoding, compression, export_compression } = options.protocol;
+    let Protocol { transport, encoding, compression, export_compression, .. } = options.protocol;
     if (transport, encoding) == (Transport::Grpc, Encoding::Json) {
         return Err("gRPC carries only protobuf".into());
+    }
+    if let Some(names) = &options.paths {
+        return paths::run(names).await;
     }
     if let Some(limit) = options.programs.outage {
         for &workload in &options.workload {
@@ -134,7 +126,8 @@ async fn compare(options: &Options) -> Result<()> {
 async fn take_turns(options: &Options, workload: Workload) -> Result<Vec<Series>> {
     let pace = options.pace.unwrap_or(workload.pace());
     let spans = (options.warmup + options.seconds) as usize * pace as usize;
-    let mut stream = Stream::new(workload, spans.div_ceil(SPANS_PER_TRACE));
+    let traces = spans.div_ceil(options.shape.spans_per_trace());
+    let mut stream = Stream::new(workload, options.shape, traces);
     eprintln!("{workload}: {pace} spans a second, {:.0} bytes each", stream.span_size());
 
     let mut all: Vec<_> =

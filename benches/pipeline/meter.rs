@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::Result;
+use crate::common::Result;
 
 /// `USER_HZ`, the unit of times in `/proc`.
 const TICKS_PER_SECOND: f64 = 100.0;

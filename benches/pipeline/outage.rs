@@ -6,6 +6,7 @@ use std::io::{self, Read};
 use std::time::Duration;
 
 use bytes::Bytes;
+use evalcol::otlp::Signal;
 use fastrand::Rng;
 use flate2::read::GzEncoder;
 use opentelemetry_proto::tonic::trace::v1::{Span, TracesData};
@@ -15,13 +16,14 @@ use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use crate::common::Result;
+use crate::common::spans::text;
+use crate::common::workload::{self, Request, Stream, Workload};
 use crate::protocol::{Compression, Protocol, Transport};
 use crate::sender::Sender;
 use crate::sink::Sink;
-use crate::spans::{SPANS_PER_TRACE, text};
 use crate::subject::{Process, Subject};
-use crate::workload::{self, Stream, TRACES_PER_CYCLE, Workload};
-use crate::{Options, Result, meter};
+use crate::{Options, meter};
 
 const IDLE_CONNECTIONS: usize = 1000;
 const LARGE_SPAN_BYTES: usize = 10_000_000;
@@ -41,10 +43,10 @@ struct Answers {
 }
 
 impl Answers {
-    async fn send(&mut self, sender: &Sender, body: Bytes, spans: usize) -> Result<()> {
+    async fn send(&mut self, sender: &Sender, request: Request) -> Result<()> {
         self.wait_until_at_most(REQUESTS_IN_FLIGHT - 1).await?;
-        let sender = sender.clone();
-        self.in_flight.spawn(async move { (spans, sender.send(body).await.is_ok()) });
+        let (sender, spans) = (sender.clone(), request.spans);
+        self.in_flight.spawn(async move { (spans, sender.send(request).await.is_ok()) });
         Ok(())
     }
 
@@ -61,10 +63,11 @@ impl Answers {
 
 pub async fn run(options: &Options, workload: Workload, limit_mib: u32) -> Result<()> {
     let pace = options.pace.unwrap_or(workload.pace()) as usize;
-    let cycles = (2 * options.seconds as usize * pace).div_ceil(TRACES_PER_CYCLE * SPANS_PER_TRACE);
+    let traces = (2 * options.seconds as usize * pace).div_ceil(options.shape.spans_per_trace());
     // The last trace has a request to itself, and shows the recovery.
-    let mut stream = Stream::new(workload, cycles * TRACES_PER_CYCLE + 1);
-    let sink = Sink::start(stream.traces, options.protocol).await?;
+    let traces = traces.next_multiple_of(options.shape.traces_per_cycle()) + 1;
+    let mut stream = Stream::new(workload, options.shape, traces);
+    let sink = Sink::start(&stream, options.protocol).await?;
     let mut process =
         options.programs.start(Subject::Evalcol, workload, options.protocol, sink.address).await?;
     let report = check(options.protocol, &mut process, &sink, &mut stream, pace, limit_mib).await;
@@ -83,14 +86,14 @@ async fn check(
     limit_mib: u32,
 ) -> Result<String> {
     let _idle = idle_connections(process, protocol.transport).await?;
-    let sender = Sender::new(process.address, protocol);
+    let sender = Sender::new(process.address, protocol)?;
     let bomber =
-        Sender::new(process.address, Protocol { compression: Compression::Gzip, ..protocol });
+        Sender::new(process.address, Protocol { compression: Compression::Gzip, ..protocol })?;
     let mut member = Vec::new();
     GzEncoder::new(io::repeat(0).take(1 << 20), flate2::Compression::best())
         .read_to_end(&mut member)?;
     let bomb = Bytes::from(member.repeat(BOMB_MIB));
-    let (spans, mut rng) = ((stream.traces - 1) * SPANS_PER_TRACE, Rng::with_seed(1));
+    let (spans, mut rng) = (stream.spans() - stream.shape.spans_per_trace(), Rng::with_seed(1));
     let (mut answers, mut bombs, mut requests) =
         (Answers::default(), JoinSet::new(), stream.requests());
     let (start, mut sent, mut peak_in_outage) = (Instant::now(), 0, None);
@@ -104,14 +107,13 @@ async fn check(
             sink.set_down(false);
         }
         if sent % pace < request.spans {
-            answers.send(&sender, strangers(&mut rng, ROOTLESS, 300), ROOTLESS).await?;
-            answers.send(&sender, strangers(&mut rng, 1, LARGE_SPAN_BYTES), 1).await?;
+            answers.send(&sender, strangers(&mut rng, ROOTLESS, 300)).await?;
+            answers.send(&sender, strangers(&mut rng, 1, LARGE_SPAN_BYTES)).await?;
             let (bomber, bomb) = (bomber.clone(), bomb.clone());
-            bombs
-                .spawn(async move { bomber.send_compressed("application/x-protobuf", bomb).await });
+            bombs.spawn(async move { bomber.send_compressed(Signal::Traces, bomb).await });
         }
         sent += request.spans;
-        answers.send(&sender, request.body, request.spans).await?;
+        answers.send(&sender, request).await?;
     }
     answers.wait_until_at_most(0).await?;
     let (ended, offered) = (Instant::now(), sent as f64 / start.elapsed().as_secs_f64());
@@ -124,7 +126,7 @@ async fn check(
         if ended.elapsed() > PATIENCE {
             return Err("evalcol did not recover".into());
         }
-        is_taken = is_taken || sender.send(last.body.clone()).await.is_ok();
+        is_taken = is_taken || sender.send(last.clone()).await.is_ok();
         sleep(Duration::from_millis(200)).await;
     }
     let (recovery, peak) = (ended.elapsed(), meter::peak_mib(process.id())?);
@@ -160,7 +162,7 @@ async fn idle_connections(process: &Process, transport: Transport) -> Result<Vec
 }
 
 /// A request with spans of `count` traces whose roots never come.
-fn strangers(rng: &mut Rng, count: usize, bytes: usize) -> Bytes {
+fn strangers(rng: &mut Rng, count: usize, bytes: usize) -> Request {
     let span = |_| Span {
         trace_id: rng.u128(1..).to_be_bytes().into(),
         span_id: vec![2; 8],
@@ -169,5 +171,5 @@ fn strangers(rng: &mut Rng, count: usize, bytes: usize) -> Bytes {
         ..Span::default()
     };
     let resource_spans = vec![workload::resource_spans("stranger", (0..count).map(span).collect())];
-    TracesData { resource_spans }.encode_to_vec().into()
+    Request::new(Signal::Traces, TracesData { resource_spans }.encode_to_vec().into())
 }

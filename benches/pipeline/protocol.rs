@@ -4,9 +4,11 @@ use std::borrow::Cow;
 use std::io::{self, Read, Write};
 
 use bytes::Bytes;
+use serde_json::{Value, json};
 
 /// The compression flag and the length that precede a gRPC message.
 pub const GRPC_PREFIX: usize = 5;
+const CERTIFICATES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/tls");
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum, strum::Display)]
 #[strum(serialize_all = "lowercase")]
@@ -70,4 +72,23 @@ pub struct Protocol {
     /// Compression of what the subject sends.
     #[arg(long, default_value = "none")]
     pub export_compression: Compression,
+    /// Use TLS into and out of the subject.
+    #[arg(long)]
+    pub tls: bool,
+}
+
+impl Protocol {
+    pub fn scheme(self) -> &'static str {
+        if self.tls { "https" } else { "http" }
+    }
+}
+
+/// The `tls` block of a server.
+pub fn server_tls() -> Value {
+    json!({"cert_file": format!("{CERTIFICATES}/a.crt"), "key_file": format!("{CERTIFICATES}/a.key")})
+}
+
+/// The `tls` block of its clients.
+pub fn client_tls() -> Value {
+    json!({"ca_file": format!("{CERTIFICATES}/a-ca.crt")})
 }

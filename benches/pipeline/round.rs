@@ -7,19 +7,17 @@ use std::time::Duration;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use crate::Options;
+use crate::common::workload::Stream;
+use crate::common::{Result, quantile};
 use crate::meter::{self, Cpu, MIB};
 use crate::sender::Sender;
-use crate::sink::{Sink, Tally};
-use crate::spans::SPANS_PER_TRACE;
+use crate::sink::Sink;
 use crate::subject::{Process, Subject};
-use crate::workload::Stream;
-use crate::{Options, Result};
 
 const REQUESTS_IN_FLIGHT: usize = 8;
 /// Long enough for a subject to finish starting before its idle memory is read.
 const SETTLE: Duration = Duration::from_millis(300);
-/// Spans are lost once nothing has arrived for this long.
-const PATIENCE: Duration = Duration::from_secs(15);
 
 /// What one round measured. Times are microseconds of CPU a span.
 pub struct Figures {
@@ -32,6 +30,8 @@ pub struct Figures {
     pub held_mib: f64,
     pub exported_span_size: f64,
     pub scores_per_root: f64,
+    /// From `quiet` after a trace's last request was sent until the sink has it: the 99th percentile.
+    pub delay_millis: f64,
 }
 
 impl Figures {
@@ -52,6 +52,9 @@ struct Load {
     first: Reading,
     last: Reading,
     most_held: usize,
+    logs: usize,
+    /// Each trace that was completed after the warm-up, and when its last request was sent.
+    completed: Vec<(usize, Instant)>,
 }
 
 pub async fn run(
@@ -60,7 +63,7 @@ pub async fn run(
     stream: &mut Stream,
     pace: u32,
 ) -> Result<Figures> {
-    let sink = Sink::start(stream.traces, options.protocol).await?;
+    let sink = Sink::start(stream, options.protocol).await?;
     let process =
         options.programs.start(subject, stream.workload, options.protocol, sink.address).await?;
     match measure(options, subject, &process, &sink, stream, pace).await {
@@ -79,14 +82,18 @@ async fn measure(
 ) -> Result<Figures> {
     sleep(SETTLE).await;
     let idle_mib = meter::peak_mib(process.id())?;
-    let Load { first, last, most_held } = load(options, process, sink, stream, pace).await?;
+    let Load { first, last, most_held, logs, completed } =
+        load(options, process, sink, stream, pace).await?;
 
-    let sent = stream.traces * SPANS_PER_TRACE;
-    let tally = drain(sink, sent).await;
+    let sent = stream.spans();
+    let tally = sink.drain(sent, logs).await;
     let (lost, surplus, unscored) =
         (sent - tally.spans, tally.surplus, stream.traces - tally.scored_roots);
     if lost > 0 || surplus > 0 {
         return Err(format!("of {sent} spans {lost} were lost, and {surplus} extra came").into());
+    }
+    if tally.logs != logs {
+        return Err(format!("of {logs} log records {} came", tally.logs).into());
     }
     if subject.is_evalcol() && unscored > 0 {
         return Err(format!("{unscored} of {} roots have no score", stream.traces).into());
@@ -104,6 +111,11 @@ async fn measure(
         }
     }
 
+    let root_times = sink.root_times();
+    let delays = completed.into_iter().filter_map(|(trace, sent)| {
+        let wait = root_times[trace]? - sent.into_std();
+        Some((wait.as_secs_f64() - f64::from(options.programs.quiet)) * 1e3)
+    });
     let spans = (last.acknowledged - first.acknowledged) as f64;
     Ok(Figures {
         user: (last.cpu.user - first.cpu.user) * 1e6 / spans,
@@ -114,6 +126,7 @@ async fn measure(
         held_mib: most_held as f64 * stream.span_size() / MIB,
         exported_span_size: tally.bytes as f64 / sent as f64,
         scores_per_root: tally.scores as f64 / stream.traces as f64,
+        delay_millis: quantile(delays, 0.99),
     })
 }
 
@@ -124,13 +137,13 @@ async fn load(
     stream: &mut Stream,
     pace: u32,
 ) -> Result<Load> {
-    let sender = Sender::new(process.address, options.protocol);
+    let sender = Sender::new(process.address, options.protocol)?;
     let read = |acknowledged| -> Result<Reading> {
         Ok(Reading { time: Instant::now(), cpu: meter::cpu(process.id())?, acknowledged })
     };
     let warm_after = options.warmup as usize * pace as usize;
     let (mut sent, mut acknowledged, mut most_held) = (0, 0, 0);
-    let mut first = None;
+    let (mut first, mut logs, mut completed) = (None, 0, Vec::new());
     let mut in_flight = JoinSet::<Result<usize>>::new();
     let start = Instant::now();
 
@@ -146,25 +159,17 @@ async fn load(
         if first.is_none() && sent >= warm_after {
             first = Some(read(acknowledged)?);
         }
-        sent += request.spans;
-        let sender = sender.clone();
-        in_flight.spawn(async move { sender.send(request.body).await.map(|()| request.spans) });
+        if first.is_some() {
+            let now = Instant::now();
+            completed.extend(request.completes.iter().map(|&trace| (trace, now)));
+        }
+        let (sender, spans) = (sender.clone(), request.spans);
+        (sent, logs) = (sent + spans, logs + request.logs);
+        in_flight.spawn(async move { sender.send(request).await.map(|()| spans) });
     }
     while let Some(done) = in_flight.join_next().await {
         acknowledged += done??;
     }
     let first = first.ok_or("the load ended during the warm-up: raise --seconds")?;
-    Ok(Load { first, last: read(acknowledged)?, most_held })
-}
-
-/// Waits until `spans` spans have arrived, or they have stopped arriving.
-async fn drain(sink: &Sink, spans: usize) -> Tally {
-    let (mut tally, mut deadline) = (sink.tally(), Instant::now() + PATIENCE);
-    while tally.spans < spans && Instant::now() < deadline {
-        sleep(Duration::from_millis(50)).await;
-        if std::mem::replace(&mut tally, sink.tally()).spans < tally.spans {
-            deadline = Instant::now() + PATIENCE;
-        }
-    }
-    tally
+    Ok(Load { first, last: read(acknowledged)?, most_held, logs, completed })
 }

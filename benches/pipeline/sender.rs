@@ -7,67 +7,77 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use bytes::Bytes;
-use evalcol::otlp::{Signal, json};
+use evalcol::otlp::{Signal, grpc};
+use evalcol::tls::ClientTls;
 use http::Request;
 use http_body::Frame;
 use http_body_util::{BodyExt, Full, StreamBody, combinators::BoxBody};
+use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::{Client, connect::HttpConnector};
 use hyper_util::rt::TokioExecutor;
 
-use crate::Result;
-use crate::protocol::{Compression, Encoding, Protocol, Transport};
+use crate::common::{Result, workload};
+use crate::protocol::{self, Compression, Encoding, Protocol, Transport};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
-const GRPC_METHOD: &str = "opentelemetry.proto.collector.trace.v1.TraceService/Export";
 
 #[derive(Clone)]
 pub struct Sender {
-    client: Client<HttpConnector, BoxBody<Bytes, Infallible>>,
+    client: Client<HttpsConnector<HttpConnector>, BoxBody<Bytes, Infallible>>,
     address: SocketAddr,
     protocol: Protocol,
 }
 
 impl Sender {
-    pub fn new(address: SocketAddr, protocol: Protocol) -> Self {
+    pub fn new(address: SocketAddr, protocol: Protocol) -> Result<Self> {
+        let is_grpc = protocol.transport == Transport::Grpc;
         let mut connector = HttpConnector::new();
         connector.set_nodelay(true);
+        connector.enforce_http(false);
+        let mut tls =
+            serde_json::from_value::<ClientTls>(protocol::client_tls())?.client_config()?;
+        tls.alpn_protocols = vec![if is_grpc { "h2" } else { "http/1.1" }.into()];
         let client = Client::builder(TokioExecutor::new())
-            .http2_only(protocol.transport == Transport::Grpc)
-            .build(connector);
-        Self { client, address, protocol }
+            .http2_only(is_grpc)
+            .build(HttpsConnector::from((connector, tls)));
+        Ok(Self { client, address, protocol })
     }
 
-    /// Returns once the subject has acknowledged the protobuf `request`.
-    pub async fn send(&self, request: Bytes) -> Result<()> {
-        let (content_type, body) = match self.protocol.encoding {
-            Encoding::Proto => ("application/x-protobuf", request),
-            Encoding::Json => ("application/json", to_json(&request)),
+    /// Returns once the subject has acknowledged `request`.
+    pub async fn send(&self, request: workload::Request) -> Result<()> {
+        let body = match self.protocol.encoding {
+            Encoding::Proto => request.body,
+            Encoding::Json => request.json().into(),
         };
-        self.send_compressed(content_type, self.protocol.compression.compress(body)?).await
+        self.send_compressed(request.signal, self.protocol.compression.compress(body)?).await
     }
 
-    /// Likewise for a body that is already in the protocol's compression.
-    pub async fn send_compressed(&self, content_type: &str, body: Bytes) -> Result<()> {
+    /// Likewise for a body that is already in the protocol's encoding and compression.
+    pub async fn send_compressed(&self, signal: Signal, body: Bytes) -> Result<()> {
         let exchange = async {
             match self.protocol.transport {
-                Transport::Http => self.post(content_type, body).await,
-                Transport::Grpc => self.call(body).await,
+                Transport::Http => self.post(signal, body).await,
+                Transport::Grpc => self.call(signal, body).await,
             }
         };
         tokio::time::timeout(TIMEOUT, exchange).await.map_err(|_| "a request got no answer")?
     }
 
     fn request(&self, path: &str, compression_header: &str) -> http::request::Builder {
-        let request = Request::post(format!("http://{}/{path}", self.address));
+        let request = Request::post(format!("{}://{}{path}", self.protocol.scheme(), self.address));
         match self.protocol.compression {
             Compression::None => request,
             compression => request.header(compression_header, compression.to_string()),
         }
     }
 
-    async fn post(&self, content_type: &str, body: Bytes) -> Result<()> {
+    async fn post(&self, signal: Signal, body: Bytes) -> Result<()> {
+        let content_type = match self.protocol.encoding {
+            Encoding::Proto => "application/x-protobuf",
+            Encoding::Json => "application/json",
+        };
         let request = self
-            .request("v1/traces", "content-encoding")
+            .request(&format!("/v1/{signal}"), "content-encoding")
             .header("content-type", content_type)
             .body(Full::new(body).boxed())?;
         let response = self.client.request(request).await?;
@@ -78,12 +88,12 @@ impl Sender {
         Ok(())
     }
 
-    async fn call(&self, message: Bytes) -> Result<()> {
+    async fn call(&self, signal: Signal, message: Bytes) -> Result<()> {
         let mut prefix = vec![u8::from(self.protocol.compression != Compression::None)];
         prefix.extend(u32::try_from(message.len())?.to_be_bytes());
         let frames = [prefix.into(), message].map(|data| Ok(Frame::data(data)));
         let request = self
-            .request(GRPC_METHOD, "grpc-encoding")
+            .request(grpc::export_path(signal), "grpc-encoding")
             .header("content-type", "application/grpc")
             .header("te", "trailers")
             .body(StreamBody::new(futures_util::stream::iter(frames)).boxed())?;
@@ -95,10 +105,4 @@ impl Sender {
         }
         Ok(())
     }
-}
-
-fn to_json(request: &[u8]) -> Bytes {
-    let mut text = Vec::new();
-    json::from_wire(Signal::Traces, request, &mut text);
-    text.into()
 }

@@ -6,9 +6,11 @@
 use std::future::ready;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use evalcol::otlp::wire;
+use evalcol::otlp::{Signal, grpc, wire};
+use evalcol::tls::ServerTls;
 use http::{HeaderMap, HeaderValue, Request, Response};
 use http_body_util::{BodyExt, Full, combinators::BoxBody};
 use hyper::body::Incoming;
@@ -16,16 +18,17 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
+use tokio_util::either::Either;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::protocol::{GRPC_PREFIX, Protocol, Transport};
-use crate::spans::position;
-use crate::{Result, workload};
+use crate::common::Result;
+use crate::common::workload::{self, Stream};
+use crate::protocol::{self, GRPC_PREFIX, Protocol, Transport};
 
-const TRACE_ID: u32 = 1;
-const SPAN_ID: u32 = 2;
 const ATTRIBUTES: u32 = 9;
 const KEY: u32 = 1;
+/// Spans are lost once nothing has arrived for this long.
+const PATIENCE: Duration = Duration::from_secs(15);
 
 /// What has arrived so far.
 #[derive(Clone, Copy, Default)]
@@ -34,6 +37,7 @@ pub struct Tally {
     pub spans: usize,
     /// Second copies, and spans that were never sent.
     pub surplus: usize,
+    pub logs: usize,
     pub scored_roots: usize,
     pub scores: usize,
     pub is_last_trace_scored: bool,
@@ -42,8 +46,10 @@ pub struct Tally {
 }
 
 struct Ledger {
-    /// For each trace, a bit for each position that has arrived.
-    arrived: Vec<u16>,
+    /// For each trace, whether each position has arrived.
+    arrived: Vec<Vec<bool>>,
+    /// For each trace, when its root did.
+    root_times: Vec<Option<Instant>>,
     tally: Tally,
     is_down: bool,
 }
@@ -56,6 +62,7 @@ impl Ledger {
         };
         self.tally.spans += 1;
         if position == 0 {
+            self.root_times[trace] = Some(Instant::now());
             let scores = wire::repeated(span, ATTRIBUTES)
                 .map(|attribute| wire::single(attribute, KEY))
                 .filter(|key| key.starts_with(b"eval.") && key.ends_with(b".score"))
@@ -67,12 +74,10 @@ impl Ledger {
     }
 
     /// Marks `span` as arrived and gives its trace and position, unless it was not expected.
-    fn first_arrival(&mut self, span: &[u8]) -> Option<(usize, u8)> {
-        let trace = workload::trace_number(wire::repeated(span, TRACE_ID).next()?)?;
-        let position = position(wire::repeated(span, SPAN_ID).next()?.try_into().ok()?);
-        let arrived = self.arrived.get_mut(trace)?;
-        let before = std::mem::replace(arrived, *arrived | 1 << position);
-        (before != *arrived).then_some((trace, position))
+    fn first_arrival(&mut self, span: &[u8]) -> Option<(usize, usize)> {
+        let (trace, position) = workload::place(span)?;
+        let arrived = self.arrived.get_mut(trace)?.get_mut(position)?;
+        (!std::mem::replace(arrived, true)).then_some((trace, position))
     }
 }
 
@@ -80,15 +85,20 @@ impl Ledger {
 pub struct Sink {
     pub address: SocketAddr,
     ledger: Arc<Mutex<Ledger>>,
-    _server: AbortOnDropHandle<std::io::Result<()>>,
+    _server: AbortOnDropHandle<Result<()>>,
 }
 
 impl Sink {
-    /// Starts to expect the first `traces` traces of a stream.
-    pub async fn start(traces: usize, protocol: Protocol) -> Result<Self> {
+    /// Starts to expect the traces of `stream`.
+    pub async fn start(stream: &Stream, protocol: Protocol) -> Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let address = listener.local_addr()?;
-        let ledger = Ledger { arrived: vec![0; traces], tally: Tally::default(), is_down: false };
+        let ledger = Ledger {
+            arrived: vec![vec![false; stream.shape.spans_per_trace()]; stream.traces],
+            root_times: vec![None; stream.traces],
+            tally: Tally::default(),
+            is_down: false,
+        };
         let ledger = Arc::new(Mutex::new(ledger));
         let server = tokio::spawn(serve(listener, ledger.clone(), protocol));
         Ok(Self { address, ledger, _server: AbortOnDropHandle::new(server) })
@@ -102,20 +112,42 @@ impl Sink {
     pub fn tally(&self) -> Tally {
         self.ledger.lock().tally
     }
+
+    /// When each trace's root arrived.
+    pub fn root_times(&self) -> Vec<Option<Instant>> {
+        self.ledger.lock().root_times.clone()
+    }
+
+    /// Waits until `spans` spans and `logs` log records have arrived, or nothing more does.
+    pub async fn drain(&self, spans: usize, logs: usize) -> Tally {
+        let (mut tally, mut deadline) = (self.tally(), Instant::now() + PATIENCE);
+        while (tally.spans < spans || tally.logs < logs) && Instant::now() < deadline {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+            if std::mem::replace(&mut tally, self.tally()).spans < tally.spans {
+                deadline = Instant::now() + PATIENCE;
+            }
+        }
+        tally
+    }
 }
 
 async fn serve(
     listener: TcpListener,
     ledger: Arc<Mutex<Ledger>>,
     protocol: Protocol,
-) -> std::io::Result<()> {
+) -> Result<()> {
+    let tls = serde_json::from_value::<ServerTls>(protocol::server_tls())?.acceptor()?;
     loop {
         let (stream, _) = listener.accept().await?;
         stream.set_nodelay(true)?;
-        let ledger = ledger.clone();
+        let (ledger, tls) = (ledger.clone(), tls.clone());
         let service =
             hyper::service::service_fn(move |request| receive(request, ledger.clone(), protocol));
         tokio::spawn(async move {
+            let stream = match protocol.tls {
+                true => Either::Left(tls.accept(stream).await?),
+                false => Either::Right(stream),
+            };
             let mut server = auto::Builder::new(TokioExecutor::new());
             server.http2().adaptive_window(true);
             server.serve_connection(TokioIo::new(stream), service).await
@@ -131,17 +163,21 @@ async fn receive(
     if ledger.lock().is_down {
         return Err("the sink is down".into());
     }
-    let carries_spans = ["/v1/traces", "TraceService/Export"]
-        .iter()
-        .any(|path| request.uri().path().ends_with(path));
+    let path = request.uri().path();
+    let signal = [Signal::Traces, Signal::Logs]
+        .into_iter()
+        .find(|&signal| path == format!("/v1/{signal}") || path == grpc::export_path(signal));
     let body = request.into_body().collect().await?.to_bytes();
-    if carries_spans {
+    if let Some(signal) = signal {
         let prefix = if protocol.transport == Transport::Grpc { GRPC_PREFIX } else { 0 };
         let message = body.get(prefix..).ok_or("a gRPC message has no prefix")?;
         let message = protocol.export_compression.decompress(message)?;
         let mut ledger = ledger.lock();
         ledger.tally.bytes += body.len();
-        workload::spans(&message).for_each(|span| ledger.record(span));
+        match signal {
+            Signal::Traces => workload::items(&message).for_each(|span| ledger.record(span)),
+            _ => ledger.tally.logs += workload::items(&message).count(),
+        }
     }
 
     let (content_type, answer) = match protocol.transport {

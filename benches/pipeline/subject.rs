@@ -3,22 +3,24 @@
 //! Invariant: a subject listens and sends on loopback only, and leaves no process or file behind.
 
 use std::fs::{self, File};
+use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
-use std::{env, io};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::net::{TcpSocket, TcpStream};
 
-use crate::Result;
+use crate::common::workload::Workload;
+use crate::common::{Result, evaluators, peer};
 use crate::mock_judge::MockJudge;
-use crate::protocol::{Protocol, Transport};
-use crate::workload::Workload;
+use crate::protocol::{self, Compression, Protocol, Transport};
 
 const START_TIMEOUT: Duration = Duration::from_secs(60);
+/// The batch size at which Rotel was measured to be cheapest.
+const ROTEL_BATCH_SIZE: u32 = 512;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum, strum::Display)]
 #[strum(serialize_all = "kebab-case")]
@@ -29,8 +31,10 @@ pub enum Subject {
     Judged,
     /// The OpenTelemetry Collector, only forwarding.
     Collector,
-    /// The Collector with a tail sampler that waits 1 s and keeps everything.
+    /// The Collector with a tail sampler that waits as long as evalcol and keeps everything.
     TailSampling,
+    /// Rotel, only forwarding.
+    Rotel,
 }
 
 impl Subject {
@@ -49,13 +53,19 @@ pub struct Programs {
     #[arg(long, value_name = "FILE")]
     #[arg(default_value = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/evaluators.yaml"))]
     evaluators: PathBuf,
+    /// Run this many generated evaluators instead.
+    #[arg(long, value_name = "COUNT")]
+    many_evaluators: Option<usize>,
+    /// evalcol's `quiet`, and the tail sampler's `decision_wait`.
+    #[arg(long, value_name = "SECONDS", default_value_t = 1)]
+    pub quiet: u32,
     /// A config to merge over evalcol's; may be repeated.
     #[arg(long, value_name = "FILE")]
     config: Vec<PathBuf>,
     /// The Collector binary [default: the one from tests/peers/install].
     #[arg(long, value_name = "PATH")]
     collector: Option<PathBuf>,
-    /// The Collector's `send_batch_size` [default: its best for the workload].
+    /// The batch size of the Collector or Rotel [default: its best for the workload].
     #[arg(long, value_name = "SPANS")]
     batch_size: Option<u32>,
     /// Compare nothing: check that evalcol stays within this memory limit through an outage of
@@ -65,30 +75,53 @@ pub struct Programs {
 }
 
 impl Programs {
-    fn collector(&self) -> Result<PathBuf> {
-        if let Some(path) = &self.collector {
-            return Ok(path.clone());
-        }
-        let variable = |name| env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
-        let cache = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
-        variable("EVALCOL_PEERS")
-            .or_else(|| Some(cache?.join("evalcol-peers")))
-            .map(|peers| peers.join("bin/otelcol"))
-            .filter(|path| path.exists())
-            .ok_or_else(|| "no Collector is installed: run tests/peers/install".into())
+    fn collector(&self, settings: &Value, directory: &Path) -> Result<Command> {
+        let program = self.collector.clone().map_or_else(|| peer("bin/otelcol"), Ok)?;
+        let mut command = Command::new(program);
+        command.arg("--config").arg(save(settings, directory, "config.yaml")?);
+        Ok(command)
     }
 
-    fn command(&self, subject: Subject, config: &Path) -> Result<Command> {
-        if !subject.is_evalcol() {
-            let mut command = Command::new(self.collector()?);
-            command.arg("--config").arg(config);
-            return Ok(command);
+    fn evalcol(
+        &self,
+        settings: &Value,
+        judge: Option<&MockJudge>,
+        directory: &Path,
+    ) -> Result<Command> {
+        let mut files = vec![save(settings, directory, "config.yaml")?, self.evaluators.clone()];
+        files.extend(self.config.iter().cloned());
+        if let Some(count) = self.many_evaluators {
+            files.push(save(&evaluators::config(count), directory, "evaluators.yaml")?);
+        }
+        if let Some(judge) = judge {
+            files.push(save(&self.with_judge(judge)?, directory, "judge.yaml")?);
         }
         let mut command = Command::new(&self.evalcol);
-        command.arg("run").arg("--config").arg(config);
-        for file in std::iter::once(&self.evaluators).chain(&self.config) {
+        command.arg("run");
+        for file in files {
             command.arg("--config").arg(file);
         }
+        Ok(command)
+    }
+
+    /// With no environment, its own telemetry stays off.
+    fn rotel(&self, protocol: Protocol, receiver: SocketAddr, sink: SocketAddr) -> Result<Command> {
+        if protocol.export_compression != Compression::Gzip || protocol.tls {
+            return Err(
+                "Rotel always sends gzip and takes no TLS: use --export-compression gzip".into()
+            );
+        }
+        let transport = protocol.transport;
+        let unused = if transport == Transport::Http { Transport::Grpc } else { Transport::Http };
+        let mut command = Command::new(peer("rotel/rotel/rotel-agent")?);
+        command.env_clear().args([
+            "start".to_owned(),
+            format!("--otlp-{transport}-endpoint={receiver}"),
+            format!("--otlp-{unused}-endpoint=127.0.0.1:0"),
+            format!("--otlp-exporter-endpoint=http://{sink}"),
+            format!("--otlp-exporter-protocol={transport}"),
+            format!("--batch-max-size={}", self.batch_size.unwrap_or(ROTEL_BATCH_SIZE)),
+        ]);
         Ok(command)
     }
 
@@ -103,7 +136,7 @@ impl Programs {
         Ok(config)
     }
 
-    /// The subjects' configs share their receiver and exporter, word for word.
+    /// The configs of evalcol and the Collector share their receiver and exporter, word for word.
     fn settings(
         &self,
         subject: Subject,
@@ -112,30 +145,36 @@ impl Programs {
         receiver: SocketAddr,
         sink: SocketAddr,
     ) -> Value {
-        let (exporter, mut export) = match protocol.transport {
-            Transport::Http => ("otlp_http", json!({"endpoint": format!("http://{sink}")})),
-            Transport::Grpc => ("otlp_grpc", json!({"endpoint": sink, "tls": {"insecure": true}})),
-        };
-        export["compression"] = protocol.export_compression.to_string().into();
-        let protocols = json!({protocol.transport.to_string(): {"endpoint": receiver}});
-        let mut config = json!({"receivers": {"otlp": {"protocols": protocols}}, "exporters": {exporter: export}});
+        let exporter = format!("otlp_{}", protocol.transport);
+        let mut receive = json!({"endpoint": receiver});
+        let mut export = json!({
+            "endpoint": format!("{}://{sink}", protocol.scheme()),
+            "compression": protocol.export_compression.to_string(),
+            "tls": {"insecure": true},
+        });
+        if protocol.tls {
+            (receive["tls"], export["tls"]) = (protocol::server_tls(), protocol::client_tls());
+        }
+        let protocols = json!({protocol.transport.to_string(): receive});
+        let mut config = json!({"receivers": {"otlp": {"protocols": protocols}}, "exporters": {&exporter: export}});
+        let quiet = format!("{}s", self.quiet);
 
         let processors: &[&str] = match subject {
             Subject::Evalcol | Subject::Judged => {
-                config["assembler"] = json!({"quiet": "1s"});
+                config["assembler"] = json!({"quiet": quiet});
                 config["exporters"]["prometheus"] = json!({"endpoint": "127.0.0.1:0"});
                 if let Some(mib) = self.outage {
                     config["limits"] = json!({"memory_mib": mib});
                 }
                 return config;
             }
-            Subject::Collector => &["batch"],
+            Subject::Collector | Subject::Rotel => &["batch"],
             Subject::TailSampling => &["tail_sampling", "batch"],
         };
         config["processors"] = json!({
             "batch": {"send_batch_size": self.batch_size.unwrap_or(workload.best_batch_size())},
             "tail_sampling": {
-                "decision_wait": "1s",
+                "decision_wait": quiet,
                 "policies": [{"name": "all", "type": "always_sample"}],
             },
         });
@@ -143,6 +182,7 @@ impl Programs {
             "telemetry": {"metrics": {"level": "none"}, "logs": {"level": "warn"}},
             "pipelines": {
                 "traces": {"receivers": ["otlp"], "processors": processors, "exporters": [exporter]},
+                "logs": {"receivers": ["otlp"], "processors": ["batch"], "exporters": [exporter]},
             },
         });
         config
@@ -163,17 +203,18 @@ impl Programs {
         let address = reservation.local_addr()?;
 
         let directory = tempfile::tempdir()?;
-        let config = directory.path().join("config.yaml");
         let settings = self.settings(subject, workload, protocol, address, sink);
-        fs::write(&config, format!("{settings:#}"))?;
-        let log = File::create(directory.path().join("log"))?;
-        let mut command = self.command(subject, &config)?;
         let judge = if subject == Subject::Judged { Some(MockJudge::start().await?) } else { None };
-        if let Some(judge) = &judge {
-            let path = directory.path().join("judge.yaml");
-            fs::write(&path, self.with_judge(judge)?.to_string())?;
-            command.arg("--config").arg(path);
-        }
+        let mut command = match subject {
+            Subject::Evalcol | Subject::Judged => {
+                self.evalcol(&settings, judge.as_ref(), directory.path())?
+            }
+            Subject::Collector | Subject::TailSampling => {
+                self.collector(&settings, directory.path())?
+            }
+            Subject::Rotel => self.rotel(protocol, address, sink)?,
+        };
+        let log = File::create(directory.path().join("log"))?;
         let child = command
             .env("XDG_STATE_HOME", directory.path())
             .stdin(Stdio::null())
@@ -181,23 +222,22 @@ impl Programs {
             .stderr(log)
             .spawn()
             .map_err(|error| format!("{}: {error}", command.get_program().display()))?;
-        let mut process = Process { address, judge, child, directory };
-
-        let deadline = Instant::now() + START_TIMEOUT;
-        while TcpStream::connect(address).await.is_err() {
-            if process.child.try_wait()?.is_some() || Instant::now() > deadline {
-                return Err(format!("{subject} did not start:\n{}", process.log()?).into());
-            }
-            tokio::time::sleep(Duration::from_millis(20)).await;
-        }
+        let mut process = Process { address, judge, command, child, directory };
+        process.wait_until_listening().await?;
         Ok(process)
     }
+}
+
+fn save(config: &Value, directory: &Path, name: &str) -> io::Result<PathBuf> {
+    let path = directory.join(name);
+    fs::write(&path, format!("{config:#}")).map(|()| path)
 }
 
 /// A running subject, killed when dropped.
 pub struct Process {
     pub address: SocketAddr,
     pub judge: Option<MockJudge>,
+    command: Command,
     child: Child,
     directory: TempDir,
 }
@@ -205,6 +245,18 @@ pub struct Process {
 impl Process {
     pub fn id(&self) -> u32 {
         self.child.id()
+    }
+
+    async fn wait_until_listening(&mut self) -> Result<()> {
+        let deadline = Instant::now() + START_TIMEOUT;
+        while TcpStream::connect(self.address).await.is_err() {
+            if self.child.try_wait()?.is_some() || Instant::now() > deadline {
+                let program = self.command.get_program().display();
+                return Err(format!("{program} did not start:\n{}", self.log()?).into());
+            }
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        Ok(())
     }
 
     /// Sends SIGTERM, and waits for a clean exit.
@@ -219,6 +271,17 @@ impl Process {
         }
     }
 
+    pub fn kill(&mut self) -> io::Result<()> {
+        self.child.kill()?;
+        self.child.wait().map(drop)
+    }
+
+    /// Starts it again on the same state, and waits until it listens.
+    pub async fn start_again(&mut self) -> Result<()> {
+        self.child = self.command.spawn()?;
+        self.wait_until_listening().await
+    }
+
     /// All that it has printed.
     pub fn log(&self) -> io::Result<String> {
         fs::read_to_string(self.directory.path().join("log"))
@@ -227,7 +290,6 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+        let _ = self.kill();
     }
 }

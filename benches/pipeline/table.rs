@@ -1,12 +1,15 @@
 //! Prints the medians of a run as Markdown, and evalcol's standing against its targets.
 
+use crate::common::workload::Workload;
+use crate::common::{quantile, verdict};
 use crate::round::Figures;
 use crate::subject::Subject;
-use crate::workload::Workload;
 
 const IDLE_LIMIT_MIB: f64 = 20.0;
 const LOADED_BASE_MIB: f64 = 30.0;
 const MIB_PER_HELD_MIB: f64 = 1.3;
+const DELAY_LIMIT_MILLIS: f64 = 50.0;
+pub const SHARE_OF_ROTEL: f64 = 0.5;
 
 /// All rounds of one subject on one workload.
 pub struct Series {
@@ -15,15 +18,12 @@ pub struct Series {
 }
 
 impl Series {
-    fn sorted(&self, figure: impl Fn(&Figures) -> f64) -> Vec<f64> {
-        let mut values: Vec<f64> = self.rounds.iter().map(figure).collect();
-        values.sort_by(f64::total_cmp);
-        values
+    fn quantile(&self, figure: impl Fn(&Figures) -> f64, share: f64) -> f64 {
+        quantile(self.rounds.iter().map(figure), share)
     }
 
-    fn median(&self, figure: impl Fn(&Figures) -> f64) -> f64 {
-        let values = self.sorted(figure);
-        f64::midpoint(values[(values.len() - 1) / 2], values[values.len() / 2])
+    pub fn median(&self, figure: impl Fn(&Figures) -> f64) -> f64 {
+        self.quantile(figure, 0.5)
     }
 }
 
@@ -46,21 +46,20 @@ pub fn print(results: &[(Workload, Vec<Series>)]) {
             if let Some(heading) = heading.take() {
                 println!("{heading}");
             }
-            let met = if measured <= limit { "yes" } else { "**no**" };
+            let met = verdict(measured <= limit);
             println!("| `{workload}` | {name} | {measured:.2} | {limit:.2} | {met} |");
         }
     }
 }
 
 fn print_figures(workload: Workload, series: &Series) {
-    let cpu = series.sorted(Figures::cpu);
     println!(
         "| `{workload}` | {} | {:.2} | {:.2}-{:.2} | {:.2} | {:.0} | {:.0} | {:.0} | {:.0} | {:.0} \
          | {:.1} |",
         series.subject,
         series.median(Figures::cpu),
-        cpu[0],
-        cpu[cpu.len() - 1],
+        series.quantile(Figures::cpu, 0.0),
+        series.quantile(Figures::cpu, 1.0),
         series.median(|round| round.system),
         series.median(|round| round.spans_per_second),
         series.median(|round| round.idle_mib),
@@ -89,11 +88,16 @@ fn targets(all: &[Series]) -> Vec<(&'static str, f64, f64)> {
         targets.push(("CPU / tail-sampling's", ratio(peer, Figures::cpu), 0.25));
         targets.push(("peak memory / tail-sampling's", ratio(peer, peak), 0.5));
     }
+    if let Some(peer) = find(Subject::Rotel) {
+        targets.push(("CPU / rotel's", ratio(peer, Figures::cpu), SHARE_OF_ROTEL));
+    }
     if let Some(judged) = find(Subject::Judged) {
         targets.push(("CPU with a judge / without", ratio(judged, Figures::cpu).recip(), 1.15));
     }
     let allowed = LOADED_BASE_MIB + MIB_PER_HELD_MIB * evalcol.median(|round| round.held_mib);
     targets.push(("idle MiB", evalcol.median(|round| round.idle_mib), IDLE_LIMIT_MIB));
     targets.push(("peak MiB", evalcol.median(peak), allowed));
+    let delay = evalcol.median(|round| round.delay_millis);
+    targets.push(("ms to leave after `quiet`, 99th percentile", delay, DELAY_LIMIT_MILLIS));
     targets
 }

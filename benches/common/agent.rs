@@ -5,8 +5,9 @@ use opentelemetry_proto::tonic::common::v1::KeyValue;
 use opentelemetry_proto::tonic::trace::v1::{Span, span::SpanKind};
 use serde_json::json;
 
-use crate::spans::{Tracer, int, text, weighted};
-use crate::text::Prose;
+use super::spans::{Tracer, int, text, weighted};
+use super::text::Prose;
+use super::workload::Shape;
 
 pub const SERVICES: &[&str] = &["support-agent"];
 
@@ -20,17 +21,17 @@ const PLANS: [(u32, [&str; 3]); 6] = [
     (1, ["get_customer", "delete_database", "send_email"]),
 ];
 
-/// An agent run of three turns, each a model request and a tool that calls a backend.
-pub fn trace(rng: &mut Rng, prose: &Prose) -> Vec<Span> {
+/// An agent run in steps, each a model request and a tool that calls a backend.
+pub fn trace(rng: &mut Rng, prose: &Prose, shape: Shape) -> Vec<Span> {
     let order = rng.u32(10_000..10_000_000);
     let model = weighted(rng, &MODELS);
     let plan = weighted(rng, &PLANS);
-    let root = agent_attributes(rng, prose, order);
+    let root = agent_attributes(rng, prose, order, shape.prompt_bytes);
 
     let mut tracer = Tracer::new(rng);
     tracer.start("invoke_agent support", SpanKind::Internal, root);
-    for tool in plan {
-        let chat = chat_attributes(tracer.rng, prose, model);
+    for tool in plan.into_iter().cycle().take(shape.steps) {
+        let chat = chat_attributes(tracer.rng, prose, model, shape.prompt_bytes);
         tracer.start(format!("chat {model}"), SpanKind::Client, chat);
         tracer.end(1500.0);
 
@@ -39,15 +40,15 @@ pub fn trace(rng: &mut Rng, prose: &Prose) -> Vec<Span> {
         let (name, backend) = backend_call(tool, order);
         tracer.start(name, SpanKind::Client, backend);
         tracer.end(40.0);
-        tracer.end(2.0);
+        if !shape.nested {
+            tracer.end(2.0);
+        }
     }
-    tracer.end(5.0);
     tracer.finish()
 }
 
-fn agent_attributes(rng: &mut Rng, prose: &Prose, order: u32) -> Vec<KeyValue> {
-    let length = rng.usize(200..800);
-    let mut answer = prose.text(rng, length);
+fn agent_attributes(rng: &mut Rng, prose: &Prose, order: u32, bytes: usize) -> Vec<KeyValue> {
+    let mut answer = answer(rng, prose, bytes);
     let mentions = [
         (70, "Your refund is on its way. ".to_owned()),
         (80, format!("This concerns order #{order}. ")),
@@ -67,11 +68,11 @@ fn agent_attributes(rng: &mut Rng, prose: &Prose, order: u32) -> Vec<KeyValue> {
     if rng.u8(..10) > 0 {
         attributes.push(text("user.id", format!("user-{}", rng.u32(..1_000_000))));
     }
-    attributes.extend(messages(rng, prose, &answer));
+    attributes.extend(messages(rng, prose, &answer, bytes));
     attributes
 }
 
-fn chat_attributes(rng: &mut Rng, prose: &Prose, model: &str) -> Vec<KeyValue> {
+fn chat_attributes(rng: &mut Rng, prose: &Prose, model: &str, bytes: usize) -> Vec<KeyValue> {
     let mut attributes = vec![
         text("gen_ai.operation.name", "chat"),
         text("gen_ai.provider.name", "openai"),
@@ -81,15 +82,20 @@ fn chat_attributes(rng: &mut Rng, prose: &Prose, model: &str) -> Vec<KeyValue> {
         int("gen_ai.usage.input_tokens", rng.i64(200..1000)),
         int("gen_ai.usage.output_tokens", rng.i64(40..200)),
     ];
-    let length = rng.usize(200..800);
-    let answer = prose.text(rng, length);
-    attributes.extend(messages(rng, prose, &answer));
+    let answer = answer(rng, prose, bytes);
+    attributes.extend(messages(rng, prose, &answer, bytes));
     attributes
 }
 
-/// A conversation that ends in `answer`, with 1 to 4 KB of text in all.
-fn messages(rng: &mut Rng, prose: &Prose, answer: &str) -> [KeyValue; 2] {
-    let each = (rng.usize(1000..4000) - answer.len()) / 4;
+/// About a fifth of a conversation of `bytes`.
+fn answer(rng: &mut Rng, prose: &Prose, bytes: usize) -> String {
+    let length = rng.usize(bytes * 2 / 25..bytes * 8 / 25);
+    prose.text(rng, length)
+}
+
+/// A conversation that ends in `answer`, with `bytes` of text in all, give or take 60%.
+fn messages(rng: &mut Rng, prose: &Prose, answer: &str, bytes: usize) -> [KeyValue; 2] {
+    let each = rng.usize(bytes * 2 / 5..bytes * 8 / 5).saturating_sub(answer.len()) / 4;
     let input = ["system", "user", "assistant", "user"].map(
         |role| json!({"role": role, "parts": [{"type": "text", "content": prose.text(rng, each)}]}),
     );

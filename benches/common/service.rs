@@ -4,7 +4,8 @@ use fastrand::Rng;
 use opentelemetry_proto::tonic::common::v1::KeyValue;
 use opentelemetry_proto::tonic::trace::v1::{Span, span::SpanKind};
 
-use crate::spans::{Tracer, int, text, weighted};
+use super::spans::{Tracer, int, text, weighted};
+use super::workload::Shape;
 
 pub const SERVICES: &[&str] = &["storefront", "orders", "payments", "shipping"];
 
@@ -19,14 +20,14 @@ const STEPS: [(u32, &str); 6] = [
 ];
 const TABLES: [(u32, &str); 3] = [(5, "orders"), (3, "items"), (2, "users")];
 
-/// A request handled in three steps, each of which reads a database and calls another service.
-pub fn trace(rng: &mut Rng) -> Vec<Span> {
+/// A request handled in steps, each of which reads a database and calls another service.
+pub fn trace(rng: &mut Rng, shape: Shape) -> Vec<Span> {
     let route = weighted(rng, &ROUTES);
     let root = server_attributes(rng, route);
 
     let mut tracer = Tracer::new(rng);
     tracer.start(format!("GET {route}"), SpanKind::Server, root);
-    for _ in 0..3 {
+    for _ in 0..shape.steps {
         let step = weighted(tracer.rng, &STEPS);
         let attributes = step_attributes(tracer.rng, step);
         tracer.start(step, SpanKind::Internal, attributes);
@@ -40,9 +41,10 @@ pub fn trace(rng: &mut Rng) -> Vec<Span> {
         tracer.start("GET", SpanKind::Client, attributes);
         tracer.end(200.0);
 
-        tracer.end(1.0);
+        if !shape.nested {
+            tracer.end(1.0);
+        }
     }
-    tracer.end(1.0);
     tracer.finish()
 }
 

@@ -1,21 +1,26 @@
 //! The shape that both workloads give a trace, and a short way to write its spans.
 //!
-//! Invariant: a span's position in its trace is the low four bits of its id; the root's is 0.
+//! Invariant: [`position`] recovers a span's place in its trace from its id; the root's is 0.
 
 use fastrand::Rng;
 use opentelemetry_proto::tonic::common::v1::{AnyValue, KeyValue, any_value::Value};
 use opentelemetry_proto::tonic::trace::v1::status::StatusCode;
 use opentelemetry_proto::tonic::trace::v1::{Span, Status, span::SpanKind};
 
-pub const SPANS_PER_TRACE: usize = 10;
 const ERROR_SHARE: f64 = 0.03;
 const EPOCH_NANOS: u64 = 1_790_000_000_000_000_000;
 /// Sampled, with a parent that is known to be local.
 const FLAGS: u32 = 0x101;
 
 /// The position in its trace of the span with this id.
-pub fn position(span_id: [u8; 8]) -> u8 {
-    span_id[7] & 0xf
+pub fn position(span_id: [u8; 8]) -> usize {
+    let id = u64::from_be_bytes(span_id);
+    (id ^ blank_id((id >> 32) as u32)) as usize
+}
+
+/// An id that looks random, and whose low half follows from its high one.
+fn blank_id(high: u32) -> u64 {
+    u64::from(high) << 32 | u64::from(Rng::with_seed(high.into()).u32(..))
 }
 
 pub fn text(key: &str, value: impl Into<String>) -> KeyValue {
@@ -26,7 +31,7 @@ pub fn int(key: &str, value: i64) -> KeyValue {
     attribute(key, Value::IntValue(value))
 }
 
-fn attribute(key: &str, value: Value) -> KeyValue {
+pub fn attribute(key: &str, value: Value) -> KeyValue {
     KeyValue { key: key.into(), value: Some(AnyValue { value: Some(value) }), ..Default::default() }
 }
 
@@ -58,7 +63,7 @@ impl<'a> Tracer<'a> {
 
     /// Starts a child of the innermost open span.
     pub fn start(&mut self, name: impl Into<String>, kind: SpanKind, attributes: Vec<KeyValue>) {
-        let id = self.rng.u64(16..) & !0xf | self.started;
+        let id = blank_id(self.rng.u32(1..)) ^ self.started;
         self.started += 1;
         self.now += self.rng.u64(20_000..200_000);
         self.open.push(Span {
@@ -87,9 +92,11 @@ impl<'a> Tracer<'a> {
         self.ended.push(span);
     }
 
-    /// The spans, children before their parents.
-    pub fn finish(self) -> Vec<Span> {
-        assert_eq!((self.open.len(), self.ended.len()), (0, SPANS_PER_TRACE));
+    /// Ends what is open. Gives the spans, children before their parents.
+    pub fn finish(mut self) -> Vec<Span> {
+        while !self.open.is_empty() {
+            self.end(2.0);
+        }
         self.ended
     }
 }
