@@ -20,7 +20,7 @@ pub struct AssemblerConfig {
     pub max_wait: Duration,
     /// The age at which a trace leaves as partial, even if spans still arrive.
     pub max_hold: Duration,
-    /// How long no trace completes after a sender was told to retry, or after a crash.
+    /// How long no trace completes after a sender was told to retry, or after a restart.
     pub recovery: Duration,
 }
 

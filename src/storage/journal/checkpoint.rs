@@ -36,6 +36,9 @@ pub(super) struct Checkpoint {
     /// The machine's boot id, if acknowledgements did not wait for the disk.
     #[prost(string, tag = "7")]
     pub unsynced_boot: String,
+    /// When a request was last recorded, in nanoseconds since the Unix epoch; 0 for never.
+    #[prost(uint64, tag = "8")]
+    pub last_request: u64,
 }
 
 impl Checkpoint {

@@ -169,6 +169,7 @@ impl Journal {
             return Err(Full);
         }
         let position = self.append(&mut writer, header, body).ok_or(Full)?;
+        writer.checkpoint.last_request = Time::now().0;
         request.number_from(writer.ledger.add(position, (0..items as u32).collect(), body.len()));
         if let Some(live) = writer.ledger.segments.get_mut(&position.segment()) {
             live.evidence.extend(evidence.iter().map(|log| Arc::downgrade(&log.0)));

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 use std::{fs, thread};
 
 use bytes::Bytes;
@@ -31,6 +32,8 @@ const FORMAT: &str = "evalcol journal 1\n";
 /// How many spans of the last shipments are read back, so that a sender's retry of one is known for a repeat.
 const REMEMBERED_SPANS: usize = 20_000;
 const REMEMBERED_SHIPMENTS: usize = 2_000;
+/// Senders that were heard this recently may have gone on sending while the ports were closed.
+const SENDERS_STAY: Duration = Duration::from_secs(24 * 3600);
 
 /// What the last process left.
 #[derive(Debug, Default)]
@@ -47,7 +50,7 @@ pub struct Recovered {
     pub feedback: feedback::Seen,
     /// Traces that are known, or after damage suspected, to have lost spans.
     pub lost: Vec<TraceId>,
-    /// Whether senders may be retrying what that process did not acknowledge.
+    /// Whether senders may be retrying what that process did not acknowledge, or what found no process.
     pub expect_retries: bool,
 }
 
@@ -93,7 +96,8 @@ impl Journal {
         let (lost, lost_ids) = LostTraces::open(directory)?;
         let mut recovered = Recovered {
             lost: lost_ids,
-            expect_retries: checkpoint.is_running,
+            expect_retries: checkpoint.is_running
+                || Time::now() - Time(checkpoint.last_request) < SENDERS_STAY,
             ..Recovered::default()
         };
         scan.take_waiting(&mut recovered, memory);

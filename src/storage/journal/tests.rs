@@ -146,7 +146,7 @@ proptest! {
                     drop(process);
                     process = Process::start(directory.path());
                     let recovered = std::mem::take(&mut process.recovered);
-                    prop_assert_eq!(recovered.expect_retries, is_crash);
+                    prop_assert!(recovered.expect_retries || !is_crash);
                     prop_assert_eq!(recovered.spans.len(), waiting.len());
                     prop_assert_eq!(BTreeSet::from_iter(ids(&recovered.spans)), BTreeSet::from_iter(ids(&waiting)));
                     let backlog = process.backlog("sink").into_iter().map(|(number, shipment)| (number, ids(&shipment.unscored)));
@@ -425,4 +425,25 @@ fn a_later_format_is_refused_untouched() {
         Journal::open(&storage, SETTINGS, &Memory::new(0), &Telemetry::default()).err().unwrap();
     assert!(error.to_string().contains("evalcol journal 2"), "{error}");
     assert_eq!(segments(directory.path()).len(), 1);
+}
+
+#[test]
+fn senders_are_expected_back_after_a_clean_stop_if_they_were_heard_lately() {
+    for (hours_ago, want) in [(None, false), (Some(0), true), (Some(23), true), (Some(25), false)] {
+        let directory = tempfile::tempdir().unwrap();
+        let process = Process::start(directory.path());
+        assert!(!process.recovered.expect_retries, "a first start");
+        if let Some(hours) = hours_ago {
+            process.receive(1..2).unwrap();
+            process.journal.writer.lock().checkpoint.last_request -= hours * 3_600_000_000_000;
+        }
+        process.journal.close(false);
+        drop(process);
+        // A run that nobody sent to in between changes nothing.
+        for _ in 0..2 {
+            let process = Process::start(directory.path());
+            assert_eq!(process.recovered.expect_retries, want, "{hours_ago:?}");
+            process.journal.close(false);
+        }
+    }
 }

@@ -49,7 +49,7 @@ impl Journal {
         self.reclaim(is_idle);
     }
 
-    /// Syncs for the last time and removes what was delivered. Unless `expect_retries`, the next start has nothing to wait for.
+    /// Syncs for the last time and removes what was delivered. With `expect_retries`, the next start waits for senders however late it comes.
     pub fn close(&self, expect_retries: bool) {
         let _alone = self.upkeep.lock();
         self.reclaim(true);

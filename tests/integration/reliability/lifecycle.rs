@@ -30,7 +30,7 @@ fn sigterm_receives_while_traces_are_open_and_forwards_the_rest_as_partial() {
 #[test]
 fn sigterm_scores_what_is_whole_and_a_later_root_of_the_rest_is_partial() {
     let (directory, sink) = (TempDir::new().unwrap(), Sink::start());
-    let config = config(&sink, "assembler: {quiet: 200ms}\nshutdown_timeout: 10m");
+    let config = config(&sink, "assembler: {quiet: 200ms, recovery: 0s}\nshutdown_timeout: 10m");
     let mut first = Evalcol::start(directory.path(), &config);
     let sent = [leaf(1), root(1), leaf(2)];
     assert_eq!(first.export(&request(sent.clone())), 200);
@@ -43,6 +43,27 @@ fn sigterm_scores_what_is_whole_and_a_later_root_of_the_rest_is_partial() {
     assert_eq!((verdict(&sink, 2, "safe"), verdict(&sink, 3, "safe")), (None, Some("pass".into())));
     assert_eq!(second.metric("evalcol_unscored_total", "partial_trace"), 1);
     assert_eq!(second.metric("evalcol_spans_replayed_total", ""), 0);
+}
+
+#[test]
+fn after_a_clean_restart_a_root_waits_for_the_leaves_that_found_the_port_closed() {
+    let (directory, sink) = (TempDir::new().unwrap(), Sink::start());
+    let start = |recovery| {
+        let assembler = format!("assembler: {{quiet: 1ms, recovery: {recovery}}}");
+        Evalcol::start(directory.path(), &config(&sink, &assembler))
+    };
+    let mut first = start("20m");
+    assert_eq!(first.export(&request([root(1)])), 200);
+    assert_eq!(verdict(&sink, 1, "safe").unwrap(), "pass", "a first start does not wait");
+    first.stop();
+
+    let second = start("20m");
+    assert_eq!(second.export(&request([root(2)])), 200);
+    thread::sleep(std::time::Duration::from_millis(200));
+    assert_eq!(second.export(&request([leaf(2)])), 200);
+    drop(second);
+    let _recovered = start("0s");
+    assert_eq!(verdict(&sink, 2, "safe").unwrap(), "fail");
 }
 
 #[test]
