@@ -2,11 +2,14 @@
 //!
 //! Invariant: a request goes only to the host that was configured, and no message shows its credentials.
 
+use std::borrow::Cow;
 use std::convert::Infallible;
 use std::error::Error;
 use std::net::IpAddr;
 use std::time::Duration;
 
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, TE};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
@@ -17,10 +20,11 @@ use reqwest::redirect::Policy;
 use reqwest::{Body, Client, ClientBuilder, RequestBuilder, Url};
 
 use crate::config::Secret;
+use crate::otlp::compression::Coding;
 use crate::tls::ClientTls;
 
 /// A gRPC message follows a flag for compression and four bytes of length.
-pub(crate) const GRPC_PREFIX: usize = 5;
+const GRPC_PREFIX: usize = 5;
 const MOST_REDIRECTS: usize = 4;
 
 /// Reads an `http` or `https` URL. The error does not repeat it, since it may hold a password.
@@ -66,7 +70,8 @@ pub(crate) fn grpc_url(endpoint: &str, tls: &ClientTls) -> Option<Url> {
     let address = schemes.iter().find_map(|scheme| endpoint.strip_prefix(scheme));
     let address = address.unwrap_or(endpoint).trim_end_matches('/');
     let has_port = address.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
-    let is_plain = tls.insecure && !endpoint.starts_with("https://");
+    let has_authority = tls.ca_file.is_some() || tls.ca_pem.is_some();
+    let is_plain = tls.insecure && !has_authority && !endpoint.starts_with("https://");
     let url = parse_url(&format!("http{}://{address}", if is_plain { "" } else { "s" }));
     url.ok().filter(|url| has_port && url.path() == "/")
 }
@@ -77,11 +82,11 @@ pub(crate) fn for_grpc(
     headers: &IndexMap<String, Secret>,
     tls: &ClientTls,
     timeout: Duration,
-) -> Result<Client, String> {
+) -> Result<ClientBuilder, String> {
     let builder = builder(url, headers, tls, &[b"h2"], timeout)?;
     // Proxies are sent plain requests as HTTP/1, which gRPC cannot use.
     let builder = if url.scheme() == "http" { builder.no_proxy() } else { builder };
-    builder.http2_prior_knowledge().build().map_err(describe)
+    Ok(builder.http2_prior_knowledge())
 }
 
 /// Makes `post` a gRPC call with `message`, which is compressed with `coding`; `None` if it is over 4 GiB.
@@ -145,6 +150,29 @@ pub(crate) struct Answer {
     pub status: StatusCode,
     pub headers: HeaderMap,
     pub body: Vec<u8>,
+}
+
+impl Answer {
+    /// The outcome of a gRPC call, unless a proxy answered or the stream broke before its trailers.
+    pub fn grpc_status(&self) -> Option<tonic::Status> {
+        // tonic panics on details that are not base64.
+        let mut headers = self.headers.clone();
+        let details = headers.remove(tonic::Status::GRPC_STATUS_DETAILS);
+        let details = details.and_then(|text| STANDARD_PAD_INDIFFERENT.decode(text).ok());
+        let status = tonic::Status::from_header_map(&headers)?;
+        let details = details.unwrap_or_default().into();
+        Some(tonic::Status::with_details(status.code(), status.message(), details))
+    }
+
+    /// The message that answers a gRPC call, if it is sound and at most `largest` bytes once decompressed.
+    pub fn grpc_message(&self, largest: usize) -> Option<Cow<'_, [u8]>> {
+        let (prefix, message) = self.body.split_first_chunk::<GRPC_PREFIX>()?;
+        if prefix[0] == 0 {
+            return Some(message.into());
+        }
+        let coding: Coding = self.headers.get("grpc-encoding")?.to_str().ok()?.parse().ok()?;
+        coding.decompress(message, largest, |_| true).ok().map(Cow::Owned)
+    }
 }
 
 /// Sends `request`, and stops reading the body once it has `longest` bytes. An error says why no answer came.

@@ -54,8 +54,8 @@ impl<T: Component> TryFrom<Node> for Components<T> {
                 let fix = suggest(kind, keys_of::<T>());
                 return Err(body.error(format!("unknown {} `{kind}`; {fix}", T::NOUN)));
             }
-            let settings = body.with_entries([(kind.to_owned(), body.clone())]).deserialize()?;
-            Ok((id, settings))
+            let settings = body.with_entries([(kind.to_owned(), body.clone())]).deserialize();
+            Ok((id, settings.map_err(super::collector::explained)?))
         };
         bodies.into_iter().map(component).collect::<Result<_, _>>().map(Self)
     }

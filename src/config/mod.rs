@@ -10,6 +10,7 @@
 //! | check a value later | [`Located`] or [`Node`], then their `error` |
 //! | let `key:` with no body mean "on" | [`present`] |
 
+mod collector;
 mod components;
 mod de;
 mod duration;
@@ -21,6 +22,7 @@ mod located;
 #[cfg(test)]
 pub(crate) mod manual;
 mod node;
+mod pairs;
 mod scalar;
 pub(crate) mod schema;
 mod secret;
@@ -43,6 +45,7 @@ pub use id::ComponentId;
 pub use keys::keys_of;
 pub use located::Located;
 pub use node::Node;
+pub use pairs::Pairs;
 pub use secret::Secret;
 
 /// Largest file, and most text that aliases and references may expand to.

@@ -10,10 +10,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::lane::Content;
-use crate::config::Duration;
+use crate::config::{Duration, Located};
 use crate::delivery::Parcel;
 use crate::otlp::{Request, Signal, Span};
 use crate::score::Evaluation;
@@ -31,12 +31,19 @@ pub(super) struct SendingQueue {
     pub num_consumers: NonZeroU8,
     /// The size of requests.
     pub batch: Batching,
-    /// Read as in a Collector's config, with no effect: there is always a queue.
+    /// Must be true: spans wait for their trace, so a sender cannot be given the destination's answer.
     #[serde(skip_serializing)]
     enabled: Option<bool>,
-    /// Read as in a Collector's config, with no effect: `limits` and `storage` bound the queue.
-    #[serde(skip_serializing)]
+    /// Not used, and a warning says so: `storage.max_size_mib` and `limits.memory_mib` bound the queue.
+    #[serde(skip_serializing, deserialize_with = "unused_size")]
     queue_size: Option<u64>,
+}
+
+/// Nearly every Collector config has one, and a count of requests would only cut short what the journal can bridge.
+fn unused_size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
+    let Located { value, location } = Located::deserialize(deserializer)?;
+    tracing::warn!("{location} is not used: `storage.max_size_mib` bounds the queue, in bytes");
+    Ok(value)
 }
 
 impl Default for SendingQueue {
@@ -47,6 +54,17 @@ impl Default for SendingQueue {
 }
 
 impl SendingQueue {
+    pub fn check(&self) -> Result<(), String> {
+        if self.enabled == Some(false) {
+            return Err(
+                "`sending_queue` cannot be turned off, because spans wait for their trace; \
+                        remove `enabled: false`, and for requests in order set `num_consumers: 1`"
+                    .into(),
+            );
+        }
+        self.batch.check()
+    }
+
     pub fn in_order() -> Self {
         Self { num_consumers: NonZeroU8::MIN, ..Self::default() }
     }
@@ -80,7 +98,7 @@ impl Default for Batching {
 }
 
 impl Batching {
-    pub fn check(&self) -> Result<(), String> {
+    fn check(&self) -> Result<(), String> {
         if self.sizer.is_none() && self.min_size.or(self.max_size).is_some() {
             return Err("batches are measured in bytes; give the sizes in bytes and add \
                         `sizer: bytes` to `sending_queue.batch`"

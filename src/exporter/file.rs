@@ -7,13 +7,16 @@ use serde::Deserialize;
 
 use super::lane::Lane;
 use super::otlp::{ScoreEvents, Selection, all_signals};
-use super::output::Lines;
+use super::output::{Framing, Output};
+use super::rotation::Rotation;
 use super::{Context, Destination, Exporter};
+use crate::config::Duration;
 use crate::otlp::Signal;
+use crate::otlp::compression::Compression;
 use crate::otlp::response::Encoding;
 use crate::redact::Redaction;
 
-/// Writes scored spans, logs and metrics as lines of OTLP/JSON, which `evalcol eval` can read again.
+/// Writes scored spans, logs and metrics in the Collector's file formats, which `evalcol eval` can read again.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct File {
@@ -22,6 +25,20 @@ pub(super) struct File {
     /// If false, the file is emptied at each start.
     #[serde(default = "yes")]
     append: bool,
+    /// `json` is a request a line; with `proto`, each request follows its length.
+    #[serde(default = "json")]
+    format: Encoding,
+    /// Compresses each request, which then follows its length whatever the format.
+    compression: Option<FileCompression>,
+    /// Sets full files aside. A key with no body turns it on.
+    #[serde(default, deserialize_with = "crate::config::present")]
+    rotation: Option<Rotation>,
+    /// Creates the file's directory, for its owner alone.
+    #[serde(default)]
+    create_directory: bool,
+    /// The longest that a request may stay in a buffer. Any value holds, since none is buffered.
+    #[serde(rename = "flush_interval")]
+    _flush_interval: Option<Duration>,
     /// The traffic to write.
     #[serde(default = "all_signals")]
     signals: Vec<Signal>,
@@ -30,6 +47,16 @@ pub(super) struct File {
     /// What is masked or removed first.
     #[serde(default)]
     redact: Redaction,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum FileCompression {
+    Zstd,
+}
+
+fn json() -> Encoding {
+    Encoding::Json
 }
 
 pub(super) fn yes() -> bool {
@@ -44,7 +71,12 @@ impl File {
 
 impl Exporter for File {
     fn check(&self) -> Result<(), String> {
-        self.selection().check().and_then(|()| Lines::check(&self.path))
+        self.selection().check()?;
+        if self.create_directory && !self.path.exists() {
+            Ok(())
+        } else {
+            Output::check(&self.path)
+        }
     }
 
     fn redaction(&self) -> Option<&Redaction> {
@@ -56,11 +88,22 @@ impl Exporter for File {
     }
 
     fn start(&self, context: &mut Context<'_>) -> Result<(), String> {
-        let sink = Lines::open(&self.path, self.append)?;
+        if let Some(directory) =
+            self.path.parent().filter(|it| self.create_directory && !it.exists())
+        {
+            crate::storage::create_private_directory(directory)
+                .map_err(|error| format!("cannot create {}: {error}", directory.display()))?;
+        }
+        let (compression, framing) = match (&self.compression, self.format) {
+            (None, Encoding::Json) => (Compression::None, Framing::Lines),
+            (None, Encoding::Proto) => (Compression::None, Framing::Lengths),
+            (Some(FileCompression::Zstd), _) => (Compression::Zstd, Framing::Lengths),
+        };
+        let sink = Output::open(&self.path, self.append, framing, self.rotation)?;
         for (content, _) in self.selection().contents() {
             let backlog = self.selection().backlog();
             let lane = Lane::local(content, sink.clone());
-            context.open(Lane { encoding: Encoding::Json, backlog, ..lane });
+            context.open(Lane { encoding: self.format, compression, backlog, ..lane });
         }
         Ok(())
     }

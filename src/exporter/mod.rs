@@ -18,6 +18,7 @@ mod otlp;
 mod output;
 mod prometheus;
 mod report;
+mod rotation;
 mod scores;
 #[cfg(test)]
 mod tests;

@@ -7,7 +7,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::lane::{Content, Lane};
-use super::output::Lines;
+use super::output::{Framing, Output};
+use super::rotation::Rotation;
 use super::{Context, Destination, Exporter};
 use crate::redact::Redaction;
 use crate::report::ScoreLine;
@@ -21,6 +22,9 @@ pub(super) struct Scores {
     /// If false, the file is emptied at each start.
     #[serde(default = "super::file::yes")]
     append: bool,
+    /// Sets full files aside. A key with no body turns it on.
+    #[serde(default, deserialize_with = "crate::config::present")]
+    rotation: Option<Rotation>,
     /// What is masked or removed first.
     #[serde(default)]
     redact: Redaction,
@@ -28,7 +32,7 @@ pub(super) struct Scores {
 
 impl Exporter for Scores {
     fn check(&self) -> Result<(), String> {
-        Lines::check(&self.path)
+        Output::check(&self.path)
     }
 
     fn redaction(&self) -> Option<&Redaction> {
@@ -44,7 +48,8 @@ impl Exporter for Scores {
         let dimensions = context.shared.dimensions.clone();
         let content =
             Content::Text(Arc::new(move |case, out| ScoreLine::write_all(case, &dimensions, out)));
-        context.open(Lane::local(content, Lines::open(&self.path, self.append)?));
+        let sink = Output::open(&self.path, self.append, Framing::Lines, self.rotation)?;
+        context.open(Lane::local(content, sink));
         Ok(())
     }
 }

@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt as _;
 
-use super::Handler;
+use super::{Handler, Limits};
 use crate::tls::Acceptor;
 
 /// How long requests in progress get to finish once the connection is closing.
@@ -29,13 +29,21 @@ const HTTP1_BUFFER_BYTES: usize = 64 << 10;
 /// What a listener's connections share.
 pub(super) struct Settings {
     pub tls: Option<Acceptor>,
-    pub idle_timeout: Duration,
+    pub limits: Limits,
     pub stop: CancellationToken,
 }
 
 impl Settings {
     async fn should_close(&self, activity: &Activity) {
-        self.stop.run_until_cancelled(activity.idle_for(self.idle_timeout)).await;
+        self.stop.run_until_cancelled(activity.idle_for(self.limits.idle_timeout)).await;
+    }
+
+    /// Ends when a new connection has grown too old. Those made together do not all end together.
+    async fn outlived(&self) {
+        match self.limits.max_age {
+            Some(age) => tokio::time::sleep(age.mul_f64(0.9 + fastrand::f64() / 5.0)).await,
+            None => std::future::pending().await,
+        }
     }
 }
 
@@ -128,12 +136,18 @@ async fn serve_http(
         }
     });
     let mut builder = auto::Builder::new(TokioExecutor::new());
-    builder.http1().max_buf_size(HTTP1_BUFFER_BYTES);
+    let limits = settings.limits;
+    builder.http1().max_buf_size(HTTP1_BUFFER_BYTES).keep_alive(limits.reuses_http1);
+    (builder.http2().timer(TokioTimer::new()).max_concurrent_streams(limits.max_streams))
+        .keep_alive_interval(limits.ping_after)
+        .keep_alive_timeout(limits.ping_timeout);
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
-    tokio::select! {
+    let grace = tokio::select! {
         _ = connection.as_mut() => return,
-        () = settings.should_close(activity) => connection.as_mut().graceful_shutdown(),
-    }
+        () = settings.should_close(activity) => CLOSING_GRACE,
+        () = settings.outlived() => limits.max_age_grace.unwrap_or(limits.idle_timeout),
+    };
+    connection.as_mut().graceful_shutdown();
     // A request that has only just arrived, and an answer not yet sent, get a moment too.
     let quiet = async {
         tokio::time::sleep(CLOSING_IDLE).await;
@@ -141,6 +155,6 @@ async fn serve_http(
     };
     tokio::select! {
         _ = connection => {}
-        _ = timeout(CLOSING_GRACE, quiet) => {}
+        _ = timeout(grace, quiet) => {}
     }
 }

@@ -68,12 +68,32 @@ pub struct Limits {
     pub max_connections: usize,
     /// How long one may stay open with no request in progress. Handshakes and unfinished headers count as idle.
     pub idle_timeout: Duration,
+    /// After about how long one is closed in good order, however busy.
+    pub max_age: Option<Duration>,
+    /// How long its requests then get, if not `idle_timeout`.
+    pub max_age_grace: Option<Duration>,
+    /// After how much silence an HTTP/2 client is pinged.
+    pub ping_after: Option<Duration>,
+    /// How long it may take to answer.
+    pub ping_timeout: Duration,
+    /// How many requests one HTTP/2 connection may have in progress.
+    pub max_streams: u32,
+    /// Whether an HTTP/1.1 connection serves more than one request.
+    pub reuses_http1: bool,
 }
 
 impl Limits {
     /// Room for a large fleet of senders, and for ones that export only every few minutes.
-    pub const DEFAULT: Self =
-        Self { max_connections: 2048, idle_timeout: Duration::from_secs(300) };
+    pub const DEFAULT: Self = Self {
+        max_connections: 2048,
+        idle_timeout: Duration::from_secs(300),
+        max_age: None,
+        max_age_grace: None,
+        ping_after: None,
+        ping_timeout: Duration::from_secs(20),
+        max_streams: 200,
+        reuses_http1: true,
+    };
 }
 
 /// Why a port could not be opened.
@@ -129,8 +149,7 @@ impl Listener {
     pub async fn serve(self, handler: impl Handler, stop: CancellationToken) {
         let Self { sockets, address, tls, limits } = self;
         let most = limits.max_connections.min(*CONNECTION_CEILING);
-        let settings =
-            Arc::new(Settings { tls, idle_timeout: limits.idle_timeout, stop: stop.clone() });
+        let settings = Arc::new(Settings { tls, limits, stop: stop.clone() });
         let mut incoming =
             stream::select_all(sockets.into_iter().map(|socket| {
                 stream::poll_fn(move |context| socket.poll_accept(context).map(Some))

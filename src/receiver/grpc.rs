@@ -12,7 +12,6 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method};
 use http_body_util::{BodyExt as _, Full};
 use hyper::body::Incoming;
-use strum::VariantArray as _;
 use tonic::Status;
 use tonic::metadata::GRPC_CONTENT_TYPE;
 use tonic_types::{ErrorDetails, StatusExt as _};
@@ -20,8 +19,6 @@ use tonic_types::{ErrorDetails, StatusExt as _};
 use super::body::Body;
 use super::door::{self, Door, Form};
 use super::rejection::Rejection;
-use crate::otlp::Signal;
-use crate::otlp::grpc::export_path;
 use crate::otlp::response::Encoding;
 
 const NOT_GRPC: &str = "this port serves OTLP over gRPC; OTLP/HTTP has its own port, usually 4318";
@@ -51,6 +48,7 @@ pub(super) async fn answer(door: &Door, request: http::Request<Incoming>) -> Res
 
 async fn receive(door: &Door, head: &Parts, body: &mut Body) -> Result<(), Rejection> {
     let content_type = head.headers.get(CONTENT_TYPE).map(HeaderValue::as_bytes);
+    let content_type = content_type.and_then(|text| text.split(|&byte| byte == b';').next());
     if !matches!(content_type, Some(b"application/grpc" | b"application/grpc+proto")) {
         return Err(Rejection::WrongContentType(NOT_GRPC));
     }
@@ -58,9 +56,7 @@ async fn receive(door: &Door, head: &Parts, body: &mut Body) -> Result<(), Rejec
         return Err(Rejection::WrongMethod);
     }
     door.authenticate(&head.headers)?;
-    let signal =
-        Signal::VARIANTS.iter().copied().find(|&signal| export_path(signal) == head.uri.path());
-    let signal = signal.ok_or(Rejection::UnknownPath(METHODS))?;
+    let signal = door.port.signal_at(head.uri.path()).ok_or(Rejection::UnknownPath(METHODS))?;
     let named_coding = door::coding(head.headers.get("grpc-encoding"))?;
 
     let not_one_message =

@@ -3,26 +3,36 @@
 use axum::response::{IntoResponse as _, Response};
 use http::header::{ALLOW, CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::request::Parts;
-use http::{HeaderValue, Method, Version};
+use http::{HeaderValue, Method, StatusCode, Version};
 use hyper::body::Incoming;
-use strum::VariantArray as _;
 
 use super::body::Body;
+use super::cors::Cors;
 use super::door::{self, Door, Form};
 use super::rejection::Rejection;
-use crate::otlp::Signal;
 use crate::otlp::response::{Encoding, ExportResponse, encode_status};
 
-const PATHS: &str =
-    "OTLP/HTTP is served at /v1/traces, /v1/logs and /v1/metrics; gRPC has its own port";
+const PATHS: &str = "OTLP/HTTP is served at /v1/traces, /v1/logs and /v1/metrics, unless `*_url_path` moves them; \
+     gRPC has its own port";
 const CONTENT_TYPES: &str = "the content type must be application/x-protobuf or application/json";
 
 pub(super) async fn answer(door: &Door, request: http::Request<Incoming>) -> Response {
     let (head, body) = request.into_parts();
+    let Some(cors) = &door.port.cors else { return export(door, &head, body).await };
+    let mut response = if Cors::is_preflight(&head) {
+        StatusCode::NO_CONTENT.into_response()
+    } else {
+        export(door, &head, body).await
+    };
+    cors.grant(&head, response.headers_mut());
+    response
+}
+
+async fn export(door: &Door, head: &Parts, body: Incoming) -> Response {
     let mut body = Body::new(body, door.port.read_timeout);
     let content_type = head.headers.get(CONTENT_TYPE).and_then(|header| header.to_str().ok());
     let encoding = content_type.and_then(Encoding::from_content_type);
-    let received = receive(door, &head, encoding, &mut body).await;
+    let received = receive(door, head, encoding, &mut body).await;
     door.count(received.as_ref().err());
     received.unwrap_or_else(|rejection| {
         if head.version < Version::HTTP_2 {
@@ -39,9 +49,7 @@ async fn receive(
     body: &mut Body,
 ) -> Result<Response, Rejection> {
     door.authenticate(&head.headers)?;
-    let name = head.uri.path().strip_prefix("/v1/");
-    let signal = Signal::VARIANTS.iter().copied().find(|&signal| name == Some(signal.into()));
-    let signal = signal.ok_or(Rejection::UnknownPath(PATHS))?;
+    let signal = door.port.signal_at(head.uri.path()).ok_or(Rejection::UnknownPath(PATHS))?;
     if head.method != Method::POST {
         return Err(Rejection::WrongMethod);
     }

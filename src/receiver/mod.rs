@@ -5,9 +5,11 @@
 
 mod body;
 mod config;
+mod cors;
 mod door;
 mod grpc;
 mod http;
+mod keepalive;
 mod rejection;
 #[cfg(test)]
 mod tests;

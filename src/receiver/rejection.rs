@@ -25,7 +25,7 @@ pub(super) enum Rejection {
     WrongMethod,
     #[error("{0}")]
     WrongContentType(&'static str),
-    #[error("the compression is not supported; use gzip, zstd, deflate, snappy or none")]
+    #[error("the compression is not supported; use gzip, zstd, deflate, snappy, lz4 or none")]
     UnknownCompression,
     #[error("the request passes the limit of {bytes} bytes ({key}); send smaller batches")]
     TooLarge { bytes: usize, key: &'static str },

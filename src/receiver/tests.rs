@@ -1,3 +1,5 @@
+mod collector_keys;
+
 use std::io::Write as _;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -77,7 +79,11 @@ impl Server {
               grpc: {{endpoint: 'localhost:0', max_recv_msg_size_mib: 1, {keys}}}
               http: {{endpoint: 'localhost:0', max_request_body_size: {MIB}, {keys}}}"
         );
-        let receiver = bind(&crate::config::from_str(&yaml).unwrap()).await.unwrap();
+        Self::of(&yaml, memory).await
+    }
+
+    async fn of(yaml: &str, memory: usize) -> Self {
+        let receiver = bind(&crate::config::from_str(yaml).unwrap()).await.unwrap();
         let (grpc, http) = (receiver.grpc_address().unwrap(), receiver.http_address().unwrap());
         let (intake, memory) = (Arc::new(Recorder::default()), Memory::new(memory));
         let telemetry = Telemetry::default();
@@ -116,6 +122,7 @@ impl Server {
             Compression::None => client,
             Compression::Gzip => client.send_compressed(CompressionEncoding::Gzip),
             Compression::Zstd => client.send_compressed(CompressionEncoding::Zstd),
+            other => panic!("tonic has no {other:?}"),
         };
         client.ready().await.unwrap();
         let request = tonic::Request::new(Bytes::copy_from_slice(body));

@@ -234,7 +234,9 @@ fn open_journal(
     tracing::info!(directory = %storage.path().display(), waiting_spans = recovered.spans.len(), "journal open");
     if recovered.expect_retries && !config.assembler.recovery.is_zero() {
         let wait = config.assembler.recovery;
-        tracing::info!("senders may be retrying, so no trace completes for {wait} (`assembler.recovery`)");
+        tracing::info!(
+            "senders may be retrying, so no trace completes for {wait} (`assembler.recovery`)"
+        );
     }
     Ok((Some(journal), recovered))
 }

@@ -33,7 +33,7 @@ static SYSTEM_AUTHORITIES: LazyLock<RootCertStore> = LazyLock::new(|| {
 #[derive(Debug, Clone, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ClientTls {
-    /// Use plain text for gRPC. Over HTTP, the endpoint's scheme decides.
+    /// Use plain text for gRPC, unless `ca_file` or `ca_pem` is given. Over HTTP, the endpoint's scheme decides.
     pub insecure: bool,
     /// Encrypt, but accept any certificate, so that anyone on the path can pose as the server.
     pub insecure_skip_verify: bool,

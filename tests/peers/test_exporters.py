@@ -1,11 +1,12 @@
 """The OTLP exporters against the limits and refusals of a real Collector."""
 
 import json
+import subprocess
 import urllib.request
 
 import pytest
 
-from harness import DEADLINE_SECONDS, wait_for
+from harness import DEADLINE_SECONDS, EVALCOL, wait_for
 
 MEGABYTE = 1_000_000
 
@@ -63,3 +64,41 @@ def test_a_malformed_id_costs_only_its_span(start_collector, start_evalcol, tran
     assert "dropped" in evalcol.log()
     collector.stop()
     assert sorted(got["name"] for got in collector.spans()) == ["span 1", "span 3"]
+
+
+def test_the_collector_reads_every_compression(start_collector, start_evalcol):
+    collector = start_collector()
+    over_http = ["zstd", "snappy", "x-snappy-framed", "zlib", "deflate", "lz4"]
+    exporters = {
+        f"{kind}/{compression}": settings
+        for transport, compressions in [("grpc", ["zstd", "snappy"]), ("http", over_http)]
+        for compression in compressions
+        for kind, settings in collector.exporter(transport, compression=compression).items()
+    }
+    evalcol = start_evalcol(exporters=exporters)
+    send(evalcol, [span(1, 200_000)])
+
+    assert settle(evalcol, len(exporters)) == len(exporters)
+    collector.stop()
+    assert [got["name"] for got in collector.spans()] == ["span 1"] * len(exporters)
+
+
+def test_every_file_format_is_read_again(start_evalcol, tmp_path):
+    forms = [{}, {"format": "proto"}]
+    forms += [form | {"compression": "zstd"} for form in forms]
+    exporters = {
+        f"file/{n}": form | {"path": str(tmp_path / "new" / str(n)), "create_directory": True}
+        for n, form in enumerate(forms)
+    }
+    evalcol = start_evalcol(exporters=exporters)
+    send(evalcol, [span(1), span(2)])
+    assert settle(evalcol, 8) == 8
+
+    files = [tmp_path / "new" / str(n) for n in range(4)]
+    for path in files:
+        case = json.loads(subprocess.check_output([EVALCOL, "inspect", "--json", path]))
+        assert case["spans"] == 2
+    json_line, *framed = (path.read_bytes() for path in files)
+    assert json_line.startswith(b"{")
+    assert all(int.from_bytes(content[:4]) == len(content) - 4 for content in framed)
+    assert [content[4] for content in framed] == [0x0A, 0x28, 0x28]

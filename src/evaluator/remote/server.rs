@@ -11,12 +11,12 @@ use http::header::CONTENT_TYPE;
 use parking_lot::RwLock;
 use prost::Message;
 use reqwest::{Client, Url};
-use tonic::{Code, Status};
+use tonic::Code;
 use tonic_types::StatusExt;
 
 use super::RemoteConfig;
 use super::messages::{EvaluateRequest, EvaluateResponse, METHOD};
-use crate::client::{self, Answer, GRPC_PREFIX};
+use crate::client::{self, Answer};
 use crate::config::ConfigError;
 use crate::judge::executor::{Executor, Failure, Fault, Policy, Queue, retry_after};
 use crate::score::{Reason, Unscored};
@@ -74,7 +74,7 @@ impl Server {
                 .ok_or("expected a URL such as `http://localhost:8088`, or `host:port` for gRPC")?;
             url.set_path(METHOD);
             let client = client::for_grpc(&url, headers, tls, untimed)?;
-            (url, client)
+            (url, client.build().map_err(client::describe)?)
         } else {
             let url = client::parse_url(endpoint)?;
             let builder = client::builder(&url, headers, tls, &[b"h2", b"http/1.1"], untimed)?;
@@ -171,17 +171,17 @@ fn http_failure(answer: &Answer) -> Failure {
 }
 
 fn read_grpc(answer: &Answer) -> Result<EvaluateResponse, Failure> {
-    let Some(status) = Status::from_header_map(&answer.headers) else {
+    let Some(status) = answer.grpc_status() else {
         return Err(match answer.status.is_success() {
             true => Fault::Unavailable.because("the answer has no gRPC status"),
             false => http_failure(answer),
         });
     };
-    let fault = match (status.code(), answer.body.split_first_chunk::<GRPC_PREFIX>()) {
-        (Code::Ok, Some(([0, ..], message))) => {
-            return EvaluateResponse::decode(message).map_err(unreadable);
+    let fault = match (status.code(), answer.grpc_message(LONGEST_ANSWER)) {
+        (Code::Ok, Some(message)) => {
+            return EvaluateResponse::decode(&*message).map_err(unreadable);
         }
-        (Code::Ok, _) => return Err(unreadable("it is missing or compressed")),
+        (Code::Ok, _) => return Err(unreadable("it is missing, damaged or too large")),
         // How servers refuse a message over their size limit, which waiting does not change.
         (Code::ResourceExhausted, _) if status.message().contains("larger than") => Fault::Rejected,
         (Code::ResourceExhausted, _) => Fault::Throttled,

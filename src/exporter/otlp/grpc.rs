@@ -6,14 +6,14 @@
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use reqwest::{Client, Url};
-use tonic::{Code, Status};
+use tonic::Code;
 use tonic_types::StatusExt;
 
-use crate::client::{self, Answer, GRPC_PREFIX};
+use crate::client::{self, Answer};
 use crate::config::Duration;
 use crate::exporter::lane::{Failure, Remedy, Sink};
 use crate::otlp::Signal;
-use crate::otlp::compression::{Coding, Compression};
+use crate::otlp::compression::Compression;
 use crate::otlp::grpc::export_path;
 use crate::otlp::response::{Encoding, ExportResponse};
 
@@ -25,8 +25,35 @@ otlp_config! {
         /// Longest wait for one attempt.
         #[serde(default = "default_timeout")]
         timeout: Duration,
+        /// Pings the server, to find a dead connection and to keep a quiet one open.
+        #[serde(default, deserialize_with = "crate::config::present")]
+        keepalive: Option<Keepalive>,
     }
 }
+
+#[derive(Debug, serde::Deserialize, serde::Serialize, schemars::JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+struct Keepalive {
+    /// The silence after which the server is pinged; at least 10s. Go servers allow one ping in 5m unless configured.
+    time: Duration,
+    /// How long it may take to answer.
+    timeout: Duration,
+    /// Ping between requests too.
+    permit_without_stream: bool,
+}
+
+impl Default for Keepalive {
+    fn default() -> Self {
+        Self {
+            time: SHORTEST_SILENCE,
+            timeout: Duration::from_secs(10),
+            permit_without_stream: false,
+        }
+    }
+}
+
+/// gRPC clients never ping more often.
+const SHORTEST_SILENCE: Duration = Duration::from_secs(10);
 
 fn default_timeout() -> Duration {
     Duration::from_secs(5)
@@ -46,10 +73,27 @@ impl Grpc {
         Encoding::Proto
     }
 
+    fn compression(&self) -> Result<Compression, String> {
+        match self.compression {
+            // What gRPC calls snappy is the framed form.
+            Compression::Snappy => Ok(Compression::SnappyFramed),
+            known @ (Compression::None | Compression::Gzip | Compression::Zstd) => Ok(known),
+            _ => Err("over gRPC, `compression` is `gzip`, `zstd`, `snappy` or `none`".into()),
+        }
+    }
+
     fn sink(&self, signal: Signal) -> Result<Caller, String> {
         let mut url = self.url()?;
         url.set_path(export_path(signal));
-        let client = client::for_grpc(&url, &self.headers, &self.tls, self.timeout.0)?;
+        let mut builder = client::for_grpc(&url, &self.headers.0, &self.tls, self.timeout.0)?;
+        if let Some(Keepalive { time, timeout, permit_without_stream }) = self.keepalive {
+            builder = (builder.http2_keep_alive_interval(time.max(SHORTEST_SILENCE).0))
+                .http2_keep_alive_while_idle(permit_without_stream);
+            if !timeout.is_zero() {
+                builder = builder.http2_keep_alive_timeout(timeout.0);
+            }
+        }
+        let client = builder.build().map_err(client::describe)?;
         Ok(Caller { client, url, signal, compression: self.compression })
     }
 }
@@ -78,8 +122,7 @@ impl Sink for Caller {
 }
 
 fn read(answer: &Answer, signal: Signal) -> Result<ExportResponse, Failure> {
-    let Some(status) = Status::from_header_map(&answer.headers) else {
-        // A proxy answered, or the stream broke before its trailers.
+    let Some(status) = answer.grpc_status() else {
         let remedy = match answer.status.as_u16() {
             200 | 429 | 502..=504 => Remedy::Retry(None),
             413 => Remedy::Split,
@@ -108,19 +151,12 @@ fn read(answer: &Answer, signal: Signal) -> Result<ExportResponse, Failure> {
 
 fn response(answer: &Answer, signal: Signal) -> Option<ExportResponse> {
     const LARGEST: usize = 4 << 20;
-    let (prefix, message) = answer.body.split_first_chunk::<GRPC_PREFIX>()?;
-    if prefix[0] == 0 {
-        return ExportResponse::decode(signal, Encoding::Proto, message).ok();
-    }
-    // Go servers answer in the coding of the request.
-    let coding = answer.headers.get("grpc-encoding")?.to_str().ok()?;
-    let coding: Coding = coding.parse().ok()?;
-    let message = coding.decompress(message, LARGEST, |_| true).ok()?;
-    ExportResponse::decode(signal, Encoding::Proto, &message).ok()
+    ExportResponse::decode(signal, Encoding::Proto, &answer.grpc_message(LARGEST)?).ok()
 }
 
 #[cfg(test)]
 mod tests {
+    use tonic::Status;
     use tonic_types::ErrorDetails;
 
     use super::*;
@@ -146,6 +182,10 @@ mod tests {
             status.add_header(&mut answer.headers).unwrap();
             assert_eq!(read(&answer, Signal::Traces).unwrap_err().remedy, want, "{status}");
         }
+        let mut garbled = Answer::default();
+        Status::unavailable("").add_header(&mut garbled.headers).unwrap();
+        garbled.headers.insert("grpc-status-details-bin", "not base64!".parse().unwrap());
+        assert_eq!(read(&garbled, Signal::Traces).unwrap_err().remedy, Remedy::Retry(None));
         let cut_short = read(&Answer::default(), Signal::Traces);
         assert_eq!(cut_short.unwrap_err().remedy, Remedy::Retry(None));
     }
@@ -165,14 +205,15 @@ mod tests {
     #[test]
     fn endpoints_read_as_in_the_collector() {
         for (endpoint, insecure, want) in [
-            ("collector:4317", true, "http://collector:4317"),
-            ("collector:4317", false, "https://collector:4317"),
-            ("http://collector:4317/", false, "https://collector:4317"),
-            ("https://collector:4317", true, "https://collector:4317"),
-            ("dns:///collector:4317", true, "http://collector:4317"),
-            ("[::1]:4317", true, "http://[::1]:4317"),
-            ("collector", true, "nowhere"),
-            ("collector:4317/v1/traces", true, "nowhere"),
+            ("collector:4317", "true, ca_file: ca.crt", "https://collector:4317"),
+            ("collector:4317", "true", "http://collector:4317"),
+            ("collector:4317", "false", "https://collector:4317"),
+            ("http://collector:4317/", "false", "https://collector:4317"),
+            ("https://collector:4317", "true", "https://collector:4317"),
+            ("dns:///collector:4317", "true", "http://collector:4317"),
+            ("[::1]:4317", "true", "http://[::1]:4317"),
+            ("collector", "true", "nowhere"),
+            ("collector:4317/v1/traces", "true", "nowhere"),
         ] {
             let config = format!("{{endpoint: '{endpoint}', tls: {{insecure: {insecure}}}}}");
             let grpc: Grpc = crate::config::from_str(&config).unwrap();

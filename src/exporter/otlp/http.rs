@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
-use reqwest::{Client, Url};
+use reqwest::{Client, ClientBuilder, Proxy, Url};
 
 use crate::client::{self, Answer};
 use crate::config::Duration;
@@ -32,6 +32,40 @@ otlp_config! {
         /// Longest wait for one attempt.
         #[serde(default = "default_timeout")]
         timeout: Duration,
+        /// The HTTP proxy to send through, in place of what `HTTP_PROXY`, `HTTPS_PROXY` and `NO_PROXY` say.
+        proxy_url: Option<Endpoint>,
+        /// How connections are kept between requests.
+        #[serde(default)]
+        keepalive: Keepalive,
+    }
+}
+
+#[derive(Debug, serde::Deserialize, serde::Serialize, schemars::JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+struct Keepalive {
+    /// If false, each request has a connection of its own.
+    enabled: bool,
+    /// How long an unused connection is kept; 0 is for ever.
+    idle_conn_timeout: Duration,
+    /// Most unused connections for each signal; 0 is no limit.
+    max_idle_conns: usize,
+    /// The same, since there is one host. The lower holds.
+    max_idle_conns_per_host: usize,
+}
+
+impl Default for Keepalive {
+    fn default() -> Self {
+        let idle_conn_timeout = Duration::from_secs(90);
+        Self { enabled: true, idle_conn_timeout, max_idle_conns: 100, max_idle_conns_per_host: 0 }
+    }
+}
+
+impl Keepalive {
+    fn applied_to(&self, builder: ClientBuilder) -> ClientBuilder {
+        let limits = [self.max_idle_conns, self.max_idle_conns_per_host];
+        let most = limits.into_iter().filter(|&limit| limit > 0).min().unwrap_or(usize::MAX);
+        (builder.pool_max_idle_per_host(if self.enabled { most } else { 0 }))
+            .pool_idle_timeout(Some(self.idle_conn_timeout.0).filter(|time| !time.is_zero()))
     }
 }
 
@@ -84,7 +118,13 @@ impl Http {
     }
 
     fn address(&self, signal: Signal) -> String {
-        self.url(signal).as_ref().map_or_else(|_| "nowhere".into(), client::without_credentials)
+        let Ok(url) = self.url(signal) else { return "nowhere".into() };
+        let proxy = self.proxy_url.as_ref().map(|proxy| format!(" through {proxy:?}"));
+        client::without_credentials(&url) + &proxy.unwrap_or_default()
+    }
+
+    fn compression(&self) -> Result<Compression, String> {
+        Ok(self.compression)
     }
 
     fn encoding(&self) -> Encoding {
@@ -94,7 +134,12 @@ impl Http {
     fn sink(&self, signal: Signal) -> Result<Poster, String> {
         let url = self.url(signal)?;
         let protocols: [&[u8]; 2] = [b"h2", b"http/1.1"];
-        let builder = client::builder(&url, &self.headers, &self.tls, &protocols, self.timeout.0)?;
+        let builder =
+            client::builder(&url, &self.headers.0, &self.tls, &protocols, self.timeout.0)?;
+        let mut builder = self.keepalive.applied_to(builder);
+        if let Some(Endpoint(proxy)) = &self.proxy_url {
+            builder = builder.proxy(Proxy::all(proxy.clone()).map_err(client::describe)?);
+        }
         let client = builder.build().map_err(client::describe)?;
         Ok(Poster { client, url, signal, encoding: self.encoding, compression: self.compression })
     }
@@ -192,6 +237,10 @@ mod tests {
             ("endpoint: http://host:6006", "http://host:6006/v1/traces"),
             ("endpoint: https://host/api/otel/", "https://host/api/otel/v1/traces"),
             ("endpoint: https://user:word@host/?key=1", "https://host/v1/traces"),
+            (
+                "{endpoint: 'http://a', proxy_url: 'http://me:word@b'}",
+                "http://a/v1/traces through http://b/",
+            ),
             ("{endpoint: 'http://a', traces_endpoint: 'http://b/spans'}", "http://b/spans"),
         ] {
             let http: Http = crate::config::from_str(config).unwrap();

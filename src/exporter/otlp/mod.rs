@@ -10,9 +10,9 @@ macro_rules! otlp_config {
         #[serde(deny_unknown_fields)]
         pub(in crate::exporter) struct $name {
             $($own)*
-            /// Headers for every request, such as `authorization`. Their values are never logged.
+            /// Headers for every request, such as `authorization`, as a map or a list. Their values are never logged.
             #[serde(default)]
-            headers: indexmap::IndexMap<String, crate::config::Secret>,
+            headers: crate::config::Pairs,
             /// How requests are compressed.
             #[serde(default)]
             compression: crate::otlp::compression::Compression,
@@ -43,14 +43,14 @@ macro_rules! otlp_config {
             fn lanes(&self) -> Result<Vec<crate::exporter::Lane>, String> {
                 self.selection().check()?;
                 self.retry_on_failure.check()?;
-                self.sending_queue.batch.check()?;
+                self.sending_queue.check()?;
                 let lane = |(content, signal): (_, Signal)| {
                     Ok(crate::exporter::Lane {
                         content,
                         sink: std::sync::Arc::new(self.sink(signal)?),
                         backlog: self.selection().backlog(),
                         encoding: self.encoding(),
-                        compression: self.compression,
+                        compression: self.compression()?,
                         queue: self.sending_queue,
                         retry: self.retry_on_failure,
                     })

@@ -21,7 +21,7 @@ use self::guard::Guard;
 pub use self::live::CurrentReporter;
 use self::live::{Live, ReportFile};
 use super::counters::Item;
-use super::output::Lines;
+use super::output::Output;
 use super::{Context, Destination, Exporter};
 use crate::config::Duration;
 use crate::delivery::Backlog;
@@ -98,7 +98,7 @@ impl Page {
 
     fn file(&self) -> Result<Option<ReportFile>, String> {
         let Some(path) = self.path.clone() else { return Ok(None) };
-        Lines::check(&path)?;
+        Output::check(&path)?;
         let format = Format::of(&path)?;
         Ok(Some(ReportFile { path, format, interval: self.interval.0, window: self.window.0 }))
     }

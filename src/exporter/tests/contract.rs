@@ -272,6 +272,40 @@ async fn headers_are_sent_and_redirects_stay_on_the_host() {
 }
 
 #[tokio::test]
+async fn the_collectors_settings_deliver() {
+    for yaml in [
+        "otlp_grpc: {GRPC, compression: snappy, keepalive: {time: 30s, permit_without_stream: true}}",
+        "otlp_grpc: {GRPC, compression: '', sending_queue: {enabled: true, queue_size: 5000}}",
+        "otlp_http: {HTTP, compression: lz4, keepalive: {enabled: false}}",
+    ] {
+        let world = World::new().await;
+        assert_eq!(metric(&world.run(yaml, traffic(), false).await, "spans_exported"), 2, "{yaml}");
+    }
+}
+
+#[tokio::test]
+async fn a_proxy_gets_the_request_with_its_listed_headers() {
+    let world = World::new().await;
+    let (seen, mut requests) = tokio::sync::mpsc::channel(1);
+    let note = async move |uri: http::Uri, headers: http::HeaderMap| {
+        let values = ["x-key", "proxy-authorization"].map(|name| headers[name].to_str().unwrap());
+        seen.send(format!("{uri} {}", values.join(" "))).await.unwrap();
+    };
+    let proxy = Listener::bind("test", &Endpoint::localhost(0)).await.unwrap();
+    let yaml = format!(
+        "otlp_http: {{HTTP, proxy_url: 'http://a:b@{}', signals: [traces], headers: [{{name: x-key, value: 7}}]}}",
+        proxy.address()
+    );
+    tokio::spawn(proxy.serve(Router::new().fallback(note), CancellationToken::new()));
+    world.run(&yaml, traffic(), false).await;
+    assert_eq!(world.received(), "");
+    assert_eq!(
+        requests.try_recv().unwrap(),
+        format!("http://{}/v1/traces 7 Basic YTpi", world.http)
+    );
+}
+
+#[tokio::test]
 async fn prometheus_serves_metrics_and_health() {
     let shared = Shared::default();
     let mut dispatcher = dispatcher(&shared);
@@ -307,6 +341,15 @@ fn mistakes_are_named_without_secrets() {
         ("otlp_http: {traces_endpoint: 'http://host'}", "logs have nowhere to go"),
         ("otlp_http: {endpoint: 'http://host', headers: {a: \"hunter2\\nb\"}}", "header `a`"),
         ("otlp_http: {endpoint: 'http://host', signals: []}", "would send nothing"),
+        (
+            "otlp_http: {endpoint: 'http://a', headers: [{name: a, value: hunter2}, {name: a, value: b}]}",
+            "headers[1]: `a` is listed twice",
+        ),
+        ("otlp_http: {endpoint: 'http://a', proxy_url: 'socks5://me:hunter2@b'}", "expected a URL"),
+        ("otlp_http: {endpoint: 'http://a', auth: {authenticator: b}}", "`headers: {authorization"),
+        ("otlp_grpc: {endpoint: 'a:1', compression: lz4}", "over gRPC"),
+        ("otlp_grpc: {endpoint: 'a:1', sending_queue: {enabled: false}}", "cannot be turned off"),
+        ("otlp_grpc: {endpoint: 'a:1', sending_queue: {storage: b}}", "top-level `storage`"),
         ("otlp_grpc: {endpoint: host}", "host:port"),
         ("otlp_grpc: {endpoint: 'a:1', sending_queue: {batch: {max_size: 8192}}}", "sizer: bytes"),
         ("otlp_grpc: {endpoint: 'a:1', retry_on_failure: {multiplier: -1}}", "multiplier"),
