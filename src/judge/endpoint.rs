@@ -151,6 +151,11 @@ impl Endpoint {
         overrides: &ProviderConfig,
         environment: &Environment,
     ) -> Result<(), String> {
+        for &(variable, header) in provider.header_variables {
+            if let Some(value) = environment(variable) {
+                self.add_header(HeaderName::from_static(header), &value)?;
+            }
+        }
         self.add_headers(&overrides.headers)?;
         let header = |auth| match auth {
             Auth::Bearer => AUTHORIZATION,
@@ -322,6 +327,19 @@ mod tests {
         ] {
             assert_eq!(resolve(model, "{}", variables).unwrap().url.unwrap().as_str(), want);
         }
+    }
+
+    #[test]
+    fn the_organization_and_project_go_to_openai_alone() {
+        let variables = "OPENAI_ORG_ID=org-1 OPENAI_PROJECT_ID=proj_2";
+        let headers = resolve("openai:m", "{}", variables).unwrap().headers;
+        assert_eq!(
+            [&headers["openai-organization"], &headers["openai-project"]],
+            ["org-1", "proj_2"]
+        );
+        assert!(
+            !resolve("groq:m", "{}", variables).unwrap().headers.contains_key("openai-project")
+        );
     }
 
     #[test]

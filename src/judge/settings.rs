@@ -30,8 +30,8 @@ pub(crate) struct ModelSettings {
     pub frequency_penalty: Option<f64>,
     /// Texts that end the reply.
     pub stop_sequences: Option<Vec<String>>,
-    /// How long a model behind Chat Completions reasons: `none`, `low`, `high` and so on.
-    #[serde(alias = "openai_reasoning_effort")]
+    /// How hard the model reasons, in its provider's words: `low`, `high` and so on.
+    #[serde(alias = "openai_reasoning_effort", alias = "anthropic_effort")]
     pub reasoning_effort: Option<String>,
     /// How long one request may take, in place of `judge.timeout`.
     pub timeout: Option<EvalDuration>,

@@ -18,10 +18,11 @@ pub(super) const ANTHROPIC: Provider = Provider {
         ("ANTHROPIC_AUTH_TOKEN", Auth::Bearer),
     ],
     needs_key: true,
+    header_variables: &[],
 };
 
-/// The API requires a limit. A configured one replaces it.
-const MAX_TOKENS: u32 = 4096;
+/// The API requires a limit, and thinking counts against it. This is Pydantic AI's; a configured one replaces it.
+const MAX_TOKENS: u32 = 16_384;
 
 struct Messages;
 
@@ -37,8 +38,11 @@ impl Api for Messages {
     }
 
     fn setting(&self, name: &'static str) -> Option<&'static str> {
-        matches!(name, "max_tokens" | "temperature" | "top_p" | "top_k" | "stop_sequences")
-            .then_some(name)
+        match name {
+            "max_tokens" | "temperature" | "top_p" | "top_k" | "stop_sequences" => Some(name),
+            "reasoning_effort" => Some("output_config.effort"),
+            _ => None,
+        }
     }
 
     fn body(&self, &Request { model, prompt, schema, format }: &Request<'_>) -> Value {

@@ -15,6 +15,7 @@ pub(super) const AZURE: Provider = Provider {
         ("AZURE_OPENAI_AD_TOKEN", Auth::Bearer),
     ],
     needs_key: true,
+    header_variables: &[],
 };
 
 /// The v1 API, unless a dated version is asked for.

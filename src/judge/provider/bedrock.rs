@@ -18,6 +18,7 @@ pub(super) const BEDROCK: Provider = Provider {
     },
     keys: &[("AWS_BEARER_TOKEN_BEDROCK", Auth::Bearer)],
     needs_key: true,
+    header_variables: &[],
 };
 
 struct Converse;
@@ -36,6 +37,7 @@ impl Api for Converse {
             "temperature" => "inferenceConfig.temperature",
             "top_p" => "inferenceConfig.topP",
             "stop_sequences" => "inferenceConfig.stopSequences",
+            "reasoning_effort" => "outputConfig.effort",
             _ => return None,
         })
     }

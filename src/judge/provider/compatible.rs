@@ -19,6 +19,7 @@ pub(in crate::judge) const CUSTOM: Provider = Provider {
     default_url: |_| None,
     keys: &[],
     needs_key: false,
+    header_variables: &[],
 };
 
 const OLLAMA: Provider = Provider {
@@ -62,8 +63,14 @@ pub(super) const KNOWN: &[Provider] = &[
     VLLM,
     hosted!("deepseek", "DEEPSEEK_API_KEY", "https://api.deepseek.com"),
     hosted!("fireworks", "FIREWORKS_API_KEY", "https://api.fireworks.ai/inference/v1"),
-    hosted!("groq", "GROQ_API_KEY", "https://api.groq.com/openai/v1"),
-    hosted!("mistral", "MISTRAL_API_KEY", "https://api.mistral.ai/v1"),
+    Provider {
+        api: &ChatCompletions { has_top_k: false, ..API },
+        ..hosted!("groq", "GROQ_API_KEY", "https://api.groq.com/openai/v1")
+    },
+    Provider {
+        api: &ChatCompletions { seed: "random_seed", has_top_k: false, ..API },
+        ..hosted!("mistral", "MISTRAL_API_KEY", "https://api.mistral.ai/v1")
+    },
     hosted!("openrouter", "OPENROUTER_API_KEY", "https://openrouter.ai/api/v1"),
     hosted!("together", "TOGETHER_API_KEY", "https://api.together.xyz/v1"),
     hosted!("xai", "XAI_API_KEY", "https://api.x.ai/v1"),

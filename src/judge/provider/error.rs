@@ -16,6 +16,7 @@ const ACCOUNT: &[&str] = &[
     "credit balance is too low",
     "usage_limit_exceeded",
     "spend_limit_",
+    "api usage limits",
     "billing_error",
     "api_key_invalid",
 ];
@@ -44,7 +45,9 @@ const OTHER: &[&str] = &[
     "top_k",
     "max_tokens",
     "max_completion_tokens",
-    "reasoning_effort",
+    "effort",
+    "thinking level",
+    "thinking_level",
 ];
 
 /// The failure in a response, whose `body` must be free of secrets. Until the format is `proven`
@@ -72,6 +75,8 @@ pub(in crate::judge) fn failure(
         // Stepping down is for good, which a passing fault must not cause.
         500 if !proven && mentions(FORMAT) => Fault::Unsupported,
         400 | 422 | 501 if !proven => Fault::Unsupported,
+        // OpenAI's answer to one request of more tokens than a minute allows, which no wait helps.
+        429 if mentions(&["request too large"]) => Fault::Rejected,
         429 | 529 if should_retry != Some(false) => Fault::Throttled,
         408 | 409 | 424 | 500.. if should_retry != Some(false) => Fault::Unavailable,
         _ if should_retry == Some(true) => Fault::Unavailable,
@@ -124,6 +129,9 @@ mod tests {
                 Denied,
             ),
             (402, "", true, Denied),
+            (400, "You have reached your specified workspace API usage limits.", false, Denied),
+            (429, "Request too large for gpt-4o on tokens per min (TPM)", true, Rejected),
+            (400, "output_config.effort: not supported by this model", true, Rejected),
             (400, r#"{"error": {"details": [{"reason": "API_KEY_INVALID"}]}}"#, false, Denied),
             (404, r#"{"error": "model not found"}"#, false, Denied),
             (307, "", false, Denied),

@@ -18,6 +18,7 @@ pub(super) const GOOGLE: Provider = Provider {
     default_url: |_| Some("https://generativelanguage.googleapis.com".to_owned()),
     keys: &[("GOOGLE_API_KEY", KEY), ("GEMINI_API_KEY", KEY)],
     needs_key: true,
+    header_variables: &[],
 };
 
 struct GenerateContent;
@@ -43,6 +44,7 @@ impl Api for GenerateContent {
             "presence_penalty" => "generationConfig.presencePenalty",
             "frequency_penalty" => "generationConfig.frequencyPenalty",
             "stop_sequences" => "generationConfig.stopSequences",
+            "reasoning_effort" => "generationConfig.thinkingConfig.thinkingLevel",
             _ => return None,
         })
     }
@@ -75,8 +77,10 @@ impl Api for GenerateContent {
             None | Some("STOP") => {
                 Ok(arguments_or_text(&candidate["content"]["parts"], "/functionCall/args"))
             }
-            Some("MAX_TOKENS") => Err(Ending::CutOff),
-            Some("MALFORMED_FUNCTION_CALL") => Err(Ending::Malformed),
+            Some("MAX_TOKENS" | "CONTINUATION") => Err(Ending::CutOff),
+            Some("MALFORMED_FUNCTION_CALL" | "MALFORMED_RESPONSE" | "UNEXPECTED_TOOL_CALL") => {
+                Err(Ending::Malformed)
+            }
             Some(reason) => Err(Ending::Refused(reason.to_owned())),
         }
     }

@@ -38,6 +38,8 @@ pub(super) struct Provider {
     /// Variables that hold the key, each with how it is sent. The first way is the config's too.
     pub keys: &'static [(&'static str, Auth)],
     pub needs_key: bool,
+    /// Variables that its SDK sends as headers, each with the header.
+    pub header_variables: &'static [(&'static str, &'static str)],
 }
 
 /// How a key is sent.
@@ -152,4 +154,46 @@ fn arguments_or_text(blocks: &Value, pointer: &str) -> String {
 /// A count of tokens. One that is absurd must not overflow a sum.
 fn count(value: &Value) -> Option<u64> {
     value.as_u64().map(|count| count.min(u32::MAX.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::judge::settings::ModelSettings;
+
+    fn api(name: &str) -> &'static dyn Api {
+        built_in().find(|provider| provider.names[0] == name).unwrap().api
+    }
+
+    #[test]
+    fn a_setting_has_the_name_that_the_providers_sdk_gives_it() {
+        let level = json!({"generationConfig": {"thinkingConfig": {"thinkingLevel": "low"}}});
+        for (provider, settings, want) in [
+            ("openai", "reasoning_effort: low", Ok(json!({"reasoning_effort": "low"}))),
+            ("anthropic", "anthropic_effort: low", Ok(json!({"output_config": {"effort": "low"}}))),
+            ("bedrock", "reasoning_effort: low", Ok(json!({"outputConfig": {"effort": "low"}}))),
+            ("google", "reasoning_effort: low", Ok(level)),
+            ("mistral", "seed: 7", Ok(json!({"random_seed": 7}))),
+            ("mistral", "top_k: 7", Err("top_k")),
+            ("groq", "top_k: 7", Err("top_k")),
+        ] {
+            let settings: ModelSettings = crate::config::from_str(settings).unwrap();
+            assert_eq!(settings.in_terms_of(api(provider)), want, "{provider}");
+        }
+    }
+
+    #[test]
+    fn geminis_endings_are_told_apart() {
+        for (reason, want) in [
+            ("CONTINUATION", Ending::CutOff),
+            ("MALFORMED_RESPONSE", Ending::Malformed),
+            ("UNEXPECTED_TOOL_CALL", Ending::Malformed),
+            ("RECITATION", Ending::Refused("RECITATION".into())),
+        ] {
+            let response = json!({"candidates": [{"finishReason": reason}]});
+            assert_eq!(api("google").reply(&response), Err(want));
+        }
+    }
 }

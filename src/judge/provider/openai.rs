@@ -15,6 +15,10 @@ pub(super) const OPENAI: Provider = Provider {
     default_url: |_| Some("https://api.openai.com/v1".to_owned()),
     keys: &[("OPENAI_API_KEY", Auth::Bearer)],
     needs_key: true,
+    header_variables: &[
+        ("OPENAI_ORG_ID", "openai-organization"),
+        ("OPENAI_PROJECT_ID", "openai-project"),
+    ],
 };
 
 /// The API, with the points on which its servers differ.
@@ -22,6 +26,7 @@ pub(super) struct ChatCompletions {
     pub locate: fn(&mut Url, &str, &Environment),
     /// OpenAI's reasoning models reject `max_tokens`, and Ollama ignores its successor.
     pub max_tokens: &'static str,
+    pub seed: &'static str,
     pub has_top_k: bool,
     /// The `tool_choice` that forces the call.
     pub tool_choice: fn() -> Option<Value>,
@@ -31,6 +36,7 @@ impl ChatCompletions {
     pub(super) const OPENAI: Self = Self {
         locate: |url, _, _| extend(url, &["chat", "completions"]),
         max_tokens: "max_completion_tokens",
+        seed: "seed",
         has_top_k: false,
         tool_choice: || Some(json!({"type": "function", "function": {"name": VERDICT}})),
     };
@@ -44,6 +50,7 @@ impl Api for ChatCompletions {
     fn setting(&self, name: &'static str) -> Option<&'static str> {
         match name {
             "max_tokens" => Some(self.max_tokens),
+            "seed" => Some(self.seed),
             "stop_sequences" => Some("stop"),
             "top_k" if !self.has_top_k => None,
             _ => Some(name),

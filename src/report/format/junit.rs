@@ -65,12 +65,11 @@ fn suite(name: &str, tests: Vec<Test>) -> String {
     let [failures, errors, skipped] = [Trouble::Failure, Trouble::Error, Trouble::Skipped]
         .map(|kind| tests.iter().flat_map(|test| &test.trouble).filter(|it| it.0 == kind).count());
     let name = markup(name);
-    let totals = format!(
-        r#"name="{name}" tests="{}" failures="{failures}" errors="{errors}" skipped="{skipped}""#,
-        tests.len()
-    );
+    let totals =
+        format!(r#"name="{name}" tests="{}" failures="{failures}" errors="{errors}""#, tests.len());
+    // The schema that Jenkins validates against has no `skipped` on `testsuites`.
     let mut xml = format!(
-        "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites {totals}>\n  <testsuite {totals}>\n"
+        "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites {totals}>\n  <testsuite {totals} skipped=\"{skipped}\">\n"
     );
     for test in tests {
         let details = test.details.lines().map(markup).collect::<Vec<_>>().join("\n");
@@ -130,4 +129,18 @@ fn details(evaluator: &EvaluatorReport) -> String {
         screen.table(&table);
     }
     screen.into_text()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_element_has_only_the_attributes_of_junit_10() {
+        let trouble = Some((Trouble::Skipped, "idle".into()));
+        let xml = suite("s", vec![Test { name: "t".into(), trouble, details: String::new() }]);
+        let totals = r#"name="s" tests="1" failures="0" errors="0""#;
+        assert!(xml.contains(&format!("<testsuites {totals}>")), "{xml}");
+        assert!(xml.contains(&format!(r#"<testsuite {totals} skipped="1">"#)), "{xml}");
+    }
 }
