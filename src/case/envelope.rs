@@ -50,6 +50,9 @@ pub(super) fn question<'p>(value: Value, prompt: impl Fn() -> Option<&'p str>) -
         let is_useless = text.is_empty() || is_python_object(text) || is_id();
         return if is_useless { Err(Gap::Unreadable) } else { Ok(value) };
     }
+    if let Some(whole) = prompt().and_then(|prompt| json_within(prompt, &value)) {
+        return Ok(whole.into());
+    }
     let direct = [&value, &value["kwargs"], &value["args"][0]];
     // Messages that do not end with the user's are the history, and the question is beside them.
     let ends_in_question =
@@ -76,6 +79,20 @@ pub(super) fn question<'p>(value: Value, prompt: impl Fn() -> Option<&'p str>) -
             .filter(|text| !text.is_empty()),
     };
     text(found.ok_or(Gap::Absent)?).map(Value::from)
+}
+
+/// The part of `prompt` that spells `value`, which was then the question and not a wrapper around it.
+fn json_within<'p>(prompt: &'p str, value: &Value) -> Option<&'p str> {
+    let opener = match value {
+        Value::Object(fields) if !fields.is_empty() => '{',
+        Value::Array(items) if !items.is_empty() => '[',
+        _ => return None,
+    };
+    // Each attempt may read the rest of the prompt, so only a few are made.
+    prompt.match_indices(opener).take(16).find_map(|(start, _)| {
+        let mut values = serde_json::Deserializer::from_str(&prompt[start..]).into_iter::<Value>();
+        equal(&values.next()?.ok()?, value).then(|| &prompt[start..][..values.byte_offset()])
+    })
 }
 
 fn named_question(arguments: &Value) -> Option<&str> {
@@ -111,6 +128,9 @@ pub(super) fn answer<'r>(
     if reply.is_some_and(|reply| is_read_from(&value, reply)) {
         return Ok(value);
     }
+    if let Some(reply) = reply.filter(|reply| is_streamed(reply, &value)) {
+        return Ok(reply.clone());
+    }
     if let Ok(messages) = shape::messages(&value) {
         return exchange::last_answer(messages);
     }
@@ -128,6 +148,13 @@ pub(super) fn answer<'r>(
         (Some(_), None) if !is_complete => Err(Gap::Absent),
         _ => Ok(value),
     }
+}
+
+/// Whether `value` lists the pieces in which a generator passed `reply` on.
+fn is_streamed(reply: &Value, value: &Value) -> bool {
+    let pieces = value.as_array().filter(|pieces| pieces.len() > 1);
+    let joined = pieces.and_then(|it| it.iter().map(Value::as_str).collect::<Option<String>>());
+    joined.is_some_and(|joined| equal(reply, &opened(joined.into())))
 }
 
 /// Whether `value` is the model's structured reply, as it is or as a framework parsed it.

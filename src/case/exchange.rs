@@ -52,7 +52,15 @@ fn search_query(case: &Case<'_>, prompt: &str) -> Option<Value> {
     let retriever = case.outline().all(Kind::Retriever).next()?;
     let query =
         envelope::question(case.source(retriever).value(Side::Input).ok()?, || None).ok()?;
-    let is_pasted = prompt.contains(case.documents()?.first()?.as_str());
+    let is_pasted = match case.documents() {
+        Some(documents) => prompt.contains(documents.first()?.as_str()),
+        // Spring AI records no documents, and puts them in a paragraph after the question.
+        None => {
+            let request = case.tree.node(case.outline().outer_requests().next()?.span());
+            case.tree.node(retriever).end() <= request.start()
+                && prompt.strip_prefix(query.as_str()?)?.starts_with("\n\n")
+        }
+    };
     (is_pasted && prompt.contains(query.as_str()?)).then_some(query)
 }
 

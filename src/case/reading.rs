@@ -61,7 +61,7 @@ pub(super) fn intact(text: &str) -> Reading<&str> {
     }
 }
 
-/// The length in characters at which the SDK cut `span`'s attributes or its events', if JSON among them shows it.
+/// The length in characters at which the SDK cut `span`'s attributes or its events', if the longest shows it.
 pub(super) fn length_limit(span: &Span) -> Option<usize> {
     let of_events = || span.events().flat_map(|event| event.attributes().iter());
     limit_among(|| span.attributes().iter()).or_else(|| limit_among(of_events))
@@ -72,12 +72,21 @@ fn limit_among<'a, I: Iterator<Item = Attribute<'a>>>(attributes: impl Fn() -> I
     let texts = || attributes().filter_map(|attribute| attribute.value().as_str());
     let longest = texts().map(|text| text.chars().count()).max()?;
     let is_cut = |text: &str| {
-        text.len() >= longest
-            && (text.starts_with("{\"") || text.starts_with("[{\""))
-            && !is_closed(text)
-            && text.chars().count() == longest
+        let breaks_off = || match text.starts_with("{\"") || text.starts_with("[{\"") {
+            true => !is_closed(text),
+            false => is_usual_limit(longest) && !text.ends_with(ENDINGS),
+        };
+        text.len() >= longest && breaks_off() && text.chars().count() == longest
     };
     texts().any(is_cut).then_some(longest)
+}
+
+/// What finished text and JSON end in.
+const ENDINGS: [char; 12] = ['.', '!', '?', '。', '！', '？', '\n', '"', '`', ')', ']', '}'];
+
+/// Whether people choose this number for a limit. Few texts have such a length by chance.
+fn is_usual_limit(length: usize) -> bool {
+    length >= 256 && (length.is_power_of_two() || length.is_multiple_of(500) || length == 4095)
 }
 
 fn is_closed(json: &str) -> bool {

@@ -32,13 +32,14 @@ impl Convention for GenAiEvents {
 
     fn messages(&self, source: Source<'_>, side: Side) -> Reading<Vec<Message>> {
         // The choice of a step in a loop is one turn of the model, not what the run returned.
-        if side == Side::Output && super::kind(source.span) == Some(super::Kind::Step) {
+        let chooser = (side == Side::Output).then(|| super::kind(source.span)).flatten();
+        if chooser == Some(super::Kind::Step) {
             return Err(Gap::Absent);
         }
         let mut messages = Vec::new();
         for event in events(source) {
             let Some(speaker) = speaker(event.name, side) else { continue };
-            match event.message() {
+            match event.message(chooser == Some(super::Kind::Agent)) {
                 Ok(message) => messages.extend(shape::message(speaker, &message)),
                 Err(gap) => messages.push(Message { gap: Some(gap), ..Message::empty(speaker) }),
             }
@@ -93,8 +94,9 @@ fn events(Source { span, logs }: Source<'_>) -> impl Iterator<Item = Event<'_>> 
 }
 
 impl Event<'_> {
-    /// The message's fields, which are the body or else the attributes.
-    fn message(&self) -> Reading<Value> {
+    /// The message's fields, which are the body or else the attributes. An agent's result
+    /// `is_printed`, so a list there is the answer and not its parts.
+    fn message(&self, is_printed: bool) -> Reading<Value> {
         let content = match reading::json_or_text(Some(self.body)) {
             Ok(mut body) if body.is_object() => {
                 // A choice wraps its message; Gemini's content is a message of its own.
@@ -106,7 +108,7 @@ impl Event<'_> {
             Err(Gap::Absent) => {
                 let text = self.attributes.get("content").or(self.attributes.get("message"));
                 match reading::json_or_text(text).map_err(|gap| gap.max(Gap::Unreadable))? {
-                    parts if shape::is_parts(&parts) => parts,
+                    parts if !is_printed && shape::is_parts(&parts) => parts,
                     _ => text.map(AnyValue::to_json).unwrap_or_default(),
                 }
             }

@@ -3,9 +3,13 @@
 
 use serde_json::Value;
 
-use super::{Convention, Manual};
+use super::flattened::Flattened;
+use super::{Convention, Manual, Side, Source};
+use crate::case::reading::{Gap, Reading};
 use crate::case::role::Kind;
 use crate::otlp::Span;
+
+const KIND: &str = "langsmith.span.kind";
 
 pub(super) struct LangSmith;
 
@@ -24,7 +28,18 @@ impl Convention for LangSmith {
 
     #[inline]
     fn kind(&self, span: &Span) -> Option<Kind> {
-        span.str("langsmith.span.kind").map(Kind::named)
+        // It gives a prompt template the operation `chat`.
+        span.str(KIND).map(|kind| if kind == "prompt" { Kind::Aside } else { Kind::named(kind) })
+    }
+
+    /// A result that is not an object is recorded under `output`.
+    fn value(&self, source: Source<'_>, side: Side) -> Reading<Value> {
+        (side == Side::Output && source.span.has_attribute(KIND))
+            .then_some(())
+            .ok_or(Gap::Absent)?;
+        let mut result = Flattened.value(source, side)?;
+        let is_wrapped = result.as_object().is_some_and(|fields| fields.len() == 1);
+        Ok(result.get_mut("output").filter(|_| is_wrapped).map(Value::take).unwrap_or(result))
     }
 
     fn session_id(&self, span: &Span) -> Option<Value> {

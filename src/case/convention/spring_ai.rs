@@ -33,6 +33,13 @@ impl Convention for SpringAi {
         })
     }
 
+    /// Its model requests have no key of its own.
+    fn is_followed_by(&self, span: &Span) -> bool {
+        self.kind(span).is_some()
+            || super::is_standard(span)
+                && span.origin().scope_name().starts_with("org.springframework")
+    }
+
     fn value(&self, Source { span, .. }: Source<'_>, side: Side) -> Reading<Value> {
         let either = |tool, search| span.attribute(tool).or_else(|| span.attribute(search));
         match side {
@@ -54,6 +61,10 @@ impl Convention for SpringAi {
 
     fn tool_name<'a>(&self, span: &'a Span) -> Option<&'a str> {
         span.str("spring.ai.tool.definition.name")
+    }
+
+    fn tool_call_id<'a>(&self, span: &'a Span) -> Option<&'a str> {
+        span.str("spring.ai.tool.call.id").filter(|id| !id.is_empty())
     }
 
     fn session_id(&self, span: &Span) -> Option<Value> {

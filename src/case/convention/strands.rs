@@ -1,6 +1,8 @@
 //! Strands Agents, which takes a structured answer through a tool of its own.
 
-use super::{Convention, Manual};
+use super::{Convention, Manual, Side, Source, genai};
+use crate::case::message::{Message, Speaker};
+use crate::case::reading::{Gap, Reading};
 use crate::case::role::Kind;
 use crate::otlp::Span;
 
@@ -17,5 +19,17 @@ impl Convention for Strands {
         description
             .starts_with("IMPORTANT: This StructuredOutputTool")
             .then_some(Kind::FrameworkTool)
+    }
+
+    /// A run that stops to ask a person records the printed list of its questions where its answer would be.
+    fn messages(&self, source: Source<'_>, side: Side) -> Reading<Vec<Message>> {
+        let text = |key| genai::anywhere(source, key)?.as_str();
+        let is_interrupted = side == Side::Output
+            && (source.span.str("gen_ai.provider.name").or(source.span.str("gen_ai.system"))
+                == Some("strands-agents"))
+            && (text("finish_reason") == Some("interrupt")
+                || text("gen_ai.output.messages")
+                    .is_some_and(|it| it.ends_with(r#": "interrupt"}]"#)));
+        is_interrupted.then(|| vec![Message::empty(Speaker::Assistant)]).ok_or(Gap::Absent)
     }
 }

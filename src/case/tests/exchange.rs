@@ -231,3 +231,70 @@ fn a_structured_result_keeps_its_type_and_all_its_keys() {
         assert_eq!(field(&trace, "output"), want, "{result}");
     }
 }
+
+#[test]
+fn plain_text_that_breaks_off_at_a_usual_limit_is_missing() {
+    for (length, last, is_known) in
+        [(1024, "a", false), (4000, " ", false), (1024, ".", true), (1025, "a", true)]
+    {
+        let text = "é".repeat(length - 1) + last;
+        let request =
+            openinference(2, 1, "LLM").attribute("llm.output_messages.0.message.content", &*text);
+        let root = openinference(1, 0, "CHAIN").attribute("output.value", &*text);
+        assert_eq!(
+            field(&trace([root, request]), "output").is_string(),
+            is_known,
+            "{length}{last}"
+        );
+    }
+}
+
+#[test]
+fn a_question_that_is_json_stays_whole() {
+    let ticket = r#"{"message": "It broke again", "tier": 2}"#;
+    let chat_log = r#"[{"role": "user", "content": "Hi"}]"#;
+    for (sent, prompt, want) in [
+        (ticket, ticket.to_owned(), ticket),
+        (ticket, format!("Sort into {{a, b}}: {ticket} Be brief."), ticket),
+        (chat_log, format!("Grade [1-5]: {chat_log}"), chat_log),
+        (ticket, "Tier 2 says: It broke again".to_owned(), "It broke again"),
+    ] {
+        let root = (openinference(1, 0, "CHAIN").attribute("input.value", sent))
+            .attribute("input.mime_type", "application/json");
+        assert_eq!(field(&trace([root, chat(2, 1).asked(&prompt)]), "input"), want, "{prompt}");
+    }
+}
+
+#[test]
+fn what_a_strands_agent_printed_is_its_answer_unless_it_was_interrupted() {
+    let run = || agent(1, 0).attribute("gen_ai.system", "strands-agents");
+    let questions = "[{'id': 'v1', 'name': 'approve'}]";
+    for (printed, ending, want) in [
+        ("[]\n", "end_turn", json!([])),
+        ("[{\"text\": \"a\"}]\n", "end_turn", json!([{"text": "a"}])),
+        (questions, "interrupt", Value::Null),
+    ] {
+        let as_event =
+            run().event("gen_ai.choice", json!({"message": printed, "finish_reason": ending}));
+        let parts = json!([{"type": "text", "content": printed}]);
+        let messages =
+            format!(r#"[{{"role": "assistant", "parts": {parts}, "finish_reason": "{ending}"}}]"#);
+        for root in [as_event, run().attribute("gen_ai.output.messages", messages)] {
+            assert_eq!(field(&trace([root]), "output"), want, "{printed}");
+        }
+    }
+}
+
+#[test]
+fn langsmiths_wrappers_are_taken_off() {
+    let run = |id, parent, kind: &str, result: Value| {
+        (span(id, parent).attribute("langsmith.span.kind", kind))
+            .attribute("gen_ai.completion", json!({"output": result}).to_string())
+    };
+    let template = run(3, 1, "prompt", json!("p")).attribute("gen_ai.operation.name", "chat");
+    let trace =
+        trace([run(1, 0, "chain", json!(true)), run(2, 1, "tool", json!("sunny")), template]);
+    assert_eq!(field(&trace, "output"), true);
+    assert_eq!(field(&trace, "tool_calls")[0]["result"], "sunny");
+    assert_eq!(verdict("[{NoMatchingSpan: {query: {has_role: llm}}}]", &trace), "pass");
+}
