@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+import tomllib
 import urllib.parse
 import urllib.request
 from contextlib import ExitStack
@@ -91,7 +92,7 @@ def seconds(duration):
 # The image
 
 
-def test_the_build_context_has_what_the_build_reads(tmp_path):
+def test_the_build_context_has_what_the_build_reads():
     everything, *exceptions = re.findall(r"^[^#\n].*", (ROOT / ".dockerignore").read_text(), re.M)
     assert everything == "*"
     context = [ROOT / line.removeprefix("!") for line in exceptions]
@@ -101,19 +102,16 @@ def test_the_build_context_has_what_the_build_reads(tmp_path):
         for name in re.findall(r'include_(?:str|bytes)!\(\s*"([^"]+)"', source.read_text())
     ]
     copied = [ROOT / source for options, source, _ in Dockerfile().copies() if not options]
+    # Cargo builds nothing if a target that the manifest names is missing.
+    manifest = tomllib.loads((ROOT / "Cargo.toml").read_text())
+    named = [ROOT / "benches" / bench["name"] for bench in manifest["bench"]]
     assert embedded and copied
-    for path in [*embedded, *copied, *ROOT.glob("build.rs")]:
+    for path in [*embedded, *copied, *named, *ROOT.glob("Cargo.*"), *ROOT.glob("build.rs")]:
         assert any(path.is_relative_to(kept) for kept in context), path
 
-    # Cargo refuses a manifest that names a target whose file is missing.
-    for path in context:
-        if path.parent == ROOT:
-            (tmp_path / path.name).symlink_to(path)
     dockerfile = (DOCKER / "Dockerfile").read_text()
-    build = re.search(r"^RUN cargo build --release (.*)", dockerfile, re.M)[1].split()
-    subprocess.run(["cargo", "tree", "--depth=0", "--quiet", *build], cwd=tmp_path, check=True)
-    rust = re.search(r'rust-version = "(.*)"', (ROOT / "Cargo.toml").read_text())[1]
-    assert f"FROM rust:{rust}-" in dockerfile
+    assert re.search(r"cargo build .*--features (\w+)", dockerfile)[1] in manifest["features"]
+    assert f"FROM rust:{manifest['package']['rust-version']}-" in dockerfile
 
 
 def test_the_image_scores_as_a_user_with_nothing_but_its_volume(new_container):
