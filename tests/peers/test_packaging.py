@@ -36,8 +36,12 @@ def unpacked(tmp_path_factory):
     return scratch / PACKAGE
 
 
-def install(command, directory, root):
-    """Runs a `cargo install` command in `directory`, and gives the binary."""
+def install(command, directory, root, slot):
+    """Runs a `cargo install` command in `directory`, and gives the binary.
+
+    Cargo names the built files of every copy of a package alike, and would reuse or replace
+    another's. A setting of the profile that differs, `slot`, gives each its own.
+    """
     before = EVALCOL.stat()
     options = [
         *("--debug", "--quiet", "--root", root),
@@ -49,8 +53,7 @@ def install(command, directory, root):
             "--config",
             f"build.build-dir={json.dumps(str(TARGET))}",
         ),
-        # A profile of its own keeps the unpacked package from sharing files with the project.
-        *("--config", "profile.dev.package.evalcol.codegen-units=15"),
+        *("--config", f"profile.dev.package.evalcol.codegen-units={15 + slot}"),
     ]
     environment = os.environ | {"CARGO_INCREMENTAL": "0"}
     subprocess.run([*command, *options], cwd=directory, env=environment, check=True)
@@ -90,7 +93,7 @@ def test_the_package_leaves_out_tests_and_pictures(unpacked):
 def test_the_readmes_command_installs_the_package(unpacked, tmp_path):
     command = re.search(r"cargo install [^`#\n]*", (unpacked / "README.md").read_text())[0]
     sources = shutil.copytree(unpacked, tmp_path / PACKAGE)
-    evalcol = install(shlex.split(command), sources, tmp_path / "root")
+    evalcol = install(shlex.split(command), sources, tmp_path / "root", slot=0)
     shutil.rmtree(sources)
     check_binary(evalcol, tmp_path / "home")
 
@@ -98,7 +101,7 @@ def test_the_readmes_command_installs_the_package(unpacked, tmp_path):
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is not a clone")
 def test_the_last_commit_installs_from_git(tmp_path):
     command = ["cargo", "install", "--locked", "--git", ROOT.as_uri()]
-    check_binary(install(command, tmp_path, tmp_path / "root"), tmp_path / "home")
+    check_binary(install(command, tmp_path, tmp_path / "root", slot=1), tmp_path / "home")
 
 
 @pytest.mark.parametrize(
