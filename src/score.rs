@@ -8,7 +8,17 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use strum::{Display, EnumCount, EnumString, IntoStaticStr, VariantArray};
 
-use crate::otlp::SpanId;
+use crate::otlp::{EVAL_PREFIX, SpanId};
+
+/// The attribute of a scored root that says whether any evaluation of its case failed.
+pub(crate) const FAILED: &str = "eval.failed";
+/// How the keys of a score's attributes end.
+pub(crate) const FIELDS: [&str; 4] = ["score", "label", "explanation", "error"];
+
+/// The two parts of an attribute's key, if it is `eval.NAME.FIELD`.
+pub(crate) fn name_and_field(key: &str) -> Option<(&str, &str)> {
+    key.strip_prefix(EVAL_PREFIX)?.rsplit_once('.').filter(|(_, field)| FIELDS.contains(field))
+}
 
 /// How an evaluation ended.
 #[derive(

@@ -4,16 +4,42 @@
 //! attributes, it goes through the journal, reports and exporters like the late part of any case.
 //!
 //! Invariant: the same event always gives the same bytes, so a repeat can be told.
+//! Invariant: an event that any evalcol wrote is never feedback.
+
+use std::sync::LazyLock;
 
 use sha2::{Digest, Sha256};
 
 use crate::otlp::wire::{self, Payload, put_bytes, put_field, put_message};
-use crate::otlp::{LogRecord, Request, SPAN_ATTRIBUTES, Signal, Span};
+use crate::otlp::{Attributes, LogRecord, Request, SPAN_ATTRIBUTES, Signal, Span};
 
 const EVENT: &str = "gen_ai.evaluation.result";
 const SCOPE: &str = "evalcol.feedback";
 /// The attribute that holds the score's name.
 pub const NAME: &str = "gen_ai.evaluation.name";
+/// The attribute that only evalcol's events have.
+pub(crate) const OUTCOME: &str = "eval.outcome";
+/// The attribute of their scope that holds [`this_process`].
+pub(crate) const PROCESS: &str = "evalcol.process";
+
+/// A random id, by which this process knows its own events when they come back.
+pub(crate) fn this_process() -> &'static str {
+    static ID: LazyLock<String> = LazyLock::new(|| {
+        // Processes that start alike must differ, so the seed is the operating system's.
+        format!("{:016x}", std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ()))
+    });
+    &ID
+}
+
+/// Whether this process wrote the events under `scope`, an `InstrumentationScope` message.
+pub(crate) fn is_own(scope: &[u8]) -> bool {
+    Attributes::new(scope, 3).str(PROCESS) == Some(this_process())
+}
+
+/// Whether `log` is a score event of any evalcol.
+pub(crate) fn is_score(log: LogRecord<&[u8]>) -> bool {
+    log.event_name() == EVENT && log.attributes().str(OUTCOME).is_some()
+}
 
 /// The events in `request` whose score's name is wanted.
 pub fn events(request: &Request, is_wanted: impl Fn(&str) -> bool) -> Vec<Span> {
@@ -23,7 +49,7 @@ pub fn events(request: &Request, is_wanted: impl Fn(&str) -> bool) -> Vec<Span> 
         let records = wire::repeated(resource_logs, 2).flat_map(|scope| wire::repeated(scope, 2));
         let mut records = records
             .map(LogRecord)
-            .filter(|log| log.event_name() == EVENT)
+            .filter(|log| log.event_name() == EVENT && !is_score(*log))
             .filter(|log| log.attributes().str(NAME).is_some_and(&is_wanted))
             .peekable();
         if records.peek().is_some() {

@@ -4,13 +4,14 @@ use std::borrow::Cow;
 use std::cell::OnceCell;
 
 use futures_util::future::BoxFuture;
+use indexmap::IndexMap;
 use serde_json::Value;
 
 use super::mapping::Mapping;
 use crate::case::{Call, Case};
 use crate::config::ConfigError;
 use crate::redact::Redaction;
-use crate::score::{Direction, Kind, Score, Unscored};
+use crate::score::{Direction, Kind, Rank, Score, Unscored};
 
 /// Scores cases. One instance serves every worker thread, so `evaluate` must not block.
 pub trait Evaluator: Send + Sync + 'static {
@@ -44,6 +45,8 @@ pub struct Profile {
     pub results: ResultNames,
     /// Whether every result is a bare number, which passes only against a `threshold`.
     pub numeric: bool,
+    /// The standing of each class that has a score, by which a class found on a span is graded.
+    pub ranks: IndexMap<String, Rank>,
     /// The outside address to which it sends its inputs, if any. `validate` shows it.
     pub destination: Option<String>,
     /// What it hides from that destination.

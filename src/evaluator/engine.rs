@@ -1,9 +1,10 @@
 //! Runs a config's evaluators on a trace. Live traffic and files both come through here.
 //!
 //! Invariant: every evaluator ends in exactly one evaluation for each of its results and each span
-//! that it applies to, whatever it does; a panic is its own error.
+//! that it applies to, whatever it does; a panic is its own error. Only an inherited score has none.
 
 mod explain;
+mod inherited;
 #[cfg(test)]
 mod tests;
 
@@ -17,13 +18,14 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 
 pub(crate) use self::explain::{Account, Finding};
+use self::inherited::Inherited;
 use super::dataset::Dataset;
 use super::mapping::Mapping;
 use super::{Evaluator, Input, Profile, Remotes, Reply, Results};
 use crate::case::Case;
 use crate::config::Located;
 use crate::judge::Judges;
-use crate::otlp::{SpanId, TraceId};
+use crate::otlp::{Span, SpanId, TraceId};
 use crate::query::{Query, SpanSet};
 use crate::score::{Evaluation, Outcome, Reason, Score, ScoreSpec, ScoreValue, Unscored};
 use crate::trace::Trace;
@@ -69,6 +71,8 @@ pub struct Engine {
     pub(super) remotes: Arc<Remotes>,
     /// By spec: whether some evaluator requires it.
     is_required: Vec<bool>,
+    /// By score name: the index of its spec, and of its binding.
+    places: HashMap<String, (usize, usize)>,
     pub(super) judges: Arc<Judges>,
     pub(super) feedback: super::feedback::Listed,
 }
@@ -94,7 +98,13 @@ impl Engine {
         for &spec in bindings.iter().flat_map(|binding| &binding.requires) {
             is_required[spec] = true;
         }
-        Self { when, specs, bindings, is_required, ..Self::default() }
+        let mut places = HashMap::default();
+        for (index, binding) in bindings.iter().enumerate() {
+            places.extend(
+                binding.specs.clone().map(|spec| (specs[spec].name.clone(), (spec, index))),
+            );
+        }
+        Self { when, specs, bindings, is_required, places, ..Self::default() }
     }
 
     /// The LLM judges among the evaluators. They make no call until they are started.
@@ -129,18 +139,30 @@ impl Engine {
         &self.dataset
     }
 
-    /// Runs every evaluator on `trace`.
+    /// Runs every evaluator on `trace`, whatever scores it has.
     pub fn score(self: &Arc<Self>, trace: &Trace) -> Scoring {
+        self.score_beyond(trace, &[]).0
+    }
+
+    /// Adds to the scores that `trace` came with. Also says how many of those were taken as they are.
+    pub fn score_missing(self: &Arc<Self>, trace: &Trace) -> (Scoring, usize) {
+        self.score_beyond(trace, trace.spans())
+    }
+
+    /// Gives every score that is not on one of the `trusted` spans.
+    fn score_beyond(self: &Arc<Self>, trace: &Trace, trusted: &[Span]) -> (Scoring, usize) {
         let case = Case::new(trace);
         let engine = self.engine_for(trace, &case);
         let mut progress =
             Progress { evaluations: Vec::with_capacity(engine.specs.len()), ..Progress::default() };
+        engine.inherit(&case, trusted, &mut progress);
+        let inherited = progress.inherited.len();
         engine.begin(&case, self.when.as_ref(), &mut progress);
         case.remember_model();
         let evaluations = std::mem::take(&mut progress.evaluations);
         let pending = (!progress.jobs.is_empty())
             .then(|| Pending { engine: Arc::clone(engine), progress: Box::new(progress) });
-        Scoring { name: name(trace, &case), evaluations, pending }
+        (Scoring { name: name(trace, &case), evaluations, pending }, inherited)
     }
 
     /// The name that scoring would give the case of `trace`.
@@ -168,7 +190,16 @@ impl Engine {
         };
         for binding in &self.bindings {
             let job = Job { weight: 1.0, ..Job::sampled(binding, case) };
-            self.record(job, Err(skip.clone()), progress);
+            self.skip_case(&job, &skip, progress);
+        }
+    }
+
+    /// Ends an evaluator's work on a whole case, except for the scores that an earlier hop gave.
+    fn skip_case(&self, job: &Job, why: &Unscored, progress: &mut Progress) {
+        for spec in job.specs.clone() {
+            if !progress.inherited.has_anywhere(spec) {
+                self.record_one(job, spec, Err(why.clone()), progress);
+            }
         }
     }
 
@@ -182,9 +213,13 @@ impl Engine {
         let draw = draw(case.root().trace_id());
         for index in bindings {
             let binding = &self.bindings[index];
+            if binding.scope == Scope::Trace && progress.inherited.covers(binding, case.root().id())
+            {
+                continue;
+            }
             let waits = binding.requires.iter().any(|required| self.is_out(*required, progress));
             match admit(binding, case, draw) {
-                Err(skip) => self.record(Job::sampled(binding, case), Err(skip), progress),
+                Err(skip) => self.skip_case(&Job::sampled(binding, case), &skip, progress),
                 Ok(_) if waits => progress.blocked.push(index),
                 Ok(None) => self.run(binding, case, draw, progress),
                 Ok(Some(spans)) => {
@@ -203,6 +238,9 @@ impl Engine {
 
     fn run(&self, binding: &Binding, case: &Case<'_>, draw: f64, progress: &mut Progress) {
         let mut job = Job::sampled(binding, case);
+        if progress.inherited.covers(binding, job.span_id) {
+            return;
+        }
         for &required in &binding.requires {
             let own_span = (binding.scope == Scope::Span).then_some(job.span_id);
             let gate = progress
@@ -270,6 +308,9 @@ impl Engine {
         result: Result<Score, Unscored>,
         progress: &mut Progress,
     ) {
+        if progress.inherited.has(spec, job.span_id) {
+            return;
+        }
         let (weight, result) = match result {
             Ok(Score { value: ScoreValue::Number(number), .. }) if !number.is_finite() => (
                 job.weight,
@@ -287,12 +328,7 @@ impl Engine {
         };
         if self.is_required[spec] {
             let gate = Gate { passed: evaluation.outcome() == Outcome::Pass, weight };
-            progress.gates.insert((spec, Some(job.span_id)), gate);
-            progress
-                .gates
-                .entry((spec, None))
-                .and_modify(|all| all.passed &= gate.passed)
-                .or_insert(gate);
+            progress.set_gate(spec, job.span_id, gate);
         }
         progress.evaluations.push(evaluation);
     }
@@ -377,6 +413,8 @@ struct Gate {
 struct Progress {
     /// Not handed over yet.
     evaluations: Vec<Evaluation>,
+    /// The scores that the case came with.
+    inherited: Inherited,
     /// How required scores ended: on each span, and under `None` on all of them.
     gates: HashMap<(usize, Option<SpanId>), Gate>,
     /// Bindings that wait for a required score.
@@ -392,6 +430,11 @@ type JobKey = (usize, SpanId);
 type Finished = (JobKey, Result<Results, Unscored>);
 
 impl Progress {
+    fn set_gate(&mut self, spec: usize, span: SpanId, gate: Gate) {
+        self.gates.insert((spec, Some(span)), gate);
+        self.gates.entry((spec, None)).and_modify(|all| all.passed &= gate.passed).or_insert(gate);
+    }
+
     fn start(&mut self, job: Job, results: BoxFuture<'static, Result<Results, Unscored>>) {
         let key = (job.specs.start, job.span_id);
         let guarded = AssertUnwindSafe(results).catch_unwind();

@@ -90,6 +90,7 @@ pub(super) struct Header {
     pub kind: SpanKind,
     pub status: Status,
     pub has_events: bool,
+    pub has_eval_attributes: bool,
     pub has_malformed_id: bool,
 }
 

@@ -12,7 +12,7 @@ use super::batch::{Batch, Extent, Header, OriginHeader};
 use super::span::resource_attributes;
 use super::validate::is_clean;
 use super::wire::{self, Field, Payload, Reader};
-use super::{Attribute, SPAN_ATTRIBUTES, SpanId, SpanKind, Status, TraceId, schema};
+use super::{Attribute, EVAL_PREFIX, SPAN_ATTRIBUTES, SpanId, SpanKind, Status, TraceId, schema};
 
 /// Seeded at random, so that a sender cannot make two resources look alike.
 static ORIGIN_HASHER: LazyLock<foldhash::quality::RandomState> = LazyLock::new(Default::default);
@@ -104,6 +104,7 @@ impl<'a, const CHECK: bool> Indexer<'a, CHECK> {
                             .map(|()| Attribute::read(attribute).key_bytes())
                     })?;
                     header.keys.insert(key);
+                    header.has_eval_attributes |= key.starts_with(EVAL_PREFIX.as_bytes());
                     let extent = Extent::of(encoded, message);
                     let start = if header.attributes.end == 0 {
                         extent.start

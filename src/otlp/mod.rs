@@ -2,6 +2,7 @@
 
 mod batch;
 pub mod compression;
+mod entry;
 pub mod file;
 pub mod grpc;
 mod id;
@@ -18,10 +19,11 @@ pub mod validate;
 mod value;
 pub mod wire;
 
+pub(crate) use entry::Entry;
 pub use id::{SpanId, TraceId};
 pub use log::LogRecord;
 pub use request::Request;
-pub use span::{Event, Origin, SPAN_ATTRIBUTES, Span, SpanKind, Status};
+pub use span::{EVAL_PREFIX, Event, Origin, SPAN_ATTRIBUTES, Span, SpanKind, Status};
 pub use value::{AnyValue, Array, Attribute, Attributes};
 
 /// The kind of telemetry in a request.

@@ -16,6 +16,8 @@ use crate::clock::Time;
 
 /// The field of `Span` that holds its attributes.
 pub const SPAN_ATTRIBUTES: u32 = 9;
+/// How the keys of evalcol's own attributes start.
+pub const EVAL_PREFIX: &str = "eval.";
 
 /// A span's part in a call.
 #[derive(
@@ -213,6 +215,12 @@ impl Span {
     #[inline(always)]
     pub fn str(&self, key: &str) -> Option<&str> {
         self.attribute(key)?.as_str()
+    }
+
+    /// Whether any key starts with [`EVAL_PREFIX`], as those of scores do. This does not read the span.
+    #[inline]
+    pub fn has_eval_attributes(&self) -> bool {
+        self.header().has_eval_attributes
     }
 
     /// Whether the sender left attributes out, because the span had more than its limit.

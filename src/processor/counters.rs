@@ -17,6 +17,7 @@ pub(super) struct Counters {
     strays: Vec<IntCounter>,
     complete: IntCounter,
     partial: IntCounter,
+    pub inherited: IntCounter,
     pub open_traces: IntGauge,
     pub open_bytes: IntGauge,
 }
@@ -53,6 +54,10 @@ impl Counters {
                 .collect(),
             complete: cases.with_label_values(&["complete"]),
             partial: cases.with_label_values(&["partial"]),
+            inherited: telemetry.counter(
+                "evalcol_scores_inherited_total",
+                "Scores that were on a span already, and so were not evaluated or counted.",
+            ),
             open_traces: telemetry
                 .gauge("evalcol_open_traces", "Traces that wait in the assembler."),
             open_bytes: telemetry.gauge(

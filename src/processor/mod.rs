@@ -5,6 +5,7 @@
 
 mod counters;
 mod hold;
+mod loops;
 mod senders;
 #[cfg(test)]
 mod tests;
@@ -20,13 +21,14 @@ use counters::Counters;
 use crossbeam_channel::Sender;
 use futures_util::future::BoxFuture;
 use hold::Holds;
+use loops::Loops;
 use parking_lot::{Mutex, RwLock};
 use senders::{Senders, Wanted};
 use tokio::sync::Semaphore;
 use worker::{Arrival, Message, Worker};
 
 use crate::assembler::{Assembler, AssemblerConfig, Bounds, Departures, Patience};
-use crate::case::{self, feedback};
+use crate::case::feedback;
 use crate::clock::Time;
 use crate::delivery::{Dispatcher, Intake, Refusal};
 use crate::evaluator::Engine;
@@ -71,6 +73,7 @@ struct Shared {
     /// The most bytes that open traces may hold. The rest is for the roots they wait for, and for what is on its way out.
     room: usize,
     counters: Counters,
+    loops: Loops,
     senders: Senders,
     feedback: Mutex<feedback::Seen>,
 }
@@ -84,6 +87,7 @@ impl Shared {
     /// Ships logs and metrics with the feedback among them, which the journal then records as one.
     fn pass_on(&self, passthrough: Vec<Request>) {
         let (engine, now) = (Arc::clone(&self.rules.read().engine), Time::now());
+        passthrough.iter().for_each(|request| self.loops.note_request(request, now));
         let events = passthrough.iter().flat_map(|request| engine.feedback_in(request));
         let events = events.filter(|event| self.feedback.lock().note(event));
         let cases = events.filter_map(|event| engine.score_feedback(event, now)).collect();
@@ -130,6 +134,7 @@ impl Processor {
             memory,
             room,
             counters: Counters::new(telemetry),
+            loops: Loops::new(telemetry),
             senders: Senders::new(workers),
             feedback: Mutex::new(std::mem::take(&mut recovered.feedback)),
         });
@@ -204,6 +209,7 @@ impl Processor {
 
     async fn take(&self, request: Request) -> Result<(), Refusal> {
         let shared = self.shared().ok_or(Refusal::ShuttingDown)?;
+        let request = shared.loops.screen(request, Time::now());
         if request.items() == 0 {
             return Ok(());
         }
@@ -214,8 +220,7 @@ impl Processor {
             shared.note_refusal(Wanted { memory: request.footprint(), disk: 0 });
             return Err(Refusal::MemoryFull);
         }
-        let evidence = request.log_records().map(|(_, log)| log).filter(case::is_evidence);
-        let evidence: Vec<_> = evidence.map(|log| log.detached()).collect();
+        let evidence = shared.loops.evidence(&request);
         let journal = shared.dispatcher.journal();
         if journal.is_some_and(|journal| journal.record_request(&request, &evidence) == Err(Full)) {
             shared.note_refusal(Wanted { memory: 0, disk: request.body().len() });

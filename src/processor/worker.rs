@@ -158,15 +158,20 @@ impl Worker {
     }
 
     pub fn ship(&mut self, out: Departures) {
-        let Shared { rules, dispatcher, holds, counters, .. } = &*self.shared;
+        let Shared { rules, dispatcher, holds, counters, loops, .. } = &*self.shared;
         if let (Some(journal), false) = (dispatcher.journal(), out.lost.is_empty()) {
             journal.record_lost(&out.lost);
         }
         if !(out.traces.is_empty() && out.strays.is_empty()) {
             counters.count_departures(&out);
             let (rules, time) = (rules.read().clone(), Time::now());
+            loops.note_strays(&out.strays, time);
             let cases = out.traces.into_iter().filter_map(|trace| {
-                let Scoring { name, evaluations, pending } = rules.engine.score(&trace);
+                let (Scoring { name, evaluations, pending }, inherited) =
+                    rules.engine.score_missing(&trace);
+                if inherited > 0 {
+                    counters.inherited.inc_by(inherited as u64);
+                }
                 let case = ScoredCase { trace, name, evaluations, stage: Stage::Final, time };
                 let Some(pending) = pending else { return Some(case) };
                 holds.hold(case, pending, rules.hold);

@@ -241,6 +241,12 @@ impl Alerts<'_> {
                 ),
                 "Spans are backing up: senders are told to retry".to_owned(),
             ),
+            (
+                ("EvalcolLoop", "critical", "health"),
+                format!("{} > 0", rise("signal", "evalcol_loop_suspected_total", "")),
+                "The same {{ $labels.signal }} keep arriving: exports may lead back to evalcol"
+                    .to_owned(),
+            ),
         ];
         let dropped = (
             ("EvalcolSpansDropped", "critical", "health"),

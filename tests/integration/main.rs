@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod cli;
+mod chains;
 mod config;
 mod conformance;
 mod corpus;

@@ -182,6 +182,7 @@ SITUATIONS = {
         counter("export_retries", 2, exporter="a") + counter("spans_exported", 0, exporter="a"),
         ["ExportStalled"],
     ),
+    "a loop": (counter("loop_suspected", 1, signal="logs"), ["Loop"]),
     "refusals": (counter("receiver_requests", 1, outcome="busy"), ["RefusingSenders"]),
     "a full journal": (series("journal_bytes", "900000000+0x180"), ["JournalFilling"]),
 }  # fmt: skip

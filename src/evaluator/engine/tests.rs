@@ -1,12 +1,14 @@
 //! The keys that every evaluator takes, and what becomes of an evaluator that misbehaves.
 
+mod inherited;
+
 use std::sync::Arc;
 
 use futures_util::FutureExt;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Engine, draw};
+use super::{Engine, Scoring, draw};
 use crate::evaluator::testing::{agent_run, describe, load};
 use crate::evaluator::{Evaluator, Input, Registry, Reply};
 use crate::otlp::Status;
@@ -63,7 +65,10 @@ fn engine(yaml: &str) -> Arc<Engine> {
 
 /// Every evaluation in the order that it ends. What is still out then is abandoned.
 fn run(engine: &Arc<Engine>, trace: &Trace) -> Vec<Evaluation> {
-    let scoring = engine.score(trace);
+    finish(engine.score(trace), trace)
+}
+
+fn finish(scoring: Scoring, trace: &Trace) -> Vec<Evaluation> {
     let mut evaluations = scoring.evaluations;
     if let Some(mut pending) = scoring.pending {
         while let Some(Some(more)) = pending.next(trace).now_or_never() {
@@ -76,12 +81,16 @@ fn run(engine: &Arc<Engine>, trace: &Trace) -> Vec<Evaluation> {
 
 /// Each evaluation as `name@span outcome`.
 fn outcomes(yaml: &str, trace: &Trace) -> String {
+    lines(&run(&engine(yaml), trace))
+}
+
+fn lines(evaluations: &[Evaluation]) -> String {
     let line = |evaluation: &Evaluation| {
         let outcome = describe(evaluation);
         let outcome = outcome.split([':', ' ']).next().unwrap();
         format!("{}@{} {outcome}", evaluation.spec.name, evaluation.span_id.number())
     };
-    run(&engine(yaml), trace).iter().map(line).collect::<Vec<_>>().join(", ")
+    evaluations.iter().map(line).collect::<Vec<_>>().join(", ")
 }
 
 #[test]

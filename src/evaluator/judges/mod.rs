@@ -68,6 +68,7 @@ impl Judged {
         let judge = context.judges.appoint(brief)?;
         let profile = Profile {
             kind: Kind::Llm,
+            ranks: readings.iter().flat_map(|reading| reading.ranks.clone()).collect(),
             destination: Some(judge.destination()),
             redaction: judge.redaction().clone(),
             inputs: judge.fields().iter().cloned().map(Cow::Owned).collect(),

@@ -1,6 +1,6 @@
 //! Scores as span attributes.
 //!
-//! Invariant: no key appears twice on a span, so what an upstream evalcol left there is replaced.
+//! Invariant: no key appears twice on a span, so a score that was made again replaces the earlier one.
 
 use std::sync::Arc;
 
@@ -9,14 +9,11 @@ use foldhash::{HashMap, HashSet};
 use super::{Value, put_attribute};
 use crate::exporter::lane::results;
 use crate::otlp::wire::{Payload, Reader};
-use crate::otlp::{AnyValue, Attribute, SPAN_ATTRIBUTES, Span};
-use crate::score::{Evaluation, Outcome, ScoreSpec, ScoreValue};
+use crate::otlp::{AnyValue, Attribute, EVAL_PREFIX, SPAN_ATTRIBUTES, Span};
+use crate::score::{Evaluation, FAILED, FIELDS, Outcome, ScoreSpec, ScoreValue, name_and_field};
 use crate::shipment::ScoredCase;
 
-const PREFIX: &str = "eval.";
-const FAILED: &str = "eval.failed";
 const PENDING: &str = "eval.pending";
-const FIELDS: [&str; 4] = ["score", "label", "explanation", "error"];
 
 /// Reloads bring new specs, so the cache starts afresh at this size.
 const MOST_CACHED: usize = 4096;
@@ -37,7 +34,7 @@ struct Template {
 impl Template {
     fn new(spec: &Arc<ScoreSpec>) -> Self {
         let [score_key, label_key, explanation_key, error_key] =
-            FIELDS.map(|field| format!("{PREFIX}{}.{field}", spec.name));
+            FIELDS.map(|field| format!("{EVAL_PREFIX}{}.{field}", spec.name));
         let encoded = |key, value| {
             let mut out = Vec::new();
             put_attribute(&mut out, SPAN_ATTRIBUTES, key, value);
@@ -116,12 +113,6 @@ impl Summary {
     }
 }
 
-/// Whether `span` has any attribute that a score could collide with.
-#[inline]
-pub(super) fn was_scored(span: &Span) -> bool {
-    span.attributes().iter().any(|attribute| attribute.key_bytes().starts_with(PREFIX.as_bytes()))
-}
-
 /// Appends the fields of `span`, except the attributes that `evaluations` and `summary` replace.
 pub(super) fn write_without_stale<'a>(
     span: &Span,
@@ -145,9 +136,20 @@ pub(super) fn write_without_stale<'a>(
     }
 }
 
-/// Whether the root came marked as failed, and our scores do not replace all that may have caused that.
+/// Whether a span came with this flag set: the root, or the root of what was a case to an earlier hop.
+fn came_with(flag: &str, case: &ScoredCase) -> bool {
+    let mut marked = case.trace.spans().iter().filter(|span| span.has_eval_attributes());
+    marked.any(|span| matches!(span.attribute(flag), Some(AnyValue::Bool(true))))
+}
+
+/// Whether an earlier hop's verdict was still out when the case left it.
+pub(super) fn pending_upstream(case: &ScoredCase) -> bool {
+    came_with(PENDING, case)
+}
+
+/// Whether the case came marked as failed, and our scores do not replace all that may have caused that.
 pub(super) fn failed_upstream(case: &ScoredCase) -> bool {
-    if !matches!(case.trace.root().attribute(FAILED), Some(AnyValue::Bool(true))) {
+    if !came_with(FAILED, case) {
         return false;
     }
     let redone: HashSet<_> = results(case)
@@ -163,8 +165,4 @@ pub(super) fn failed_upstream(case: &ScoredCase) -> bool {
     });
     let mut causes = causes.peekable();
     causes.peek().is_none() || causes.any(|cause| !redone.contains(&cause))
-}
-
-fn name_and_field(key: &str) -> Option<(&str, &str)> {
-    key.strip_prefix(PREFIX)?.rsplit_once('.').filter(|(_, field)| FIELDS.contains(field))
 }

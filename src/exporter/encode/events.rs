@@ -4,6 +4,7 @@ use foldhash::HashMap;
 use indexmap::IndexMap;
 
 use super::{Value, put_attribute};
+use crate::case::feedback;
 use crate::exporter::lane::results;
 use crate::otlp::Span;
 use crate::otlp::wire::{Payload, put_bytes, put_field, put_message};
@@ -18,6 +19,8 @@ const TRACE_ID: u32 = 9;
 const SPAN_ID: u32 = 10;
 const OBSERVED_TIME: u32 = 11;
 const EVENT_NAME: u32 = 12;
+
+const SCOPE_ATTRIBUTES: u32 = 3;
 
 const INFO: u64 = 9;
 const WARN: u64 = 13;
@@ -52,6 +55,8 @@ pub(in crate::exporter) fn score_events<'a>(
                 put_message(out, 1, |scope| {
                     put_bytes(scope, 1, env!("CARGO_PKG_NAME").as_bytes());
                     put_bytes(scope, 2, env!("CARGO_PKG_VERSION").as_bytes());
+                    let (key, process) = (feedback::PROCESS, feedback::this_process());
+                    put_attribute(scope, SCOPE_ATTRIBUTES, key, Value::Text(process));
                 });
                 out.extend_from_slice(records);
             });
@@ -73,7 +78,7 @@ fn put_record(out: &mut Vec<u8>, case: &ScoredCase, span: Option<&Span>, evaluat
         ("gen_ai.evaluation.explanation", evaluation.explanation().map(Value::Text)),
         ("gen_ai.response.id", response_id.map(Value::Text)),
         ("error.type", result.err().map(|error| Value::Text(error.reason.into()))),
-        ("eval.outcome", Some(Value::Text(evaluation.outcome().into()))),
+        (feedback::OUTCOME, Some(Value::Text(evaluation.outcome().into()))),
     ] {
         if let Some(value) = value {
             put_attribute(out, ATTRIBUTES, key, value);

@@ -7,7 +7,9 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 
-use super::attributes::{ScoreWriter, Summary, failed_upstream, was_scored, write_without_stale};
+use super::attributes::{
+    ScoreWriter, Summary, failed_upstream, pending_upstream, write_without_stale,
+};
 use crate::exporter::lane::results;
 use crate::otlp::wire::{bytes_field_len, put_header};
 use crate::otlp::{Origin, Span};
@@ -48,7 +50,10 @@ impl SpanEncoder {
             }
         }
         if is_scored {
-            let summary = Summary { failed: failed || failed_upstream(case), pending };
+            let summary = Summary {
+                failed: failed || failed_upstream(case),
+                pending: pending || pending_upstream(case),
+            };
             let own = results(case).filter(|evaluation| evaluation.span_id == root_id);
             self.place_scored(root, own, Some(summary), layout);
         } else {
@@ -76,7 +81,7 @@ impl SpanEncoder {
     ) {
         let (out, mut kept) = (&mut layout.additions, span.bytes());
         let start = out.len();
-        if was_scored(span) {
+        if span.has_eval_attributes() {
             write_without_stale(span, evaluations.clone(), summary, out);
             kept = &[];
         }

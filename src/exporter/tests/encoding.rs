@@ -117,6 +117,30 @@ fn upstream_scores_are_replaced_only_where_redone() {
 }
 
 #[test]
+fn the_root_sums_up_both_hops() {
+    let none = json!({});
+    let (fine, failed) = (json!({"eval.failed": false}), json!({"eval.failed": true}));
+    let waiting = json!({"eval.failed": false, "eval.pending": true});
+    for (why, root, below, passes, stage, want) in [
+        ("both pass", &fine, &none, true, Stage::Final, &fine),
+        ("the first failed", &failed, &none, true, Stage::Final, &failed),
+        ("the second failed", &fine, &none, false, Stage::Final, &failed),
+        ("the first waits", &waiting, &none, true, Stage::Final, &waiting),
+        ("the second waits", &fine, &none, true, Stage::Pending, &waiting),
+        ("both wait", &waiting, &none, true, Stage::Pending, &waiting),
+        ("a service below failed", &fine, &failed, true, Stage::Final, &failed),
+        ("a service below waits", &none, &waiting, true, Stage::Final, &waiting),
+    ] {
+        let child = root_with(below).field(2, Payload::Bytes(&2_u64.to_be_bytes()));
+        let child = child.field(4, Payload::Bytes(&1_u64.to_be_bytes()));
+        let scored = case([root_with(root), child], [evaluation("a", 1, Ok(passes.into()))]);
+        let mut sent = attributes(encode(&[ScoredCase { stage, ..scored }]).span(0).unwrap());
+        sent.as_object_mut().unwrap().retain(|key, _| !key.starts_with("eval.a."));
+        assert_eq!(&sent, want, "{why}");
+    }
+}
+
+#[test]
 fn each_resource_is_written_once() {
     let of = |id, service| case([span(1, 0).trace(id).service(service)], []);
     let sent = encode(&[of(1, "a"), of(2, "b"), of(3, "a")]);

@@ -1,0 +1,104 @@
+//! The scores that an earlier hop left on a case's spans. Live traffic takes them as they are.
+//!
+//! Invariant: an inherited score yields no evaluation, so nothing counts or exports it a second time.
+//! Invariant: the spans of a case without `eval.` attributes are not read.
+
+use foldhash::HashMap;
+
+use super::{Binding, Engine, Gate, Job, Progress, Scope, draw};
+use crate::case::Case;
+use crate::otlp::{Span, SpanId};
+use crate::score::{self, Outcome, Score, ScoreSpec, ScoreValue};
+
+/// What one span says under one score's name. An error has neither.
+#[derive(Default)]
+struct Mark<'a> {
+    number: Option<f64>,
+    label: Option<&'a str>,
+}
+
+impl Mark<'_> {
+    fn passes(&self, spec: &ScoreSpec, binding: &Binding) -> bool {
+        let rank = self.label.and_then(|label| binding.profile.ranks.get(label)).copied();
+        let score = match (self.label, self.number) {
+            // A class does not say whether it passed; the classifier's choices do.
+            (Some(label), _) if rank.is_some() => {
+                Score { rank, ..ScoreValue::Label(label.into()).into() }
+            }
+            (Some(label), _) => return label.parse() == Ok(Outcome::Pass),
+            (None, Some(number)) => number.into(),
+            (None, None) => return false,
+        };
+        spec.grade(&score) == Outcome::Pass
+    }
+}
+
+/// Each inherited score, by its spec and its span, in order.
+#[derive(Default)]
+pub(super) struct Inherited(Vec<(usize, SpanId)>);
+
+impl Inherited {
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    #[inline]
+    pub fn has(&self, spec: usize, span: SpanId) -> bool {
+        self.0.binary_search(&(spec, span)).is_ok()
+    }
+
+    /// Whether any span of the case has this score.
+    #[inline]
+    pub fn has_anywhere(&self, spec: usize) -> bool {
+        self.0.binary_search_by_key(&spec, |&(spec, _)| spec).is_ok()
+    }
+
+    /// Whether every result of `binding` is on `span`, so that it need not run there.
+    #[inline]
+    pub fn covers(&self, binding: &Binding, span: SpanId) -> bool {
+        !self.0.is_empty() && binding.specs.clone().all(|spec| self.has(spec, span))
+    }
+}
+
+impl Engine {
+    /// Notes which of this engine's scores `case` came with, and opens the gates that they passed.
+    pub(super) fn inherit(&self, case: &Case<'_>, spans: &[Span], progress: &mut Progress) {
+        for span in spans.iter().filter(|span| span.has_eval_attributes()) {
+            for ((spec, binding), mark) in self.marks(span) {
+                let binding = &self.bindings[binding];
+                // Below the root, this name scores another case: that of a service further down.
+                if binding.scope == Scope::Trace && span.id() != case.root().id() {
+                    continue;
+                }
+                progress.inherited.0.push((spec, span.id()));
+                if self.is_required[spec] {
+                    // Our own `sample` still decides, since the earlier hop's share is unknown.
+                    let gate = if draw(span.trace_id()) < binding.sample {
+                        let passed = mark.passes(&self.specs[spec], binding);
+                        Gate { passed, weight: Job::sampled(binding, case).weight }
+                    } else {
+                        Gate { passed: false, weight: 0.0 }
+                    };
+                    progress.set_gate(spec, span.id(), gate);
+                }
+            }
+        }
+        progress.inherited.0.sort_unstable();
+    }
+
+    /// The marks of `span`, by spec and binding.
+    fn marks<'a>(&self, span: &'a Span) -> HashMap<(usize, usize), Mark<'a>> {
+        let mut marks = HashMap::<_, Mark<'a>>::default();
+        for attribute in span.attributes().iter() {
+            let Some((name, field)) = score::name_and_field(attribute.key()) else { continue };
+            let Some(&place) = self.places.get(name) else { continue };
+            match field {
+                "score" => marks.entry(place).or_default().number = attribute.value().as_f64(),
+                "label" => marks.entry(place).or_default().label = attribute.value().as_str(),
+                "error" => _ = marks.entry(place).or_default(),
+                _ => {}
+            }
+        }
+        marks
+    }
+}
