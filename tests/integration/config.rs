@@ -24,14 +24,20 @@ fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
 }
 
-fn entries(directory: &str) -> impl Iterator<Item = PathBuf> {
+fn entries(directory: &str) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(root().join(directory)).unwrap().map(|entry| entry.unwrap().path())
 }
 
+/// Every config of evalcol's in `config/` and its recipes. The peer tests check the Collector's.
 fn examples() -> Vec<PathBuf> {
-    let is_yaml = |path: &PathBuf| path.extension().is_some_and(|extension| extension == "yaml");
-    let examples: Vec<_> = entries("config").filter(is_yaml).collect();
-    assert!(!examples.is_empty());
+    let recipes = entries("config").filter(|path| path.is_dir());
+    let of_recipes = recipes.flat_map(|recipe| entries(recipe.to_str().unwrap()));
+    let is_ours = |path: &PathBuf| {
+        let name = path.file_name().unwrap().to_str().unwrap();
+        name.ends_with(".yaml") && !name.starts_with("collector")
+    };
+    let examples: Vec<_> = entries("config").chain(of_recipes).filter(is_ours).collect();
+    assert!(examples.iter().any(|path| path.ends_with("sidecar/evalcol.yaml")));
     examples
 }
 

@@ -1,8 +1,8 @@
 //! Tests that use evalcol from outside. They share one binary so that it is linked once.
 #![allow(clippy::unwrap_used)]
 
-mod cli;
 mod chains;
+mod cli;
 mod config;
 mod conformance;
 mod corpus;

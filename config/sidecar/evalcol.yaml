@@ -1,12 +1,16 @@
+# service -> evalcol -> Collector -> backend
+#
 # Beside a service: take its OTLP, score each GenAI trace, and pass everything on to a Collector.
 #
-#   COLLECTOR_ENDPOINT=collector:4317 evalcol run --config config/sidecar.yaml
+#   evalcol run --config config/sidecar/evalcol.yaml
 
 receivers:
   otlp:
     protocols:
-      grpc: {endpoint: "localhost:4317"}
-      http: {endpoint: "localhost:4318"}
+      grpc:
+        endpoint: ${env:LISTEN_GRPC:-localhost:4317}
+      http:
+        endpoint: ${env:LISTEN_HTTP:-localhost:4318}
 
 when: {has_role: genai} # leave health checks alone
 
@@ -23,4 +27,5 @@ exporters:
   otlp_grpc:
     endpoint: ${env:COLLECTOR_ENDPOINT:-localhost:14317}
     tls: {insecure: true}
-  prometheus: {endpoint: "localhost:9464"}
+  prometheus:
+    endpoint: ${env:LISTEN_METRICS:-localhost:9464}
