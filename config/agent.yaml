@@ -6,6 +6,7 @@ when: {has_role: genai}
 
 evaluators:
   - NoToolLoop
+  - NotCutOff
   - ToolArgumentsValid
   - MaxToolCalls: 10
   - MaxModelRequests: 6

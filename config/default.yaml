@@ -5,6 +5,11 @@ evaluators:
   - NoMatchingSpan: {query: {has_status: error}, evaluation_name: no_errors}
   - MaxDuration: {seconds: 30s, evaluation_name: answered_in_time}
   - SpanCount: {query: {has_role: llm}, max: 20, evaluation_name: few_model_requests}
+  - NoToolLoop
+  - NotCutOff
+  - Expression: # only where documents were searched for
+      expression: "known(documents) ? size(documents) > 0 : null"
+      evaluation_name: found_documents
 exporters:
   debug:
   prometheus: {endpoint: "localhost:9464"}

@@ -9,7 +9,8 @@ judge:
 when: {has_role: genai}
 
 evaluators:
-  - HasMatchingSpan: {query: {has_role: retriever}, evaluation_name: retrieved}
+  - Expression: {expression: size(documents) > 0, evaluation_name: retrieved}
+  - NotCutOff
 
   # The cheap check gates the judges. Samples nest, so the 5% are among the 10%.
   - Faithfulness: {sample: 0.1, requires: [retrieved]}

@@ -1,7 +1,10 @@
-//! The texts that retrievers found.
+//! The texts that retrievers found, or else the tools that play their part.
 //!
 //! Invariant: the list is whole or unknown, since a judge would take a missing document for a missing fact.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
 use serde_json::Value;
 
 use super::Case;
@@ -13,6 +16,9 @@ use crate::otlp::Status;
 pub(super) fn retrieved(case: &Case<'_>) -> Option<Vec<String>> {
     let retrievers: Vec<_> =
         case.whole_outline()?.all(Kind::Retriever).map(|index| case.tree.node(index)).collect();
+    if retrievers.is_empty() {
+        return found_by_tools(case);
+    }
     let (mut found, mut covered_until) = (Vec::new(), 0);
     for (position, &node) in retrievers.iter().enumerate() {
         if node.index() < covered_until {
@@ -36,6 +42,26 @@ pub(super) fn retrieved(case: &Case<'_>) -> Option<Vec<String>> {
     }
     found.sort_by_key(|&(start, _)| start);
     (!found.is_empty()).then(|| found.into_iter().flat_map(|(_, texts)| texts).collect())
+}
+
+/// The results of the tool calls, if all are searches for documents: another tool may add facts.
+fn found_by_tools(case: &Case<'_>) -> Option<Vec<String>> {
+    let calls = case.tool_calls()?.filter(|call| !call.failed);
+    calls.clone().next()?;
+    calls.clone().all(|call| is_search(call.name)).then_some(())?;
+    let found = calls.map(|call| texts(call.result()?).ok()).collect::<Option<Vec<_>>>()?;
+    Some(found.into_iter().flatten().filter(|text| !text.is_empty()).collect())
+}
+
+/// Whether a tool's name says that it searches documents, as `retrieve` and `searchDocs` do.
+fn is_search(tool: &str) -> bool {
+    static NAME: LazyLock<Option<Regex>> = LazyLock::new(|| {
+        let verb = "(search|retrieve|retriever|retrieval|query|lookup)";
+        let noun = "(docs|documents|documentation|knowledge(base)?|kb|passages|articles|faqs?)";
+        Regex::new(&format!("^(retriev(e|er|al)(context)?|{verb}{noun}|{noun}{verb})(tool)?$")).ok()
+    });
+    let letters = tool.replace(['_', '-', ' '], "").to_ascii_lowercase();
+    NAME.as_ref().is_some_and(|name| name.is_match(&letters))
 }
 
 /// The texts in a list of documents, in the shape of any framework or vector store.

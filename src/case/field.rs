@@ -6,7 +6,10 @@ use std::fmt;
 use serde_json::{Value, json};
 use strum::{Display, EnumString, IntoStaticStr, VariantArray, VariantNames};
 
-use super::{Case, convention};
+use super::outline::Operation;
+use super::role::Kind;
+use super::{Case, FinishReason, convention};
+use crate::otlp::Status;
 use crate::score::{Reason, Unscored};
 
 /// A field of a case. Its text is the name that configs and `inspect` use.
@@ -37,6 +40,7 @@ pub enum Field {
     InputTokens,
     OutputTokens,
     Model,
+    FinishReason,
     SessionId,
     Duration,
     RawInput,
@@ -105,6 +109,7 @@ impl Case<'_> {
             Field::InputTokens => owned(self.input_tokens()?.into()),
             Field::OutputTokens => owned(self.output_tokens()?.into()),
             Field::Model => owned(self.model()?.into()),
+            Field::FinishReason => owned(<&str>::from(self.finish_reason()?).into()),
             Field::SessionId => owned(self.session_id()?.into()),
             Field::Duration => owned(self.duration().as_secs_f64().into()),
         }
@@ -137,7 +142,11 @@ impl Case<'_> {
             places: Vec::new(),
             capture_settings: Vec::new(),
             root_alone: !self.is_complete(),
+            cause: self.cause_of_absence(field),
         };
+        if search.cause.is_some() && field != Field::Documents {
+            return search;
+        }
         if !stated.is_empty() {
             search.places.push(("the root span", stated));
         }
@@ -150,7 +159,9 @@ impl Case<'_> {
                 Field::InputTokens | Field::OutputTokens => manual.tokens,
                 Field::Model | Field::ModelRequests => manual.model,
                 Field::SessionId => manual.session,
-                Field::ExpectedOutput | Field::Metadata | Field::Duration => &[],
+                Field::ExpectedOutput | Field::Metadata | Field::Duration | Field::FinishReason => {
+                    &[]
+                }
             };
             if !keys.is_empty() {
                 search.places.push((manual.name, keys));
@@ -161,6 +172,37 @@ impl Case<'_> {
             search.capture_settings = manuals.map(|manual| (manual.name, manual.capture)).collect();
         }
         search
+    }
+
+    /// Why `field` is unknown, where keys and content capture would not tell.
+    fn cause_of_absence(&self, field: Field) -> Option<String> {
+        self.is_complete().then_some(())?;
+        match field {
+            Field::Output if self.input().is_some() => {
+                let request = self.outline().final_request(self.tree);
+                let last = self.tree.node(request.map_or(0, Operation::span));
+                let failed = std::iter::once(last).chain(last.ancestors());
+                let failed = failed.filter(|span| span.status() == Status::Error).last();
+                failed
+                    .map(|span| format!("span {} failed before there was an answer", *span))
+                    .or_else(|| {
+                        (self.finish_reason()? == FinishReason::ToolCall)
+                            .then(|| "the model's last reply was a call of a tool".to_owned())
+                    })
+            }
+            Field::Documents => {
+                self.outline().all(Kind::Retriever).next().is_none().then_some(())?;
+                let tool = self.tool_calls()?.find(|call| call.result().is_some())?.name;
+                Some(format!(
+                    "no span is a retriever's; if a tool such as `{tool}` finds the documents, give a judge\n\
+                     input_mapping: {{context: \"tool_calls[?@.name == '{tool}'].result\"}}"
+                ))
+            }
+            Field::FinishReason if self.model_requests()? > 0 => {
+                Some("the final request's span does not say why the model stopped".to_owned())
+            }
+            _ => None,
+        }
     }
 }
 
@@ -173,20 +215,22 @@ pub struct Search {
     pub capture_settings: Vec<(&'static str, &'static str)>,
     /// Whether spans are missing, so that only the root was read.
     pub root_alone: bool,
+    /// What the trace shows of why the field is not there.
+    pub cause: Option<String>,
 }
 
 impl fmt::Display for Search {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let partial =
             self.root_alone.then(|| "spans are missing, so only the root was read".into());
-        let nowhere = (self.places.is_empty())
+        let nowhere = (self.places.is_empty() && self.cause.is_none())
             .then(|| "no span follows a convention that records it".to_owned());
         let places =
             self.places.iter().map(|(name, keys)| format!("looked in {name}: {}", keys.join(", ")));
         let settings = (self.capture_settings.iter())
             .map(|(name, setting)| format!("to record content with {name}: {setting}"));
-        let lines: Vec<_> =
-            partial.into_iter().chain(nowhere).chain(places).chain(settings).collect();
+        let lines = partial.into_iter().chain(nowhere).chain(places).chain(self.cause.clone());
+        let lines: Vec<_> = lines.chain(settings).collect();
         f.write_str(&lines.join("\n"))
     }
 }

@@ -13,6 +13,7 @@ mod exchange;
 pub(crate) mod experiment;
 pub mod feedback;
 mod field;
+mod finish;
 mod message;
 mod outline;
 mod reading;
@@ -30,6 +31,7 @@ use std::time::Duration;
 pub use convention::is_evidence;
 use convention::{Side, Source};
 pub use field::{Field, Search};
+pub use finish::FinishReason;
 pub use message::{Message, RequestedCall, Speaker};
 use outline::Outline;
 pub use role::Role;
@@ -242,6 +244,11 @@ impl<'a> Case<'a> {
     /// The model that gave the answer, by the name it was asked for if that is recorded.
     pub fn model(&self) -> Option<&'a str> {
         usage::model(self)
+    }
+
+    /// Why the model ended its final reply.
+    pub fn finish_reason(&self) -> Option<FinishReason> {
+        finish::reason(self)
     }
 
     /// Leaves with the trace where its model is named, if that is known by now, so that whoever

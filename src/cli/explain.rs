@@ -29,9 +29,8 @@ pub(super) struct Arguments {
     config: ConfigFiles,
     #[command(flatten)]
     inputs: Inputs,
-    /// Only the trace whose id starts with this
-    #[arg(long, value_name = "ID")]
-    trace: Option<String>,
+    #[command(flatten)]
+    only: inspect::OnlyTrace,
     /// Only the case of this name
     #[arg(long, value_name = "NAME")]
     case: Option<String>,
@@ -41,10 +40,9 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
     let config = arguments.config.load()?;
     let engine = Arc::new(config.engine(registry)?);
     let recording = arguments.inputs.read(&arguments.inputs.sources()?)?;
-    let id = arguments.trace.as_deref().unwrap_or_default().trim().to_ascii_lowercase();
     let is_wanted = |trace: &&Trace| {
         let is_named = |name: &str| engine.name_of(trace).is_some_and(|own| *own == *name);
-        trace.id().to_string().starts_with(&id) && arguments.case.as_deref().is_none_or(is_named)
+        arguments.only.admits(trace) && arguments.case.as_deref().is_none_or(is_named)
     };
     let colour = console::colors_enabled();
     let show = |departures: Departures| {
@@ -63,7 +61,7 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
     if recording.contents().problem_count > 0 {
         return Ok(Exit::Invalid);
     }
-    match (is_empty, arguments.trace.is_some() || arguments.case.is_some()) {
+    match (is_empty, arguments.only.trace.is_some() || arguments.case.is_some()) {
         (true, true) => {
             Err("the input has no such trace or case; `evalcol inspect` lists them".into())
         }

@@ -30,6 +30,23 @@ pub(super) struct Arguments {
     /// Print a line of JSON for each case, with every field in full and `null` for what is unknown
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    only: OnlyTrace,
+}
+
+#[derive(clap::Args)]
+pub(super) struct OnlyTrace {
+    /// Only the trace whose id starts with this
+    #[arg(long, value_name = "ID")]
+    pub trace: Option<String>,
+}
+
+impl OnlyTrace {
+    pub fn admits(&self, trace: &Trace) -> bool {
+        let is_start =
+            |id: &str| trace.id().to_string().starts_with(&id.trim().to_ascii_lowercase());
+        self.trace.as_deref().is_none_or(is_start)
+    }
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
@@ -37,7 +54,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
     let contents = recording.contents().clone();
     let show = |departures: Departures| {
         let mut shown = String::new();
-        for trace in &departures.traces {
+        for trace in departures.traces.iter().filter(|trace| arguments.only.admits(trace)) {
             // Writing to a string cannot fail.
             _ = if arguments.json { json_line(&mut shown, trace) } else { view(&mut shown, trace) };
         }
@@ -46,12 +63,15 @@ pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
         (shown, in_cases + departures.stray_counts[Stray::Harness as usize])
     };
     let mut left_out = contents.spans;
-    let mut stdout = io::stdout();
+    let (mut stdout, mut is_empty) = (io::stdout(), true);
     recording.map(&Roots::default(), show, |(shown, in_cases)| {
         left_out -= in_cases;
+        is_empty &= shown.is_empty();
         stdout.write_all(shown.as_bytes())
     })?;
-    if contents.spans == 0 {
+    if is_empty && arguments.only.trace.is_some() {
+        return Err("the input has no case of such a trace".into());
+    } else if contents.spans == 0 {
         eprintln!("note: the input has no spans");
     } else if left_out > 0 {
         let spans = contents.spans;

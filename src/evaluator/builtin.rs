@@ -2,8 +2,8 @@
 
 use super::Registry;
 use super::agent::{
-    ArgumentCorrectness, MaxModelRequests, MaxTokens, MaxToolCalls, NoToolLoop, ToolArgumentsValid,
-    ToolCorrectness, TrajectoryMatch,
+    ArgumentCorrectness, MaxModelRequests, MaxTokens, MaxToolCalls, NoToolLoop, NotCutOff,
+    ToolArgumentsValid, ToolCorrectness, TrajectoryMatch,
 };
 use super::compare::{Contains, Equals, EqualsExpected, IsInstance, MaxDuration};
 use super::expression::Expression;
@@ -56,6 +56,7 @@ impl Registry {
         registry.add::<MaxToolCalls>("MaxToolCalls").example("10");
         registry.add::<MaxModelRequests>("MaxModelRequests").example("5");
         registry.add_with("MaxTokens", MaxTokens::checked).example("20000");
+        registry.add::<NotCutOff>("NotCutOff");
 
         registry.group("Text and structure");
         registry.add::<ExactMatch>("ExactMatch");

@@ -29,6 +29,8 @@ pub(super) struct Arguments {
 pub(super) struct Expression {
     /// One for each result, or else one whose map holds them all.
     programs: Vec<Located<Program>>,
+    /// For each program, the explanation of a bare `false`.
+    denials: Vec<String>,
     form: Form,
 }
 
@@ -51,12 +53,13 @@ impl Expression {
                 let program = compile(&source)?;
                 let form =
                     Form::of(&program, results.map(|names| names.deserialize()).transpose()?)?;
-                Ok(Self { programs: vec![program], form })
+                Ok(Self { programs: vec![program], denials: vec![denial(&source)], form })
             }
             (None, Some(results)) if results.as_map().is_some() => {
                 let sources: IndexMap<String, Located<String>> = results.deserialize()?;
                 let programs = sources.values().map(compile).collect::<Result<_, _>>()?;
-                Ok(Self { programs, form: Form::Each(sources.into_keys().collect()) })
+                let denials = sources.values().map(|source| denial(source)).collect();
+                Ok(Self { programs, denials, form: Form::Each(sources.into_keys().collect()) })
             }
             _ => Err(ConfigError::new(
                 "give either `expression`, or `results` as a map from name to expression",
@@ -104,11 +107,13 @@ impl Evaluator for Expression {
         let run = |program: &Located<Program>| {
             program.evaluate_with(input.case(), |name| input.get(name))
         };
+        let score_of = |index: usize| match run(&self.programs[index])? {
+            Value::Bool(false) => Ok(Score::from(false).because(self.denials[index].as_str())),
+            result => score(&result),
+        };
         Ok(match &self.form {
-            Form::One => Reply::One(score(&run(&self.programs[0])?)?),
-            Form::Each(_) => {
-                Reply::Several(self.programs.iter().map(|program| score(&run(program)?)).collect())
-            }
+            Form::One => Reply::One(score_of(0)?),
+            Form::Each(names) => Reply::Several((0..names.len()).map(score_of).collect()),
             Form::Keys(names) => match run(&self.programs[0])? {
                 all @ (Value::Object(_) | Value::Null) => {
                     Reply::Several(names.iter().map(|name| score(&all[name])).collect())
@@ -141,6 +146,14 @@ impl Evaluator for Expression {
         }
         profile
     }
+}
+
+/// Says on one line that the expression `source` is false.
+fn denial(source: &str) -> String {
+    const LONGEST: usize = 100;
+    let line = Vec::from_iter(source.split_whitespace()).join(" ");
+    let shown = &line[..line.floor_char_boundary(LONGEST)];
+    format!("`{shown}{}` is false", if shown.len() < line.len() { "..." } else { "" })
 }
 
 fn score(result: &Value) -> Result<Score, Unscored> {
@@ -186,6 +199,7 @@ mod tests {
     fn every_kind_of_result_becomes_a_score() {
         for (arguments, want) in [
             ("size(spans) == 4", "pass"),
+            (r#""size(spans)\n  > 4""#, "fail: `size(spans) > 4` is false"),
             ("{expression: size(spans), threshold: 5}", "fail 4"),
             ("root.name", "measured agent"),
             (r#"'{"value": false, "reason": "slow", "span": spans[3]}'"#, "fail 4: slow"),
@@ -228,11 +242,10 @@ mod tests {
                 .attribute("gen_ai.request.model", "m")
                 .millis(0, 1100)
         };
-        assert_eq!(verdict(config, &trace([span(1, 0), chat(2)])), "pass; fail; measured 0; pass");
-        assert_eq!(
-            verdict(config, &trace([span(1, 0), chat(2), chat(3)])),
-            "pass; fail; measured 0; fail"
-        );
+        let common = "pass; fail: `spans.any(s, s.role == 'tool')` is false; measured 0";
+        assert_eq!(verdict(config, &trace([span(1, 0), chat(2)])), format!("{common}; pass"));
+        let slow = verdict(config, &trace([span(1, 0), chat(2), chat(3)]));
+        assert!(slow.starts_with(&format!("{common}; fail: `spans.find(")), "{slow}");
         assert_eq!(engine(config).specs()[3].name, "llm_fast");
     }
 

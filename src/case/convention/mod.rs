@@ -241,10 +241,13 @@ pub(super) fn tool_call_id(span: &Span) -> Option<&str> {
     CONVENTIONS.iter().find_map(|convention| convention.tool_call_id(span))
 }
 
+pub(super) fn finish_reason(span: &Span) -> Option<AnyValue<'_>> {
+    CONVENTIONS.iter().find_map(|convention| convention.finish_reason(span))
+}
+
 /// Whether the model stopped in order to call a tool, if the span says why it stopped.
 pub(super) fn ended_in_call(span: &Span) -> Option<bool> {
-    let reason = CONVENTIONS.iter().find_map(|convention| convention.finish_reason(span))?;
-    let reason = text(&reason.to_json()).to_ascii_lowercase();
+    let reason = text(&finish_reason(span)?.to_json()).to_ascii_lowercase();
     Some(reason.contains("tool") || reason.contains("function_call"))
 }
 

@@ -2,6 +2,7 @@
 
 mod counting;
 mod exchange;
+mod retrieval;
 mod shapes;
 
 use serde_json::{Value, json};
@@ -9,6 +10,7 @@ use serde_json::{Value, json};
 use super::convention::CONTENT_READS;
 use super::{Case, Field};
 use crate::evaluator::testing::verdict;
+use crate::otlp::Status;
 use crate::testing::{SpanBuilder, span, trace};
 use crate::trace::Trace;
 
@@ -117,6 +119,38 @@ fn a_search_names_the_keys_and_the_setting_of_the_convention_seen() {
     );
     assert!(search.contains("OPENINFERENCE_HIDE_INPUTS") && !search.contains("gen_ai"), "{search}");
     assert!(Case::new(&trace).search(Field::Model).capture_settings.is_empty());
+}
+
+#[test]
+fn a_search_for_an_answer_that_never_came_does_not_blame_content_capture() {
+    let calling =
+        || chat(2, 1).asked("q").attribute("gen_ai.response.finish_reasons", "tool_calls");
+    for (root, request, want) in [
+        (agent(1, 0).name("run").status(Status::Error), calling(), "span \"run\""),
+        (agent(1, 0), chat(2, 1).name("ask").asked("q").status(Status::Error), "span \"ask\""),
+        (agent(1, 0), calling(), "the model's last reply was a call"),
+    ] {
+        let search = Case::new(&trace([root, request])).search(Field::Output).to_string();
+        assert!(search.starts_with(want) && !search.contains("record content"), "{search}");
+    }
+}
+
+#[test]
+fn the_finish_reason_is_the_final_requests_in_one_vocabulary() {
+    for (key, said, want) in [
+        ("gen_ai.response.finish_reasons", r#"["length", "stop"]"#, json!("length")),
+        ("gen_ai.response.finish_reasons", "FinishReason.MAX_TOKENS", json!("length")),
+        ("gen_ai.completion.0.finish_reason", "end_turn", json!("stop")),
+        ("llm.finish_reason", "tool_use", json!("tool_call")),
+        ("ai.response.finishReason", "content-filter", json!("content_filter")),
+        ("llm.finish_reason", "prohibited_content", json!("content_filter")),
+        ("llm.finish_reason", "incomplete", Value::Null),
+        ("other", "stop", Value::Null),
+    ] {
+        let earlier = chat(2, 1).millis(0, 1).attribute("llm.finish_reason", "length");
+        let trace = trace([agent(1, 0), earlier, chat(3, 1).millis(1, 2).attribute(key, said)]);
+        assert_eq!(field(&trace, "finish_reason"), want, "{said}");
+    }
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod max_model_requests;
 mod max_tokens;
 mod max_tool_calls;
 mod no_tool_loop;
+mod not_cut_off;
 mod tool_arguments_valid;
 mod tool_correctness;
 mod trajectory_match;
@@ -17,6 +18,7 @@ pub(super) use max_model_requests::MaxModelRequests;
 pub(super) use max_tokens::MaxTokens;
 pub(super) use max_tool_calls::MaxToolCalls;
 pub(super) use no_tool_loop::NoToolLoop;
+pub(super) use not_cut_off::NotCutOff;
 pub(super) use tool_arguments_valid::ToolArgumentsValid;
 pub(super) use tool_correctness::ToolCorrectness;
 pub(super) use trajectory_match::TrajectoryMatch;
@@ -120,7 +122,7 @@ mod tests {
     use crate::evaluator::testing::{agent_run, verdict};
     use crate::testing::{span, trace};
 
-    const ALL: [&str; 8] = [
+    const ALL: [&str; 9] = [
         "ToolCorrectness: []",
         "TrajectoryMatch: []",
         "ArgumentCorrectness: {tool_name: a, expected_arguments: {}}",
@@ -129,6 +131,7 @@ mod tests {
         "ToolArgumentsValid",
         "MaxModelRequests: 1",
         "MaxTokens: 1",
+        "NotCutOff",
     ];
 
     #[test]

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{blame, calls};
+use crate::case::ToolCall;
 use crate::evaluator::{Evaluator, Input, Profile, Reply};
 use crate::score::Unscored;
 
@@ -35,7 +36,7 @@ impl Evaluator for NoToolLoop {
         // Arguments are read only for tools that were called often enough to loop.
         let mut identical = HashMap::default();
         let mut is_certain = true;
-        for call in calls.filter(|call| by_tool[call.name] > max) {
+        for call in calls.clone().filter(|call| by_tool[call.name] > max) {
             let Some(arguments) = call.arguments() else {
                 is_certain = false;
                 continue;
@@ -43,6 +44,9 @@ impl Evaluator for NoToolLoop {
             let count = identical.entry((call.name, arguments)).or_insert(0);
             *count += 1;
             if *count > max {
+                let is_same =
+                    |it: &ToolCall| it.name == call.name && it.arguments() == Some(arguments);
+                let count = calls.filter(is_same).count();
                 return Ok(blame(
                     call,
                     &format!("makes {count} calls with the same arguments"),
@@ -69,7 +73,7 @@ mod tests {
         for (yaml, calls, want) in [
             ("NoToolLoop", &[a, a, "a {}"][..], "pass"),
             ("NoToolLoop", &[a, "b", reordered, "b", a], "fail 6: span `a` makes 3 calls with"),
-            ("NoToolLoop: 1", &[a, a], "fail 3"),
+            ("NoToolLoop: 1", &[a, a, a, "a {}"], "fail 3: span `a` makes 3 calls with"),
             ("NoToolLoop: {ignore: [a]}", &[a, a, a], "pass"),
             ("NoToolLoop", &["a", "a"], "pass"),
             ("NoToolLoop", &["a", "a", "a"], "missing_input"),
