@@ -2,9 +2,7 @@
 
 import json
 import re
-import threading
 from datetime import datetime
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from phoenix.evals import metrics
@@ -18,40 +16,19 @@ from pydantic_evals.otel.span_tree import SpanNode
 
 from harness import run_evalcol
 from pages import ROOT, blocks
+from scripted_judge import ScriptedJudge
 
 PAGE = "migrating.md"
-
-
-class _Judge(BaseHTTPRequestHandler):
-    """Passes a rubric, and otherwise chooses the label that comes first in the alphabet."""
-
-    def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        wanted = request["response_format"]["json_schema"]["schema"]["properties"]
-        made_up = {"string": "It is so.", "boolean": True, "number": 1.0}
-        verdict = {key: min(it.get("enum") or [made_up[it["type"]]]) for key, it in wanted.items()}
-        message = {"role": "assistant", "content": json.dumps(verdict)}
-        answer = json.dumps({"choices": [{"message": message, "finish_reason": "stop"}]}).encode()
-        self.send_response(200)
-        self.send_header("content-type", "application/json")
-        self.send_header("content-length", str(len(answer)))
-        self.end_headers()
-        self.wfile.write(answer)
-
-    def log_message(self, *_):
-        pass
 
 
 @pytest.fixture(autouse=True)
 def local_judge_and_files(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    with ThreadingHTTPServer(("127.0.0.1", 0), _Judge) as judge:
-        threading.Thread(target=judge.serve_forever, args=[0.01], daemon=True).start()
-        monkeypatch.setenv("OPENAI_BASE_URL", "http://{}:{}/v1".format(*judge.server_address))
+    with ScriptedJudge(lambda _, labels: min(labels)) as judge:
+        monkeypatch.setenv("OPENAI_BASE_URL", judge.url)
         monkeypatch.setenv("OPENAI_API_KEY", "unused")
         yield
-        judge.shutdown()
 
 
 def scores(config, output, question="Why?", more=None):

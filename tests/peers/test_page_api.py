@@ -13,7 +13,9 @@ from support_agent import EVALUATORS, SupportAgent
 
 @pytest.mark.skipif(not (shutil.which("curl") and shutil.which("jq")), reason="needs curl and jq")
 def test_curl_gives_the_pass_rates_of_one_version(start_evalcol):
-    evalcol = start_evalcol(evaluators=EVALUATORS, exporters={"report": {"endpoint": "127.0.0.1:0"}})
+    evalcol = start_evalcol(
+        evaluators=EVALUATORS, exporters={"report": {"endpoint": "127.0.0.1:0"}}
+    )
     for version, answer in [("1.4.0", "Your refund is on its way."), ("1.5.0", "No.")]:
         with SupportAgent("http", evalcol, version=version) as agent:
             agent.run(answer=answer)
