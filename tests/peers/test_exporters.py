@@ -97,7 +97,7 @@ def test_every_file_format_is_read_again(start_evalcol, tmp_path):
     files = [tmp_path / "new" / str(n) for n in range(4)]
     for path in files:
         case = json.loads(subprocess.check_output([EVALCOL, "inspect", "--json", path]))
-        assert case["spans"] == 2
+        assert len(case["spans"]) == 2
     json_line, *framed = (path.read_bytes() for path in files)
     assert json_line.startswith(b"{")
     assert all(int.from_bytes(content[:4]) == len(content) - 4 for content in framed)
