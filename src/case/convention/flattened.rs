@@ -1,7 +1,7 @@
 //! The first GenAI conventions, as OpenLLMetry and others wrote them: `gen_ai.prompt.N.content` and
 //! `gen_ai.completion.N.content`, or the two without an index.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Convention, Manual, Side, Source, genai};
 use crate::case::message::{Message, Speaker};
@@ -73,6 +73,12 @@ pub(super) fn messages(span: &Span, prefixes: [&str; 2], side: Side) -> Reading<
         // The prompt of a completion has no role, and some instrumentations call it `user`.
         if item["user"].is_string() && item["content"].is_null() {
             item["content"] = item["user"].take();
+        }
+        // OpenInference's keys for the form of a call that came before `tool_calls`.
+        if item["function_call_name"].is_string() {
+            let (name, arguments) =
+                (&item["function_call_name"], &item["function_call_arguments_json"]);
+            item["function_call"] = json!({"name": name, "arguments": arguments});
         }
         messages.extend(shape::message(side.speaker(), &item));
     }

@@ -55,7 +55,14 @@ impl Convention for OpenInference {
         {
             return Ok(whole);
         }
-        flattened::messages(source.span, ["llm.input_messages.", "llm.output_messages."], side)
+        match flattened::messages(
+            source.span,
+            ["llm.input_messages.", "llm.output_messages."],
+            side,
+        ) {
+            Err(Gap::Absent) => completion(source.span, side),
+            messages => messages,
+        }
     }
 
     fn value(&self, Source { span, .. }: Source<'_>, side: Side) -> Reading<Value> {
@@ -114,6 +121,13 @@ impl Convention for OpenInference {
     fn model<'a>(&self, span: &'a Span) -> Option<&'a str> {
         span.str("llm.request.model_name").or_else(|| span.str("llm.model_name"))
     }
+}
+
+/// The prompt or the first choice of a request that completes text, which has no messages.
+fn completion(span: &Span, side: Side) -> Reading<Vec<Message>> {
+    let key = side.of("llm.prompts.0.prompt.text", "llm.choices.0.completion.text");
+    let said = Message::saying(side.speaker(), span.str(key).ok_or(Gap::Absent)?);
+    Ok(super::with_cuts_marked(span, vec![said]))
 }
 
 fn opens_json(text: &str) -> bool {

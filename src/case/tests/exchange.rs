@@ -298,3 +298,19 @@ fn langsmiths_wrappers_are_taken_off() {
     assert_eq!(field(&trace, "tool_calls")[0]["result"], "sunny");
     assert_eq!(verdict("[{NoMatchingSpan: {query: {has_role: llm}}}]", &trace), "pass");
 }
+
+#[test]
+fn openinferences_keys_for_completions_and_function_calls_are_read() {
+    let completion = (openinference(1, 0, "LLM").attribute("llm.prompts.0.prompt.text", "2+2="))
+        .attribute("llm.choices.0.completion.text", "4");
+    let completion = trace([completion]);
+    assert_eq!([field(&completion, "input"), field(&completion, "output")], ["2+2=", "4"]);
+
+    let key = |name| format!("llm.output_messages.0.message.{name}");
+    let calling = (openinference(1, 0, "LLM").attribute(&key("content"), "Let me see."))
+        .attribute(&key("function_call_name"), "add")
+        .attribute(&key("function_call_arguments_json"), r#"{"a": 2}"#);
+    let calling = trace([calling]);
+    assert_eq!(field(&calling, "tool_calls")[0]["arguments"], json!({"a": 2}));
+    assert_eq!(field(&calling, "output"), Value::Null);
+}

@@ -198,3 +198,21 @@ fn read_grpc(answer: &Answer) -> Result<EvaluateResponse, Failure> {
 fn unreadable(cause: impl std::fmt::Display) -> Failure {
     Fault::Rejected.because(format!("the answer is not an EvaluateResponse: {cause}"))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::otlp::compression::Compression;
+
+    #[test]
+    fn a_compressed_answer_is_read() {
+        // One result, whose `boolean` is true.
+        let message = Compression::Gzip.compress(b"\x0a\x02\x10\x01").unwrap();
+        let body = [&[1, 0, 0, 0, message.len() as u8][..], &message].concat();
+        let mut answer = Answer { body, ..Answer::default() };
+        answer.headers.insert("grpc-status", 0.into());
+        assert!(read_grpc(&answer).is_err(), "the coding is not named");
+        answer.headers.insert("grpc-encoding", "gzip".parse().unwrap());
+        assert_eq!(read_grpc(&answer).unwrap().results.len(), 1);
+    }
+}
