@@ -11,7 +11,7 @@ use std::sync::LazyLock;
 use sha2::{Digest, Sha256};
 
 use crate::otlp::wire::{self, Payload, put_bytes, put_field, put_message};
-use crate::otlp::{Attributes, LogRecord, Request, SPAN_ATTRIBUTES, Signal, Span};
+use crate::otlp::{Attributes, LogRecord, Request, SPAN_ATTRIBUTES, Signal, Span, SpanId, TraceId};
 
 const EVENT: &str = "gen_ai.evaluation.result";
 const SCOPE: &str = "evalcol.feedback";
@@ -40,6 +40,10 @@ pub(crate) fn is_own(scope: &[u8]) -> bool {
 pub(crate) fn is_score(log: LogRecord<&[u8]>) -> bool {
     log.event_name() == EVENT && log.attributes().str(OUTCOME).is_some()
 }
+/// The field of a span, its trace state, that has an entry for each id that was made up.
+const MADE_UP: u32 = 3;
+const NO_TRACE: &str = "trace=none";
+const NO_SPAN: &str = "span=none";
 
 /// The events in `request` whose score's name is wanted.
 pub fn events(request: &Request, is_wanted: impl Fn(&str) -> bool) -> Vec<Span> {
@@ -71,6 +75,9 @@ fn put_span(out: &mut Vec<u8>, log: LogRecord<&[u8]>) {
     let made_up = Sha256::digest(log.bytes());
     put_bytes(out, 1, log.trace_id().as_ref().map_or(&made_up[..16], |id| &id.0));
     put_bytes(out, 2, log.span_id().as_ref().map_or(&made_up[16..24], |id| &id.0));
+    let absent =
+        [log.trace_id().is_none().then_some(NO_TRACE), log.span_id().is_none().then_some(NO_SPAN)];
+    put_bytes(out, MADE_UP, absent.into_iter().flatten().collect::<Vec<_>>().join(",").as_bytes());
     put_bytes(out, 5, EVENT.as_bytes());
     for start_or_end in [7, 8] {
         put_field(out, start_or_end, Payload::Fixed64(log.time().0));
@@ -81,6 +88,13 @@ fn put_span(out: &mut Vec<u8>, log: LogRecord<&[u8]>) {
 /// Whether `span` was made by [`events`].
 pub fn is_event(span: &Span) -> bool {
     span.name_bytes() == EVENT.as_bytes() && span.origin().scope_name() == SCOPE
+}
+
+/// The trace and the span that `event` itself named.
+pub fn named_ids(event: &Span) -> (Option<TraceId>, Option<SpanId>) {
+    let made_up = wire::single(event.bytes(), MADE_UP).split(|&byte| byte == b',');
+    let is_named = |mark: &str| made_up.clone().all(|entry| entry != mark.as_bytes());
+    (is_named(NO_TRACE).then(|| event.trace_id()), is_named(NO_SPAN).then(|| event.id()))
 }
 
 /// The events that came last, by which a sender's retry is known.

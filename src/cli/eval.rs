@@ -1,6 +1,6 @@
 //! `evalcol eval`: scores recorded traces, and holds the results against the objectives.
 //!
-//! Invariant: opens no port and no journal, and starts none of the config's exporters.
+//! Invariant: opens no port and no journal, and starts no exporter without `--export`.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -12,11 +12,12 @@ use super::outputs::{self, Output, ReportFiles};
 use super::{Exit, Failure};
 use crate::assembler::{Departures, Roots};
 use crate::evaluator::{Engine, Registry};
+use crate::exporter::{Account, Backfill};
 use crate::judge::Resources;
 use crate::recording::{Contents, Leftovers, Recording};
-use crate::report::format::{count, terminal};
+use crate::report::format::{count, printable, terminal};
 use crate::report::{Attendance, Report, ReportRegistry, ScoreLine, Standing};
-use crate::shipment::ScoredCase;
+use crate::shipment::Shipment;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -29,6 +30,9 @@ pub(super) struct Arguments {
     scores: Option<PathBuf>,
     #[command(flatten)]
     reports: ReportFiles,
+    /// Send the traces and their scores through the config's exporters, to backfill a backend
+    #[arg(long)]
+    export: bool,
     /// Ask the judges afresh, and keep none of their verdicts
     #[arg(long)]
     no_cache: bool,
@@ -41,7 +45,14 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
     let engine = Arc::new(config.engine(registry)?);
     let reporter = config.reporter(&engine, &ReportRegistry::builtin())?;
     let sources = arguments.inputs.sources()?;
-    let paths = || arguments.scores.iter().chain(arguments.reports.paths());
+    let own_paths = || arguments.scores.iter().chain(arguments.reports.paths());
+    let exported = if arguments.export { Backfill::paths(&config.exporters) } else { Vec::new() };
+    if own_paths().any(|path| outputs::is_stdout(path))
+        && exported.iter().any(|path| outputs::is_stdout(path))
+    {
+        return Err("an exporter writes to stdout too; name a file in place of `-`".into());
+    }
+    let paths = || own_paths().chain(&exported);
     let read = sources.iter().map(|source| source.path().unwrap_or(Path::new("/dev/stdin")));
     outputs::check_distinct(paths(), read.chain(arguments.config.paths.iter().map(Path::new)))?;
 
@@ -51,7 +62,9 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
         judges.start(&Resources::recorded(keeps))?;
     }
 
-    let recording = arguments.inputs.read(&sources)?;
+    let backfill = arguments.export.then(|| config.backfill(runtime.handle())).transpose()?;
+    let export = |shipment| backfill.as_ref().map_or(Ok(()), |backfill| backfill.send(shipment));
+    let recording = arguments.inputs.read_and_pass_on(&sources, &export)?;
     let contents = recording.contents();
     if contents.spans == 0 && contents.problem_count > 0 {
         return Ok(Exit::Invalid);
@@ -63,27 +76,30 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
         announce_calls(&recording, &engine, &config.assembler.roots)?;
     }
     let bar = progress("Scoring {bar:30} {percent}%, {eta} left", contents.spans);
-    let add_up = |cases: &[ScoredCase]| {
+    let add_up = |shipment: Shipment| {
         let (mut lines, mut part) = (Vec::new(), reporter.summary());
         let mut seen = Attendance::default();
-        for case in cases {
+        for case in &shipment.cases {
             seen.record(case);
             reporter.record(case, &mut part);
             if arguments.scores.is_some() {
                 ScoreLine::write_all(case, reporter.dimensions(), &mut lines);
             }
         }
-        bar.inc(cases.iter().map(|case| case.trace.spans().len() as u64).sum());
-        (lines, part, seen)
+        bar.inc(shipment.span_count() as u64);
+        (lines, part, seen, arguments.export.then_some(shipment))
     };
     let (mut summary, mut attendance) = (reporter.summary(), Attendance::default());
     let scorer = (&engine, &config.assembler.roots);
-    let leftovers = recording.score(scorer, runtime.handle(), add_up, |(lines, part, seen)| {
-        attendance.merge(seen);
-        summary.merge(&part);
-        scores.as_mut().map_or(Ok(()), |file| file.write(&lines))
-    })?;
+    let leftovers =
+        recording.score(scorer, runtime.handle(), add_up, |(lines, part, seen, shipment)| {
+            shipment.map_or(Ok(()), export)?;
+            attendance.merge(seen);
+            summary.merge(&part);
+            scores.as_mut().map_or(Ok(()), |file| file.write(&lines))
+        })?;
     drop(bar);
+    let accounts = backfill.map(Backfill::finish).transpose()?.unwrap_or_default();
     judges.usage().iter().for_each(|usage| eprintln!("{usage}"));
 
     let mut report = reporter.report(&summary);
@@ -98,7 +114,16 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
     if report.cases == 0 {
         eprintln!("error: the input holds no trace to score");
     }
-    Ok(exit(&report))
+    Ok(if show_accounts(&accounts) { exit(&report) } else { Exit::Invalid })
+}
+
+/// Prints what each exporter sent, and says whether that was everything.
+fn show_accounts(accounts: &[Account]) -> bool {
+    for account in accounts {
+        let level = if account.is_whole() { "" } else { "error: " };
+        eprintln!("{level}{}", printable(&account.to_string()));
+    }
+    accounts.iter().all(Account::is_whole)
 }
 
 /// Goes through the recording without calling anything, to say what the judges are about to spend.

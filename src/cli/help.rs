@@ -62,6 +62,10 @@ const OF_COMMANDS: &[(&str, Examples)] = &[
                 "Keep the scores for `evalcol compare`",
                 "evalcol eval --config evalcol.yaml traces.jsonl --scores before.jsonl",
             ),
+            (
+                "Backfill: send the traces and their scores through the config's exporters",
+                "evalcol eval --config evalcol.yaml recordings/ --export",
+            ),
         ],
     ),
     (

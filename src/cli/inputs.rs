@@ -8,7 +8,7 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::Failure;
-use crate::recording::{Options, Recording, Source};
+use crate::recording::{Options, PassOn, Recording, Source};
 use crate::report::format::printable;
 
 #[derive(clap::Args)]
@@ -33,13 +33,23 @@ impl Inputs {
 
     /// Reads `sources` and prints what could not be read. The caller ends with status 2 if there was any.
     pub fn read(&self, sources: &[Source]) -> Result<Recording, Failure> {
+        self.read_and_pass_on(sources, &|_| Ok(()))
+    }
+
+    /// Likewise, and gives `pass_on` what belongs to no trace.
+    pub fn read_and_pass_on(
+        &self,
+        sources: &[Source],
+        pass_on: PassOn<'_>,
+    ) -> Result<Recording, Failure> {
         let mut options = Options::default();
         options.workers = self.workers.map_or(options.workers, NonZero::from);
         let bar = match sources.iter().map(Source::size).sum() {
             Some(bytes) => progress("Reading {bar:30} {bytes} of {total_bytes}, {eta} left", bytes),
             None => progress("Reading {spinner} {bytes}", 0),
         };
-        let recording = Recording::read(sources, &options, &|bytes| bar.inc(bytes))?;
+        let recording =
+            Recording::read_and_pass_on(sources, &options, &|bytes| bar.inc(bytes), pass_on)?;
         drop(bar);
         for problem in recording.contents().problems() {
             eprintln!("error: {}", printable(&problem));

@@ -59,6 +59,9 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
     for obstacle in engine.judges().obstacles(true) {
         writeln!(out, "Before `run` can start: {obstacle}")?;
     }
+    for obstacle in exporter::obstacles(&config.exporters) {
+        writeln!(out, "Before `run` can start: {obstacle}")?;
+    }
     if arguments.judges { try_judges(engine.judges(), &mut out) } else { Ok(Exit::Fine) }
 }
 

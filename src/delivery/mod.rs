@@ -11,7 +11,7 @@ use std::time::Duration;
 
 pub use dispatcher::Dispatcher;
 use futures_util::future::BoxFuture;
-pub use outbox::{Backlog, Outbox, Parcel, Settler};
+pub use outbox::{Backlog, Outbox, Parcel, Progress, Settler};
 
 use crate::otlp::Request;
 

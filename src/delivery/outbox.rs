@@ -25,6 +25,9 @@ pub enum Backlog {
     Keep,
     /// Past a small queue, shipments are dropped and counted. For exporters that carry only scores.
     Shed,
+    /// Shipments wait in the journal, and the exporter itself drops those that take room from traffic.
+    /// Without a journal this is `Shed`.
+    Yield,
 }
 
 /// A shipment that exporters share.
@@ -80,6 +83,22 @@ impl Settler {
     /// Settles every parcel up to and including `number`.
     pub fn settle_through(&self, number: u64) {
         self.0.advance(|queue| queue.unsettled.retain(|&unsettled| unsettled > number));
+    }
+}
+
+/// A view of how far an exporter has come.
+#[derive(Clone)]
+pub struct Progress(Arc<Lane>);
+
+impl Progress {
+    /// Whether every shipment up to and including `number` is settled.
+    pub fn has_settled(&self, number: u64) -> bool {
+        self.0.queue.lock().settled() >= number
+    }
+
+    /// Whether its queue in memory has room for another shipment.
+    pub fn has_room(&self) -> bool {
+        !self.0.is_full()
     }
 }
 
@@ -164,9 +183,11 @@ impl Lane {
         journal: Option<Arc<Journal>>,
     ) -> Self {
         let cursor = format!("{exporter} {part}");
+        let cannot_yield = backlog == Backlog::Yield && journal.is_none();
+        let backlog = if cannot_yield { Backlog::Shed } else { backlog };
         let (taken, through) = journal
             .as_ref()
-            .map_or((0, 0), |journal| journal.enrol(&cursor, backlog == Backlog::Keep));
+            .map_or((0, 0), |journal| journal.enrol(&cursor, backlog != Backlog::Shed));
         let tickets = (taken < through)
             .then(|| Ticket::OnDisk { from: Position::default(), through })
             .into_iter()
@@ -212,14 +233,16 @@ impl Lane {
             return if queue.settled() == number { Offer::Settled } else { Offer::Noted };
         }
         match (self.is_full(), self.backlog, position) {
-            (true, Backlog::Shed, _) => return Offer::Shed,
+            (true, Backlog::Shed, _) | (true, Backlog::Yield, None) => return Offer::Shed,
             // A few spans can keep many requests allocated, which must never come to refusing senders.
-            (false, Backlog::Shed, _) if queue.tickets.len() + self.parcels_in_hand() >= BEHIND => {
+            (false, Backlog::Shed | Backlog::Yield, _)
+                if queue.tickets.len() + self.parcels_in_hand() >= BEHIND =>
+            {
                 let cargo = Arc::new(Cargo::new(cargo.scores_alone(), &self.memory));
                 let room = self.room.charge(cargo.footprint);
                 queue.tickets.push_back(Ticket::InMemory { number, cargo, room });
             }
-            (true, Backlog::Keep, Some(from)) => match queue.tickets.back_mut() {
+            (true, _, Some(from)) => match queue.tickets.back_mut() {
                 Some(Ticket::OnDisk { through, .. }) => *through = number,
                 _ => queue.tickets.push_back(Ticket::OnDisk { from, through: number }),
             },
@@ -268,6 +291,11 @@ impl Outbox {
     /// A way to settle this outbox's parcels later.
     pub fn settler(&self) -> Settler {
         Settler(Arc::clone(&self.lane))
+    }
+
+    /// A way for others to see how far this outbox has come.
+    pub fn progress(&self) -> Progress {
+        Progress(Arc::clone(&self.lane))
     }
 
     /// The number of the last shipment so far, those before a restart included.

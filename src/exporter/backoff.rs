@@ -47,6 +47,11 @@ impl Default for RetryOnFailure {
 }
 
 impl RetryOnFailure {
+    /// Whether the user said how long a request may go on failing.
+    pub fn expires(&self) -> bool {
+        !self.max_elapsed_time.0.is_zero()
+    }
+
     pub fn check(&self) -> Result<(), String> {
         if !(1.0..=1000.0).contains(&self.multiplier) {
             return Err("`retry_on_failure.multiplier` must be from 1 to 1000".into());

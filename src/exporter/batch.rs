@@ -68,6 +68,12 @@ impl SendingQueue {
     pub fn in_order() -> Self {
         Self { num_consumers: NonZeroU8::MIN, ..Self::default() }
     }
+
+    /// This, for a receiver that takes no request of more than `bytes`.
+    pub fn within(mut self, bytes: usize) -> Self {
+        self.batch.max_size = Some(self.batch.max_size().min(bytes));
+        self
+    }
 }
 
 /// The size of requests, in bytes before compression.
@@ -141,6 +147,11 @@ pub(super) struct Unit {
 }
 
 impl Unit {
+    /// The number of the shipment that it is part of.
+    pub fn shipment(&self) -> u64 {
+        self.receipt.parcel.number()
+    }
+
     pub fn case(&self) -> Option<&ScoredCase> {
         let Part::Case(index) = self.part else { return None };
         Some(&self.receipt.parcel.cases[index])

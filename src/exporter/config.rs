@@ -28,6 +28,8 @@ macro_rules! exporter_types {
 exporter_types! {
     OtlpGrpc(super::otlp::Grpc),
     OtlpHttp(super::otlp::Http),
+    Phoenix(super::backend::Phoenix),
+    Langfuse(super::backend::Langfuse),
     Prometheus(super::prometheus::Prometheus),
     Report(super::report::Page),
     File(super::file::File),

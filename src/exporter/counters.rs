@@ -2,6 +2,8 @@
 //!
 //! Invariant: a lane logs each kind of trouble at most once in [`LOG_INTERVAL`]; counters miss nothing.
 
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -17,6 +19,9 @@ const LOG_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Most characters of a receiver's words that reach the log.
 const LONGEST_CAUSE: usize = 400;
+
+/// After this many refusals with no delivery between them, the fault is not in the items.
+const HOPELESS_REFUSALS: usize = 100;
 
 /// What a lane counts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Display, IntoStaticStr)]
@@ -48,6 +53,8 @@ pub(super) enum DropReason {
     TooLarge,
     /// `retry_on_failure` is off or ran out.
     RetriesExhausted,
+    /// Scores that waited in the journal gave their room to traffic.
+    NoRoom,
 }
 
 /// The counters of all exporters.
@@ -83,25 +90,51 @@ impl Counters {
             }),
             retries: (self.retries.with_label_values(&[id]), Throttle::default()),
             warnings: Throttle::default(),
+            last_drop: Mutex::default(),
+            refusals_in_a_row: AtomicUsize::new(0),
         }
     }
 }
 
 /// The counters and the log of one lane.
 pub(super) struct Tally {
-    exporter: ComponentId,
-    item: Item,
+    pub exporter: ComponentId,
+    pub item: Item,
     exported: IntCounter,
     dropped: [(IntCounter, Throttle); DropReason::COUNT],
     retries: (IntCounter, Throttle),
     warnings: Throttle,
+    last_drop: Mutex<Option<(DropReason, String)>>,
+    refusals_in_a_row: AtomicUsize,
 }
 
 impl Tally {
+    /// How many items the exporter has delivered.
+    pub fn exported(&self) -> u64 {
+        self.exported.get()
+    }
+
+    /// How many it has dropped.
+    pub fn lost(&self) -> u64 {
+        self.dropped.iter().map(|(counter, _)| counter.get()).sum()
+    }
+
+    /// Why this lane last dropped any.
+    pub fn last_drop(&self) -> Option<(DropReason, String)> {
+        self.last_drop.lock().clone()
+    }
+
+    /// Whether the receiver stays away, or refuses everything rather than some odd items.
+    pub fn is_hopeless(&self) -> bool {
+        self.dropped[DropReason::RetriesExhausted as usize].0.get() > 0
+            || self.refusals_in_a_row.load(Relaxed) >= HOPELESS_REFUSALS
+    }
+
     /// Counts a request of `items` that the receiver took, perhaps in part.
     pub fn answered(&self, items: usize, response: &ExportResponse) {
         let rejected = response.rejected.min(items as u64);
         self.exported.inc_by(items as u64 - rejected);
+        self.refusals_in_a_row.store(0, Relaxed);
         if rejected > 0 {
             self.dropped(rejected as usize, DropReason::Rejected, &response.message);
         } else if !response.message.is_empty() && self.warnings.allows(Time::now()) {
@@ -112,6 +145,8 @@ impl Tally {
 
     pub fn dropped(&self, items: usize, reason: DropReason, cause: &str) {
         let (counter, throttle) = &self.dropped[reason as usize];
+        *self.last_drop.lock() = Some((reason, brief(cause).into()));
+        self.refusals_in_a_row.fetch_add((reason == DropReason::Refused).into(), Relaxed);
         counter.inc_by(items as u64);
         if throttle.allows(Time::now()) {
             let (exporter, total, cause) = (&self.exporter, counter.get(), brief(cause));

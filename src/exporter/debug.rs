@@ -3,6 +3,7 @@
 //! Invariant: nothing from a trace reaches the terminal as a control character.
 
 use std::io::{self, Write};
+use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -52,6 +53,10 @@ enum Verbosity {
 }
 
 impl Exporter for Console {
+    fn path(&self) -> Option<&Path> {
+        Some(Path::new("/dev/stdout"))
+    }
+
     fn redaction(&self) -> Option<&Redaction> {
         Some(&self.redact)
     }

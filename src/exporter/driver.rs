@@ -7,6 +7,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -14,11 +15,13 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout_at};
 
+use super::backfill;
 use super::backoff::Backoff;
 use super::batch::{Batch, Batcher, Unit};
 use super::counters::{DropReason, Tally};
 use super::encode::{self, SpanEncoder};
 use super::lane::{Content, Failure, Lane, Remedy};
+use super::precedence::{Age, Precedence};
 use crate::delivery::Outbox;
 use crate::memory::Memory;
 use crate::otlp::compression::Compression;
@@ -32,20 +35,41 @@ const MEMORY_SHARE: usize = 32;
 /// Refusals for size do not shrink later batches below this.
 const SMALLEST_LIMIT: usize = 32 << 10;
 
-/// Runs until `outbox` ends and everything from it is settled.
-pub(super) async fn run(
-    lane: Lane,
-    redaction: Redaction,
-    mut outbox: Outbox,
-    tally: Tally,
-    memory: Memory,
-) {
+/// A lane, and all else that its driver works with.
+pub(super) struct Assignment {
+    pub lane: Lane,
+    pub redaction: Redaction,
+    pub outbox: Outbox,
+    pub tally: Arc<Tally>,
+    pub precedence: Precedence,
+    /// Whether somebody waits for the end, so that retries may not go on for ever.
+    pub is_backfill: bool,
+}
+
+impl Assignment {
+    /// For a lane that minds no other.
+    pub fn new(lane: Lane, redaction: Redaction, outbox: Outbox, tally: Arc<Tally>) -> Self {
+        Self { lane, redaction, outbox, tally, precedence: <_>::default(), is_backfill: false }
+    }
+}
+
+/// Runs until the outbox ends and everything from it is settled.
+pub(super) async fn run(assignment: Assignment, memory: Memory) {
+    let Assignment { lane, redaction, mut outbox, tally, precedence, is_backfill } = assignment;
     let (content, queue) = (&lane.content.clone(), lane.queue);
     let budget = (memory.limit() / MEMORY_SHARE).clamp(2, 1 << 30);
     let room = Arc::new(Semaphore::new(budget));
     let limit = AtomicUsize::new(queue.batch.max_size());
-    let courier =
-        Arc::new(Courier { lane, redaction, tally, memory, limit, spans: Mutex::default() });
+    let courier = Arc::new(Courier {
+        lane,
+        redaction,
+        tally,
+        precedence,
+        is_backfill,
+        memory,
+        limit,
+        spans: Mutex::default(),
+    });
     let (mut batcher, mut sending) = (Batcher::default(), JoinSet::new());
     loop {
         while sending.try_join_next().is_some() {}
@@ -82,7 +106,9 @@ pub(super) async fn run(
 struct Courier {
     lane: Lane,
     redaction: Redaction,
-    tally: Tally,
+    tally: Arc<Tally>,
+    precedence: Precedence,
+    is_backfill: bool,
     memory: Memory,
     /// The size of batches, lowered when the receiver finds one too large.
     limit: AtomicUsize,
@@ -92,7 +118,8 @@ struct Courier {
 impl Courier {
     /// Sends `batch`, dividing it between units where that can help.
     async fn deliver(&self, batch: Batch) {
-        let mut batches = vec![batch];
+        self.precedence.follow_spans(&batch).await;
+        let (age, mut batches) = (Age::of(&batch), vec![batch]);
         while let Some(mut batch) = batches.pop() {
             let reserved = self.memory.charge(batch.bytes());
             for pause in reserved.pauses() {
@@ -100,7 +127,7 @@ impl Courier {
             }
             let (body, items) = (self.encode(&batch.0), batch.items());
             drop(reserved);
-            if let Err(failure) = self.send(&body, items).await {
+            if let Err(failure) = self.send(&body, items, age).await {
                 // Logs and metrics are not inspected, so one sender's bad request may have cost the others'.
                 let may_help = failure.remedy == Remedy::Split || batch.0[0].request().is_some();
                 if may_help && batch.0.len() > 1 {
@@ -108,17 +135,17 @@ impl Courier {
                     batches.extend([second_half, batch]);
                     continue;
                 }
-                self.salvage(body, items, failure).await;
+                self.salvage(body, items, age, failure).await;
             }
             batch.settle();
         }
     }
 
     /// Sends what can be saved of a request that was refused, and counts the rest.
-    async fn salvage(&self, body: Bytes, items: usize, failure: Failure) {
+    async fn salvage(&self, body: Bytes, items: usize, age: Age, failure: Failure) {
         let mut pieces = self.divide(body, items, &failure);
         while let Some((body, items)) = pieces.pop() {
-            if let Err(failure) = self.send(&body, items).await {
+            if let Err(failure) = self.send(&body, items, age).await {
                 pieces.extend(self.divide(body, items, &failure));
             }
         }
@@ -128,6 +155,9 @@ impl Courier {
     fn divide(&self, body: Bytes, items: usize, failure: &Failure) -> Vec<(Bytes, usize)> {
         let signal = self.lane.content.signal();
         let (parts, reason) = match failure.remedy {
+            Remedy::Split if matches!(self.lane.content, Content::Records(_)) => {
+                (encode::halve_lines(&body), DropReason::TooLarge)
+            }
             Remedy::Split => (signal.and_then(|it| encode::halve(it, &body)), DropReason::TooLarge),
             _ => (signal.and_then(|it| encode::separate_malformed(it, &body)), DropReason::Refused),
         };
@@ -137,12 +167,25 @@ impl Courier {
         parts.into_iter().flatten().rev().collect()
     }
 
-    /// Sends and retries one request. `Ok` means that its items are counted; an error is never `Retry`.
-    async fn send(&self, body: &Bytes, items: usize) -> Result<(), Failure> {
+    /// Sends one request, unless it has to give way. `Ok` means that its items are counted; an error is never `Retry`.
+    async fn send(&self, body: &Bytes, items: usize, age: Age) -> Result<(), Failure> {
+        tokio::select! {
+            biased;
+            () = self.precedence.is_in_the_way(age) => {
+                let cause = "they waited until the journal was nearly full (storage.max_size_mib)";
+                self.tally.dropped(items, DropReason::NoRoom, cause);
+                Ok(())
+            }
+            sent = self.send_and_retry(body, items) => sent,
+        }
+    }
+
+    async fn send_and_retry(&self, body: &Bytes, items: usize) -> Result<(), Failure> {
         let Lane { content, queue, .. } = &self.lane;
         let is_divisible = items > 1;
-        let limit = match content.signal() {
-            Some(_) if is_divisible => queue.batch.max_size(),
+        let limit = match content {
+            Content::Text(_) => usize::MAX,
+            _ if is_divisible => queue.batch.max_size(),
             _ => usize::MAX,
         };
         let packed = self.pack(body.clone(), limit).await?;
@@ -163,13 +206,22 @@ impl Courier {
                 }
                 return Err(failure);
             };
-            let Some(wait) = backoff.next(began.elapsed(), hint, fastrand::f64()) else {
+            let wait = backoff.next(began.elapsed(), hint, fastrand::f64());
+            let Some(wait) = wait.filter(|_| began.elapsed() < self.patience()) else {
                 self.tally.dropped(items, DropReason::RetriesExhausted, &failure.cause);
                 return Ok(());
             };
             self.tally.retrying(wait, &failure.cause);
             sleep(wait).await;
         }
+    }
+
+    /// How long a request may fail where the retry policy sets no limit.
+    fn patience(&self) -> Duration {
+        if self.is_backfill && !self.lane.retry.expires() {
+            return backfill::patience(&self.tally);
+        }
+        Duration::MAX
     }
 
     fn encode(&self, units: &[Unit]) -> Bytes {
@@ -185,6 +237,7 @@ impl Courier {
                 cases.for_each(|case| write(&self.redaction.case(case), &mut text));
                 text.into()
             }
+            Content::Records(records) => records.write(cases, &self.redaction).into(),
         }
     }
 

@@ -1,6 +1,6 @@
 //! The `file` exporter.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -77,6 +77,10 @@ impl Exporter for File {
         } else {
             Output::check(&self.path)
         }
+    }
+
+    fn path(&self) -> Option<&Path> {
+        Some(&self.path)
     }
 
     fn redaction(&self) -> Option<&Redaction> {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
+use super::backend::Records;
 use super::backoff::RetryOnFailure;
 use super::batch::SendingQueue;
 use super::counters::Item;
@@ -55,6 +56,8 @@ pub(super) enum Content {
     ScoreEvents { only_late: bool },
     /// Evaluations as text.
     Text(WriteCase),
+    /// Scores as a backend's own records, a line of JSON each.
+    Records(Records),
 }
 
 impl Content {
@@ -63,7 +66,7 @@ impl Content {
         match *self {
             Self::Traffic(signal) => Some(signal),
             Self::ScoreEvents { .. } => Some(Signal::Logs),
-            Self::Text(_) => None,
+            Self::Text(_) | Self::Records(_) => None,
         }
     }
 
@@ -73,7 +76,15 @@ impl Content {
             Self::Traffic(Signal::Traces) => Item::Spans,
             Self::Traffic(Signal::Logs) => Item::LogRecords,
             Self::Traffic(Signal::Metrics) => Item::MetricPoints,
-            Self::ScoreEvents { .. } | Self::Text(_) => Item::Scores,
+            Self::ScoreEvents { .. } | Self::Text(_) | Self::Records(_) => Item::Scores,
+        }
+    }
+
+    /// What tells it from the other contents of its exporter.
+    pub fn part(&self) -> &'static str {
+        match self {
+            Self::Records(records) => records.part,
+            _ => self.item().into(),
         }
     }
 
@@ -86,6 +97,7 @@ impl Content {
             Self::ScoreEvents { .. } if is_late && feedback::is_event(case.trace.root()) => 0,
             Self::ScoreEvents { only_late } if is_late || !only_late => results(case).count(),
             Self::Text(_) => case.evaluations.len(),
+            Self::Records(ref records) => records.count(case),
             _ => 0,
         }
     }

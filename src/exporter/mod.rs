@@ -5,6 +5,8 @@
 //!
 //! Invariant: each lane has its own outbox, so a dead destination or signal holds up no other.
 
+mod backend;
+mod backfill;
 mod backoff;
 mod batch;
 mod config;
@@ -16,6 +18,7 @@ mod file;
 mod lane;
 mod otlp;
 mod output;
+mod precedence;
 mod prometheus;
 mod report;
 mod rotation;
@@ -25,20 +28,23 @@ mod tests;
 
 use std::fmt;
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use axum::Router;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+pub use self::backfill::{Account, Backfill};
 pub use self::config::ExporterConfig;
-use self::counters::Counters;
+use self::counters::{Counters, Tally};
+use self::driver::Assignment;
 use self::lane::Lane;
+use self::precedence::Precedence;
 pub use self::prometheus::Readiness;
 pub use self::report::CurrentReporter;
 use crate::config::{ComponentId, Components, ConfigError};
-use crate::delivery::Dispatcher;
+use crate::delivery::{Dispatcher, Progress};
 use crate::listener::{Endpoint, Listener};
 use crate::redact::Redaction;
 use crate::report::Dimensions;
@@ -51,6 +57,21 @@ trait Exporter: fmt::Debug + Send + Sync {
     /// Finds what mistakes it can without opening a port or writing a file.
     fn check(&self) -> Result<(), String> {
         Ok(())
+    }
+
+    /// What the environment lacks for it to start, such as a key. That makes no config invalid.
+    fn obstacle(&self) -> Option<String> {
+        None
+    }
+
+    /// Whether it listens on a port, rather than sends.
+    fn listens(&self) -> bool {
+        false
+    }
+
+    /// The file that it writes, if it is a sender.
+    fn path(&self) -> Option<&Path> {
+        None
     }
 
     /// Its `redact` setting, which the driver applies to its lanes. `None` if it shows no text of a trace.
@@ -83,6 +104,7 @@ pub struct Running {
     lanes: JoinSet<()>,
     servers: JoinSet<()>,
     addresses: Vec<(ComponentId, SocketAddr)>,
+    accounts: Vec<(Arc<Tally>, Progress)>,
 }
 
 impl Running {
@@ -133,6 +155,11 @@ pub fn destinations(
     })
 }
 
+/// What the environment lacks for the exporters to start.
+pub fn obstacles(configs: &Components<ExporterConfig>) -> impl Iterator<Item = ConfigError> {
+    configs.values().filter_map(|config| Some(config.error(config.exporter().obstacle()?)))
+}
+
 /// The address of the first live page.
 pub fn page(configs: &Components<ExporterConfig>) -> Option<String> {
     configs.values().find_map(|config| config.exporter().page())
@@ -144,13 +171,37 @@ pub async fn start(
     dispatcher: &mut Dispatcher,
     shared: &Shared,
 ) -> Result<Running, ConfigError> {
-    check(configs)?;
+    start_for(false, configs, dispatcher, shared).await
+}
+
+/// A backfill starts none that listens.
+async fn start_for(
+    is_backfill: bool,
+    configs: &Components<ExporterConfig>,
+    dispatcher: &mut Dispatcher,
+    shared: &Shared,
+) -> Result<Running, ConfigError> {
+    let wanted =
+        || configs.iter().filter(|(_, config)| !(is_backfill && config.exporter().listens()));
+    for (_, config) in wanted() {
+        config.exporter().check().map_err(|why| config.error(why))?;
+    }
+    obstacles(configs).next().map_or(Ok(()), Err)?;
     let (mut running, counters) = (Running::default(), &Counters::new(&shared.telemetry));
-    for (id, config) in configs.iter() {
+    let mut assignments = Vec::new();
+    for (id, config) in wanted() {
         let (lanes, redaction) =
             (&mut running.lanes, config.exporter().redaction().cloned().unwrap_or_default());
-        let mut context =
-            Context { id, redaction, dispatcher, shared, counters, lanes, site: None };
+        let mut context = Context {
+            id,
+            redaction,
+            dispatcher,
+            shared,
+            counters,
+            lanes,
+            assignments: &mut assignments,
+            site: None,
+        };
         config.exporter().start(&mut context).map_err(|why| config.error(why))?;
         if let Some((endpoint, tls, router)) = context.site {
             let listener = Listener::bind(&format!("exporters.{id}.endpoint"), &endpoint).await;
@@ -159,6 +210,14 @@ pub async fn start(
             running.addresses.push((id.clone(), listener.address()));
             running.servers.spawn(listener.serve(router, CancellationToken::new()));
         }
+    }
+    let precedences: Vec<_> = (assignments.iter())
+        .map(|own| Precedence::of(&own.lane, &assignments, configs, dispatcher.journal()))
+        .collect();
+    for (assignment, precedence) in assignments.into_iter().zip(precedences) {
+        running.accounts.push((Arc::clone(&assignment.tally), assignment.outbox.progress()));
+        let assignment = Assignment { precedence, is_backfill, ..assignment };
+        running.lanes.spawn(driver::run(assignment, dispatcher.memory().clone()));
     }
     Ok(running)
 }
@@ -171,24 +230,23 @@ struct Context<'a> {
     shared: &'a Shared,
     counters: &'a Counters,
     lanes: &'a mut JoinSet<()>,
+    assignments: &'a mut Vec<Assignment>,
     site: Option<(Endpoint, Option<Acceptor>, Router)>,
 }
 
 impl Context<'_> {
-    /// Opens the lane's outbox and drives it.
+    /// Opens the lane's outbox. It is driven once all exporters have started.
     fn open(&mut self, lane: Lane) {
         let (content, item) = (lane.content.clone(), lane.content.item());
         let wants = move |shipment: &Shipment| content.is_in(shipment);
-        let outbox =
-            self.dispatcher.outbox_for_part(self.id.as_str(), item.into(), lane.backlog, wants);
-        let tally = self.counters.tally(self.id, item);
-        self.lanes.spawn(driver::run(
-            lane,
-            self.redaction.clone(),
-            outbox,
-            tally,
-            self.dispatcher.memory().clone(),
-        ));
+        let outbox = self.dispatcher.outbox_for_part(
+            self.id.as_str(),
+            lane.content.part(),
+            lane.backlog,
+            wants,
+        );
+        let tally = Arc::new(self.counters.tally(self.id, item));
+        self.assignments.push(Assignment::new(lane, self.redaction.clone(), outbox, tally));
     }
 
     /// Has `router` served at `endpoint`.

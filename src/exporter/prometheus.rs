@@ -100,6 +100,10 @@ impl Exporter for Prometheus {
             .try_for_each(|tls| tls.acceptor().map(drop).map_err(|error| error.to_string()))
     }
 
+    fn listens(&self) -> bool {
+        true
+    }
+
     fn redaction(&self) -> Option<&Redaction> {
         None
     }

@@ -1,6 +1,6 @@
 //! The `scores` exporter.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use schemars::JsonSchema;
@@ -33,6 +33,10 @@ pub(super) struct Scores {
 impl Exporter for Scores {
     fn check(&self) -> Result<(), String> {
         Output::check(&self.path)
+    }
+
+    fn path(&self) -> Option<&Path> {
+        Some(&self.path)
     }
 
     fn redaction(&self) -> Option<&Redaction> {

@@ -28,9 +28,13 @@ use crate::assembler::{Departures, Roots};
 use crate::case::{feedback, is_evidence};
 use crate::otlp::file::{Record, RecordError};
 use crate::otlp::{Request, Signal};
+use crate::shipment::Shipment;
 
 /// How many problems are kept to be shown.
 const PROBLEMS_SHOWN: usize = 20;
+
+/// Takes what is in no trace: logs, metrics and spans with unusable ids. An error ends the reading.
+pub type PassOn<'a> = &'a (dyn Fn(Shipment) -> io::Result<()> + Sync);
 
 /// What reading may use.
 #[derive(Debug, Clone)]
@@ -112,12 +116,23 @@ impl Recording {
         options: &Options,
         progress: &(dyn Fn(u64) + Sync),
     ) -> io::Result<Self> {
+        Self::read_and_pass_on(sources, options, progress, &|_| Ok(()))
+    }
+
+    /// As [`Recording::read`], and gives `pass_on` what a recording does not keep.
+    pub fn read_and_pass_on(
+        sources: &[Source],
+        options: &Options,
+        progress: &(dyn Fn(u64) + Sync),
+        pass_on: PassOn<'_>,
+    ) -> io::Result<Self> {
         let workers = options.workers.get();
         let intake = Intake {
             reader: Mutex::new(Reader::new(sources, progress)),
             spill: Spill::new(options.temporary_directory.clone()),
             total_bytes: AtomicUsize::new(0),
             options,
+            pass_on,
         };
         let shares: Vec<_> = std::thread::scope(|scope| {
             let threads: Vec<_> = (0..workers).map(|_| scope.spawn(|| intake.work())).collect();
@@ -163,6 +178,7 @@ struct Intake<'a> {
     spill: Spill,
     total_bytes: AtomicUsize,
     options: &'a Options,
+    pass_on: PassOn<'a>,
 }
 
 /// What one worker has read and not spilled.
@@ -188,7 +204,12 @@ impl Intake<'_> {
             let before = share.bytes;
             for Numbered { ordinal, source, record } in records {
                 match record.and_then(|record| decode(record).map_err(|error| error.to_string())) {
-                    Ok(request) => share.add(ordinal, &request),
+                    Ok(request) => {
+                        let rest = share.add(ordinal, request);
+                        if !rest.is_empty() {
+                            (self.pass_on)(rest)?;
+                        }
+                    }
                     Err(problem) => {
                         share.contents.add_problem(ordinal, format!("{source}: {problem}"));
                     }
@@ -210,13 +231,19 @@ fn decode(record: Record) -> Result<Request, RecordError> {
 }
 
 impl Share {
-    fn add(&mut self, ordinal: u64, request: &Request) {
-        let before = self.pieces.len();
+    /// Keeps what belongs to a trace, and returns what can only be passed on.
+    fn add(&mut self, ordinal: u64, request: Request) -> Shipment {
+        let (before, mut rest) = (self.pieces.len(), Shipment::default());
         if request.signal() == Signal::Traces {
-            let usable = request.spans().filter(|span| span.has_usable_ids());
-            self.pieces.extend(usable.map(|span| Piece::span(ordinal, span)));
+            for span in request.spans() {
+                if span.has_usable_ids() {
+                    self.pieces.push(Piece::span(ordinal, span));
+                } else {
+                    rest.unscored.push(span);
+                }
+            }
             self.contents.spans += request.items() as u64;
-            self.contents.unusable_spans += (request.items() + before - self.pieces.len()) as u64;
+            self.contents.unusable_spans += rest.unscored.len() as u64;
             self.bytes += request.footprint();
         } else {
             self.contents.other_records += 1;
@@ -224,11 +251,13 @@ impl Share {
                 self.pieces.extend(Piece::log(ordinal, log.detached()));
                 self.bytes += log.bytes().len();
             }
-            for event in feedback::events(request, |_| true) {
+            for event in feedback::events(&request, |_| true) {
                 self.bytes += event.footprint();
                 self.pieces.push(Piece::span(ordinal, event));
             }
+            rest.passthrough.push(request);
         }
         self.bytes += (self.pieces.len() - before) * size_of::<Piece>();
+        rest
     }
 }

@@ -13,7 +13,8 @@ use tokio::task::JoinHandle;
 use super::Recording;
 use crate::assembler::{Departures, Roots, Stray};
 use crate::evaluator::{Engine, Scoring};
-use crate::shipment::{ScoredCase, Stage};
+use crate::otlp::Span;
+use crate::shipment::{ScoredCase, Shipment, Stage};
 
 /// Reading goes on until this many cases wait for results, or cases of this many bytes.
 const MOST_WAITING: usize = 1024;
@@ -33,21 +34,21 @@ type Waiting = (JoinHandle<ScoredCase>, usize);
 
 impl Recording {
     /// Scores every case. As in [`Recording::map`], `work` gets batches and `take` its results in order;
-    /// a case that had to wait, as for a judge, comes later than those around it.
+    /// a case that had to wait, as for a judge, comes later than those around it. Every span is in one batch, once.
     ///
     /// Such results are awaited on `runtime`, which must have threads of its own.
     pub fn score<T: Send, E: From<io::Error>>(
         &self,
         (engine, roots): (&Arc<Engine>, &Roots),
         runtime: &Handle,
-        work: impl Fn(&[ScoredCase]) -> T + Sync,
+        work: impl Fn(Shipment) -> T + Sync,
         mut take: impl FnMut(T) -> Result<(), E>,
     ) -> Result<Leftovers, E> {
         let (mut leftovers, mut queue) = (Leftovers::default(), Queue::default());
-        let score = |departures: Departures| {
-            let counts = departures.stray_counts;
-            let (done, waiting) = start(departures, engine, runtime);
-            (work(&done), waiting, counts)
+        let score = |mut departures: Departures| {
+            let (counts, unscored) = (departures.stray_counts, take_strays(&mut departures));
+            let (cases, waiting) = start(departures, engine, runtime);
+            (work(Shipment { unscored, cases, ..Shipment::default() }), waiting, counts)
         };
         self.map(roots, score, |(result, waiting, counts)| {
             leftovers.rootless += counts[Stray::Rootless as usize];
@@ -55,15 +56,27 @@ impl Recording {
             take(result)?;
             queue.extend(waiting);
             while queue.is_full() {
-                take(work(&queue.oldest(runtime)?))?;
+                take(work(queue.oldest(runtime)?))?;
             }
             Ok::<_, E>(())
         })?;
         while !queue.cases.is_empty() {
-            take(work(&queue.oldest(runtime)?))?;
+            take(work(queue.oldest(runtime)?))?;
         }
         Ok(leftovers)
     }
+}
+
+/// The spans that are in no case, without further copies of any span.
+fn take_strays(departures: &mut Departures) -> Vec<Span> {
+    let mut strays = std::mem::take(&mut departures.strays);
+    if departures.stray_counts[Stray::Repeated as usize] > 0 {
+        let key = |span: &Span| (span.trace_id(), span.id());
+        let in_cases = departures.traces.iter().flat_map(|trace| trace.spans());
+        let mut seen: foldhash::HashSet<_> = in_cases.map(key).collect();
+        strays.retain(|span| seen.insert(key(span)));
+    }
+    strays
 }
 
 /// Runs the evaluators, and sets each case that then has results out going at once: an evaluator
@@ -123,12 +136,13 @@ impl Queue {
     }
 
     /// Waits for the few oldest cases.
-    fn oldest(&mut self, runtime: &Handle) -> io::Result<Vec<ScoredCase>> {
+    fn oldest(&mut self, runtime: &Handle) -> io::Result<Shipment> {
         let few = self.cases.len().min(16);
         let finish = |(case, bytes): Waiting| {
             self.bytes -= bytes;
             Ok(runtime.block_on(case)?)
         };
-        self.cases.drain(..few).map(finish).collect()
+        let cases = self.cases.drain(..few).map(finish).collect::<io::Result<_>>()?;
+        Ok(Shipment { cases, ..Shipment::default() })
     }
 }

@@ -149,7 +149,7 @@ fn hundreds_of_slow_results_are_awaited_at_once_and_handed_over_in_order() {
         cases.extend(batch);
         io::Result::Ok(())
     };
-    recording.score((&engine, &Roots::Local), runtime.handle(), <[_]>::to_vec, keep).unwrap();
+    recording.score((&engine, &Roots::Local), runtime.handle(), |batch| batch.cases, keep).unwrap();
     assert!(cases.iter().map(|case| case.trace.id().number()).eq(1..=2000));
     for ScoredCase { evaluations, .. } in cases {
         let got: Vec<_> =

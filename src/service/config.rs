@@ -11,8 +11,9 @@ use super::Limits;
 use crate::assembler::AssemblerConfig;
 use crate::config::{self, ConfigError, Duration, Entry, Node};
 use crate::evaluator::{Context, Engine, Registry};
-use crate::exporter::ExporterConfig;
+use crate::exporter::{Backfill, ExporterConfig};
 use crate::judge::{JudgeConfig, Judges};
+use crate::memory::Memory;
 use crate::query::Query;
 use crate::receiver::ReceiverConfig;
 use crate::report::{Dimensions, Objectives, ReportEntry, ReportRegistry, Reporter};
@@ -184,6 +185,12 @@ impl Config {
         }
         let analyses = registry.load(&self.report_evaluators, engine.specs())?;
         Reporter::new(engine.specs(), self.dimensions.clone(), self.objectives.clone(), analyses)
+    }
+
+    /// Starts the exporters that send, on `runtime`, for recorded traffic.
+    pub fn backfill(&self, runtime: &tokio::runtime::Handle) -> Result<Backfill, ConfigError> {
+        let memory = Memory::new(self.limits.held_bytes()?);
+        Backfill::start(&self.exporters, self.dimensions.clone(), memory, runtime)
     }
 }
 

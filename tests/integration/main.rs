@@ -1,6 +1,7 @@
 //! Tests that use evalcol from outside. They share one binary so that it is linked once.
 #![allow(clippy::unwrap_used)]
 
+mod backends;
 mod chains;
 mod cli;
 mod config;

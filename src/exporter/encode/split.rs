@@ -102,3 +102,11 @@ fn copy(message: &[u8], path: Path, mut flags: &[bool], side: bool, out: &mut Ve
         }
     }
 }
+
+/// The two halves of a text of whole lines, each with how many it has. `None` if there is only one.
+pub(in crate::exporter) fn halve_lines(text: &Bytes) -> Option<Parts> {
+    let ends: Vec<_> = memchr::memchr_iter(b'\n', text).collect();
+    let half = ends.len() / 2;
+    let cut = ends[half.checked_sub(1)?] + 1;
+    Some([(text.slice(..cut), half), (text.slice(cut..), ends.len() - half)])
+}

@@ -121,6 +121,10 @@ impl Exporter for Page {
         self.guard().and(self.file()).map(drop)
     }
 
+    fn listens(&self) -> bool {
+        true
+    }
+
     fn redaction(&self) -> Option<&Redaction> {
         Some(&self.redact)
     }

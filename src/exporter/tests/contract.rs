@@ -30,6 +30,18 @@ use crate::trace::Trace;
 struct Backend {
     is_down: AtomicBool,
     taken: Mutex<Vec<Request>>,
+    /// The bodies sent to its API for scores.
+    posted: Mutex<String>,
+}
+
+impl Backend {
+    fn post(&self, body: &str) -> http::StatusCode {
+        if self.is_down.load(Ordering::SeqCst) {
+            return http::StatusCode::SERVICE_UNAVAILABLE;
+        }
+        self.posted.lock().push_str(body);
+        http::StatusCode::ACCEPTED
+    }
 }
 
 impl Intake for Backend {
@@ -46,6 +58,7 @@ struct World {
     backend: Arc<Backend>,
     grpc: String,
     http: String,
+    api: String,
     directory: tempfile::TempDir,
     _stop: DropGuard,
 }
@@ -60,8 +73,13 @@ impl World {
         let (backend, stop) = (Arc::new(Backend::default()), CancellationToken::new());
         let memory = Memory::new(1 << 30);
         tokio::spawn(receivers.serve(backend.clone(), memory, &Telemetry::default(), stop.clone()));
+        let listener = Listener::bind("test", &Endpoint::localhost(0)).await.unwrap();
+        let (api, posts) = (listener.address().to_string(), backend.clone());
+        let router = Router::new().fallback(async move |body: String| posts.post(&body));
+        tokio::spawn(listener.serve(router, stop.clone()));
         Self {
             backend,
+            api,
             grpc,
             http,
             directory: tempfile::tempdir().unwrap(),
@@ -74,17 +92,19 @@ impl World {
         let file = self.directory.path().join("out");
         yaml.replace("GRPC", &format!("endpoint: '{}', tls: {{insecure: true}}", self.grpc))
             .replace("HTTP", &format!("endpoint: 'http://{}'", self.http))
+            .replace(
+                "API",
+                &format!("endpoint: 'http://{}', headers: {{authorization: a}}", self.api),
+            )
             .replace("FILE", &format!("path: '{}'", file.display()))
     }
 
     /// Everything that arrived, by any way.
     fn received(&self) -> String {
         let file = fs::read_to_string(self.directory.path().join("out")).unwrap_or_default();
-        self.backend
-            .taken
-            .lock()
-            .iter()
-            .fold(file, |all, request| all + &as_json(request).to_string())
+        self.backend.taken.lock().iter().fold(file + &self.backend.posted.lock(), |all, request| {
+            all + &as_json(request).to_string()
+        })
     }
 
     /// Runs exporters over the journal until `shipments` are settled or, if `gives_up`, until they retry.
@@ -143,13 +163,15 @@ fn traffic() -> Vec<Shipment> {
 const SERVERS: [&str; 2] = ["prometheus", "report"];
 
 /// A config of each type that sends, with the spans and scores that it exports of [`traffic`].
-const SENDERS: [(&str, u64, u64); 9] = [
+const SENDERS: [(&str, u64, u64); 11] = [
     ("otlp_grpc: {GRPC, MORE}", 2, 0),
     ("otlp_grpc/zstd: {GRPC, compression: zstd, score_events: all, MORE}", 2, 1),
     ("otlp_grpc/scores: {GRPC, compression: none, signals: [], score_events: all, MORE}", 0, 1),
     ("otlp_http: {HTTP, MORE}", 2, 0),
     ("otlp_http/json: {HTTP, encoding: json, compression: zstd, MORE}", 2, 0),
     ("otlp_http/plain: {HTTP, compression: none, signals: [traces], MORE}", 2, 0),
+    ("phoenix: {API, MORE}", 0, 1),
+    ("langfuse: {API, MORE}", 0, 1),
     ("file: {FILE, MORE}", 2, 0),
     ("scores: {FILE, MORE}", 0, 1),
     ("debug: {MORE}", 0, 1),
@@ -204,6 +226,19 @@ async fn what_an_outage_left_unsettled_is_sent_after_a_restart() {
         let counts = ["spans", "log_records", "metric_points"]
             .map(|items| metric(&restarted, &format!("{items}_exported")));
         assert_eq!(counts, [2, 1, 1], "{yaml}");
+    }
+}
+
+#[tokio::test]
+async fn scores_that_a_backend_missed_are_sent_after_a_restart() {
+    for yaml in ["phoenix: {API}", "langfuse: {API}"] {
+        let world = World::new().await;
+        world.backend.is_down.store(true, Ordering::SeqCst);
+        world.run(yaml, traffic(), true).await;
+        world.backend.is_down.store(false, Ordering::SeqCst);
+        let restarted = world.run(yaml, Vec::new(), false).await;
+        assert_eq!(metric(&restarted, "scores_exported"), 1, "{yaml}");
+        assert_eq!(world.received().matches("polite").count(), 1, "{yaml}");
     }
 }
 
@@ -354,6 +389,10 @@ fn mistakes_are_named_without_secrets() {
         ("otlp_grpc: {endpoint: 'a:1', sending_queue: {batch: {max_size: 8192}}}", "sizer: bytes"),
         ("otlp_grpc: {endpoint: 'a:1', retry_on_failure: {multiplier: -1}}", "multiplier"),
         ("otlp_grpc: {endpoint: 'a:1', tls: {ca_file: absent.crt}}", "absent.crt"),
+        ("phoenix: {endpoint: 'user:hunter2@host'}", "`endpoint`: expected a URL"),
+        ("phoenix: {api_key: \"hunter2\\nb\"}", "header `authorization`"),
+        ("langfuse: {endpoint: ''}", "say where Langfuse is"),
+        ("langfuse: {endpoint: 'http://host', environment: 'a b'}", "`environment` must be"),
         ("file: {path: absent/spans.jsonl}", "no directory absent"),
         ("debug: {redact: {mask: [emial]}}", "email"),
         ("debug: {redact: true}", "expected `none`"),

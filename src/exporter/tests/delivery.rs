@@ -47,6 +47,7 @@ impl Rig {
     ) -> Self {
         let (shared, taken, script) = (Shared::default(), Taken::default(), Arc::new(script));
         let (mut dispatcher, mut lanes) = (dispatcher(&shared), JoinSet::new());
+        let mut assignments = Vec::new();
         let mut context = Context {
             id: &"test".parse().unwrap(),
             redaction: Redaction::default(),
@@ -54,6 +55,7 @@ impl Rig {
             shared: &shared,
             counters: &Counters::new(&shared.telemetry),
             lanes: &mut lanes,
+            assignments: &mut assignments,
             site: None,
         };
         for signal in [Signal::Traces, Signal::Logs, Signal::Metrics] {
@@ -63,6 +65,9 @@ impl Rig {
                 retry: crate::config::from_str(retry).unwrap(),
                 ..Lane::local(Content::Traffic(signal), sink)
             });
+        }
+        for assignment in assignments {
+            lanes.spawn(crate::exporter::driver::run(assignment, dispatcher.memory().clone()));
         }
         Self { dispatcher, shared, taken, _lanes: lanes }
     }

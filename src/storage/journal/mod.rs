@@ -141,6 +141,12 @@ impl Journal {
         writer.has_failed || !self.has_room(&writer, 0)
     }
 
+    /// Whether requests are refused, or soon will be unless space is freed.
+    pub fn is_nearly_full(&self) -> bool {
+        let writer = self.writer.lock();
+        writer.has_failed || !self.has_room(&writer, self.settings.max_bytes / 8)
+    }
+
     /// Whether a request of `bytes` would be refused, and only traces that are still open can free space.
     pub fn is_full_of_open_traces(&self, bytes: usize) -> bool {
         let mut writer = self.writer.lock();

@@ -1,0 +1,130 @@
+//! A backend's JSON API: where it is, how it is called, and what its statuses mean.
+//!
+//! Invariant: no message holds a credential, even if the server repeats one.
+
+use std::time::SystemTime;
+
+use http::header::CONTENT_TYPE;
+use indexmap::IndexMap;
+use reqwest::{Client, Url};
+
+use crate::client::{self, Answer};
+use crate::config::{Duration, Secret};
+use crate::exporter::lane::{Failure, Remedy};
+use crate::judge::executor::retry_after;
+use crate::tls::ClientTls;
+
+/// Room for a reply that lists every record of a request.
+const LONGEST_ANSWER: usize = 4 << 20;
+
+/// A shorter value of a header is more likely a word of the message than a credential.
+const SHORTEST_SECRET: usize = 6;
+
+pub(super) type Headers = IndexMap<String, Secret>;
+
+/// Looks up an environment variable.
+pub(super) type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+pub(super) fn process_environment(name: &str) -> Option<String> {
+    std::env::var(name).ok()
+}
+
+pub(super) fn default_timeout() -> Duration {
+    Duration::from_secs(30)
+}
+
+/// The config's value, else that of the first of `variables` that is set, with the name of its source.
+/// An empty value is none, and in the config it also keeps the variables out.
+pub(super) fn setting(
+    (key, value): (&'static str, Option<&str>),
+    variables: &[&'static str],
+    environment: Environment<'_>,
+) -> Option<(&'static str, String)> {
+    let found =
+        |source, text: &str| Some((source, text.trim().to_owned())).filter(|it| !it.1.is_empty());
+    match value {
+        Some(text) => found(key, text),
+        None => variables.iter().find_map(|&name| found(name, &environment(name)?)),
+    }
+}
+
+/// The base URL in a [`setting`], which may go on with the first of `endings` that fits.
+pub(super) fn base_url((source, text): (&str, String), endings: &[&str]) -> Result<Url, String> {
+    let mut url = client::parse_url(&text).map_err(|why| format!("`{source}`: {why}"))?;
+    let path = url.path().trim_end_matches('/').to_owned();
+    url.set_path(endings.iter().find_map(|ending| path.strip_suffix(ending)).unwrap_or(&path));
+    Ok(url)
+}
+
+pub(super) fn join(base: &Url, path: &str) -> Url {
+    let mut url = base.clone();
+    url.set_path(&format!("{}{path}", base.path().trim_end_matches('/')));
+    url
+}
+
+/// `headers`, with their names in lower case, over `defaults`.
+pub(super) fn overlay(mut defaults: Headers, headers: &Headers) -> Headers {
+    defaults.extend(headers.iter().map(|(name, value)| (name.to_lowercase(), value.clone())));
+    defaults
+}
+
+/// A connection to one backend.
+#[derive(Clone)]
+pub(super) struct Api {
+    client: Client,
+    base: Url,
+    secrets: Vec<Secret>,
+}
+
+impl Api {
+    /// `key` is a credential that `headers` hold in another form.
+    pub fn new(
+        base: Url,
+        headers: &Headers,
+        key: Option<Secret>,
+        tls: &ClientTls,
+        timeout: Duration,
+    ) -> Result<Self, String> {
+        let builder = client::builder(&base, headers, tls, &[b"h2", b"http/1.1"], timeout.0)?;
+        // The last word, since a server may repeat a token without its scheme.
+        let tokens = headers.values().filter_map(|value| value.expose().split_whitespace().last());
+        let secrets = tokens.chain(base.password()).map(Secret::from).chain(key);
+        let secrets = secrets.filter(|secret| secret.expose().len() >= SHORTEST_SECRET).collect();
+        Ok(Self { client: builder.build().map_err(client::describe)?, base, secrets })
+    }
+
+    /// Makes one attempt, and gives the answer whatever its status.
+    pub async fn post(&self, path: &str, json: Vec<u8>) -> Result<Answer, Failure> {
+        let request =
+            self.client.post(join(&self.base, path)).header(CONTENT_TYPE, "application/json");
+        let answer = client::exchange(request.body(json), LONGEST_ANSWER).await;
+        answer.map_err(|cause| Remedy::Retry(None).because(cause))
+    }
+
+    /// The failure that `answer` stands for, if any. Records replace themselves, so any server error is retried.
+    pub fn check(&self, answer: &Answer) -> Result<(), Failure> {
+        let Answer { status, headers, body } = answer;
+        let is_page =
+            headers.get(CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(b"text/html"));
+        let remedy = match status.as_u16() {
+            200..=299 if !is_page => return Ok(()),
+            408 | 429 | 500 | 502..=599 => Remedy::Retry(retry_after(headers, SystemTime::now())),
+            413 => Remedy::Split,
+            _ => Remedy::GiveUp,
+        };
+        let hint = match status.as_u16() {
+            401 | 403 => "; check the key",
+            200..=399 | 404 | 405 => "; check the endpoint",
+            _ => "",
+        };
+        let words =
+            if is_page { "a web page".into() } else { self.scrub(&String::from_utf8_lossy(body)) };
+        Err(remedy.because(format!("HTTP {status}{hint}: {words}").trim_end_matches([':', ' '])))
+    }
+
+    /// The server's `words` without any credential.
+    pub fn scrub(&self, words: &str) -> String {
+        let hide = |words: String, secret: &Secret| words.replace(secret.expose(), "[redacted]");
+        self.secrets.iter().fold(words.into(), hide)
+    }
+}

@@ -1,0 +1,224 @@
+//! Exporters that make scores appear as a tracing backend's own, and what they share.
+//!
+//! Invariant: what identifies a record depends on the trace and the score's name alone, so sending
+//! it again, from the journal or in a backfill, replaces it.
+//! Invariant: a skip or an error is no record, so it neither counts as a verdict nor replaces one.
+
+/// Declares an exporter's config: its own keys, then those common to all backends.
+///
+/// This stands in for `#[serde(flatten)]`, with which errors would lose their line.
+macro_rules! backend_config {
+    ($(#[$meta:meta])* struct $name:ident { $($own:tt)* }) => {
+        $(#[$meta])*
+        #[derive(Debug, serde::Deserialize, schemars::JsonSchema)]
+        #[serde(deny_unknown_fields)]
+        pub(in crate::exporter) struct $name {
+            $($own)*
+            /// Where the scores of a whole case are shown.
+            #[serde(default)]
+            level: super::Level,
+            /// Headers for every request. Their values are never logged.
+            #[serde(default)]
+            headers: super::api::Headers,
+            /// How the server is verified, and the certificate shown to it.
+            #[serde(default)]
+            tls: crate::tls::ClientTls,
+            /// Longest wait for one attempt.
+            #[serde(default = "super::api::default_timeout")]
+            timeout: crate::config::Duration,
+            /// What is masked or removed first.
+            #[serde(default)]
+            redact: crate::redact::Redaction,
+            /// How a request that failed for a passing reason is sent again.
+            #[serde(default)]
+            retry_on_failure: crate::exporter::backoff::RetryOnFailure,
+            /// How requests are made up and how many are sent at once.
+            #[serde(default)]
+            sending_queue: crate::exporter::batch::SendingQueue,
+        }
+
+        impl $name {
+            /// A lane whose requests hold at most `max_bytes` of records.
+            fn lane(
+                &self,
+                records: super::Records,
+                sink: impl crate::exporter::lane::Sink,
+                max_bytes: usize,
+            ) -> Result<crate::exporter::Lane, String> {
+                self.retry_on_failure.check()?;
+                self.sending_queue.check()?;
+                let content = crate::exporter::lane::Content::Records(records);
+                Ok(crate::exporter::Lane {
+                    backlog: crate::delivery::Backlog::Yield,
+                    queue: self.sending_queue.within(max_bytes),
+                    retry: self.retry_on_failure,
+                    ..crate::exporter::Lane::local(content, std::sync::Arc::new(sink))
+                })
+            }
+        }
+    };
+}
+
+mod api;
+mod langfuse;
+mod phoenix;
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use sha2::{Digest, Sha256};
+
+pub(super) use self::langfuse::Langfuse;
+pub(super) use self::phoenix::Phoenix;
+use crate::case::feedback;
+use crate::clock::Time;
+use crate::otlp::{Span, SpanId, TraceId};
+use crate::redact::Redaction;
+use crate::score::{Evaluation, Score};
+use crate::shipment::ScoredCase;
+
+/// With this, a record fits the smallest limit on a request even if every character is escaped.
+const LONGEST_EXPLANATION: usize = 100_000;
+
+/// For `validate`.
+const RECEIVES: &str = "scores and feedback, with their explanations, metadata and ids";
+
+/// Where the scores of a whole case are shown.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Level {
+    /// On its root span.
+    #[default]
+    Span,
+    /// On its trace. The scores of other spans stay on those.
+    Trace,
+}
+
+/// What a score is to be shown on. Feedback may name only one of the two, or neither.
+#[derive(Debug, Clone, Copy)]
+struct Target {
+    trace: Option<TraceId>,
+    span: Option<SpanId>,
+}
+
+impl Target {
+    fn of(case: &ScoredCase, evaluation: &Evaluation, level: Level) -> Self {
+        let root = case.trace.root();
+        let (trace, span) = if feedback::is_event(root) {
+            feedback::named_ids(root)
+        } else {
+            (Some(case.trace.id()), Some(evaluation.span_id))
+        };
+        let is_for_trace = level == Level::Trace && trace.is_some() && span == Some(root.id());
+        Self { trace, span: span.filter(|_| !is_for_trace) }
+    }
+}
+
+/// One score, redacted, from which a backend's record is made.
+struct Remark<'a> {
+    target: Target,
+    /// When the root ended or the feedback was given, which a second scoring does not change.
+    time: Time,
+    /// For feedback, what tells the event from others. Each person's counts.
+    event: Option<String>,
+    root: &'a Span,
+    evaluation: &'a Evaluation,
+    score: &'a Score,
+}
+
+impl Remark<'_> {
+    fn explanation(&self) -> Option<Cow<'_, str>> {
+        let text = self.score.explanation.as_deref()?;
+        let kept = &text[..text.floor_char_boundary(LONGEST_EXPLANATION)];
+        Some(if kept.len() < text.len() { format!("{kept}…").into() } else { text.into() })
+    }
+
+    /// The evaluator's own, and what neither backend has a field for.
+    fn metadata(&self) -> Map<String, Value> {
+        let Self { evaluation, score, .. } = self;
+        let mut metadata = score.metadata.as_deref().cloned().unwrap_or_default();
+        let text = |text: &str| Some(Value::from(text));
+        let more = [
+            ("outcome", text(evaluation.outcome().into())),
+            ("direction", text(evaluation.spec.direction.into())),
+            ("threshold", evaluation.spec.threshold.map(Value::from)),
+            ("culprit_span_id", score.culprit.map(|span| span.to_string().into())),
+        ];
+        metadata.extend(more.into_iter().filter_map(|(key, value)| Some((key.into(), value?))));
+        metadata
+    }
+}
+
+/// 128 bits of a hash of `parts`, in hex.
+fn fingerprint(parts: &[&[u8]]) -> String {
+    let mut hash = Sha256::new();
+    for part in parts {
+        hash.update((part.len() as u64).to_be_bytes());
+        hash.update(part);
+    }
+    let digest = hash.finalize();
+    format!("{:032x}", u128::from_be_bytes(std::array::from_fn(|index| digest[index])))
+}
+
+/// Which scores go to one address of a backend, and in what form.
+#[derive(Clone)]
+pub(super) struct Records {
+    /// What tells them from the exporter's others.
+    pub part: &'static str,
+    /// An address for spans. What an exporter sends there arrives before its scores do.
+    pub follows: Option<String>,
+    level: Level,
+    takes: fn(Target) -> bool,
+    record: Arc<dyn Fn(&Remark<'_>) -> Value + Send + Sync>,
+}
+
+impl Records {
+    /// The place among the evaluations of `case`, and the target, of each that becomes a record.
+    fn targets(&self, case: &ScoredCase) -> impl Iterator<Item = (usize, Target)> {
+        let scored = case.evaluations.iter().enumerate().filter(|(_, it)| it.result.is_ok());
+        scored
+            .map(|(index, evaluation)| (index, Target::of(case, evaluation, self.level)))
+            .filter(|(_, target)| (self.takes)(*target))
+    }
+
+    /// How many records `case` makes.
+    pub fn count(&self, case: &ScoredCase) -> usize {
+        self.targets(case).count()
+    }
+
+    /// The records of `cases`, a line each.
+    pub fn write<'a>(
+        &self,
+        cases: impl Iterator<Item = &'a ScoredCase>,
+        redaction: &Redaction,
+    ) -> Vec<u8> {
+        let mut lines = Vec::new();
+        for case in cases {
+            let (root, shown) = (case.trace.root(), redaction.case(case));
+            let time = if root.end() == Time(0) { case.time } else { root.end() };
+            let event = feedback::is_event(root)
+                .then(|| fingerprint(&[root.bytes(), &time.0.to_be_bytes()]));
+            for (index, target) in self.targets(case) {
+                let (root, evaluation) = (shown.trace.root(), &shown.evaluations[index]);
+                let Ok(score) = &evaluation.result else { continue };
+                let remark = Remark { target, time, event: event.clone(), root, evaluation, score };
+                let mut record = (self.record)(&remark);
+                if let Value::Object(fields) = &mut record {
+                    fields.retain(|_, value| !value.is_null());
+                }
+                let _never_fails = serde_json::to_writer(&mut lines, &record);
+                lines.push(b'\n');
+            }
+        }
+        lines
+    }
+}
+
+/// Lines of JSON as the array of them, between `before` and `after`.
+fn as_array(before: &str, lines: &[u8], after: &str) -> Vec<u8> {
+    let items = lines.trim_ascii_end().iter().map(|&byte| if byte == b'\n' { b',' } else { byte });
+    before.bytes().chain(*b"[").chain(items).chain(*b"]").chain(after.bytes()).collect()
+}
