@@ -17,7 +17,7 @@ from harness import Collector, Evalcol  # noqa: E402
 def isolated_environment(monkeypatch):
     """Keeps a developer's own settings from sending test traffic anywhere else."""
     for name in list(os.environ):
-        if name.startswith("OTEL_") or name.lower().endswith("_proxy"):
+        if name.startswith(("OTEL_", "PHOENIX_", "LANGFUSE_")) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
 
 
