@@ -16,6 +16,12 @@ impl Time {
         });
         START.0 + START.1.elapsed()
     }
+
+    /// The time `duration` before this one, or the epoch.
+    #[must_use]
+    pub fn earlier_by(self, duration: Duration) -> Self {
+        Self(self.0.saturating_sub((Self(0) + duration).0))
+    }
 }
 
 impl Add<Duration> for Time {

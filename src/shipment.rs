@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use crate::clock::Time;
-use crate::otlp::{Request, Span};
+use crate::otlp::{LogRecord, Request, Span};
 use crate::score::Evaluation;
 use crate::trace::Trace;
 
@@ -80,7 +80,7 @@ impl Shipment {
         const EXPLANATION: usize = 32;
         let evidence = self.cases.iter().flat_map(|case| &case.trace.logs);
         self.evaluation_count() * (size_of::<Evaluation>() + EXPLANATION)
-            + evidence.map(|log| log.bytes().len()).sum::<usize>()
+            + evidence.map(LogRecord::footprint).sum::<usize>()
             + self.cases.len() * size_of::<ScoredCase>()
             + self.span_count() * 2 * size_of::<Span>()
     }

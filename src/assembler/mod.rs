@@ -5,8 +5,10 @@
 //! Invariant: a trace leaves as complete only if nothing is known to be missing from it.
 
 mod config;
+mod departures;
 mod history;
 mod late;
+pub mod partition;
 mod patience;
 mod shape;
 #[cfg(test)]
@@ -17,6 +19,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use config::{AssemblerConfig, Roots};
+pub use departures::{Departures, Stay, Stray};
 use foldhash::HashMap;
 use history::History;
 use late::Kinship;
@@ -27,57 +30,6 @@ use shape::Shape;
 use crate::clock::Time;
 use crate::otlp::{LogRecord, Span, TraceId};
 use crate::trace::Trace;
-
-/// Why a span leaves outside any case.
-#[derive(
-    Debug, Clone, Copy, PartialEq, Eq, strum::EnumCount, strum::IntoStaticStr, strum::VariantArray,
-)]
-#[strum(serialize_all = "snake_case")]
-pub enum Stray {
-    /// Its case had already left.
-    Late,
-    /// It was sent twice.
-    Repeated,
-    /// Its trace id or span id is zero, or an id has the wrong length.
-    UnusableId,
-    /// No root leads to it: its ancestors never came, or its parents form a cycle.
-    Rootless,
-    /// It is around or beside the cases of an experiment.
-    Harness,
-}
-
-/// What leaves the assembler.
-#[derive(Debug, Default)]
-pub struct Departures {
-    /// A trace for each root.
-    pub traces: Vec<Trace>,
-    /// Spans that are to be forwarded unscored.
-    pub strays: Vec<Span>,
-    /// In a recording, the events that may be [feedback](crate::case::feedback) on these traces.
-    pub feedback: Vec<Span>,
-    /// Traces that are now known to have lost spans.
-    pub lost: Vec<TraceId>,
-    /// How many of `strays` there are for each [`Stray`].
-    pub stray_counts: [u64; <Stray as strum::EnumCount>::COUNT],
-}
-
-impl Departures {
-    /// Counts under `reason` whatever `add` appends to the strays.
-    fn straying<T>(&mut self, reason: Stray, add: impl FnOnce(&mut Vec<Span>) -> T) -> T {
-        let before = self.strays.len();
-        let added = add(&mut self.strays);
-        self.stray_counts[reason as usize] += (self.strays.len() - before) as u64;
-        added
-    }
-
-    /// Adds the cases among all that a recording holds under one trace id. Ids must be usable.
-    pub fn add_recorded(&mut self, spans: Vec<Span>, mut logs: Vec<LogRecord>, roots: &Roots) {
-        let shape = self.straying(Stray::Repeated, |repeats| Shape::of(spans, roots, repeats));
-        let complete = !shape.has_gap;
-        let traces = self.straying(shape.rest, |rest| shape.cut(complete, &mut logs, rest));
-        self.traces.extend(traces);
-    }
-}
 
 /// The bounds within which one assembler works.
 #[derive(Debug, Clone, Copy)]
@@ -189,7 +141,7 @@ impl Assembler {
         let mut late = HashMap::<TraceId, Vec<(Span, RootKey)>>::default();
         for span in spans {
             if !span.has_usable_ids() {
-                out.straying(Stray::UnusableId, |strays| strays.push(span));
+                out.turn_away(span, Stray::UnusableId, now);
                 continue;
             }
             let id = span.trace_id();
@@ -199,12 +151,12 @@ impl Assembler {
             match departed.map_or(Kinship::Unrelated, |departed| {
                 late::kinship(&span, departed, &self.config.roots)
             }) {
-                Kinship::Repeat => out.straying(Stray::Repeated, |strays| strays.push(span)),
+                Kinship::Repeat => out.turn_away(span, Stray::Repeated, now),
                 Kinship::Late(case) => late.entry(id).or_default().push((span, case)),
                 kinship => {
                     if matches!(kinship, Kinship::Bereft) {
                         self.history.note_lost_spans(id);
-                        out.lost.push(id);
+                        out.stays.push(Stay { has_lost_spans: true, ..Stay::momentary(id, now) });
                     }
                     self.hold(id, span.footprint(), is_returning, now, out, |open| {
                         open.pinning_since.get_or_insert(now);
@@ -227,7 +179,7 @@ impl Assembler {
         }) {
             Some((case, last_arrival)) => self.learn_from_lateness(case, last_arrival, now),
             None => {
-                let (bytes, is_returning) = (footprint(&log), departed.is_some());
+                let (bytes, is_returning) = (log.footprint(), departed.is_some());
                 self.evidence_bytes += bytes;
                 self.hold(id, bytes, is_returning, now, out, |open| open.logs.push(log));
             }
@@ -257,14 +209,27 @@ impl Assembler {
 
     /// Lets the oldest traces go as partial until at most `bytes` are held.
     pub fn make_room(&mut self, bytes: usize, out: &mut Departures) {
-        let mut by_age: Vec<_> =
-            self.open.iter().map(|(&id, open)| (open.first_arrival, id)).collect();
+        let mut by_age: Vec<_> = self.first_arrivals().map(|(id, first)| (first, id)).collect();
         by_age.sort_unstable();
         for (_, id) in by_age {
             if self.held_bytes <= bytes {
                 break;
             }
             self.release_unfinished(id, out);
+        }
+    }
+
+    fn first_arrivals(&self) -> impl Iterator<Item = (TraceId, Time)> {
+        self.open.iter().map(|(&id, open)| (id, open.first_arrival))
+    }
+
+    /// Ends the wait of the traces that are `chosen`, as if nothing more could come for them.
+    fn release_where(&mut self, chosen: impl Fn(TraceId) -> bool, out: &mut Departures) {
+        for id in Vec::from_iter(self.open.keys().copied().filter(|&id| chosen(id))) {
+            if let Some(shape) = self.take_shape(id, out) {
+                let is_whole = shape.is_whole();
+                self.release(id, shape, is_whole, out);
+            }
         }
     }
 
@@ -324,11 +289,10 @@ impl Assembler {
         let mut due = after(quiet);
         if due <= now {
             let spans = std::mem::take(&mut open.spans);
-            let has_spans = !spans.is_empty();
             Span::preload(&spans);
             let shape = out
                 .straying(Stray::Repeated, |repeats| Shape::of(spans, &self.config.roots, repeats));
-            let is_whole = has_spans && !shape.has_gap;
+            let is_whole = shape.is_whole();
             due = after(if is_whole {
                 self.patience.quiet_for(shape.roots(), open.had_pause, now)
             } else {
@@ -357,25 +321,29 @@ impl Assembler {
     }
 
     fn release_unfinished(&mut self, id: TraceId, out: &mut Departures) {
-        let Some(open) = self.open.get_mut(&id) else { return };
-        let spans = std::mem::take(&mut open.spans);
-        let shape =
-            out.straying(Stray::Repeated, |repeats| Shape::of(spans, &self.config.roots, repeats));
-        self.release(id, shape, false, out);
+        if let Some(shape) = self.take_shape(id, out) {
+            self.release(id, shape, false, out);
+        }
+    }
+
+    fn take_shape(&mut self, id: TraceId, out: &mut Departures) -> Option<Shape> {
+        let spans = std::mem::take(&mut self.open.get_mut(&id)?.spans);
+        Some(out.straying(Stray::Repeated, |repeats| Shape::of(spans, &self.config.roots, repeats)))
     }
 
     fn release(&mut self, id: TraceId, shape: Shape, is_whole: bool, out: &mut Departures) {
-        let Some(Open { mut logs, bytes, last_arrival, .. }) = self.open.remove(&id) else {
+        let Some(Open { mut logs, bytes, first_arrival, last_arrival, .. }) = self.open.remove(&id)
+        else {
             return;
         };
         self.held_bytes -= bytes;
-        self.evidence_bytes -= logs.iter().map(footprint).sum::<usize>();
+        self.evidence_bytes -= logs.iter().map(LogRecord::footprint).sum::<usize>();
         let complete = is_whole && !self.history.has_lost_spans(id);
         let traces = out.straying(shape.rest, |rest| shape.cut(complete, &mut logs, rest));
         if !is_whole {
             self.history.note_lost_spans(id);
-            out.lost.push(id);
         }
+        out.stays.push(Stay { id, first_arrival, last_arrival, has_lost_spans: !is_whole });
         self.history.note_cases(&traces, last_arrival);
         out.traces.extend(traces);
         if is_whole {
@@ -391,7 +359,9 @@ impl Assembler {
         now: Time,
         out: &mut Departures,
     ) {
+        let mut stay = Stay::momentary(id, now);
         if let Some(open) = self.open.get_mut(&id) {
+            stay.first_arrival = open.first_arrival;
             let known = late.len();
             late::take_descendants(&mut open.spans, &mut late, &self.config.roots);
             let mut freed: usize = late[known..].iter().map(|(span, _)| span.footprint()).sum();
@@ -406,6 +376,7 @@ impl Assembler {
                 .for_each(|&(_, case)| self.learn_from_lateness(case, departed.last_arrival, now));
         }
         self.history.note_late(id, &late);
+        out.stays.push(stay);
         out.straying(Stray::Late, |strays| strays.extend(late.into_iter().map(|(span, _)| span)));
     }
 
@@ -416,8 +387,4 @@ impl Assembler {
             self.config.quiet.0.saturating_mul(10).max(LONGEST).min(self.config.max_wait.0);
         self.patience.learn(case, now - last_arrival, longest, now);
     }
-}
-
-fn footprint(log: &LogRecord) -> usize {
-    log.bytes().len() + 2 * size_of::<LogRecord>()
 }

@@ -68,6 +68,11 @@ impl Shape {
         Self { forest, roots, has_gap, rest }
     }
 
+    /// Whether there are spans, and nothing is seen to be missing.
+    pub fn is_whole(&self) -> bool {
+        !self.has_gap && !self.forest.spans().is_empty()
+    }
+
     pub fn roots(&self) -> impl Iterator<Item = &Span> {
         self.roots.iter().map(|&root| &self.forest.spans()[root])
     }

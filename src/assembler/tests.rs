@@ -35,7 +35,8 @@ fn play(config: &str, bounds: Bounds, steps: Vec<(u64, Step)>) -> Vec<String> {
                 MakeRoom => assembler.make_room(0, &mut out),
             }
         }
-        for (reason, count) in <Stray as strum::VariantArray>::VARIANTS.iter().zip(out.stray_counts)
+        for (reason, count) in
+            <Stray as strum::VariantArray>::VARIANTS.iter().zip(out.stray_counts())
         {
             left.extend((count > 0).then(|| format!("{second}s {count} {}", <&str>::from(reason))));
         }

@@ -28,7 +28,7 @@ mod usage;
 use std::cell::OnceCell;
 use std::time::Duration;
 
-pub use convention::is_evidence;
+pub use convention::{evidence_in, is_evidence};
 use convention::{Side, Source};
 pub use field::{Field, Search};
 pub use finish::FinishReason;

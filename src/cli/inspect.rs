@@ -60,7 +60,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
         }
         let in_cases =
             departures.traces.iter().map(|trace| trace.spans().len() as u64).sum::<u64>();
-        (shown, in_cases + departures.stray_counts[Stray::Harness as usize])
+        (shown, in_cases + departures.stray_counts()[Stray::Harness as usize])
     };
     let mut left_out = contents.spans;
     let (mut stdout, mut is_empty) = (io::stdout(), true);

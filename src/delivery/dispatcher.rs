@@ -78,7 +78,26 @@ impl Dispatcher {
 
     /// Whether any exporter passes traffic on, rather than scores alone.
     pub fn carries_traffic(&self) -> bool {
-        self.lanes.iter().any(|lane| lane.backlog == Backlog::Keep)
+        self.lanes_that(Backlog::Keep).next().is_some()
+    }
+
+    /// Whether any exporter of this kind has as much waiting as it may keep in memory.
+    pub fn is_full(&self, kind: Backlog) -> bool {
+        self.lanes_that(kind).any(Lane::is_full)
+    }
+
+    /// The shipment up to which every exporter of this kind has settled all.
+    pub(super) fn settled(&self, kind: Backlog) -> u64 {
+        self.lanes_that(kind).map(Lane::settled).min().unwrap_or(u64::MAX)
+    }
+
+    /// The number of the last shipment, where there is no journal.
+    pub(super) fn shipped(&self) -> u64 {
+        *self.shipped.lock()
+    }
+
+    fn lanes_that(&self, kind: Backlog) -> impl Iterator<Item = &Lane> {
+        self.lanes.iter().map(Arc::as_ref).filter(move |lane| lane.backlog == kind)
     }
 
     /// Ships spans and cases in shipments of bounded size. It may block.
@@ -117,7 +136,7 @@ impl Dispatcher {
     /// Says whether every exporter that sheds came to have room.
     fn wait_for_shedders(&self) -> bool {
         (0..CATCH_UP_MILLIS).any(|_| {
-            let have_room = !self.lanes.iter().any(|lane| lane.would_shed());
+            let have_room = !self.is_full(Backlog::Shed);
             if !have_room {
                 std::thread::sleep(Duration::from_millis(1));
             }

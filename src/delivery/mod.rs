@@ -6,12 +6,14 @@
 
 mod dispatcher;
 mod outbox;
+mod tracking;
 
 use std::time::Duration;
 
 pub use dispatcher::Dispatcher;
 use futures_util::future::BoxFuture;
 pub use outbox::{Backlog, Outbox, Parcel, Progress, Settler};
+pub use tracking::{Tracking, Unshipped};
 
 use crate::otlp::Request;
 

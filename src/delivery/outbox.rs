@@ -214,7 +214,7 @@ impl Lane {
         }
     }
 
-    fn is_full(&self) -> bool {
+    pub fn is_full(&self) -> bool {
         self.room.used() >= self.room.limit()
     }
 
@@ -222,8 +222,9 @@ impl Lane {
         Arc::strong_count(&self.in_hand) - 1
     }
 
-    pub fn would_shed(&self) -> bool {
-        self.backlog == Backlog::Shed && self.is_full()
+    /// The shipment up to which all are settled.
+    pub fn settled(&self) -> u64 {
+        self.queue.lock().settled()
     }
 
     pub fn offer(&self, cargo: &Arc<Cargo>, Receipt { number, position }: Receipt) -> Offer {

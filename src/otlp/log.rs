@@ -17,6 +17,11 @@ impl<B: AsRef<[u8]>> LogRecord<B> {
         self.0.as_ref()
     }
 
+    /// The bytes that holding a copy costs.
+    pub fn footprint(&self) -> usize {
+        self.bytes().len() + 2 * size_of::<LogRecord>()
+    }
+
     /// A copy that outlives the request.
     pub fn detached(&self) -> LogRecord {
         LogRecord(self.bytes().into())

@@ -78,11 +78,9 @@ impl Counters {
     }
 
     pub fn count_departures(&self, departures: &Departures) {
-        self.late.inc_by(departures.stray_counts[Stray::Late as usize]);
-        self.strays
-            .iter()
-            .zip(departures.stray_counts)
-            .for_each(|(counter, count)| counter.inc_by(count));
+        let counts = departures.stray_counts();
+        self.late.inc_by(counts[Stray::Late as usize]);
+        self.strays.iter().zip(counts).for_each(|(counter, count)| counter.inc_by(count));
         let complete = departures.traces.iter().filter(|trace| trace.complete).count();
         self.complete.inc_by(complete as u64);
         self.partial.inc_by((departures.traces.len() - complete) as u64);

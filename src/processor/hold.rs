@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::clock::Time;
-use crate::delivery::Dispatcher;
+use crate::delivery::{Dispatcher, Tracking};
 use crate::evaluator::Pending;
 use crate::score::Reason;
 use crate::shipment::{ScoredCase, Shipment, Stage};
@@ -39,8 +39,9 @@ impl Holds {
     }
 
     /// Ships `case` once `pending` is done or `hold` has passed, and later results after it.
-    pub fn hold(&self, mut case: ScoredCase, mut pending: Pending, hold: Duration) {
+    pub fn hold(&self, mut case: ScoredCase, mut pending: Pending, hold: Duration) -> Tracking {
         case.trace.detach();
+        let (tracking, unshipped) = Tracking::later();
         let (dispatcher, mut pressure) = (Arc::clone(&self.dispatcher), self.pressure.subscribe());
         let (closing, abandoning) = (self.closing.clone(), self.abandoning.clone());
         let ship = move |case: ScoredCase, stage| {
@@ -68,6 +69,7 @@ impl Holds {
             let mut late =
                 ScoredCase { trace, name: case.name.clone(), evaluations: Vec::new(), ..case };
             ship(case, Stage::Pending);
+            drop(unshipped);
             while !pending.is_done() {
                 tokio::select! {
                     biased;
@@ -81,6 +83,7 @@ impl Holds {
             }
         };
         self.tasks.spawn_on(wait, &self.runtime);
+        tracking
     }
 
     /// Lets the spans that are held now go without their results.

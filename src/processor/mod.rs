@@ -6,6 +6,7 @@
 mod counters;
 mod hold;
 mod loops;
+mod scorer;
 mod senders;
 #[cfg(test)]
 mod tests;
@@ -23,6 +24,7 @@ use futures_util::future::BoxFuture;
 use hold::Holds;
 use loops::Loops;
 use parking_lot::{Mutex, RwLock};
+pub use scorer::Scorer;
 use senders::{Senders, Wanted};
 use tokio::sync::Semaphore;
 use worker::{Arrival, Message, Worker};
@@ -33,7 +35,7 @@ use crate::clock::Time;
 use crate::delivery::{Dispatcher, Intake, Refusal};
 use crate::evaluator::Engine;
 use crate::memory::Memory;
-use crate::otlp::{Request, Signal, TraceId};
+use crate::otlp::{LogRecord, Request, Signal, TraceId};
 use crate::shipment::Shipment;
 use crate::storage::SyncPolicy;
 use crate::storage::journal::{Full, Recovered};
@@ -66,6 +68,11 @@ pub struct Settings {
 
 /// What the workers share.
 struct Shared {
+    assembler: AssemblerConfig,
+    /// For all of one thread's assemblers.
+    bounds: Bounds,
+    patience: Arc<Patience>,
+    workers: usize,
     rules: RwLock<Rules>,
     dispatcher: Arc<Dispatcher>,
     holds: Holds,
@@ -79,6 +86,12 @@ struct Shared {
 }
 
 impl Shared {
+    fn assembler(&self, count: usize) -> Assembler {
+        let bounds =
+            Bounds { history_bytes: self.bounds.history_bytes / count.max(1), ..self.bounds };
+        Assembler::new(self.assembler.clone(), bounds, Arc::clone(&self.patience))
+    }
+
     fn note_refusal(&self, wanted: Wanted) {
         self.senders.note_refusal(wanted);
         self.holds.release_for_room();
@@ -128,6 +141,10 @@ impl Processor {
         let room = (memory.limit() / 3 * 2).min(disk / 5 * 2);
         let dispatcher = Arc::new(dispatcher);
         let shared = Arc::new(Shared {
+            assembler: settings.assembler.clone(),
+            bounds,
+            patience: Arc::default(),
+            workers,
             rules: RwLock::new(rules),
             holds: Holds::new(Arc::clone(&dispatcher)),
             dispatcher,
@@ -142,12 +159,12 @@ impl Processor {
             shared.note_refusal(Wanted::default());
         }
         let sharding = Sharding { hasher: <_>::default(), shards: workers };
-        let assemblers = resume(settings, bounds, &sharding, recovered, &shared);
+        let assemblers = resume(&sharding, recovered, &shared);
         let (mut shards, mut threads) = (Vec::new(), Vec::new());
         for (index, (assembler, left_at_once)) in assemblers.into_iter().enumerate() {
             // One more than the places, for the message to stop.
             let (sender, receiver) = crossbeam_channel::bounded(QUEUED_REQUESTS as usize + 1);
-            let mut worker = Worker::new(assembler, Arc::clone(&shared), index, workers);
+            let mut worker = Worker::new(assembler, Scorer::new(Arc::clone(&shared)), index);
             worker.ship(left_at_once);
             threads.push(
                 std::thread::Builder::new()
@@ -170,6 +187,12 @@ impl Processor {
         if let Some(shared) = self.shared() {
             *shared.rules.write() = rules;
         }
+    }
+
+    /// As many scorers as there are workers, for threads that take the workers' place.
+    pub fn scorers(&self) -> Vec<Scorer> {
+        let for_each_worker = |shared: Arc<Shared>| vec![Arc::clone(&shared); shared.workers];
+        self.shared().into_iter().flat_map(for_each_worker).map(Scorer::new).collect()
     }
 
     /// Whether any trace is open, or any request is on its way to a worker.
@@ -228,7 +251,7 @@ impl Processor {
         }
         // From here to the workers nothing awaits, so a sender that hangs up cannot strand what was recorded.
         shared.counters.count_request(&request);
-        let copies = shared.memory.charge(evidence.iter().map(|log| log.bytes().len()).sum());
+        let copies = shared.memory.charge(evidence.iter().map(LogRecord::footprint).sum());
         let (place, horizon) = (Arc::new((place, copies)), shared.senders.horizon());
         let room = (request.spans().len() / self.shards.len()) * 5 / 4;
         let arrival = || Arrival {
@@ -285,19 +308,16 @@ impl Sharding {
 
 /// An assembler for each shard that goes on where the last process stopped, with what left it at once.
 fn resume(
-    settings: &Settings,
-    bounds: Bounds,
     sharding: &Sharding,
     recovered: Recovered,
     shared: &Shared,
 ) -> Vec<(Assembler, Departures)> {
     let Recovered { spans, evidence, passthrough, departed, lost, .. } = recovered;
     shared.pass_on(passthrough);
-    let (patience, now) = (Arc::<Patience>::default(), Time::now());
+    let now = Time::now();
     let resume_shard = |shard| {
         let owns = |trace: TraceId| sharding.of(trace) == shard;
-        let mut assembler =
-            Assembler::new(settings.assembler.clone(), bounds, Arc::clone(&patience));
+        let mut assembler = shared.assembler(1);
         let mut out = Departures::default();
         let departed = departed.iter().filter(|case| owns(case.id())).cloned();
         assembler.remember(lost.iter().copied().filter(|&trace| owns(trace)), departed, now);

@@ -6,14 +6,12 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::Shared;
 use super::senders::Wanted;
+use super::{Scorer, Shared};
 use crate::assembler::{Assembler, Departures};
 use crate::clock::Time;
-use crate::evaluator::Scoring;
 use crate::memory::Charge;
 use crate::otlp::{LogRecord, Span};
-use crate::shipment::{ScoredCase, Stage};
 
 /// Deadlines this close together are served by one wake-up.
 const TIMER_SLACK: Duration = Duration::from_millis(10);
@@ -40,30 +38,15 @@ pub(super) struct Arrival {
 
 pub(super) struct Worker {
     assembler: Assembler,
-    shared: Arc<Shared>,
+    scorer: Scorer,
     index: usize,
-    workers: usize,
-    /// This shard's part of the gauges.
-    published: (usize, usize),
     made_room_at: Time,
     next_round: Time,
-    /// For what the assembler holds besides spans.
-    charge: Charge,
 }
 
 impl Worker {
-    pub fn new(assembler: Assembler, shared: Arc<Shared>, index: usize, workers: usize) -> Self {
-        let charge = shared.memory.charge(0);
-        Self {
-            assembler,
-            shared,
-            index,
-            workers,
-            published: (0, 0),
-            made_room_at: Time(0),
-            next_round: Time(0),
-            charge,
-        }
+    pub fn new(assembler: Assembler, scorer: Scorer, index: usize) -> Self {
+        Self { assembler, scorer, index, made_room_at: Time(0), next_round: Time(0) }
     }
 
     pub fn run(mut self, messages: &Receiver<Message>) {
@@ -91,7 +74,7 @@ impl Worker {
                     self.ship(out);
                 }
                 Err(RecvTimeoutError::Timeout) => {
-                    let horizon = self.shared.senders.horizon();
+                    let horizon = self.scorer.shared.senders.horizon();
                     if messages.is_empty() {
                         self.release_due(horizon, &mut out);
                         self.relieve_pressure(&mut out);
@@ -99,7 +82,7 @@ impl Worker {
                     }
                 }
                 Ok(Message::Stop) | Err(RecvTimeoutError::Disconnected) => {
-                    self.release_due(self.shared.senders.horizon(), &mut out);
+                    self.release_due(self.scorer.shared.senders.horizon(), &mut out);
                     self.assembler.make_room(0, &mut out);
                     return self.ship(out);
                 }
@@ -108,7 +91,7 @@ impl Worker {
     }
 
     fn release_due(&mut self, now: Time, out: &mut Departures) {
-        if let Some(refused_at) = self.shared.senders.refused_at() {
+        if let Some(refused_at) = self.scorer.shared.senders.refused_at() {
             self.assembler.recover_from(refused_at);
         }
         self.assembler.release_due(now, out);
@@ -119,14 +102,16 @@ impl Worker {
 
     /// Held spans go first, then the oldest open traces.
     fn relieve_pressure(&mut self, out: &mut Departures) {
-        let Shared { ref memory, ref holds, ref counters, ref senders, room, .. } = *self.shared;
+        let Shared { ref memory, ref holds, ref counters, ref senders, room, workers, .. } =
+            *self.scorer.shared;
         let room = room.min((memory.limit() - memory.aside()) / 3 * 2);
         if memory.used().saturating_sub(memory.aside()) > room {
             holds.release_for_room();
         }
         let own = self.assembler.held_bytes();
-        let all = (counters.open_bytes.get() as usize + own).saturating_sub(self.published.1);
-        let mut kept = own.saturating_sub(all.saturating_sub(room)).max(room / self.workers);
+        let all =
+            (counters.open_bytes.get() as usize + own).saturating_sub(self.scorer.published.1);
+        let mut kept = own.saturating_sub(all.saturating_sub(room)).max(room / workers);
         let now = Time::now();
         if now - self.made_room_at >= ROOM_INTERVAL {
             self.made_room_at = now;
@@ -142,7 +127,7 @@ impl Worker {
     /// The share of the `open` bytes that must go for refused requests to get in. Nothing completes
     /// while senders are refused, so otherwise these traces and those senders would wait for each other.
     fn share_in_the_way(&self, wanted: Wanted, open: usize) -> f64 {
-        let Shared { memory, dispatcher, .. } = &*self.shared;
+        let Shared { memory, dispatcher, .. } = &*self.scorer.shared;
         let lack = |bytes: usize| (memory.used() + bytes).saturating_sub(memory.limit());
         let keep_disk = || {
             dispatcher.journal().is_some_and(|journal| journal.is_full_of_open_traces(wanted.disk))
@@ -158,31 +143,7 @@ impl Worker {
     }
 
     pub fn ship(&mut self, out: Departures) {
-        let Shared { rules, dispatcher, holds, counters, loops, .. } = &*self.shared;
-        if let (Some(journal), false) = (dispatcher.journal(), out.lost.is_empty()) {
-            journal.record_lost(&out.lost);
-        }
-        if !(out.traces.is_empty() && out.strays.is_empty()) {
-            counters.count_departures(&out);
-            let (rules, time) = (rules.read().clone(), Time::now());
-            loops.note_strays(&out.strays, time);
-            let cases = out.traces.into_iter().filter_map(|trace| {
-                let (Scoring { name, evaluations, pending }, inherited) =
-                    rules.engine.score_missing(&trace);
-                if inherited > 0 {
-                    counters.inherited.inc_by(inherited as u64);
-                }
-                let case = ScoredCase { trace, name, evaluations, stage: Stage::Final, time };
-                let Some(pending) = pending else { return Some(case) };
-                holds.hold(case, pending, rules.hold);
-                None
-            });
-            dispatcher.ship_in_parts(out.strays, cases);
-        }
-        self.charge.resize(self.assembler.bytes_besides_spans());
-        let current = (self.assembler.open_traces(), self.assembler.held_bytes());
-        let before = std::mem::replace(&mut self.published, current);
-        counters.open_traces.add(current.0 as i64 - before.0 as i64);
-        counters.open_bytes.add(current.1 as i64 - before.1 as i64);
+        self.scorer.ship(out);
+        self.scorer.measure([&self.assembler]);
     }
 }

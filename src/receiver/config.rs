@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 
 use super::cors::Cors;
 use super::keepalive::{GrpcKeepalive, HttpKeepalive};
-use super::{Auth, Protocol};
+use super::{Auth, KafkaConfig, Protocol};
 use crate::config::{self, Duration};
 use crate::listener::{Endpoint, Limits};
 use crate::otlp::Signal;
@@ -21,7 +21,9 @@ const DEFAULT_READ_TIMEOUT: Duration = Duration::from_secs(30);
 #[serde(rename_all = "snake_case")]
 pub enum ReceiverConfig {
     /// Receives traces, logs and metrics as OTLP, over gRPC and HTTP.
-    Otlp(OtlpConfig),
+    Otlp(Box<OtlpConfig>),
+    /// Reads traces, logs and metrics from Kafka, sharing the work with other instances; see [Kafka](kafka.md).
+    Kafka(#[serde(deserialize_with = "KafkaConfig::read")] Box<KafkaConfig>),
 }
 
 impl config::Component for ReceiverConfig {

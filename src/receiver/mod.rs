@@ -1,4 +1,4 @@
-//! Takes OTLP from senders over gRPC and HTTP, and hands it to an [`Intake`].
+//! Takes OTLP from senders over gRPC and HTTP, and hands it to an [`Intake`]; or reads it from Kafka.
 //!
 //! Invariant: a sender is told to try again exactly when that can help, since SDKs drop the rest.
 //! Invariant: a request is counted against the memory limit from its first byte.
@@ -10,6 +10,7 @@ mod door;
 mod grpc;
 mod http;
 mod keepalive;
+mod kafka;
 mod rejection;
 #[cfg(test)]
 mod tests;
@@ -31,6 +32,7 @@ use crate::telemetry::Telemetry;
 use crate::tls::TlsError;
 
 pub use self::config::{GrpcConfig, HttpConfig, OtlpConfig, Protocols, ReceiverConfig};
+pub use self::kafka::{Consumers, KafkaConfig};
 pub use crate::listener::Auth;
 
 /// Why a receiver cannot start. The message names the config key.
@@ -57,10 +59,27 @@ pub struct Receivers {
     ports: Vec<(Port, Listener)>,
 }
 
-/// Checks the certificates, which reading a config does not. Opens no port.
+/// Whether telemetry comes from Kafka, which then keeps it in place of the journal.
+pub fn reads_kafka(configs: &Components<ReceiverConfig>) -> bool {
+    configs.values().any(|config| matches!(config.value, ReceiverConfig::Kafka(_)))
+}
+
+/// Checks what reading a config does not, such as certificates. Opens no port.
 pub fn check(configs: &Components<ReceiverConfig>) -> Result<(), ConfigError> {
     for config in configs.values() {
-        let ReceiverConfig::Otlp(otlp) = &config.value;
+        let otlp = match &config.value {
+            ReceiverConfig::Kafka(kafka) => {
+                kafka::check(kafka).map_err(|error| config.error(error))?;
+                continue;
+            }
+            ReceiverConfig::Otlp(_) if reads_kafka(configs) => {
+                return Err(config.error(
+                    "with a `kafka` receiver there is no journal to keep what this one acknowledges; \
+                     send through Kafka, or run it in an instance of its own",
+                ));
+            }
+            ReceiverConfig::Otlp(otlp) => otlp,
+        };
         for port in otlp.ports() {
             if let Some(Err(error)) = port.tls.as_ref().map(|tls| tls.acceptor()) {
                 return Err(config.error(format!("protocols.{}.{error}", port.protocol)));
@@ -79,6 +98,7 @@ pub async fn bind(configs: &Components<ReceiverConfig>) -> Result<Receivers, Sta
     for (id, config) in configs.iter() {
         match &config.value {
             ReceiverConfig::Otlp(otlp) => receivers.bind_otlp(&id.to_string(), otlp).await?,
+            ReceiverConfig::Kafka(_) => {}
         }
     }
     Ok(receivers)

@@ -25,7 +25,7 @@ use source::{Numbered, Reader};
 use spill::Spill;
 
 use crate::assembler::{Departures, Roots};
-use crate::case::{feedback, is_evidence};
+use crate::case::{evidence_in, feedback};
 use crate::otlp::file::{Record, RecordError};
 use crate::otlp::{Request, Signal};
 use crate::shipment::Shipment;
@@ -247,9 +247,9 @@ impl Share {
             self.bytes += request.footprint();
         } else {
             self.contents.other_records += 1;
-            for (_, log) in request.log_records().filter(|(_, log)| is_evidence(log)) {
-                self.pieces.extend(Piece::log(ordinal, log.detached()));
-                self.bytes += log.bytes().len();
+            for log in evidence_in(request) {
+                self.bytes += log.footprint();
+                self.pieces.extend(Piece::log(ordinal, log));
             }
             for event in feedback::events(&request, |_| true) {
                 self.bytes += event.footprint();

@@ -46,7 +46,7 @@ impl Recording {
     ) -> Result<Leftovers, E> {
         let (mut leftovers, mut queue) = (Leftovers::default(), Queue::default());
         let score = |mut departures: Departures| {
-            let (counts, unscored) = (departures.stray_counts, take_strays(&mut departures));
+            let (counts, unscored) = (departures.stray_counts(), take_strays(&mut departures));
             let (cases, waiting) = start(departures, engine, runtime);
             (work(Shipment { unscored, cases, ..Shipment::default() }), waiting, counts)
         };

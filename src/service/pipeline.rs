@@ -20,7 +20,7 @@ use crate::evaluator::Registry;
 use crate::exporter::{self, Readiness};
 use crate::memory::Memory;
 use crate::processor::{self, Processor};
-use crate::receiver;
+use crate::receiver::{self, Consumers};
 use crate::storage::journal::{self, Journal, Recovered};
 use crate::storage::{Storage, StorageChoice, StorageError};
 use crate::telemetry::Telemetry;
@@ -53,6 +53,7 @@ pub struct Service {
     http_address: Option<SocketAddr>,
     receiving: JoinHandle<()>,
     stop_receiving: CancellationToken,
+    consumers: Consumers,
     processor: Arc<Processor>,
     exporters: exporter::Running,
     readiness: Readiness,
@@ -74,6 +75,7 @@ impl Service {
         let rule_maker =
             RuleMaker::new(registry.clone(), Arc::clone(&telemetry), storage.as_ref(), &memory)?;
         let rules = rule_maker.make(&config)?;
+        receiver::check(&config.receivers)?;
         let receivers = receiver::bind(&config.receivers).await?;
         let (journal, recovered) = open_journal(&config, storage.as_ref(), &memory, &telemetry)?;
 
@@ -118,6 +120,7 @@ impl Service {
             &telemetry,
             stop_receiving.clone(),
         ));
+        let consumers = Consumers::start(&config.receivers, &processor, &telemetry)?;
         readiness.follow(room_probe(memory, journal.clone()));
         tracing::info!("ready");
         Ok(Self {
@@ -127,6 +130,7 @@ impl Service {
             http_address,
             receiving,
             stop_receiving,
+            consumers,
             processor,
             exporters,
             readiness,
@@ -167,6 +171,9 @@ impl Service {
         self.readiness.follow(|| Err(Refusal::ShuttingDown.to_string()));
         let hurried = CancellationToken::new();
         let steps = async {
+            hurried
+                .run_until_cancelled(timeout(allowed / 2, self.consumers.stop(allowed / 3)))
+                .await;
             let open_traces_done = async {
                 while self.processor.is_busy() {
                     sleep(Duration::from_millis(10)).await;
@@ -207,6 +214,9 @@ impl Service {
                     .is_some_and(|at| Time::now() - at < self.config.assembler.recovery.0);
                 let _ = tokio::task::spawn_blocking(move || journal.close(expect_retries)).await;
             }
+            (None, false) if receiver::reads_kafka(&self.config.receivers) => {
+                tracing::warn!("what could not be delivered stays in Kafka for the next owner")
+            }
             (None, false) => {
                 tracing::error!("what could not be delivered is lost, since `storage` is off")
             }
@@ -222,6 +232,7 @@ fn open_journal(
     memory: &Memory,
     telemetry: &Telemetry,
 ) -> Result<(Option<Arc<Journal>>, Recovered), StorageError> {
+    let storage = storage.filter(|_| !receiver::reads_kafka(&config.receivers));
     let (StorageChoice::On(wanted), Some(storage)) = (&config.storage, storage) else {
         return Ok(<_>::default());
     };

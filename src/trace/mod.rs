@@ -102,7 +102,7 @@ impl Trace {
         self.spans
             .iter()
             .map(Span::footprint)
-            .chain(self.logs.iter().map(|log| log.bytes().len()))
+            .chain(self.logs.iter().map(LogRecord::footprint))
             .sum()
     }
 

@@ -29,7 +29,7 @@ use super::reading::{self, Gap, Reading};
 use super::role::Kind;
 use super::tools::Tool;
 use super::usage::Usage;
-use crate::otlp::{AnyValue, LogRecord, Span};
+use crate::otlp::{AnyValue, LogRecord, Request, Span};
 use crate::trace::Tree;
 use crate::value::text;
 
@@ -353,4 +353,9 @@ pub(super) fn capturing(tree: Tree<'_>) -> Vec<&'static Manual> {
 /// Whether a log record carries message content, and so must be kept with its trace.
 pub fn is_evidence(record: &LogRecord<&[u8]>) -> bool {
     record.event_name() == genai::DETAILS_EVENT || genai_events::is_message(record.event_name())
+}
+
+/// Copies of the log records of `request` that are evidence.
+pub fn evidence_in(request: &Request) -> impl Iterator<Item = LogRecord> {
+    request.log_records().map(|(_, log)| log).filter(is_evidence).map(|log| log.detached())
 }

@@ -307,13 +307,7 @@ impl Scan<'_> {
             Kind::Logs => {
                 state.add_items(position, header);
                 let request = request_in(header.kind, body)?;
-                state.add_evidence(
-                    position,
-                    request
-                        .log_records()
-                        .filter(|(_, log)| case::is_evidence(log))
-                        .map(|(_, log)| log.detached()),
-                );
+                state.add_evidence(position, case::evidence_in(&request));
             }
             Kind::Evidence => state.add_evidence(
                 position,

@@ -1,0 +1,157 @@
+//! What a partition's next owner needs to know of one topic, as an offset and a note to commit with it.
+//!
+//! Invariant: a note fits the 4096 bytes that a broker takes by default.
+//! Invariant: `history <= settled <= mixed`, and `settled <= forwarded <= counted`.
+
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD_NO_PAD as BASE64;
+use prost::Message as _;
+
+use super::doubts::Losses;
+use super::filter::Filter;
+use crate::clock::Time;
+
+/// Begins a note, and names its format.
+const VERSION: &str = "evalcol1:";
+const LARGEST_NOTE: usize = 4096;
+
+/// The traces that began before [`Checkpoint::mixed`] and are not settled.
+pub(super) type Unsettled = Filter<2048>;
+
+/// How far one topic's partition has been dealt with. The numbers are offsets.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Checkpoint {
+    /// Where reading starts, to learn which traces have left already.
+    pub(super) history: i64,
+    /// Every trace that began before this is settled. It is the offset to commit.
+    pub(super) settled: i64,
+    /// Up to here only the `unsettled` traces are left to do; from here on, all are.
+    pub(super) mixed: i64,
+    /// Logs and metrics before this were passed on.
+    pub(super) forwarded: i64,
+    /// Records before this are in some instance's metrics.
+    pub(super) counted: i64,
+    pub(super) unsettled: Unsettled,
+    pub(super) losses: Losses,
+}
+
+#[derive(prost::Message)]
+struct Note {
+    #[prost(int64, tag = "1")]
+    history: i64,
+    #[prost(int64, tag = "2")]
+    settled: i64,
+    #[prost(int64, tag = "3")]
+    mixed: i64,
+    #[prost(int64, tag = "4")]
+    forwarded: i64,
+    #[prost(int64, tag = "5")]
+    counted: i64,
+    #[prost(bytes = "vec", tag = "6")]
+    unsettled: Vec<u8>,
+    #[prost(bytes = "vec", tag = "7")]
+    lost: Vec<u8>,
+    #[prost(fixed64, tag = "8")]
+    lost_until: u64,
+    #[prost(fixed64, tag = "9")]
+    unread_until: u64,
+}
+
+impl Checkpoint {
+    /// Starts at `offset` with no word of what came before, which was written up to `unread_until`.
+    pub fn at(offset: i64, unread_until: Time) -> Self {
+        let unread_until = if offset > 0 { unread_until } else { Time(0) };
+        Self {
+            history: offset,
+            settled: offset,
+            mixed: offset,
+            forwarded: offset,
+            counted: offset,
+            unsettled: Unsettled::default(),
+            losses: Losses { unread_until, ..Losses::default() },
+        }
+    }
+
+    /// The offset to commit.
+    pub fn offset(&self) -> i64 {
+        self.settled
+    }
+
+    /// The offset after the last record that was read.
+    pub fn read_until(&self) -> i64 {
+        self.counted
+    }
+
+    /// The text to commit beside the offset.
+    pub fn note(&self) -> String {
+        let note = Note {
+            history: self.history,
+            settled: self.settled,
+            mixed: self.mixed,
+            forwarded: self.forwarded,
+            counted: self.counted,
+            unsettled: self.unsettled.as_bytes().to_vec(),
+            lost: self.losses.traces.as_bytes().to_vec(),
+            lost_until: self.losses.until.0,
+            unread_until: self.losses.unread_until.0,
+        };
+        let packed = zstd::bulk::compress(&note.encode_to_vec(), 1);
+        format!("{VERSION}{}", BASE64.encode(packed.expect("compressing in memory cannot fail")))
+    }
+
+    /// Reads a commit. `None` if it is another program's, or if someone has moved the offset.
+    pub fn read(offset: i64, note: &str) -> Option<Self> {
+        let packed = BASE64.decode(note.strip_prefix(VERSION)?).ok()?;
+        let note = Note::decode(&*zstd::bulk::decompress(&packed, LARGEST_NOTE).ok()?).ok()?;
+        let Note { history, settled, mixed, forwarded, counted, .. } = note;
+        let is_sound = settled == offset
+            && [0, history, settled, mixed, counted].is_sorted()
+            && [settled, forwarded, counted].is_sorted();
+        let losses = Losses {
+            traces: Filter::from_bytes(&note.lost)?,
+            until: Time(note.lost_until),
+            unread_until: Time(note.unread_until),
+        };
+        let unsettled = Filter::from_bytes(&note.unsettled)?;
+        is_sound.then_some(Self { history, settled, mixed, forwarded, counted, unsettled, losses })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::otlp::TraceId;
+
+    fn holding(traces: u128) -> Checkpoint {
+        let far = 1 << 50;
+        let mut checkpoint =
+            Checkpoint { history: 3, counted: far + 9, ..Checkpoint::at(far, Time(7)) };
+        for number in 0..traces {
+            let id = TraceId::from_slice(&number.to_be_bytes()).unwrap();
+            checkpoint.unsettled.insert(id);
+            if number % 3 == 0 {
+                checkpoint.losses.traces.insert(id);
+            }
+        }
+        checkpoint
+    }
+
+    #[test]
+    fn a_note_fits_a_commit_and_is_read_back() {
+        for (traces, longest) in [(0, 150), (2800, LARGEST_NOTE), (100_000, LARGEST_NOTE)] {
+            let (checkpoint, offset) = (holding(traces), 1 << 50);
+            let note = checkpoint.note();
+            assert!(note.len() <= longest, "{traces} traces take {} bytes", note.len());
+            assert_eq!(Checkpoint::read(offset, &note), Some(checkpoint));
+            assert_eq!(Checkpoint::read(offset - 1, &note), None, "the offset was moved");
+            assert_eq!(Checkpoint::read(offset, &note[..note.len() - 4]), None);
+        }
+        assert_eq!(Checkpoint::read(5, "franz-go"), None);
+    }
+
+    #[test]
+    fn a_note_of_the_first_format_is_read() {
+        let note = "NOTE";
+        assert_eq!(Checkpoint::read(1 << 50, note), Some(holding(2)), "{:?}", holding(2).note());
+    }
+}

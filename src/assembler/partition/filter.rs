@@ -1,0 +1,54 @@
+//! A set of trace ids that fits beside a committed offset, however many it holds.
+//!
+//! Invariant: an id that was inserted is always found. The fuller it is, the more others are too.
+//! Invariant: the bits are stored, so the way they are picked never changes.
+
+use crate::otlp::TraceId;
+
+/// A Bloom filter of `BYTES` bytes.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Filter<const BYTES: usize>(Box<[u8; BYTES]>);
+
+impl<const BYTES: usize> Default for Filter<BYTES> {
+    fn default() -> Self {
+        Self(Box::new([0; BYTES]))
+    }
+}
+
+impl<const BYTES: usize> Filter<BYTES> {
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        bytes.try_into().ok().map(|bits| Self(Box::new(bits)))
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &*self.0
+    }
+
+    pub fn insert(&mut self, id: TraceId) {
+        Self::bits(id).for_each(|(byte, bit)| self.0[byte] |= bit);
+    }
+
+    pub fn may_contain(&self, id: TraceId) -> bool {
+        Self::bits(id).all(|(byte, bit)| self.0[byte] & bit != 0)
+    }
+
+    pub fn add_all(&mut self, other: &Self) {
+        self.0.iter_mut().zip(other.as_bytes()).for_each(|(own, other)| *own |= other);
+    }
+
+    fn bits(id: TraceId) -> impl Iterator<Item = (usize, u8)> {
+        let hash = mix(mix((id.number() >> 64) as u64) ^ id.number() as u64);
+        [0, 16, 32, 48].into_iter().map(move |shift| {
+            let place = usize::from((hash >> shift) as u16) % (BYTES * 8);
+            (place / 8, 1 << (place % 8))
+        })
+    }
+}
+
+/// One step of SplitMix64. Hashing crates keep the right to change their output.
+fn mix(word: u64) -> u64 {
+    let word = word.wrapping_add(0x9e37_79b9_7f4a_7c15);
+    let word = (word ^ (word >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let word = (word ^ (word >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    word ^ (word >> 31)
+}

@@ -1,0 +1,248 @@
+//! Plays a written log through owners that stop at random, and compares what they deliver with the log.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::*;
+use crate::assembler::Bounds;
+use crate::testing::{SpanBuilder, evidence, request, span};
+
+const SPANS: usize = 0;
+const LOGS: usize = 1;
+/// Long after the log was written, so that every owner has a backlog.
+const NOW: u64 = 1_000_000;
+
+fn at(millis: u64) -> Time {
+    Time(0) + Duration::from_millis(millis)
+}
+
+/// The records of a span topic and a log topic, each with the millisecond when it was written.
+#[derive(Default)]
+struct Log([Vec<(u64, Request)>; 2]);
+
+impl Log {
+    fn of(spans: impl IntoIterator<Item = (u64, SpanBuilder)>) -> Self {
+        Self([spans.into_iter().map(|(time, span)| (time, request([span]))).collect(), Vec::new()])
+    }
+
+    /// Traces of a root over `1 + id % 5` children, any part of which looks whole once the root is there.
+    /// A few lose their root, and a few get it only after the rest has left.
+    fn random(rng: &mut fastrand::Rng, traces: u128) -> Self {
+        let mut log = Self::default();
+        for id in 1..=traces {
+            let mut time = rng.u64(1000..60_000);
+            log.0[LOGS].push((time, evidence(id, "hello")));
+            for child in 2..=size_of_trace(id) {
+                log.0[SPANS].push((time, request([span(child, 1).trace(id)])));
+                time += if id % 7 == 0 { rng.u64(..9000) } else { rng.u64(..900) };
+            }
+            let delay = if is_abandoned(id) { 25_000 } else { 0 };
+            if id % 31 != 0 {
+                log.0[SPANS].push((time + delay, request([span(1, 0).trace(id)])));
+            }
+        }
+        log.0.iter_mut().for_each(|records| records.sort_by_key(|(time, _)| *time));
+        log
+    }
+}
+
+fn size_of_trace(id: u128) -> u64 {
+    2 + (id % 5) as u64
+}
+
+fn is_abandoned(id: u128) -> bool {
+    id.is_multiple_of(29)
+}
+
+/// What exporters have confirmed.
+#[derive(Default)]
+struct Delivered {
+    spans: BTreeMap<(u128, u64), usize>,
+    /// The trace id, spans and logs of each case that was complete.
+    verdicts: Vec<(u128, u64, usize)>,
+    logs: usize,
+}
+
+/// One instance's time with the partition. A receipt is an index into `shipments`.
+struct Owner<'a> {
+    log: &'a Log,
+    partition: Partition<usize>,
+    shipments: Vec<Option<(Departures, Vec<Request>)>>,
+    is_scattered: bool,
+}
+
+impl<'a> Owner<'a> {
+    fn new(log: &'a Log, from: &[Checkpoint]) -> Self {
+        let config = crate::config::from_str("{quiet: 1s, max_wait: 20s, recovery: 5s}").unwrap();
+        let bounds =
+            Bounds { spans_per_trace: 99, bytes_per_trace: 1 << 20, history_bytes: 1 << 24 };
+        let stored = |it: &Checkpoint| Checkpoint::read(it.offset(), &it.note()).unwrap();
+        let assembler = Assembler::new(config, bounds, Arc::default());
+        let partition = Partition::resume(assembler, from.iter().map(stored).collect());
+        let mut owner = Self { log, partition, shipments: Vec::new(), is_scattered: false };
+        owner.look(NOW, false);
+        owner
+    }
+
+    fn fresh(log: &'a Log) -> Self {
+        Self::new(log, &[Checkpoint::default(), Checkpoint::default()])
+    }
+
+    fn look(&mut self, now: u64, follows_outage: bool) {
+        let ends = self.log.0.iter().map(|records| records.len() as i64).collect();
+        self.partition
+            .observe(Sighting { ends, asked: at(now), answered: at(now) }, follows_outage);
+    }
+
+    /// Fetches up to `count` records of a stream, and does all that they allow.
+    fn read(&mut self, stream: usize, count: usize) {
+        let (records, stream) = (&self.log.0[stream], &mut self.partition.streams()[stream]);
+        for (offset, (time, request)) in
+            (0..).zip(records).skip(stream.fetched() as usize).take(count)
+        {
+            let (time, request) = (at(*time), request.clone());
+            stream.push(Record { offset, time, request, is_scattered: self.is_scattered });
+        }
+        let shipments = &mut self.shipments;
+        let mut ship = |departures, passthrough| {
+            shipments.push(Some((departures, passthrough)));
+            Shipped { receipt: shipments.len() - 1, held: Vec::new() }
+        };
+        while self.partition.step(usize::MAX, &mut ship) == Step::Busy {}
+    }
+
+    fn deliver(&mut self, into: &mut Delivered, mut is_confirmed: impl FnMut() -> bool) {
+        for (out, logs) in self.shipments.iter_mut().filter_map(|it| it.take_if(|_| is_confirmed()))
+        {
+            for span in out.traces.iter().flat_map(|trace| trace.spans()).chain(&out.strays) {
+                *into.spans.entry((span.trace_id().number(), span.id().number())).or_default() += 1;
+            }
+            for trace in out.traces.iter().filter(|trace| trace.complete) {
+                into.verdicts.push((
+                    trace.id().number(),
+                    trace.spans().len() as u64,
+                    trace.logs.len(),
+                ));
+            }
+            into.logs += logs.len();
+        }
+        self.partition.settle(|receipt| self.shipments[*receipt].is_none());
+    }
+
+    /// Reads everything, and lets the partition be idle for a minute.
+    fn finish(&mut self, into: &mut Delivered) {
+        self.read(SPANS, usize::MAX);
+        self.read(LOGS, usize::MAX);
+        self.look(NOW + 60_000, false);
+        self.read(SPANS, 0);
+        self.deliver(into, || true);
+    }
+
+    fn verdicts(mut self) -> Vec<(u128, u64, usize)> {
+        let mut delivered = Delivered::default();
+        self.finish(&mut delivered);
+        delivered.verdicts
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Handover {
+    /// After everything that left was delivered and committed.
+    Orderly,
+    Crash,
+    /// A crash, with so many traces in flight that a checkpoint can tell none from another.
+    CrashOfTheBusiest,
+}
+
+fn play(log: &Log, rng: &mut fastrand::Rng, handover: Handover) -> Delivered {
+    let (mut owner, mut delivered) = (Owner::fresh(log), Delivered::default());
+    let mut committed = owner.partition.checkpoints();
+    for _ in 0..400 {
+        owner.read(rng.usize(..2), rng.usize(..30));
+        let stops = rng.u8(..40) == 0;
+        let is_orderly = stops && handover == Handover::Orderly;
+        owner.deliver(&mut delivered, || is_orderly || rng.bool());
+        if is_orderly || rng.u8(..4) == 0 {
+            committed = owner.partition.checkpoints();
+        }
+        if handover == Handover::CrashOfTheBusiest {
+            committed[SPANS].unsettled = Unsettled::from_bytes(&[0xff; 2048]).unwrap();
+        }
+        if stops {
+            owner = Owner::new(log, &committed);
+        }
+    }
+    owner.finish(&mut delivered);
+    let offsets = Vec::from_iter(owner.partition.checkpoints().iter().map(Checkpoint::offset));
+    assert_eq!(offsets, log.0.each_ref().map(|records| records.len() as i64));
+    delivered
+}
+
+#[test]
+fn a_handover_loses_no_span_and_scores_no_fragment() {
+    const TRACES: u128 = 300;
+    for handover in [Handover::Orderly, Handover::Crash, Handover::CrashOfTheBusiest] {
+        let mut repeats = 0;
+        for seed in 0..12 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let (log, case) = (Log::random(&mut rng, TRACES), format!("{handover:?}, seed {seed}"));
+            let Delivered { spans, verdicts, logs } = play(&log, &mut rng, handover);
+            let whole = (1..=TRACES).filter(|&id| id % 31 != 0 && !is_abandoned(id));
+            let want = BTreeSet::from_iter(whole.map(|id| (id, size_of_trace(id), 1)));
+            assert_eq!(BTreeSet::from_iter(verdicts), want, "{case}");
+            assert_eq!(spans.len(), log.0[SPANS].len(), "{case}");
+            assert!(logs >= log.0[LOGS].len(), "{case}");
+            repeats += spans.values().sum::<usize>() - spans.len() + logs - log.0[LOGS].len();
+        }
+        assert_eq!(repeats == 0, handover == Handover::Orderly, "{handover:?}: {repeats} repeats");
+    }
+}
+
+#[test]
+fn a_root_that_is_sent_again_after_a_handover_is_not_scored_alone() {
+    let log = Log::of([
+        (1000, span(2, 1)),
+        (1000, span(1, 0)),
+        (3000, span(1, 0).trace(2)),
+        (4000, span(1, 0)),
+    ]);
+    let (mut first, mut delivered) = (Owner::fresh(&log), Delivered::default());
+    first.read(SPANS, 3);
+    first.deliver(&mut delivered, || true);
+    let checkpoints = first.partition.checkpoints();
+    assert_eq!((delivered.verdicts, checkpoints[SPANS].offset()), (vec![(1, 2, 0)], 2));
+    assert_eq!(Owner::new(&log, &checkpoints).verdicts(), [(2, 1, 0)]);
+}
+
+#[test]
+fn time_passes_only_for_records_and_for_word_that_there_are_none() {
+    let log = Log::of([(1000, span(1, 0)), (1900, span(2, 1))]);
+    for (case, records, now, follows_outage, want) in [
+        ("a record is yet to be fetched", 1, NOW + 60_000, false, 0),
+        ("too soon", 2, NOW + 900, false, 0),
+        ("quiet", 2, NOW + 1100, false, 1),
+        ("producers may be retrying", 2, NOW + 60_000, true, 0),
+    ] {
+        let mut owner = Owner::fresh(&log);
+        owner.read(SPANS, records);
+        owner.look(now, follows_outage);
+        owner.read(SPANS, 0);
+        assert_eq!(owner.shipments.len(), want, "{case}");
+    }
+}
+
+#[test]
+fn a_trace_that_began_before_what_could_be_read_gets_no_verdict() {
+    let root = |id, start| span(1, 0).trace(id).millis(start, 9000);
+    let unread = (0..20).map(|id| (5000, span(2 + id, 1).trace(1)));
+    let log = Log::of(unread.chain([(9000, root(1, 4000)), (9500, root(2, 9100))]));
+    let from_the_middle = [Checkpoint::at(20, at(NOW)), Checkpoint::default()];
+    assert_eq!(Owner::new(&log, &from_the_middle).verdicts(), [(2, 1, 0)]);
+
+    let mut overtaken = Owner::fresh(&log);
+    assert!(overtaken.partition.streams()[SPANS].skip_to(20));
+    assert_eq!(overtaken.verdicts(), [(2, 1, 0)]);
+
+    assert_eq!(Owner::fresh(&log).verdicts(), [(1, 21, 0), (2, 1, 0)]);
+    assert_eq!(Owner { is_scattered: true, ..Owner::fresh(&log) }.verdicts(), []);
+}

@@ -1,0 +1,179 @@
+//! Turns the config into a librdkafka client, and catches what that reports.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::Mutex;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::types::RDKafkaRespErr;
+use rdkafka::{ClientConfig, ClientContext, TopicPartitionList};
+
+use super::metrics::{Metrics, Problem};
+use crate::config::{Duration, Secret};
+use crate::receiver::KafkaConfig;
+use crate::tls::{ClientTls, Version};
+
+/// The most that librdkafka fetches ahead for one consumer, in KiB.
+const PREFETCH_KIB: u32 = 8 << 10;
+
+pub(super) type Client = BaseConsumer<Events>;
+
+/// What the group has decided.
+pub(super) enum Rebalance {
+    Assigned(TopicPartitionList),
+    Revoked,
+}
+
+/// Keeps a rebalance for the consumer's loop. The group waits until that has acted on it.
+pub(super) struct Events {
+    pub rebalance: Mutex<Option<Rebalance>>,
+    /// Set once the loop has ended.
+    pub is_closing: AtomicBool,
+    metrics: Arc<Metrics>,
+}
+
+impl ClientContext for Events {
+    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+        tracing::debug!(facility, "Kafka: {message}");
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        match error.rdkafka_error_code() {
+            // Topics may be made by their first record, and many set-ups have no logs or metrics.
+            Some(RDKafkaErrorCode::UnknownTopicOrPartition) => tracing::info!("Kafka: {reason}"),
+            // Each broker has been reported, with its reason.
+            Some(RDKafkaErrorCode::AllBrokersDown) => {}
+            _ => self.metrics.report(Problem::Broker, reason),
+        }
+    }
+}
+
+impl ConsumerContext for Events {
+    fn rebalance(&self, client: &Client, event: RDKafkaRespErr, given: &mut TopicPartitionList) {
+        if self.is_closing.load(Relaxed) {
+            let _ = client.unassign();
+        } else if event == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
+            *self.rebalance.lock() = Some(Rebalance::Assigned(given.clone()));
+        } else {
+            *self.rebalance.lock() = Some(Rebalance::Revoked);
+        }
+    }
+}
+
+/// Checks what reading the config does not: certificates, and librdkafka's own ranges.
+pub(in crate::receiver) fn check(config: &KafkaConfig) -> Result<(), String> {
+    settings(config, 0)?.create_native_config().map(drop).map_err(|error| error.to_string())
+}
+
+/// Joins the group as the consumer of this `index` within the process.
+pub(super) fn connect(
+    config: &KafkaConfig,
+    index: usize,
+    metrics: Arc<Metrics>,
+) -> Result<Client, String> {
+    let events = Events { rebalance: Mutex::new(None), is_closing: false.into(), metrics };
+    let client = settings(config, index)?.create_with_context::<_, Client>(events);
+    let (client, names) = (client.map_err(|error| error.to_string())?, config.subscription());
+    let names = Vec::from_iter(names.iter().map(String::as_str));
+    client.subscribe(&names).map_err(|error| error.to_string())?;
+    Ok(client)
+}
+
+fn settings(config: &KafkaConfig, index: usize) -> Result<ClientConfig, String> {
+    let millis = |duration: Duration| duration.0.as_millis().to_string();
+    let tls = config.tls.as_ref().filter(|tls| !tls.insecure);
+    let protocol = match (&config.auth.sasl, tls) {
+        (None, None) => "plaintext",
+        (None, Some(_)) => "ssl",
+        (Some(_), None) => "sasl_plaintext",
+        (Some(_), Some(_)) => "sasl_ssl",
+    };
+    // Ranges go to members in the order of their ids. Every instance's first consumer sorts before
+    // any second one, so few partitions are still spread over all instances.
+    let client_id = match index {
+        0 => config.client_id.clone(),
+        _ => format!("{}.{index}", config.client_id),
+    };
+    let mut client = ClientConfig::new();
+    client
+        .set("bootstrap.servers", config.brokers.0.join(","))
+        .set("client.id", client_id)
+        .set("group.id", &config.group_id)
+        .set("security.protocol", protocol)
+        // Gives one member the partitions of one number in every topic.
+        .set("partition.assignment.strategy", "range")
+        .set("enable.auto.commit", "false")
+        .set("enable.auto.offset.store", "false")
+        // Only for an offset that has expired. The first one is chosen by `initial_offset`.
+        .set("auto.offset.reset", "earliest")
+        .set("enable.metrics.push", "false")
+        .set("session.timeout.ms", millis(config.session_timeout))
+        .set("heartbeat.interval.ms", millis(config.heartbeat_interval))
+        .set("socket.connection.setup.timeout.ms", millis(config.dial_timeout))
+        .set("connections.max.idle.ms", millis(config.conn_idle_timeout))
+        .set("topic.metadata.refresh.interval.ms", millis(config.metadata.refresh_interval))
+        .set("fetch.wait.max.ms", millis(config.max_fetch_wait))
+        .set("fetch.min.bytes", config.min_fetch_size.to_string())
+        .set("fetch.max.bytes", config.max_fetch_size.to_string())
+        .set("max.partition.fetch.bytes", config.max_partition_fetch_size.to_string())
+        // A producer's limit, which must not exceed `fetch.max.bytes`.
+        .set("message.max.bytes", config.max_fetch_size.min(1_000_000).to_string())
+        .set("queued.max.messages.kbytes", PREFETCH_KIB.to_string())
+        .set("fetch.queue.backoff.ms", "10");
+    if let Some(id) = config.group_instance_id.as_ref().filter(|id| !id.is_empty()) {
+        client.set("group.instance.id", format!("{index}-{id}"));
+    }
+    if let Some(rack) = &config.rack_id {
+        client.set("client.rack", rack);
+    }
+    if let Some(sasl) = &config.auth.sasl {
+        client
+            .set("sasl.mechanism", <&str>::from(sasl.mechanism))
+            .set("sasl.username", &sasl.username)
+            .set("sasl.password", sasl.password.expose());
+    }
+    if let Some(tls) = tls {
+        set_tls(&mut client, tls)?;
+    }
+    Ok(client)
+}
+
+fn set_tls(client: &mut ClientConfig, tls: &ClientTls) -> Result<(), String> {
+    let has_ca = tls.ca_file.is_some() || tls.ca_pem.is_some();
+    let renames = tls.server_name_override.as_ref().is_some_and(|name| !name.is_empty());
+    for (key, is_set) in [
+        ("server_name_override", renames),
+        ("include_system_ca_certs_pool", tls.include_system_ca_certs_pool && has_ca),
+        ("min_version", tls.min_version != Version::V1_2),
+    ] {
+        if is_set {
+            return Err(format!("tls.{key}: the Kafka client has no such setting; remove it"));
+        }
+    }
+    // For the same messages about a bad file as everywhere else.
+    tls.client_config().map_err(|error| error.to_string())?;
+    let mut set = |name: &str, file: &Option<PathBuf>, text: &Option<Secret>| {
+        if let Some(file) = file {
+            client.set(format!("ssl.{name}.location"), file.to_string_lossy());
+        } else if let Some(text) = text {
+            client.set(format!("ssl.{name}.pem"), text.expose());
+        }
+    };
+    set("ca", &tls.ca_file, &tls.ca_pem);
+    set("certificate", &tls.cert_file, &tls.cert_pem);
+    set("key", &tls.key_file, &tls.key_pem);
+    if !has_ca {
+        // The OpenSSL that is built in does not know where this system keeps its authorities.
+        client.set("ssl.ca.location", "probe");
+    }
+    if tls.insecure_skip_verify {
+        client
+            .set("enable.ssl.certificate.verification", "false")
+            .set("ssl.endpoint.identification.algorithm", "none");
+    }
+    Ok(())
+}

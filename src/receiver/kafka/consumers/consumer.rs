@@ -1,0 +1,316 @@
+//! One member of the consumer group: the loop that fetches, scores and commits its partitions.
+//!
+//! Invariant: open traces never leave because of a rebalance or a stop. The next owner reads them again.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+use std::time::Duration;
+
+use crossbeam_channel::Receiver;
+use rdkafka::consumer::{CommitMode, Consumer as _};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use rdkafka::{Message as _, Offset, TopicPartitionList};
+
+use super::Member;
+use super::assignment::Assignment;
+use super::client::{Client, Rebalance};
+use super::lane::{Lane, Rewound};
+use super::metrics::{Problem, Share};
+use super::pace::{Pace, Permit};
+use super::survey::{self, Offsets, Survey};
+use crate::assembler::partition::Step;
+use crate::clock::Time;
+use crate::processor::Scorer;
+
+/// How long the loop rests when it has nothing to do. What comes meanwhile is taken in one go.
+const REST: Duration = Duration::from_millis(20);
+/// A member that does not poll misses rebalances, and is put out of the group in the end.
+const LONGEST_WITHOUT_POLL: Duration = Duration::from_millis(200);
+/// Fetched records are few enough to be still in the CPU's cache when they are assembled.
+const POLL_BYTES: usize = 512 << 10;
+const SETTLE_INTERVAL: Duration = Duration::from_millis(100);
+/// How long offsets wait for an exporter of scores alone.
+const SCORES_PATIENCE: Duration = Duration::from_secs(60);
+/// How long a rebalance waits for what has left to be delivered, which the next owner would send again.
+const HANDOVER: Duration = Duration::from_secs(8);
+
+/// A lane's number, and the index of a topic in it.
+type StreamId = (i32, usize);
+
+pub(super) struct Consumer<'a> {
+    member: &'a Member,
+    scorer: &'a mut Scorer,
+    client: Arc<Client>,
+    surveys: Receiver<Survey>,
+    /// By number.
+    lanes: Vec<Lane>,
+    /// The lanes of before a rebalance, most of which come back.
+    parked: Vec<Lane>,
+    paused: Vec<StreamId>,
+    /// The index of the lane whose turn is next.
+    turn: usize,
+    pace: Pace,
+    polled_at: Time,
+    settled_at: Time,
+    committed_at: Time,
+    partitions: Share,
+    lag: Share,
+}
+
+impl<'a> Consumer<'a> {
+    pub fn new(
+        member: &'a Member,
+        scorer: &'a mut Scorer,
+        client: Client,
+    ) -> std::io::Result<Self> {
+        let (client, (sender, surveys)) = (Arc::new(client), crossbeam_channel::bounded(1));
+        let surveyed = Arc::downgrade(&client);
+        let timeout = member.config.max_fetch_wait.0 + Duration::from_secs(3);
+        thread::Builder::new()
+            .name("kafka-survey".into())
+            .spawn(move || survey::keep_surveying(&surveyed, timeout, &sender))?;
+        Ok(Self {
+            member,
+            scorer,
+            client,
+            surveys,
+            lanes: Vec::new(),
+            parked: Vec::new(),
+            paused: Vec::new(),
+            turn: 0,
+            pace: Pace::default(),
+            polled_at: Time(0),
+            settled_at: Time(0),
+            committed_at: Time(0),
+            partitions: Share::of(&member.metrics.partitions),
+            lag: Share::of(&member.metrics.lag),
+        })
+    }
+
+    /// Consumes until it is told to stop, or the client is beyond repair.
+    pub fn run(mut self) -> Farewell {
+        let mut is_starved = false;
+        while self.member.grace.get().is_none() && self.client.client().fatal_error().is_none() {
+            self.follow_the_group();
+            let has_fetched = self.fetch(is_starved);
+            let steps = self.step();
+            is_starved = steps.contains(&Step::Starved);
+            self.keep_books();
+            if !has_fetched && !steps.contains(&Step::Busy) {
+                thread::sleep(if is_starved { REST / 10 } else { REST });
+            }
+        }
+        self.await_delivery(self.member.grace.get().copied().unwrap_or_default());
+        let mut commit = TopicPartitionList::new();
+        self.lanes.iter_mut().for_each(|lane| drop(lane.add_to(&mut commit)));
+        Farewell { client: self.client, commit }
+    }
+
+    fn follow_the_group(&mut self) {
+        let Some(rebalance) = self.client.context().rebalance.lock().take() else { return };
+        let followed = match &rebalance {
+            Rebalance::Assigned(given) => self.assign(given),
+            Rebalance::Revoked => self.revoke(),
+        };
+        if let Err(error) = followed {
+            self.member.metrics.report(Problem::Broker, format_args!("cannot rebalance: {error}"));
+            self.client.context().rebalance.lock().get_or_insert(rebalance);
+            thread::sleep(LONGEST_WITHOUT_POLL);
+        }
+    }
+
+    fn assign(&mut self, given: &TopicPartitionList) -> KafkaResult<()> {
+        let Member { config, started, metrics, .. } = self.member;
+        let assignment = Assignment::look_up(&self.client, given, config, *started)?;
+        self.lanes = assignment.into_lanes(std::mem::take(&mut self.parked), self.scorer, metrics);
+        let mut from = TopicPartitionList::new();
+        for Lane { number, topics, partition, .. } in &mut self.lanes {
+            for (topic, stream) in topics.iter().zip(partition.streams()) {
+                from.add_partition_offset(&topic.name, *number, Offset::Offset(stream.fetched()))?;
+            }
+        }
+        self.client.assign(&from)?;
+        // At once, so that no successor has to choose a first offset again.
+        self.commit();
+        let numbers = Vec::from_iter(self.lanes.iter().map(|lane| lane.number));
+        tracing::info!(group = config.group_id, partitions = ?numbers, "reading from Kafka");
+        Ok(())
+    }
+
+    fn revoke(&mut self) -> KafkaResult<()> {
+        if !self.client.assignment_lost() {
+            self.await_delivery(HANDOVER);
+            self.commit();
+        }
+        self.pause_only(Vec::new());
+        self.parked.append(&mut self.lanes);
+        self.client.unassign()
+    }
+
+    /// Polls for records while there is room for them, or while a lane needs some to go on.
+    fn fetch(&mut self, is_starved: bool) -> bool {
+        let room = self.scorer.dispatcher().memory().limit() / 8 / self.member.count;
+        let streams = self.lanes.iter_mut().flat_map(|lane| {
+            let (number, streams) = (lane.number, lane.partition.streams().iter().enumerate());
+            streams.map(move |(index, stream)| ((number, index), stream.waiting_bytes()))
+        });
+        let waiting = Vec::from_iter(streams);
+        let is_full = waiting.iter().map(|(_, bytes)| bytes).sum::<usize>() >= room;
+        if is_full && !is_starved && Time::now() - self.polled_at < LONGEST_WITHOUT_POLL {
+            return false;
+        }
+        // Pausing discards what was fetched ahead, so it is only for a stream that crowds others out.
+        let share = room / waiting.len().max(1);
+        let crowding = waiting.into_iter().filter(|&(stream, bytes)| {
+            if self.paused.contains(&stream) {
+                bytes > share / 2
+            } else {
+                is_full && bytes >= share
+            }
+        });
+        self.pause_only(crowding.map(|(stream, _)| stream).collect());
+        self.polled_at = Time::now();
+        self.poll().unwrap_or_else(|Rewound| {
+            let problem = "a partition was cut short or made anew, and is read again";
+            self.member.metrics.report(Problem::ExpiredRecords, problem);
+            self.pause_only(Vec::new());
+            self.lanes.clear();
+            let again = self.client.assignment().map(Rebalance::Assigned);
+            *self.client.context().rebalance.lock() = again.ok();
+            false
+        })
+    }
+
+    fn poll(&mut self) -> Result<bool, Rewound> {
+        let (mut records, mut bytes) = (0, 0);
+        // Errors are reported through the client's context, which has their reasons.
+        while bytes < POLL_BYTES
+            && let Some(Ok(message)) = self.client.poll(Duration::ZERO)
+        {
+            (records, bytes) = (records + 1, bytes + message.payload_len().max(64));
+            if let Ok(at) = self.lanes.binary_search_by_key(&message.partition(), |it| it.number) {
+                self.lanes[at].take(&message, self.scorer, &self.member.metrics)?;
+            }
+        }
+        self.member.metrics.records.inc_by(records);
+        if let Ok(survey) = self.surveys.try_recv() {
+            let polled = Offsets::polled(&self.client);
+            self.lanes.iter_mut().for_each(|it| it.observe(&survey, &polled, &self.member.metrics));
+        }
+        Ok(records > 0)
+    }
+
+    fn pause_only(&mut self, streams: Vec<StreamId>) {
+        let list_of = |these: &[StreamId], except: &[StreamId]| {
+            let mut list = TopicPartitionList::new();
+            for &(number, index) in these.iter().filter(|stream| !except.contains(stream)) {
+                if let Some(lane) = self.lanes.iter().find(|lane| lane.number == number) {
+                    list.add_partition(&lane.topics[index].name, number);
+                }
+            }
+            list
+        };
+        if streams != self.paused {
+            let _ = self.client.pause(&list_of(&streams, &self.paused));
+            let _ = self.client.resume(&list_of(&self.paused, &streams));
+            self.paused = streams;
+        }
+    }
+
+    /// Gives each lane a turn, for as long as the exporters and the memory allow.
+    fn step(&mut self) -> Vec<Step> {
+        let mut steps = Vec::new();
+        for _ in 0..self.lanes.len() {
+            let index = self.turn % self.lanes.len();
+            let room = match self.pace.permit(&mut self.lanes, self.scorer) {
+                Permit::Read => usize::MAX,
+                Permit::MakeRoom => self.lanes[index].partition.assembler().held_bytes() / 16 * 15,
+                Permit::Wait => break,
+            };
+            steps.push(self.lanes[index].step(room, self.scorer));
+            self.turn = index + 1;
+        }
+        steps
+    }
+
+    fn keep_books(&mut self) {
+        let lanes = self.lanes.iter().chain(&self.parked);
+        self.scorer.measure(lanes.map(|lane| lane.partition.assembler()));
+        let (now, autocommit) = (Time::now(), &self.member.config.autocommit);
+        if now - self.settled_at < SETTLE_INTERVAL {
+            return;
+        }
+        self.settled_at = now;
+        self.partitions.set(self.lanes.iter().map(|lane| lane.topics.len() as i64).sum());
+        self.lag.set(self.lanes.iter().map(|lane| lane.partition.lag()).sum());
+        self.settle(SCORES_PATIENCE);
+        if !autocommit.enable || now - self.committed_at >= autocommit.interval.0 {
+            self.commit();
+        }
+    }
+
+    /// Says whether everything that left is settled.
+    fn settle(&mut self, patience: Duration) -> bool {
+        let is_settled = self.scorer.dispatcher().settlement(patience);
+        self.lanes.iter_mut().for_each(|lane| lane.partition.settle(&is_settled));
+        self.lanes.iter_mut().all(|lane| lane.partition.receipts().next().is_none())
+    }
+
+    /// Judges get half of the time. Exporters of scores alone finish by themselves, as the process goes on.
+    fn await_delivery(&mut self, limit: Duration) {
+        let began = Time::now();
+        while !self.settle(Duration::ZERO) && Time::now() - began < limit {
+            if Time::now() - began >= limit / 2 {
+                self.scorer.release_holds();
+            }
+            thread::sleep(REST);
+        }
+    }
+
+    fn commit(&mut self) {
+        self.committed_at = Time::now();
+        match self.try_commit() {
+            Ok(()) | Err(KafkaError::ConsumerCommit(RDKafkaErrorCode::RebalanceInProgress)) => {}
+            Err(error) => self.member.metrics.report(Problem::Broker, error),
+        }
+    }
+
+    fn try_commit(&mut self) -> KafkaResult<()> {
+        let mut list = TopicPartitionList::new();
+        let checkpoints = self.lanes.iter_mut().map(|lane| lane.add_to(&mut list));
+        let checkpoints = checkpoints.collect::<KafkaResult<Vec<_>>>()?;
+        commit(&self.client, &list)?;
+        self.lanes.iter_mut().zip(checkpoints).for_each(|(lane, its)| lane.committed = its);
+        Ok(())
+    }
+}
+
+fn commit(client: &Client, list: &TopicPartitionList) -> KafkaResult<()> {
+    if list.count() == 0 { Ok(()) } else { client.commit(list, CommitMode::Sync) }
+}
+
+/// A consumer's last commit. It needs no more of the pipeline, which can drain while a broker is waited for.
+pub(super) struct Farewell {
+    client: Arc<Client>,
+    commit: TopicPartitionList,
+}
+
+impl Farewell {
+    /// Commits and leaves the group.
+    pub fn say(self) {
+        if let Err(error) = commit(&self.client, &self.commit) {
+            tracing::warn!("Kafka: some spans will be sent again, after this failure: {error}");
+        }
+        let events = self.client.context();
+        events.is_closing.store(true, Relaxed);
+        if events.rebalance.lock().take().is_some() {
+            let _ = self.client.unassign();
+        }
+        if self.client.close_queue().is_ok() {
+            while !self.client.closed() {
+                self.client.poll(REST);
+            }
+        }
+    }
+}

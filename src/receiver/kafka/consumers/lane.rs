@@ -1,0 +1,162 @@
+//! The partitions of one number in every topic: their records on the way in, and their commits.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use rdkafka::error::KafkaResult;
+use rdkafka::message::{BorrowedMessage, Message as _};
+use rdkafka::{Offset, TopicPartitionList};
+
+use super::metrics::{Metrics, Problem};
+use super::survey::{Offsets, Survey};
+use crate::assembler::partition::{Checkpoint, Partition, Record, Shipped, Sighting, Step};
+use crate::case;
+use crate::clock::Time;
+use crate::delivery::Tracking;
+use crate::otlp::response::Encoding;
+use crate::otlp::{Request, Signal, json};
+use crate::processor::Scorer;
+
+/// A topic that is read.
+#[derive(Debug, Clone, PartialEq)]
+pub(super) struct Topic {
+    pub name: String,
+    pub signal: Signal,
+    pub encoding: Encoding,
+    /// How many partitions it has.
+    pub width: usize,
+}
+
+impl Topic {
+    fn decode(&self, value: &[u8]) -> Result<Request, Box<dyn std::error::Error>> {
+        let body = match self.encoding {
+            Encoding::Proto => Bytes::copy_from_slice(value),
+            Encoding::Json => json::to_wire(self.signal, value)?.into(),
+        };
+        Ok(Request::decode(self.signal, body)?)
+    }
+
+    fn report_unkeyed(&self, request: &Request, metrics: &Metrics) {
+        let (problem, setting, harm) = match self.signal {
+            Signal::Traces => (Problem::UnkeyedSpans, "partition_traces_by_id", "count as partial"),
+            _ if case::evidence_in(request).next().is_none() => return,
+            _ => (Problem::UnkeyedLogs, "partition_logs_by_trace_id", "lack their messages"),
+        };
+        let when = if self.width > 1 { "" } else { " once it has a second partition" };
+        metrics.report(
+            problem,
+            format_args!(
+                "records of the topic {} have no key, so traces are scattered and {harm}{when}; \
+                 set `{setting}: true` in the Collector's kafka exporter",
+                self.name
+            ),
+        );
+    }
+}
+
+/// A record came again that was fetched before, so its partition was cut short or made anew.
+pub(super) struct Rewound;
+
+pub(super) struct Lane {
+    pub number: i32,
+    /// One for each of the partition's streams.
+    pub topics: Vec<Topic>,
+    pub partition: Partition<Tracking>,
+    /// What the group has, as far as is known; empty unless it has one for every topic.
+    pub committed: Vec<Checkpoint>,
+}
+
+impl Lane {
+    /// Decodes a record and queues it. One that is not OTLP is reported and passed over.
+    pub fn take(
+        &mut self,
+        message: &BorrowedMessage<'_>,
+        scorer: &Scorer,
+        metrics: &Metrics,
+    ) -> Result<(), Rewound> {
+        let (name, offset) = (message.topic(), message.offset());
+        let Some(index) = self.topics.iter().position(|topic| topic.name == name) else {
+            return Ok(());
+        };
+        if offset < self.partition.streams()[index].fetched() {
+            return Err(Rewound);
+        }
+        self.skip_to(index, offset, metrics);
+        let (topic, is_news) = (&self.topics[index], self.partition.is_news(index, offset));
+        let stream = &mut self.partition.streams()[index];
+        match topic.decode(message.payload().unwrap_or_default()).map(|it| scorer.screen(it)) {
+            Ok(request) if request.items() > 0 => {
+                let is_keyed = message.key().is_some_and(|key| !key.is_empty());
+                if is_news {
+                    scorer.count(&request);
+                    if !is_keyed {
+                        topic.report_unkeyed(&request, metrics);
+                    }
+                }
+                request.charge(scorer.dispatcher().memory());
+                let millis = message.timestamp().to_millis().unwrap_or_default();
+                let time = Time(0) + Duration::from_millis(millis.try_into().unwrap_or_default());
+                let is_scattered = !is_keyed && topic.width > 1;
+                stream.push(Record { offset, time, request, is_scattered });
+                return Ok(());
+            }
+            Err(error) if is_news => metrics.report(
+                Problem::MalformedRecord,
+                format_args!(
+                    "passed over offset {offset} of {name} [{}]: {error}; check its `encoding`",
+                    self.number
+                ),
+            ),
+            Ok(_) | Err(_) => {}
+        }
+        stream.skip_to(offset + 1);
+        Ok(())
+    }
+
+    pub fn skip_to(&mut self, index: usize, offset: i64, metrics: &Metrics) {
+        if self.partition.streams()[index].skip_to(offset) {
+            metrics.report(
+                Problem::ExpiredRecords,
+                format_args!(
+                    "records of {} [{}] before offset {offset} were deleted undelivered; \
+                     raise the topic's retention, and do not compact it",
+                    self.topics[index].name, self.number
+                ),
+            );
+        }
+    }
+
+    pub fn observe(&mut self, survey: &Survey, polled: &Offsets, metrics: &Metrics) {
+        for index in 0..self.topics.len() {
+            let of = |offsets: &Offsets| offsets.get(&self.topics[index].name, self.number);
+            self.skip_to(index, of(&survey.beginnings).max(of(polled)).unwrap_or(0), metrics);
+        }
+        let ends = self.topics.iter().map(|topic| survey.ends.get(&topic.name, self.number));
+        if let Some(ends) = ends.collect() {
+            let sighting = Sighting { ends, asked: survey.asked, answered: survey.answered };
+            self.partition.observe(sighting, survey.follows_outage);
+        }
+    }
+
+    /// Assembles, scores and ships a little.
+    pub fn step(&mut self, room: usize, scorer: &Scorer) -> Step {
+        self.partition.step(room, |departures, passthrough| {
+            let held = scorer.ship(departures);
+            scorer.pass_on(passthrough);
+            Shipped { receipt: Tracking::default(), held }
+        })
+    }
+
+    /// Adds the lane's checkpoints to `commit` unless the group has them, and returns them.
+    pub fn add_to(&mut self, commit: &mut TopicPartitionList) -> KafkaResult<Vec<Checkpoint>> {
+        let checkpoints = self.partition.checkpoints();
+        if checkpoints != self.committed {
+            for (topic, checkpoint) in self.topics.iter().zip(&checkpoints) {
+                let mut element = commit.add_partition(&topic.name, self.number);
+                element.set_offset(Offset::Offset(checkpoint.offset()))?;
+                element.set_metadata(checkpoint.note());
+            }
+        }
+        Ok(checkpoints)
+    }
+}

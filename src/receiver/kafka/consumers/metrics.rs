@@ -1,0 +1,92 @@
+//! The Kafka receiver's metrics, and its reports of what is wrong.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use prometheus::{IntCounter, IntGauge};
+use strum::{EnumCount, VariantArray};
+
+use crate::clock::Time;
+use crate::telemetry::Telemetry;
+
+/// How often one kind of problem is logged at most.
+const LOG_INTERVAL: Duration = Duration::from_secs(60);
+
+#[derive(Debug, Clone, Copy, EnumCount, strum::IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub(super) enum Problem {
+    /// The cluster cannot be reached, or refuses something.
+    Broker,
+    /// Spans came without a key.
+    UnkeyedSpans,
+    /// Logs with message content came without a key.
+    UnkeyedLogs,
+    /// Topics whose records must meet have different numbers of partitions.
+    UnequalPartitions,
+    /// A record is not OTLP.
+    MalformedRecord,
+    /// Records were deleted before they were delivered.
+    ExpiredRecords,
+}
+
+pub(super) struct Metrics {
+    pub records: IntCounter,
+    pub partitions: IntGauge,
+    pub lag: IntGauge,
+    /// For each [`Problem`].
+    problems: Vec<IntCounter>,
+    logged_at: Mutex<[Time; Problem::COUNT]>,
+}
+
+impl Metrics {
+    pub fn new(telemetry: &Telemetry) -> Self {
+        let problems = telemetry.counters(
+            "evalcol_kafka_problems_total",
+            "Faults of the cluster or of its records. The log has the fix.",
+            &["problem"],
+        );
+        let series = |problem| problems.with_label_values(&[<&str>::from(problem)]);
+        Self {
+            records: telemetry
+                .counter("evalcol_kafka_records_total", "Records read, rereading included."),
+            partitions: telemetry
+                .gauge("evalcol_kafka_partitions", "Partitions that this instance reads."),
+            lag: telemetry
+                .gauge("evalcol_kafka_lag_records", "Records of those partitions yet to be read."),
+            problems: Problem::VARIANTS.iter().map(series).collect(),
+            logged_at: Mutex::default(),
+        }
+    }
+
+    pub fn report(&self, problem: Problem, details: impl Display) {
+        self.problems[problem as usize].inc();
+        let (now, logged_at) = (Time::now(), &mut self.logged_at.lock()[problem as usize]);
+        if now - *logged_at >= LOG_INTERVAL {
+            *logged_at = now;
+            tracing::error!(problem = <&str>::from(problem), "Kafka: {details}");
+        }
+    }
+}
+
+/// One consumer's part of a gauge, which it takes back when it ends.
+pub(super) struct Share {
+    gauge: IntGauge,
+    value: i64,
+}
+
+impl Share {
+    pub fn of(gauge: &IntGauge) -> Self {
+        Self { gauge: gauge.clone(), value: 0 }
+    }
+
+    pub fn set(&mut self, value: i64) {
+        self.gauge.add(value - std::mem::replace(&mut self.value, value));
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        self.set(0);
+    }
+}

@@ -1,0 +1,119 @@
+//! Starts and stops this process's members of each consumer group.
+
+mod assignment;
+mod client;
+mod consumer;
+mod lane;
+mod metrics;
+mod pace;
+mod survey;
+
+use std::sync::{Arc, OnceLock};
+use std::thread;
+use std::time::Duration;
+
+use client::Client;
+pub(in crate::receiver) use client::check;
+use consumer::Consumer;
+use metrics::{Metrics, Problem};
+use tokio_util::task::TaskTracker;
+
+use crate::clock::Time;
+use crate::config::{Components, ConfigError};
+use crate::processor::{Processor, Scorer};
+use crate::receiver::{KafkaConfig, ReceiverConfig};
+use crate::telemetry::Telemetry;
+
+/// The wait before a client that is beyond repair is replaced.
+const REJOIN: Duration = Duration::from_secs(5);
+
+/// The threads that read from Kafka.
+#[derive(Default)]
+pub struct Consumers {
+    grace: Arc<OnceLock<Duration>>,
+    threads: TaskTracker,
+}
+
+impl Consumers {
+    /// Starts a consumer for each of the processor's workers and each `kafka` receiver.
+    pub fn start(
+        configs: &Components<ReceiverConfig>,
+        processor: &Processor,
+        telemetry: &Telemetry,
+    ) -> Result<Self, ConfigError> {
+        let (consumers, started, metrics) = (Self::default(), Time::now(), OnceLock::new());
+        for written in configs.values() {
+            let ReceiverConfig::Kafka(config) = &written.value else { continue };
+            let scorers = processor.scorers();
+            let count = scorers.len() * configs.len();
+            for (index, scorer) in scorers.into_iter().enumerate() {
+                let metrics = Arc::clone(metrics.get_or_init(|| Arc::new(Metrics::new(telemetry))));
+                let (config, grace) = (config.clone(), Arc::clone(&consumers.grace));
+                let member = Member { config, index, count, started, metrics, grace };
+                let client = member.connect().map_err(|error| written.error(error))?;
+                let running = consumers.threads.token();
+                let run = move || {
+                    member.run(client, scorer);
+                    drop(running);
+                };
+                let spawned = thread::Builder::new().name(format!("kafka-{index}")).spawn(run);
+                spawned
+                    .map_err(|error| written.error(format!("cannot start a thread: {error}")))?;
+            }
+        }
+        Ok(consumers)
+    }
+
+    /// Stops reading, commits what is delivered within `grace`, and leaves the groups.
+    pub async fn stop(&mut self, grace: Duration) {
+        self.grace.get_or_init(|| grace);
+        self.threads.close();
+        self.threads.wait().await;
+    }
+}
+
+impl Drop for Consumers {
+    fn drop(&mut self) {
+        self.grace.get_or_init(|| Duration::ZERO);
+    }
+}
+
+/// What a consumer is given.
+struct Member {
+    config: Box<KafkaConfig>,
+    index: usize,
+    /// How many consumers share the process's memory.
+    count: usize,
+    started: Time,
+    metrics: Arc<Metrics>,
+    /// Set to stop it: how long it may wait for what has left to be delivered.
+    grace: Arc<OnceLock<Duration>>,
+}
+
+impl Member {
+    fn connect(&self) -> Result<Client, String> {
+        client::connect(&self.config, self.index, Arc::clone(&self.metrics))
+    }
+
+    fn run(&self, first: Client, mut scorer: Scorer) {
+        let mut client = Ok(first);
+        loop {
+            let consumer = client.and_then(|client| {
+                Consumer::new(self, &mut scorer, client).map_err(|error| error.to_string())
+            });
+            match consumer.map(Consumer::run) {
+                Ok(farewell) if self.grace.get().is_some() => {
+                    drop(scorer);
+                    return farewell.say();
+                }
+                Ok(farewell) => farewell.say(),
+                Err(error) => self.metrics.report(Problem::Broker, error),
+            }
+            thread::sleep(REJOIN);
+            if self.grace.get().is_some() {
+                return;
+            }
+            client = self.connect();
+        }
+    }
+}

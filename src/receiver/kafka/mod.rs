@@ -1,0 +1,18 @@
+//! Reads OTLP from Kafka, which then stands in for the journal.
+//!
+//! Each thread is a member of the consumer group, and assembles and scores the partitions it is given.
+//! How a partition is handed over without loss or fragments is in [`crate::assembler::partition`].
+//!
+//! Invariant: an offset is committed only once everything before it has been delivered.
+
+mod config;
+#[cfg(not(feature = "kafka"))]
+#[path = "absent.rs"]
+mod consumers;
+#[cfg(feature = "kafka")]
+mod consumers;
+mod topics;
+
+pub use self::config::KafkaConfig;
+pub use self::consumers::Consumers;
+pub(super) use self::consumers::check;
