@@ -85,9 +85,10 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
         window: arguments.window,
         min_samples: arguments.min_samples,
         journal_bytes: match &config.storage {
-            StorageChoice::On(storage) => Some(u64::from(storage.max_size_mib.get()) << 20),
-            StorageChoice::None => None,
+            StorageChoice::On(storage) if !reads_kafka => Some(u64::from(storage.max_size_mib.get()) << 20),
+            _ => None,
         },
+        reads_kafka,
     };
     let rules = json!({"groups": alerts.groups()});
     let document = match arguments.format {

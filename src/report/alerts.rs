@@ -49,6 +49,8 @@ pub struct Alerts<'a> {
     pub min_samples: u32,
     /// How large the journal may grow, if there is one.
     pub journal_bytes: Option<u64>,
+    /// Whether spans come from Kafka.
+    pub reads_kafka: bool,
 }
 
 /// A group of a rule file.
@@ -189,6 +191,20 @@ impl Alerts<'_> {
                 format!("The journal is {share} full; senders are refused when it has no room"),
             )
         });
+        let lag = self.series("evalcol_kafka_lag_records", "");
+        let kafka = [
+            (
+                ("EvalcolKafkaProblem", "warning", "health"),
+                format!("{} > 0", rise("problem", "evalcol_kafka_problems_total", "")),
+                "Kafka: {{ $labels.problem }}; evalcol's log has the fix".to_owned(),
+            ),
+            (
+                ("EvalcolKafkaBehind", "warning", "health"),
+                format!("sum({lag}) > 10000 and sum({lag}) > sum({lag} offset {quarter})"),
+                "{{ $value }} records are unread, and more come than are read".to_owned(),
+            ),
+        ];
+        let kafka = kafka.into_iter().filter(|_| self.reads_kafka);
         let lasting = [
             (
                 ("EvalcolDown", "critical", "health"),
@@ -258,7 +274,7 @@ impl Alerts<'_> {
             self.link(&mut rule, view);
             rule
         };
-        let lasting = lasting.into_iter().chain(journal).map(|it| self.lasting(rule(it)));
+        let lasting = lasting.into_iter().chain(journal).chain(kafka).map(|it| self.lasting(rule(it)));
         lasting.chain([rule(dropped)]).collect()
     }
 

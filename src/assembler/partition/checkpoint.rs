@@ -151,7 +151,8 @@ mod tests {
 
     #[test]
     fn a_note_of_the_first_format_is_read() {
-        let note = "NOTE";
-        assert_eq!(Checkpoint::read(1 << 50, note), Some(holding(2)), "{:?}", holding(2).note());
+        let note = "evalcol1:KLUv/WA1Cu0CAKQDCAMQgAIYgAIggAIoiYACMoAQAAQAAAAQAAIAgABAAEAAAQCAADqABgACAIAAgA\
+            BAAEkHAAAAAAAAABAQACJ2UOEP+VDECCv4QcW8KrZRcb+KEVRxUFqQMcYYiA";
+        assert!(Checkpoint::read(1 << 50, note) == Some(holding(2)));
     }
 }

@@ -85,8 +85,8 @@ impl Stream {
 
 /// What comes next.
 pub(super) enum Next {
-    /// The oldest record is this stream's.
-    Record(usize),
+    /// The oldest record is this stream's, and of this time.
+    Record(usize, Time),
     /// That cannot be told before more is fetched.
     Unknown,
     /// Nothing, up to the ends and the stops.
@@ -131,19 +131,22 @@ impl Merge {
                 oldest = Some(oldest.map_or(own, |oldest| own.min(oldest)));
             }
         }
-        oldest.map_or(Next::Nothing, |(_, index)| Next::Record(index))
+        oldest.map_or(Next::Nothing, |(time, index)| Next::Record(index, time))
     }
 
-    /// Takes a stream's first record, with whether it follows a hole, and moves the clock to it.
-    pub fn take(&mut self, index: usize) -> Option<(Record, bool)> {
-        let (record, follows_hole) = self.streams[index].queue.pop_front()?;
-        self.streams[index].bytes -= record.request.footprint();
+    /// Moves the clock to the time of a record that is next.
+    pub fn reach(&mut self, time: Time) {
         // One record from the future must not stop the clock until then.
-        let time = record.time.min(self.sighting.answered);
+        let time = time.min(self.sighting.answered);
         let behind = self.sighting.answered - time;
         self.behind = Some(self.behind.map_or(behind, |least| least.min(behind)));
         self.clock = self.clock.max(time);
-        Some((record, follows_hole))
+    }
+
+    /// Takes a stream's first record, with whether it follows a hole.
+    pub fn take(&mut self, index: usize) -> Option<(Record, bool)> {
+        let stream = &mut self.streams[index];
+        stream.queue.pop_front().inspect(|(record, _)| stream.bytes -= record.request.footprint())
     }
 
     /// What the clock will be once every record of the last sighting has been taken, at the least.

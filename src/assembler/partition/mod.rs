@@ -222,17 +222,18 @@ impl<R> Partition<R> {
     fn admit_some(&mut self) -> Step {
         let mut bytes = 0;
         while bytes < STEP_BYTES {
-            let stream = match self.merge.next(|stream| self.stop(stream)) {
-                Next::Record(stream) => stream,
+            let (stream, time) = match self.merge.next(|stream| self.stop(stream)) {
+                Next::Record(stream, time) => (stream, time),
                 Next::Unknown => return Step::Starved,
                 Next::Nothing => return Step::Idle,
             };
+            self.merge.reach(time);
+            if self.merge.clock - self.ledger.marked_at() >= MARK_INTERVAL {
+                self.mark();
+            }
             if let Some((record, follows_hole)) = self.merge.take(stream) {
                 bytes += record.request.footprint();
                 self.admit(stream, record, follows_hole);
-            }
-            if self.merge.clock - self.ledger.marked_at() >= MARK_INTERVAL {
-                self.mark();
             }
         }
         Step::Busy

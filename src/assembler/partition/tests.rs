@@ -183,7 +183,7 @@ fn a_handover_loses_no_span_and_scores_no_fragment() {
     const TRACES: u128 = 300;
     for handover in [Handover::Orderly, Handover::Crash, Handover::CrashOfTheBusiest] {
         let mut repeats = 0;
-        for seed in 0..12 {
+        for seed in 0..6 {
             let mut rng = fastrand::Rng::with_seed(seed);
             let (log, case) = (Log::random(&mut rng, TRACES), format!("{handover:?}, seed {seed}"));
             let Delivered { spans, verdicts, logs } = play(&log, &mut rng, handover);

@@ -1,0 +1,74 @@
+"""Runs a real Kafka broker on loopback, with a second port that takes TLS and SCRAM."""
+
+import subprocess
+from pathlib import Path
+
+from confluent_kafka import ConsumerGroupTopicPartitions, KafkaException, Producer
+from confluent_kafka.admin import AdminClient, NewTopic
+
+from harness import DEADLINE_SECONDS, PEERS, Server, wait_for
+
+SCRIPT = Path(__file__).parent / "kafka/broker"
+
+
+class Broker(Server):
+    PORTS = ("plain", "secure", "controller")
+
+    def start(self):
+        """May be called again after `kill`."""
+        self.certificate, key = self.directory / "certificate.pem", self.directory / "key.pem"
+        store = self.directory / "store.pem"
+        if not store.exists():
+            request = "req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=broker"
+            names = ["-addext", "subjectAltName=IP:127.0.0.1"]
+            files = ["-keyout", key, "-out", self.certificate]
+            subprocess.run(["openssl", *request.split(), *names, *files], check=True)
+            store.write_text(key.read_text() + self.certificate.read_text())
+        plain, secure, controller = (self.address[port] for port in self.PORTS)
+        settings = [
+            f"listeners=PLAINTEXT://{plain},SASL_SSL://{secure},CONTROLLER://{controller}",
+            "sasl.enabled.mechanisms=SCRAM-SHA-512",
+            "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config="
+            "org.apache.kafka.common.security.scram.ScramLoginModule required;",
+            "ssl.keystore.type=PEM",
+            f"ssl.keystore.location={store}",
+            "auto.create.topics.enable=false",
+        ]
+        with open(self.directory / "log", "ab") as log:
+            command = [SCRIPT, PEERS / "kafka", plain, controller, *settings]
+            self.process = subprocess.Popen(command, cwd=self.directory, stdout=log, stderr=log)
+        wait_for(self._listens, "the broker to listen")
+        self._client = {"bootstrap.servers": plain, "enable.metrics.push": False, "log_level": 0}
+        self.admin = AdminClient(self._client)
+        wait_for(lambda: self.admin.list_topics(timeout=DEADLINE_SECONDS).brokers, "the broker")
+        return self
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def create(self, **partitions):
+        topics = [NewTopic(name, count, 1) for name, count in partitions.items()]
+        for created in self.admin.create_topics(topics).values():
+            created.result()
+
+    def write(self, topic, records, **settings):
+        """Each record is the keywords of `Producer.produce`."""
+        producer = Producer(self._client | settings)
+        if is_transaction := "transactional.id" in settings:
+            producer.init_transactions(DEADLINE_SECONDS)
+            producer.begin_transaction()
+        for record in records:
+            producer.produce(topic, **record)
+        if is_transaction:
+            producer.commit_transaction(DEADLINE_SECONDS)
+        assert producer.flush(DEADLINE_SECONDS) == 0
+
+    def committed(self, group, topic):
+        """The sum of a group's offsets in a topic, or None while the broker cannot say."""
+        answers = self.admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])
+        try:
+            partitions = answers[group].result().topic_partitions
+        except KafkaException:
+            return None
+        return sum(partition.offset for partition in partitions if partition.topic == topic)

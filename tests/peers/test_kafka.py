@@ -1,0 +1,359 @@
+"""evalcol as a consumer group on a real broker. `$EVALCOL` must have the `kafka` feature."""
+
+import itertools
+import json
+import random
+import threading
+import time
+import urllib.request
+from collections import Counter
+
+import pytest
+from confluent_kafka import TopicPartition
+
+from harness import DEADLINE_SECONDS, attributes, wait_for
+from kafka_broker import Broker
+
+WIDTH = 6
+# Each of these comes out otherwise on a fragment, or without the trace's log.
+EVALUATORS = [
+    {"MaxToolCalls": 2},
+    {"Expression": {"expression": "size(tool_calls)", "evaluation_name": "tools"}},
+    {"Contains": {"value": "shipped", "evaluation_name": "answered"}},
+]
+
+
+@pytest.fixture(scope="module")
+def broker(tmp_path_factory):
+    broker = Broker(tmp_path_factory.mktemp("broker"))
+    try:
+        yield broker.start()
+    finally:
+        broker.close()
+
+
+def text(key, value):
+    return {"key": key, "value": {"stringValue": value}}
+
+
+def span(trace, number, operation):
+    now = time.time_ns()
+    return {
+        "traceId": f"{trace:032x}",
+        "spanId": f"{number:016x}",
+        "parentSpanId": "" if number == 1 else f"{1:016x}",
+        "name": operation,
+        "startTimeUnixNano": str(now),
+        "endTimeUnixNano": str(now + 1000),
+        "attributes": [text("gen_ai.operation.name", operation), text("gen_ai.tool.name", "look")],
+    }
+
+
+def tool_count(trace):
+    return 1 + trace % 4
+
+
+def spans_of(trace):
+    """In the order of sending. The root with any of the others looks like a whole trace."""
+    tools = [span(trace, 3 + index, "execute_tool") for index in range(tool_count(trace))]
+    return [span(trace, 2, "chat"), *tools, span(trace, 1, "invoke_agent")]
+
+
+def answer_of(trace):
+    message = {"kvlistValue": {"values": [text("content", "shipped" if trace % 3 else "lost")]}}
+    return {
+        "traceId": f"{trace:032x}",
+        "spanId": f"{2:016x}",
+        "eventName": "gen_ai.choice",
+        "body": {"kvlistValue": {"values": [{"key": "message", "value": message}]}},
+    }
+
+
+def traces_request(spans):
+    return json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}).encode()
+
+
+def logs_request(records):
+    return json.dumps({"resourceLogs": [{"scopeLogs": [{"logRecords": records}]}]}).encode()
+
+
+def expected(trace, has_log=True):
+    scores = {"MaxToolCalls": float(tool_count(trace) <= 2), "tools": tool_count(trace)}
+    return scores | ({"answered": float(trace % 3 != 0)} if has_log else {})
+
+
+def delivered(backend):
+    """How often each span came, and the scores on every copy of each root."""
+    spans, verdicts = backend.spans(), {}
+    for root in (it for it in spans if int(it["spanId"], 16) == 1):
+        pairs = [(key.split("."), value) for key, value in attributes(root).items()]
+        scores = {key[1]: value for key, value in pairs if key[::2] == ["eval", "score"]}
+        verdicts.setdefault(int(root["traceId"], 16), []).append(scores)
+    return Counter((it["traceId"], it["spanId"]) for it in spans), verdicts
+
+
+def wait_for_traces(backend, traces):
+    count = sum(2 + tool_count(trace) for trace in traces)
+    wait_for(lambda: len(delivered(backend)[0]) >= count, f"{count} spans")
+    return delivered(backend)
+
+
+class Load(threading.Thread):
+    """Sends traces that overlap, each over a second or two, until it is told to finish."""
+
+    def __init__(self, collector):
+        super().__init__(daemon=True)
+        self.url, self.traces = f"http://{collector.address['http']}/v1", []
+        self.finishing = threading.Event()
+        self.start()
+
+    def run(self):
+        ids, unsent = random.Random(7), []
+        while unsent or not self.finishing.is_set():
+            fresh = [] if self.finishing.is_set() else [ids.getrandbits(128) for _ in range(12)]
+            self.traces += fresh
+            unsent += [spans_of(trace) for trace in fresh]
+            self._post("logs", logs_request([answer_of(trace) for trace in fresh]))
+            self._post("traces", traces_request([spans.pop(0) for spans in unsent]))
+            unsent = [spans for spans in unsent if spans]
+            time.sleep(0.3)
+
+    def _post(self, signal, body):
+        headers = {"content-type": "application/json"}
+        request = urllib.request.Request(f"{self.url}/{signal}", body, headers)
+        urllib.request.urlopen(request, timeout=DEADLINE_SECONDS).close()
+
+    def finish(self):
+        self.finishing.set()
+        self.join()
+        return self.traces
+
+
+def wait_for_work(*instances):
+    """Waits until they share all partitions, and each has exported more since."""
+
+    def are_sharing():
+        shares = [instance.metric("evalcol_kafka_partitions") for instance in instances]
+        return all(shares) and sum(shares) == 2 * WIDTH
+
+    def exported(instance):
+        return instance.metric("evalcol_spans_exported_total")
+
+    wait_for(are_sharing, "the group to settle")
+    goals = [(instance, exported(instance) + 50) for instance in instances]
+    wait_for(lambda: all(exported(it) >= goal for it, goal in goals), "every member to export")
+
+
+def test_a_group_that_changes_under_load_agrees_with_a_single_instance(broker, hop, start_collector):
+    broker.create(otlp_spans=WIDTH, otlp_logs=WIDTH)
+    brokers, together, alone = broker.address["plain"], start_collector(), start_collector()
+
+    def join(backend, **receiver):
+        overlay = {"receivers": {"kafka": receiver}, "assembler": {"quiet": "2s"}}
+        overlay["evaluators"] = EVALUATORS
+        url = f"http://{backend.address['http']}"
+        return hop("kafka/evalcol.yaml").start(overlay, KAFKA_BROKERS=brokers, BACKEND_URL=url)
+
+    first, second, third = (join(together) for _ in range(3))
+    load = Load(hop("kafka/collector.yaml").start(KAFKA_BROKERS=brokers))
+    wait_for_work(first, second, third)
+    assert second.metric("evalcol_open_traces") > 0
+    second.process.kill()
+    wait_for_work(first, third)
+    fourth = join(together)
+    wait_for_work(first, third, fourth)
+    first.stop()
+    wait_for_work(third, fourth)
+    traces = load.finish()
+
+    # It comes to the whole topic as a backlog.
+    single = join(alone, group_id="single", initial_offset="earliest")
+    spans, verdicts = wait_for_traces(alone, traces)
+    assert set(spans.values()) == {1}
+    assert verdicts == {trace: [expected(trace)] for trace in traces}
+    assert single.metric("evalcol_kafka_problems_total") == 0
+
+    group_spans, group_verdicts = wait_for_traces(together, traces)
+    assert group_spans.keys() == spans.keys()
+    for trace, copies in group_verdicts.items():
+        assert copies == verdicts[trace] * len(copies), f"{trace:032x}"
+    wait_for(lambda: len({it["traceId"] for it in together.logs()}) == len(traces), "every log")
+    wait_for(lambda: broker.committed("evalcol", "otlp_spans") == len(spans), "the last commit")
+
+
+class Topic:
+    """A span topic in JSON with a group of its own, written to directly."""
+
+    def __init__(self, broker, name, start_evalcol, backend):
+        self.broker, self.name, self.backend = broker, name, backend
+        self._start_evalcol, self.records = start_evalcol, 0
+        broker.create(**{name: 2})
+
+    def write(self, traces, is_keyed=True, times=None, **producer):
+        """A record for each span, trace after trace."""
+        records = [
+            {"value": traces_request([it]), "partition": trace % 2}
+            | ({"key": it["traceId"]} if is_keyed else {})
+            | ({"timestamp": next(times)} if times else {})
+            for trace in traces
+            for it in spans_of(trace)
+        ]
+        self.broker.write(self.name, records, **producer)
+        self.records += len(records)
+
+    def read(self, exporter=None, assembler=None, limits=None, **receiver):
+        kafka = {
+            "brokers": [self.broker.address["plain"]],
+            "group_id": self.name,
+            "initial_offset": "earliest",
+            "traces": {"topics": [self.name], "encoding": "otlp_json"},
+            "logs": {"topics": []},
+        }
+        return self._start_evalcol(
+            receivers={"kafka": kafka | receiver},
+            assembler=assembler or {"quiet": "500ms"},
+            limits=limits or {},
+            evaluators=EVALUATORS,
+            exporters=exporter or self.backend.exporter("http"),
+        )
+
+    def committed(self):
+        return self.broker.committed(self.name, self.name)
+
+    def assert_scored_once(self, traces):
+        spans, verdicts = wait_for_traces(self.backend, traces)
+        assert verdicts == {trace: [expected(trace, has_log=False)] for trace in traces}
+        assert set(spans.values()) == {1}
+
+
+@pytest.fixture
+def topic(broker, request, start_evalcol, start_collector):
+    return Topic(broker, request.node.name[5:60], start_evalcol, start_collector())
+
+
+def problems(instance, problem):
+    return instance.metric("evalcol_kafka_problems_total", problem=problem)
+
+
+def test_metrics_add_up_over_orderly_handovers(topic):
+    first = topic.read(assembler={"quiet": "1h", "max_wait": "2h", "max_hold": "3h"})
+    topic.write(range(1, 21))
+    wait_for(lambda: first.metric("evalcol_open_traces") == 20, "open traces")
+    received = first.metric("evalcol_spans_received_total")
+    first.stop()
+    assert (topic.backend.spans(), topic.committed()) == ([], 0)
+
+    instances = [topic.read(limits={"workers": 2})]
+    for last in (40, 60):
+        topic.write(range(last - 19, last + 1))
+        instances.append(topic.read())
+    topic.assert_scored_once(range(1, 61))
+
+    def total(name, **labels):
+        return sum(instance.metric(name, **labels) or 0 for instance in instances)
+
+    assert total("evalcol_evaluations_total", evaluator="tools") == 60
+    assert received + total("evalcol_spans_received_total") == topic.records
+
+
+def test_a_backlog_is_read_in_its_own_time(topic):
+    """By this machine's clock the spans are long overdue, and they are more than memory holds."""
+    yesterday = time.time_ns() // 10**6 - 86_400_000
+    traces = range(1, 41)
+    topic.write(traces, times=itertools.count(yesterday, 400))
+    # Logs of nothing in particular, which run far ahead of the spans and must be paused.
+    logs = f"{topic.name}-logs"
+    topic.broker.create(**{logs: 2})
+    line = logs_request([{"body": {"stringValue": "x" * 500_000}}])
+    topic.broker.write(logs, [{"value": line, "partition": index % 2} for index in range(120)])
+    instance = topic.read(
+        exporter=topic.backend.exporter("http", signals=["traces"]),
+        limits={"memory_mib": 96},
+        logs={"topics": [logs], "encoding": "otlp_json"},
+    )
+    topic.assert_scored_once(traces)
+    wait_for(lambda: topic.broker.committed(topic.name, logs) == 120, "every log to be read")
+    assert instance.metric("evalcol_cases_total", state="partial") == 0
+
+
+def test_offsets_wait_for_the_destination(topic):
+    topic.backend.stop()
+    retry = {"initial_interval": "100ms", "max_interval": "200ms"}
+    instance = topic.read(exporter=topic.backend.exporter("http", retry_on_failure=retry))
+    topic.write(range(1, 11))
+    wait_for(lambda: instance.metric("evalcol_export_retries_total") > 12, "seconds of retries")
+    assert topic.committed() == 0
+    topic.backend.start()
+    topic.assert_scored_once(range(1, 11))
+    wait_for(lambda: topic.committed() == topic.records, "the commit")
+
+
+def test_what_is_wrong_with_a_topic_is_reported_with_its_fix(topic):
+    logs = f"{topic.name}-logs"
+    topic.broker.create(**{logs: 3})
+    topic.broker.write(topic.name, [{"value": b"not OTLP", "partition": 0}, {"partition": 1}])
+    topic.broker.write(logs, [{"value": logs_request([answer_of(9)]), "partition": 2}])
+    topic.write([1, 2], is_keyed=False)
+    topic.write([3, 4], **{"transactional.id": topic.name})
+    instance = topic.read(logs={"topics": [logs], "encoding": "otlp_json"})
+    _, verdicts = wait_for_traces(topic.backend, [1, 2, 3, 4])
+    assert verdicts == {1: [{}], 2: [{}], 3: [expected(3, False)], 4: [expected(4, False)]}
+    for problem, fix in [
+        ("unkeyed_spans", "partition_traces_by_id: true"),
+        ("unkeyed_logs", "partition_logs_by_trace_id: true"),
+        ("unequal_partitions", "give both the same number"),
+        ("malformed_record", "check its `encoding`"),
+    ]:
+        wait_for(lambda problem=problem: problems(instance, problem), problem)
+        assert fix in instance.log()
+
+
+def test_records_that_expired_are_reported(topic):
+    first = topic.read()
+    topic.write([2])
+    wait_for(lambda: topic.committed() == topic.records, "the commit")
+    first.stop()
+    topic.write(range(4, 40, 2))
+    (deleted,) = topic.broker.admin.delete_records([TopicPartition(topic.name, 0, topic.records)]).values()
+    deleted.result()
+    second = topic.read()
+    wait_for(lambda: problems(second, "expired_records"), "the report")
+    topic.write([1])
+    topic.assert_scored_once([2, 1])
+
+
+def test_tls_and_scram(topic):
+    def read(password, **tls):
+        sasl = {"mechanism": "SCRAM-SHA-512", "username": "evalcol", "password": password}
+        return topic.read(brokers=topic.broker.address["secure"], tls=tls, auth={"sasl": sasl})
+
+    topic.write([1])
+    trusted = {"ca_file": str(topic.broker.certificate)}
+    for refused, cause in [
+        (read("not-the-password", **trusted), "Authentication failed"),
+        (read("secret"), "certificate verify failed"),
+    ]:
+        wait_for(lambda refused=refused, cause=cause: cause in refused.log(), cause)
+        assert problems(refused, "broker") > 0
+        assert "not-the-password" not in refused.log()
+    assert topic.backend.spans() == []
+    read("secret", **trusted)
+    topic.assert_scored_once([1])
+
+
+def test_a_broker_outage_is_not_taken_for_silence(topic):
+    instance = topic.read(assembler={"quiet": "8s", "max_wait": "8s", "recovery": "20s"})
+    wait_for(lambda: instance.metric("evalcol_kafka_partitions"), "partitions")
+    *children, root = spans_of(2)
+
+    def write(spans):
+        record = {"value": traces_request(spans), "key": root["traceId"], "partition": 0}
+        topic.broker.write(topic.name, [record])
+
+    write(children)
+    wait_for(lambda: instance.metric("evalcol_open_traces"), "an open trace")
+    topic.broker.kill()
+    time.sleep(8)
+    topic.broker.start()
+    write([root])
+    topic.assert_scored_once([2])
