@@ -78,6 +78,7 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
     if config.objectives.is_empty() {
         tracing::warn!("the config has no `objectives`, so these rules watch only the pipeline");
     }
+    let reads_kafka = crate::receiver::reads_kafka(&config.receivers);
     let alerts = Alerts {
         objectives: &config.objectives,
         page,

@@ -24,7 +24,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::config::Port;
 use self::door::{Door, Metrics};
-use crate::config::{Components, ConfigError};
+use crate::config::{Components, ConfigError, Located};
 use crate::delivery::Intake;
 use crate::listener::{BindError, Listener};
 use crate::memory::Memory;
@@ -61,7 +61,18 @@ pub struct Receivers {
 
 /// Whether telemetry comes from Kafka, which then keeps it in place of the journal.
 pub fn reads_kafka(configs: &Components<ReceiverConfig>) -> bool {
-    configs.values().any(|config| matches!(config.value, ReceiverConfig::Kafka(_)))
+    configs.values().any(is_kafka)
+}
+
+fn is_kafka(config: &Located<ReceiverConfig>) -> bool {
+    matches!(config.value, ReceiverConfig::Kafka(_))
+}
+
+/// Why this build cannot run receivers that are valid, if it cannot.
+pub fn obstacle(configs: &Components<ReceiverConfig>) -> Option<ConfigError> {
+    let kafka = configs.values().find(|config| is_kafka(config) && !cfg!(feature = "kafka"))?;
+    let fix = "use the container image, or install with `--features kafka`";
+    Some(kafka.error(format!("this build has no Kafka client; {fix}")))
 }
 
 /// Checks what reading a config does not, such as certificates. Opens no port.

@@ -330,6 +330,7 @@ mod tests {
             objectives: &config::from_str(objectives).unwrap(),
             page: Some("https://page.test/".into()),
             selector: Some(r#"job="e""#.into()),
+            reads_kafka: false,
             window: Duration::from_secs(3600),
             min_samples: 20,
             journal_bytes: Some(1 << 30),

@@ -125,6 +125,14 @@ fn a_mistake_exits_with_2_and_names_the_line_and_the_fix() {
 }
 
 #[test]
+fn a_kafka_receiver_stands_alone_and_needs_its_feature() {
+    let (status, out, _) = validate("receivers: {kafka: }");
+    assert_eq!((status, out.contains("`--features kafka`")), (0, !cfg!(feature = "kafka")), "{out}");
+    let (status, _, error) = validate("receivers: {kafka: , otlp: }");
+    assert!(status == 2 && error.contains("receivers.otlp: with a `kafka` receiver"), "{error}");
+}
+
+#[test]
 fn validate_lists_destinations_without_their_secrets() {
     let (status, out, warnings) = validate(
         "judge: {model: 'local:m', providers: {local: {base_url: 'http://127.0.0.1:1/v1', api_key: hunter2}}}\n\

@@ -3,12 +3,11 @@
 use super::KafkaConfig;
 use crate::config::{Components, ConfigError};
 use crate::processor::Processor;
-use crate::receiver::ReceiverConfig;
+use crate::receiver::{ReceiverConfig, obstacle};
 use crate::telemetry::Telemetry;
 
 pub(in crate::receiver) fn check(_: &KafkaConfig) -> Result<(), String> {
-    let fix = "use the container image, or install with `--features kafka`";
-    Err(format!("this build has no Kafka client; {fix}"))
+    Ok(())
 }
 
 /// No consumers.
@@ -21,7 +20,7 @@ impl Consumers {
         _: &Processor,
         _: &Telemetry,
     ) -> Result<Self, ConfigError> {
-        crate::receiver::check(configs).map(|()| Self)
+        obstacle(configs).map_or(Ok(Self), Err)
     }
 
     /// Has nothing to stop.
