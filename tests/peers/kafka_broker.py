@@ -22,11 +22,13 @@ class Broker(Server):
             request = "req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=broker"
             names = ["-addext", "subjectAltName=IP:127.0.0.1"]
             files = ["-keyout", key, "-out", self.certificate]
-            subprocess.run(["openssl", *request.split(), *names, *files], check=True)
+            command = ["openssl", *request.split(), *names, *files]
+            subprocess.run(command, check=True, capture_output=True)
             store.write_text(key.read_text() + self.certificate.read_text())
         plain, secure, controller = (self.address[port] for port in self.PORTS)
         settings = [
             f"listeners=PLAINTEXT://{plain},SASL_SSL://{secure},CONTROLLER://{controller}",
+            "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL,CONTROLLER:PLAINTEXT",
             "sasl.enabled.mechanisms=SCRAM-SHA-512",
             "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config="
             "org.apache.kafka.common.security.scram.ScramLoginModule required;",

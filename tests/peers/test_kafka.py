@@ -9,15 +9,17 @@ import urllib.request
 from collections import Counter
 
 import pytest
+import yaml
 from confluent_kafka import TopicPartition
 
-from harness import DEADLINE_SECONDS, attributes, wait_for
+from harness import DEADLINE_SECONDS, Evalcol, attributes, starter, wait_for
 from kafka_broker import Broker
+from recipes import CONFIG
 
 WIDTH = 6
 # Each of these comes out otherwise on a fragment, or without the trace's log.
 EVALUATORS = [
-    {"MaxToolCalls": 2},
+    {"MaxToolCalls": {"max_calls": 2, "evaluation_name": "few"}},
     {"Expression": {"expression": "size(tool_calls)", "evaluation_name": "tools"}},
     {"Contains": {"value": "shipped", "evaluation_name": "answered"}},
 ]
@@ -78,7 +80,7 @@ def logs_request(records):
 
 
 def expected(trace, has_log=True):
-    scores = {"MaxToolCalls": float(tool_count(trace) <= 2), "tools": tool_count(trace)}
+    scores = {"few": float(tool_count(trace) <= 2), "tools": tool_count(trace)}
     return scores | ({"answered": float(trace % 3 != 0)} if has_log else {})
 
 
@@ -148,9 +150,11 @@ def test_a_group_that_changes_under_load_agrees_with_a_single_instance(broker, h
     broker.create(otlp_spans=WIDTH, otlp_logs=WIDTH)
     brokers, together, alone = broker.address["plain"], start_collector(), start_collector()
 
+    recipe = yaml.safe_load((CONFIG / "kafka/evalcol.yaml").read_text())
+
     def join(backend, **receiver):
         overlay = {"receivers": {"kafka": receiver}, "assembler": {"quiet": "2s"}}
-        overlay["evaluators"] = EVALUATORS
+        overlay["evaluators"] = recipe["evaluators"] + EVALUATORS
         url = f"http://{backend.address['http']}"
         return hop("kafka/evalcol.yaml").start(overlay, KAFKA_BROKERS=brokers, BACKEND_URL=url)
 
@@ -170,7 +174,8 @@ def test_a_group_that_changes_under_load_agrees_with_a_single_instance(broker, h
     single = join(alone, group_id="single", initial_offset="earliest")
     spans, verdicts = wait_for_traces(alone, traces)
     assert set(spans.values()) == {1}
-    assert verdicts == {trace: [expected(trace)] for trace in traces}
+    passed = {"fast": 1, "no_errors": 1, "MaxToolCalls": 1}
+    assert verdicts == {trace: [passed | expected(trace)] for trace in traces}
     assert single.metric("evalcol_kafka_problems_total") == 0
 
     group_spans, group_verdicts = wait_for_traces(together, traces)
@@ -181,12 +186,23 @@ def test_a_group_that_changes_under_load_agrees_with_a_single_instance(broker, h
     wait_for(lambda: broker.committed("evalcol", "otlp_spans") == len(spans), "the last commit")
 
 
+class Reader(Evalcol):
+    """evalcol with no OTLP port."""
+
+    PORTS = ()
+
+
+@pytest.fixture
+def start_reader(tmp_path_factory):
+    yield from starter(Reader, tmp_path_factory)
+
+
 class Topic:
     """A span topic in JSON with a group of its own, written to directly."""
 
-    def __init__(self, broker, name, start_evalcol, backend):
+    def __init__(self, broker, name, start_reader, backend):
         self.broker, self.name, self.backend = broker, name, backend
-        self._start_evalcol, self.records = start_evalcol, 0
+        self._start_reader, self.records = start_reader, 0
         broker.create(**{name: 2})
 
     def write(self, traces, is_keyed=True, times=None, **producer):
@@ -209,7 +225,7 @@ class Topic:
             "traces": {"topics": [self.name], "encoding": "otlp_json"},
             "logs": {"topics": []},
         }
-        return self._start_evalcol(
+        return self._start_reader(
             receivers={"kafka": kafka | receiver},
             assembler=assembler or {"quiet": "500ms"},
             limits=limits or {},
@@ -227,8 +243,8 @@ class Topic:
 
 
 @pytest.fixture
-def topic(broker, request, start_evalcol, start_collector):
-    return Topic(broker, request.node.name[5:60], start_evalcol, start_collector())
+def topic(broker, request, start_reader, start_collector):
+    return Topic(broker, request.node.name[5:60], start_reader, start_collector())
 
 
 def problems(instance, problem):
