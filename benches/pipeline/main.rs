@@ -4,6 +4,7 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod kafka;
 mod meter;
 #[path = "../judge/mock.rs"]
 mod mock_judge;
@@ -39,6 +40,9 @@ struct Options {
     /// Run the named paths, or all of them, into one table. Other options override a path's own.
     #[arg(long, value_name = "NAME", value_delimiter = ',', num_args = 0.., value_parser = paths::names())]
     paths: Option<Vec<String>>,
+    /// Fill a Kafka topic for `--seconds`, then read it with evalcol and the Collector. Needs `--features kafka`.
+    #[arg(long)]
+    kafka: bool,
     /// The workloads to run.
     #[arg(long, action = ArgAction::Set, value_delimiter = ',', default_value = "agent,service")]
     workload: Vec<Workload>,
@@ -102,6 +106,9 @@ async fn compare(options: &Options) -> Result<()> {
     }
     if let Some(names) = &options.paths {
         return paths::run(names).await;
+    }
+    if options.kafka {
+        return kafka::run(options).await;
     }
     if let Some(limit) = options.programs.outage {
         for &workload in &options.workload {

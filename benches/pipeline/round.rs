@@ -87,16 +87,9 @@ async fn measure(
 
     let sent = stream.spans();
     let tally = sink.drain(sent, logs).await;
-    let (lost, surplus, unscored) =
-        (sent - tally.spans, tally.surplus, stream.traces - tally.scored_roots);
-    if lost > 0 || surplus > 0 {
-        return Err(format!("of {sent} spans {lost} were lost, and {surplus} extra came").into());
-    }
+    tally.check(stream, subject)?;
     if tally.logs != logs {
         return Err(format!("of {logs} log records {} came", tally.logs).into());
-    }
-    if subject.is_evalcol() && unscored > 0 {
-        return Err(format!("{unscored} of {} roots have no score", stream.traces).into());
     }
 
     if let Some(judge) = &process.judge {

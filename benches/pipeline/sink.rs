@@ -24,6 +24,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::common::Result;
 use crate::common::workload::{self, Stream};
 use crate::protocol::{self, GRPC_PREFIX, Protocol, Transport};
+use crate::subject::Subject;
 
 const ATTRIBUTES: u32 = 9;
 const KEY: u32 = 1;
@@ -43,6 +44,23 @@ pub struct Tally {
     pub is_last_trace_scored: bool,
     /// Request bodies as they were on the wire.
     pub bytes: usize,
+}
+
+impl Tally {
+    /// An error unless every span of `stream` came once, and every root from evalcol is scored.
+    pub fn check(&self, stream: &Stream, subject: Subject) -> Result<()> {
+        let (sent, surplus, traces) = (stream.spans(), self.surplus, stream.traces);
+        let (lost, unscored) = (sent - self.spans, traces - self.scored_roots);
+        if lost > 0 || surplus > 0 {
+            return Err(
+                format!("of {sent} spans {lost} were lost, and {surplus} extra came").into()
+            );
+        }
+        if subject.is_evalcol() && unscored > 0 {
+            return Err(format!("{unscored} of {traces} roots have no score").into());
+        }
+        Ok(())
+    }
 }
 
 struct Ledger {

@@ -196,14 +196,24 @@ impl Programs {
         protocol: Protocol,
         sink: SocketAddr,
     ) -> Result<Process> {
-        // Bound but not listening: the subject can take the port, and nobody else is given it.
-        let reservation = TcpSocket::new_v4()?;
-        reservation.set_reuseaddr(true)?;
-        reservation.bind((Ipv4Addr::LOCALHOST, 0).into())?;
+        self.start_with(subject, workload, protocol, sink, |_, _| {}).await
+    }
+
+    /// Likewise, after a `change` to its config. Something must still listen at the address that this is given.
+    pub async fn start_with(
+        &self,
+        subject: Subject,
+        workload: Workload,
+        protocol: Protocol,
+        sink: SocketAddr,
+        change: impl FnOnce(&mut Value, SocketAddr),
+    ) -> Result<Process> {
+        let reservation = reserve_port()?;
         let address = reservation.local_addr()?;
 
         let directory = tempfile::tempdir()?;
-        let settings = self.settings(subject, workload, protocol, address, sink);
+        let mut settings = self.settings(subject, workload, protocol, address, sink);
+        change(&mut settings, address);
         let judge = if subject == Subject::Judged { Some(MockJudge::start().await?) } else { None };
         let mut command = match subject {
             Subject::Evalcol | Subject::Judged => {
@@ -226,6 +236,14 @@ impl Programs {
         process.wait_until_listening().await?;
         Ok(process)
     }
+}
+
+/// Bound but not listening: a program can take the port, and nobody else is given it.
+pub fn reserve_port() -> io::Result<TcpSocket> {
+    let reservation = TcpSocket::new_v4()?;
+    reservation.set_reuseaddr(true)?;
+    reservation.bind((Ipv4Addr::LOCALHOST, 0).into())?;
+    Ok(reservation)
 }
 
 fn save(config: &Value, directory: &Path, name: &str) -> io::Result<PathBuf> {

@@ -86,7 +86,9 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
         window: arguments.window,
         min_samples: arguments.min_samples,
         journal_bytes: match &config.storage {
-            StorageChoice::On(storage) if !reads_kafka => Some(u64::from(storage.max_size_mib.get()) << 20),
+            StorageChoice::On(storage) if !reads_kafka => {
+                Some(u64::from(storage.max_size_mib.get()) << 20)
+            }
             _ => None,
         },
         reads_kafka,

@@ -57,7 +57,10 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
         writeln!(out, "\nUnder `run`, {worst_case}.")?;
     }
     let of_receivers = receiver::obstacle(&config.receivers).map(|error| error.to_string());
-    for obstacle in of_receivers.into_iter().chain(engine.judges().obstacles(true).iter().map(ToString::to_string)) {
+    for obstacle in of_receivers
+        .into_iter()
+        .chain(engine.judges().obstacles(true).iter().map(ToString::to_string))
+    {
         writeln!(out, "Before `run` can start: {obstacle}")?;
     }
     for obstacle in exporter::obstacles(&config.exporters) {

@@ -274,7 +274,8 @@ impl Alerts<'_> {
             self.link(&mut rule, view);
             rule
         };
-        let lasting = lasting.into_iter().chain(journal).chain(kafka).map(|it| self.lasting(rule(it)));
+        let lasting =
+            lasting.into_iter().chain(journal).chain(kafka).map(|it| self.lasting(rule(it)));
         lasting.chain([rule(dropped)]).collect()
     }
 

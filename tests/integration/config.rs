@@ -127,7 +127,11 @@ fn a_mistake_exits_with_2_and_names_the_line_and_the_fix() {
 #[test]
 fn a_kafka_receiver_stands_alone_and_needs_its_feature() {
     let (status, out, _) = validate("receivers: {kafka: }");
-    assert_eq!((status, out.contains("`--features kafka`")), (0, !cfg!(feature = "kafka")), "{out}");
+    assert_eq!(
+        (status, out.contains("`--features kafka`")),
+        (0, !cfg!(feature = "kafka")),
+        "{out}"
+    );
     let (status, _, error) = validate("receivers: {kafka: , otlp: }");
     assert!(status == 2 && error.contains("receivers.otlp: with a `kafka` receiver"), "{error}");
 }

@@ -12,9 +12,8 @@ import pytest
 import yaml
 from confluent_kafka import TopicPartition
 
-from harness import DEADLINE_SECONDS, Evalcol, attributes, starter, wait_for
+from harness import DEADLINE_SECONDS, attributes, wait_for
 from kafka_broker import Broker
-from recipes import CONFIG
 
 WIDTH = 6
 # Each of these comes out otherwise on a fragment, or without the trace's log.
@@ -38,6 +37,9 @@ def text(key, value):
     return {"key": key, "value": {"stringValue": value}}
 
 
+DETAILS = {"chat": [text("gen_ai.system", "openai")], "execute_tool": [text("gen_ai.tool.name", "look")]}
+
+
 def span(trace, number, operation):
     now = time.time_ns()
     return {
@@ -47,7 +49,7 @@ def span(trace, number, operation):
         "name": operation,
         "startTimeUnixNano": str(now),
         "endTimeUnixNano": str(now + 1000),
-        "attributes": [text("gen_ai.operation.name", operation), text("gen_ai.tool.name", "look")],
+        "attributes": [text("gen_ai.operation.name", operation), *DETAILS.get(operation, [])],
     }
 
 
@@ -80,7 +82,8 @@ def logs_request(records):
 
 
 def expected(trace, has_log=True):
-    scores = {"few": float(tool_count(trace) <= 2), "tools": tool_count(trace)}
+    scores = {"fast": 1, "no_errors": 1, "MaxToolCalls": 1}
+    scores |= {"few": float(tool_count(trace) <= 2), "tools": tool_count(trace)}
     return scores | ({"answered": float(trace % 3 != 0)} if has_log else {})
 
 
@@ -131,6 +134,15 @@ class Load(threading.Thread):
         return self.traces
 
 
+def start_member(hop, broker, backend, receiver, **config):
+    """Runs the recipe's evalcol with more evaluators."""
+    recipe = hop("kafka/evalcol.yaml")
+    evaluators = yaml.safe_load(recipe.path.read_text())["evaluators"] + EVALUATORS
+    config |= {"receivers": {"kafka": receiver}, "evaluators": evaluators}
+    url = f"http://{backend.address['http']}"
+    return recipe.start(config, KAFKA_BROKERS=broker.address["plain"], BACKEND_URL=url)
+
+
 def wait_for_work(*instances):
     """Waits until they share all partitions, and each has exported more since."""
 
@@ -148,18 +160,13 @@ def wait_for_work(*instances):
 
 def test_a_group_that_changes_under_load_agrees_with_a_single_instance(broker, hop, start_collector):
     broker.create(otlp_spans=WIDTH, otlp_logs=WIDTH)
-    brokers, together, alone = broker.address["plain"], start_collector(), start_collector()
-
-    recipe = yaml.safe_load((CONFIG / "kafka/evalcol.yaml").read_text())
+    together, alone = start_collector(), start_collector()
 
     def join(backend, **receiver):
-        overlay = {"receivers": {"kafka": receiver}, "assembler": {"quiet": "2s"}}
-        overlay["evaluators"] = recipe["evaluators"] + EVALUATORS
-        url = f"http://{backend.address['http']}"
-        return hop("kafka/evalcol.yaml").start(overlay, KAFKA_BROKERS=brokers, BACKEND_URL=url)
+        return start_member(hop, broker, backend, receiver, assembler={"quiet": "2s"})
 
     first, second, third = (join(together) for _ in range(3))
-    load = Load(hop("kafka/collector.yaml").start(KAFKA_BROKERS=brokers))
+    load = Load(hop("kafka/collector.yaml").start(KAFKA_BROKERS=broker.address["plain"]))
     wait_for_work(first, second, third)
     assert second.metric("evalcol_open_traces") > 0
     second.process.kill()
@@ -174,8 +181,7 @@ def test_a_group_that_changes_under_load_agrees_with_a_single_instance(broker, h
     single = join(alone, group_id="single", initial_offset="earliest")
     spans, verdicts = wait_for_traces(alone, traces)
     assert set(spans.values()) == {1}
-    passed = {"fast": 1, "no_errors": 1, "MaxToolCalls": 1}
-    assert verdicts == {trace: [passed | expected(trace)] for trace in traces}
+    assert verdicts == {trace: [expected(trace)] for trace in traces}
     assert single.metric("evalcol_kafka_problems_total") == 0
 
     group_spans, group_verdicts = wait_for_traces(together, traces)
@@ -186,23 +192,12 @@ def test_a_group_that_changes_under_load_agrees_with_a_single_instance(broker, h
     wait_for(lambda: broker.committed("evalcol", "otlp_spans") == len(spans), "the last commit")
 
 
-class Reader(Evalcol):
-    """evalcol with no OTLP port."""
-
-    PORTS = ()
-
-
-@pytest.fixture
-def start_reader(tmp_path_factory):
-    yield from starter(Reader, tmp_path_factory)
-
-
 class Topic:
     """A span topic in JSON with a group of its own, written to directly."""
 
-    def __init__(self, broker, name, start_reader, backend):
+    def __init__(self, broker, name, hop, backend):
         self.broker, self.name, self.backend = broker, name, backend
-        self._start_reader, self.records = start_reader, 0
+        self._hop, self.records = hop, 0
         broker.create(**{name: 2})
 
     def write(self, traces, is_keyed=True, times=None, **producer):
@@ -217,21 +212,15 @@ class Topic:
         self.broker.write(self.name, records, **producer)
         self.records += len(records)
 
-    def read(self, exporter=None, assembler=None, limits=None, **receiver):
+    def read(self, receiver=None, **config):
         kafka = {
-            "brokers": [self.broker.address["plain"]],
             "group_id": self.name,
             "initial_offset": "earliest",
             "traces": {"topics": [self.name], "encoding": "otlp_json"},
             "logs": {"topics": []},
         }
-        return self._start_reader(
-            receivers={"kafka": kafka | receiver},
-            assembler=assembler or {"quiet": "500ms"},
-            limits=limits or {},
-            evaluators=EVALUATORS,
-            exporters=exporter or self.backend.exporter("http"),
-        )
+        config = {"assembler": {"quiet": "500ms"}} | config
+        return start_member(self._hop, self.broker, self.backend, kafka | (receiver or {}), **config)
 
     def committed(self):
         return self.broker.committed(self.name, self.name)
@@ -243,8 +232,8 @@ class Topic:
 
 
 @pytest.fixture
-def topic(broker, request, start_reader, start_collector):
-    return Topic(broker, request.node.name[5:60], start_reader, start_collector())
+def topic(broker, request, hop, start_collector):
+    return Topic(broker, request.node.name[5:60], hop, start_collector())
 
 
 def problems(instance, problem):
@@ -273,19 +262,19 @@ def test_metrics_add_up_over_orderly_handovers(topic):
 
 
 def test_a_backlog_is_read_in_its_own_time(topic):
-    """By this machine's clock the spans are long overdue, and they are more than memory holds."""
+    """By this machine's clock the spans are long overdue. With the logs, they are more than memory holds."""
     yesterday = time.time_ns() // 10**6 - 86_400_000
     traces = range(1, 41)
     topic.write(traces, times=itertools.count(yesterday, 400))
-    # Logs of nothing in particular, which run far ahead of the spans and must be paused.
+    # Written a day after the spans, so they must wait for those.
     logs = f"{topic.name}-logs"
     topic.broker.create(**{logs: 2})
     line = logs_request([{"body": {"stringValue": "x" * 500_000}}])
     topic.broker.write(logs, [{"value": line, "partition": index % 2} for index in range(120)])
     instance = topic.read(
-        exporter=topic.backend.exporter("http", signals=["traces"]),
+        {"logs": {"topics": [logs], "encoding": "otlp_json"}},
+        exporters={"otlp_http": {"signals": ["traces"]}},
         limits={"memory_mib": 96},
-        logs={"topics": [logs], "encoding": "otlp_json"},
     )
     topic.assert_scored_once(traces)
     wait_for(lambda: topic.broker.committed(topic.name, logs) == 120, "every log to be read")
@@ -295,7 +284,7 @@ def test_a_backlog_is_read_in_its_own_time(topic):
 def test_offsets_wait_for_the_destination(topic):
     topic.backend.stop()
     retry = {"initial_interval": "100ms", "max_interval": "200ms"}
-    instance = topic.read(exporter=topic.backend.exporter("http", retry_on_failure=retry))
+    instance = topic.read(exporters={"otlp_http": {"retry_on_failure": retry}})
     topic.write(range(1, 11))
     wait_for(lambda: instance.metric("evalcol_export_retries_total") > 12, "seconds of retries")
     assert topic.committed() == 0
@@ -311,9 +300,9 @@ def test_what_is_wrong_with_a_topic_is_reported_with_its_fix(topic):
     topic.broker.write(logs, [{"value": logs_request([answer_of(9)]), "partition": 2}])
     topic.write([1, 2], is_keyed=False)
     topic.write([3, 4], **{"transactional.id": topic.name})
-    instance = topic.read(logs={"topics": [logs], "encoding": "otlp_json"})
+    instance = topic.read({"logs": {"topics": [logs], "encoding": "otlp_json"}})
     _, verdicts = wait_for_traces(topic.backend, [1, 2, 3, 4])
-    assert verdicts == {1: [{}], 2: [{}], 3: [expected(3, False)], 4: [expected(4, False)]}
+    assert verdicts == dict.fromkeys([1, 2], [{"fast": 1}]) | {it: [expected(it, False)] for it in (3, 4)}
     for problem, fix in [
         ("unkeyed_spans", "partition_traces_by_id: true"),
         ("unkeyed_logs", "partition_logs_by_trace_id: true"),
@@ -341,7 +330,7 @@ def test_records_that_expired_are_reported(topic):
 def test_tls_and_scram(topic):
     def read(password, **tls):
         sasl = {"mechanism": "SCRAM-SHA-512", "username": "evalcol", "password": password}
-        return topic.read(brokers=topic.broker.address["secure"], tls=tls, auth={"sasl": sasl})
+        return topic.read({"brokers": topic.broker.address["secure"], "tls": tls, "auth": {"sasl": sasl}})
 
     topic.write([1])
     trusted = {"ca_file": str(topic.broker.certificate)}
