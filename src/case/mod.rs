@@ -28,8 +28,8 @@ mod usage;
 use std::cell::OnceCell;
 use std::time::Duration;
 
-pub use convention::{evidence_in, is_evidence};
 use convention::{Side, Source};
+pub use convention::{evidence_in, is_evidence};
 pub use field::{Field, Search};
 pub use finish::FinishReason;
 pub use message::{Message, RequestedCall, Speaker};

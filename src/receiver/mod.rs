@@ -9,8 +9,8 @@ mod cors;
 mod door;
 mod grpc;
 mod http;
-mod keepalive;
 mod kafka;
+mod keepalive;
 mod rejection;
 #[cfg(test)]
 mod tests;

@@ -5,12 +5,14 @@
 
 import os
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
 pytest.register_assert_rewrite("harness")
 
 from harness import Collector, Evalcol  # noqa: E402
+from recipes import Hop  # noqa: E402
 
 
 @pytest.fixture(autouse=True)
@@ -42,3 +44,16 @@ def start_collector(tmp_path_factory):
 def start_evalcol(tmp_path_factory):
     """Starts `evalcol run` with the keywords of `Evalcol.start`."""
     yield from starter(Evalcol, tmp_path_factory)
+
+
+@pytest.fixture
+def hop(tmp_path_factory, monkeypatch):
+    """Makes the `Hop` for a file under `config/`."""
+    with ExitStack() as hops:
+
+        def make(name):
+            made = Hop(tmp_path_factory.mktemp(Path(name).stem), name, monkeypatch)
+            hops.callback(made.close)
+            return made
+
+        yield make

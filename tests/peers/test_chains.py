@@ -1,15 +1,11 @@
-"""Runs the recipes in `config/` as they are shipped, with the real Collector and the real SDK.
-
-Addresses come through the files' own environment variables. A second `--config` shortens waits.
-"""
+"""Runs the recipes in `config/` as they are shipped, with the real Collector and the real SDK."""
 
 import json
 import subprocess
 import threading
 from collections import Counter
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
 import pytest
 import yaml
@@ -22,67 +18,9 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExportResult
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from harness import DEADLINE_SECONDS, EVALCOL, OTELCOL, Evalcol, attributes, wait_for
+from harness import DEADLINE_SECONDS, OTELCOL, attributes, wait_for
+from recipes import CONFIG, SPANS_PER_CASE
 from support_agent import messages, sdk_exporter
-
-CONFIG = Path(__file__).parents[2] / "config"
-SPANS_PER_CASE = 2
-LISTENERS = {
-    "LISTEN_GRPC": "grpc",
-    "LISTEN_HTTP": "http",
-    "LISTEN_SCORED": "scored",
-    "LISTEN_METRICS": "prometheus",
-}
-
-
-class Hop(Evalcol):
-    """One file of a recipe, run by the program that it is for. Its ports are known before it starts."""
-
-    def __init__(self, directory, name, monkeypatch):
-        self.path, self._monkeypatch = CONFIG / name, monkeypatch
-        text = self.path.read_text()
-        self._listeners = {it: port for it, port in LISTENERS.items() if f"env:{it}" in text}
-        self.PORTS = tuple(self._listeners.values())
-        super(Evalcol, self).__init__(directory)
-
-    def start(self, overlay=None, **environment):
-        if self.path.name.startswith("collector"):
-            command = [OTELCOL]
-            overlay = overlay or {"service": {}}
-            overlay["service"]["telemetry"] = {"metrics": {"level": "none"}}
-        else:
-            command = [EVALCOL, "run"]
-            overlay = {"assembler": {"quiet": "200ms"}} | (overlay or {})
-        environment |= {it: self.address[port] for it, port in self._listeners.items()}
-        with self._monkeypatch.context() as patch:
-            for name, value in environment.items():
-                patch.setenv(name, value)
-            self._launch([*command, "--config", self.path], overlay)
-        return self
-
-    def wait_for_export(self, cases):
-        spans = cases * SPANS_PER_CASE
-        wait_for(lambda: self.metric("evalcol_spans_exported_total") == spans, "the export")
-
-    def outcomes(self, evaluator):
-        """The outcomes of `evaluator` that were counted at least once."""
-        counts = {
-            outcome: self.metric("evalcol_evaluations_total", evaluator=evaluator, outcome=outcome)
-            for outcome in ("pass", "fail", "skipped", "error")
-        }
-        return {outcome: count for outcome, count in counts.items() if count}
-
-
-@pytest.fixture
-def hop(tmp_path_factory, monkeypatch):
-    with ExitStack() as hops:
-
-        def make(name):
-            made = Hop(tmp_path_factory.mktemp(Path(name).stem), name, monkeypatch)
-            hops.callback(made.close)
-            return made
-
-        yield make
 
 
 @pytest.fixture

@@ -37,7 +37,10 @@ def text(key, value):
     return {"key": key, "value": {"stringValue": value}}
 
 
-DETAILS = {"chat": [text("gen_ai.system", "openai")], "execute_tool": [text("gen_ai.tool.name", "look")]}
+DETAILS = {
+    "chat": [text("gen_ai.system", "openai")],
+    "execute_tool": [text("gen_ai.tool.name", "look")],
+}
 
 
 def span(trace, number, operation):
@@ -158,7 +161,9 @@ def wait_for_work(*instances):
     wait_for(lambda: all(exported(it) >= goal for it, goal in goals), "every member to export")
 
 
-def test_a_group_that_changes_under_load_agrees_with_a_single_instance(broker, hop, start_collector):
+def test_a_group_that_changes_under_load_agrees_with_a_single_instance(
+    broker, hop, start_collector
+):
     broker.create(otlp_spans=WIDTH, otlp_logs=WIDTH)
     together, alone = start_collector(), start_collector()
 
@@ -220,7 +225,9 @@ class Topic:
             "logs": {"topics": []},
         }
         config = {"assembler": {"quiet": "500ms"}} | config
-        return start_member(self._hop, self.broker, self.backend, kafka | (receiver or {}), **config)
+        return start_member(
+            self._hop, self.broker, self.backend, kafka | (receiver or {}), **config
+        )
 
     def committed(self):
         return self.broker.committed(self.name, self.name)
@@ -302,7 +309,9 @@ def test_what_is_wrong_with_a_topic_is_reported_with_its_fix(topic):
     topic.write([3, 4], **{"transactional.id": topic.name})
     instance = topic.read({"logs": {"topics": [logs], "encoding": "otlp_json"}})
     _, verdicts = wait_for_traces(topic.backend, [1, 2, 3, 4])
-    assert verdicts == dict.fromkeys([1, 2], [{"fast": 1}]) | {it: [expected(it, False)] for it in (3, 4)}
+    assert verdicts == dict.fromkeys([1, 2], [{"fast": 1}]) | {
+        it: [expected(it, False)] for it in (3, 4)
+    }
     for problem, fix in [
         ("unkeyed_spans", "partition_traces_by_id: true"),
         ("unkeyed_logs", "partition_logs_by_trace_id: true"),
@@ -319,7 +328,9 @@ def test_records_that_expired_are_reported(topic):
     wait_for(lambda: topic.committed() == topic.records, "the commit")
     first.stop()
     topic.write(range(4, 40, 2))
-    (deleted,) = topic.broker.admin.delete_records([TopicPartition(topic.name, 0, topic.records)]).values()
+    (deleted,) = topic.broker.admin.delete_records(
+        [TopicPartition(topic.name, 0, topic.records)]
+    ).values()
     deleted.result()
     second = topic.read()
     wait_for(lambda: problems(second, "expired_records"), "the report")
@@ -330,7 +341,9 @@ def test_records_that_expired_are_reported(topic):
 def test_tls_and_scram(topic):
     def read(password, **tls):
         sasl = {"mechanism": "SCRAM-SHA-512", "username": "evalcol", "password": password}
-        return topic.read({"brokers": topic.broker.address["secure"], "tls": tls, "auth": {"sasl": sasl}})
+        return topic.read(
+            {"brokers": topic.broker.address["secure"], "tls": tls, "auth": {"sasl": sasl}}
+        )
 
     topic.write([1])
     trusted = {"ca_file": str(topic.broker.certificate)}
