@@ -70,7 +70,7 @@ impl Recording {
 /// The spans that are in no case, without further copies of any span.
 fn take_strays(departures: &mut Departures) -> Vec<Span> {
     let mut strays = std::mem::take(&mut departures.strays);
-    if departures.stray_counts[Stray::Repeated as usize] > 0 {
+    if departures.stray_counts()[Stray::Repeated as usize] > 0 {
         let key = |span: &Span| (span.trace_id(), span.id());
         let in_cases = departures.traces.iter().flat_map(|trace| trace.spans());
         let mut seen: foldhash::HashSet<_> = in_cases.map(key).collect();
