@@ -70,8 +70,7 @@ pub(crate) fn grpc_url(endpoint: &str, tls: &ClientTls) -> Option<Url> {
     let address = schemes.iter().find_map(|scheme| endpoint.strip_prefix(scheme));
     let address = address.unwrap_or(endpoint).trim_end_matches('/');
     let has_port = address.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
-    let has_authority = tls.ca_file.is_some() || tls.ca_pem.is_some();
-    let is_plain = tls.insecure && !has_authority && !endpoint.starts_with("https://");
+    let is_plain = tls.is_off() && !endpoint.starts_with("https://");
     let url = parse_url(&format!("http{}://{address}", if is_plain { "" } else { "s" }));
     url.ok().filter(|url| has_port && url.path() == "/")
 }

@@ -247,7 +247,7 @@ impl Share {
             self.bytes += request.footprint();
         } else {
             self.contents.other_records += 1;
-            for log in evidence_in(request) {
+            for log in evidence_in(&request) {
                 self.bytes += log.footprint();
                 self.pieces.extend(Piece::log(ordinal, log));
             }

@@ -79,9 +79,19 @@ impl Default for ClientTls {
 }
 
 impl ClientTls {
+    /// Whether authorities of its own are named.
+    pub fn has_authority(&self) -> bool {
+        self.ca_file.is_some() || self.ca_pem.is_some()
+    }
+
+    /// Whether plain text is asked for. As in the Collector, an authority overrules `insecure`.
+    pub fn is_off(&self) -> bool {
+        self.insecure && !self.has_authority()
+    }
+
     /// Reads the certificates into a config that follows their rotation by itself.
     ///
-    /// It offers HTTP/2 and HTTP/1.1. Acting on `insecure` is left to the caller.
+    /// It offers HTTP/2 and HTTP/1.1. Acting on [`Self::is_off`] is left to the caller.
     pub fn client_config(&self) -> Result<ClientConfig, TlsError> {
         let builder = ClientConfig::builder_with_provider(provider())
             .with_protocol_versions(self.min_version.and_later())?

@@ -38,7 +38,7 @@ def text(key, value):
 
 
 DETAILS = {
-    "chat": [text("gen_ai.system", "openai")],
+    "chat": [text("gen_ai.system", "openai"), text("gen_ai.request.model", "scripted")],
     "execute_tool": [text("gen_ai.tool.name", "look")],
 }
 

@@ -85,7 +85,7 @@ pub(super) fn connect(
 
 fn settings(config: &KafkaConfig, index: usize) -> Result<ClientConfig, String> {
     let millis = |duration: Duration| duration.0.as_millis().to_string();
-    let tls = config.tls.as_ref().filter(|tls| !tls.insecure);
+    let tls = config.tls.as_ref().filter(|tls| !tls.is_off());
     let protocol = match (&config.auth.sasl, tls) {
         (None, None) => "plaintext",
         (None, Some(_)) => "ssl",
@@ -143,7 +143,7 @@ fn settings(config: &KafkaConfig, index: usize) -> Result<ClientConfig, String> 
 }
 
 fn set_tls(client: &mut ClientConfig, tls: &ClientTls) -> Result<(), String> {
-    let has_ca = tls.ca_file.is_some() || tls.ca_pem.is_some();
+    let has_ca = tls.has_authority();
     let renames = tls.server_name_override.as_ref().is_some_and(|name| !name.is_empty());
     for (key, is_set) in [
         ("server_name_override", renames),
