@@ -40,10 +40,14 @@ evalcol() {
     supply_inputs "$@"
     case $1 in
     run) serve "$@" ;;
-    demo) serve demo ;;
+    demo) [[ $* != *--send* ]] && serve "$@" || fail "the demo failed, or sends elsewhere" ;;
     # Sample traces may miss an objective, or be too few to tell.
     eval | compare) "$EVALCOL" "$@" || [[ $? = [13] ]] ;;
-    *) "$EVALCOL" "$@" ;;
+    alerts | completions | components | explain | help | inspect | schema | validate | -*)
+        "$EVALCOL" "$@"
+        ;;
+    # `health`, for one, would ask whatever has its default port.
+    *) fail "evalcol $1 is not listed as safe to run" ;;
     esac
 }
 
