@@ -73,6 +73,17 @@ def test_each_fault_fails_its_own_checks(start_evalcol, tmp_path):
 
     for fault, (failing, _) in FAULTS.items():
         wait_for(partial(page_shows, fault, failing), f"{fault} on the page")
+
+    def trace_page(version):
+        query = f"name=RetrievalRelevance&where.version={version}"
+        with urllib.request.urlopen(f"{page}/evaluator?{query}") as failures:
+            link = re.search(r"trace\?id=\w+", failures.read().decode())
+        if link:
+            with urllib.request.urlopen(f"{page}/{link[0]}") as trace:
+                return trace.read().decode()
+
+    assert "The search found none." in wait_for(partial(trace_page, "empty"), "a failing trace")
+    assert "<dt>[2]</dt>" in wait_for(partial(trace_page, "wrong"), "a failing trace")
     evalcol.stop()
 
     lines = defaultdict(list)

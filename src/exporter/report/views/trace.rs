@@ -1,4 +1,4 @@
-//! One trace: its question and answer, its scores, its waterfall and its tool calls.
+//! One trace: its question and answer, its scores, its documents, its waterfall and its tool calls.
 
 use std::time::Duration;
 
@@ -21,6 +21,7 @@ use crate::value;
 /// Past these, only offending spans are drawn.
 const MOST_SPANS: usize = 400;
 const MOST_ATTRIBUTES: usize = 64;
+const MOST_DOCUMENTS: usize = 50;
 const LONGEST_MESSAGE: usize = 20_000;
 const LONGEST_VALUE: usize = 1_000;
 
@@ -87,6 +88,7 @@ fn one_case(scene: &Scene<'_>, scored: &ScoredCase) -> String {
     let exchange = message("Question", case.input()) + &message("Answer", case.output());
     page += &format!(r#"<div class="pair">{exchange}</div>"#);
     page + &scores(scene, scored)
+        + &documents(&case)
         + &waterfall(&scored.trace, &scored.evaluations)
         + &tool_calls(&case)
 }
@@ -195,6 +197,23 @@ fn attributes(node: Node<'_>) -> String {
         fact(&format!("event {}", event.name()), &attributes.to_string())
     });
     facts + &events.collect::<String>()
+}
+
+/// Numbered as a judge sees them.
+fn documents(case: &Case<'_>) -> String {
+    let Some(documents) = case.documents() else { return String::new() };
+    if documents.is_empty() {
+        return card("Documents", &html::empty("The search found none."));
+    }
+    let row = |(text, number): (&String, usize)| {
+        format!("<dt>[{number}]</dt><dd><pre>{}</pre></dd>", lines(text, LONGEST_VALUE))
+    };
+    let rows: String = documents.iter().zip(1..=MOST_DOCUMENTS).map(row).collect();
+    let more = match documents.len().saturating_sub(MOST_DOCUMENTS) {
+        0 => String::new(),
+        hidden => format!(r#"<p class="muted">And {hidden} more.</p>"#),
+    };
+    card("Documents", &format!("<dl>{rows}</dl>{more}"))
 }
 
 fn tool_calls(case: &Case<'_>) -> String {
