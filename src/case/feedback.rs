@@ -40,6 +40,7 @@ pub(crate) fn is_own(scope: &[u8]) -> bool {
 pub(crate) fn is_score(log: LogRecord<&[u8]>) -> bool {
     log.event_name() == EVENT && log.attributes().str(OUTCOME).is_some()
 }
+
 /// The field of a span, its trace state, that has an entry for each id that was made up.
 const MADE_UP: u32 = 3;
 const NO_TRACE: &str = "trace=none";

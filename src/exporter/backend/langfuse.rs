@@ -65,7 +65,7 @@ impl Langfuse {
             let value = format!("Basic {}", BASE64_STANDARD.encode(format!("{public}:{secret}")));
             ("authorization".to_owned(), value.into())
         });
-        (api::overlay(basic.collect(), &self.headers), keys.map(|(_, secret)| secret.into()))
+        (api::overlay(basic.collect(), &self.headers.0), keys.map(|(_, secret)| secret.into()))
     }
 
     fn scores_lane(&self, environment: Environment<'_>) -> Result<Lane, String> {

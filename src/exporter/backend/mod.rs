@@ -17,9 +17,9 @@ macro_rules! backend_config {
             /// Where the scores of a whole case are shown.
             #[serde(default)]
             level: super::Level,
-            /// Headers for every request. Their values are never logged.
+            /// Headers for every request, as a map or a list. Their values are never logged.
             #[serde(default)]
-            headers: super::api::Headers,
+            headers: crate::config::Pairs,
             /// How the server is verified, and the certificate shown to it.
             #[serde(default)]
             tls: crate::tls::ClientTls,

@@ -71,7 +71,7 @@ impl Phoenix {
         {
             headers.insert("authorization".into(), format!("Bearer {key}").into());
         }
-        Ok(api::overlay(headers, &self.headers))
+        Ok(api::overlay(headers, &self.headers.0))
     }
 
     fn lanes(&self, environment: Environment<'_>) -> Result<[Lane; 2], String> {

@@ -48,9 +48,9 @@ fn an_input_far_larger_than_the_queues_waits_for_slow_destinations() {
     let job = Job::new(&(1..=150).map(|trace| spans([root(trace, &answer)])).collect::<String>());
     let (sink, server) = (Sink::start(), Server::start());
     sink.fail(30);
-    server.state().script = vec![(503, Value::Null); 2].into();
+    server.state().script = [(503, Value::Null)].into();
     let slow = format!(
-        "endpoint: '{}', retry_on_failure: {{initial_interval: 1s, randomization_factor: 0}}",
+        "endpoint: '{}', retry_on_failure: {{initial_interval: 1s}}, sending_queue: {{num_consumers: 1}}",
         server.url
     );
     job.export(&format!(
