@@ -6,11 +6,17 @@
 use std::borrow::Cow;
 use std::io::{self, Read, Write as _};
 
+use sirocco::Format;
+use sirocco::deflate::Level;
+
 /// How much of a body of unknown size is decompressed before room is asked for.
 const FIRST_ATTEMPT: usize = 4 << 20;
 
 /// The longest history that a zstd stream may make the decoder keep: 16 MiB, twice HTTP's limit.
 const ZSTD_WINDOW_LOG: u32 = 24;
+
+/// How many bytes one byte of gzip can stand for.
+const MOST_GZIP_RATIO: usize = 1032;
 
 const SNAPPY_FRAME_MAGIC: &[u8] = b"\xff\x06\x00\x00sNaPpY";
 
@@ -66,14 +72,10 @@ impl Compression {
 
     /// Compresses `body` at the fastest level.
     pub fn compress(self, body: &[u8]) -> io::Result<Cow<'_, [u8]>> {
+        let deflate = |format| sirocco::compress(format, Level::new(1), body).into();
         Ok(match self {
             Self::None => body.into(),
-            Self::Gzip => {
-                let out = Vec::with_capacity(body.len() / 4);
-                let mut encoder = flate2::write::GzEncoder::new(out, flate2::Compression::fast());
-                encoder.write_all(body)?;
-                encoder.finish()?.into()
-            }
+            Self::Gzip => deflate(Format::Gzip),
             Self::Zstd => zstd::bulk::compress(body, 1)?.into(),
             Self::Snappy => snap::raw::Encoder::new().compress_vec(body)?.into(),
             Self::SnappyFramed => {
@@ -81,12 +83,7 @@ impl Compression {
                 snap::read::FrameEncoder::new(body).read_to_end(&mut out)?;
                 out.into()
             }
-            Self::Zlib | Self::Deflate => {
-                let mut encoder =
-                    flate2::write::ZlibEncoder::new(vec![], flate2::Compression::fast());
-                encoder.write_all(body)?;
-                encoder.finish()?.into()
-            }
+            Self::Zlib | Self::Deflate => deflate(Format::Zlib),
             Self::Lz4 => {
                 let mut encoder = lz4_flex::frame::FrameEncoder::new(Vec::new());
                 encoder.write_all(body)?;
@@ -187,11 +184,8 @@ impl Coding {
 
     /// Decompresses `body`, unless that gives more than `most` bytes.
     fn read(self, body: &[u8], expected: usize, most: usize) -> io::Result<Option<Vec<u8>>> {
-        // In one step zstd needs no history buffer. If that fails, the stream will tell why.
-        if self == Self::Zstd
-            && expected > 0
-            && let Ok(out) = zstd::bulk::decompress(body, expected)
-        {
+        // If that fails, the stream will tell why.
+        if let Some(out) = self.read_in_one_step(body, expected) {
             return Ok(Some(out));
         }
         let mut stream = self.stream(body)?;
@@ -199,6 +193,21 @@ impl Coding {
         stream.by_ref().take(most as u64).read_to_end(&mut out)?;
         out.shrink_to_fit();
         Ok((stream.read(&mut [0])? == 0).then_some(out))
+    }
+
+    /// Faster than a stream, since it needs no history buffer. For a body of the `size` that it states.
+    fn read_in_one_step(self, body: &[u8], size: usize) -> Option<Vec<u8>> {
+        match self {
+            Self::Zstd if size > 0 => zstd::bulk::decompress(body, size).ok(),
+            Self::Gzip if size / MOST_GZIP_RATIO <= body.len() => {
+                let mut out = vec![0; size];
+                let mut decoder = sirocco::inflate::Decoder::new(Format::Gzip);
+                let step = decoder.decompress(body, &mut out, true).ok()?;
+                (step.done && step.consumed == body.len() && step.output.len() == size)
+                    .then_some(out)
+            }
+            _ => None,
+        }
     }
 
     fn stream(self, body: &[u8]) -> io::Result<Box<dyn Read + '_>> {
