@@ -8,6 +8,8 @@ use super::{Found, ascii, is_word_start};
 
 /// A space, a dot, a dash, or a space that does not break.
 const GAP: &str = r"(?:[ .-]|\xC2\xA0|\xE2\x80[\xAF\x91\x93])";
+/// Of the shortest phone or card number.
+const FEWEST_DIGITS: usize = 8;
 /// After these a number is a reference, whatever its form.
 const REFERENCES: Labels = Labels {
     words: "order orderid invoice tracking ticket ref ref. reference serial sku isbn imei transaction version build",
@@ -29,7 +31,7 @@ pub(super) fn cards(text: &[u8], found: Found<'_>) {
         let fours = format!(r"(?:{GAP}\d{{4}}){{2}}{GAP}\d{{1,4}}(?:{GAP}\d{{3}})?");
         ascii(&format!(r"[2-6]\d{{3}}(?:\d{{9,15}}|{fours}|{GAP}\d{{6}}{GAP}\d{{4,5}})"))
     });
-    scan(text, &CARD, found, |before, number| {
+    scan(text, &CARD, long_number, found, |before, number| {
         is_of_a_network(number) && passes_luhn(number) && !REFERENCES.end(before)
     });
 }
@@ -37,7 +39,7 @@ pub(super) fn cards(text: &[u8], found: Found<'_>) {
 pub(super) fn ibans(text: &[u8], found: Found<'_>) {
     static IBAN: LazyLock<Regex> =
         LazyLock::new(|| ascii(&format!(r"[A-Za-z]{{2}}\d\d(?:{GAP}?[[:alnum:]]){{11,29}}")));
-    scan(text, &IBAN, found, |_, iban| {
+    scan(text, &IBAN, letters_and_digits, found, |_, iban| {
         let symbols = || iban.iter().filter_map(|&byte| char::from(byte).to_digit(36));
         let country = IBAN_LENGTHS.as_bytes().chunks(5).find(|entry| {
             iban.get(..2).is_some_and(|country| country.eq_ignore_ascii_case(&entry[..2]))
@@ -62,7 +64,7 @@ pub(super) fn phones(text: &[u8], found: Found<'_>) {
         ];
         ascii(&forms.join("|"))
     });
-    scan(text, &PHONE, found, |before, number| match number {
+    scan(text, &PHONE, long_number, found, |before, number| match number {
         [b'+', rest @ ..] | [b'(', b'+', rest @ ..] => is_international(rest),
         _ if !(10..=11).contains(&digits(number).count()) => false,
         _ => PHONE_WORDS.end(before) || (is_national(number) && !REFERENCES.end(before)),
@@ -72,9 +74,19 @@ pub(super) fn phones(text: &[u8], found: Found<'_>) {
 /// Reports each match of `pattern`, or its longest run of whole groups, that stands alone and that
 /// `accept` takes. That is given the text before it too. Every pattern has a longest match, so
 /// trying again from the next group keeps the time linear.
-fn scan(text: &[u8], pattern: &Regex, found: Found<'_>, accept: impl Fn(&[u8], &[u8]) -> bool) {
+///
+/// `skip` says how many bytes hold nothing to accept, which it sees much faster than the pattern.
+fn scan(
+    text: &[u8],
+    pattern: &LazyLock<Regex>,
+    skip: fn(&[u8]) -> Option<usize>,
+    found: Found<'_>,
+    accept: impl Fn(&[u8], &[u8]) -> bool,
+) {
     let mut from = 0;
-    while let Some(candidate) = pattern.find_at(text, from) {
+    while let Some(skipped) = skip(&text[from..])
+        && let Some(candidate) = pattern.find_at(text, from + skipped)
+    {
         let (start, before) = (candidate.start(), &text[..candidate.start()]);
         let last_start = if starts_alone(before) { start } else { candidate.end() };
         let end = (last_start + 1..=candidate.end()).rev().find(|&end| {
@@ -87,6 +99,47 @@ fn scan(text: &[u8], pattern: &Regex, found: Found<'_>, accept: impl Fn(&[u8], &
         }
         from = end.unwrap_or_else(|| next_word(text, start + 1));
     }
+}
+
+/// Where the first number of at least [`FEWEST_DIGITS`] may begin, with a `(+` before it.
+fn long_number(text: &[u8]) -> Option<usize> {
+    let in_number =
+        |byte: &&u8| matches!(byte, b'0'..=b'9' | b' ' | b'.' | b'-' | b'(' | b')' | 0x80..);
+    let mut at = 0;
+    loop {
+        at += first_digit(&text[at..])?;
+        let (start, mut digits) = (at, 0);
+        for byte in text[start..].iter().take_while(in_number) {
+            (at, digits) = (at + 1, digits + usize::from(byte.is_ascii_digit()));
+            if digits == FEWEST_DIGITS {
+                return Some(start.saturating_sub(2));
+            }
+        }
+    }
+}
+
+/// Where two letters first stand before two digits.
+fn letters_and_digits(text: &[u8]) -> Option<usize> {
+    let mut at = 2;
+    loop {
+        at += first_digit(text.get(at..)?)?;
+        if let [a, b, _, b'0'..=b'9', ..] = text[at - 2..]
+            && a.is_ascii_alphabetic()
+            && b.is_ascii_alphabetic()
+        {
+            return Some(at - 2);
+        }
+        at += 1;
+    }
+}
+
+/// Looks at whole blocks without a branch, which compiles to vector instructions.
+fn first_digit(text: &[u8]) -> Option<usize> {
+    const BLOCK: usize = 16;
+    let has_none =
+        |block: &&[u8; BLOCK]| !block.iter().fold(false, |any, byte| any | byte.is_ascii_digit());
+    let skipped = BLOCK * text.as_chunks().0.iter().take_while(has_none).count();
+    Some(skipped + text[skipped..].iter().position(u8::is_ascii_digit)?)
 }
 
 fn next_word(text: &[u8], from: usize) -> usize {
@@ -176,5 +229,29 @@ fn is_national(number: &[u8]) -> bool {
         ([b'0' | b'2'..=b'9', ..], Some(b' ')) => gaps.all(|&gap| gap == b' '),
         (_, Some(first @ (b'-' | b'.'))) => gaps.all(|gap| gap == first),
         _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_skipped_holds_no_number() {
+        let numbers = [
+            (phones as fn(&[u8], Found<'_>), "(+49) 30 1234"),
+            (phones, "+1 (415) 555\u{2011}0123"),
+            (cards, "4111\u{a0}1111\u{202f}1111-1111"),
+            (ibans, "de89 3704 0044 0532 0130 00"),
+        ];
+        for (find, number) in numbers {
+            for length in 0..70 {
+                let text =
+                    format!("{}; {number}.", &"a1 b, 22 and some words; ".repeat(3)[..length]);
+                let mut found = Vec::new();
+                find(text.as_bytes(), &mut |range| found.push(&text[range]));
+                assert_eq!(found, [number], "{text}");
+            }
+        }
     }
 }

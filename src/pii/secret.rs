@@ -47,7 +47,16 @@ static RULES: LazyLock<[Rule; 6]> = LazyLock::new(|| {
     ]
 });
 
+/// Up to this length, starting a search costs more than the search, so one for any rule comes first.
+const SHORT: usize = 128;
+
+static ANY_RULE: LazyLock<Regex> =
+    LazyLock::new(|| ascii(&RULES.each_ref().map(|(pattern, _)| pattern.as_str()).join("|")));
+
 pub(super) fn find(text: &[u8], found: Found<'_>) {
+    if text.len() <= SHORT && !ANY_RULE.is_match(text) {
+        return;
+    }
     for (pattern, accept) in RULES.iter() {
         for whole in pattern.find_iter(text) {
             let group =

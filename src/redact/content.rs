@@ -5,6 +5,9 @@
 //!
 //! Invariant: in a GenAI library's namespace, text is content unless it is known not to be.
 
+use std::sync::LazyLock;
+
+use foldhash::HashSet;
 use smallvec::SmallVec;
 
 use crate::otlp::AnyValue;
@@ -12,25 +15,45 @@ use crate::otlp::AnyValue;
 /// Text longer than this describes nothing.
 const LONGEST_LABEL: usize = 256;
 
+type Words = LazyLock<HashSet<&'static [u8]>>;
+
 /// Words that mark content wherever they stand in a key. A final `s` is ignored in all these lists.
-const CONTENT: &str = "answer arg argument body chunk completion content doc document embedding \
+static CONTENT: Words = LazyLock::new(|| {
+    set_of(
+        "answer arg argument body chunk completion content doc document embedding \
     explanation history input instruction kwarg message msg output payload prompt query question \
-    reasoning reply result retrieval stacktrace statement text thinking thought transcript value";
+    reasoning reply result retrieval stacktrace statement text thinking thought transcript value",
+    )
+});
 
 /// Words that mark content at the end of a key.
-const CONTENT_AT_END: &str = "context data error param parameter request response return";
+static CONTENT_AT_END: Words =
+    LazyLock::new(|| set_of("context data error param parameter request response return"));
 
 /// Words that make a number a measure of content rather than content.
-const MEASURES: &str = "byte cost count duration latency length ms second size time token usage";
+static MEASURES: Words = LazyLock::new(|| {
+    set_of("byte cost count duration latency length ms second size time token usage")
+});
+
+/// Words under which JSON of numbers alone is no content.
+static TALLIES: Words = LazyLock::new(|| set_of("usage cost"));
 
 /// The first words of the keys that GenAI libraries write.
-const NAMESPACES: &str = "agent ai anthropic autogen crewai db embedding eval gcp gen graph \
+static NAMESPACES: Words = LazyLock::new(|| {
+    set_of(
+        "agent ai anthropic autogen crewai db embedding eval gcp gen graph \
     guardrail haystack langchain langfuse langsmith litellm llm logfire mcp mlflow openai \
-    openinference openlit pydantic reranker spring tool traceloop";
+    openinference openlit pydantic reranker spring tool traceloop",
+    )
+});
 
 /// The last words of the keys in those namespaces whose text only names or classifies.
-const LABELS: &str = "fingerprint format id kind level model name namespace operation provider \
-    reason role status system tier time timestamp type version";
+static LABELS: Words = LazyLock::new(|| {
+    set_of(
+        "fingerprint format id kind level model name namespace operation provider \
+    reason role status system tier time timestamp type version",
+    )
+});
 
 /// Whether `key` is one of evalcol's own results, other than an explanation.
 pub(super) fn is_score(key: &str) -> bool {
@@ -55,15 +78,15 @@ pub(super) fn is_content(key: &str, value: AnyValue<'_>) -> bool {
     let words = words(key);
     let any_of = |list| words.iter().any(|word| is_among(word, list));
     let ends_in = |list| words.last().is_some_and(|word| is_among(word, list));
-    let says_content = any_of(CONTENT) || ends_in(CONTENT_AT_END);
+    let says_content = any_of(&CONTENT) || ends_in(&CONTENT_AT_END);
     match value {
         AnyValue::Empty => false,
         AnyValue::Int(_) | AnyValue::Double(_) | AnyValue::Bool(_) => {
-            says_content && !any_of(MEASURES)
+            says_content && !any_of(&MEASURES)
         }
-        _ if any_of("usage cost") && is_json_of_numbers(value) => false,
+        _ if any_of(&TALLIES) && is_json_of_numbers(value) => false,
         _ if says_content || !is_label(value) => true,
-        _ => words.first().is_some_and(|word| is_among(word, NAMESPACES)) && !ends_in(LABELS),
+        _ => words.first().is_some_and(|word| is_among(word, &NAMESPACES)) && !ends_in(&LABELS),
     }
 }
 
@@ -74,10 +97,13 @@ fn words(key: &str) -> SmallVec<[&[u8]; 8]> {
     parts.flat_map(|part| part.chunk_by(continues)).collect()
 }
 
-fn is_among(word: &[u8], list: &str) -> bool {
-    let singular = word.strip_suffix(b"s").unwrap_or(word);
-    let mut known = list.as_bytes().split(|&byte| byte == b' ');
-    known.any(|known| known.eq_ignore_ascii_case(word) || known.eq_ignore_ascii_case(singular))
+fn set_of(words: &'static str) -> HashSet<&'static [u8]> {
+    words.split(' ').map(str::as_bytes).collect()
+}
+
+fn is_among(word: &[u8], known: &Words) -> bool {
+    let small: SmallVec<[u8; 32]> = word.iter().map(u8::to_ascii_lowercase).collect();
+    known.contains(&small[..]) || word.ends_with(b"s") && known.contains(&small[..word.len() - 1])
 }
 
 /// Short text with no structure, or a list of such.

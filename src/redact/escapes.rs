@@ -17,6 +17,7 @@ impl Unescaped {
             if at >= copied
                 && let Some((character, length)) = escape(&original[at..])
             {
+                text.reserve(original.len() - copied);
                 text.push_str(&original[copied..at]);
                 text.push(character);
                 copied = at + length;

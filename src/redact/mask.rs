@@ -11,6 +11,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
 use super::escapes::Unescaped;
+use crate::otlp::json::string_end;
 use crate::pii::{self, Kind};
 use crate::query::Pattern;
 
@@ -110,11 +111,9 @@ impl Masker {
             let start = at;
             at += 1;
             if byte == b'"' {
-                while bytes.get(at).is_some_and(|&byte| byte != b'"') {
-                    at += if bytes[at] == b'\\' { 2 } else { 1 };
-                }
-                let inside = &json[start + 1..at];
-                at += 1;
+                let Some(rest) = string_end(&bytes[at..]) else { break };
+                at = bytes.len() - rest.len();
+                let inside = &json[start + 1..at - 1];
                 let is_key = json[at..].trim_start().starts_with(':');
                 let owner = if is_key { "" } else { key };
                 let found = self.find_escaped(owner, inside, depth);

@@ -226,3 +226,21 @@ fn a_judge_sees_no_secret_unless_told_to() {
         }
     }
 }
+
+#[test]
+fn an_attribute_that_comes_again_is_treated_as_it_was_the_first_time() {
+    let one = |id| {
+        let named =
+            span(id, id - 1).attribute("ann@example.com", 1).attribute("bob@example.com", 1);
+        named.attribute("to", "ann@example.com").attribute("prompt", "hi").attribute("tier", "gold")
+    };
+    let sent = trace([1, 2, 3].map(one));
+    let redacted = redaction("{mask: [email], drop_content: true}").trace(&sent);
+    for span in redacted.spans() {
+        let want = json!({"[EMAIL]": 1, "to": "[EMAIL]", "tier": "gold"});
+        assert_eq!(
+            (span.attributes().to_json().into(), span.attributes().iter().count()),
+            (want, 3)
+        );
+    }
+}

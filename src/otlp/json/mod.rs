@@ -14,7 +14,7 @@ use super::{DecodeError, Signal, schema};
 
 pub(super) use read::{read_message, signal_of};
 pub(crate) use scan::BYTE_ORDER_MARK;
-pub(super) use scan::string_end;
+pub(crate) use scan::string_end;
 pub(super) use write::write_message;
 
 /// Converts an OTLP/JSON export request to wire form.

@@ -287,7 +287,7 @@ fn quote_or_backslash(text: &[u8]) -> Option<usize> {
 }
 
 /// The text after a string, given the text after its opening quote.
-pub(in crate::otlp) fn string_end(mut text: &[u8]) -> Option<&[u8]> {
+pub(crate) fn string_end(mut text: &[u8]) -> Option<&[u8]> {
     loop {
         let stop = quote_or_backslash(text)?;
         if text[stop] == b'"' {
