@@ -63,6 +63,7 @@ pub struct Departures {
 impl Departures {
     /// Adds the cases among all that a recording holds under one trace id. Ids must be usable.
     pub fn add_recorded(&mut self, spans: Vec<Span>, mut logs: Vec<LogRecord>, roots: &Roots) {
+        Span::preload(&spans);
         let shape = self.straying(Stray::Repeated, |repeats| Shape::of(spans, roots, repeats));
         let complete = !shape.has_gap;
         let traces = self.straying(shape.rest, |rest| shape.cut(complete, &mut logs, rest));

@@ -6,6 +6,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use super::config_files::ConfigFiles;
 use super::inputs::{Inputs, progress};
 use super::outputs::{self, Output, ReportFiles};
@@ -76,8 +78,10 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
         announce_calls(&recording, &engine, &config.assembler.roots)?;
     }
     let bar = progress("Scoring {bar:30} {percent}%, {eta} left", contents.spans);
+    let summary = Mutex::new(reporter.summary());
     let add_up = |shipment: Shipment| {
         let (mut lines, mut part) = (Vec::new(), reporter.summary());
+        part.follow(&summary.lock());
         let mut seen = Attendance::default();
         for case in &shipment.cases {
             seen.record(case);
@@ -89,20 +93,20 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
         bar.inc(shipment.span_count() as u64);
         (lines, part, seen, arguments.export.then_some(shipment))
     };
-    let (mut summary, mut attendance) = (reporter.summary(), Attendance::default());
+    let mut attendance = Attendance::default();
     let scorer = (&engine, &config.assembler.roots);
     let leftovers =
         recording.score(scorer, runtime.handle(), add_up, |(lines, part, seen, shipment)| {
             shipment.map_or(Ok(()), export)?;
             attendance.merge(seen);
-            summary.merge(&part);
+            summary.lock().merge(&part);
             scores.as_mut().map_or(Ok(()), |file| file.write(&lines))
         })?;
     drop(bar);
     let accounts = backfill.map(Backfill::finish).transpose()?.unwrap_or_default();
     judges.usage().iter().for_each(|usage| eprintln!("{usage}"));
 
-    let mut report = reporter.report(&summary);
+    let mut report = reporter.report(&summary.lock());
     report.name.clone_from(&config.name);
     report.problems = contents.problems().collect();
     report.failed_cases = attendance.failed_cases(&engine);

@@ -50,6 +50,10 @@ pub(super) struct Batch {
 }
 
 impl Batch {
+    pub fn with_room_for_encoded() -> Self {
+        Self { encoded: Vec::with_capacity(BATCH_BYTES / 4 * 5), ..Self::default() }
+    }
+
     /// Makes room for something of `trace_id`; false if that belongs in the next batch.
     pub fn admit(&mut self, trace_id: TraceId) -> bool {
         if trace_id != self.last_trace {

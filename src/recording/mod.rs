@@ -194,6 +194,12 @@ impl Intake<'_> {
         self.total_bytes.load(Relaxed) > self.options.memory
     }
 
+    /// Small runs are written while they are in the CPU's cache. They grow, so that there are not too many.
+    fn run_bytes(&self) -> usize {
+        let Options { memory, workers, .. } = *self.options;
+        (self.total_bytes.load(Relaxed) / 64).max(memory / 16).min(memory / workers)
+    }
+
     fn work(&self) -> io::Result<Share> {
         let mut share = Share::default();
         loop {
@@ -216,7 +222,7 @@ impl Intake<'_> {
                 }
             }
             self.total_bytes.fetch_add(share.bytes - before, Relaxed);
-            if self.is_too_large() && share.bytes > self.options.memory / self.options.workers {
+            if self.is_too_large() && share.bytes > self.run_bytes() {
                 self.spill.write_run(&mut share.pieces)?;
                 share.bytes = 0;
             }

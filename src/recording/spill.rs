@@ -1,8 +1,8 @@
 //! An external merge sort by trace id, for recordings that do not fit in memory.
 //!
-//! Invariant: the file has no name and only its owner can read it, so no prompt outlives the process.
+//! Invariant: its files have no name and only their owner can read them, so no prompt outlives the process.
 //!
-//! The file is a series of runs, each sorted by trace id and then by place in the input. A run is a
+//! Workers write at once, each to a file that is free. A file is a series of runs, each sorted by trace id and then by place in the input. A run is a
 //! series of frames, each a [`Head`] and then a log record or an export request of one trace's spans.
 
 use std::cmp::Reverse;
@@ -24,16 +24,18 @@ const MERGE_BYTES: usize = 16 << 20;
 
 pub(super) struct Spill {
     directory: PathBuf,
-    written: Mutex<Option<(File, Vec<Range<u64>>)>>,
+    /// Those that no worker is writing to.
+    files: Mutex<Vec<Arc<File>>>,
+    runs: Mutex<Vec<Run>>,
 }
 
 impl Spill {
     /// No file is made until there is something to write.
     pub fn new(directory: PathBuf) -> Self {
-        Self { directory, written: Mutex::default() }
+        Self { directory, files: Mutex::default(), runs: Mutex::default() }
     }
 
-    /// Moves `pieces` to the file.
+    /// Moves `pieces` to a file.
     pub fn write_run(&self, pieces: &mut Vec<Piece>) -> io::Result<()> {
         pieces.sort_by_key(|piece| (piece.trace_id, piece.ordinal));
         let written = self.append(pieces).map_err(|error| {
@@ -48,11 +50,9 @@ impl Spill {
 
     fn append(&self, pieces: &[Piece]) -> io::Result<()> {
         const WRITE_BYTES: usize = 256 << 10;
-        let mut written = self.written.lock();
-        let (file, runs) = match &mut *written {
-            Some(written) => written,
-            none => none.insert((tempfile::tempfile_in(&self.directory)?, Vec::new())),
-        };
+        let free = self.files.lock().pop();
+        let mut file =
+            free.map_or_else(|| tempfile::tempfile_in(&self.directory).map(Arc::new), Ok)?;
         let start = file.stream_position()?;
         let mut buffer = Vec::with_capacity(2 * WRITE_BYTES);
         for frame in pieces.chunk_by(share_a_frame) {
@@ -63,21 +63,20 @@ impl Spill {
             }
         }
         file.write_all(&buffer)?;
-        runs.push(start..file.stream_position()?);
+        let range = start..file.stream_position()?;
+        self.runs.lock().push(Run { file: Arc::clone(&file), range });
+        self.files.lock().push(file);
         Ok(())
     }
 
     /// Everything that was written, by trace id.
     pub fn batches(&self) -> io::Result<impl Iterator<Item = io::Result<Batch>> + Send> {
         let mut merge = Merge::default();
-        if let Some((file, runs)) = &*self.written.lock() {
-            let (file, capacity) =
-                (Arc::new(file.try_clone()?), (MERGE_BYTES / runs.len()).clamp(4096, 1 << 18));
-            for (index, range) in runs.iter().cloned().enumerate() {
-                let run = Run { file: Arc::clone(&file), range };
-                merge.runs.push(BufReader::with_capacity(capacity, run));
-                merge.advance(index)?;
-            }
+        let runs = self.runs.lock().clone();
+        let capacity = (MERGE_BYTES / runs.len().max(1)).clamp(4096, 1 << 16);
+        for (index, run) in runs.into_iter().enumerate() {
+            merge.runs.push(BufReader::with_capacity(capacity, run));
+            merge.advance(index)?;
         }
         Ok(std::iter::from_fn(move || merge.next_batch().transpose()))
     }
@@ -88,7 +87,8 @@ fn share_a_frame(a: &Piece, b: &Piece) -> bool {
         (Item::Span(a), Item::Span(b)) => a.origin().id() == b.origin().id(),
         _ => false,
     };
-    a.trace_id == b.trace_id && a.ordinal == b.ordinal && same_origin()
+    // No other run can hold a record between two that follow one another.
+    a.trace_id == b.trace_id && b.ordinal <= a.ordinal + 1 && same_origin()
 }
 
 /// What a frame starts with. Frames sort by it.
@@ -147,7 +147,8 @@ fn put_frame(out: &mut Vec<u8>, frame: &[Piece]) {
     spans.for_each(|span| put_bytes(out, 2, span));
 }
 
-/// The part of the file that is left of one run.
+/// The part of a file that is left of one run.
+#[derive(Clone)]
 struct Run {
     file: Arc<File>,
     range: Range<u64>,
@@ -179,16 +180,18 @@ impl Merge {
     }
 
     fn next_batch(&mut self) -> io::Result<Option<Batch>> {
-        let mut batch = Batch::default();
+        let mut batch = Batch::with_room_for_encoded();
         while self.heads.peek().is_some_and(|Reverse((head, _))| batch.admit(head.trace_id))
             && let Some(Reverse((head, index))) = self.heads.pop()
         {
             let mut log = Vec::new();
             // Requests that are laid end to end are one request.
             let target = if head.is_log { &mut log } else { &mut batch.encoded };
-            let start = target.len();
-            target.resize(start + head.length as usize, 0);
-            self.runs[index].read_exact(&mut target[start..])?;
+            let mut frame = self.runs[index].by_ref().take(head.length);
+            frame.read_to_end(target)?;
+            if frame.limit() > 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
             if head.is_log {
                 batch.add(Item::Log(LogRecord(log.into())));
             }

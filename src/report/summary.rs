@@ -48,6 +48,9 @@ pub(super) struct Evaluator {
     pub spec: Arc<ScoreSpec>,
     pub failures: Vec<Example>,
     pub errors: Vec<Example>,
+    /// How many of each an earlier summary has; see [`Summary::follow`].
+    #[serde(skip)]
+    earlier: (usize, usize),
 }
 
 /// The cases that share a value for every dimension.
@@ -92,6 +95,14 @@ impl Summary {
         summary
     }
 
+    /// Makes no more examples than `whole` still has room for, since this is to be merged into that.
+    pub fn follow(&mut self, whole: &Self) {
+        for (guess, theirs) in whole.evaluators.values().enumerate() {
+            let index = self.index_of(&theirs.spec, guess);
+            self.evaluators[index].earlier = (theirs.failures.len(), theirs.errors.len());
+        }
+    }
+
     /// Whether nothing has been recorded.
     pub fn is_empty(&self) -> bool {
         self.segments.is_empty()
@@ -126,12 +137,13 @@ impl Summary {
             let aggregate = self.segments[segment].aggregate(index);
             aggregate.add(evaluation, outcome, &mut draws[index]);
             rarest = rarest.min(aggregate.count_like(evaluation, outcome));
-            let examples = match outcome {
-                Outcome::Fail => &mut self.evaluators[index].failures,
-                Outcome::Error => &mut self.evaluators[index].errors,
+            let Evaluator { failures, errors, earlier, .. } = &mut self.evaluators[index];
+            let (examples, earlier) = match outcome {
+                Outcome::Fail => (failures, earlier.0),
+                Outcome::Error => (errors, earlier.1),
                 _ => continue,
             };
-            if examples.len() < most_examples {
+            if earlier + examples.len() < most_examples {
                 examples.push(Example::new(scored, case, evaluation, values));
             }
         }
@@ -281,8 +293,12 @@ impl Summary {
             return guess;
         }
         self.evaluators.get_index_of(&spec.name).unwrap_or_else(|| {
-            let new =
-                Evaluator { spec: Arc::clone(spec), failures: Vec::new(), errors: Vec::new() };
+            let new = Evaluator {
+                spec: Arc::clone(spec),
+                failures: Vec::new(),
+                errors: Vec::new(),
+                earlier: (0, 0),
+            };
             self.evaluators.insert_full(spec.name.clone(), new).0
         })
     }

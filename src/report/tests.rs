@@ -171,3 +171,18 @@ fn text_from_a_trace_stays_text_in_every_format() {
         }
     }
 }
+
+#[test]
+fn a_part_that_follows_makes_only_the_examples_that_are_lacking() {
+    let (reporter, cases) = (reporter("").unwrap(), mixed(200));
+    let (mut merged, mut made) = (reporter.summary(), 0);
+    for cases in cases.chunks(7) {
+        let mut part = reporter.summary();
+        part.follow(&merged);
+        cases.iter().for_each(|case| reporter.record(case, &mut part));
+        made += part.examples_mut().count();
+        merged.merge(&part);
+    }
+    assert_eq!(reporter.report(&merged), reporter.report(&summarise(&reporter, &cases)));
+    assert_eq!((made, merged.examples_mut().count()), (30, 30));
+}

@@ -2,7 +2,7 @@
 //!
 //! Invariant: reading stops where the framing is lost, since nothing marks the next record.
 
-use std::io::{self, Read as _};
+use std::io::Read as _;
 
 use super::{Input, Layout, MAX_RECORD_BYTES, Position, Record, RecordError, read_up_to};
 use crate::otlp::validate::census;
@@ -54,14 +54,12 @@ impl<'a> Framed<'a> {
     fn read_record(&self, input: &mut Input<'_>) -> Result<Record, RecordError> {
         let position = self.reached();
         let fail = |problem| RecordError::new(position, problem);
-        let (mut bytes, length) = (self.read_header)(input).map_err(fail)?;
+        let (start, length) = (self.read_header)(input).map_err(fail)?;
         if length > MAX_RECORD_BYTES as u64 {
             return Err(RecordError::too_large(position));
         }
-        if io::copy(&mut input.take(length), &mut bytes).ok() != Some(length) {
-            return Err(fail(CUT));
-        }
-        bytes.shrink_to_fit();
+        let mut bytes = vec![0; start.len() + length as usize];
+        start.as_slice().chain(input).read_exact(&mut bytes).map_err(|_| fail(CUT))?;
         Ok(Record { position, bytes: bytes.into() })
     }
 }

@@ -15,6 +15,8 @@ pub(super) struct JsonObjects<'a> {
     /// What is left of the current line.
     line: Bytes,
     line_number: u64,
+    /// Of the whole current line. The next is likely to be about as long.
+    line_length: usize,
     /// The current line passed the limit, so its end is missing.
     line_is_cut: bool,
     /// Lines may still belong to damage that has been reported.
@@ -26,12 +28,20 @@ pub(super) struct JsonObjects<'a> {
 impl<'a> JsonObjects<'a> {
     pub fn new(input: Input<'a>, is_binary: bool) -> Self {
         let line = Bytes::new();
-        Self { input, line, line_number: 0, line_is_cut: false, in_damage: false, is_binary }
+        Self {
+            input,
+            line,
+            line_number: 0,
+            line_length: 0,
+            line_is_cut: false,
+            in_damage: false,
+            is_binary,
+        }
     }
 
     /// Moves to the next line, and says whether there is one.
     fn next_line(&mut self) -> bool {
-        let mut line = Vec::new();
+        let mut line = Vec::with_capacity(self.line_length + self.line_length / 4);
         let _never_fails =
             (&mut self.input).take(MAX_RECORD_BYTES as u64).read_until(b'\n', &mut line);
         self.line_is_cut = line.len() == MAX_RECORD_BYTES && !line.ends_with(b"\n");
@@ -39,6 +49,7 @@ impl<'a> JsonObjects<'a> {
             let _never_fails = self.input.skip_until(b'\n');
         }
         self.line_number += u64::from(!line.is_empty());
+        self.line_length = line.len();
         self.line = line.into();
         !self.line.is_empty()
     }
