@@ -123,7 +123,7 @@ fn share_out(logs: &mut Vec<LogRecord>, traces: &mut [Trace]) {
         .enumerate()
         .flat_map(|(at, trace)| trace.spans().iter().map(move |span| (span.id(), at)))
         .collect();
-    let mut seen = HashSet::default();
+    let mut seen = HashSet::with_capacity_and_hasher(logs.len(), Default::default());
     let is_first: Vec<bool> = logs.iter().map(|log| seen.insert(log)).collect();
     for (log, _) in std::mem::take(logs).into_iter().zip(is_first).filter(|(_, is_first)| *is_first)
     {

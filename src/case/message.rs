@@ -35,8 +35,10 @@ impl Speaker {
             ("chatbot", Speaker::Assistant),
             ("function", Speaker::Tool),
         ];
-        let name = name.trim_start_matches("MessageRole.").trim_start_matches("AuthorRole.");
-        let name = name.trim_end_matches("Chunk").trim_end_matches("Message");
+        let name =
+            name.strip_prefix("MessageRole.").or(name.strip_prefix("AuthorRole.")).unwrap_or(name);
+        let name = name.strip_suffix("Chunk").unwrap_or(name);
+        let name = name.strip_suffix("Message").unwrap_or(name);
         NAMES.iter().find(|(known, _)| name.eq_ignore_ascii_case(known)).map(|&(_, who)| who)
     }
 }

@@ -352,7 +352,8 @@ pub(super) fn capturing(tree: Tree<'_>) -> Vec<&'static Manual> {
 
 /// Whether a log record carries message content, and so must be kept with its trace.
 pub fn is_evidence(record: &LogRecord<&[u8]>) -> bool {
-    record.event_name() == genai::DETAILS_EVENT || genai_events::is_message(record.event_name())
+    let name = record.event_name();
+    name == genai::DETAILS_EVENT || genai_events::is_message(name)
 }
 
 /// Copies of the log records of `request` that are evidence.

@@ -59,12 +59,19 @@ impl Engine {
         engine.begin(&case, self.when.as_ref(), &mut progress);
         let mut withheld = progress.withheld.take().unwrap_or_default();
         let pending = Pending { engine: Arc::clone(engine), progress: Box::new(progress) };
-        let mut evaluations = pending.abandon(trace, Reason::Shutdown);
+        let mut owners = HashMap::default();
+        for (index, binding) in engine.bindings.iter().enumerate() {
+            owners.extend(engine.specs[binding.specs.clone()].iter().map(|it| (&it.name, index)));
+        }
+        let mut evaluations = vec![Vec::new(); engine.bindings.len()];
+        for done in pending.abandon(trace, Reason::Shutdown) {
+            evaluations[owners[&done.spec.name]].push(done);
+        }
 
         let below_root = case.tree().nodes().filter(|node| node.id() != case.root().id());
         let nodes: HashMap<_, _> = below_root.map(|node| (node.id(), node)).collect();
         let mut accounts = Vec::new();
-        for binding in &engine.bindings {
+        for (binding, evaluations) in engine.bindings.iter().zip(evaluations) {
             let specs = &engine.specs[binding.specs.clone()];
             let mut add = |span_id, finding, notes| {
                 let span = nodes.get(&span_id).map(|node| node.span().clone());
@@ -79,8 +86,7 @@ impl Engine {
                 let names: Vec<_> = specs.iter().map(|spec| spec.name.as_str()).collect();
                 add(job.span_id, uncalled(names.join(", "), Some(message)), Vec::new());
             }
-            let is_own = |done: &mut Evaluation| specs.iter().any(|it| it.name == done.spec.name);
-            for done in evaluations.extract_if(.., is_own) {
+            for done in evaluations {
                 if done.result.as_ref().is_err_and(|why| why.reason == Reason::Shutdown) {
                     add(done.span_id, uncalled(done.spec.name.clone(), None), Vec::new());
                     continue;
