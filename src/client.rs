@@ -153,7 +153,7 @@ pub(crate) struct Answer {
 
 impl Answer {
     /// The outcome of a gRPC call, unless a proxy answered or the stream broke before its trailers.
-    pub fn grpc_status(&self) -> Option<tonic::Status> {
+    pub(crate) fn grpc_status(&self) -> Option<tonic::Status> {
         // tonic panics on details that are not base64.
         let mut headers = self.headers.clone();
         let details = headers.remove(tonic::Status::GRPC_STATUS_DETAILS);
@@ -164,7 +164,7 @@ impl Answer {
     }
 
     /// The message that answers a gRPC call, if it is sound and at most `largest` bytes once decompressed.
-    pub fn grpc_message(&self, largest: usize) -> Option<Cow<'_, [u8]>> {
+    pub(crate) fn grpc_message(&self, largest: usize) -> Option<Cow<'_, [u8]>> {
         let (prefix, message) = self.body.split_first_chunk::<GRPC_PREFIX>()?;
         if prefix[0] == 0 {
             return Some(message.into());

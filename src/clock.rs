@@ -19,7 +19,7 @@ impl Time {
 
     /// The time `duration` before this one, or the epoch.
     #[must_use]
-    pub fn earlier_by(self, duration: Duration) -> Self {
+    pub(crate) fn earlier_by(self, duration: Duration) -> Self {
         Self(self.0.saturating_sub((Self(0) + duration).0))
     }
 }

@@ -59,34 +59,48 @@
 //! worker threads, so it must not block: for I/O, return [`Reply::Later`](evaluator::Reply::Later).
 //! [`Profile`](evaluator::Profile) declares several results, mappable inputs and outside destinations.
 
-pub mod assembler;
+#![warn(unreachable_pub)]
+
 pub mod case;
 pub mod cli;
-mod client;
-pub mod clock;
 pub mod config;
-pub mod delivery;
 pub mod evaluator;
-pub mod exporter;
-pub mod expression;
-pub mod judge;
-pub mod listener;
-pub mod memory;
 pub mod otlp;
-pub mod pii;
-pub mod processor;
 pub mod query;
-pub mod receiver;
-pub mod recording;
-pub mod redact;
 pub mod report;
 pub mod score;
 pub mod service;
+pub mod trace;
+
+// Open only to the benchmarks, the fuzz targets and the integration tests.
+#[doc(hidden)]
+pub mod assembler;
+#[doc(hidden)]
+pub mod clock;
+#[doc(hidden)]
+pub mod delivery;
+#[doc(hidden)]
+pub mod memory;
+#[doc(hidden)]
 pub mod shipment;
+#[doc(hidden)]
 pub mod storage;
+#[doc(hidden)]
 pub mod telemetry;
+#[doc(hidden)]
+pub mod tls;
+#[doc(hidden)]
+pub mod value;
+
+mod client;
+mod exporter;
+mod expression;
+mod judge;
+mod listener;
+mod pii;
+mod processor;
+mod receiver;
+mod recording;
+mod redact;
 #[cfg(test)]
 mod testing;
-pub mod tls;
-pub mod trace;
-pub mod value;

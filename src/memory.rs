@@ -26,12 +26,12 @@ impl Memory {
     }
 
     /// The most bytes that may be held.
-    pub fn limit(&self) -> usize {
+    pub(crate) fn limit(&self) -> usize {
         self.0.limit
     }
 
     /// The bytes held now.
-    pub fn used(&self) -> usize {
+    pub(crate) fn used(&self) -> usize {
         self.0.used.load(Relaxed)
     }
 
@@ -53,13 +53,13 @@ impl Memory {
     }
 
     /// Counts bytes that must be held whether or not they fit.
-    pub fn charge(&self, bytes: usize) -> Charge {
+    pub(crate) fn charge(&self, bytes: usize) -> Charge {
         self.0.used.fetch_add(bytes, Relaxed);
         Charge { memory: self.clone(), bytes }
     }
 
     /// Counts bytes only if they fit.
-    pub fn try_charge(&self, bytes: usize) -> Option<Charge> {
+    pub(crate) fn try_charge(&self, bytes: usize) -> Option<Charge> {
         let mut charge = self.charge(0);
         charge.try_grow(bytes).then_some(charge)
     }
@@ -92,7 +92,7 @@ impl Charge {
     }
 
     /// Changes the charge to `bytes`, whether or not they fit.
-    pub fn resize(&mut self, bytes: usize) {
+    pub(crate) fn resize(&mut self, bytes: usize) {
         // Wraps around to a subtraction if it shrinks.
         self.memory.0.used.fetch_add(bytes.wrapping_sub(self.bytes), Relaxed);
         self.bytes = bytes;
@@ -100,7 +100,7 @@ impl Charge {
 
     /// Adds `bytes` to the charge if they fit, and says whether they did.
     #[must_use]
-    pub fn try_grow(&mut self, bytes: usize) -> bool {
+    pub(crate) fn try_grow(&mut self, bytes: usize) -> bool {
         let Account { used, limit, .. } = &*self.memory.0;
         let fits = used
             .fetch_update(Relaxed, Relaxed, |used| {

@@ -53,18 +53,18 @@ impl Shipment {
     }
 
     /// The cases whose spans are to be exported.
-    pub fn departing_cases(&self) -> impl Iterator<Item = &ScoredCase> {
+    pub(crate) fn departing_cases(&self) -> impl Iterator<Item = &ScoredCase> {
         self.cases.iter().filter(|case| case.stage != Stage::Late)
     }
 
     /// How many spans are to be exported.
-    pub fn span_count(&self) -> usize {
+    pub(crate) fn span_count(&self) -> usize {
         self.unscored.len()
             + self.departing_cases().map(|case| case.trace.spans().len()).sum::<usize>()
     }
 
     /// How many evaluations it holds.
-    pub fn evaluation_count(&self) -> usize {
+    pub(crate) fn evaluation_count(&self) -> usize {
         self.cases.iter().map(|case| case.evaluations.len()).sum()
     }
 

@@ -33,7 +33,6 @@ pub(crate) fn trace(spans: impl IntoIterator<Item = SpanBuilder>) -> Trace {
 }
 
 /// The engine for a YAML list of built-in evaluators.
-#[allow(dead_code)] // Not every build of the tests uses it.
 pub(crate) fn engine(evaluators: &str) -> Result<Arc<Engine>, ConfigError> {
     let entries: Vec<_> = config::from_str(evaluators)?;
     Engine::load(&entries, None, &Registry::builtin(), &Context::default()).map(Arc::new)
@@ -61,49 +60,48 @@ pub(crate) fn evidence(trace: u128, text: &str) -> Request {
     Request::decode(Signal::Logs, body.into()).unwrap()
 }
 
-#[allow(dead_code)] // Not every build of the tests uses every setter.
 impl SpanBuilder {
-    pub fn field(mut self, number: u32, payload: Payload<'_>) -> Self {
+    pub(crate) fn field(mut self, number: u32, payload: Payload<'_>) -> Self {
         put_field(&mut self.fields, number, payload);
         self
     }
 
-    pub fn trace(self, id: u128) -> Self {
+    pub(crate) fn trace(self, id: u128) -> Self {
         self.field(1, Payload::Bytes(&id.to_be_bytes()))
     }
 
-    pub fn name(self, name: &str) -> Self {
+    pub(crate) fn name(self, name: &str) -> Self {
         self.field(5, Payload::Bytes(name.as_bytes()))
     }
 
-    pub fn kind(self, kind: SpanKind) -> Self {
+    pub(crate) fn kind(self, kind: SpanKind) -> Self {
         self.field(6, Payload::Varint(kind as u64))
     }
 
-    pub fn millis(self, start: u64, end: u64) -> Self {
+    pub(crate) fn millis(self, start: u64, end: u64) -> Self {
         self.field(7, Payload::Fixed64(start * 1_000_000))
             .field(8, Payload::Fixed64(end * 1_000_000))
     }
 
-    pub fn status(self, status: Status) -> Self {
+    pub(crate) fn status(self, status: Status) -> Self {
         self.field(15, Payload::Bytes(&[3 << 3, status as u8]))
     }
 
-    pub fn flags(self, flags: u32) -> Self {
+    pub(crate) fn flags(self, flags: u32) -> Self {
         self.field(16, Payload::Fixed32(flags))
     }
 
-    pub fn service(self, service: &str) -> Self {
+    pub(crate) fn service(self, service: &str) -> Self {
         Self { service: service.into(), ..self }
     }
 
-    pub fn attribute(mut self, key: &str, value: impl Into<Value>) -> Self {
+    pub(crate) fn attribute(mut self, key: &str, value: impl Into<Value>) -> Self {
         put_attribute(&mut self.fields, SPAN_ATTRIBUTES, key, &value.into());
         self
     }
 
     /// `attributes` is a JSON object.
-    pub fn event(mut self, name: &str, attributes: Value) -> Self {
+    pub(crate) fn event(mut self, name: &str, attributes: Value) -> Self {
         put_message(&mut self.fields, 11, |out| {
             put_bytes(out, 2, name.as_bytes());
             attributes
@@ -115,7 +113,7 @@ impl SpanBuilder {
         self
     }
 
-    pub fn build(self) -> Span {
+    pub(crate) fn build(self) -> Span {
         request([self]).spans().next().unwrap()
     }
 }

@@ -13,13 +13,13 @@ pub struct AssemblerConfig {
     /// Where a case begins: `local` (at each service's entry span), `global` (only at a span with no
     /// parent, which joins services into whole traces), or at each span that matches a span query.
     #[schemars(extend("default" = "local"))]
-    pub roots: Roots,
+    pub(crate) roots: Roots,
     /// How long nothing must arrive for a trace without gaps before it is scored. SDKs send every 5s.
     pub quiet: Duration,
     /// How long nothing must arrive for an unfinished trace before it leaves as partial.
-    pub max_wait: Duration,
+    pub(crate) max_wait: Duration,
     /// The age at which a trace leaves as partial, even if spans still arrive.
-    pub max_hold: Duration,
+    pub(crate) max_hold: Duration,
     /// How long no trace completes after a sender was told to retry, or after a restart.
     pub recovery: Duration,
 }
@@ -40,7 +40,7 @@ impl Default for AssemblerConfig {
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(try_from = "Node")]
 #[schemars(inline, !try_from, rename_all = "snake_case")]
-pub enum Roots {
+pub(crate) enum Roots {
     /// A span with no parent, or whose parent is in another process.
     #[default]
     Local,

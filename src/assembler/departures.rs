@@ -13,7 +13,7 @@ use crate::trace::Trace;
     Debug, Clone, Copy, PartialEq, Eq, EnumCount, strum::IntoStaticStr, strum::VariantArray,
 )]
 #[strum(serialize_all = "snake_case")]
-pub enum Stray {
+pub(crate) enum Stray {
     /// Its case had already left.
     Late,
     /// It was sent twice.
@@ -28,7 +28,7 @@ pub enum Stray {
 
 /// When the spans and logs that leave under one trace id arrived.
 #[derive(Debug, Clone, Copy)]
-pub struct Stay {
+pub(crate) struct Stay {
     /// The trace id.
     pub id: TraceId,
     /// When the first came.
@@ -55,14 +55,19 @@ pub struct Departures {
     /// In a recording, the events that may be [feedback](crate::case::feedback) on these traces.
     pub feedback: Vec<Span>,
     /// In live traffic, a stay for each trace id among them.
-    pub stays: Vec<Stay>,
+    pub(crate) stays: Vec<Stay>,
     /// One for each of `strays`.
     reasons: Vec<Stray>,
 }
 
 impl Departures {
     /// Adds the cases among all that a recording holds under one trace id. Ids must be usable.
-    pub fn add_recorded(&mut self, spans: Vec<Span>, mut logs: Vec<LogRecord>, roots: &Roots) {
+    pub(crate) fn add_recorded(
+        &mut self,
+        spans: Vec<Span>,
+        mut logs: Vec<LogRecord>,
+        roots: &Roots,
+    ) {
         Span::preload(&spans);
         let shape = self.straying(Stray::Repeated, |repeats| Shape::of(spans, roots, repeats));
         let complete = !shape.has_gap;
@@ -71,14 +76,14 @@ impl Departures {
     }
 
     /// How many of the strays there are for each [`Stray`].
-    pub fn stray_counts(&self) -> [u64; Stray::COUNT] {
+    pub(crate) fn stray_counts(&self) -> [u64; Stray::COUNT] {
         let mut counts = [0; Stray::COUNT];
         self.reasons.iter().for_each(|&reason| counts[reason as usize] += 1);
         counts
     }
 
     /// The traces that are now known to have lost spans.
-    pub fn lost(&self) -> Vec<TraceId> {
+    pub(crate) fn lost(&self) -> Vec<TraceId> {
         self.stays.iter().filter(|stay| stay.has_lost_spans).map(|stay| stay.id).collect()
     }
 

@@ -22,7 +22,7 @@ impl Mark {
         Self { id, resource: beside.origin().resource_id() as u16, case }
     }
 
-    pub fn shares_resource_with(self, span: &Span) -> bool {
+    pub(super) fn shares_resource_with(self, span: &Span) -> bool {
         self.resource == span.origin().resource_id() as u16
     }
 }
@@ -37,7 +37,7 @@ pub(super) struct Departed {
 }
 
 impl Departed {
-    pub fn mark(&self, id: SpanId) -> Option<Mark> {
+    pub(super) fn mark(&self, id: SpanId) -> Option<Mark> {
         self.marks.binary_search_by_key(&id, |mark| mark.id).ok().map(|at| self.marks[at])
     }
 }
@@ -49,24 +49,24 @@ pub(super) struct History {
 }
 
 impl History {
-    pub fn new(bytes: usize) -> Self {
+    pub(super) fn new(bytes: usize) -> Self {
         Self { departed: Generations::new(bytes), lost: Generations::new(bytes) }
     }
 
-    pub fn departed(&self, trace: TraceId) -> Option<&Departed> {
+    pub(super) fn departed(&self, trace: TraceId) -> Option<&Departed> {
         self.departed.get(trace)
     }
 
     /// Whether spans of this trace left without their root.
-    pub fn has_lost_spans(&self, trace: TraceId) -> bool {
+    pub(super) fn has_lost_spans(&self, trace: TraceId) -> bool {
         self.lost.get(trace).is_some()
     }
 
-    pub fn note_lost_spans(&mut self, trace: TraceId) {
+    pub(super) fn note_lost_spans(&mut self, trace: TraceId) {
         self.lost.insert(trace, (), 0);
     }
 
-    pub fn note_cases(&mut self, cases: &[Trace], last_arrival: Time) {
+    pub(super) fn note_cases(&mut self, cases: &[Trace], last_arrival: Time) {
         let Some(first) = cases.first() else { return };
         let marks = cases.iter().flat_map(|case| {
             let (root, key) = (case.root(), RootKey::of(case.root()));
@@ -81,7 +81,7 @@ impl History {
     }
 
     /// Late spans join their case, so that their own children are late too.
-    pub fn note_late(&mut self, trace: TraceId, spans: &[(Span, RootKey)]) {
+    pub(super) fn note_late(&mut self, trace: TraceId, spans: &[(Span, RootKey)]) {
         self.note(
             trace,
             spans.iter().map(|(span, case)| Mark::new(span.id(), span, Some(*case))),

@@ -8,7 +8,8 @@ mod config;
 mod departures;
 mod history;
 mod late;
-pub mod partition;
+#[cfg_attr(not(feature = "kafka"), allow(dead_code))]
+pub(crate) mod partition;
 mod patience;
 mod shape;
 #[cfg(test)]
@@ -18,12 +19,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use config::{AssemblerConfig, Roots};
-pub use departures::{Departures, Stay, Stray};
+pub use config::AssemblerConfig;
+pub(crate) use config::Roots;
+pub use departures::Departures;
+pub(crate) use departures::{Stay, Stray};
 use foldhash::HashMap;
 use history::History;
 use late::Kinship;
-pub use patience::Patience;
+pub(crate) use patience::Patience;
 use patience::RootKey;
 use shape::Shape;
 
@@ -106,7 +109,7 @@ impl Assembler {
     }
 
     /// The part of that which is not spans, and so is not counted with the requests that they came in.
-    pub fn bytes_besides_spans(&self) -> usize {
+    pub(crate) fn bytes_besides_spans(&self) -> usize {
         self.open.len() * TRACE_BYTES + self.evidence_bytes
     }
 
@@ -116,12 +119,12 @@ impl Assembler {
     }
 
     /// Lets nothing complete for `recovery` after `refused_at`, while senders retry.
-    pub fn recover_from(&mut self, refused_at: Time) {
+    pub(crate) fn recover_from(&mut self, refused_at: Time) {
         self.recovering_until = self.recovering_until.max(refused_at + self.config.recovery.0);
     }
 
     /// Learns what left before a restart: traces that `lost` spans, and the last cases that `departed`.
-    pub fn remember(
+    pub(crate) fn remember(
         &mut self,
         lost: impl IntoIterator<Item = TraceId>,
         departed: impl IntoIterator<Item = Trace>,
@@ -208,7 +211,7 @@ impl Assembler {
     }
 
     /// Lets the oldest traces go as partial until at most `bytes` are held.
-    pub fn make_room(&mut self, bytes: usize, out: &mut Departures) {
+    pub(crate) fn make_room(&mut self, bytes: usize, out: &mut Departures) {
         let mut by_age: Vec<_> = self.first_arrivals().map(|(id, first)| (first, id)).collect();
         by_age.sort_unstable();
         for (_, id) in by_age {

@@ -15,7 +15,7 @@ use crate::otlp::Span;
 pub(super) struct RootKey(NonZeroU16);
 
 impl RootKey {
-    pub fn of(root: &Span) -> Self {
+    pub(super) fn of(root: &Span) -> Self {
         let hash = foldhash::quality::FixedState::default()
             .hash_one((root.origin().service(), root.name_bytes()));
         Self(NonZeroU16::new(hash as u16).unwrap_or(NonZeroU16::MIN))

@@ -35,7 +35,7 @@ pub(super) struct Shape {
 
 impl Shape {
     /// Earlier copies of a span that was sent twice go to `repeats`.
-    pub fn of(spans: Vec<Span>, rule: &Roots, repeats: &mut Vec<Span>) -> Self {
+    pub(super) fn of(spans: Vec<Span>, rule: &Roots, repeats: &mut Vec<Span>) -> Self {
         let forest = Forest::new(spans, repeats);
         let spans = || forest.spans().iter().enumerate();
         let is_experiment =
@@ -69,20 +69,20 @@ impl Shape {
     }
 
     /// Whether there are spans, and nothing is seen to be missing.
-    pub fn is_whole(&self) -> bool {
+    pub(super) fn is_whole(&self) -> bool {
         !self.has_gap && !self.forest.spans().is_empty()
     }
 
-    pub fn roots(&self) -> impl Iterator<Item = &Span> {
+    pub(super) fn roots(&self) -> impl Iterator<Item = &Span> {
         self.roots.iter().map(|&root| &self.forest.spans()[root])
     }
 
-    pub fn into_spans(self) -> Vec<Span> {
+    pub(super) fn into_spans(self) -> Vec<Span> {
         self.forest.into_spans()
     }
 
     /// A trace for each root, by start time. Spans in none go to `unscored`, and logs of none stay in `logs`.
-    pub fn cut(
+    pub(super) fn cut(
         mut self,
         complete: bool,
         logs: &mut Vec<LogRecord>,

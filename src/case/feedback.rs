@@ -16,7 +16,7 @@ use crate::otlp::{Attributes, LogRecord, Request, SPAN_ATTRIBUTES, Signal, Span,
 const EVENT: &str = "gen_ai.evaluation.result";
 const SCOPE: &str = "evalcol.feedback";
 /// The attribute that holds the score's name.
-pub const NAME: &str = "gen_ai.evaluation.name";
+pub(crate) const NAME: &str = "gen_ai.evaluation.name";
 /// The attribute that only evalcol's events have.
 pub(crate) const OUTCOME: &str = "eval.outcome";
 /// The attribute of their scope that holds [`this_process`].
@@ -47,7 +47,7 @@ const NO_TRACE: &str = "trace=none";
 const NO_SPAN: &str = "span=none";
 
 /// The events in `request` whose score's name is wanted.
-pub fn events(request: &Request, is_wanted: impl Fn(&str) -> bool) -> Vec<Span> {
+pub(crate) fn events(request: &Request, is_wanted: impl Fn(&str) -> bool) -> Vec<Span> {
     let mut body = Vec::new();
     let logs: &[u8] = if request.signal() == Signal::Logs { request.body() } else { &[] };
     for resource_logs in wire::repeated(logs, 1) {
@@ -87,12 +87,12 @@ fn put_span(out: &mut Vec<u8>, log: LogRecord<&[u8]>) {
 }
 
 /// Whether `span` was made by [`events`].
-pub fn is_event(span: &Span) -> bool {
+pub(crate) fn is_event(span: &Span) -> bool {
     span.name_bytes() == EVENT.as_bytes() && span.origin().scope_name() == SCOPE
 }
 
 /// The trace and the span that `event` itself named.
-pub fn named_ids(event: &Span) -> (Option<TraceId>, Option<SpanId>) {
+pub(crate) fn named_ids(event: &Span) -> (Option<TraceId>, Option<SpanId>) {
     let made_up = wire::single(event.bytes(), MADE_UP).split(|&byte| byte == b',');
     let is_named = |mark: &str| made_up.clone().all(|entry| entry != mark.as_bytes());
     (is_named(NO_TRACE).then(|| event.trace_id()), is_named(NO_SPAN).then(|| event.id()))
@@ -100,11 +100,11 @@ pub fn named_ids(event: &Span) -> (Option<TraceId>, Option<SpanId>) {
 
 /// The events that came last, by which a sender's retry is known.
 #[derive(Debug, Default)]
-pub struct Seen([foldhash::HashSet<[u8; 16]>; 2]);
+pub(crate) struct Seen([foldhash::HashSet<[u8; 16]>; 2]);
 
 impl Seen {
     /// Notes `event`, and says whether it is new. One without a time cannot be told from its like.
-    pub fn note(&mut self, event: &Span) -> bool {
+    pub(crate) fn note(&mut self, event: &Span) -> bool {
         const GENERATION: usize = 1 << 15;
         let [young, old] = &mut self.0;
         if young.len() >= GENERATION {

@@ -27,7 +27,7 @@ use crate::score::{Reason, Unscored};
 )]
 #[strum(serialize_all = "snake_case")]
 #[allow(missing_docs)] // Each is the accessor of `Case` with the same name.
-pub enum Field {
+pub(crate) enum Field {
     Input,
     Output,
     ExpectedOutput,
@@ -61,7 +61,7 @@ impl Field {
 impl Field {
     /// The field with this name. Phoenix's `expected` is another name for `expected_output`.
     #[inline]
-    pub fn named(name: &str) -> Option<Self> {
+    pub(crate) fn named(name: &str) -> Option<Self> {
         name.parse().ok().or_else(|| (name == "expected").then_some(Self::ExpectedOutput))
     }
 }
@@ -89,7 +89,7 @@ impl Case<'_> {
     }
 
     /// A field as JSON, with `duration` in seconds; `None` if it is unknown in this case.
-    pub fn get(&self, field: Field) -> Option<Cow<'_, Value>> {
+    pub(crate) fn get(&self, field: Field) -> Option<Cow<'_, Value>> {
         let kept = |slot: usize, build: &dyn Fn() -> Option<Value>| {
             self.seldom().json[slot].get_or_init(build).as_ref().map(Cow::Borrowed)
         };
@@ -129,7 +129,7 @@ impl Case<'_> {
     }
 
     /// Where `field` is looked for in the conventions that this case's spans follow.
-    pub fn search(&self, field: Field) -> Search {
+    pub(crate) fn search(&self, field: Field) -> Search {
         let stated: &[&str] = match field {
             Field::Input | Field::RawInput => &["input.value"],
             Field::Output | Field::RawOutput => &["output.value"],
@@ -208,7 +208,7 @@ impl Case<'_> {
 
 /// Where a field was looked for. It displays as a few lines for people.
 #[derive(Debug, Clone)]
-pub struct Search {
+pub(crate) struct Search {
     /// The keys that were read, under the name of their convention.
     pub places: Vec<(&'static str, &'static [&'static str])>,
     /// How to turn content capture on in each convention, if it seems to be off.

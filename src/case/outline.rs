@@ -40,19 +40,19 @@ pub(super) struct Operation {
 
 impl Operation {
     /// The span that stands for it.
-    pub fn span(&self) -> usize {
+    pub(super) fn span(&self) -> usize {
         self.spans[0] as usize
     }
 
     /// Every span that records it, outermost first.
-    pub fn spans(&self) -> impl DoubleEndedIterator<Item = usize> + Clone {
+    pub(super) fn spans(&self) -> impl DoubleEndedIterator<Item = usize> + Clone {
         self.spans.iter().rev().map(|&index| index as usize)
     }
 }
 
 impl Outline {
     /// The outline of the first `count` spans of `tree`.
-    pub fn of(tree: Tree<'_>, count: usize) -> Self {
+    pub(super) fn of(tree: Tree<'_>, count: usize) -> Self {
         let mut outline = Self::default();
         for node in tree.nodes().take_while(|node| node.index() < count) {
             let kind = convention::kind(&node);
@@ -147,31 +147,31 @@ impl Outline {
         }
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.places.is_empty()
     }
 
-    pub fn kind(&self, index: usize) -> Option<Kind> {
+    pub(super) fn kind(&self, index: usize) -> Option<Kind> {
         self.places.get(index)?.kind
     }
 
     /// The spans of one kind, parents first.
-    pub fn all(&self, kind: Kind) -> impl Iterator<Item = usize> {
+    pub(super) fn all(&self, kind: Kind) -> impl Iterator<Item = usize> {
         (0..self.places.len()).filter(move |&index| self.places[index].kind == Some(kind))
     }
 
     /// Whether the span is part of the exchange with the user.
-    pub fn is_outer(&self, index: usize) -> bool {
+    pub(super) fn is_outer(&self, index: usize) -> bool {
         !self.places[index].is_inner
     }
 
     /// The requests that are not a sub-agent's or a guardrail's, by start time.
-    pub fn outer_requests(&self) -> impl Iterator<Item = &Operation> {
+    pub(super) fn outer_requests(&self) -> impl Iterator<Item = &Operation> {
         self.requests.iter().filter(|request| self.is_outer(request.span()))
     }
 
     /// The outer request that ended last.
-    pub fn final_request(&self, tree: Tree<'_>) -> Option<&Operation> {
+    pub(super) fn final_request(&self, tree: Tree<'_>) -> Option<&Operation> {
         self.outer_requests().max_by_key(|request| tree.node(request.span()).end())
     }
 }

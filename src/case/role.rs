@@ -55,7 +55,7 @@ pub(super) enum Kind {
 
 impl Kind {
     /// The kind for a word that several conventions use in this sense.
-    pub fn named(word: &str) -> Self {
+    pub(super) fn named(word: &str) -> Self {
         const WORDS: [(&str, Kind); 11] = [
             ("llm", Kind::Request),
             ("chat_model", Kind::Request),

@@ -113,7 +113,7 @@ pub(crate) struct Call {
 
 impl Call {
     /// A call that `input_mapping` gives: a tool's name, or an object as in the field `tool_calls`.
-    pub fn given(json: &Value) -> Option<Self> {
+    pub(crate) fn given(json: &Value) -> Option<Self> {
         let part = |key| OnceCell::from(Some(&json[key]).filter(|part| !part.is_null()).cloned());
         let arguments = OnceCell::from(
             crate::value::open(&json["arguments"]).or_else(|| part("arguments").into_inner()?),
@@ -128,7 +128,7 @@ impl Call {
         })
     }
 
-    pub fn within<'c>(&'c self, case: &'c Case<'c>) -> ToolCall<'c> {
+    pub(crate) fn within<'c>(&'c self, case: &'c Case<'c>) -> ToolCall<'c> {
         let span = self.span.map(|index| case.tree.node(index));
         ToolCall { name: &self.name, failed: self.failed, span, case, call: self }
     }

@@ -18,13 +18,13 @@ pub(super) struct Usage {
 
 impl Usage {
     /// From two attributes; `None` if neither is a count.
-    pub fn of(input: Option<AnyValue<'_>>, output: Option<AnyValue<'_>>) -> Option<Self> {
+    pub(super) fn of(input: Option<AnyValue<'_>>, output: Option<AnyValue<'_>>) -> Option<Self> {
         let count = |value: Option<AnyValue<'_>>| count(&value?.to_json());
         Self { input: count(input), output: count(output) }.known()
     }
 
     /// From a provider's usage object.
-    pub fn from_json(usage: &Value) -> Option<Self> {
+    pub(super) fn from_json(usage: &Value) -> Option<Self> {
         const INPUT: [&str; 5] =
             ["input_tokens", "prompt_tokens", "input", "promptTokens", "inputTokens"];
         const OUTPUT: [&str; 5] =

@@ -14,7 +14,7 @@ pub(super) struct ConfigFiles {
 
 impl ConfigFiles {
     /// The merged config, for a command that cannot do without one.
-    pub fn load(&self) -> Result<Config, ConfigError> {
+    pub(super) fn load(&self) -> Result<Config, ConfigError> {
         if self.paths.is_empty() {
             return Err(ConfigError::new("this command needs a config; add `--config FILE`"));
         }

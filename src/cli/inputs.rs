@@ -23,7 +23,7 @@ pub(super) struct Inputs {
 
 impl Inputs {
     /// What the arguments name. With none, that is stdin unless it is a terminal.
-    pub fn sources(&self) -> Result<Vec<Source>, Failure> {
+    pub(super) fn sources(&self) -> Result<Vec<Source>, Failure> {
         match (self.files.is_empty(), io::stdin().is_terminal()) {
             (true, true) => Err("name a file of recorded traces, or pipe one in".into()),
             (true, false) => Ok(vec![Source::Stdin]),
@@ -32,12 +32,12 @@ impl Inputs {
     }
 
     /// Reads `sources` and prints what could not be read. The caller ends with status 2 if there was any.
-    pub fn read(&self, sources: &[Source]) -> Result<Recording, Failure> {
+    pub(super) fn read(&self, sources: &[Source]) -> Result<Recording, Failure> {
         self.read_and_pass_on(sources, &|_| Ok(()))
     }
 
     /// Likewise, and gives `pass_on` what belongs to no trace.
-    pub fn read_and_pass_on(
+    pub(super) fn read_and_pass_on(
         &self,
         sources: &[Source],
         pass_on: PassOn<'_>,
@@ -48,8 +48,7 @@ impl Inputs {
             Some(bytes) => progress("Reading {bar:30} {bytes} of {total_bytes}, {eta} left", bytes),
             None => progress("Reading {spinner} {bytes}", 0),
         };
-        let recording =
-            Recording::read_and_pass_on(sources, &options, &|bytes| bar.inc(bytes), pass_on)?;
+        let recording = Recording::read(sources, &options, &|bytes| bar.inc(bytes), pass_on)?;
         drop(bar);
         for problem in recording.contents().problems() {
             eprintln!("error: {}", printable(&problem));

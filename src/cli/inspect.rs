@@ -42,7 +42,7 @@ pub(super) struct OnlyTrace {
 }
 
 impl OnlyTrace {
-    pub fn admits(&self, trace: &Trace) -> bool {
+    pub(super) fn admits(&self, trace: &Trace) -> bool {
         let is_start =
             |id: &str| trace.id().to_string().starts_with(&id.trim().to_ascii_lowercase());
         self.trace.as_deref().is_none_or(is_start)

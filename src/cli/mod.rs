@@ -63,7 +63,7 @@ enum Command {
 
 /// How a command ends.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Exit {
+pub(crate) enum Exit {
     /// All is well.
     Fine = 0,
     /// An objective was missed, a regression found or a health check failed.

@@ -24,11 +24,11 @@ fn with_format(argument: &str) -> Result<(PathBuf, Format), String> {
 }
 
 impl ReportFiles {
-    pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+    pub(super) fn paths(&self) -> impl Iterator<Item = &PathBuf> {
         self.reports.iter().map(|(path, _)| path)
     }
 
-    pub fn create(&self) -> Result<Vec<(Output<'_>, Format)>, Failure> {
+    pub(super) fn create(&self) -> Result<Vec<(Output<'_>, Format)>, Failure> {
         self.reports.iter().map(|(path, format)| Ok((Output::create(path)?, *format))).collect()
     }
 }
@@ -100,7 +100,7 @@ pub(super) struct Output<'a> {
 
 impl<'a> Output<'a> {
     /// Creates or empties the file, and any directory that it needs. `-` is stdout.
-    pub fn create(path: &'a Path) -> Result<Self, Failure> {
+    pub(super) fn create(path: &'a Path) -> Result<Self, Failure> {
         if is_stdout(path) {
             return Ok(Self { path, writer: Box::new(io::stdout()) });
         }
@@ -109,7 +109,7 @@ impl<'a> Output<'a> {
         Ok(Self { path, writer: Box::new(file.map_err(|error| cannot_write(path, &error))?) })
     }
 
-    pub fn write(&mut self, bytes: &[u8]) -> Result<(), Failure> {
+    pub(super) fn write(&mut self, bytes: &[u8]) -> Result<(), Failure> {
         let written = self.writer.write_all(bytes).and_then(|()| self.writer.flush());
         written.map_err(|error| cannot_write(self.path, &error))
     }

@@ -13,7 +13,7 @@ use super::schema::parameters;
 use super::{ComponentId, ConfigError, Located, Node, keys_of, suggest};
 
 /// An enum with a variant for each type of component, holding that type's settings.
-pub trait Component: DeserializeOwned + JsonSchema {
+pub(crate) trait Component: DeserializeOwned + JsonSchema {
     /// What one is called in errors, such as `exporter`.
     const NOUN: &'static str;
     /// The Collector's older names for types, each with the current one.
@@ -23,7 +23,7 @@ pub trait Component: DeserializeOwned + JsonSchema {
 /// Components by id, in the order written.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "Node", bound = "T: Component")]
-pub struct Components<T>(pub IndexMap<ComponentId, Located<T>>);
+pub(crate) struct Components<T>(pub IndexMap<ComponentId, Located<T>>);
 
 impl<T> Default for Components<T> {
     fn default() -> Self {
@@ -92,7 +92,7 @@ impl<T: Component> JsonSchema for Components<T> {
 }
 
 /// Each type in the schema of a [`Components`], with the schema of its settings.
-pub fn component_types(schema: &Value) -> impl Iterator<Item = (&str, &Value)> {
+pub(crate) fn component_types(schema: &Value) -> impl Iterator<Item = (&str, &Value)> {
     let patterns = schema.get("patternProperties").and_then(Value::as_object).into_iter().flatten();
     patterns.filter_map(|(pattern, settings)| {
         Some((pattern.strip_prefix("^(")?.split(['|', ')']).next()?, settings))

@@ -106,20 +106,15 @@ fn decimal(text: &str) -> Option<f64> {
     text.parse().ok().filter(|_| text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.'))
 }
 
+impl Duration {
+    /// So many seconds.
+    pub const fn from_secs(seconds: u64) -> Self {
+        Self(time::Duration::from_secs(seconds))
+    }
+}
+
 macro_rules! duration_type {
     ($name:ident, $schema:tt) => {
-        impl $name {
-            /// So many seconds.
-            pub const fn from_secs(seconds: u64) -> Self {
-                Self(time::Duration::from_secs(seconds))
-            }
-
-            /// So many milliseconds.
-            pub const fn from_millis(millis: u64) -> Self {
-                Self(time::Duration::from_millis(millis))
-            }
-        }
-
         impl Deref for $name {
             type Target = time::Duration;
 

@@ -6,7 +6,6 @@ use std::borrow::Cow;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
 use super::schema::{parameters, required};
@@ -15,7 +14,7 @@ use super::{ConfigError, Located, Node, suggest};
 /// `Name`, `Name: first_argument`, `Name: {key: value}` or `{name: Name, arguments: ...}`.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "Node")]
-pub struct Entry {
+pub(crate) struct Entry {
     /// What is asked for.
     pub name: Located<String>,
     /// Its arguments, as written.
@@ -24,7 +23,7 @@ pub struct Entry {
 
 /// The arguments of an [`Entry`].
 #[derive(Clone, Debug)]
-pub enum Arguments {
+pub(crate) enum Arguments {
     /// The value of the first parameter.
     First(Node),
     /// A map from parameter to value, which may be empty.
@@ -81,13 +80,8 @@ fn long_form(node: &Node) -> Result<Entry, ConfigError> {
 }
 
 impl Entry {
-    /// Reads the arguments as a `T`, whose first field is the first parameter.
-    pub fn deserialize<T: DeserializeOwned + JsonSchema>(&self) -> Result<T, ConfigError> {
-        self.named(&schemars::schema_for!(T))?.deserialize()
-    }
-
     /// The arguments as a map, given the schema of the parameters.
-    pub fn named(&self, schema: &Schema) -> Result<Node, ConfigError> {
+    pub(crate) fn named(&self, schema: &Schema) -> Result<Node, ConfigError> {
         let value = match &self.arguments {
             Arguments::Named(map) => return Ok(map.clone()),
             Arguments::First(value) => value,
@@ -103,7 +97,7 @@ impl Entry {
     }
 
     /// The error for an entry whose name is not among the `known` names of `what`.
-    pub fn unknown<S: AsRef<str>>(
+    pub(crate) fn unknown<S: AsRef<str>>(
         &self,
         what: &str,
         known: impl IntoIterator<Item = S>,
@@ -112,7 +106,7 @@ impl Entry {
     }
 
     /// The schema of an entry, given each name with the (inline) schema of its parameters.
-    pub fn schema(kinds: impl IntoIterator<Item = (String, Schema)>) -> Schema {
+    pub(crate) fn schema(kinds: impl IntoIterator<Item = (String, Schema)>) -> Schema {
         let (mut names, mut bare, mut bodies) = (Vec::new(), Vec::new(), Map::new());
         for (name, schema) in kinds {
             let schema = schema.to_value();
@@ -180,7 +174,9 @@ mod tests {
             ("Equals:\nvalue: 1", Err("config:2: value: `value` stands beside `Equals`")),
             ("3", Err("expected `Name`")),
         ] {
-            match (from_str::<Entry>(text).and_then(|entry| entry.deserialize::<Equals>()), want) {
+            let named = from_str::<Entry>(text)
+                .and_then(|entry| entry.named(&schemars::schema_for!(Equals)));
+            match (named.and_then(|named| named.deserialize::<Equals>()), want) {
                 (Ok(equals), Ok(want)) => assert_eq!(equals.value, want, "{text}"),
                 (Err(error), Err(want)) => {
                     assert!(error.to_string().contains(want), "{text}: {error}")

@@ -117,7 +117,7 @@ impl ConfigError {
 }
 
 /// The likely fix for an unknown name: the closest of `known`, or else the list.
-pub fn suggest<S: AsRef<str>>(unknown: &str, known: impl IntoIterator<Item = S>) -> String {
+pub(crate) fn suggest<S: AsRef<str>>(unknown: &str, known: impl IntoIterator<Item = S>) -> String {
     const MOST_LISTED: usize = 40;
     let known: Vec<S> = known.into_iter().collect();
     let fold = |name: &str| {

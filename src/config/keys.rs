@@ -3,7 +3,7 @@
 use serde::de::{DeserializeOwned, Deserializer, Error, Visitor, value};
 
 /// The keys of a struct, or the variants of an enum, that derives `Deserialize`; none for any other type.
-pub fn keys_of<T: DeserializeOwned>() -> &'static [&'static str] {
+pub(crate) fn keys_of<T: DeserializeOwned>() -> &'static [&'static str] {
     let mut keys: &[&str] = &[];
     // The probe has no value to give, so this always fails once it has the keys.
     let _ = T::deserialize(Probe(&mut keys));

@@ -10,7 +10,7 @@ use super::schema::{description, parameters, required, without_code_links};
 const HEADER: &str = "| Key | Type | Default | Meaning |\n|---|---|---|---|\n";
 
 /// Writes sections about the schemas that share one set of definitions.
-pub struct Manual<'a> {
+pub(crate) struct Manual<'a> {
     definitions: &'a Map<String, Value>,
     /// Blocks described once, by definition name, with the link that stands for them.
     shared: IndexMap<String, String>,
@@ -18,22 +18,22 @@ pub struct Manual<'a> {
 
 impl<'a> Manual<'a> {
     /// A manual for schemas whose `$ref`s point into `definitions`.
-    pub fn new(definitions: &'a Map<String, Value>) -> Self {
+    pub(crate) fn new(definitions: &'a Map<String, Value>) -> Self {
         Self { definitions, shared: IndexMap::new() }
     }
 
     /// Shows the definition `name` as `link` wherever it is used, in place of its keys.
-    pub fn link(&mut self, name: &str, link: String) {
+    pub(crate) fn link(&mut self, name: &str, link: String) {
         self.shared.insert(name.to_owned(), link);
     }
 
     /// The definition that `schema` refers to, or else `schema` itself.
-    pub fn resolve(&self, schema: &'a Value) -> &'a Value {
+    pub(crate) fn resolve(&self, schema: &'a Value) -> &'a Value {
         definition_name(schema).and_then(|name| self.definitions.get(name)).unwrap_or(schema)
     }
 
     /// A heading, the doc comment and the table of keys.
-    pub fn section(&self, heading: &str, schema: &'a Value) -> String {
+    pub(crate) fn section(&self, heading: &str, schema: &'a Value) -> String {
         let text = [schema, self.resolve(schema)]
             .into_iter()
             .find_map(|schema| schema["description"].as_str());
@@ -47,14 +47,14 @@ impl<'a> Manual<'a> {
     }
 
     /// The keys of a block and of the blocks in it, or nothing if it has none.
-    pub fn table(&self, schema: &'a Value) -> String {
+    pub(crate) fn table(&self, schema: &'a Value) -> String {
         let mut rows = String::new();
         self.nested_rows("", schema, &schema["default"], &mut Vec::new(), &mut rows);
         if rows.is_empty() { rows } else { format!("{HEADER}{rows}") }
     }
 
     /// The keys of a block alone.
-    pub fn outline(&self, block: &'a Value) -> String {
+    pub(crate) fn outline(&self, block: &'a Value) -> String {
         let rows =
             parameters(block).map(|(key, schema)| self.row("", block, key, &schema["default"]));
         HEADER.to_owned() + &rows.collect::<String>()

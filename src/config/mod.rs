@@ -37,15 +37,16 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Deserializer};
 
-pub use components::{Component, Components, component_types};
+pub(crate) use components::{Component, Components, component_types};
 pub use duration::{Duration, EvalDuration};
-pub use entry::{Arguments, Entry};
-pub use error::{ConfigError, Location, suggest};
+pub(crate) use entry::Entry;
+pub(crate) use error::suggest;
+pub use error::{ConfigError, Location};
 pub use id::ComponentId;
-pub use keys::keys_of;
+pub(crate) use keys::keys_of;
 pub use located::Located;
 pub use node::Node;
-pub use pairs::Pairs;
+pub(crate) use pairs::Pairs;
 pub use secret::Secret;
 
 /// Largest file, and most text that aliases and references may expand to.
@@ -69,7 +70,7 @@ pub fn load(paths: &[PathBuf]) -> Result<Node, ConfigError> {
 }
 
 /// Parses one YAML document and expands its `${..}` references. Errors call it `name`.
-pub fn parse(name: &str, text: &str) -> Result<Node, ConfigError> {
+pub(crate) fn parse(name: &str, text: &str) -> Result<Node, ConfigError> {
     yaml::parse(name, text, &|variable| std::env::var(variable).ok())
 }
 
@@ -80,7 +81,7 @@ pub fn from_str<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, ConfigE
 
 /// For `#[serde(default, deserialize_with = "config::present")]` on an `Option`: a key with no
 /// body is `Some` with defaults, and only an absent key is `None`.
-pub fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+pub(crate) fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     deserializer: D,
 ) -> Result<Option<T>, D::Error> {
     T::deserialize(deserializer).map(Some)

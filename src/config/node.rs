@@ -45,7 +45,7 @@ impl Node {
     }
 
     /// Where this value was written. The value of a key is on the key's line.
-    pub fn location(&self) -> &Location {
+    pub(crate) fn location(&self) -> &Location {
         &self.location
     }
 
@@ -60,7 +60,7 @@ impl Node {
     }
 
     /// The items, if this is a list.
-    pub fn as_list(&self) -> Option<&[Node]> {
+    pub(crate) fn as_list(&self) -> Option<&[Node]> {
         match &self.value {
             Value::List(items) => Some(items),
             _ => None,
@@ -68,7 +68,7 @@ impl Node {
     }
 
     /// The entries in the order written, if this is a map.
-    pub fn as_map(&self) -> Option<&IndexMap<String, Node>> {
+    pub(crate) fn as_map(&self) -> Option<&IndexMap<String, Node>> {
         match &self.value {
             Value::Map(entries) => Some(entries),
             _ => None,
@@ -81,7 +81,7 @@ impl Node {
     }
 
     /// A map of `entries`, at this node's location.
-    pub fn with_entries(&self, entries: impl IntoIterator<Item = (String, Node)>) -> Node {
+    pub(crate) fn with_entries(&self, entries: impl IntoIterator<Item = (String, Node)>) -> Node {
         Node::new(Value::Map(Arc::new(entries.into_iter().collect())), self.location.clone())
     }
 
@@ -95,7 +95,7 @@ impl Node {
 
     /// Lays `later` over this value: maps merge, and anything else is replaced.
     /// A key with no body counts as an empty map, so it does not erase an earlier one.
-    pub fn merge(self, later: Node) -> Node {
+    pub(crate) fn merge(self, later: Node) -> Node {
         match (self.as_map(), later.as_map()) {
             (Some(earlier), Some(overrides)) => {
                 let mut entries = earlier.clone();
@@ -126,7 +126,7 @@ impl Node {
     }
 
     /// Points `error` at this node, unless it already points somewhere.
-    pub fn locate(&self, error: ConfigError) -> ConfigError {
+    pub(crate) fn locate(&self, error: ConfigError) -> ConfigError {
         // Serde flattens the error of a `try_from` to text, so a located one is known by how it begins.
         if error.located || self.is_subject_of(&error.text) {
             return ConfigError { located: true, ..error };

@@ -9,7 +9,7 @@ use super::{ConfigError, Node, Secret};
 
 /// Names with secret values, in the order written.
 #[derive(Debug, Clone, Default)]
-pub struct Pairs(pub IndexMap<String, Secret>);
+pub(crate) struct Pairs(pub IndexMap<String, Secret>);
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

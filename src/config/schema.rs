@@ -5,23 +5,23 @@ use schemars::transform::transform_subschemas;
 use serde_json::{Value, json};
 
 /// The keys of a struct's schema, in the order declared.
-pub fn parameters(schema: &Value) -> impl Iterator<Item = (&String, &Value)> {
+pub(crate) fn parameters(schema: &Value) -> impl Iterator<Item = (&String, &Value)> {
     schema.get("properties").and_then(Value::as_object).into_iter().flatten()
 }
 
 /// The keys that a struct's schema requires.
-pub fn required(schema: &Value) -> impl Iterator<Item = &str> {
+pub(crate) fn required(schema: &Value) -> impl Iterator<Item = &str> {
     schema.get("required").and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str)
 }
 
 /// Doc comment text as one line of Markdown.
-pub fn description(schema: &Value) -> String {
+pub(crate) fn description(schema: &Value) -> String {
     let text = schema.get("description").and_then(Value::as_str).unwrap_or_default();
     without_code_links(text).split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
 /// The first paragraph of a doc comment, as one line.
-pub fn summary(schema: &Value) -> String {
+pub(crate) fn summary(schema: &Value) -> String {
     let text = schema.get("description").and_then(Value::as_str).unwrap_or_default();
     description(&json!({"description": text.split("\n\n").next()}))
 }
@@ -42,7 +42,7 @@ pub(super) fn without_code_links(text: &str) -> String {
 }
 
 /// Lets a `${..}` reference stand for any key's value, and a key with no body for an empty one.
-pub fn allow_references_and_empty_bodies(schema: &mut Schema) {
+pub(crate) fn allow_references_and_empty_bodies(schema: &mut Schema) {
     transform_subschemas(&mut allow_references_and_empty_bodies, schema);
     let may_be_empty =
         required(schema.as_value()).next().is_none() && schema.get("minProperties").is_none();

@@ -29,7 +29,7 @@ pub(super) struct Expander<'a> {
 }
 
 impl<'a> Expander<'a> {
-    pub fn new(environment: Environment<'a>) -> Self {
+    pub(super) fn new(environment: Environment<'a>) -> Self {
         Self {
             environment,
             nesting: 0,
@@ -41,7 +41,7 @@ impl<'a> Expander<'a> {
     }
 
     /// The source of `text`, if all of it is one reference.
-    pub fn whole_reference(
+    pub(super) fn whole_reference(
         &mut self,
         text: &str,
         at: &Location,
@@ -53,7 +53,7 @@ impl<'a> Expander<'a> {
     }
 
     /// `text` with every reference replaced by its text.
-    pub fn expand(&mut self, mut text: &str, at: &Location) -> Result<String, ConfigError> {
+    pub(super) fn expand(&mut self, mut text: &str, at: &Location) -> Result<String, ConfigError> {
         let mut expanded = String::new();
         while let Some(dollar) = text.find('$') {
             expanded.push_str(&text[..dollar]);
@@ -75,12 +75,12 @@ impl<'a> Expander<'a> {
     }
 
     /// What an error about the value just expanded should add.
-    pub fn take_note(&mut self) -> Option<String> {
+    pub(super) fn take_note(&mut self) -> Option<String> {
         self.note.take()
     }
 
     /// Runs `inner` one reference deeper.
-    pub fn nested<T>(
+    pub(super) fn nested<T>(
         &mut self,
         at: &Location,
         inner: impl FnOnce(&mut Self) -> Result<T, ConfigError>,

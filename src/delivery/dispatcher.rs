@@ -57,7 +57,7 @@ impl Dispatcher {
     }
 
     /// Opens an outbox of the shipments that hold one `part` of what an exporter sends, with a cursor of its own.
-    pub fn outbox_for_part(
+    pub(crate) fn outbox_for_part(
         &mut self,
         exporter: &str,
         part: &str,
@@ -77,12 +77,12 @@ impl Dispatcher {
     }
 
     /// Whether any exporter passes traffic on, rather than scores alone.
-    pub fn carries_traffic(&self) -> bool {
+    pub(crate) fn carries_traffic(&self) -> bool {
         self.lanes_that(Backlog::Keep).next().is_some()
     }
 
     /// Whether any exporter of this kind has as much waiting as it may keep in memory.
-    pub fn is_full(&self, kind: Backlog) -> bool {
+    pub(crate) fn is_full(&self, kind: Backlog) -> bool {
         self.lanes_that(kind).any(Lane::is_full)
     }
 

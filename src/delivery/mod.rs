@@ -12,13 +12,14 @@ use std::time::Duration;
 
 pub use dispatcher::Dispatcher;
 use futures_util::future::BoxFuture;
-pub use outbox::{Backlog, Outbox, Parcel, Progress, Settler};
-pub use tracking::{Tracking, Unshipped};
+pub use outbox::{Backlog, Outbox, Parcel};
+pub(crate) use outbox::{Progress, Settler};
+pub(crate) use tracking::Tracking;
 
 use crate::otlp::Request;
 
 /// Where receivers put what they receive.
-pub trait Intake: Send + Sync + 'static {
+pub(crate) trait Intake: Send + Sync + 'static {
     /// Takes the whole request or none of it. `Ok` is the sender's acknowledgement.
     fn accept(&self, request: Request) -> BoxFuture<'_, Result<(), Refusal>>;
 
@@ -32,7 +33,7 @@ pub trait Intake: Send + Sync + 'static {
     Debug, Clone, Copy, PartialEq, Eq, thiserror::Error, strum::IntoStaticStr, strum::VariantArray,
 )]
 #[strum(serialize_all = "snake_case")]
-pub enum Refusal {
+pub(crate) enum Refusal {
     /// The memory limit has been reached.
     #[error("evalcol is at its memory limit (limits.memory_mib)")]
     MemoryFull,
@@ -46,5 +47,5 @@ pub enum Refusal {
 
 impl Refusal {
     /// How long senders are asked to wait. SDKs drop a batch rather than wait past their 10 s timeout.
-    pub const RETRY_AFTER: Duration = Duration::from_secs(1);
+    pub(crate) const RETRY_AFTER: Duration = Duration::from_secs(1);
 }

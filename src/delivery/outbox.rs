@@ -38,7 +38,7 @@ pub(super) struct Cargo {
 }
 
 impl Cargo {
-    pub fn new(shipment: Shipment, memory: &Memory) -> Self {
+    pub(super) fn new(shipment: Shipment, memory: &Memory) -> Self {
         Self {
             footprint: shipment.footprint(),
             _charge: memory.charge(shipment.overhead()),
@@ -77,27 +77,27 @@ impl Parcel {
 }
 
 /// Settles parcels after they were dropped, for an exporter that keeps only what it made of them.
-pub struct Settler(Arc<Lane>);
+pub(crate) struct Settler(Arc<Lane>);
 
 impl Settler {
     /// Settles every parcel up to and including `number`.
-    pub fn settle_through(&self, number: u64) {
+    pub(crate) fn settle_through(&self, number: u64) {
         self.0.advance(|queue| queue.unsettled.retain(|&unsettled| unsettled > number));
     }
 }
 
 /// A view of how far an exporter has come.
 #[derive(Clone)]
-pub struct Progress(Arc<Lane>);
+pub(crate) struct Progress(Arc<Lane>);
 
 impl Progress {
     /// Whether every shipment up to and including `number` is settled.
-    pub fn has_settled(&self, number: u64) -> bool {
+    pub(crate) fn has_settled(&self, number: u64) -> bool {
         self.0.queue.lock().settled() >= number
     }
 
     /// Whether its queue in memory has room for another shipment.
-    pub fn has_room(&self) -> bool {
+    pub(crate) fn has_room(&self) -> bool {
         !self.0.is_full()
     }
 }
@@ -174,7 +174,7 @@ pub(super) struct Lane {
 }
 
 impl Lane {
-    pub fn new(
+    pub(super) fn new(
         exporter: &str,
         part: &str,
         backlog: Backlog,
@@ -214,7 +214,7 @@ impl Lane {
         }
     }
 
-    pub fn is_full(&self) -> bool {
+    pub(super) fn is_full(&self) -> bool {
         self.room.used() >= self.room.limit()
     }
 
@@ -223,11 +223,11 @@ impl Lane {
     }
 
     /// The shipment up to which all are settled.
-    pub fn settled(&self) -> u64 {
+    pub(super) fn settled(&self) -> u64 {
         self.queue.lock().settled()
     }
 
-    pub fn offer(&self, cargo: &Arc<Cargo>, Receipt { number, position }: Receipt) -> Offer {
+    pub(super) fn offer(&self, cargo: &Arc<Cargo>, Receipt { number, position }: Receipt) -> Offer {
         let mut queue = self.queue.lock();
         queue.offered = number;
         if !(self.wants)(cargo) {
@@ -258,7 +258,7 @@ impl Lane {
         Offer::Noted
     }
 
-    pub fn close(&self) {
+    pub(super) fn close(&self) {
         self.queue.lock().is_closed = true;
         self.changed.notify_one();
     }
@@ -290,17 +290,17 @@ impl Outbox {
     }
 
     /// A way to settle this outbox's parcels later.
-    pub fn settler(&self) -> Settler {
+    pub(crate) fn settler(&self) -> Settler {
         Settler(Arc::clone(&self.lane))
     }
 
     /// A way for others to see how far this outbox has come.
-    pub fn progress(&self) -> Progress {
+    pub(crate) fn progress(&self) -> Progress {
         Progress(Arc::clone(&self.lane))
     }
 
     /// The number of the last shipment so far, those before a restart included.
-    pub fn last_offered(&self) -> u64 {
+    pub(crate) fn last_offered(&self) -> u64 {
         self.lane.queue.lock().offered
     }
 

@@ -8,20 +8,20 @@ use crate::clock::Time;
 
 /// Follows spans that have been shipped, or will be. The default follows all that has been by now.
 #[derive(Debug, Default)]
-pub struct Tracking {
+pub(crate) struct Tracking {
     unshipped: Weak<()>,
     /// The number of a shipment that is not before theirs, and when that was noted.
     shipped: Option<(u64, Time)>,
 }
 
 /// To be dropped once the spans that a [`Tracking`] follows have been shipped.
-pub struct Unshipped {
+pub(crate) struct Unshipped {
     _token: Arc<()>,
 }
 
 impl Tracking {
     /// Follows spans that will be shipped later.
-    pub fn later() -> (Self, Unshipped) {
+    pub(crate) fn later() -> (Self, Unshipped) {
         let token = Arc::new(());
         (Self { unshipped: Arc::downgrade(&token), shipped: None }, Unshipped { _token: token })
     }
@@ -31,7 +31,8 @@ impl Dispatcher {
     /// Says of each [`Tracking`] whether every exporter had settled its spans at this moment.
     ///
     /// Exporters of scores alone are given `patience` and no more, as they must not hold traffic up.
-    pub fn settlement(&self, patience: Duration) -> impl Fn(&mut Tracking) -> bool {
+    #[cfg_attr(not(feature = "kafka"), allow(dead_code))]
+    pub(crate) fn settlement(&self, patience: Duration) -> impl Fn(&mut Tracking) -> bool {
         let (traffic, scores) = (self.settled(Backlog::Keep), self.settled(Backlog::Shed));
         let now = Time::now();
         move |tracking| {

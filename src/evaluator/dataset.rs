@@ -22,7 +22,7 @@ use crate::value;
 /// One case of a dataset. Its text is taken as written, with no `${...}` expanded.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct DatasetCase {
+pub(crate) struct DatasetCase {
     /// Matches the traces that have this in `eval.case`. By default `Case 1`, `Case 2` and so on.
     pub name: Option<Located<String>>,
     /// Matches the other traces whose input equals this.
@@ -87,7 +87,7 @@ impl Dataset {
     }
 
     /// Every case, in the file's order.
-    pub fn cases(&self) -> &[Listed] {
+    pub(crate) fn cases(&self) -> &[Listed] {
         &self.cases
     }
 

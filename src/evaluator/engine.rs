@@ -37,7 +37,7 @@ const MOST_SUBTREE_SPANS: usize = 64_000_000;
 /// What an evaluator scores.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Scope {
+pub(crate) enum Scope {
     /// Each root, with its tree.
     #[default]
     Trace,
@@ -108,7 +108,7 @@ impl Engine {
     }
 
     /// The LLM judges among the evaluators. They make no call until they are started.
-    pub fn judges(&self) -> &Judges {
+    pub(crate) fn judges(&self) -> &Judges {
         &self.judges
     }
 
@@ -130,7 +130,7 @@ impl Engine {
     }
 
     /// The servers of the remote evaluators.
-    pub fn remotes(&self) -> &Remotes {
+    pub(crate) fn remotes(&self) -> &Remotes {
         &self.remotes
     }
 
@@ -145,7 +145,7 @@ impl Engine {
     }
 
     /// Adds to the scores that `trace` came with. Also says how many of those were taken as they are.
-    pub fn score_missing(self: &Arc<Self>, trace: &Trace) -> (Scoring, usize) {
+    pub(crate) fn score_missing(self: &Arc<Self>, trace: &Trace) -> (Scoring, usize) {
         self.score_beyond(trace, trace.spans())
     }
 
@@ -453,12 +453,12 @@ pub struct Pending {
 
 impl Pending {
     /// Whether every evaluation has been handed over.
-    pub fn is_done(&self) -> bool {
+    pub(crate) fn is_done(&self) -> bool {
         self.progress.jobs.is_empty()
     }
 
     /// How many judges have not been asked yet, because they require a result that is still out.
-    pub fn judges_waiting(&self) -> usize {
+    pub(crate) fn judges_waiting(&self) -> usize {
         let kinds =
             self.progress.blocked.iter().map(|&index| self.engine.bindings[index].profile.kind);
         kinds.filter(|kind| *kind == crate::score::Kind::Llm).count()
@@ -480,7 +480,7 @@ impl Pending {
     }
 
     /// Ends every evaluation that is still out with `reason`.
-    pub fn abandon(mut self, trace: &Trace, reason: Reason) -> Vec<Evaluation> {
+    pub(crate) fn abandon(mut self, trace: &Trace, reason: Reason) -> Vec<Evaluation> {
         let case = Case::new(trace);
         let blocked = std::mem::take(&mut self.progress.blocked);
         let blocked =

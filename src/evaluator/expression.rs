@@ -43,7 +43,7 @@ enum Form {
 }
 
 impl Expression {
-    pub fn new(Arguments { expression, results }: Arguments) -> Result<Self, ConfigError> {
+    pub(super) fn new(Arguments { expression, results }: Arguments) -> Result<Self, ConfigError> {
         let compile = |source: &Located<String>| {
             let value = Program::compile(source).map_err(|error| source.error(error))?;
             Ok::<_, ConfigError>(Located { value, location: source.location.clone() })

@@ -21,7 +21,7 @@ use crate::trace::Trace;
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(try_from = "Node")]
 #[schemars(inline, !try_from, untagged)]
-pub enum FeedbackEntry {
+pub(crate) enum FeedbackEntry {
     /// The name alone.
     Name(String),
     /// The name with settings.
@@ -32,7 +32,7 @@ pub enum FeedbackEntry {
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(inline)]
-pub struct FeedbackSettings {
+pub(crate) struct FeedbackSettings {
     /// The event's `gen_ai.evaluation.name`, which is also the score's.
     name: String,
     /// Which numbers are good.
@@ -67,7 +67,7 @@ pub(super) type Listed = HashMap<String, (Arc<ScoreSpec>, FeedbackSettings)>;
 
 impl Engine {
     /// Adds a score of the kind `human` for each of `entries`.
-    pub fn with_feedback(
+    pub(crate) fn with_feedback(
         mut self,
         entries: &[Located<FeedbackEntry>],
     ) -> Result<Self, ConfigError> {
@@ -91,7 +91,7 @@ impl Engine {
     }
 
     /// The events in `request` that are listed as feedback.
-    pub fn feedback_in(&self, request: &Request) -> Vec<Span> {
+    pub(crate) fn feedback_in(&self, request: &Request) -> Vec<Span> {
         if self.feedback.is_empty() {
             return Vec::new();
         }
@@ -99,7 +99,7 @@ impl Engine {
     }
 
     /// The score that `event` gives, if it is listed, as the late part of a case.
-    pub fn score_feedback(&self, event: Span, time: Time) -> Option<ScoredCase> {
+    pub(crate) fn score_feedback(&self, event: Span, time: Time) -> Option<ScoredCase> {
         let (spec, settings) = self.feedback.get(event.str(feedback::NAME)?)?;
         let (span_id, result) = (event.id(), settings.read(&event));
         let evaluations = vec![Evaluation { spec: Arc::clone(spec), span_id, weight: 1.0, result }];

@@ -43,7 +43,8 @@ pub(crate) struct CommonKeys {
 
 impl Engine {
     /// Builds the evaluators that `entries` ask for. They run only on traces where `when` matches.
-    pub fn load(
+    #[cfg(test)]
+    pub(crate) fn load(
         entries: &[Entry],
         when: Option<Query>,
         registry: &Registry,
@@ -53,7 +54,7 @@ impl Engine {
     }
 
     /// As [`Engine::load`], with the `cases` of a dataset and their own evaluators.
-    pub fn load_dataset(
+    pub(crate) fn load_dataset(
         entries: &[Entry],
         cases: &[DatasetCase],
         when: Option<Query>,
@@ -84,7 +85,7 @@ impl Engine {
     }
 
     /// Likely mistakes in the evaluators' settings, each with its file and line.
-    pub fn warnings(&self) -> impl Iterator<Item = ConfigError> {
+    pub(crate) fn warnings(&self) -> impl Iterator<Item = ConfigError> {
         self.bindings().flat_map(|(binding, _)| {
             binding.profile.warnings.iter().map(|text| binding.name.error(text))
         })

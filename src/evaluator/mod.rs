@@ -21,12 +21,15 @@ mod types;
 
 pub use contract::{Evaluator, Input, Profile, Reply, ResultNames, Results};
 use contract::{failure, verdict, yes};
-pub use dataset::DatasetCase;
-pub(crate) use engine::{Account, Finding};
-pub use engine::{Engine, Pending, Scope, Scoring};
-pub use feedback::{FeedbackEntry, FeedbackSettings};
+pub(crate) use dataset::DatasetCase;
+pub(crate) use engine::{Account, Finding, Scope};
+#[doc(hidden)]
+pub use engine::{Engine, Pending, Scoring};
+pub(crate) use feedback::FeedbackEntry;
 #[cfg(test)]
 pub(crate) use load::CommonKeys;
 pub use registry::{Context, Definition, Registry};
-pub use remote::{RemoteConfig, Remotes};
-pub use types::Types;
+pub(crate) use remote::{RemoteConfig, Remotes};
+pub(crate) use types::Types;
+
+pub use crate::redact::Redaction;

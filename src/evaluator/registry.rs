@@ -18,11 +18,11 @@ use crate::config::{self, ConfigError, Entry, Node};
 #[derive(Default)]
 pub struct Context {
     /// The config's LLM judges, which each judging evaluator joins.
-    pub judges: Arc<crate::judge::Judges>,
+    pub(crate) judges: Arc<crate::judge::Judges>,
     /// The servers of remote evaluators.
-    pub remotes: Arc<super::Remotes>,
+    pub(crate) remotes: Arc<super::Remotes>,
     /// The top-level `types`.
-    pub types: super::Types,
+    pub(crate) types: super::Types,
 }
 
 type Build = dyn Fn(&Node, &Context) -> Result<Box<dyn Evaluator>, ConfigError> + Send + Sync;
@@ -31,6 +31,7 @@ type Build = dyn Fn(&Node, &Context) -> Result<Box<dyn Evaluator>, ConfigError> 
 #[derive(Clone)]
 pub struct Definition {
     name: String,
+    #[cfg_attr(not(test), expect(dead_code, reason = "a test writes the reference"))]
     group: String,
     description: Option<String>,
     example: Option<String>,
@@ -47,7 +48,7 @@ pub struct Registry {
 
 impl Registry {
     /// Files the evaluators that are added from now on under this heading of the reference.
-    pub fn group(&mut self, heading: &str) {
+    pub(crate) fn group(&mut self, heading: &str) {
         self.group = Some(heading.to_owned());
     }
 
@@ -80,12 +81,12 @@ impl Registry {
     }
 
     /// Every evaluator, in the order added.
-    pub fn definitions(&self) -> impl Iterator<Item = &Definition> {
+    pub(crate) fn definitions(&self) -> impl Iterator<Item = &Definition> {
         self.definitions.values()
     }
 
     /// The schema of one item of `evaluators`.
-    pub fn entry_schema(&self, generator: &mut SchemaGenerator) -> Schema {
+    pub(crate) fn entry_schema(&self, generator: &mut SchemaGenerator) -> Schema {
         Entry::schema(self.definitions().map(|kind| (kind.name.clone(), kind.all_keys(generator))))
     }
 
@@ -104,23 +105,24 @@ impl Definition {
     }
 
     /// Replaces the doc comment of the arguments, for evaluators that share one struct.
-    pub fn describe(&mut self, description: &str) -> &mut Self {
+    pub(crate) fn describe(&mut self, description: &str) -> &mut Self {
         self.description = Some(description.to_owned());
         self
     }
 
     /// What a config calls it.
-    pub fn name(&self) -> &str {
+    pub(crate) fn name(&self) -> &str {
         &self.name
     }
 
     /// Its heading in the reference.
-    pub fn group(&self) -> &str {
+    #[cfg(test)]
+    pub(crate) fn group(&self) -> &str {
         &self.group
     }
 
     /// An item of `evaluators` that uses it, without the dash.
-    pub fn example_entry(&self) -> String {
+    pub(crate) fn example_entry(&self) -> String {
         match &self.example {
             None => self.name.clone(),
             Some(block) if block.contains('\n') => {
@@ -131,14 +133,14 @@ impl Definition {
     }
 
     /// The profile of its example.
-    pub fn profile(&self) -> Result<Profile, ConfigError> {
+    pub(crate) fn profile(&self) -> Result<Profile, ConfigError> {
         let entry = config::parse("example", &self.example_entry())?.deserialize()?;
         let keys = self.all_keys(&mut SchemaGenerator::default());
         Ok(self.build(&entry, &keys, &Context::default())?.0.profile())
     }
 
     /// The schema of its own arguments.
-    pub fn arguments(&self, generator: &mut SchemaGenerator) -> Schema {
+    pub(crate) fn arguments(&self, generator: &mut SchemaGenerator) -> Schema {
         let mut schema = (self.schema)(generator);
         if let Some(description) = &self.description {
             schema.insert("description".to_owned(), description.as_str().into());
@@ -211,7 +213,7 @@ fn unknown_key(evaluator: &str, key: &str, keys: &Schema) -> String {
 
 impl Profile {
     /// The JSON Schema of the record that the evaluator reads, and that `input_mapping` can fill.
-    pub fn input_schema(&self) -> Value {
+    pub(crate) fn input_schema(&self) -> Value {
         let each = self.input_type.map_or_else(|| json!({}), |name| json!({"type": name}));
         let fields: Map<_, _> =
             self.inputs.iter().map(|field| (field.to_string(), each.clone())).collect();

@@ -23,7 +23,7 @@ const BASE: &str = "types:///";
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(try_from = "IndexMap<String, Node>")]
 #[schemars(with = "IndexMap<String, Value>", inline)]
-pub struct Types {
+pub(crate) struct Types {
     sources: Sources,
     compiled: IndexMap<String, Schema>,
 }
@@ -89,7 +89,7 @@ pub(super) struct Schema(Arc<Validator>);
 
 impl Schema {
     /// The verdict on `output`. Text that holds a JSON object or array passes if that value does.
-    pub fn check(&self, output: &Value) -> Reply {
+    pub(super) fn check(&self, output: &Value) -> Reply {
         if self.0.is_valid(output) {
             return true.into();
         }

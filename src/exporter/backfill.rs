@@ -27,7 +27,7 @@ pub(super) fn patience(tally: &Tally) -> Duration {
 }
 
 /// Sends recorded traffic through the exporters that send. Its calls block.
-pub struct Backfill {
+pub(crate) struct Backfill {
     /// Held from the wait for room until that room is taken.
     dispatcher: Mutex<Dispatcher>,
     running: Running,
@@ -36,12 +36,12 @@ pub struct Backfill {
 
 impl Backfill {
     /// The files that the exporters of `configs` would write.
-    pub fn paths(configs: &Components<ExporterConfig>) -> Vec<PathBuf> {
+    pub(crate) fn paths(configs: &Components<ExporterConfig>) -> Vec<PathBuf> {
         configs.values().filter_map(|config| config.exporter().path()).map(Into::into).collect()
     }
 
     /// Starts the exporters on `runtime`, which must have threads of its own.
-    pub fn start(
+    pub(crate) fn start(
         configs: &Components<ExporterConfig>,
         dimensions: Dimensions,
         memory: Memory,
@@ -63,7 +63,7 @@ impl Backfill {
     }
 
     /// Queues `shipment` once there is room. It fails if a destination takes nothing any more.
-    pub fn send(&self, shipment: Shipment) -> io::Result<()> {
+    pub(crate) fn send(&self, shipment: Shipment) -> io::Result<()> {
         let dispatcher = self.dispatcher.lock();
         let lanes = &self.running.accounts;
         loop {
@@ -77,7 +77,7 @@ impl Backfill {
     }
 
     /// Waits for all that is queued, and says what became of each exporter's items.
-    pub fn finish(self) -> io::Result<Vec<Account>> {
+    pub(crate) fn finish(self) -> io::Result<Vec<Account>> {
         let Self { dispatcher, mut running, runtime } = self;
         drop(dispatcher);
         runtime.block_on(async {
@@ -131,7 +131,7 @@ fn noun(tally: &Tally) -> String {
 
 /// What one exporter did with one kind of item.
 #[derive(Debug)]
-pub struct Account {
+pub(crate) struct Account {
     exporter: String,
     items: String,
     exported: u64,
@@ -141,7 +141,7 @@ pub struct Account {
 
 impl Account {
     /// Whether the destination took them all.
-    pub fn is_whole(&self) -> bool {
+    pub(crate) fn is_whole(&self) -> bool {
         self.lost == 0
     }
 }

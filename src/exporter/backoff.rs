@@ -48,11 +48,11 @@ impl Default for RetryOnFailure {
 
 impl RetryOnFailure {
     /// Whether the user said how long a request may go on failing.
-    pub fn expires(&self) -> bool {
+    pub(super) fn expires(&self) -> bool {
         !self.max_elapsed_time.0.is_zero()
     }
 
-    pub fn check(&self) -> Result<(), String> {
+    pub(super) fn check(&self) -> Result<(), String> {
         if !(1.0..=1000.0).contains(&self.multiplier) {
             return Err("`retry_on_failure.multiplier` must be from 1 to 1000".into());
         }
@@ -71,14 +71,14 @@ pub(super) struct Backoff {
 }
 
 impl Backoff {
-    pub fn new(policy: RetryOnFailure) -> Self {
+    pub(super) fn new(policy: RetryOnFailure) -> Self {
         Self { policy, interval: policy.initial_interval.0.min(policy.max_interval.0) }
     }
 
     /// The wait before the next attempt, or `None` to give up.
     ///
     /// `elapsed` is the time since the first attempt, `hint` the receiver's wish, and `chance` from 0 to 1.
-    pub fn next(
+    pub(super) fn next(
         &mut self,
         elapsed: time::Duration,
         hint: Option<time::Duration>,

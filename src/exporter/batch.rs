@@ -54,7 +54,7 @@ impl Default for SendingQueue {
 }
 
 impl SendingQueue {
-    pub fn check(&self) -> Result<(), String> {
+    pub(super) fn check(&self) -> Result<(), String> {
         if self.enabled == Some(false) {
             return Err(
                 "`sending_queue` cannot be turned off, because spans wait for their trace; \
@@ -65,12 +65,12 @@ impl SendingQueue {
         self.batch.check()
     }
 
-    pub fn in_order() -> Self {
+    pub(super) fn in_order() -> Self {
         Self { num_consumers: NonZeroU8::MIN, ..Self::default() }
     }
 
     /// This, for a receiver that takes no request of more than `bytes`.
-    pub fn within(mut self, bytes: usize) -> Self {
+    pub(super) fn within(mut self, bytes: usize) -> Self {
         self.batch.max_size = Some(self.batch.max_size().min(bytes));
         self
     }
@@ -113,14 +113,14 @@ impl Batching {
         Ok(())
     }
 
-    pub fn max_size(&self) -> usize {
+    pub(super) fn max_size(&self) -> usize {
         match self.max_size {
             Some(0) => usize::MAX,
             size => size.unwrap_or(MAX_SIZE),
         }
     }
 
-    pub fn min_size(&self) -> usize {
+    pub(super) fn min_size(&self) -> usize {
         self.min_size.unwrap_or(MIN_SIZE).min(self.max_size())
     }
 }
@@ -148,21 +148,21 @@ pub(super) struct Unit {
 
 impl Unit {
     /// The number of the shipment that it is part of.
-    pub fn shipment(&self) -> u64 {
+    pub(super) fn shipment(&self) -> u64 {
         self.receipt.parcel.number()
     }
 
-    pub fn case(&self) -> Option<&ScoredCase> {
+    pub(super) fn case(&self) -> Option<&ScoredCase> {
         let Part::Case(index) = self.part else { return None };
         Some(&self.receipt.parcel.cases[index])
     }
 
-    pub fn unscored(&self) -> &[Span] {
+    pub(super) fn unscored(&self) -> &[Span] {
         let Part::Unscored(range) = &self.part else { return &[] };
         &self.receipt.parcel.unscored[range.clone()]
     }
 
-    pub fn request(&self) -> Option<&Request> {
+    pub(super) fn request(&self) -> Option<&Request> {
         let Part::Request(index) = self.part else { return None };
         Some(&self.receipt.parcel.passthrough[index])
     }
@@ -182,16 +182,16 @@ impl Unit {
 pub(super) struct Batch(pub Vec<Unit>);
 
 impl Batch {
-    pub fn bytes(&self) -> usize {
+    pub(super) fn bytes(&self) -> usize {
         self.0.iter().map(|unit| unit.bytes).sum()
     }
 
-    pub fn items(&self) -> usize {
+    pub(super) fn items(&self) -> usize {
         self.0.iter().map(|unit| unit.items).sum()
     }
 
     /// Says that all of it was delivered, or refused for good and counted.
-    pub fn settle(self) {
+    pub(super) fn settle(self) {
         self.0.into_iter().for_each(Unit::settle);
     }
 }
@@ -206,16 +206,16 @@ pub(super) struct Batcher {
 }
 
 impl Batcher {
-    pub fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.units.is_empty() && self.suspects.is_empty()
     }
 
-    pub fn bytes(&self) -> usize {
+    pub(super) fn bytes(&self) -> usize {
         self.bytes
     }
 
     /// Adds what `parcel` holds of `content`.
-    pub fn add(&mut self, parcel: Parcel, content: &Content) {
+    pub(super) fn add(&mut self, parcel: Parcel, content: &Content) {
         let receipt = Arc::new(Receipt { parcel, unsettled: AtomicUsize::new(0) });
         let mut count = 0;
         let mut push = |part, bytes, items, is_suspect| {
@@ -257,7 +257,7 @@ impl Batcher {
     }
 
     /// Takes the oldest units that fit in `limit` bytes, and at least one.
-    pub fn cut(&mut self, limit: usize) -> Batch {
+    pub(super) fn cut(&mut self, limit: usize) -> Batch {
         let queue = if self.suspects.is_empty() { &mut self.units } else { &mut self.suspects };
         let mut bytes = 0;
         let fitting = queue.iter().take_while(|unit| {

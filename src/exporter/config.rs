@@ -40,7 +40,7 @@ exporter_types! {
 /// One exporter's type and settings.
 #[derive(Debug, Deserialize)]
 #[serde(transparent)]
-pub struct ExporterConfig(Type);
+pub(crate) struct ExporterConfig(Type);
 
 impl JsonSchema for ExporterConfig {
     fn schema_name() -> std::borrow::Cow<'static, str> {

@@ -64,7 +64,7 @@ pub(super) struct Counters {
 }
 
 impl Counters {
-    pub fn new(telemetry: &Telemetry) -> Self {
+    pub(super) fn new(telemetry: &Telemetry) -> Self {
         let items = NAMES.map(|(exported, dropped)| {
             let labels = ["exporter", "reason"];
             (
@@ -78,7 +78,7 @@ impl Counters {
     }
 
     /// Starts the series of one lane at zero.
-    pub fn tally(&self, exporter: &ComponentId, item: Item) -> Tally {
+    pub(super) fn tally(&self, exporter: &ComponentId, item: Item) -> Tally {
         let (id, (exported, dropped)) = (exporter.as_str(), &self.items[item as usize]);
         Tally {
             exporter: exporter.clone(),
@@ -110,28 +110,28 @@ pub(super) struct Tally {
 
 impl Tally {
     /// How many items the exporter has delivered.
-    pub fn exported(&self) -> u64 {
+    pub(super) fn exported(&self) -> u64 {
         self.exported.get()
     }
 
     /// How many it has dropped.
-    pub fn lost(&self) -> u64 {
+    pub(super) fn lost(&self) -> u64 {
         self.dropped.iter().map(|(counter, _)| counter.get()).sum()
     }
 
     /// Why this lane last dropped any.
-    pub fn last_drop(&self) -> Option<(DropReason, String)> {
+    pub(super) fn last_drop(&self) -> Option<(DropReason, String)> {
         self.last_drop.lock().clone()
     }
 
     /// Whether the receiver stays away, or refuses everything rather than some odd items.
-    pub fn is_hopeless(&self) -> bool {
+    pub(super) fn is_hopeless(&self) -> bool {
         self.dropped[DropReason::RetriesExhausted as usize].0.get() > 0
             || self.refusals_in_a_row.load(Relaxed) >= HOPELESS_REFUSALS
     }
 
     /// Counts a request of `items` that the receiver took, perhaps in part.
-    pub fn answered(&self, items: usize, response: &ExportResponse) {
+    pub(super) fn answered(&self, items: usize, response: &ExportResponse) {
         let rejected = response.rejected.min(items as u64);
         self.exported.inc_by(items as u64 - rejected);
         self.refusals_in_a_row.store(0, Relaxed);
@@ -143,7 +143,7 @@ impl Tally {
         }
     }
 
-    pub fn dropped(&self, items: usize, reason: DropReason, cause: &str) {
+    pub(super) fn dropped(&self, items: usize, reason: DropReason, cause: &str) {
         let (counter, throttle) = &self.dropped[reason as usize];
         *self.last_drop.lock() = Some((reason, brief(cause).into()));
         self.refusals_in_a_row.fetch_add((reason == DropReason::Refused).into(), Relaxed);
@@ -154,7 +154,7 @@ impl Tally {
         }
     }
 
-    pub fn retrying(&self, wait: Duration, cause: &str) {
+    pub(super) fn retrying(&self, wait: Duration, cause: &str) {
         let (counter, throttle) = &self.retries;
         counter.inc();
         if throttle.allows(Time::now()) {

@@ -48,7 +48,7 @@ pub(super) struct Assignment {
 
 impl Assignment {
     /// For a lane that minds no other.
-    pub fn new(lane: Lane, redaction: Redaction, outbox: Outbox, tally: Arc<Tally>) -> Self {
+    pub(super) fn new(lane: Lane, redaction: Redaction, outbox: Outbox, tally: Arc<Tally>) -> Self {
         Self { lane, redaction, outbox, tally, precedence: <_>::default(), is_backfill: false }
     }
 }

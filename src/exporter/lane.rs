@@ -31,7 +31,7 @@ pub(super) struct Lane {
 
 impl Lane {
     /// A lane to this machine: uncompressed and in order. One that carries no traffic sheds.
-    pub fn local(content: Content, sink: Arc<dyn Sink>) -> Self {
+    pub(super) fn local(content: Content, sink: Arc<dyn Sink>) -> Self {
         Self {
             backlog: if content.item() == Item::Scores { Backlog::Shed } else { Backlog::Keep },
             content,
@@ -62,7 +62,7 @@ pub(super) enum Content {
 
 impl Content {
     /// The kind of OTLP request that it travels in.
-    pub fn signal(&self) -> Option<Signal> {
+    pub(super) fn signal(&self) -> Option<Signal> {
         match *self {
             Self::Traffic(signal) => Some(signal),
             Self::ScoreEvents { .. } => Some(Signal::Logs),
@@ -71,7 +71,7 @@ impl Content {
     }
 
     /// What it is counted in.
-    pub fn item(&self) -> Item {
+    pub(super) fn item(&self) -> Item {
         match *self {
             Self::Traffic(Signal::Traces) => Item::Spans,
             Self::Traffic(Signal::Logs) => Item::LogRecords,
@@ -81,7 +81,7 @@ impl Content {
     }
 
     /// What tells it from the other contents of its exporter.
-    pub fn part(&self) -> &'static str {
+    pub(super) fn part(&self) -> &'static str {
         match self {
             Self::Records(records) => records.part,
             _ => self.item().into(),
@@ -89,7 +89,7 @@ impl Content {
     }
 
     /// How many of its items `case` holds.
-    pub fn items_in(&self, case: &ScoredCase) -> usize {
+    pub(super) fn items_in(&self, case: &ScoredCase) -> usize {
         let is_late = case.stage == Stage::Late;
         match *self {
             Self::Traffic(Signal::Traces) if !is_late => case.trace.spans().len(),
@@ -103,7 +103,7 @@ impl Content {
     }
 
     /// Whether `shipment` holds any of it.
-    pub fn is_in(&self, shipment: &Shipment) -> bool {
+    pub(super) fn is_in(&self, shipment: &Shipment) -> bool {
         match *self {
             Self::Traffic(Signal::Traces) if !shipment.unscored.is_empty() => true,
             Self::Traffic(signal @ (Signal::Logs | Signal::Metrics)) => {
@@ -147,7 +147,7 @@ pub(super) enum Remedy {
 }
 
 impl Remedy {
-    pub fn because(self, cause: impl ToString) -> Failure {
+    pub(super) fn because(self, cause: impl ToString) -> Failure {
         Failure { remedy: self, cause: cause.to_string() }
     }
 }

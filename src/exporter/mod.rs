@@ -35,14 +35,14 @@ use axum::Router;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-pub use self::backfill::{Account, Backfill};
-pub use self::config::ExporterConfig;
+pub(crate) use self::backfill::{Account, Backfill};
+pub(crate) use self::config::ExporterConfig;
 use self::counters::{Counters, Tally};
 use self::driver::Assignment;
 use self::lane::Lane;
 use self::precedence::Precedence;
-pub use self::prometheus::Readiness;
-pub use self::report::CurrentReporter;
+pub(crate) use self::prometheus::Readiness;
+pub(crate) use self::report::CurrentReporter;
 use crate::config::{ComponentId, Components, ConfigError};
 use crate::delivery::{Dispatcher, Progress};
 use crate::listener::{Endpoint, Listener};
@@ -91,7 +91,7 @@ trait Exporter: fmt::Debug + Send + Sync {
 
 /// A place outside the process, and what it gets.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Destination {
+pub(crate) struct Destination {
     /// A URL without credentials, a path or a listening address.
     pub address: String,
     /// What is sent there, in words.
@@ -100,7 +100,7 @@ pub struct Destination {
 
 /// The exporters at work. Dropping this stops them, and leaves what they hold unsettled.
 #[derive(Default)]
-pub struct Running {
+pub(crate) struct Running {
     lanes: JoinSet<()>,
     servers: JoinSet<()>,
     addresses: Vec<(ComponentId, SocketAddr)>,
@@ -109,19 +109,19 @@ pub struct Running {
 
 impl Running {
     /// Where each exporter that listens is bound.
-    pub fn addresses(&self) -> &[(ComponentId, SocketAddr)] {
+    pub(crate) fn addresses(&self) -> &[(ComponentId, SocketAddr)] {
         &self.addresses
     }
 
     /// Waits until the dispatcher is dropped and everything it shipped is settled. Listeners serve on.
-    pub async fn drained(&mut self) {
+    pub(crate) async fn drained(&mut self) {
         while self.lanes.join_next().await.is_some() {}
     }
 }
 
 /// What the exporters need of the rest of the service.
 #[derive(Clone, Default)]
-pub struct Shared {
+pub(crate) struct Shared {
     /// Where they count, and what `/metrics` shows.
     pub telemetry: Arc<Telemetry>,
     /// What `/readyz` asks.
@@ -135,14 +135,14 @@ pub struct Shared {
 }
 
 /// Checks what reading a config does not, such as certificate files. Opens no port and writes no file.
-pub fn check(configs: &Components<ExporterConfig>) -> Result<(), ConfigError> {
+pub(crate) fn check(configs: &Components<ExporterConfig>) -> Result<(), ConfigError> {
     configs
         .values()
         .try_for_each(|config| config.exporter().check().map_err(|why| config.error(why)))
 }
 
 /// Each place that data goes to, with the exporter that sends it.
-pub fn destinations(
+pub(crate) fn destinations(
     configs: &Components<ExporterConfig>,
 ) -> impl Iterator<Item = (&ComponentId, Destination)> {
     configs.iter().flat_map(|(id, config)| {
@@ -156,17 +156,17 @@ pub fn destinations(
 }
 
 /// What the environment lacks for the exporters to start.
-pub fn obstacles(configs: &Components<ExporterConfig>) -> impl Iterator<Item = ConfigError> {
+pub(crate) fn obstacles(configs: &Components<ExporterConfig>) -> impl Iterator<Item = ConfigError> {
     configs.values().filter_map(|config| Some(config.error(config.exporter().obstacle()?)))
 }
 
 /// The address of the first live page.
-pub fn page(configs: &Components<ExporterConfig>) -> Option<String> {
+pub(crate) fn page(configs: &Components<ExporterConfig>) -> Option<String> {
     configs.values().find_map(|config| config.exporter().page())
 }
 
 /// Starts every exporter. This registers their metrics, which a [`Telemetry`] takes only once.
-pub async fn start(
+pub(crate) async fn start(
     configs: &Components<ExporterConfig>,
     dispatcher: &mut Dispatcher,
     shared: &Shared,

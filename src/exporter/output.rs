@@ -40,7 +40,7 @@ struct Writer {
 
 impl Output {
     /// Opens or creates `path`, and empties it unless told to `append`.
-    pub fn open(
+    pub(super) fn open(
         path: &Path,
         append: bool,
         framing: Framing,
@@ -53,7 +53,7 @@ impl Output {
     }
 
     /// Finds the likeliest mistakes in `path` without touching it.
-    pub fn check(path: &Path) -> Result<(), String> {
+    pub(super) fn check(path: &Path) -> Result<(), String> {
         let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty());
         match parent {
             _ if path.is_dir() || path.as_os_str().is_empty() => {

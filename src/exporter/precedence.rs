@@ -39,7 +39,7 @@ pub(super) struct Age {
 }
 
 impl Age {
-    pub fn of(batch: &Batch) -> Self {
+    pub(super) fn of(batch: &Batch) -> Self {
         batch.0.first().map_or_else(Self::default, |unit| Self {
             shipment: unit.shipment(),
             scored_at: unit.case().map(|case| case.time).unwrap_or_default(),
@@ -49,7 +49,7 @@ impl Age {
 
 impl Precedence {
     /// What `lane` owes to `all`, which are the lanes of `configs`.
-    pub fn of(
+    pub(super) fn of(
         lane: &Lane,
         all: &[Assignment],
         configs: &Components<ExporterConfig>,
@@ -69,7 +69,7 @@ impl Precedence {
     }
 
     /// Waits until the spans that `batch` is about have been sent to the same backend.
-    pub async fn follow_spans(&self, batch: &Batch) {
+    pub(super) async fn follow_spans(&self, batch: &Batch) {
         let newest = batch.0.last().map_or(0, Unit::shipment);
         while !self.leaders.iter().all(|leader| leader.has_settled(newest)) {
             sleep(POLL).await;
@@ -77,7 +77,7 @@ impl Precedence {
     }
 
     /// Completes once scores of this age take room that senders are about to need.
-    pub async fn is_in_the_way(&self, age: Age) {
+    pub(super) async fn is_in_the_way(&self, age: Age) {
         let Some((journal, traffic)) = &self.yields_to else { return std::future::pending().await };
         while Time::now() - age.scored_at < GRACE
             || !journal.is_nearly_full()

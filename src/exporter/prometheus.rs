@@ -72,11 +72,11 @@ type Probe = dyn Fn() -> Result<(), String> + Send + Sync;
 
 /// What `/readyz` asks. Until it is given a probe, the answer is that evalcol is starting.
 #[derive(Clone, Default)]
-pub struct Readiness(Arc<Mutex<Option<Box<Probe>>>>);
+pub(crate) struct Readiness(Arc<Mutex<Option<Box<Probe>>>>);
 
 impl Readiness {
     /// From now on, `probe` says whether senders would be accepted, or why not.
-    pub fn follow(&self, probe: impl Fn() -> Result<(), String> + Send + Sync + 'static) {
+    pub(crate) fn follow(&self, probe: impl Fn() -> Result<(), String> + Send + Sync + 'static) {
         *self.0.lock() = Some(Box::new(probe));
     }
 

@@ -38,12 +38,12 @@ impl Default for Rotation {
 
 impl Rotation {
     /// Whether a file of `length` bytes must make way for `more`.
-    pub fn is_due(&self, length: u64, more: usize) -> bool {
+    pub(super) fn is_due(&self, length: u64, more: usize) -> bool {
         length > 0 && length + more as u64 > u64::from(self.max_megabytes.get()) << 20
     }
 
     /// Renames `path`, unless it is gone, and deletes what is no longer kept.
-    pub fn rotate(&self, path: &Path, now: Timestamp) -> io::Result<()> {
+    pub(super) fn rotate(&self, path: &Path, now: Timestamp) -> io::Result<()> {
         let mut backups = backups(path)?;
         let now = Offset::UTC.to_datetime(now);
         // Names must differ and keep their order, even within a millisecond or after the clock steps back.

@@ -33,7 +33,7 @@ use crate::score::{Reason, Unscored};
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 #[schemars(with = "String", inline)]
-pub struct Program {
+pub(crate) struct Program {
     source: String,
     tree: IdedExpr,
     uses: compile::Uses,
@@ -51,42 +51,42 @@ impl TryFrom<String> for Program {
 
 impl Program {
     /// Compiles an expression that may name variables of the caller's own.
-    pub fn compile(source: &str) -> Result<Self, String> {
+    pub(crate) fn compile(source: &str) -> Result<Self, String> {
         let (tree, uses) = compile::compile(source)?;
         Ok(Self { source: source.to_owned(), tree, uses })
     }
 
     /// What to say about `name` if a case has no such variable.
-    pub fn unknown_variable(name: &str) -> Option<String> {
+    pub(crate) fn unknown_variable(name: &str) -> Option<String> {
         let known = Case::FIELDS.iter().chain(&["spans", "root"]);
         (Field::named(name).is_none())
             .then(|| format!("unknown variable `{name}`; {}", suggest(name, known)))
     }
 
     /// The variables that it names, apart from `spans` and `root`.
-    pub fn variables(&self) -> &[String] {
+    pub(crate) fn variables(&self) -> &[String] {
         &self.uses.variables
     }
 
     /// Whether it looks at spans other than the root, and so needs the whole trace.
-    pub fn reads_tree(&self) -> bool {
+    pub(crate) fn reads_tree(&self) -> bool {
         self.uses.tree
     }
 
     /// The keys, if the whole expression is a map with its keys written out.
-    pub fn keys(&self) -> Option<&[String]> {
+    pub(crate) fn keys(&self) -> Option<&[String]> {
         self.uses.keys.as_deref()
     }
 
     /// The value for `case`, as JSON. A span becomes its `span_id` and `name`.
-    pub fn evaluate(&self, case: &Case<'_>) -> Result<Value, Unscored> {
+    pub(crate) fn evaluate(&self, case: &Case<'_>) -> Result<Value, Unscored> {
         self.evaluate_with(case, |name| case.require(name))
     }
 
     /// As [`Program::evaluate`], with each of [`Program::variables`] given by `variable`.
     ///
     /// A variable's `Err` is the result only if the expression comes to need its value.
-    pub fn evaluate_with<'a>(
+    pub(crate) fn evaluate_with<'a>(
         &self,
         case: &Case<'_>,
         variable: impl Fn(&str) -> Result<Cow<'a, Value>, Unscored>,

@@ -17,7 +17,7 @@ use crate::tls::ClientTls;
 /// How LLM judges are reached, and what they may spend.
 #[derive(Debug, Clone, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct JudgeConfig {
+pub(crate) struct JudgeConfig {
     /// The model, as `provider:model`, for evaluators that name none. `eval` falls back to
     /// `openai:gpt-5.2`; `run` needs it said.
     pub model: Option<Located<String>>,
@@ -71,7 +71,7 @@ impl Default for JudgeConfig {
 /// What this instance may spend on all judges together, retries included. Only the limits given apply.
 #[derive(Debug, Clone, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct BudgetConfig {
+pub(crate) struct BudgetConfig {
     /// Most requests in any hour.
     pub calls_per_hour: Option<NonZeroU32>,
     /// Most input and output tokens in any hour.
@@ -93,7 +93,7 @@ impl BudgetConfig {
 /// What a million tokens cost.
 #[derive(Debug, Clone, Copy, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Price {
+pub(crate) struct Price {
     /// A million input tokens.
     pub input: Amount,
     /// A million output tokens, reasoning included.
@@ -115,7 +115,7 @@ impl Price {
 #[derive(Debug, Clone, Copy, Deserialize, Serialize, JsonSchema)]
 #[serde(try_from = "f64")]
 #[schemars(inline)]
-pub struct Amount(f64);
+pub(crate) struct Amount(f64);
 
 impl TryFrom<f64> for Amount {
     type Error = &'static str;
@@ -131,7 +131,7 @@ impl TryFrom<f64> for Amount {
 /// How to reach one provider.
 #[derive(Debug, Clone, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct ProviderConfig {
+pub(crate) struct ProviderConfig {
     /// The API's base URL, such as `http://localhost:8080/v1`.
     pub base_url: Option<String>,
     /// The key, in place of the provider's environment variable.
@@ -145,7 +145,7 @@ pub struct ProviderConfig {
 /// The verdicts that `eval` keeps, each for 30 days.
 #[derive(Debug, Clone, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct CacheConfig {
+pub(crate) struct CacheConfig {
     /// By default `evalcol` under `$XDG_CACHE_HOME` or `~/.cache`.
     pub directory: Option<PathBuf>,
 }
@@ -163,7 +163,7 @@ impl CacheConfig {
 /// A block, or the word `none` to switch it off.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(try_from = "Node", bound = "T: DeserializeOwned")]
-pub struct OrNone<T>(pub Option<T>);
+pub(crate) struct OrNone<T>(pub Option<T>);
 
 impl<T: DeserializeOwned> TryFrom<Node> for OrNone<T> {
     type Error = ConfigError;

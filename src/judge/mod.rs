@@ -32,15 +32,12 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
-pub use self::config::{
-    Amount, BudgetConfig, CacheConfig, JudgeConfig, OrNone, Price, ProviderConfig,
-};
+pub(crate) use self::config::JudgeConfig;
 pub(crate) use self::form::{Form, Shape};
-pub use self::panel::Judges;
+pub(crate) use self::panel::Judges;
 pub(crate) use self::prompt::{Role, Template, readable};
-pub use self::resources::Resources;
+pub(crate) use self::resources::Resources;
 pub(crate) use self::seat::{Asked, Brief, Judge};
-pub use self::session::Forecast;
 pub(crate) use self::settings::ModelSettings;
 
 /// An answer that passed the check of its [`Form`].

@@ -22,7 +22,7 @@ const FALLBACK_MODEL: &str = "openai:gpt-5.2";
 const LIVE_LIMIT: Spend = Spend { calls: 1000.0, ..Spend::UNLIMITED };
 
 /// The judges of one config.
-pub struct Judges {
+pub(crate) struct Judges {
     config: JudgeConfig,
     environment: Box<Environment>,
     members: Mutex<Members>,
@@ -44,7 +44,7 @@ impl Default for Judges {
 
 impl Judges {
     /// Judges whose keys and addresses come from `config`, or else from the process's environment.
-    pub fn new(config: JudgeConfig) -> Self {
+    pub(crate) fn new(config: JudgeConfig) -> Self {
         Self::with_environment(config, |name| std::env::var(name).ok())
     }
 
@@ -64,7 +64,7 @@ impl Judges {
     }
 
     /// Whether no evaluator uses a judge.
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.members.lock().judges.is_empty()
     }
 
@@ -111,7 +111,7 @@ impl Judges {
     }
 
     /// What would stop [`Self::start`]: a missing key or address, or for live traffic an unnamed model.
-    pub fn obstacles(&self, is_live: bool) -> Vec<ConfigError> {
+    pub(crate) fn obstacles(&self, is_live: bool) -> Vec<ConfigError> {
         let members = self.members.lock();
         let fix = format!("add `judge: {{model: {FALLBACK_MODEL}}}`, or the model of your choice");
         let unnamed = (members.uses_fallback && is_live).then(|| {
@@ -127,7 +127,7 @@ impl Judges {
     }
 
     /// Lets the judges call, once every evaluator is loaded.
-    pub fn start(&self, resources: &Resources) -> Result<(), ConfigError> {
+    pub(crate) fn start(&self, resources: &Resources) -> Result<(), ConfigError> {
         if let Some(obstacle) = self.obstacles(resources.is_live).into_iter().next() {
             return Err(obstacle);
         }
@@ -153,7 +153,7 @@ impl Judges {
     }
 
     /// The most that live traffic can make this instance spend, in a sentence; none without judges.
-    pub fn worst_case(&self) -> Option<String> {
+    pub(crate) fn worst_case(&self) -> Option<String> {
         let (members, limit) = (self.members.lock(), self.limit(true));
         let largest: Vec<_> = (members.judges.iter())
             .map(|judge| {
@@ -188,7 +188,7 @@ impl Judges {
     }
 
     /// Counts the calls that `score_everything` would cause, making none, and fits them to the budget.
-    pub fn rehearse<E>(
+    pub(crate) fn rehearse<E>(
         &self,
         score_everything: impl FnOnce() -> Result<(), E>,
     ) -> Result<Forecast, E> {
@@ -206,14 +206,14 @@ impl Judges {
     }
 
     /// Blocks the thread while the queue is full. Recorded traces are never shed, so their reader must call this.
-    pub fn wait_for_room(&self) {
+    pub(crate) fn wait_for_room(&self) {
         if let Some(session) = self.session.get() {
             session.queue.wait_for_room();
         }
     }
 
     /// What the started judges have used so far, in a sentence for each model.
-    pub fn usage(&self) -> Vec<String> {
+    pub(crate) fn usage(&self) -> Vec<String> {
         let describe = |judge: &Judge| {
             let metrics = &judge.started.get()?.metrics;
             let cost = judge
@@ -237,7 +237,7 @@ impl Judges {
 
     /// Obtains one verdict, on made-up text, from each model with each of its settings.
     /// Gives its destination, and how it answered or why it did not.
-    pub async fn try_out(&self) -> Vec<(String, Result<String, String>)> {
+    pub(crate) async fn try_out(&self) -> Vec<(String, Result<String, String>)> {
         let try_out = async |judge: Arc<Judge>| {
             let sample = serde_json::Value::from("The capital of France is Paris.");
             let fields: Vec<_> =

@@ -12,7 +12,7 @@ use crate::telemetry::Telemetry;
 
 /// Made once for a process, and given to [`super::Judges::start`] for each config.
 #[derive(Clone)]
-pub struct Resources {
+pub(crate) struct Resources {
     /// Live traffic cannot wait, and has no end: it is paced, and shed when the queue is full.
     pub(super) is_live: bool,
     pub(super) budget: Arc<Budget>,
@@ -24,7 +24,7 @@ pub struct Resources {
 
 impl Resources {
     /// For live traffic. The budget is kept in `storage`, if there is any.
-    pub fn live(
+    pub(crate) fn live(
         telemetry: &Telemetry,
         storage: Option<&Path>,
         queue_ceiling: usize,
@@ -45,7 +45,7 @@ impl Resources {
     }
 
     /// For recorded traces, with verdicts kept on disk if there is a `cache`.
-    pub fn recorded(cache: Option<&CacheConfig>) -> Self {
+    pub(crate) fn recorded(cache: Option<&CacheConfig>) -> Self {
         let directory = cache.and_then(CacheConfig::directory);
         let disk = directory.and_then(|directory| {
             Disk::open(&directory)
@@ -56,7 +56,7 @@ impl Resources {
     }
 
     /// For calls that leave nothing behind.
-    pub fn transient() -> Self {
+    pub(crate) fn transient() -> Self {
         let metrics = Arc::new(Metrics::new(&Telemetry::default()));
         Self {
             is_live: false,

@@ -87,7 +87,7 @@ impl Rehearsal {
 
 /// What judging some recorded traces will take.
 #[derive(Debug, Default)]
-pub struct Forecast {
+pub(crate) struct Forecast {
     evaluations: u64,
     needed: Spend,
     pub(super) share: f64,

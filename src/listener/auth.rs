@@ -15,7 +15,7 @@ use crate::config::Secret;
 /// What clients must present.
 #[derive(Debug, Clone, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Auth {
+pub(crate) struct Auth {
     /// The tokens accepted in `Authorization: Bearer TOKEN`. List two while clients move to a new one.
     #[serde(deserialize_with = "none_blank")]
     bearer_tokens: Vec<Secret>,

@@ -54,11 +54,11 @@ pub(super) struct Activity(Mutex<(usize, Instant)>);
 struct Busy(Arc<Activity>);
 
 impl Activity {
-    pub fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self(Mutex::new((0, Instant::now())))
     }
 
-    pub fn idle_since(&self) -> Option<Instant> {
+    pub(super) fn idle_since(&self) -> Option<Instant> {
         let (requests, since) = *self.0.lock();
         (requests == 0).then_some(since)
     }

@@ -15,24 +15,24 @@ const BACKLOG: u32 = 1024;
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 #[schemars(inline)]
-pub struct Endpoint {
+pub(crate) struct Endpoint {
     host: String,
     port: u16,
 }
 
 impl Endpoint {
     /// `localhost:port`.
-    pub fn localhost(port: u16) -> Self {
+    pub(crate) fn localhost(port: u16) -> Self {
         Self { host: "localhost".into(), port }
     }
 
     /// Whether only this machine can connect. What another name resolves to may change.
-    pub fn is_loopback(&self) -> bool {
+    pub(crate) fn is_loopback(&self) -> bool {
         self.host == "localhost" || self.ip().is_some_and(|ip| ip.is_loopback())
     }
 
     /// An address at which this machine reaches it.
-    pub fn reachable(&self) -> Self {
+    pub(crate) fn reachable(&self) -> Self {
         let is_any = self.host.is_empty() || self.ip().is_some_and(|ip| ip.is_unspecified());
         if is_any { Self::localhost(self.port) } else { self.clone() }
     }

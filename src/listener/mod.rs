@@ -26,8 +26,8 @@ use tokio_util::sync::CancellationToken;
 use self::connection::{Activity, Settings};
 use crate::tls::Acceptor;
 
-pub use auth::Auth;
-pub use endpoint::Endpoint;
+pub(crate) use auth::Auth;
+pub(crate) use endpoint::Endpoint;
 
 /// How long to wait after a failed accept, which would otherwise fail again at once.
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(50);
@@ -39,7 +39,7 @@ static CONNECTION_CEILING: LazyLock<usize> = LazyLock::new(|| {
 });
 
 /// What answers requests: an `axum::Router`, or any other such service.
-pub trait Handler:
+pub(crate) trait Handler:
     tower::Service<http::Request<Incoming>, Response = Response, Error = Infallible, Future: Send>
     + Clone
     + Send
@@ -63,7 +63,7 @@ impl<S> Handler for S where
 
 /// Limits on a listener's connections.
 #[derive(Debug, Clone, Copy)]
-pub struct Limits {
+pub(crate) struct Limits {
     /// How many may be open.
     pub max_connections: usize,
     /// How long one may stay open with no request in progress. Handshakes and unfinished headers count as idle.
@@ -84,7 +84,7 @@ pub struct Limits {
 
 impl Limits {
     /// Room for a large fleet of senders, and for ones that export only every few minutes.
-    pub const DEFAULT: Self = Self {
+    pub(crate) const DEFAULT: Self = Self {
         max_connections: 2048,
         idle_timeout: Duration::from_secs(300),
         max_age: None,
@@ -114,7 +114,7 @@ fn advice(cause: &io::Error) -> &'static str {
 
 /// An open port. Connections queue until it is served.
 #[derive(Debug)]
-pub struct Listener {
+pub(crate) struct Listener {
     sockets: Vec<TcpListener>,
     address: SocketAddr,
     tls: Option<Acceptor>,
@@ -123,7 +123,7 @@ pub struct Listener {
 
 impl Listener {
     /// Opens `endpoint`. An error names `key`, the config key that it came from.
-    pub async fn bind(key: &str, endpoint: &Endpoint) -> Result<Self, BindError> {
+    pub(crate) async fn bind(key: &str, endpoint: &Endpoint) -> Result<Self, BindError> {
         let fail = |cause| BindError { key: key.into(), endpoint: endpoint.clone(), cause };
         let sockets = endpoint.bind().await.map_err(fail)?;
         let address = sockets[0].local_addr().map_err(fail)?;
@@ -131,22 +131,22 @@ impl Listener {
     }
 
     /// Serves TLS, if `tls` is given.
-    pub fn with_tls(self, tls: Option<Acceptor>) -> Self {
+    pub(crate) fn with_tls(self, tls: Option<Acceptor>) -> Self {
         Self { tls, ..self }
     }
 
     /// Replaces the default limits.
-    pub fn with_limits(self, limits: Limits) -> Self {
+    pub(crate) fn with_limits(self, limits: Limits) -> Self {
         Self { limits, ..self }
     }
 
     /// The address and port that were bound; for `localhost`, the IPv4 one.
-    pub fn address(&self) -> SocketAddr {
+    pub(crate) fn address(&self) -> SocketAddr {
         self.address
     }
 
     /// Serves until `stop`, then closes the port and gives requests in progress a few seconds to finish.
-    pub async fn serve(self, handler: impl Handler, stop: CancellationToken) {
+    pub(crate) async fn serve(self, handler: impl Handler, stop: CancellationToken) {
         let Self { sockets, address, tls, limits } = self;
         let most = limits.max_connections.min(*CONNECTION_CEILING);
         let settings = Arc::new(Settings { tls, limits, stop: stop.clone() });

@@ -20,20 +20,20 @@ pub(super) struct Extent {
 impl Extent {
     /// Where `part`, a subslice of `whole`, lies in it.
     #[inline]
-    pub fn of(part: &[u8], whole: &[u8]) -> Self {
+    pub(super) fn of(part: &[u8], whole: &[u8]) -> Self {
         let start = part.as_ptr().addr() - whole.as_ptr().addr();
         Self { start: start as u32, end: (start + part.len()) as u32 }
     }
 
     /// Appends to `buffer` with `write`, and says where the new bytes are.
-    pub fn appended(buffer: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) -> Self {
+    pub(super) fn appended(buffer: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) -> Self {
         let start = buffer.len() as u32;
         write(buffer);
         Self { start, end: buffer.len() as u32 }
     }
 
     #[inline]
-    pub fn within(self, whole: &[u8]) -> &[u8] {
+    pub(super) fn within(self, whole: &[u8]) -> &[u8] {
         &whole[self.start as usize..self.end as usize]
     }
 }
@@ -58,13 +58,13 @@ impl KeyFilter {
     }
 
     #[inline(always)]
-    pub fn insert(&mut self, key: &[u8]) {
+    pub(super) fn insert(&mut self, key: &[u8]) {
         let [low, high] = Self::bits(key);
         self.0 = [self.0[0] | low, self.0[1] | high];
     }
 
     #[inline(always)]
-    pub fn may_contain(self, key: &[u8]) -> bool {
+    pub(super) fn may_contain(self, key: &[u8]) -> bool {
         let [low, high] = Self::bits(key);
         (!self.0[0] & low) | (!self.0[1] & high) == 0
     }
@@ -121,7 +121,7 @@ pub(super) struct Batch {
 
 impl Batch {
     /// The bytes that this batch keeps allocated.
-    pub fn footprint(&self) -> usize {
+    pub(super) fn footprint(&self) -> usize {
         size_of::<Self>()
             + self.body.len()
             + self.envelopes.capacity()

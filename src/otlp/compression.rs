@@ -57,7 +57,7 @@ pub enum Compression {
 
 impl Compression {
     /// The value for a `Content-Encoding` header.
-    pub fn content_encoding(self) -> Option<&'static str> {
+    pub(crate) fn content_encoding(self) -> Option<&'static str> {
         match self {
             Self::None => None,
             Self::Gzip => Some("gzip"),
@@ -133,7 +133,7 @@ impl Coding {
     ///
     /// `make_room` is told the size of the result, and may refuse it. A later call replaces an
     /// earlier one.
-    pub fn decompress(
+    pub(crate) fn decompress(
         self,
         body: &[u8],
         limit: usize,

@@ -14,7 +14,7 @@ pub(crate) struct Entry<'a> {
 }
 
 impl<'a> Entry<'a> {
-    pub fn of(span: &'a Span) -> Self {
+    pub(crate) fn of(span: &'a Span) -> Self {
         let origin = span.origin();
         Self {
             resource: wire::single(origin.resource_fields(), 1),

@@ -12,19 +12,19 @@ macro_rules! id {
         impl $name {
             /// The id in these bytes, if they have the right length.
             #[inline]
-            pub fn from_slice(bytes: &[u8]) -> Option<Self> {
+            pub(crate) fn from_slice(bytes: &[u8]) -> Option<Self> {
                 bytes.try_into().ok().map(Self)
             }
 
             /// The id as a big-endian number.
             #[inline]
-            pub fn number(self) -> $integer {
+            pub(crate) fn number(self) -> $integer {
                 <$integer>::from_be_bytes(self.0)
             }
 
             /// Whether this is the all-zero id, which names nothing.
             #[inline]
-            pub fn is_none(self) -> bool {
+            pub(crate) fn is_none(self) -> bool {
                 self.number() == 0
             }
         }

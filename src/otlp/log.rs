@@ -18,7 +18,7 @@ impl<B: AsRef<[u8]>> LogRecord<B> {
     }
 
     /// The bytes that holding a copy costs.
-    pub fn footprint(&self) -> usize {
+    pub(crate) fn footprint(&self) -> usize {
         self.bytes().len() + 2 * size_of::<LogRecord>()
     }
 

@@ -12,10 +12,10 @@ mod log;
 #[cfg(test)]
 mod properties;
 mod request;
-pub mod response;
+pub(crate) mod response;
 pub(crate) mod schema;
 mod span;
-pub mod validate;
+pub(crate) mod validate;
 mod value;
 pub mod wire;
 
@@ -23,7 +23,8 @@ pub(crate) use entry::Entry;
 pub use id::{SpanId, TraceId};
 pub use log::LogRecord;
 pub use request::Request;
-pub use span::{EVAL_PREFIX, Event, Origin, SPAN_ATTRIBUTES, Span, SpanKind, Status};
+pub(crate) use span::{EVAL_PREFIX, SPAN_ATTRIBUTES};
+pub use span::{Event, Origin, Span, SpanKind, Status};
 pub use value::{AnyValue, Array, Attribute, Attributes};
 
 /// The kind of telemetry in a request.

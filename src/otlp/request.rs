@@ -77,14 +77,14 @@ impl Request {
     }
 
     /// The bytes that stay allocated while the request or any of its spans is held.
-    pub fn footprint(&self) -> usize {
+    pub(crate) fn footprint(&self) -> usize {
         self.batch.footprint()
     }
 
     /// Counts the request against `memory` for as long as it or any of its spans is held; false if it does not fit.
     /// It is counted only once.
     #[must_use]
-    pub fn try_charge(&self, memory: &Memory) -> bool {
+    pub(crate) fn try_charge(&self, memory: &Memory) -> bool {
         self.batch.charge.get().is_some()
             || memory
                 .try_charge(self.footprint())

@@ -17,7 +17,7 @@ use super::{DecodeError, Signal, json, validate};
     schemars::JsonSchema,
 )]
 #[serde(rename_all = "snake_case")]
-pub enum Encoding {
+pub(crate) enum Encoding {
     /// Binary protobuf.
     #[default]
     Proto,
@@ -27,7 +27,7 @@ pub enum Encoding {
 
 impl Encoding {
     /// The value for a `Content-Type` header.
-    pub fn content_type(self) -> &'static str {
+    pub(crate) fn content_type(self) -> &'static str {
         match self {
             Self::Proto => "application/x-protobuf",
             Self::Json => "application/json",
@@ -35,7 +35,7 @@ impl Encoding {
     }
 
     /// Reads a `Content-Type` header, ignoring case and parameters such as `charset`.
-    pub fn from_content_type(header: &str) -> Option<Self> {
+    pub(crate) fn from_content_type(header: &str) -> Option<Self> {
         let media_type = header.split(';').next()?.trim();
         let encodings = [Self::Proto, Self::Json];
         encodings.into_iter().find(|known| known.content_type().eq_ignore_ascii_case(media_type))
@@ -64,7 +64,7 @@ impl Encoding {
 ///
 /// Rejected items must not be sent again; a message with nothing rejected is a warning.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct ExportResponse {
+pub(crate) struct ExportResponse {
     /// How many spans, log records or data points the receiver refused.
     pub rejected: u64,
     /// The receiver's reason or warning.
@@ -73,7 +73,7 @@ pub struct ExportResponse {
 
 impl ExportResponse {
     /// Writes the body of the answer.
-    pub fn encode(&self, signal: Signal, encoding: Encoding) -> Vec<u8> {
+    pub(crate) fn encode(&self, signal: Signal, encoding: Encoding) -> Vec<u8> {
         let mut out = Vec::new();
         if *self != Self::default() {
             wire::put_bytes(&mut out, 1, &number_and_text(self.rejected, &self.message));
@@ -82,7 +82,11 @@ impl ExportResponse {
     }
 
     /// Reads the body of an answer. An empty body is full success in either encoding.
-    pub fn decode(signal: Signal, encoding: Encoding, body: &[u8]) -> Result<Self, DecodeError> {
+    pub(crate) fn decode(
+        signal: Signal,
+        encoding: Encoding,
+        body: &[u8],
+    ) -> Result<Self, DecodeError> {
         let response = encoding.decode(schema::response(signal), body)?;
         let partial_success = wire::single(&response, 1);
         let rejected = Reader::new(partial_success).fold(0, |rejected, field| match field {
@@ -94,12 +98,12 @@ impl ExportResponse {
 }
 
 /// Writes the `google.rpc.Status` that is the body of an HTTP error.
-pub fn encode_status(code: tonic::Code, message: &str, encoding: Encoding) -> Vec<u8> {
+pub(crate) fn encode_status(code: tonic::Code, message: &str, encoding: Encoding) -> Vec<u8> {
     encoding.encode(&schema::RPC_STATUS, number_and_text(code as u64, message))
 }
 
 /// The message in the body of an HTTP error, if that is a `google.rpc.Status` and has one.
-pub fn status_message(encoding: Encoding, body: &[u8]) -> Option<String> {
+pub(crate) fn status_message(encoding: Encoding, body: &[u8]) -> Option<String> {
     let status = encoding.decode(&schema::RPC_STATUS, body).ok()?;
     Some(text(&status)).filter(|message| !message.is_empty())
 }

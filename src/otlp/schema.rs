@@ -60,7 +60,7 @@ pub(crate) enum Label {
 impl Message {
     /// The field with this `number`, if this version of OTLP has one.
     #[inline]
-    pub fn field(&self, number: u32) -> Option<&Field> {
+    pub(crate) fn field(&self, number: u32) -> Option<&Field> {
         // Numbers rise from 1 with few gaps, so the first or second probe decides.
         let candidates = &self.fields[..self.fields.len().min(number as usize)];
         let nearest = candidates.iter().rfind(|field| field.number <= number)?;

@@ -15,9 +15,9 @@ use super::{AnyValue, Attribute, Attributes, SpanId, TraceId};
 use crate::clock::Time;
 
 /// The field of `Span` that holds its attributes.
-pub const SPAN_ATTRIBUTES: u32 = 9;
+pub(crate) const SPAN_ATTRIBUTES: u32 = 9;
 /// How the keys of evalcol's own attributes start.
-pub const EVAL_PREFIX: &str = "eval.";
+pub(crate) const EVAL_PREFIX: &str = "eval.";
 
 /// A span's part in a call.
 #[derive(

@@ -12,11 +12,11 @@ use super::{DecodeError, Signal};
 /// How deep messages may nest below a request: about 30 maps or 45 lists inside one attribute.
 ///
 /// The protobuf libraries of Rust, C++, Java and Python refuse more than 100.
-pub const MAX_NESTING: usize = 96;
+pub(crate) const MAX_NESTING: usize = 96;
 
 /// A request that is well formed and whose strings are all UTF-8.
 #[derive(Debug, Clone)]
-pub struct Validated {
+pub(crate) struct Validated {
     /// The request in wire form.
     pub body: Bytes,
     /// How many spans, log records or data points it holds.
@@ -26,7 +26,7 @@ pub struct Validated {
 }
 
 /// Checks the structure, wire types and nesting of `body`, and repairs strings that are not UTF-8.
-pub fn validate(signal: Signal, body: Bytes) -> Result<Validated, DecodeError> {
+pub(crate) fn validate(signal: Signal, body: Bytes) -> Result<Validated, DecodeError> {
     let request = schema::request(signal);
     let Census { items, bad_strings } = census(request, &body)?;
     if bad_strings == 0 {

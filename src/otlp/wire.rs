@@ -47,7 +47,7 @@ impl<'a> Reader<'a> {
 
     /// The bytes that have not been read.
     #[inline]
-    pub fn rest(&self) -> &'a [u8] {
+    pub(crate) fn rest(&self) -> &'a [u8] {
         self.rest
     }
 
@@ -79,7 +79,7 @@ impl<'a> Reader<'a> {
 
     /// Reads a bare varint, as found in a packed list.
     #[inline(always)]
-    pub fn varint(&mut self) -> Result<u64, Malformed> {
+    pub(crate) fn varint(&mut self) -> Result<u64, Malformed> {
         let (value, rest) = match *self.rest {
             [low, ref rest @ ..] if low < 0x80 => (u64::from(low), rest),
             [low, high, ref rest @ ..] if high < 0x80 => {
@@ -143,13 +143,13 @@ pub fn single(message: &[u8], number: u32) -> &[u8] {
 
 /// How many bytes `value` takes as a varint.
 #[inline]
-pub const fn varint_len(value: u64) -> usize {
+pub(crate) const fn varint_len(value: u64) -> usize {
     (value | 1).ilog2() as usize / 7 + 1
 }
 
 /// How many bytes a length-delimited field takes, with its tag and length.
 #[inline]
-pub const fn bytes_field_len(number: u32, length: usize) -> usize {
+pub(crate) const fn bytes_field_len(number: u32, length: usize) -> usize {
     varint_len((number as u64) << 3) + varint_len(length as u64) + length
 }
 

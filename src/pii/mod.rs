@@ -37,7 +37,7 @@ use strum::{Display, IntoStaticStr, VariantArray};
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 #[schemars(inline)]
-pub enum Kind {
+pub(crate) enum Kind {
     /// An e-mail address.
     Email,
     /// A phone number with a country code, in a national layout, or after a word such as `phone`.
@@ -53,12 +53,12 @@ pub enum Kind {
 
 impl Kind {
     /// Every kind.
-    pub const ALL: &[Self] = Self::VARIANTS;
+    pub(crate) const ALL: &[Self] = Self::VARIANTS;
 }
 
 /// One piece of sensitive text.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Finding {
+pub(crate) struct Finding {
     /// What it is.
     pub kind: Kind,
     /// Its bytes.
@@ -66,7 +66,7 @@ pub struct Finding {
 }
 
 /// Every finding of these `kinds`, in order. Those that overlap become one, of the first one's kind.
-pub fn find(text: &str, kinds: &[Kind]) -> Vec<Finding> {
+pub(crate) fn find(text: &str, kinds: &[Kind]) -> Vec<Finding> {
     let mut findings = Vec::new();
     for &kind in kinds {
         let found = &mut |range| findings.push(Finding { kind, range });

@@ -23,7 +23,7 @@ pub(super) struct Counters {
 }
 
 impl Counters {
-    pub fn new(telemetry: &Telemetry) -> Self {
+    pub(super) fn new(telemetry: &Telemetry) -> Self {
         let strays = telemetry.counters(
             "evalcol_spans_unscored_total",
             "Spans forwarded outside any case.",
@@ -67,7 +67,7 @@ impl Counters {
         }
     }
 
-    pub fn count_request(&self, request: &Request) {
+    pub(super) fn count_request(&self, request: &Request) {
         let received = match request.signal() {
             Signal::Traces => &self.spans,
             Signal::Logs => &self.log_records,
@@ -77,7 +77,7 @@ impl Counters {
         self.repaired.inc_by(request.repaired() as u64);
     }
 
-    pub fn count_departures(&self, departures: &Departures) {
+    pub(super) fn count_departures(&self, departures: &Departures) {
         let counts = departures.stray_counts();
         self.late.inc_by(counts[Stray::Late as usize]);
         self.strays.iter().zip(counts).for_each(|(counter, count)| counter.inc_by(count));

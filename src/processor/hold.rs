@@ -27,7 +27,7 @@ pub(super) struct Holds {
 }
 
 impl Holds {
-    pub fn new(dispatcher: Arc<Dispatcher>) -> Self {
+    pub(super) fn new(dispatcher: Arc<Dispatcher>) -> Self {
         Self {
             dispatcher,
             runtime: Handle::current(),
@@ -39,7 +39,12 @@ impl Holds {
     }
 
     /// Ships `case` once `pending` is done or `hold` has passed, and later results after it.
-    pub fn hold(&self, mut case: ScoredCase, mut pending: Pending, hold: Duration) -> Tracking {
+    pub(super) fn hold(
+        &self,
+        mut case: ScoredCase,
+        mut pending: Pending,
+        hold: Duration,
+    ) -> Tracking {
         case.trace.detach();
         let (tracking, unshipped) = Tracking::later();
         let (dispatcher, mut pressure) = (Arc::clone(&self.dispatcher), self.pressure.subscribe());
@@ -87,12 +92,12 @@ impl Holds {
     }
 
     /// Lets the spans that are held now go without their results.
-    pub fn release_for_room(&self) {
+    pub(super) fn release_for_room(&self) {
         self.pressure.send_replace(());
     }
 
     /// Lets every span go, and gives the results that are still out until `grace` completes.
-    pub async fn close(&self, grace: impl Future) {
+    pub(super) async fn close(&self, grace: impl Future) {
         self.closing.cancel();
         self.tasks.close();
         tokio::select! { _ = grace => {}, () = self.tasks.wait() => {} }

@@ -67,7 +67,7 @@ impl State {
 }
 
 impl Loops {
-    pub fn new(telemetry: &Telemetry) -> Self {
+    pub(super) fn new(telemetry: &Telemetry) -> Self {
         let by_signal = |name, help| {
             let counters = telemetry.counters(name, help, &["signal"]);
             let of = |signal| counters.with_label_values(&[<&str>::from(signal)]);
@@ -92,7 +92,7 @@ impl Loops {
     }
 
     /// `request` without this process's own events, and without what has made its laps in a proven loop.
-    pub fn screen(&self, mut request: Request, now: Time) -> Request {
+    pub(super) fn screen(&self, mut request: Request, now: Time) -> Request {
         let signal = request.signal();
         if signal == Signal::Logs {
             request = without(request, &self.own_events, |entry| feedback::is_own(entry.scope));
@@ -108,7 +108,7 @@ impl Loops {
 
     /// Copies of the logs in `request` that carry message content. One that is going round is left
     /// out, or its trace would never fall quiet.
-    pub fn evidence(&self, request: &Request) -> Vec<LogRecord> {
+    pub(super) fn evidence(&self, request: &Request) -> Vec<LogRecord> {
         if request.signal() != Signal::Logs {
             return Vec::new();
         }
@@ -123,12 +123,12 @@ impl Loops {
     }
 
     /// Counts a lap for the logs or metrics of a request that was taken.
-    pub fn note_request(&self, request: &Request, now: Time) {
+    pub(super) fn note_request(&self, request: &Request, now: Time) {
         self.note(request.signal(), request.entries(), now);
     }
 
     /// Counts a lap for spans that leave outside any case, as each does that has been here before.
-    pub fn note_strays(&self, strays: &[Span], now: Time) {
+    pub(super) fn note_strays(&self, strays: &[Span], now: Time) {
         self.note(Signal::Traces, strays.iter().map(Entry::of), now);
     }
 

@@ -24,7 +24,7 @@ use futures_util::future::BoxFuture;
 use hold::Holds;
 use loops::Loops;
 use parking_lot::{Mutex, RwLock};
-pub use scorer::Scorer;
+pub(crate) use scorer::Scorer;
 use senders::{Senders, Wanted};
 use tokio::sync::Semaphore;
 use worker::{Arrival, Message, Worker};
@@ -46,7 +46,7 @@ const QUEUED_REQUESTS: u32 = 256;
 
 /// What a reload may replace.
 #[derive(Clone)]
-pub struct Rules {
+pub(crate) struct Rules {
     /// The evaluators.
     pub engine: Arc<Engine>,
     /// How long a case's spans wait for results that come later.
@@ -55,7 +55,7 @@ pub struct Rules {
 
 /// What is fixed while the processor runs.
 #[derive(Debug, Clone)]
-pub struct Settings {
+pub(crate) struct Settings {
     /// When a trace is ready.
     pub assembler: AssemblerConfig,
     /// The most spans that one trace may have.
@@ -109,7 +109,7 @@ impl Shared {
 }
 
 /// The assembler and evaluator stage.
-pub struct Processor {
+pub(crate) struct Processor {
     shards: Vec<Sender<Message>>,
     sharding: Sharding,
     places: Arc<Semaphore>,
@@ -120,7 +120,7 @@ pub struct Processor {
 
 impl Processor {
     /// Starts the workers on what the journal `recovered`. Results that come later are awaited on the current tokio runtime.
-    pub fn start(
+    pub(crate) fn start(
         settings: &Settings,
         rules: Rules,
         dispatcher: Dispatcher,
@@ -183,32 +183,33 @@ impl Processor {
     }
 
     /// Scores the traces that leave from now on by other rules.
-    pub fn replace_rules(&self, rules: Rules) {
+    pub(crate) fn replace_rules(&self, rules: Rules) {
         if let Some(shared) = self.shared() {
             *shared.rules.write() = rules;
         }
     }
 
     /// As many scorers as there are workers, for threads that take the workers' place.
-    pub fn scorers(&self) -> Vec<Scorer> {
+    #[cfg_attr(not(feature = "kafka"), allow(dead_code))]
+    pub(crate) fn scorers(&self) -> Vec<Scorer> {
         let for_each_worker = |shared: Arc<Shared>| vec![Arc::clone(&shared); shared.workers];
         self.shared().into_iter().flat_map(for_each_worker).map(Scorer::new).collect()
     }
 
     /// Whether any trace is open, or any request is on its way to a worker.
-    pub fn is_busy(&self) -> bool {
+    pub(crate) fn is_busy(&self) -> bool {
         self.places.available_permits() < QUEUED_REQUESTS as usize
             || self.shared().is_some_and(|shared| shared.counters.open_traces.get() > 0)
     }
 
     /// When a sender was last told to retry, if ever.
-    pub fn refused_at(&self) -> Option<Time> {
+    pub(crate) fn refused_at(&self) -> Option<Time> {
         self.shared()?.senders.refused_at()
     }
 
     /// Refuses further requests and ships everything: unfinished traces as partial, and held spans at
     /// once. Results that are still out may come until `grace` completes.
-    pub async fn close(&self, grace: impl Future) {
+    pub(crate) async fn close(&self, grace: impl Future) {
         // With every place taken, no request is between the door and a worker.
         let _places = self.places.acquire_many(QUEUED_REQUESTS).await;
         self.places.close();

@@ -14,7 +14,7 @@ use crate::shipment::{ScoredCase, Stage};
 /// One thread's way into the processor, past assembly. Exporters run until the last is dropped.
 ///
 /// A worker has one. So has a receiver that assembles traces itself, because it can read them again.
-pub struct Scorer {
+pub(crate) struct Scorer {
     pub(super) shared: Arc<Shared>,
     /// This thread's part of the gauges: open traces, and their bytes.
     pub(super) published: (usize, usize),
@@ -27,38 +27,8 @@ impl Scorer {
         Self { charge: shared.memory.charge(0), shared, published: (0, 0) }
     }
 
-    /// An empty assembler, for a thread that drives `count` of them.
-    pub fn assembler(&self, count: usize) -> Assembler {
-        self.shared.assembler(count)
-    }
-
-    /// Where shipments go.
-    pub fn dispatcher(&self) -> &Dispatcher {
-        &self.shared.dispatcher
-    }
-
-    /// `request` without what has come back to this process in a loop.
-    pub fn screen(&self, request: Request) -> Request {
-        self.shared.loops.screen(request, Time::now())
-    }
-
-    /// Counts a request as received.
-    pub fn count(&self, request: &Request) {
-        self.shared.counters.count_request(request);
-    }
-
-    /// Ships logs and metrics.
-    pub fn pass_on(&self, requests: Vec<Request>) {
-        self.shared.pass_on(requests);
-    }
-
-    /// Lets the spans that wait for a result go without it.
-    pub fn release_holds(&self) {
-        self.shared.holds.release_for_room();
-    }
-
     /// Scores the cases and ships everything, except the cases that it lists, which wait for a result.
-    pub fn ship(&self, out: Departures) -> Vec<(TraceId, Tracking)> {
+    pub(crate) fn ship(&self, out: Departures) -> Vec<(TraceId, Tracking)> {
         let Shared { rules, dispatcher, holds, counters, loops, .. } = &*self.shared;
         let mut held = Vec::new();
         if let (Some(journal), lost @ [_, ..]) = (dispatcher.journal(), &out.lost()[..]) {
@@ -85,7 +55,7 @@ impl Scorer {
     }
 
     /// Brings the gauges and the memory account up to date with all of this thread's assemblers.
-    pub fn measure<'a>(&mut self, assemblers: impl IntoIterator<Item = &'a Assembler>) {
+    pub(crate) fn measure<'a>(&mut self, assemblers: impl IntoIterator<Item = &'a Assembler>) {
         let (mut traces, mut bytes, mut besides_spans) = (0, 0, 0);
         for assembler in assemblers {
             traces += assembler.open_traces();
@@ -96,6 +66,40 @@ impl Scorer {
         let before = std::mem::replace(&mut self.published, (traces, bytes));
         self.shared.counters.open_traces.add(traces as i64 - before.0 as i64);
         self.shared.counters.open_bytes.add(bytes as i64 - before.1 as i64);
+    }
+}
+
+/// What a receiver needs to take a worker's place.
+#[cfg_attr(not(feature = "kafka"), allow(dead_code))]
+impl Scorer {
+    /// An empty assembler, for a thread that drives `count` of them.
+    pub(crate) fn assembler(&self, count: usize) -> Assembler {
+        self.shared.assembler(count)
+    }
+
+    /// Where shipments go.
+    pub(crate) fn dispatcher(&self) -> &Dispatcher {
+        &self.shared.dispatcher
+    }
+
+    /// `request` without what has come back to this process in a loop.
+    pub(crate) fn screen(&self, request: Request) -> Request {
+        self.shared.loops.screen(request, Time::now())
+    }
+
+    /// Counts a request as received.
+    pub(crate) fn count(&self, request: &Request) {
+        self.shared.counters.count_request(request);
+    }
+
+    /// Ships logs and metrics.
+    pub(crate) fn pass_on(&self, requests: Vec<Request>) {
+        self.shared.pass_on(requests);
+    }
+
+    /// Lets the spans that wait for a result go without it.
+    pub(crate) fn release_holds(&self) {
+        self.shared.holds.release_for_room();
     }
 }
 

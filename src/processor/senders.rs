@@ -26,7 +26,7 @@ pub(super) struct Wanted {
 }
 
 impl Senders {
-    pub fn new(workers: usize) -> Self {
+    pub(super) fn new(workers: usize) -> Self {
         Self {
             arriving: Mutex::default(),
             refused_at: AtomicU64::new(0),
@@ -34,7 +34,7 @@ impl Senders {
         }
     }
 
-    pub fn arrive(&self) -> Arriving<'_> {
+    pub(super) fn arrive(&self) -> Arriving<'_> {
         let mut arriving = self.arriving.lock();
         let time = Time::now();
         arriving.push(time);
@@ -42,22 +42,22 @@ impl Senders {
     }
 
     /// Every request that came before this time is with the workers, so silence up to it is the senders' own.
-    pub fn horizon(&self) -> Time {
+    pub(super) fn horizon(&self) -> Time {
         self.arriving.lock().first().copied().unwrap_or_else(Time::now)
     }
 
-    pub fn note_refusal(&self, wanted: Wanted) {
+    pub(super) fn note_refusal(&self, wanted: Wanted) {
         self.refused_at.fetch_max(Time::now().0, Relaxed);
         for Wanted { memory, disk } in self.wanted.lock().iter_mut() {
             (*memory, *disk) = (wanted.memory.max(*memory), wanted.disk.max(*disk));
         }
     }
 
-    pub fn refused_at(&self) -> Option<Time> {
+    pub(super) fn refused_at(&self) -> Option<Time> {
         Some(Time(self.refused_at.load(Relaxed))).filter(|time| time.0 > 0)
     }
 
-    pub fn take_wanted(&self, worker: usize) -> Wanted {
+    pub(super) fn take_wanted(&self, worker: usize) -> Wanted {
         std::mem::take(&mut self.wanted.lock()[worker])
     }
 }
@@ -70,7 +70,7 @@ pub(super) struct Arriving<'a> {
 }
 
 impl Arriving<'_> {
-    pub fn taken(mut self) {
+    pub(super) fn taken(mut self) {
         self.is_taken = true;
     }
 }

@@ -45,11 +45,11 @@ pub(super) struct Worker {
 }
 
 impl Worker {
-    pub fn new(assembler: Assembler, scorer: Scorer, index: usize) -> Self {
+    pub(super) fn new(assembler: Assembler, scorer: Scorer, index: usize) -> Self {
         Self { assembler, scorer, index, made_room_at: Time(0), next_round: Time(0) }
     }
 
-    pub fn run(mut self, messages: &Receiver<Message>) {
+    pub(super) fn run(mut self, messages: &Receiver<Message>) {
         loop {
             let message = match self.assembler.next_deadline() {
                 Some(deadline) => {
@@ -142,7 +142,7 @@ impl Worker {
         }
     }
 
-    pub fn ship(&mut self, out: Departures) {
+    pub(super) fn ship(&mut self, out: Departures) {
         self.scorer.ship(out);
         self.scorer.measure([&self.assembler]);
     }

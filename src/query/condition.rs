@@ -65,7 +65,7 @@ impl From<Own> for Condition {
 
 impl Condition {
     /// Keeps the `spans` for which this holds. `stops` gives the spans that match `stop_recursing_when`.
-    pub fn narrow<'a>(
+    pub(super) fn narrow<'a>(
         &self,
         tree: Tree<'_>,
         spans: &mut SpanSet,
@@ -101,11 +101,11 @@ impl Condition {
         }
     }
 
-    pub fn holds_for_every_root(&self) -> bool {
+    pub(super) fn holds_for_every_root(&self) -> bool {
         self.holds_for_every(Own::admits_any_root, &[Relation::Ancestors])
     }
 
-    pub fn holds_for_every_leaf(&self) -> bool {
+    pub(super) fn holds_for_every_leaf(&self) -> bool {
         self.holds_for_every(Own::admits_any_leaf, &[Relation::Children, Relation::Descendants])
     }
 
@@ -173,7 +173,7 @@ impl Relation {
 
 impl Own {
     #[inline]
-    pub fn holds(&self, node: Node<'_>) -> bool {
+    pub(super) fn holds(&self, node: Node<'_>) -> bool {
         match self {
             Self::NameEquals(name) => node.name_bytes() == name.as_bytes(),
             Self::NameContains(part) => part.find(node.name_bytes()).is_some(),

@@ -43,7 +43,7 @@ impl Default for Query {
 
 /// Why no span matches a query.
 #[derive(Debug, Clone, Copy)]
-pub struct Miss<'a> {
+pub(crate) struct Miss<'a> {
     /// The first of the spans that met the most conditions, if any met one.
     pub closest: Option<Node<'a>>,
     /// The condition that it missed, as it might be written in a config.
@@ -74,7 +74,7 @@ impl Query {
     }
 
     /// The first span that matches, or how near the nearest came.
-    pub fn first<'a>(&'a self, tree: Tree<'a>) -> Result<Node<'a>, Miss<'a>> {
+    pub(crate) fn first<'a>(&'a self, tree: Tree<'a>) -> Result<Node<'a>, Miss<'a>> {
         if let [(Condition::Own(test), condition)] = &self.conditions[..] {
             return tree
                 .nodes()

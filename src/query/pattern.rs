@@ -13,17 +13,17 @@ pub(crate) struct Pattern {
 
 impl Pattern {
     /// The pattern as it was written.
-    pub fn source(&self) -> &str {
+    pub(crate) fn source(&self) -> &str {
         &self.source
     }
 
     /// Finds the pattern anywhere in UTF-8 text.
-    pub fn regex(&self) -> &Regex {
+    pub(crate) fn regex(&self) -> &Regex {
         &self.regex
     }
 
     /// Finds the pattern only at the start of the text, as Python's `re.match` does.
-    pub fn anchored(&self) -> Result<Regex, String> {
+    pub(crate) fn anchored(&self) -> Result<Regex, String> {
         let pattern = self.regex.as_str();
         // The second form ends a comment that closes a verbose pattern.
         Regex::new(&format!(r"\A(?:{pattern})"))

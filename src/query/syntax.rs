@@ -113,7 +113,7 @@ pub(super) enum WantedStatus {
 }
 
 impl WantedStatus {
-    pub fn status(self) -> Option<Status> {
+    pub(super) fn status(self) -> Option<Status> {
         match self {
             Self::Unset => Some(Status::Unset),
             Self::Ok => Some(Status::Ok),

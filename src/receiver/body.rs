@@ -30,12 +30,12 @@ pub(super) struct Body {
 }
 
 impl Body {
-    pub fn new(frames: Incoming, read_timeout: Duration) -> Self {
+    pub(super) fn new(frames: Incoming, read_timeout: Duration) -> Self {
         Self { frames, pending: Bytes::new(), deadline: Instant::now() + read_timeout }
     }
 
     /// The `Content-Length`, before anything is read.
-    pub fn stated_length(&self) -> Option<usize> {
+    pub(super) fn stated_length(&self) -> Option<usize> {
         self.frames.size_hint().exact().map(|length| length.try_into().unwrap_or(usize::MAX))
     }
 
@@ -52,7 +52,7 @@ impl Body {
     }
 
     /// The next `N` bytes, or `None` if the body ends first.
-    pub async fn prefix<const N: usize>(&mut self) -> Result<Option<[u8; N]>, Rejection> {
+    pub(super) async fn prefix<const N: usize>(&mut self) -> Result<Option<[u8; N]>, Rejection> {
         let (mut prefix, mut filled) = ([0; N], 0);
         while filled < N {
             let Some(mut chunk) = self.chunk().await? else { return Ok(None) };
@@ -65,7 +65,11 @@ impl Body {
     }
 
     /// All that is left, which the sender says is `stated` bytes.
-    pub async fn rest(&mut self, stated: Option<usize>, door: &Door) -> Result<Held, Rejection> {
+    pub(super) async fn rest(
+        &mut self,
+        stated: Option<usize>,
+        door: &Door,
+    ) -> Result<Held, Rejection> {
         door.check_size(stated.unwrap_or(0))?;
         let mut charge = door.reserve(REQUEST_OVERHEAD)?;
         let mut bytes = Vec::new();
@@ -88,7 +92,7 @@ impl Body {
 
     /// Reads on in the background and keeps nothing. An HTTP/1.1 sender that is cut off while it
     /// writes never sees the answer, and so retries what can never succeed.
-    pub fn discard(mut self) {
+    pub(super) fn discard(mut self) {
         if !self.frames.is_end_stream() {
             tokio::spawn(async move { while let Ok(Some(_)) = self.chunk().await {} });
         }

@@ -19,7 +19,7 @@ const DEFAULT_READ_TIMEOUT: Duration = Duration::from_secs(30);
 /// A receiver of any type.
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum ReceiverConfig {
+pub(crate) enum ReceiverConfig {
     /// Receives traces, logs and metrics as OTLP, over gRPC and HTTP.
     Otlp(Box<OtlpConfig>),
     /// Reads traces, logs and metrics from Kafka, sharing the work with other instances; see [Kafka](kafka.md).
@@ -33,7 +33,7 @@ impl config::Component for ReceiverConfig {
 /// Receives OTLP: traces, logs and metrics.
 #[derive(Debug, Clone, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct OtlpConfig {
+pub(crate) struct OtlpConfig {
     /// The protocols to serve. One that is left out is off; without this key, both are on.
     #[serde(deserialize_with = "at_least_one")]
     pub protocols: Protocols,
@@ -42,7 +42,7 @@ pub struct OtlpConfig {
 /// The protocols of OTLP. A key with no body turns one on with its defaults.
 #[derive(Debug, Clone, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Protocols {
+pub(crate) struct Protocols {
     /// OTLP over gRPC.
     #[serde(default, deserialize_with = "config::present")]
     pub grpc: Option<GrpcConfig>,
@@ -96,7 +96,7 @@ pub(super) struct Port {
 
 impl Port {
     /// The signal that is sent to `path`.
-    pub fn signal_at(&self, path: &str) -> Option<Signal> {
+    pub(super) fn signal_at(&self, path: &str) -> Option<Signal> {
         self.paths.iter().find(|(_, served)| served == path).map(|&(signal, _)| signal)
     }
 }
@@ -109,7 +109,7 @@ macro_rules! protocol_config {
         $(#[$doc])*
         #[derive(Debug, Clone, PartialEq, Deserialize, Serialize, JsonSchema)]
         #[serde(default, deny_unknown_fields)]
-        pub struct $name {
+        pub(crate) struct $name {
             /// Where to listen. In a container, use the host `0.0.0.0`.
             pub endpoint: Endpoint,
             $(#[$size_doc])*
@@ -246,7 +246,7 @@ impl HttpConfig {
 /// What a receiver listens on.
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Transport {
+pub(crate) enum Transport {
     /// TCP.
     Tcp,
 }

@@ -18,7 +18,7 @@ const USUAL_HEADERS: [&str; 4] = ["accept", "content-type", "content-encoding", 
 /// Which web pages may send.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct Cors {
+pub(crate) struct Cors {
     /// Origins such as `https://*.example.com`, each with at most one `*`.
     allowed_origins: Vec<String>,
     /// Request headers to allow beside `Content-Type` and its like; `*` is any.

@@ -36,7 +36,7 @@ pub(super) struct Metrics {
 }
 
 impl Metrics {
-    pub fn new(telemetry: &Telemetry) -> Self {
+    pub(super) fn new(telemetry: &Telemetry) -> Self {
         let help = "Export requests, by how they were answered.";
         let labels = ["protocol", "outcome"];
         Self { requests: telemetry.counters("evalcol_receiver_requests_total", help, &labels) }
@@ -52,14 +52,19 @@ pub(super) struct Door {
 }
 
 impl Door {
-    pub fn new(port: Port, intake: Arc<dyn Intake>, memory: Memory, metrics: &Metrics) -> Self {
+    pub(super) fn new(
+        port: Port,
+        intake: Arc<dyn Intake>,
+        memory: Memory,
+        metrics: &Metrics,
+    ) -> Self {
         for outcome in Reason::VARIANTS.iter().map(Into::into).chain([ACCEPTED]) {
             metrics.requests.with_label_values(&[port.protocol.into(), outcome]);
         }
         Self { port, intake, memory, metrics: metrics.clone() }
     }
 
-    pub fn authenticate(&self, headers: &HeaderMap) -> Result<(), Rejection> {
+    pub(super) fn authenticate(&self, headers: &HeaderMap) -> Result<(), Rejection> {
         let admitted = self.port.auth.as_ref().is_none_or(|auth| auth.admits(headers));
         admitted.then_some(()).ok_or(Rejection::Unauthenticated)
     }
@@ -78,15 +83,15 @@ impl Door {
         Rejection::TooLarge { bytes, key }
     }
 
-    pub fn check_size(&self, bytes: usize) -> Result<(), Rejection> {
+    pub(super) fn check_size(&self, bytes: usize) -> Result<(), Rejection> {
         if bytes > self.size_limit().0 { Err(self.too_large()) } else { Ok(()) }
     }
 
-    pub fn reserve(&self, bytes: usize) -> Result<Charge, Rejection> {
+    pub(super) fn reserve(&self, bytes: usize) -> Result<Charge, Rejection> {
         self.memory.try_charge(bytes).ok_or_else(|| self.no_room(bytes))
     }
 
-    pub fn grow(&self, charge: &mut Charge, bytes: usize) -> Result<(), Rejection> {
+    pub(super) fn grow(&self, charge: &mut Charge, bytes: usize) -> Result<(), Rejection> {
         if charge.try_grow(bytes) { Ok(()) } else { Err(self.no_room(charge.bytes() + bytes)) }
     }
 
@@ -100,7 +105,7 @@ impl Door {
     }
 
     /// Turns a body into a request and hands that to the intake.
-    pub async fn admit(&self, form: Form, body: Held) -> Result<(), Rejection> {
+    pub(super) async fn admit(&self, form: Form, body: Held) -> Result<(), Rejection> {
         let request = self.decode(form, body)?;
         if request.items() == 0 {
             return Ok(());
@@ -141,7 +146,7 @@ impl Door {
     }
 
     /// Counts an answer. Rejections are logged ever more rarely, so a bad sender cannot flood the log.
-    pub fn count(&self, rejection: Option<&Rejection>) {
+    pub(super) fn count(&self, rejection: Option<&Rejection>) {
         let protocol = self.port.protocol;
         let outcome = rejection.map_or(ACCEPTED, |rejection| Reason::from(rejection).into());
         let counter = self.metrics.requests.with_label_values(&[protocol.into(), outcome]);

@@ -11,7 +11,7 @@ use crate::listener::Limits;
 /// How long gRPC connections are kept.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct GrpcKeepalive {
+pub(crate) struct GrpcKeepalive {
     /// When evalcol pings and closes connections.
     server_parameters: ServerParameters,
     /// Which pings a client may send. evalcol answers all, so it permits whatever this does.
@@ -59,7 +59,7 @@ impl GrpcKeepalive {
 /// How long HTTP connections are kept.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct HttpKeepalive {
+pub(crate) struct HttpKeepalive {
     /// If false, an HTTP/1.1 connection is closed after each answer.
     enabled: Option<bool>,
     /// Replaces the `idle_timeout` beside this block.

@@ -31,9 +31,9 @@ use crate::memory::Memory;
 use crate::telemetry::Telemetry;
 use crate::tls::TlsError;
 
-pub use self::config::{GrpcConfig, HttpConfig, OtlpConfig, Protocols, ReceiverConfig};
-pub use self::kafka::{Consumers, KafkaConfig};
-pub use crate::listener::Auth;
+pub(crate) use self::config::{OtlpConfig, ReceiverConfig};
+pub(crate) use self::kafka::{Consumers, KafkaConfig};
+pub(crate) use crate::listener::Auth;
 
 /// Why a receiver cannot start. The message names the config key.
 #[derive(Debug, thiserror::Error)]
@@ -55,12 +55,12 @@ enum Protocol {
 
 /// Receivers whose ports are open. Senders wait until they are served.
 #[derive(Debug, Default)]
-pub struct Receivers {
+pub(crate) struct Receivers {
     ports: Vec<(Port, Listener)>,
 }
 
 /// Whether telemetry comes from Kafka, which then keeps it in place of the journal.
-pub fn reads_kafka(configs: &Components<ReceiverConfig>) -> bool {
+pub(crate) fn reads_kafka(configs: &Components<ReceiverConfig>) -> bool {
     configs.values().any(is_kafka)
 }
 
@@ -69,14 +69,14 @@ fn is_kafka(config: &Located<ReceiverConfig>) -> bool {
 }
 
 /// Why this build cannot run receivers that are valid, if it cannot.
-pub fn obstacle(configs: &Components<ReceiverConfig>) -> Option<ConfigError> {
+pub(crate) fn obstacle(configs: &Components<ReceiverConfig>) -> Option<ConfigError> {
     let kafka = configs.values().find(|config| is_kafka(config) && !cfg!(feature = "kafka"))?;
     let fix = "use the container image, or install with `--features kafka`";
     Some(kafka.error(format!("this build has no Kafka client; {fix}")))
 }
 
 /// Checks what reading a config does not, such as certificates. Opens no port.
-pub fn check(configs: &Components<ReceiverConfig>) -> Result<(), ConfigError> {
+pub(crate) fn check(configs: &Components<ReceiverConfig>) -> Result<(), ConfigError> {
     for config in configs.values() {
         let otlp = match &config.value {
             ReceiverConfig::Kafka(kafka) => {
@@ -101,7 +101,7 @@ pub fn check(configs: &Components<ReceiverConfig>) -> Result<(), ConfigError> {
 }
 
 /// Reads the certificates and opens the ports of the `receivers` block, or of `otlp:` if it is empty.
-pub async fn bind(configs: &Components<ReceiverConfig>) -> Result<Receivers, StartError> {
+pub(crate) async fn bind(configs: &Components<ReceiverConfig>) -> Result<Receivers, StartError> {
     let mut receivers = Receivers::default();
     if configs.is_empty() {
         receivers.bind_otlp("otlp", &OtlpConfig::default()).await?;
@@ -129,12 +129,12 @@ impl Receivers {
     }
 
     /// The first address that serves gRPC.
-    pub fn grpc_address(&self) -> Option<SocketAddr> {
+    pub(crate) fn grpc_address(&self) -> Option<SocketAddr> {
         self.address(Protocol::Grpc)
     }
 
     /// The first address that serves HTTP.
-    pub fn http_address(&self) -> Option<SocketAddr> {
+    pub(crate) fn http_address(&self) -> Option<SocketAddr> {
         self.address(Protocol::Http)
     }
 
@@ -146,7 +146,7 @@ impl Receivers {
     /// Serves until `stop`, and ends once the requests in progress have been answered.
     ///
     /// This registers the receivers' metrics, which a `telemetry` takes only once.
-    pub fn serve(
+    pub(crate) fn serve(
         self,
         intake: Arc<dyn Intake>,
         memory: Memory,

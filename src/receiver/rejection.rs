@@ -38,12 +38,12 @@ pub(super) enum Rejection {
 }
 
 impl Rejection {
-    pub fn malformed(problem: impl ToString) -> Self {
+    pub(super) fn malformed(problem: impl ToString) -> Self {
         Self::Malformed(DecodeError(problem.to_string()))
     }
 
     /// Senders retry only on a few statuses, which 408 is not among.
-    pub fn status(&self) -> (StatusCode, Code) {
+    pub(super) fn status(&self) -> (StatusCode, Code) {
         match self {
             Self::Unauthenticated => (StatusCode::UNAUTHORIZED, Code::Unauthenticated),
             Self::UnknownPath(_) => (StatusCode::NOT_FOUND, Code::Unimplemented),
@@ -61,7 +61,7 @@ impl Rejection {
     }
 
     /// How long the sender should wait, if it should try again.
-    pub fn retry_after(&self) -> Option<Duration> {
+    pub(super) fn retry_after(&self) -> Option<Duration> {
         (self.status().1 == Code::Unavailable).then_some(Refusal::RETRY_AFTER)
     }
 }

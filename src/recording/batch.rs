@@ -28,11 +28,11 @@ pub(super) enum Item {
 }
 
 impl Piece {
-    pub fn span(ordinal: u64, span: Span) -> Self {
+    pub(super) fn span(ordinal: u64, span: Span) -> Self {
         Self { trace_id: span.trace_id(), ordinal, item: Item::Span(span) }
     }
 
-    pub fn log(ordinal: u64, log: LogRecord) -> Option<Self> {
+    pub(super) fn log(ordinal: u64, log: LogRecord) -> Option<Self> {
         Some(Self { trace_id: log.trace_id()?, ordinal, item: Item::Log(log) })
     }
 }
@@ -50,12 +50,12 @@ pub(super) struct Batch {
 }
 
 impl Batch {
-    pub fn with_room_for_encoded() -> Self {
+    pub(super) fn with_room_for_encoded() -> Self {
         Self { encoded: Vec::with_capacity(BATCH_BYTES / 4 * 5), ..Self::default() }
     }
 
     /// Makes room for something of `trace_id`; false if that belongs in the next batch.
-    pub fn admit(&mut self, trace_id: TraceId) -> bool {
+    pub(super) fn admit(&mut self, trace_id: TraceId) -> bool {
         if trace_id != self.last_trace {
             if self.traces >= BATCH_TRACES || self.bytes + self.encoded.len() >= BATCH_BYTES {
                 return false;
@@ -67,7 +67,7 @@ impl Batch {
     }
 
     /// Adds to the trace that was admitted last.
-    pub fn add(&mut self, item: Item) {
+    pub(super) fn add(&mut self, item: Item) {
         match item {
             Item::Span(span) => {
                 self.bytes += span.bytes().len();
@@ -80,11 +80,11 @@ impl Batch {
         }
     }
 
-    pub fn if_any(self) -> Option<Self> {
+    pub(super) fn if_any(self) -> Option<Self> {
         (self.traces > 0).then_some(self)
     }
 
-    pub fn assemble(mut self, roots: &Roots) -> io::Result<Departures> {
+    pub(super) fn assemble(mut self, roots: &Roots) -> io::Result<Departures> {
         let request = Request::decode(Signal::Traces, self.encoded.into());
         self.spans.extend(request.map_err(io::Error::other)?.spans());
         let mut departures = Departures::default();

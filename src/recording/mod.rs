@@ -19,8 +19,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use batch::{Batch, Piece};
 use parking_lot::Mutex;
-pub use scoring::Leftovers;
-pub use source::Source;
+pub(crate) use scoring::Leftovers;
+pub(crate) use source::Source;
 use source::{Numbered, Reader};
 use spill::Spill;
 
@@ -34,11 +34,11 @@ use crate::shipment::Shipment;
 const PROBLEMS_SHOWN: usize = 20;
 
 /// Takes what is in no trace: logs, metrics and spans with unusable ids. An error ends the reading.
-pub type PassOn<'a> = &'a (dyn Fn(Shipment) -> io::Result<()> + Sync);
+pub(crate) type PassOn<'a> = &'a (dyn Fn(Shipment) -> io::Result<()> + Sync);
 
 /// What reading may use.
 #[derive(Debug, Clone)]
-pub struct Options {
+pub(crate) struct Options {
     /// How many threads decode, and later work on traces.
     pub workers: NonZero<usize>,
     /// How many bytes of spans stay in memory. Past this, all go to a temporary file.
@@ -59,7 +59,7 @@ impl Default for Options {
 
 /// What the input held.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Contents {
+pub(crate) struct Contents {
     /// How many spans there are.
     pub spans: u64,
     /// How many of them have ids that no trace can be built from.
@@ -74,7 +74,7 @@ pub struct Contents {
 
 impl Contents {
     /// The first problems, each named by file and line, and then how many more there are.
-    pub fn problems(&self) -> impl Iterator<Item = String> {
+    pub(crate) fn problems(&self) -> impl Iterator<Item = String> {
         let more = self.problem_count - self.problems.len() as u64;
         let shown = self.problems.iter().map(|(_, problem)| problem.clone());
         shown.chain((more > 0).then(|| format!("and {more} more records cannot be read")))
@@ -99,7 +99,7 @@ impl Contents {
 }
 
 /// Every span of some sources, ready to be handed out trace by trace.
-pub struct Recording {
+pub(crate) struct Recording {
     contents: Contents,
     workers: usize,
     /// What is in memory; nothing, if anything was spilled.
@@ -109,18 +109,10 @@ pub struct Recording {
 
 impl Recording {
     /// Reads all of `sources`, telling `progress` of each further number of bytes.
+    /// What a recording does not keep is given to `pass_on`.
     ///
     /// It fails only if the temporary file cannot be written; bad input is in [`Recording::contents`].
-    pub fn read(
-        sources: &[Source],
-        options: &Options,
-        progress: &(dyn Fn(u64) + Sync),
-    ) -> io::Result<Self> {
-        Self::read_and_pass_on(sources, options, progress, &|_| Ok(()))
-    }
-
-    /// As [`Recording::read`], and gives `pass_on` what a recording does not keep.
-    pub fn read_and_pass_on(
+    pub(crate) fn read(
         sources: &[Source],
         options: &Options,
         progress: &(dyn Fn(u64) + Sync),
@@ -153,14 +145,14 @@ impl Recording {
     }
 
     /// What the input held.
-    pub fn contents(&self) -> &Contents {
+    pub(crate) fn contents(&self) -> &Contents {
         &self.contents
     }
 
     /// Runs `work` on batches of traces on every worker, and gives the results to `take` in order.
     ///
     /// Traces come in the order of the input if that fits in memory, and else in that of their ids.
-    pub fn map<T: Send, E: From<io::Error>>(
+    pub(crate) fn map<T: Send, E: From<io::Error>>(
         &self,
         roots: &Roots,
         work: impl Fn(Departures) -> T + Sync,

@@ -22,7 +22,7 @@ const MOST_WAITING_BYTES: usize = 32 << 20;
 
 /// The spans of a recording that are in no case.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Leftovers {
+pub(crate) struct Leftovers {
     /// No root leads to these.
     pub rootless: u64,
     /// These are further copies of a span.
@@ -37,7 +37,7 @@ impl Recording {
     /// a case that had to wait, as for a judge, comes later than those around it. Every span is in one batch, once.
     ///
     /// Such results are awaited on `runtime`, which must have threads of its own.
-    pub fn score<T: Send, E: From<io::Error>>(
+    pub(crate) fn score<T: Send, E: From<io::Error>>(
         &self,
         (engine, roots): (&Arc<Engine>, &Roots),
         runtime: &Handle,

@@ -13,7 +13,7 @@ const BYTES_A_TURN: usize = 256 << 10;
 
 /// One stream of records.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Source {
+pub(crate) enum Source {
     /// A file or a named pipe.
     File(PathBuf),
     /// Standard input.
@@ -24,7 +24,7 @@ impl Source {
     /// The sources that command-line arguments name, each once.
     ///
     /// `-` is standard input. A directory is every file under it by name, hidden ones aside.
-    pub fn expand(paths: &[PathBuf]) -> io::Result<Vec<Self>> {
+    pub(crate) fn expand(paths: &[PathBuf]) -> io::Result<Vec<Self>> {
         let (mut sources, mut seen) = (Vec::new(), HashSet::new());
         let mut waiting: Vec<_> = paths.iter().rev().cloned().collect();
         while let Some(path) = waiting.pop() {
@@ -46,7 +46,7 @@ impl Source {
     }
 
     /// The path, unless this is standard input.
-    pub fn path(&self) -> Option<&Path> {
+    pub(crate) fn path(&self) -> Option<&Path> {
         match self {
             Self::File(path) => Some(path),
             Self::Stdin => None,
@@ -54,7 +54,7 @@ impl Source {
     }
 
     /// How many bytes there are to read, if that is known.
-    pub fn size(&self) -> Option<u64> {
+    pub(crate) fn size(&self) -> Option<u64> {
         fs::metadata(self.path()?).ok().filter(fs::Metadata::is_file).map(|file| file.len())
     }
 
@@ -99,12 +99,12 @@ pub(super) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(sources: &'a [Source], progress: &'a (dyn Fn(u64) + Sync)) -> Self {
+    pub(super) fn new(sources: &'a [Source], progress: &'a (dyn Fn(u64) + Sync)) -> Self {
         Self { waiting: sources.iter(), current: None, progress, ordinal: 0 }
     }
 
     /// Enough records to be worth a turn at the lock; none at the end.
-    pub fn next_records(&mut self) -> Vec<Numbered<'a>> {
+    pub(super) fn next_records(&mut self) -> Vec<Numbered<'a>> {
         let (mut records, mut bytes) = (Vec::new(), 0);
         while bytes < BYTES_A_TURN
             && let Some((source, record)) = self.next_record()

@@ -31,12 +31,12 @@ pub(super) struct Spill {
 
 impl Spill {
     /// No file is made until there is something to write.
-    pub fn new(directory: PathBuf) -> Self {
+    pub(super) fn new(directory: PathBuf) -> Self {
         Self { directory, files: Mutex::default(), runs: Mutex::default() }
     }
 
     /// Moves `pieces` to a file.
-    pub fn write_run(&self, pieces: &mut Vec<Piece>) -> io::Result<()> {
+    pub(super) fn write_run(&self, pieces: &mut Vec<Piece>) -> io::Result<()> {
         pieces.sort_by_key(|piece| (piece.trace_id, piece.ordinal));
         let written = self.append(pieces).map_err(|error| {
             io::Error::other(format!(
@@ -70,7 +70,7 @@ impl Spill {
     }
 
     /// Everything that was written, by trace id.
-    pub fn batches(&self) -> io::Result<impl Iterator<Item = io::Result<Batch>> + Send> {
+    pub(super) fn batches(&self) -> io::Result<impl Iterator<Item = io::Result<Batch>> + Send> {
         let mut merge = Merge::default();
         let runs = self.runs.lock().clone();
         let capacity = (MERGE_BYTES / runs.len().max(1)).clamp(4096, 1 << 16);

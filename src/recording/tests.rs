@@ -33,7 +33,7 @@ fn log_line(trace: u64, event: &str) -> String {
 fn read(path: &Path, workers: usize, memory: usize) -> (Contents, Vec<Trace>) {
     let options = Options { workers: NonZero::new(workers).unwrap(), memory, ..Options::default() };
     let sources = Source::expand(&[path.to_owned()]).unwrap();
-    let recording = Recording::read(&sources, &options, &|_| {}).unwrap();
+    let recording = Recording::read(&sources, &options, &|_| {}, &|_| Ok(())).unwrap();
     let (contents, mut traces) = (recording.contents().clone(), Vec::new());
     let keep = |batch: Vec<Trace>| {
         traces.extend(batch);
@@ -98,7 +98,8 @@ fn a_missing_temporary_directory_is_named_with_the_fix() {
     fs::write(&file, span_line(1, 1, 0, "root")).unwrap();
     let options =
         Options { memory: 0, temporary_directory: file.path().join("none"), ..Options::default() };
-    let error = Recording::read(&[Source::File(file.path().into())], &options, &|_| {}).err();
+    let error =
+        Recording::read(&[Source::File(file.path().into())], &options, &|_| {}, &|_| Ok(())).err();
     assert!(error.unwrap().to_string().contains("set TMPDIR"));
 }
 
@@ -143,7 +144,7 @@ fn hundreds_of_slow_results_are_awaited_at_once_and_handed_over_in_order() {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, (1..=2000).map(|id| span_line(id, 1, 0, "root")).collect::<String>()).unwrap();
     let sources = [Source::File(file.path().into())];
-    let recording = Recording::read(&sources, &Options::default(), &|_| {}).unwrap();
+    let recording = Recording::read(&sources, &Options::default(), &|_| {}, &|_| Ok(())).unwrap();
     let (runtime, mut cases) = (tokio::runtime::Runtime::new().unwrap(), Vec::new());
     let keep = |batch: Vec<ScoredCase>| {
         cases.extend(batch);

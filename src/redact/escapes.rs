@@ -11,7 +11,7 @@ pub(super) struct Unescaped {
 
 impl Unescaped {
     /// Decodes `original`, or gives `None` if it has no escape.
-    pub fn new(original: &str) -> Option<Self> {
+    pub(super) fn new(original: &str) -> Option<Self> {
         let (mut text, mut ends, mut copied) = (String::new(), Vec::new(), 0);
         for at in memchr::memchr_iter(b'\\', original.as_bytes()) {
             if at >= copied
@@ -28,7 +28,7 @@ impl Unescaped {
     }
 
     /// The part of the original that `range` was decoded from. It never divides an escape.
-    pub fn source(&self, range: Range<usize>) -> Range<usize> {
+    pub(super) fn source(&self, range: Range<usize>) -> Range<usize> {
         let original = |position: usize| {
             let passed = &self.ends[..self.ends.partition_point(|&(end, _)| end <= position)];
             passed.last().map_or(position, |(end, original_end)| original_end + position - end)

@@ -34,19 +34,19 @@ struct Hit {
 
 impl Masker {
     /// Masks secrets as well as `kinds`.
-    pub fn new(mut kinds: Vec<Kind>, patterns: Vec<Pattern>) -> Self {
+    pub(super) fn new(mut kinds: Vec<Kind>, patterns: Vec<Pattern>) -> Self {
         kinds.push(Kind::Secret);
         kinds.sort_unstable();
         kinds.dedup();
         Self { kinds, patterns }
     }
 
-    pub fn kinds(&self) -> &[Kind] {
+    pub(super) fn kinds(&self) -> &[Kind] {
         &self.kinds
     }
 
     /// Masks `text`, which is the value of `key`.
-    pub fn text<'a>(&self, key: &str, text: &'a str) -> Cow<'a, str> {
+    pub(super) fn text<'a>(&self, key: &str, text: &'a str) -> Cow<'a, str> {
         let mut hits = self.find(key, text, 0);
         if hits.is_empty() {
             return text.into();
@@ -65,12 +65,12 @@ impl Masker {
     }
 
     /// What replaces a number, if any of its digits must be hidden.
-    pub fn number(&self, key: &str, digits: &str) -> Option<String> {
+    pub(super) fn number(&self, key: &str, digits: &str) -> Option<String> {
         self.find_plain(key, digits).into_iter().next().map(|hit| hit.mask)
     }
 
     /// Recurses no deeper than the parsers that made `value`.
-    pub fn value(&self, key: &str, value: &mut Value) {
+    pub(super) fn value(&self, key: &str, value: &mut Value) {
         let masked = match value {
             Value::String(text) => owned(self.text(key, text)),
             Value::Number(number) => self.number(key, &number.to_string()),
@@ -83,7 +83,7 @@ impl Masker {
         }
     }
 
-    pub fn map(&self, map: &mut Map<String, Value>) {
+    pub(super) fn map(&self, map: &mut Map<String, Value>) {
         for (index, (key, mut value)) in std::mem::take(map).into_iter().enumerate() {
             self.value(&key, &mut value);
             let key = owned(self.text("", &key)).unwrap_or(key);

@@ -84,28 +84,28 @@ impl TryFrom<Node> for Redaction {
 
 impl Redaction {
     /// Masks secrets and nothing else.
-    pub fn secrets() -> Self {
+    pub(crate) fn secrets() -> Self {
         let masker = Masker::new(Vec::new(), Vec::new());
         Self(Some(Arc::new(Rules { masker, drop_content: false, keep_attributes: None })))
     }
 
     /// Whether everything passes unchanged.
-    pub fn is_off(&self) -> bool {
+    pub(crate) fn is_off(&self) -> bool {
         self.0.is_none()
     }
 
     /// Whether it removes anything, rather than only masking.
-    pub fn removes(&self) -> bool {
+    pub(crate) fn removes(&self) -> bool {
         self.0.as_ref().is_some_and(|rules| !rules.keeps_free_text())
     }
 
     /// `text` with its masks. If it is JSON, it stays valid.
-    pub fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
+    pub(crate) fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
         self.0.as_ref().map_or(text.into(), |rules| rules.masker.text("", text))
     }
 
     /// Masks the strings, keys and numbers of `value`.
-    pub fn mask_value(&self, value: &mut Value) {
+    pub(crate) fn mask_value(&self, value: &mut Value) {
         if let Some(rules) = &self.0 {
             rules.masker.value("", value);
         }
@@ -124,7 +124,7 @@ impl Redaction {
     }
 
     /// Hands `read` the case that the redacted spans and logs of `case` make.
-    pub fn with_case<T>(&self, case: &Case<'_>, read: impl FnOnce(&Case<'_>) -> T) -> T {
+    pub(crate) fn with_case<T>(&self, case: &Case<'_>, read: impl FnOnce(&Case<'_>) -> T) -> T {
         let Some(rules) = &self.0 else { return read(case) };
         let trace = case.trace();
         let spans =

@@ -17,7 +17,7 @@ const LONGEST_LABEL: usize = 128;
 /// How many evaluations ended in each outcome.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[allow(missing_docs)]
-pub struct Counts {
+pub(crate) struct Counts {
     pub pass: u64,
     pub fail: u64,
     pub measured: u64,
@@ -27,12 +27,12 @@ pub struct Counts {
 
 impl Counts {
     /// Those that gave a result.
-    pub fn scored(&self) -> u64 {
+    pub(crate) fn scored(&self) -> u64 {
         self.pass + self.fail + self.measured
     }
 
     /// All of them.
-    pub fn total(&self) -> u64 {
+    pub(crate) fn total(&self) -> u64 {
         self.scored() + self.skipped + self.error
     }
 
@@ -70,7 +70,13 @@ pub(super) struct Means {
 }
 
 impl Means {
-    pub fn add(&mut self, case: &mut Draws, outcome: Outcome, score: Option<f64>, weight: f64) {
+    pub(super) fn add(
+        &mut self,
+        case: &mut Draws,
+        outcome: Outcome,
+        score: Option<f64>,
+        weight: f64,
+    ) {
         if matches!(outcome, Outcome::Pass | Outcome::Fail) {
             self.verdict.add(&mut case.verdict, (outcome == Outcome::Pass).into(), weight);
         }
@@ -83,7 +89,7 @@ impl Means {
 /// The evaluations of one evaluator on some cases.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default)]
-pub struct Aggregate {
+pub(crate) struct Aggregate {
     pub(super) counts: Counts,
     pub(super) means: Means,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -146,7 +152,7 @@ impl Aggregate {
     }
 
     /// Adds the evaluations of other cases.
-    pub fn merge(&mut self, other: &Self) {
+    pub(crate) fn merge(&mut self, other: &Self) {
         self.merge_figures(other);
         for (&reason, count) in &other.unscored {
             *self.unscored.entry(reason).or_default() += count;

@@ -36,7 +36,7 @@ const BURNS: [Burn; 3] = [
 
 /// What rules are made from.
 #[derive(Debug)]
-pub struct Alerts<'a> {
+pub(crate) struct Alerts<'a> {
     /// The promised pass rates.
     pub objectives: &'a Objectives,
     /// The address of the live page.
@@ -55,7 +55,7 @@ pub struct Alerts<'a> {
 
 /// A group of a rule file.
 #[derive(Debug, Serialize)]
-pub struct RuleGroup {
+pub(crate) struct RuleGroup {
     name: &'static str,
     rules: Vec<Rule>,
 }
@@ -87,7 +87,7 @@ struct Promise<'a> {
 
 impl Alerts<'_> {
     /// The rules.
-    pub fn groups(&self) -> Vec<RuleGroup> {
+    pub(crate) fn groups(&self) -> Vec<RuleGroup> {
         let quality = self.promises().flat_map(|promise| self.of_promise(&promise)).collect();
         let groups = [("evalcol-objectives", quality), ("evalcol-pipeline", self.of_pipeline())];
         let groups = groups.into_iter().map(|(name, rules)| RuleGroup { name, rules });

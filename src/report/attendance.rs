@@ -9,7 +9,7 @@ use crate::shipment::ScoredCase;
 
 /// A case that fails the gate without any evaluator.
 #[derive(Debug, Clone, PartialEq, Deserialize, Serialize)]
-pub struct FailedCase {
+pub(crate) struct FailedCase {
     /// Its name.
     pub case: String,
     /// What went wrong.
@@ -25,7 +25,7 @@ pub struct FailedCase {
 /// Why a case has no output.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Absence {
+pub(crate) enum Absence {
     /// No trace matched it.
     Unmatched,
     /// Its task raised an error.
@@ -34,7 +34,7 @@ pub enum Absence {
 
 /// Which cases have been seen so far.
 #[derive(Debug, Default)]
-pub struct Attendance {
+pub(crate) struct Attendance {
     /// By place in the dataset.
     matched: foldhash::HashSet<usize>,
     raised: Vec<FailedCase>,
@@ -42,7 +42,7 @@ pub struct Attendance {
 
 impl Attendance {
     /// Notes one run.
-    pub fn record(&mut self, scored: &ScoredCase) {
+    pub(crate) fn record(&mut self, scored: &ScoredCase) {
         let case = Case::new(&scored.trace);
         self.matched.extend(scored.trace.expectation().map(|expected| expected.index));
         if let Some(error) = case.task_error() {
@@ -60,13 +60,13 @@ impl Attendance {
     }
 
     /// Adds the runs of `other`.
-    pub fn merge(&mut self, other: Self) {
+    pub(crate) fn merge(&mut self, other: Self) {
         self.matched.extend(other.matched);
         self.raised.extend(other.raised);
     }
 
     /// The runs that raised, and then the cases of `engine` that had no run.
-    pub fn failed_cases(self, engine: &Engine) -> Vec<FailedCase> {
+    pub(crate) fn failed_cases(self, engine: &Engine) -> Vec<FailedCase> {
         let listed = engine.dataset().cases().iter();
         let absent = listed.filter(|it| !self.matched.contains(&it.expectation.index)).map(|it| {
             let hint = "; another case has the same inputs, so name it in `eval.case`";

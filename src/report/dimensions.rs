@@ -21,10 +21,10 @@ const LONGEST_VALUE: usize = 128;
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(try_from = "Vec<String>")]
 #[schemars(inline)]
-pub struct Dimensions(Arc<[String]>);
+pub(crate) struct Dimensions(Arc<[String]>);
 
 /// A case's value for each dimension, in their order; `None` where it has none.
-pub type DimensionValues<'a> = SmallVec<[Option<Cow<'a, str>>; 4]>;
+pub(crate) type DimensionValues<'a> = SmallVec<[Option<Cow<'a, str>>; 4]>;
 
 impl Default for Dimensions {
     fn default() -> Self {
@@ -53,17 +53,17 @@ impl TryFrom<Vec<String>> for Dimensions {
 
 impl Dimensions {
     /// No dimensions.
-    pub fn none() -> Self {
+    pub(crate) fn none() -> Self {
         Self([].into())
     }
 
     /// The names, in the config's order.
-    pub fn names(&self) -> &[String] {
+    pub(crate) fn names(&self) -> &[String] {
         &self.0
     }
 
     /// Looks up the values of `case`. Long ones are cut.
-    pub fn of<'a>(&self, case: &'a Case<'_>) -> DimensionValues<'a> {
+    pub(crate) fn of<'a>(&self, case: &'a Case<'_>) -> DimensionValues<'a> {
         let usable = |value: Cow<'a, str>| match value.len() {
             0 => None,
             1..=LONGEST_VALUE => Some(value),

@@ -111,7 +111,7 @@ impl Distribution {
     }
 
     /// Whether no number was rounded.
-    pub fn is_exact(&self) -> bool {
+    pub(crate) fn is_exact(&self) -> bool {
         self.rounding == 0
     }
 
@@ -131,7 +131,7 @@ impl Distribution {
     }
 
     /// The weighted mean.
-    pub fn mean(&self) -> Option<f64> {
+    pub(crate) fn mean(&self) -> Option<f64> {
         self.range.map(|_| self.sum() / self.weight())
     }
 

@@ -15,7 +15,7 @@ const LONGEST_TEXT: usize = 400;
 
 /// One evaluation that failed or broke. Its texts are cut to 400 bytes.
 #[derive(Debug, Clone, PartialEq, Deserialize, Serialize)]
-pub struct Example {
+pub(crate) struct Example {
     /// The trace.
     pub trace_id: TraceId,
     /// The evaluated span.

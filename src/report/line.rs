@@ -15,7 +15,7 @@ use crate::shipment::ScoredCase;
 
 /// One evaluation, as a score file holds it. What is unknown is left out.
 #[derive(Debug, Clone, PartialEq, Deserialize, Serialize)]
-pub struct ScoreLine<'a> {
+pub(crate) struct ScoreLine<'a> {
     /// The trace.
     pub trace_id: TraceId,
     /// The evaluated span.
@@ -71,7 +71,11 @@ fn one() -> f64 {
 
 impl ScoreLine<'_> {
     /// Hands the line of each evaluation of `scored` to `take`.
-    pub fn each(scored: &ScoredCase, dimensions: &Dimensions, mut take: impl FnMut(ScoreLine<'_>)) {
+    pub(crate) fn each(
+        scored: &ScoredCase,
+        dimensions: &Dimensions,
+        mut take: impl FnMut(ScoreLine<'_>),
+    ) {
         if scored.evaluations.is_empty() {
             return;
         }
@@ -104,12 +108,12 @@ impl ScoreLine<'_> {
     }
 
     /// Appends the lines of `scored` to `out`.
-    pub fn write_all(scored: &ScoredCase, dimensions: &Dimensions, out: &mut Vec<u8>) {
+    pub(crate) fn write_all(scored: &ScoredCase, dimensions: &Dimensions, out: &mut Vec<u8>) {
         ScoreLine::each(scored, dimensions, |line| line.write(out));
     }
 
     /// Appends this line, with its line break, to `out`.
-    pub fn write(&self, out: &mut Vec<u8>) {
+    pub(crate) fn write(&self, out: &mut Vec<u8>) {
         let _never_fails = serde_json::to_writer(&mut *out, self);
         out.push(b'\n');
     }

@@ -12,7 +12,7 @@ mod compare;
 mod dimensions;
 mod distribution;
 mod example;
-pub mod format;
+pub(crate) mod format;
 pub mod history;
 mod line;
 mod model;
@@ -27,29 +27,30 @@ mod tests;
 
 use std::borrow::Cow;
 
-pub use aggregate::{Aggregate, Counts};
-pub use alerts::{Alerts, RuleGroup};
+pub(crate) use aggregate::{Aggregate, Counts};
+pub(crate) use alerts::Alerts;
+pub(crate) use analysis::{Analyses, ReportEntry};
 pub use analysis::{
-    Analyses, Analysis, Counted, Curve, Finding, Group, Observations, Point, PrecisionRecallCurve,
-    PrecisionRecallPoint, ReportEntry, ReportEvaluator, ReportRegistry, Subject,
+    Analysis, Counted, Curve, Finding, Group, Observations, Point, PrecisionRecallCurve,
+    PrecisionRecallPoint, ReportEvaluator, ReportRegistry, Subject,
 };
-pub use attendance::{Absence, Attendance, FailedCase};
-pub use compare::{Change, Comparison, Measure, Scores, Verdict};
-pub use dimensions::{DimensionValues, Dimensions};
+pub(crate) use attendance::{Attendance, FailedCase};
+pub(crate) use compare::{Change, Comparison, Measure, Scores, Verdict};
+pub(crate) use dimensions::Dimensions;
 pub use distribution::Distribution;
-pub use example::Example;
+pub(crate) use example::Example;
 use jiff::Timestamp;
-pub use line::ScoreLine;
-pub use model::{Breakdown, BreakdownRow, Bucket, EvaluatorReport, Figures, Report, Spread};
-pub use objective::{Objective, ObjectiveCheck, Objectives, Standing};
+pub(crate) use line::ScoreLine;
+pub(crate) use model::{Bucket, EvaluatorReport, Figures, Report};
+pub(crate) use objective::{ObjectiveCheck, Objectives, Standing};
 pub use reporter::Reporter;
-pub use statistics::Interval;
-pub use summary::Summary;
+pub(crate) use statistics::Interval;
+pub(crate) use summary::Summary;
 
 use crate::clock::Time;
 
 /// What stands for the values of a dimension, or the labels, that there was no room for.
-pub const OTHER: &str = "(other)";
+pub(crate) const OTHER: &str = "(other)";
 
 /// The start of `text`, with an ellipsis if that is not all of it.
 pub(crate) fn shorten(text: &str, most_bytes: usize) -> Cow<'_, str> {
@@ -60,6 +61,6 @@ pub(crate) fn shorten(text: &str, most_bytes: usize) -> Cow<'_, str> {
 }
 
 /// `time` in the form that is written as RFC 3339.
-pub fn timestamp(time: Time) -> Timestamp {
+pub(crate) fn timestamp(time: Time) -> Timestamp {
     Timestamp::from_nanosecond(time.0.into()).unwrap_or_default()
 }

@@ -16,7 +16,7 @@ const MOST_ROWS: usize = 20;
 
 /// How some cases were scored.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, Serialize)]
-pub struct Report {
+pub(crate) struct Report {
     /// The config's `name`.
     pub name: Option<String>,
     /// How many cases there were.
@@ -44,19 +44,19 @@ pub struct Report {
 
 impl Report {
     /// The standing of the objective that stands worst, if there are any.
-    pub fn standing(&self) -> Option<Standing> {
+    pub(crate) fn standing(&self) -> Option<Standing> {
         self.objectives.iter().map(|check| check.status).max()
     }
 
     /// The objectives of the score called `name`.
-    pub fn objectives_of(&self, name: &str) -> impl Iterator<Item = &ObjectiveCheck> {
+    pub(crate) fn objectives_of(&self, name: &str) -> impl Iterator<Item = &ObjectiveCheck> {
         self.objectives.iter().filter(move |check| check.name == name)
     }
 }
 
 /// The main numbers of some evaluations. Rates and means are weighted by 1 over the chance of being sampled.
 #[derive(Debug, Clone, PartialEq, Deserialize, Serialize)]
-pub struct Figures {
+pub(crate) struct Figures {
     /// How many ended in each outcome.
     pub counts: Counts,
     /// The share that gave a result.
@@ -71,7 +71,7 @@ pub struct Figures {
 
 impl Figures {
     /// The figures of `aggregate`.
-    pub fn of(aggregate: &Aggregate) -> Self {
+    pub(crate) fn of(aggregate: &Aggregate) -> Self {
         let Aggregate { counts, means, .. } = *aggregate;
         Self {
             counts,
@@ -86,7 +86,7 @@ impl Figures {
 
 /// How one score came out.
 #[derive(Debug, Clone, PartialEq, Deserialize, Serialize)]
-pub struct EvaluatorReport {
+pub(crate) struct EvaluatorReport {
     /// Its name and meaning.
     #[serde(flatten)]
     pub spec: ScoreSpec,
@@ -111,7 +111,7 @@ pub struct EvaluatorReport {
 
 /// One score by the values of one dimension.
 #[derive(Debug, Clone, PartialEq, Deserialize, Serialize)]
-pub struct Breakdown {
+pub(crate) struct Breakdown {
     /// The dimension.
     pub dimension: String,
     /// A row for each value, the most common first.
@@ -120,7 +120,7 @@ pub struct Breakdown {
 
 /// The cases with one value of a dimension.
 #[derive(Debug, Clone, PartialEq, Deserialize, Serialize)]
-pub struct BreakdownRow {
+pub(crate) struct BreakdownRow {
     /// The value; `None` for cases that have none, and `(other)` for the rarer values together.
     pub value: Option<String>,
     /// Their numbers.
@@ -131,7 +131,7 @@ pub struct BreakdownRow {
 /// The shape of some scores.
 #[derive(Debug, Clone, PartialEq, Deserialize, Serialize)]
 #[allow(missing_docs)]
-pub struct Spread {
+pub(crate) struct Spread {
     pub min: f64,
     pub p50: f64,
     pub p90: f64,
@@ -144,7 +144,7 @@ pub struct Spread {
 /// The scores from `low` up to `high`, which only the last bucket includes; or one score, if those are equal.
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize, Serialize)]
 #[allow(missing_docs)]
-pub struct Bucket {
+pub(crate) struct Bucket {
     pub low: f64,
     pub high: f64,
     /// Their weighted share of all scores.

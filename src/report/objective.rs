@@ -11,12 +11,12 @@ use crate::config::{self, ConfigError, Located, Node};
 use crate::score::{Direction, ScoreSpec};
 
 /// The `objectives` block: an objective for each score that has one.
-pub type Objectives = IndexMap<String, Located<Objective>>;
+pub(crate) type Objectives = IndexMap<String, Located<Objective>>;
 
 /// A promised pass rate from 0 to 1, or one for each service.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(try_from = "Node")]
-pub struct Objective {
+pub(crate) struct Objective {
     /// For all services that `by_service` does not name, taken together.
     pub default: Option<f64>,
     /// For one service each.
@@ -106,7 +106,7 @@ pub(super) fn no_such_score(name: &str, specs: &[Arc<ScoreSpec>]) -> String {
 /// How a pass rate stands against its objective, from the best to the worst.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Standing {
+pub(crate) enum Standing {
     /// No case is from the services that this part of the objective covers, while another part had cases.
     NoTraffic,
     /// The pass rate is at least the target.
@@ -119,7 +119,7 @@ pub enum Standing {
 
 /// One promise, held against what happened.
 #[derive(Debug, Clone, PartialEq, Deserialize, Serialize)]
-pub struct ObjectiveCheck {
+pub(crate) struct ObjectiveCheck {
     /// The score's name.
     pub name: String,
     /// The service, or `None` for all that have no objective of their own.
@@ -135,7 +135,7 @@ pub struct ObjectiveCheck {
 
 impl Objective {
     /// The pass rate promised for `service`.
-    pub fn target(&self, service: &str) -> Option<f64> {
+    pub(crate) fn target(&self, service: &str) -> Option<f64> {
         self.by_service.get(service).copied().or(self.default)
     }
 

@@ -25,7 +25,7 @@ pub struct Reporter {
 
 impl Reporter {
     /// A reporter on the scores in `specs`, which must include every one that has an objective.
-    pub fn new(
+    pub(crate) fn new(
         specs: &[Arc<ScoreSpec>],
         dimensions: Dimensions,
         objectives: Objectives,
@@ -36,23 +36,23 @@ impl Reporter {
     }
 
     /// What scores are broken down by.
-    pub fn dimensions(&self) -> &Dimensions {
+    pub(crate) fn dimensions(&self) -> &Dimensions {
         &self.dimensions
     }
 
     /// The promised pass rates.
-    pub fn objectives(&self) -> &Objectives {
+    pub(crate) fn objectives(&self) -> &Objectives {
         &self.objectives
     }
 
     /// A summary of no cases, to record in or to merge others into.
-    pub fn summary(&self) -> Summary {
+    pub(crate) fn summary(&self) -> Summary {
         let promised = self.objectives.values().flat_map(|objective| objective.by_service.keys());
         Summary::new(&self.specs, self.dimensions.names(), promised.map(String::as_str))
     }
 
     /// Adds a case, or the late part of one, to `summary`. Its earlier part may be in another summary.
-    pub fn record(&self, scored: &ScoredCase, summary: &mut Summary) {
+    pub(crate) fn record(&self, scored: &ScoredCase, summary: &mut Summary) {
         self.add(scored, summary, MOST_EXAMPLES);
     }
 
@@ -70,7 +70,7 @@ impl Reporter {
     }
 
     /// One of the evaluations of `scored`, as an example.
-    pub fn example(&self, scored: &ScoredCase, evaluation: &Evaluation) -> Example {
+    pub(crate) fn example(&self, scored: &ScoredCase, evaluation: &Evaluation) -> Example {
         self.with_values(scored, |case, values| Example::new(scored, case, evaluation, values))
     }
 
@@ -88,12 +88,12 @@ impl Reporter {
     }
 
     /// What the report evaluators that read the score called `name` find in `summary`.
-    pub fn analyses_of(&self, name: &str, summary: &Summary) -> Vec<Analysis> {
+    pub(crate) fn analyses_of(&self, name: &str, summary: &Summary) -> Vec<Analysis> {
         self.analyses.analyse(summary, Some(name))
     }
 
     /// The report on the cases in `summary`.
-    pub fn report(&self, summary: &Summary) -> Report {
+    pub(crate) fn report(&self, summary: &Summary) -> Report {
         let (cases, partial_cases) = summary.cases();
         let period = summary.period().map(|(from, to)| (timestamp(from), timestamp(to)));
         let evaluator =

@@ -10,7 +10,7 @@ pub(crate) const Z_95: f64 = 1.959_963_984_540_054;
 
 /// The range in which a true value is likely to be.
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize, Serialize)]
-pub struct Interval {
+pub(crate) struct Interval {
     /// The lower end.
     pub low: f64,
     /// The upper end.
@@ -27,7 +27,7 @@ pub(crate) struct Draw {
 
 impl Draw {
     /// How hard this case pulls away from `mean`.
-    pub fn residual(self, mean: f64) -> f64 {
+    pub(crate) fn residual(self, mean: f64) -> f64 {
         self.total - mean * self.weight
     }
 }
@@ -44,7 +44,7 @@ pub(crate) struct Moments {
 
 impl Moments {
     /// Adds a value to the case that `draw` has summed so far.
-    pub fn add(&mut self, draw: &mut Draw, value: f64, weight: f64) {
+    pub(crate) fn add(&mut self, draw: &mut Draw, value: f64, weight: f64) {
         /// Squares of anything larger would not be finite.
         const LARGEST: f64 = 1e120;
         let (before, total) = (*draw, weight * value.clamp(-LARGEST, LARGEST));
@@ -56,7 +56,7 @@ impl Moments {
         self.total_squared += draw.total.powi(2) - before.total.powi(2);
     }
 
-    pub fn merge(&mut self, other: &Self) {
+    pub(crate) fn merge(&mut self, other: &Self) {
         self.weight += other.weight;
         self.total += other.total;
         self.weight_squared += other.weight_squared;
@@ -64,21 +64,21 @@ impl Moments {
         self.total_squared += other.total_squared;
     }
 
-    pub fn weight(&self) -> f64 {
+    pub(crate) fn weight(&self) -> f64 {
         self.weight
     }
 
-    pub fn mean(&self) -> Option<f64> {
+    pub(crate) fn mean(&self) -> Option<f64> {
         (self.weight > 0.0).then(|| self.total / self.weight)
     }
 
     /// How many equally weighted cases would tell as much (Kish's effective sample size).
-    pub fn effective_size(&self) -> f64 {
+    pub(crate) fn effective_size(&self) -> f64 {
         self.weight.powi(2) / self.weight_squared
     }
 
     /// The variance of the mean.
-    pub fn variance(&self) -> f64 {
+    pub(crate) fn variance(&self) -> f64 {
         let mean = self.total / self.weight;
         let residuals = self.total_squared - 2.0 * mean * self.weight_by_total
             + mean.powi(2) * self.weight_squared;
@@ -87,7 +87,7 @@ impl Moments {
 
     /// A mean of ones and zeroes, and its sample size: Kish's or, where the heavy cases fail more often,
     /// Korn and Graubard's smaller one.
-    pub fn rate_and_size(&self) -> Option<(f64, f64)> {
+    pub(crate) fn rate_and_size(&self) -> Option<(f64, f64)> {
         let rate = self.mean()?.clamp(0.0, 1.0);
         let spread = rate * (1.0 - rate);
         let observed_size = if spread > 0.0 { spread / self.variance() } else { f64::INFINITY };
@@ -95,7 +95,7 @@ impl Moments {
     }
 
     /// Wilson's interval for a mean of ones and zeroes, `z` standard errors wide.
-    pub fn rate_interval(&self, z: f64) -> Option<Interval> {
+    pub(crate) fn rate_interval(&self, z: f64) -> Option<Interval> {
         let (rate, size) = self.rate_and_size()?;
         let (spread, pull) = (rate * (1.0 - rate), z * z / size);
         let centre = (rate + pull / 2.0) / (1.0 + pull);

@@ -31,7 +31,7 @@ const OVERFLOW: u16 = u16::MAX - 1;
 
 /// The evaluations of some cases, added up. [`Reporter`](super::Reporter) makes, fills and reports it.
 #[derive(Debug, Clone, PartialEq, Deserialize, Serialize)]
-pub struct Summary {
+pub(crate) struct Summary {
     /// The values seen of each dimension. `service` is always the first.
     columns: IndexMap<String, IndexSet<String, RandomState>, RandomState>,
     pub(super) evaluators: IndexMap<String, Evaluator, RandomState>,
@@ -96,7 +96,7 @@ impl Summary {
     }
 
     /// Makes no more examples than `whole` still has room for, since this is to be merged into that.
-    pub fn follow(&mut self, whole: &Self) {
+    pub(crate) fn follow(&mut self, whole: &Self) {
         for (guess, theirs) in whole.evaluators.values().enumerate() {
             let index = self.index_of(&theirs.spec, guess);
             self.evaluators[index].earlier = (theirs.failures.len(), theirs.errors.len());
@@ -104,7 +104,7 @@ impl Summary {
     }
 
     /// Whether nothing has been recorded.
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.segments.is_empty()
     }
 
@@ -151,7 +151,7 @@ impl Summary {
     }
 
     /// Adds the cases of `other`. Of its dimensions, those that this summary has are kept.
-    pub fn merge(&mut self, other: &Self) {
+    pub(crate) fn merge(&mut self, other: &Self) {
         let mut indexes = Vec::with_capacity(other.evaluators.len());
         for (guess, theirs) in other.evaluators.values().enumerate() {
             let index = self.index_of(&theirs.spec, guess);
@@ -179,7 +179,7 @@ impl Summary {
     }
 
     /// Keeps only the cases whose `dimension` has `value`. Analyses are not kept by dimension, and go.
-    pub fn retain(&mut self, dimension: &str, value: Option<&str>) {
+    pub(crate) fn retain(&mut self, dimension: &str, value: Option<&str>) {
         let mut segments = std::mem::take(&mut self.segments);
         segments.retain(|key, _| self.value(key, dimension) == value);
         self.segments = segments;
@@ -191,21 +191,22 @@ impl Summary {
         }
     }
 
-    /// Every failing and erring example, for a caller that has to redact or drop their text.
-    pub fn examples_mut(&mut self) -> impl Iterator<Item = &mut Example> {
+    /// Every failing and erring example.
+    #[cfg(test)]
+    pub(super) fn examples(&self) -> impl Iterator<Item = &Example> {
         self.evaluators
-            .values_mut()
-            .flat_map(|evaluator| evaluator.failures.iter_mut().chain(&mut evaluator.errors))
+            .values()
+            .flat_map(|evaluator| evaluator.failures.iter().chain(&evaluator.errors))
     }
 
     /// How many cases there are, and how many of them are partial.
-    pub fn cases(&self) -> (u64, u64) {
+    pub(crate) fn cases(&self) -> (u64, u64) {
         let segments = self.segments.values();
         segments.fold((0, 0), |(all, partial), it| (all + it.cases, partial + it.partial_cases))
     }
 
     /// How many cases have each value of `dimension`.
-    pub fn cases_by(&self, dimension: &str) -> IndexMap<Option<&str>, u64> {
+    pub(crate) fn cases_by(&self, dimension: &str) -> IndexMap<Option<&str>, u64> {
         let mut counts = IndexMap::new();
         for (key, segment) in &self.segments {
             *counts.entry(self.value(key, dimension)).or_default() += segment.cases;
@@ -214,19 +215,23 @@ impl Summary {
     }
 
     /// When the first and the last case were scored.
-    pub fn period(&self) -> Option<(Time, Time)> {
+    pub(crate) fn period(&self) -> Option<(Time, Time)> {
         self.period.map(|(first, last)| (Time(first), Time(last)))
     }
 
     /// All evaluations of the score called `name`.
-    pub fn total(&self, name: &str) -> Aggregate {
+    pub(crate) fn total(&self, name: &str) -> Aggregate {
         let mut total = Aggregate::default();
         self.parts(name).for_each(|(_, part)| total.merge(part));
         total
     }
 
     /// The evaluations of the score called `name`, for each value of `dimension`.
-    pub fn breakdown(&self, name: &str, dimension: &str) -> IndexMap<Option<&str>, Aggregate> {
+    pub(crate) fn breakdown(
+        &self,
+        name: &str,
+        dimension: &str,
+    ) -> IndexMap<Option<&str>, Aggregate> {
         let mut totals = IndexMap::<_, Aggregate>::new();
         for (key, part) in self.parts(name) {
             totals.entry(self.value(key, dimension)).or_default().merge(part);
@@ -236,7 +241,11 @@ impl Summary {
 
     /// The figures of the score called `name`, for each value of `dimension` or else under `None`.
     /// No distribution is merged for them, which a trend of many steps could not afford.
-    pub fn figures(&self, name: &str, dimension: Option<&str>) -> IndexMap<Option<&str>, Figures> {
+    pub(crate) fn figures(
+        &self,
+        name: &str,
+        dimension: Option<&str>,
+    ) -> IndexMap<Option<&str>, Figures> {
         let mut totals = IndexMap::<_, Aggregate>::new();
         for (key, part) in self.parts(name) {
             let value = dimension.and_then(|dimension| self.value(key, dimension));

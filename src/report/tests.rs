@@ -1,4 +1,5 @@
 use super::format::Format;
+use super::model::Breakdown;
 use super::testing::{case, label, report, reporter, summarise};
 use super::*;
 use crate::score::{Reason, Score};
@@ -62,14 +63,14 @@ fn a_summary_of_another_config_merges_by_name() {
 #[test]
 fn a_canary_is_compared_with_the_stable_version() {
     let all = summarise(&reporter("").unwrap(), &mixed(100));
-    let [stable, mut canary] = ["1", "2"].map(|version| {
+    let [stable, canary] = ["1", "2"].map(|version| {
         let mut part = all.clone();
         part.retain("version", Some(version));
         part
     });
     let changes = Comparison::of_summaries(&stable, &canary, 0.05).changes;
     assert_eq!((changes[0].change, changes[0].verdict), (Some(-1.0), Verdict::Regressed));
-    assert!(canary.examples_mut().all(|example| example.dimensions["version"] == "2"));
+    assert!(canary.examples().all(|example| example.dimensions["version"] == "2"));
 }
 
 #[test]
@@ -180,9 +181,9 @@ fn a_part_that_follows_makes_only_the_examples_that_are_lacking() {
         let mut part = reporter.summary();
         part.follow(&merged);
         cases.iter().for_each(|case| reporter.record(case, &mut part));
-        made += part.examples_mut().count();
+        made += part.examples().count();
         merged.merge(&part);
     }
     assert_eq!(reporter.report(&merged), reporter.report(&summarise(&reporter, &cases)));
-    assert_eq!((made, merged.examples_mut().count()), (30, 30));
+    assert_eq!((made, merged.examples().count()), (30, 30));
 }

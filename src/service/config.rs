@@ -25,15 +25,15 @@ use crate::storage::StorageChoice;
 pub struct Config {
     /// Where telemetry comes from. With none listed, OTLP is received on loopback.
     #[serde(default)]
-    pub receivers: config::Components<ReceiverConfig>,
+    pub(crate) receivers: config::Components<ReceiverConfig>,
 
     /// When a trace is ready to be scored.
     #[serde(default)]
-    pub assembler: AssemblerConfig,
+    pub(crate) assembler: AssemblerConfig,
 
     /// What evalcol may use.
     #[serde(default)]
-    pub limits: Limits,
+    pub(crate) limits: Limits,
 
     /// Where acknowledged telemetry is kept until it is delivered; `none` turns that off.
     #[serde(default)]
@@ -41,56 +41,56 @@ pub struct Config {
 
     /// How LLM judges are reached, and what they may spend.
     #[serde(default)]
-    pub judge: JudgeConfig,
+    pub(crate) judge: JudgeConfig,
 
     /// Evaluators run only on traces where some span matches this. `{has_role: genai}` leaves health checks alone.
     pub when: Option<Query>,
 
     /// What is checked on each trace.
     #[serde(default)]
-    pub evaluators: Vec<Entry>,
+    pub(crate) evaluators: Vec<Entry>,
     /// Names for evaluators on servers of your own, each with the settings of `Remote`; see [custom evaluators](custom-evaluators.md).
     #[serde(default)]
-    pub custom_evaluators: indexmap::IndexMap<String, crate::evaluator::RemoteConfig>,
+    pub(crate) custom_evaluators: indexmap::IndexMap<String, crate::evaluator::RemoteConfig>,
     /// JSON Schemas by name, for `IsInstance` and `MatchesSchema`. One may refer to another as `$ref: Name`.
     #[serde(default)]
-    pub types: crate::evaluator::Types,
+    pub(crate) types: crate::evaluator::Types,
 
     /// The names of incoming `gen_ai.evaluation.result` events that become scores of the kind `human`; see [feedback](feedback.md).
     #[serde(default)]
-    pub feedback: Vec<config::Located<crate::evaluator::FeedbackEntry>>,
+    pub(crate) feedback: Vec<config::Located<crate::evaluator::FeedbackEntry>>,
 
     /// Analyses over all the cases of a report.
     #[serde(default)]
-    pub report_evaluators: Vec<ReportEntry>,
+    pub(crate) report_evaluators: Vec<ReportEntry>,
 
     /// Promised pass rates by score name: the gate of `eval`, and the basis of alerts.
     #[serde(default)]
-    pub objectives: Objectives,
+    pub(crate) objectives: Objectives,
 
     /// What scores are broken down by: `service`, `version`, `model`, `environment`, or the key of any
     /// root attribute, resource attribute or metadata.
     #[serde(default)]
-    pub dimensions: Dimensions,
+    pub(crate) dimensions: Dimensions,
 
     /// Where scored spans, scores and metrics go. With none listed, `run` shows scores on the console.
     #[serde(default)]
-    pub exporters: config::Components<ExporterConfig>,
+    pub(crate) exporters: config::Components<ExporterConfig>,
 
     /// How long a stop may take, draining included.
     #[serde(default = "shutdown_timeout")]
-    pub shutdown_timeout: Duration,
+    pub(crate) shutdown_timeout: Duration,
 
     /// The name of a dataset.
     pub name: Option<String>,
 
     /// The cases of a dataset. A trace that matches one gets its expected output, metadata and evaluators.
     #[serde(default)]
-    pub cases: Vec<crate::evaluator::DatasetCase>,
+    pub(crate) cases: Vec<crate::evaluator::DatasetCase>,
 
     /// Where an editor finds the JSON Schema. evalcol does not read it.
     #[serde(rename = "$schema")]
-    pub schema: Option<String>,
+    _schema: Option<String>,
 
     /// The files that it was read from.
     #[serde(skip)]
@@ -131,7 +131,7 @@ impl Config {
     }
 
     /// Reads a parsed config.
-    pub fn from_node(root: &Node) -> Result<Self, ConfigError> {
+    pub(crate) fn from_node(root: &Node) -> Result<Self, ConfigError> {
         if root.as_list().is_some() {
             return Err(root.error("a config is a map; put a list of checks under `evaluators:`"));
         }
@@ -188,7 +188,10 @@ impl Config {
     }
 
     /// Starts the exporters that send, on `runtime`, for recorded traffic.
-    pub fn backfill(&self, runtime: &tokio::runtime::Handle) -> Result<Backfill, ConfigError> {
+    pub(crate) fn backfill(
+        &self,
+        runtime: &tokio::runtime::Handle,
+    ) -> Result<Backfill, ConfigError> {
         let memory = Memory::new(self.limits.held_bytes()?);
         Backfill::start(&self.exporters, self.dimensions.clone(), memory, runtime)
     }

@@ -15,7 +15,7 @@ const SMALLEST_MIB: usize = 64;
 /// What evalcol may use.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct Limits {
+pub(crate) struct Limits {
     /// The most resident memory, at least 64. By default 512, or the cgroup's limit if that is lower.
     pub memory_mib: Option<Located<usize>>,
     /// A trace with more spans than this is forwarded at once, as partial.

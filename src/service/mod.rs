@@ -10,6 +10,6 @@ mod rules;
 mod schema;
 
 pub use config::Config;
-pub use limits::Limits;
+pub(crate) use limits::Limits;
 pub use pipeline::{Service, StartError};
-pub use schema::{components, json_schema};
+pub(crate) use schema::{components, json_schema};

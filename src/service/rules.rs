@@ -33,7 +33,7 @@ pub(super) struct RuleMaker {
 }
 
 impl RuleMaker {
-    pub fn new(
+    pub(super) fn new(
         registry: Registry,
         telemetry: Arc<Telemetry>,
         storage: Option<&Storage>,
@@ -64,7 +64,7 @@ impl RuleMaker {
         })
     }
 
-    pub fn make(&self, config: &Config) -> Result<Rules, ConfigError> {
+    pub(super) fn make(&self, config: &Config) -> Result<Rules, ConfigError> {
         let engine = config.engine(&self.registry)?;
         let reporter = config.reporter(&engine, &ReportRegistry::builtin())?;
         engine.judges().start(&self.resources)?;
@@ -78,7 +78,11 @@ impl RuleMaker {
     }
 
     /// The rules of a config that was read again, or `None` if it is rejected.
-    pub fn remake(&self, config: Result<Config, ConfigError>, running: &Config) -> Option<Rules> {
+    pub(super) fn remake(
+        &self,
+        config: Result<Config, ConfigError>,
+        running: &Config,
+    ) -> Option<Rules> {
         let made = config.and_then(|config| Ok((self.make(&config)?, config)));
         self.last_succeeded.set(made.is_ok().into());
         match made {

@@ -10,7 +10,7 @@ use crate::evaluator::Registry;
 use crate::report::ReportRegistry;
 
 /// The JSON Schema of a config whose evaluators come from `registry`.
-pub fn json_schema(registry: &Registry) -> Schema {
+pub(crate) fn json_schema(registry: &Registry) -> Schema {
     let mut generator = SchemaGenerator::default();
     generator.subschema_for::<Entry>();
     let registered = registry.entry_schema(&mut generator);
@@ -43,7 +43,7 @@ fn custom_entry(registry: &Registry) -> Value {
 }
 
 /// Each receiver, evaluator and exporter with a line about it, and the inputs of each evaluator.
-pub fn components(registry: &Registry) -> Value {
+pub(crate) fn components(registry: &Registry) -> Value {
     let mut generator = SchemaGenerator::default();
     let config = Config::json_schema(&mut generator).to_value();
     let stage = |key: &str| -> Vec<Value> {

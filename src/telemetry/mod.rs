@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use prometheus::core::Collector;
 use prometheus::proto::{Metric, MetricFamily};
 use prometheus::{IntCounter, IntCounterVec, IntGauge, Opts, Registry};
-pub use scores::Breakdown;
+pub(crate) use scores::Breakdown;
 use scores::ScoreMetrics;
 
 use crate::score::{Evaluation, ScoreSpec};
@@ -34,17 +34,17 @@ impl Default for Telemetry {
 
 impl Telemetry {
     /// Adds a metric, whose name must be new.
-    pub fn register<M: Collector + Clone + 'static>(&self, metric: M) -> M {
+    pub(crate) fn register<M: Collector + Clone + 'static>(&self, metric: M) -> M {
         register(&self.registry, metric)
     }
 
     /// Adds a counter.
-    pub fn counter(&self, name: &'static str, help: &'static str) -> IntCounter {
+    pub(crate) fn counter(&self, name: &'static str, help: &'static str) -> IntCounter {
         self.counters(name, help, &[]).with_label_values::<&str>(&[])
     }
 
     /// Adds a counter with labels.
-    pub fn counters(
+    pub(crate) fn counters(
         &self,
         name: &'static str,
         help: &'static str,
@@ -54,27 +54,27 @@ impl Telemetry {
     }
 
     /// Adds a gauge.
-    pub fn gauge(&self, name: &'static str, help: &'static str) -> IntGauge {
+    pub(crate) fn gauge(&self, name: &'static str, help: &'static str) -> IntGauge {
         self.register(IntGauge::new(name, help).expect("metric names are valid literals"))
     }
 
     /// Every metric, in the Prometheus text format.
-    pub fn render(&self) -> String {
+    pub(crate) fn render(&self) -> String {
         prometheus::TextEncoder::new().encode_to_string(&self.registry.gather()).unwrap_or_default()
     }
 
     /// Every counter and gauge as it is now.
-    pub fn readings(&self) -> Readings {
+    pub(crate) fn readings(&self) -> Readings {
         Readings(self.registry.gather())
     }
 
     /// Adds labels to the metrics of scores, before any is counted.
-    pub fn break_down_scores(&self, breakdown: Breakdown) -> Result<(), &'static str> {
+    pub(crate) fn break_down_scores(&self, breakdown: Breakdown) -> Result<(), &'static str> {
         self.scores.break_down(breakdown)
     }
 
     /// Starts the series of these scores at zero, for `services` and for each service seen from now on.
-    pub fn declare_scores<'a>(
+    pub(crate) fn declare_scores<'a>(
         &self,
         specs: &[std::sync::Arc<ScoreSpec>],
         services: impl IntoIterator<Item = &'a str>,
@@ -83,7 +83,7 @@ impl Telemetry {
     }
 
     /// Counts the evaluations of some cases.
-    pub fn count_evaluations<'a>(
+    pub(crate) fn count_evaluations<'a>(
         &self,
         cases: impl Iterator<Item = (&'a Trace, &'a [Evaluation])>,
     ) {
@@ -91,22 +91,22 @@ impl Telemetry {
     }
 
     /// Counts evaluations that `exporter` will never see.
-    pub fn count_shed(&self, exporter: &str, evaluations: usize) {
+    pub(crate) fn count_shed(&self, exporter: &str, evaluations: usize) {
         self.scores_shed.with_label_values(&[exporter]).inc_by(evaluations as u64);
     }
 }
 
 /// The counters and gauges at one moment, as whole numbers.
-pub struct Readings(Vec<MetricFamily>);
+pub(crate) struct Readings(Vec<MetricFamily>);
 
 impl Readings {
     /// The sum of a metric's series, if it has any.
-    pub fn sum(&self, metric: &str) -> Option<u64> {
+    pub(crate) fn sum(&self, metric: &str) -> Option<u64> {
         self.series(metric).map(|(_, value)| value).reduce(|sum, value| sum + value)
     }
 
     /// Their sum for each value of `label`.
-    pub fn by(&self, metric: &str, label: &str) -> IndexMap<&str, u64> {
+    pub(crate) fn by(&self, metric: &str, label: &str) -> IndexMap<&str, u64> {
         let mut sums = IndexMap::new();
         for (series, value) in self.series(metric) {
             let pair = series.get_label().iter().find(|pair| pair.name() == label);

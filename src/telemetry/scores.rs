@@ -48,7 +48,7 @@ const BETWEEN: u8 = 0xff;
 type Values = dyn Fn(&Trace, &mut dyn FnMut(&str)) + Send;
 
 /// Further labels for the metrics of scores.
-pub struct Breakdown {
+pub(crate) struct Breakdown {
     /// Their names.
     pub labels: Vec<String>,
     /// How many combinations of a service and their values have series of their own.
@@ -84,7 +84,7 @@ struct Tally {
 }
 
 impl ScoreMetrics {
-    pub fn declare<'a>(
+    pub(super) fn declare<'a>(
         &self,
         specs: &[Arc<ScoreSpec>],
         services: impl IntoIterator<Item = &'a str>,
@@ -98,7 +98,7 @@ impl ScoreMetrics {
         }
     }
 
-    pub fn break_down(&self, breakdown: Breakdown) -> Result<(), &'static str> {
+    pub(super) fn break_down(&self, breakdown: Breakdown) -> Result<(), &'static str> {
         match self.0.lock().breakdown.replace(breakdown) {
             None => Ok(()),
             Some(_) => Err(
@@ -107,7 +107,7 @@ impl ScoreMetrics {
         }
     }
 
-    pub fn count<'a>(&self, cases: impl Iterator<Item = (&'a Trace, &'a [Evaluation])>) {
+    pub(super) fn count<'a>(&self, cases: impl Iterator<Item = (&'a Trace, &'a [Evaluation])>) {
         let mut tallies = self.0.lock();
         for (trace, evaluations) in cases {
             let row = tallies.row(trace);

@@ -34,27 +34,27 @@ static SYSTEM_AUTHORITIES: LazyLock<RootCertStore> = LazyLock::new(|| {
 #[serde(default, deny_unknown_fields)]
 pub struct ClientTls {
     /// Use plain text for gRPC, unless `ca_file` or `ca_pem` is given. Over HTTP, the endpoint's scheme decides.
-    pub insecure: bool,
+    pub(crate) insecure: bool,
     /// Encrypt, but accept any certificate, so that anyone on the path can pose as the server.
-    pub insecure_skip_verify: bool,
+    pub(crate) insecure_skip_verify: bool,
     /// PEM file of the authorities to trust, in place of the system's.
-    pub ca_file: Option<PathBuf>,
+    pub(crate) ca_file: Option<PathBuf>,
     /// The text of `ca_file`, in its place.
-    pub ca_pem: Option<Secret>,
+    pub(crate) ca_pem: Option<Secret>,
     /// Trust the system's authorities as well as those of `ca_file`.
-    pub include_system_ca_certs_pool: bool,
+    pub(crate) include_system_ca_certs_pool: bool,
     /// PEM file with the client's certificate, for mutual TLS.
-    pub cert_file: Option<PathBuf>,
+    pub(crate) cert_file: Option<PathBuf>,
     /// The text of `cert_file`, in its place.
-    pub cert_pem: Option<Secret>,
+    pub(crate) cert_pem: Option<Secret>,
     /// PEM file with the certificate's private key.
     pub key_file: Option<PathBuf>,
     /// The text of `key_file`, in its place.
-    pub key_pem: Option<Secret>,
+    pub(crate) key_pem: Option<Secret>,
     /// The name that the server's certificate must have, if not the endpoint's host.
-    pub server_name_override: Option<String>,
+    pub(crate) server_name_override: Option<String>,
     /// The oldest version of TLS to accept.
-    pub min_version: Version,
+    pub(crate) min_version: Version,
     /// How often, at most, a new connection checks the files for changes.
     pub reload_interval: Duration,
 }
@@ -80,12 +80,12 @@ impl Default for ClientTls {
 
 impl ClientTls {
     /// Whether authorities of its own are named.
-    pub fn has_authority(&self) -> bool {
+    pub(crate) fn has_authority(&self) -> bool {
         self.ca_file.is_some() || self.ca_pem.is_some()
     }
 
     /// Whether plain text is asked for. As in the Collector, an authority overrules `insecure`.
-    pub fn is_off(&self) -> bool {
+    pub(crate) fn is_off(&self) -> bool {
         self.insecure && !self.has_authority()
     }
 

@@ -36,7 +36,7 @@ impl From<rustls::Error> for TlsError {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(try_from = "String")]
 #[schemars(!try_from)]
-pub enum Version {
+pub(crate) enum Version {
     /// TLS 1.2.
     #[default]
     #[serde(rename = "1.2")]

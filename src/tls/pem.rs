@@ -23,7 +23,7 @@ pub(super) enum Pem {
 }
 
 impl Pem {
-    pub fn new(
+    pub(super) fn new(
         name: &'static str,
         file: Option<&PathBuf>,
         text: Option<&Secret>,
@@ -59,7 +59,7 @@ impl Pem {
     }
 
     /// The certificates, as authorities to trust.
-    pub fn authorities(&self) -> Result<RootCertStore, TlsError> {
+    pub(super) fn authorities(&self) -> Result<RootCertStore, TlsError> {
         let mut store = RootCertStore::empty();
         for certificate in self.certificates()? {
             store.add(certificate).map_err(|error| self.error(error))?;
@@ -76,7 +76,7 @@ pub(super) struct Identity {
 }
 
 impl Identity {
-    pub fn new(cert: Option<Pem>, key: Option<Pem>) -> Result<Option<Self>, TlsError> {
+    pub(super) fn new(cert: Option<Pem>, key: Option<Pem>) -> Result<Option<Self>, TlsError> {
         match (cert, key) {
             (Some(cert), Some(key)) => Ok(Some(Self { cert, key })),
             (Some(cert), None) => Err(cert.error("its key_file is missing")),
@@ -85,7 +85,7 @@ impl Identity {
         }
     }
 
-    pub fn load(&self) -> Result<CertifiedKey, TlsError> {
+    pub(super) fn load(&self) -> Result<CertifiedKey, TlsError> {
         let chain = self.cert.certificates()?;
         // The parser's own error may quote a line of the key.
         let key = PrivateKeyDer::from_pem_slice(&self.key.read()?)
@@ -115,7 +115,7 @@ struct Latest<T> {
 }
 
 impl<T> Reloading<T> {
-    pub fn new(
+    pub(super) fn new(
         sources: Vec<Pem>,
         interval: Duration,
         load: impl Fn() -> Result<T, TlsError> + Send + Sync + 'static,
@@ -125,7 +125,7 @@ impl<T> Reloading<T> {
         Ok(Self { sources, load: Box::new(load), interval, latest: Mutex::new(latest) })
     }
 
-    pub fn current(&self) -> Arc<T> {
+    pub(super) fn current(&self) -> Arc<T> {
         let mut latest = self.latest.lock();
         if latest.checked.elapsed() >= self.interval {
             latest.checked = Instant::now();

@@ -22,17 +22,17 @@ use crate::config::{Duration, Secret};
 #[serde(default, deny_unknown_fields)]
 pub struct ServerTls {
     /// PEM file with the server's certificate, followed by any intermediates.
-    pub cert_file: Option<PathBuf>,
+    pub(crate) cert_file: Option<PathBuf>,
     /// The text of `cert_file`, in its place.
-    pub cert_pem: Option<Secret>,
+    pub(crate) cert_pem: Option<Secret>,
     /// PEM file with the certificate's private key.
     pub key_file: Option<PathBuf>,
     /// The text of `key_file`, in its place.
-    pub key_pem: Option<Secret>,
+    pub(crate) key_pem: Option<Secret>,
     /// PEM file of authorities. Turns on mutual TLS: clients need a certificate signed by one of them.
-    pub client_ca_file: Option<PathBuf>,
+    pub(crate) client_ca_file: Option<PathBuf>,
     /// The oldest version of TLS to accept.
-    pub min_version: Version,
+    pub(crate) min_version: Version,
     /// How often, at most, a new connection checks the files for changes.
     pub reload_interval: Duration,
 }

@@ -21,7 +21,7 @@ struct Branch {
 
 impl Forest {
     /// Of spans that share an id, the last is kept and the others go to `superseded`.
-    pub fn new(mut spans: Vec<Span>, superseded: &mut Vec<Span>) -> Self {
+    pub(crate) fn new(mut spans: Vec<Span>, superseded: &mut Vec<Span>) -> Self {
         spans.sort_by_key(Span::id);
         spans.dedup_by(|later, kept| {
             let is_repeat = later.id() == kept.id();
@@ -39,24 +39,24 @@ impl Forest {
         forest
     }
 
-    pub fn spans(&self) -> &[Span] {
+    pub(crate) fn spans(&self) -> &[Span] {
         &self.spans
     }
 
-    pub fn into_spans(self) -> Vec<Span> {
+    pub(crate) fn into_spans(self) -> Vec<Span> {
         self.spans
     }
 
-    pub fn index_of(&self, id: SpanId) -> Option<usize> {
+    pub(crate) fn index_of(&self, id: SpanId) -> Option<usize> {
         self.spans.binary_search_by_key(&id, Span::id).ok()
     }
 
-    pub fn parent(&self, index: usize) -> Option<&Span> {
+    pub(crate) fn parent(&self, index: usize) -> Option<&Span> {
         self.parents[index].map(|parent| &self.spans[parent as usize])
     }
 
     /// The trace under each of `roots`, which ends where another root begins. Spans under none go to `rest`.
-    pub fn cut(self, roots: &[usize], rest: &mut Vec<Span>) -> Vec<Trace> {
+    pub(crate) fn cut(self, roots: &[usize], rest: &mut Vec<Span>) -> Vec<Trace> {
         let branches = self.branches(roots);
         // With one root nearly every span is in its trace, so there is no need to grow.
         let capacity = if roots.len() == 1 { self.spans.len() } else { 0 };

@@ -31,7 +31,7 @@ pub struct Trace {
     /// Log records that carry message content for these spans, ordered by span id and then by time.
     pub logs: Vec<LogRecord>,
     /// False if spans of the trace are known to be missing.
-    pub complete: bool,
+    pub(crate) complete: bool,
     expectation: OnceLock<Arc<Expectation>>,
     /// The index of the first span that may name the model, or that there is none, once that is known.
     pub(crate) model_span: OnceLock<Option<u32>>,
@@ -39,7 +39,7 @@ pub struct Trace {
 
 /// What a dataset says about one of its cases.
 #[derive(Debug)]
-pub struct Expectation {
+pub(crate) struct Expectation {
     /// The case's place in the dataset.
     pub index: usize,
     /// The case's name.
@@ -82,7 +82,7 @@ impl Trace {
     }
 
     /// The dataset's case that this is a run of, once an engine has found it.
-    pub fn expectation(&self) -> Option<&Expectation> {
+    pub(crate) fn expectation(&self) -> Option<&Expectation> {
         self.expectation.get().map(Arc::as_ref)
     }
 
@@ -98,7 +98,7 @@ impl Trace {
     }
 
     /// The bytes that holding this trace costs.
-    pub fn footprint(&self) -> usize {
+    pub(crate) fn footprint(&self) -> usize {
         self.spans
             .iter()
             .map(Span::footprint)
@@ -107,12 +107,12 @@ impl Trace {
     }
 
     /// Copies the spans out of their requests, for a trace that will be held for long.
-    pub fn detach(&mut self) {
+    pub(crate) fn detach(&mut self) {
         Span::detach(&mut self.spans);
     }
 
     /// A partial trace of the root alone, in storage of its own.
-    pub fn root_alone(&self) -> Self {
+    pub(crate) fn root_alone(&self) -> Self {
         let positions = vec![Position { descendants: 0, ..self.positions[0] }];
         let mut alone = Self {
             spans: vec![self.root().clone()],

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use serde_json::{Number, Value};
 
 /// Deep equality: key order is irrelevant, `42` equals `42.0`, and a boolean never equals a number.
-pub fn equal(left: &Value, right: &Value) -> bool {
+pub(crate) fn equal(left: &Value, right: &Value) -> bool {
     match (left, right) {
         (Value::Number(left), Value::Number(right)) => equal_numbers(left, right),
         (Value::Array(left), Value::Array(right)) => {
@@ -48,13 +48,13 @@ pub fn text(value: &Value) -> Cow<'_, str> {
 }
 
 /// The object or array that `value` holds as text, if it is such a text.
-pub fn open(value: &Value) -> Option<Value> {
+pub(crate) fn open(value: &Value) -> Option<Value> {
     let text = value.as_str().filter(|text| text.trim_start().starts_with(['{', '[']))?;
     serde_json::from_str(text).ok()
 }
 
 /// Compact JSON, with numbers as Python prints them.
-pub fn json(value: &Value) -> String {
+pub(crate) fn json(value: &Value) -> String {
     let mut out = String::new();
     write_json(value, &mut out);
     out
@@ -111,7 +111,7 @@ pub(crate) enum Type {
 }
 
 impl Type {
-    pub fn of(value: &Value) -> Self {
+    pub(crate) fn of(value: &Value) -> Self {
         match value {
             Value::String(text) if wide::digits(text).is_none() => Self::Str,
             Value::Number(number) if number.is_f64() => Self::Float,

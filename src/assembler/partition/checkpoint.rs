@@ -20,7 +20,7 @@ pub(super) type Unsettled = Filter<2048>;
 
 /// How far one topic's partition has been dealt with. The numbers are offsets.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Checkpoint {
+pub(crate) struct Checkpoint {
     /// Where reading starts, to learn which traces have left already.
     pub(super) history: i64,
     /// Every trace that began before this is settled. It is the offset to commit.
@@ -59,7 +59,7 @@ struct Note {
 
 impl Checkpoint {
     /// Starts at `offset` with no word of what came before, which was written up to `unread_until`.
-    pub fn at(offset: i64, unread_until: Time) -> Self {
+    pub(crate) fn at(offset: i64, unread_until: Time) -> Self {
         let unread_until = if offset > 0 { unread_until } else { Time(0) };
         Self {
             history: offset,
@@ -73,17 +73,17 @@ impl Checkpoint {
     }
 
     /// The offset to commit.
-    pub fn offset(&self) -> i64 {
+    pub(crate) fn offset(&self) -> i64 {
         self.settled
     }
 
     /// The offset after the last record that was read.
-    pub fn read_until(&self) -> i64 {
+    pub(crate) fn read_until(&self) -> i64 {
         self.counted
     }
 
     /// The text to commit beside the offset.
-    pub fn note(&self) -> String {
+    pub(crate) fn note(&self) -> String {
         let note = Note {
             history: self.history,
             settled: self.settled,
@@ -100,7 +100,7 @@ impl Checkpoint {
     }
 
     /// Reads a commit. `None` if it is another program's, or if someone has moved the offset.
-    pub fn read(offset: i64, note: &str) -> Option<Self> {
+    pub(crate) fn read(offset: i64, note: &str) -> Option<Self> {
         let packed = BASE64.decode(note.strip_prefix(VERSION)?).ok()?;
         let note = Note::decode(&*zstd::bulk::decompress(&packed, LARGEST_NOTE).ok()?).ok()?;
         let Note { history, settled, mixed, forwarded, counted, .. } = note;

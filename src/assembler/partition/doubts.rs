@@ -22,7 +22,7 @@ pub(super) struct Losses {
 }
 
 impl Losses {
-    pub fn add_all(&mut self, other: &Self) {
+    pub(super) fn add_all(&mut self, other: &Self) {
         self.traces.add_all(&other.traces);
         self.until = self.until.max(other.until);
         self.unread_until = self.unread_until.max(other.unread_until);
@@ -46,17 +46,17 @@ pub(super) struct Doubts {
 }
 
 impl Doubts {
-    pub fn new(inherited: Losses, config: &AssemblerConfig) -> Self {
+    pub(super) fn new(inherited: Losses, config: &AssemblerConfig) -> Self {
         let (skew, longest_trace) = (config.quiet.0, config.max_hold.0);
         Self { inherited, own: Losses::default(), skew, longest_trace }
     }
 
-    pub fn note_loss(&mut self, stay: &Stay) {
+    pub(super) fn note_loss(&mut self, stay: &Stay) {
         self.own.traces.insert(stay.id);
         self.own.until = self.own.until.max(stay.last_arrival);
     }
 
-    pub fn cover(&self, trace: &Trace) -> bool {
+    pub(super) fn cover(&self, trace: &Trace) -> bool {
         let (Losses { traces, until, unread_until }, start) =
             (&self.inherited, trace.root().start());
         (start < *until + self.skew && traces.may_contain(trace.id()))
@@ -64,7 +64,7 @@ impl Doubts {
     }
 
     /// What the next owner must know at `now`.
-    pub fn bequest(&mut self, now: Time) -> Losses {
+    pub(super) fn bequest(&mut self, now: Time) -> Losses {
         self.inherited.forget_before(now.earlier_by(self.longest_trace));
         self.own.forget_before(now.earlier_by(self.longest_trace));
         let mut all = self.inherited.clone();

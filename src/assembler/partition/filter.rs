@@ -16,23 +16,23 @@ impl<const BYTES: usize> Default for Filter<BYTES> {
 }
 
 impl<const BYTES: usize> Filter<BYTES> {
-    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+    pub(super) fn from_bytes(bytes: &[u8]) -> Option<Self> {
         bytes.try_into().ok().map(|bits| Self(Box::new(bits)))
     }
 
-    pub fn as_bytes(&self) -> &[u8] {
+    pub(super) fn as_bytes(&self) -> &[u8] {
         &*self.0
     }
 
-    pub fn insert(&mut self, id: TraceId) {
+    pub(super) fn insert(&mut self, id: TraceId) {
         Self::bits(id).for_each(|(byte, bit)| self.0[byte] |= bit);
     }
 
-    pub fn may_contain(&self, id: TraceId) -> bool {
+    pub(super) fn may_contain(&self, id: TraceId) -> bool {
         Self::bits(id).all(|(byte, bit)| self.0[byte] & bit != 0)
     }
 
-    pub fn add_all(&mut self, other: &Self) {
+    pub(super) fn add_all(&mut self, other: &Self) {
         self.0.iter_mut().zip(other.as_bytes()).for_each(|(own, other)| *own |= other);
     }
 

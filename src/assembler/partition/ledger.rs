@@ -44,16 +44,16 @@ pub(super) struct Ledger<R> {
 }
 
 impl<R> Ledger<R> {
-    pub fn new(offsets: Box<[i64]>) -> Self {
+    pub(super) fn new(offsets: Box<[i64]>) -> Self {
         let marks = [Mark { time: Time(0), offsets, reach: Time(0) }].into();
         Self { marks, entries: Vec::new(), settled_until: None }
     }
 
-    pub fn marked_at(&self) -> Time {
+    pub(super) fn marked_at(&self) -> Time {
         self.marks.back().map_or(Time(0), |mark| mark.time)
     }
 
-    pub fn mark(&mut self, time: Time, offsets: Box<[i64]>) {
+    pub(super) fn mark(&mut self, time: Time, offsets: Box<[i64]>) {
         if self.marks.back().is_none_or(|last| last.offsets != offsets) {
             self.marks.push_back(Mark { time, offsets, reach: time });
         }
@@ -64,24 +64,24 @@ impl<R> Ledger<R> {
         self.marks.partition_point(|mark| mark.time <= time).saturating_sub(1)
     }
 
-    pub fn note_departure(&mut self, stay: &Stay) {
+    pub(super) fn note_departure(&mut self, stay: &Stay) {
         let index = self.mark_before(stay.last_arrival);
         self.marks[index].reach = self.marks[index].reach.min(stay.first_arrival);
     }
 
-    pub fn note_settled(&mut self, stay: &Stay) {
+    pub(super) fn note_settled(&mut self, stay: &Stay) {
         self.settled_until = self.settled_until.max(Some(stay.last_arrival));
     }
 
-    pub fn expect(&mut self, receipt: R, stays: Vec<Stay>, passthrough_since: Option<Time>) {
+    pub(super) fn expect(&mut self, receipt: R, stays: Vec<Stay>, passthrough_since: Option<Time>) {
         self.entries.push(Entry { receipt, stays, passthrough_since });
     }
 
-    pub fn receipts(&mut self) -> impl Iterator<Item = &mut R> {
+    pub(super) fn receipts(&mut self) -> impl Iterator<Item = &mut R> {
         self.entries.iter_mut().map(|entry| &mut entry.receipt)
     }
 
-    pub fn settle(&mut self, mut is_settled: impl FnMut(&mut R) -> bool) {
+    pub(super) fn settle(&mut self, mut is_settled: impl FnMut(&mut R) -> bool) {
         let settled = self.entries.extract_if(.., |entry| is_settled(&mut entry.receipt));
         let last = settled.flat_map(|entry| entry.stays).map(|stay| stay.last_arrival).max();
         self.settled_until = self.settled_until.max(last);
@@ -90,7 +90,7 @@ impl<R> Ledger<R> {
     /// The offsets, given the first arrival of each `open` trace. The last mark must be of this moment.
     ///
     /// The history covers every trace that left and had a record since `remembered_from`.
-    pub fn balance(
+    pub(super) fn balance(
         &mut self,
         open: impl Iterator<Item = (TraceId, Time)>,
         remembered_from: Time,

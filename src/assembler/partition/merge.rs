@@ -14,7 +14,7 @@ const LARGEST_HARMLESS_GAP: i64 = 16;
 
 /// One record of a topic.
 #[derive(Debug)]
-pub struct Record {
+pub(crate) struct Record {
     /// Its place in its partition.
     pub offset: i64,
     /// When it was written.
@@ -27,7 +27,7 @@ pub struct Record {
 
 /// Where the broker said that each stream ends.
 #[derive(Debug, Clone, Default)]
-pub struct Sighting {
+pub(crate) struct Sighting {
     /// For each stream, the offset after its last record.
     pub ends: Vec<i64>,
     /// Every record from before this time is within the ends.
@@ -38,7 +38,7 @@ pub struct Sighting {
 
 /// One topic's partition.
 #[derive(Debug, Default)]
-pub struct Stream {
+pub(crate) struct Stream {
     /// Each with whether it follows a hole.
     queue: VecDeque<(Record, bool)>,
     bytes: usize,
@@ -54,17 +54,17 @@ impl Stream {
     }
 
     /// The offset to fetch next.
-    pub fn fetched(&self) -> i64 {
+    pub(crate) fn fetched(&self) -> i64 {
         self.fetched
     }
 
     /// The bytes of the records that wait.
-    pub fn waiting_bytes(&self) -> usize {
+    pub(crate) fn waiting_bytes(&self) -> usize {
         self.bytes
     }
 
     /// Notes that there is nothing to fetch before `offset`, and says whether needed records are gone.
-    pub fn skip_to(&mut self, offset: i64) -> bool {
+    pub(crate) fn skip_to(&mut self, offset: i64) -> bool {
         let is_hole = offset > self.fetched.max(self.needed_from) + LARGEST_HARMLESS_GAP;
         self.has_hole |= is_hole;
         self.fetched = self.fetched.max(offset);
@@ -72,7 +72,7 @@ impl Stream {
     }
 
     /// Queues the next record.
-    pub fn push(&mut self, record: Record) {
+    pub(crate) fn push(&mut self, record: Record) {
         self.fetched = record.offset + 1;
         self.bytes += record.request.footprint();
         self.queue.push_back((record, std::mem::take(&mut self.has_hole)));
@@ -102,27 +102,27 @@ pub(super) struct Merge {
 }
 
 impl Merge {
-    pub fn new(streams: Vec<Stream>) -> Self {
+    pub(super) fn new(streams: Vec<Stream>) -> Self {
         let sighting = Sighting { ends: vec![0; streams.len()], ..Sighting::default() };
         Self { streams, sighting, clock: Time(0), behind: None }
     }
 
-    pub fn observe(&mut self, sighting: Sighting) {
+    pub(super) fn observe(&mut self, sighting: Sighting) {
         self.sighting = sighting;
     }
 
     /// For each stream, the offset of the first record that has not been taken.
-    pub fn positions(&self) -> impl Iterator<Item = i64> {
+    pub(super) fn positions(&self) -> impl Iterator<Item = i64> {
         self.streams.iter().map(Stream::position)
     }
 
     /// How many records had been written at the last sighting and have not been taken.
-    pub fn lag(&self) -> i64 {
+    pub(super) fn lag(&self) -> i64 {
         self.positions().zip(&self.sighting.ends).map(|(at, end)| (end - at).max(0)).sum()
     }
 
     /// Looks no further in a stream than `stop` says.
-    pub fn next(&self, stop: impl Fn(usize) -> i64) -> Next {
+    pub(super) fn next(&self, stop: impl Fn(usize) -> i64) -> Next {
         let mut oldest = None;
         for (index, (stream, &end)) in self.streams.iter().zip(&self.sighting.ends).enumerate() {
             if stream.position() < end.min(stop(index)) {
@@ -135,7 +135,7 @@ impl Merge {
     }
 
     /// Moves the clock to the time of a record that is next.
-    pub fn reach(&mut self, time: Time) {
+    pub(super) fn reach(&mut self, time: Time) {
         // One record from the future must not stop the clock until then.
         let time = time.min(self.sighting.answered);
         let behind = self.sighting.answered - time;
@@ -144,13 +144,13 @@ impl Merge {
     }
 
     /// Takes a stream's first record, with whether it follows a hole.
-    pub fn take(&mut self, index: usize) -> Option<(Record, bool)> {
+    pub(super) fn take(&mut self, index: usize) -> Option<(Record, bool)> {
         let stream = &mut self.streams[index];
         stream.queue.pop_front().inspect(|(record, _)| stream.bytes -= record.request.footprint())
     }
 
     /// What the clock will be once every record of the last sighting has been taken, at the least.
-    pub fn time_of_sighting(&self) -> Time {
+    pub(super) fn time_of_sighting(&self) -> Time {
         let idle = self.behind.map(|behind| self.sighting.asked.earlier_by(behind));
         self.clock.max(idle.unwrap_or_default())
     }

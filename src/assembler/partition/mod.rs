@@ -18,13 +18,13 @@ mod tests;
 
 use std::time::Duration;
 
-pub use checkpoint::Checkpoint;
+pub(crate) use checkpoint::Checkpoint;
 use checkpoint::Unsettled;
 use doubts::{Doubts, Losses};
 use foldhash::HashMap;
 use ledger::Ledger;
 use merge::{Merge, Next};
-pub use merge::{Record, Sighting, Stream};
+pub(crate) use merge::{Record, Sighting, Stream};
 
 use super::{Assembler, Departures};
 use crate::case;
@@ -49,7 +49,7 @@ enum Phase {
 
 /// Why a step ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Step {
+pub(crate) enum Step {
     /// There may be more to do at once.
     Busy,
     /// A stream has records that were not fetched yet.
@@ -59,7 +59,7 @@ pub enum Step {
 }
 
 /// What became of a step's departures.
-pub struct Shipped<R> {
+pub(crate) struct Shipped<R> {
     /// Tells when they are delivered, except for those that are held.
     pub receipt: R,
     /// The cases that wait for a result, each with a receipt of its own.
@@ -67,7 +67,7 @@ pub struct Shipped<R> {
 }
 
 /// One partition's traces. An `R` tells whether what left has been delivered.
-pub struct Partition<R> {
+pub(crate) struct Partition<R> {
     assembler: Assembler,
     merge: Merge,
     ledger: Ledger<R>,
@@ -84,7 +84,7 @@ pub struct Partition<R> {
 
 impl<R> Partition<R> {
     /// Goes on from a checkpoint for each stream, with an empty assembler.
-    pub fn resume(assembler: Assembler, inherited: Vec<Checkpoint>) -> Self {
+    pub(crate) fn resume(assembler: Assembler, inherited: Vec<Checkpoint>) -> Self {
         let (mut unsettled, mut losses) = (Unsettled::default(), Losses::default());
         for checkpoint in &inherited {
             unsettled.add_all(&checkpoint.unsettled);
@@ -108,27 +108,27 @@ impl<R> Partition<R> {
     }
 
     /// The streams, in the order of their checkpoints, to be fed.
-    pub fn streams(&mut self) -> &mut [Stream] {
+    pub(crate) fn streams(&mut self) -> &mut [Stream] {
         &mut self.merge.streams
     }
 
     /// The assembler, to be measured.
-    pub fn assembler(&self) -> &Assembler {
+    pub(crate) fn assembler(&self) -> &Assembler {
         &self.assembler
     }
 
     /// Whether no earlier owner has counted this record of a stream.
-    pub fn is_news(&self, stream: usize, offset: i64) -> bool {
+    pub(crate) fn is_news(&self, stream: usize, offset: i64) -> bool {
         offset >= self.inherited[stream].counted
     }
 
     /// How many records were written and have not been admitted.
-    pub fn lag(&self) -> i64 {
+    pub(crate) fn lag(&self) -> i64 {
         self.merge.lag()
     }
 
     /// Learns where the streams end. After an outage, producers are given time to retry.
-    pub fn observe(&mut self, sighting: Sighting, follows_outage: bool) {
+    pub(crate) fn observe(&mut self, sighting: Sighting, follows_outage: bool) {
         // In a backlog the outage is far ahead, and waiting for it would keep every trace until then.
         let was_current = self.merge.lag() == 0;
         self.merge.observe(sighting);
@@ -140,7 +140,7 @@ impl<R> Partition<R> {
     /// Admits some records, and hands `ship` the traces, logs and metrics that leave.
     ///
     /// The oldest traces leave unfinished while more than `room` bytes are held.
-    pub fn step(
+    pub(crate) fn step(
         &mut self,
         room: usize,
         ship: impl FnOnce(Departures, Vec<Request>) -> Shipped<R>,
@@ -168,17 +168,17 @@ impl<R> Partition<R> {
     }
 
     /// The receipts of what is not settled.
-    pub fn receipts(&mut self) -> impl Iterator<Item = &mut R> {
+    pub(crate) fn receipts(&mut self) -> impl Iterator<Item = &mut R> {
         self.ledger.receipts()
     }
 
     /// Lets checkpoints pass whatever has a receipt that `is_settled`.
-    pub fn settle(&mut self, is_settled: impl FnMut(&mut R) -> bool) {
+    pub(crate) fn settle(&mut self, is_settled: impl FnMut(&mut R) -> bool) {
         self.ledger.settle(is_settled);
     }
 
     /// Where a successor would go on, for each stream.
-    pub fn checkpoints(&mut self) -> Vec<Checkpoint> {
+    pub(crate) fn checkpoints(&mut self) -> Vec<Checkpoint> {
         let fetched = self.merge.streams.iter().map(Stream::fetched);
         let counted = fetched.zip(&self.inherited).map(|(fetched, last)| fetched.max(last.counted));
         let counted: Vec<_> = counted.collect();

@@ -173,7 +173,7 @@ pub(super) enum Side {
 
 impl Side {
     /// Who speaks on this side of a model request.
-    pub fn speaker(self) -> Speaker {
+    pub(super) fn speaker(self) -> Speaker {
         self.of(Speaker::User, Speaker::Assistant)
     }
 
@@ -197,19 +197,19 @@ thread_local! {
 }
 
 impl Source<'_> {
-    pub fn messages(self, side: Side) -> Reading<Vec<Message>> {
+    pub(super) fn messages(self, side: Side) -> Reading<Vec<Message>> {
         self.content(|convention| convention.messages(self, side))
     }
 
-    pub fn value(self, side: Side) -> Reading<Value> {
+    pub(super) fn value(self, side: Side) -> Reading<Value> {
         self.content(|convention| convention.value(self, side))
     }
 
-    pub fn documents(self) -> Reading<Vec<String>> {
+    pub(super) fn documents(self) -> Reading<Vec<String>> {
         self.content(|convention| convention.documents(self))
     }
 
-    pub fn tools(self) -> Vec<Tool> {
+    pub(super) fn tools(self) -> Vec<Tool> {
         let tools = self.content(|convention| convention.tools(self).ok_or(Gap::Absent));
         let tools = tools.ok().or_else(|| {
             (kind(self.span) == Some(Kind::Request)).then_some(())?;
@@ -357,6 +357,6 @@ pub fn is_evidence(record: &LogRecord<&[u8]>) -> bool {
 }
 
 /// Copies of the log records of `request` that are evidence.
-pub fn evidence_in(request: &Request) -> impl Iterator<Item = LogRecord> {
+pub(crate) fn evidence_in(request: &Request) -> impl Iterator<Item = LogRecord> {
     request.log_records().map(|(_, log)| log).filter(is_evidence).map(|log| log.detached())
 }

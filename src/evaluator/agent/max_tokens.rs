@@ -21,7 +21,7 @@ pub(crate) struct MaxTokens {
 }
 
 impl MaxTokens {
-    pub fn checked(self, _: &Context) -> Result<Self, ConfigError> {
+    pub(crate) fn checked(self, _: &Context) -> Result<Self, ConfigError> {
         match self.max_tokens.or(self.max_input_tokens).or(self.max_output_tokens) {
             Some(_) => Ok(self),
             None => Err(ConfigError::new("give a limit, as in `MaxTokens: 20000`")),

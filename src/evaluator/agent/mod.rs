@@ -87,18 +87,18 @@ mod testing {
     use crate::testing::{SpanBuilder, span, trace};
     use crate::trace::Trace;
 
-    pub fn agent() -> SpanBuilder {
+    pub(crate) fn agent() -> SpanBuilder {
         span(1, 0).attribute("gen_ai.operation.name", "invoke_agent")
     }
 
-    pub fn chat(id: u64) -> SpanBuilder {
+    pub(crate) fn chat(id: u64) -> SpanBuilder {
         span(id, 1)
             .attribute("gen_ai.operation.name", "chat")
             .attribute("gen_ai.request.model", "m")
     }
 
     /// `call` is a tool's name, then `!` if it failed, then perhaps a space and its arguments.
-    pub fn tool(id: u64, call: &str) -> SpanBuilder {
+    pub(crate) fn tool(id: u64, call: &str) -> SpanBuilder {
         let (written, arguments) = call.split_once(' ').unzip();
         let written = written.unwrap_or(call);
         let name = written.trim_end_matches('!');
@@ -111,7 +111,7 @@ mod testing {
     }
 
     /// An agent over these calls, whose spans have the ids 2, 3 and so on.
-    pub fn run(calls: &[&str]) -> Trace {
+    pub(crate) fn run(calls: &[&str]) -> Trace {
         trace([agent()].into_iter().chain(calls.iter().zip(2..).map(|(call, id)| tool(id, call))))
     }
 }

@@ -34,7 +34,9 @@ pub(crate) struct Contains {
 }
 
 impl Contains {
-    pub fn new(Arguments { value: Literal(value), case_sensitive, as_strings }: Arguments) -> Self {
+    pub(crate) fn new(
+        Arguments { value: Literal(value), case_sensitive, as_strings }: Arguments,
+    ) -> Self {
         let needle = Needle::new(&value::text(&value), case_sensitive);
         let complaint = format!("the output does not contain {}", quote(&value));
         Self { value, as_strings, needle, complaint }

@@ -25,7 +25,7 @@ pub(crate) struct Equals {
 }
 
 impl Equals {
-    pub fn new(Arguments { value: Literal(value) }: Arguments) -> Self {
+    pub(crate) fn new(Arguments { value: Literal(value) }: Arguments) -> Self {
         Self { complaint: format!("the output is not {}", quote(&value)), value }
     }
 }

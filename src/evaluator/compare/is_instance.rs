@@ -33,7 +33,7 @@ enum Wanted {
 }
 
 impl IsInstance {
-    pub fn new(Arguments { type_name: name }: Arguments, context: &Context) -> Self {
+    pub(crate) fn new(Arguments { type_name: name }: Arguments, context: &Context) -> Self {
         let wanted = match (context.types.get(&name), name.parse()) {
             (Some(schema), _) => Wanted::Declared(schema),
             (None, Ok(builtin)) => Wanted::Builtin(builtin),

@@ -38,24 +38,24 @@ impl Mark<'_> {
 pub(super) struct Inherited(Vec<(usize, SpanId)>);
 
 impl Inherited {
-    pub fn len(&self) -> usize {
+    pub(super) fn len(&self) -> usize {
         self.0.len()
     }
 
     #[inline]
-    pub fn has(&self, spec: usize, span: SpanId) -> bool {
+    pub(super) fn has(&self, spec: usize, span: SpanId) -> bool {
         self.0.binary_search(&(spec, span)).is_ok()
     }
 
     /// Whether any span of the case has this score.
     #[inline]
-    pub fn has_anywhere(&self, spec: usize) -> bool {
+    pub(super) fn has_anywhere(&self, spec: usize) -> bool {
         self.0.binary_search_by_key(&spec, |&(spec, _)| spec).is_ok()
     }
 
     /// Whether every result of `binding` is on `span`, so that it need not run there.
     #[inline]
-    pub fn covers(&self, binding: &Binding, span: SpanId) -> bool {
+    pub(super) fn covers(&self, binding: &Binding, span: SpanId) -> bool {
         !self.0.is_empty() && binding.specs.clone().all(|spec| self.has(spec, span))
     }
 }

@@ -112,7 +112,7 @@ impl FromStr for Step {
 
 impl Path {
     /// A single match as it is, and several as a list.
-    pub fn read<'a>(&self, case: &'a Case<'a>) -> Result<Cow<'a, Value>, Unscored> {
+    pub(crate) fn read<'a>(&self, case: &'a Case<'a>) -> Result<Cow<'a, Value>, Unscored> {
         let start = match self.start.as_str() {
             ATTRIBUTES => Cow::Owned(case.root().attributes().to_json().into()),
             field => case.require(field)?,

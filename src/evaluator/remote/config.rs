@@ -15,7 +15,7 @@ use crate::tls::ClientTls;
 /// Asks a server of your own, in any language; see [custom evaluators](custom-evaluators.md).
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct RemoteConfig {
+pub(crate) struct RemoteConfig {
     /// The server: a URL for JSON over HTTP, or `host:port` for gRPC.
     pub(super) endpoint: Located<String>,
     /// The name by which the server knows the evaluator. In `custom_evaluators`, by default the key.

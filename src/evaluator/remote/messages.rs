@@ -98,7 +98,7 @@ impl TryFrom<JsonResult> for Named {
 
 impl EvaluateRequest {
     /// The body of a call over HTTP.
-    pub fn to_json(&self) -> Vec<u8> {
+    pub(super) fn to_json(&self) -> Vec<u8> {
         let Self { arguments, case, inputs, trace_id, span_id, .. } = self;
         let [evaluator, case_name] = [&*self.evaluator, &*self.case_name].map(Value::from);
         let mut body = format!(
@@ -116,7 +116,7 @@ impl EvaluateRequest {
 
 impl EvaluateResponse {
     /// A result for each of `names`, or the only one if there are no names.
-    pub fn into_results(self, names: &[String]) -> Result<Results, Unscored> {
+    pub(super) fn into_results(self, names: &[String]) -> Result<Results, Unscored> {
         let named = |name: &String| self.results.iter().find(|result| result.name == *name);
         match (self.results.as_slice(), names) {
             ([], _) => Err(Reason::MissingInput.because("the server gave no result")),

@@ -14,10 +14,10 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use serde_json::{Map, Value, json};
 
-pub use self::config::RemoteConfig;
+pub(crate) use self::config::RemoteConfig;
 use self::config::{CustomArguments, SHORT_FORM};
 use self::messages::EvaluateRequest;
-pub use self::server::Remotes;
+pub(crate) use self::server::Remotes;
 use self::server::Server;
 use super::{Context, Evaluator, Input, Profile, Registry, Reply, ResultNames};
 use crate::case::Case;
@@ -37,7 +37,7 @@ pub(super) fn register(registry: &mut Registry) {
 
 impl Registry {
     /// Adds an evaluator called `name` that passes its arguments on to a server.
-    pub fn add_remote(&mut self, name: &str, config: &RemoteConfig) {
+    pub(crate) fn add_remote(&mut self, name: &str, config: &RemoteConfig) {
         let (own_name, config) = (name.to_owned(), config.clone());
         self.add_with(name, move |CustomArguments(mut written), context| {
             let arguments = match written.remove(SHORT_FORM) {

@@ -26,7 +26,7 @@ const LONGEST_ANSWER: usize = 256 << 10;
 
 /// The remote servers of one config.
 #[derive(Default)]
-pub struct Remotes {
+pub(crate) struct Remotes {
     servers: RwLock<Vec<Arc<Server>>>,
 }
 
@@ -42,7 +42,7 @@ impl Remotes {
     }
 
     /// Blocks the thread while a queue is full. With a caller that holds back, no call is shed any more.
-    pub fn wait_for_room(&self) {
+    pub(crate) fn wait_for_room(&self) {
         for server in self.servers.read().iter() {
             server.sheds.store(false, Relaxed);
             server.queue.wait_for_room();

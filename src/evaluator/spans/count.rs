@@ -24,7 +24,7 @@ pub(crate) struct SpanCount {
 }
 
 impl SpanCount {
-    pub fn checked(self, _: &Context) -> Result<Self, ConfigError> {
+    pub(crate) fn checked(self, _: &Context) -> Result<Self, ConfigError> {
         match self.max {
             None if self.min == 0 => {
                 Err(ConfigError::new("any count would pass; give `max`, or a `min` of 1 or more"))

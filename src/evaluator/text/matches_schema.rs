@@ -19,7 +19,10 @@ pub(crate) struct Arguments {
 pub(crate) struct MatchesSchema(Schema);
 
 impl MatchesSchema {
-    pub fn new(Arguments { schema }: Arguments, context: &Context) -> Result<Self, ConfigError> {
+    pub(crate) fn new(
+        Arguments { schema }: Arguments,
+        context: &Context,
+    ) -> Result<Self, ConfigError> {
         let Some(name) = schema.as_str() else { return context.types.compile(&schema).map(Self) };
         context.types.get(name).map(Self).ok_or_else(|| {
             let fix = suggest(name, context.types.names());

@@ -26,7 +26,7 @@ fn every_kind() -> Vec<Kind> {
 }
 
 impl NoPii {
-    pub fn checked(self, _: &Context) -> Result<Self, ConfigError> {
+    pub(crate) fn checked(self, _: &Context) -> Result<Self, ConfigError> {
         if self.kinds.is_empty() {
             return Err(ConfigError::new("`kinds` is empty; leave it out to look for all"));
         }

@@ -74,7 +74,7 @@ struct Counts {
 }
 
 impl PrecisionRecallFScore {
-    pub fn checked(self, _: &Context) -> Result<Self, ConfigError> {
+    pub(crate) fn checked(self, _: &Context) -> Result<Self, ConfigError> {
         if self.beta <= 0.0 {
             return Err(ConfigError::new("`beta` must be above 0"));
         }

@@ -78,7 +78,7 @@ pub(super) struct Api {
 
 impl Api {
     /// `key` is a credential that `headers` hold in another form.
-    pub fn new(
+    pub(super) fn new(
         base: Url,
         headers: &Headers,
         key: Option<Secret>,
@@ -94,7 +94,7 @@ impl Api {
     }
 
     /// Makes one attempt, and gives the answer whatever its status.
-    pub async fn post(&self, path: &str, json: Vec<u8>) -> Result<Answer, Failure> {
+    pub(super) async fn post(&self, path: &str, json: Vec<u8>) -> Result<Answer, Failure> {
         let request =
             self.client.post(join(&self.base, path)).header(CONTENT_TYPE, "application/json");
         let answer = client::exchange(request.body(json), LONGEST_ANSWER).await;
@@ -102,7 +102,7 @@ impl Api {
     }
 
     /// The failure that `answer` stands for, if any. Records replace themselves, so any server error is retried.
-    pub fn check(&self, answer: &Answer) -> Result<(), Failure> {
+    pub(super) fn check(&self, answer: &Answer) -> Result<(), Failure> {
         let Answer { status, headers, body } = answer;
         let is_page =
             headers.get(CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(b"text/html"));
@@ -123,7 +123,7 @@ impl Api {
     }
 
     /// The server's `words` without any credential.
-    pub fn scrub(&self, words: &str) -> String {
+    pub(super) fn scrub(&self, words: &str) -> String {
         let hide = |words: String, secret: &Secret| words.replace(secret.expose(), "[redacted]");
         self.secrets.iter().fold(words.into(), hide)
     }

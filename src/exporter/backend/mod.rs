@@ -185,12 +185,12 @@ impl Records {
     }
 
     /// How many records `case` makes.
-    pub fn count(&self, case: &ScoredCase) -> usize {
+    pub(super) fn count(&self, case: &ScoredCase) -> usize {
         self.targets(case).count()
     }
 
     /// The records of `cases`, a line each.
-    pub fn write<'a>(
+    pub(super) fn write<'a>(
         &self,
         cases: impl Iterator<Item = &'a ScoredCase>,
         redaction: &Redaction,

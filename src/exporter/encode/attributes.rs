@@ -57,7 +57,7 @@ pub(super) struct ScoreWriter {
 impl ScoreWriter {
     /// Appends the attributes of `evaluation`, which is not a skip.
     #[inline]
-    pub fn write(&mut self, evaluation: &Evaluation, out: &mut Vec<u8>) {
+    pub(super) fn write(&mut self, evaluation: &Evaluation, out: &mut Vec<u8>) {
         if self.templates.len() > MOST_CACHED {
             self.templates.clear();
         }
@@ -101,7 +101,7 @@ pub(super) struct Summary {
 }
 
 impl Summary {
-    pub fn write(self, out: &mut Vec<u8>) {
+    pub(super) fn write(self, out: &mut Vec<u8>) {
         put_attribute(out, SPAN_ATTRIBUTES, FAILED, Value::Bool(self.failed));
         if self.pending {
             put_attribute(out, SPAN_ATTRIBUTES, PENDING, Value::Bool(true));

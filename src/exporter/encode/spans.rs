@@ -27,7 +27,7 @@ pub(in crate::exporter) struct SpanEncoder {
 }
 
 impl SpanEncoder {
-    pub fn encode<'a>(
+    pub(crate) fn encode<'a>(
         &mut self,
         unscored: impl Iterator<Item = &'a Span>,
         cases: impl Iterator<Item = &'a ScoredCase>,

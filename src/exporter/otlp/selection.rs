@@ -35,7 +35,7 @@ pub(in crate::exporter) struct Selection<'a> {
 
 impl Selection<'_> {
     /// Each content once, with the signal that it travels as.
-    pub fn contents(self) -> impl Iterator<Item = (Content, Signal)> {
+    pub(crate) fn contents(self) -> impl Iterator<Item = (Content, Signal)> {
         // A backend that is sent no logs may have nowhere to take them.
         let takes_logs = self.signals.contains(&Signal::Logs);
         let events = (self.score_events.or(takes_logs.then_some(ScoreEvents::Late)))
@@ -47,17 +47,17 @@ impl Selection<'_> {
     }
 
     /// An exporter of scores alone never pushes back on senders.
-    pub fn backlog(self) -> Backlog {
+    pub(crate) fn backlog(self) -> Backlog {
         if self.signals.is_empty() { Backlog::Shed } else { Backlog::Keep }
     }
 
-    pub fn check(self) -> Result<(), String> {
+    pub(crate) fn check(self) -> Result<(), String> {
         let nothing = "it would send nothing; list `signals` or set `score_events: all`";
         self.contents().next().map(drop).ok_or_else(|| nothing.into())
     }
 
     /// What goes to each address.
-    pub fn destinations(self, address: impl Fn(Signal) -> String) -> Vec<Destination> {
+    pub(crate) fn destinations(self, address: impl Fn(Signal) -> String) -> Vec<Destination> {
         let mut by_address: IndexMap<String, Vec<&str>> = IndexMap::new();
         for (content, signal) in self.contents() {
             by_address.entry(address(signal)).or_default().push(match content {

@@ -19,13 +19,13 @@ pub(super) struct Guard {
 
 impl Guard {
     /// Each of `hosts` may have a port, which is ignored.
-    pub fn new(auth: Option<Auth>, hosts: impl Iterator<Item = String>) -> Self {
+    pub(super) fn new(auth: Option<Auth>, hosts: impl Iterator<Item = String>) -> Self {
         let hosts = hosts.chain(["localhost".into()]).filter_map(|host| host_in(&host));
         Self { auth, hosts: hosts.collect() }
     }
 
     /// The answer to a request that may not pass.
-    pub fn refusal<B>(&self, request: &Request<B>) -> Option<Response> {
+    pub(super) fn refusal<B>(&self, request: &Request<B>) -> Option<Response> {
         let header = request.headers().get(HOST).and_then(|host| host.to_str().ok());
         let host = header.or(request.uri().authority().map(Authority::as_str)).and_then(host_in);
         if !host.is_some_and(|host| self.knows(&host)) {

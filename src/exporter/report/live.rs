@@ -28,11 +28,11 @@ const WRITE_INTERVAL: Duration = Duration::from_secs(10);
 
 /// The reporter of the config that is running, which a reload replaces.
 #[derive(Clone, Default)]
-pub struct CurrentReporter(Arc<RwLock<Arc<Reporter>>>);
+pub(crate) struct CurrentReporter(Arc<RwLock<Arc<Reporter>>>);
 
 impl CurrentReporter {
     /// Reports by `reporter` from now on.
-    pub fn replace(&self, reporter: Reporter) {
+    pub(crate) fn replace(&self, reporter: Reporter) {
         *self.0.write() = Arc::new(reporter);
     }
 
@@ -62,7 +62,7 @@ pub(super) struct Live {
 }
 
 impl Live {
-    pub fn new(history: History, settler: Settler, tally: Tally, shared: &Shared) -> Self {
+    pub(super) fn new(history: History, settler: Settler, tally: Tally, shared: &Shared) -> Self {
         Self {
             history,
             reporter: shared.reporter.clone(),
@@ -76,7 +76,7 @@ impl Live {
     }
 
     /// Runs until `outbox` ends. The history already has the shipments up to `counted`.
-    pub fn run(
+    pub(super) fn run(
         self: Arc<Self>,
         mut outbox: Outbox,
         counted: u64,
@@ -134,7 +134,7 @@ impl Live {
     }
 
     /// Moves what is gathered to the history. It blocks.
-    pub fn write(&self) {
+    pub(super) fn write(&self) {
         let settler = self.settler.lock();
         let gathered = std::mem::take(&mut *self.gathered.lock());
         match self.history.write(&gathered, Time::now()) {

@@ -18,7 +18,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::guard::Guard;
-pub use self::live::CurrentReporter;
+pub(crate) use self::live::CurrentReporter;
 use self::live::{Live, ReportFile};
 use super::counters::Item;
 use super::output::Output;

@@ -50,7 +50,7 @@ pub(super) struct Scene<'a> {
 }
 
 impl<'a> Scene<'a> {
-    pub fn load(live: &'a Live, selection: Selection) -> Result<Self, HistoryError> {
+    pub(super) fn load(live: &'a Live, selection: Selection) -> Result<Self, HistoryError> {
         let (reporter, now) = (live.reporter.get(), Time::now());
         let window = Window::ending(selection.end.unwrap_or(now), selection.range, now);
         let mut choices: IndexMap<_, IndexMap<String, u64>> = reporter
@@ -82,7 +82,7 @@ impl<'a> Scene<'a> {
     }
 
     /// The values of `dimension` among the selected cases, the most common first.
-    pub fn values(&self, dimension: &str) -> Vec<&str> {
+    pub(super) fn values(&self, dimension: &str) -> Vec<&str> {
         let known = self.summary.cases_by(dimension).into_iter();
         let mut known: Vec<_> = known.filter_map(|(value, cases)| Some((value?, cases))).collect();
         known.retain(|&(value, cases)| cases > 0 && value != OTHER && !value.is_empty());
@@ -92,7 +92,7 @@ impl<'a> Scene<'a> {
 
     /// The dimension by which trends are split: the URL's, or else the first that has a few values,
     /// with `service` last since services are seldom alternatives.
-    pub fn split(&self) -> Option<&str> {
+    pub(super) fn split(&self) -> Option<&str> {
         let mut names: Vec<_> = self.choices.keys().map(String::as_str).collect();
         names.sort_by_key(|name| *name == "service");
         names.into_iter().find(|name| match self.selection.get("by") {
@@ -102,12 +102,15 @@ impl<'a> Scene<'a> {
     }
 
     /// The values of [`Scene::split`] that have a line of their own.
-    pub fn lines(&self) -> Vec<&str> {
+    pub(super) fn lines(&self) -> Vec<&str> {
         self.split().map(|by| self.values(by)).into_iter().flatten().take(MOST_LINES).collect()
     }
 
     /// The trend of each of `names`.
-    pub fn trends<'n>(&self, names: impl Iterator<Item = &'n str>) -> HashMap<&'n str, Trend> {
+    pub(super) fn trends<'n>(
+        &self,
+        names: impl Iterator<Item = &'n str>,
+    ) -> HashMap<&'n str, Trend> {
         let (split, lines) = (self.split(), self.lines());
         let trend = |name| {
             let mut trend = Trend::default();
@@ -125,7 +128,7 @@ impl<'a> Scene<'a> {
     }
 
     /// How the cases whose `dimension` is `candidate` differ from those where it is `baseline`.
-    pub fn compare(&self, dimension: &str, baseline: &str, candidate: &str) -> Comparison {
+    pub(super) fn compare(&self, dimension: &str, baseline: &str, candidate: &str) -> Comparison {
         let [baseline, candidate] = [baseline, candidate].map(|value| {
             let mut side = self.summary.clone();
             side.retain(dimension, wanted(dimension, value));
@@ -135,7 +138,7 @@ impl<'a> Scene<'a> {
     }
 
     /// The latest sampled evaluations of the score called `name` that had `cause`.
-    pub fn examples(
+    pub(super) fn examples(
         &self,
         name: &str,
         cause: Cause,
@@ -152,7 +155,7 @@ impl<'a> Scene<'a> {
     }
 
     /// `evaluator` with its latest failures and errors.
-    pub fn with_examples(
+    pub(super) fn with_examples(
         &self,
         evaluator: &EvaluatorReport,
         most: usize,
@@ -168,13 +171,13 @@ impl<'a> Scene<'a> {
     }
 
     /// The report, with the examples of every evaluator.
-    pub fn full_report(&self) -> Result<Report, HistoryError> {
+    pub(super) fn full_report(&self) -> Result<Report, HistoryError> {
         let evaluators = self.report.evaluators.iter().map(|it| self.with_examples(it, EXAMPLES));
         Ok(Report { evaluators: evaluators.collect::<Result<_, _>>()?, ..self.report.clone() })
     }
 
     /// The pass rates that are promised for the services on which the score gave verdicts.
-    pub fn targets(&self, name: &str) -> Vec<f64> {
+    pub(super) fn targets(&self, name: &str) -> Vec<f64> {
         let objective = self.reporter.objectives().get(name);
         let services = self.summary.figures(name, Some("service")).into_iter();
         let judged = services.filter(|(_, figures)| figures.pass_rate.is_some());

@@ -29,13 +29,13 @@ pub(super) struct Selection {
 }
 
 impl Selection {
-    pub fn last(range: Duration) -> Self {
+    pub(super) fn last(range: Duration) -> Self {
         let (filters, pairs) = <_>::default();
         Self { range, end: None, filters, tolerance: Comparison::TOLERANCE, pairs }
     }
 
     /// Reads a query string. An error is a message for the reader.
-    pub fn parse(query: &str) -> Result<Self, String> {
+    pub(super) fn parse(query: &str) -> Result<Self, String> {
         let pairs: IndexMap<_, _> = form_urlencoded::parse(query.as_bytes()).into_owned().collect();
         let range = humantime::parse_duration(pairs.get("range").map_or("1h", String::as_str));
         let range = range.map_err(|_| "`range` must be a duration such as 15m, 6h or 7d.")?;
@@ -52,19 +52,19 @@ impl Selection {
         Ok(Self { range, end: end.transpose()?, filters: filters.collect(), tolerance, pairs })
     }
 
-    pub fn get(&self, key: &str) -> Option<&str> {
+    pub(super) fn get(&self, key: &str) -> Option<&str> {
         self.pairs.get(key).map(String::as_str)
     }
 
     /// The address of another view with the same time and filters, and with `own` keys.
-    pub fn link(&self, view: &str, own: &[(&str, &str)]) -> String {
+    pub(super) fn link(&self, view: &str, own: &[(&str, &str)]) -> String {
         let is_shared = |key: &str| KEYS.contains(&key) || key.starts_with(FILTER);
         let shared = self.all().filter(|(key, _)| is_shared(key));
         format!("./{view}{}", query(own.iter().copied().chain(shared)))
     }
 
     /// The address of this view with some keys set or removed.
-    pub fn changed(&self, changes: &[(&str, Option<&str>)]) -> String {
+    pub(super) fn changed(&self, changes: &[(&str, Option<&str>)]) -> String {
         let kept = self.all().filter(|(key, _)| changes.iter().all(|(changed, _)| changed != key));
         let set = changes.iter().filter_map(|&(key, value)| Some((key, value?)));
         Some(query(kept.chain(set))).filter(|it| !it.is_empty()).unwrap_or("?".into())

@@ -24,7 +24,7 @@ pub(super) struct Framed<'a> {
 
 impl<'a> Framed<'a> {
     /// The Collector's layout: four big-endian bytes of length, then the content.
-    pub fn length_prefixed(input: Input<'a>) -> Self {
+    pub(super) fn length_prefixed(input: Input<'a>) -> Self {
         let read_header: ReadHeader = |input| {
             let prefix = read_up_to(input, 4).try_into().map_err(|_| CUT)?;
             Ok((Vec::new(), u32::from_be_bytes(prefix).into()))
@@ -33,7 +33,7 @@ impl<'a> Framed<'a> {
     }
 
     /// One request, or several joined. Each resource is a request by itself, and so a record.
-    pub fn request(input: Input<'a>) -> Self {
+    pub(super) fn request(input: Input<'a>) -> Self {
         let read_header: ReadHeader = |input| {
             let mut header = read_up_to(input, 1);
             if header != b"\n" {

@@ -19,7 +19,7 @@ use super::compression::Coding;
 use super::{DecodeError, Signal, json};
 
 /// The largest record that is read, after decompression: four times the receiver's default limit.
-pub const MAX_RECORD_BYTES: usize = 256 << 20;
+pub(crate) const MAX_RECORD_BYTES: usize = 256 << 20;
 
 /// How much of a stream is looked at to tell its format.
 const HEAD_BYTES: u64 = 1024;
@@ -52,9 +52,9 @@ impl fmt::Display for Position {
 #[error("{position}: {problem}")]
 pub struct RecordError {
     /// Where it is.
-    pub position: Position,
+    pub(crate) position: Position,
     /// What is wrong with it.
-    pub problem: String,
+    pub(crate) problem: String,
 }
 
 impl RecordError {
@@ -72,7 +72,7 @@ impl RecordError {
 #[derive(Debug, Clone)]
 pub struct Record {
     /// Where it starts.
-    pub position: Position,
+    pub(crate) position: Position,
     bytes: Bytes,
 }
 

@@ -26,7 +26,7 @@ pub(super) struct JsonObjects<'a> {
 }
 
 impl<'a> JsonObjects<'a> {
-    pub fn new(input: Input<'a>, is_binary: bool) -> Self {
+    pub(super) fn new(input: Input<'a>, is_binary: bool) -> Self {
         let line = Bytes::new();
         Self {
             input,

@@ -29,7 +29,7 @@ struct Details {
 
 impl Fault {
     /// How many bytes of the text precede the fault.
-    pub fn offset(&self) -> usize {
+    pub(crate) fn offset(&self) -> usize {
         self.0.offset
     }
 
@@ -64,18 +64,18 @@ pub(super) struct Scanner<'a> {
 }
 
 impl<'a> Scanner<'a> {
-    pub fn new(text: &'a [u8]) -> Self {
+    pub(super) fn new(text: &'a [u8]) -> Self {
         Self { text, rest: text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text) }
     }
 
     #[cold]
-    pub fn fault(&self, problem: impl Into<String>) -> Fault {
+    pub(super) fn fault(&self, problem: impl Into<String>) -> Fault {
         let offset = self.text.len() - self.rest.len();
         Fault(Box::new(Details { problem: problem.into(), offset, path: Vec::new() }))
     }
 
     #[cold]
-    pub fn expected(&self, what: &str) -> Fault {
+    pub(super) fn expected(&self, what: &str) -> Fault {
         if self.rest.is_empty() {
             return self.fault("the text ends early");
         }
@@ -84,21 +84,21 @@ impl<'a> Scanner<'a> {
 
     /// The first byte of the next token.
     #[inline]
-    pub fn peek(&mut self) -> Option<u8> {
+    pub(super) fn peek(&mut self) -> Option<u8> {
         self.rest = self.rest.trim_ascii_start();
         self.rest.first().copied()
     }
 
     /// Takes `token` if it comes next.
     #[inline]
-    pub fn eat<const N: usize>(&mut self, token: &[u8; N]) -> bool {
+    pub(super) fn eat<const N: usize>(&mut self, token: &[u8; N]) -> bool {
         self.peek();
         self.rest.strip_prefix(token).map(|rest| self.rest = rest).is_some()
     }
 
     /// Reads an object. `member` is given each key, and reads its value.
     #[inline]
-    pub fn object(
+    pub(super) fn object(
         &mut self,
         mut member: impl FnMut(&mut Self, &[u8]) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
@@ -113,7 +113,7 @@ impl<'a> Scanner<'a> {
 
     /// Reads a list. `element` reads each value.
     #[inline]
-    pub fn list(
+    pub(super) fn list(
         &mut self,
         element: impl FnMut(&mut Self) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
@@ -147,7 +147,7 @@ impl<'a> Scanner<'a> {
 
     /// Reads a string, which is borrowed unless it has escapes.
     #[inline]
-    pub fn string(&mut self) -> Result<Cow<'a, [u8]>, Fault> {
+    pub(super) fn string(&mut self) -> Result<Cow<'a, [u8]>, Fault> {
         self.open_string()?;
         let (run, closed) = self.plain_run()?;
         if closed {
@@ -160,7 +160,7 @@ impl<'a> Scanner<'a> {
 
     /// Reads a string, and appends its content to `out`.
     #[inline]
-    pub fn string_into(&mut self, out: &mut Vec<u8>) -> Result<(), Fault> {
+    pub(super) fn string_into(&mut self, out: &mut Vec<u8>) -> Result<(), Fault> {
         self.open_string()?;
         let (run, closed) = self.plain_run()?;
         out.extend_from_slice(run);
@@ -232,7 +232,7 @@ impl<'a> Scanner<'a> {
 
     /// Reads the spelling of a number, quoted or bare. The caller parses it.
     #[inline]
-    pub fn number(&mut self) -> Result<Cow<'a, [u8]>, Fault> {
+    pub(super) fn number(&mut self) -> Result<Cow<'a, [u8]>, Fault> {
         if self.peek() == Some(b'"') {
             return self.string();
         }
@@ -246,7 +246,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// Passes over a value of any type.
-    pub fn skip_value(&mut self) -> Result<(), Fault> {
+    pub(super) fn skip_value(&mut self) -> Result<(), Fault> {
         self.skip_nested(0)
     }
 

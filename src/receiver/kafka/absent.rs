@@ -11,11 +11,11 @@ pub(in crate::receiver) fn check(_: &KafkaConfig) -> Result<(), String> {
 }
 
 /// No consumers.
-pub struct Consumers;
+pub(crate) struct Consumers;
 
 impl Consumers {
     /// Fails if there is a `kafka` receiver.
-    pub fn start(
+    pub(crate) fn start(
         configs: &Components<ReceiverConfig>,
         _: &Processor,
         _: &Telemetry,
@@ -24,5 +24,5 @@ impl Consumers {
     }
 
     /// Has nothing to stop.
-    pub async fn stop(&mut self, _: std::time::Duration) {}
+    pub(crate) async fn stop(&mut self, _: std::time::Duration) {}
 }

@@ -12,7 +12,7 @@ use crate::tls::ClientTls;
 /// Reads OTLP from Kafka as a member of a consumer group.
 #[derive(Debug, Clone, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct KafkaConfig {
+pub(crate) struct KafkaConfig {
     /// Where to find the cluster: a list of `host:port`, or one text with commas.
     pub brokers: Brokers,
     /// Where spans are. The topic is `otlp_spans` unless named.
@@ -98,12 +98,13 @@ impl KafkaConfig {
     }
 
     /// The names and patterns to subscribe to.
-    pub fn subscription(&self) -> Vec<String> {
+    pub(crate) fn subscription(&self) -> Vec<String> {
         self.signals().flat_map(|(.., names)| names).map(String::from).collect()
     }
 
     /// What the records of `topic` hold; `None` if it is not to be read.
-    pub fn content_of(&self, topic: &str) -> Option<(Signal, Encoding)> {
+    #[cfg_attr(not(feature = "kafka"), allow(dead_code))]
+    pub(crate) fn content_of(&self, topic: &str) -> Option<(Signal, Encoding)> {
         self.signals().find_map(|(signal, settings, names)| {
             let is_wanted = |name: &TopicName| name.covers(topic, &settings.exclude_topics);
             names.iter().any(is_wanted).then_some((signal, settings.encoding.into()))
@@ -168,7 +169,7 @@ impl TryFrom<Node> for Checked {
 #[derive(Debug, Clone, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(try_from = "Node")]
 #[schemars(inline, !try_from, extend("type" = ["array", "string"]))]
-pub struct Brokers(pub Vec<String>);
+pub(crate) struct Brokers(pub Vec<String>);
 
 impl TryFrom<Node> for Brokers {
     type Error = ConfigError;
@@ -190,7 +191,7 @@ impl TryFrom<Node> for Brokers {
 /// Where a group with no committed offset begins.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum InitialOffset {
+pub(crate) enum InitialOffset {
     /// At what was written since this instance started.
     Latest,
     /// At the oldest record.
@@ -200,7 +201,7 @@ pub enum InitialOffset {
 /// How to sign in to Kafka.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct KafkaAuth {
+pub(crate) struct KafkaAuth {
     /// With a name and a password.
     pub sasl: Option<Sasl>,
 }
@@ -208,7 +209,7 @@ pub struct KafkaAuth {
 /// A name and a password.
 #[derive(Debug, Clone, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Sasl {
+pub(crate) struct Sasl {
     /// How the password is proved.
     pub mechanism: Mechanism,
     /// The name.
@@ -221,7 +222,7 @@ pub struct Sasl {
 #[derive(
     Debug, Clone, Copy, PartialEq, Eq, Deserialize, Serialize, JsonSchema, strum::IntoStaticStr,
 )]
-pub enum Mechanism {
+pub(crate) enum Mechanism {
     /// The password is sent as it is, so use TLS.
     #[serde(rename = "PLAIN")]
     #[strum(serialize = "PLAIN")]
@@ -239,7 +240,7 @@ pub enum Mechanism {
 /// How the cluster's topics are followed.
 #[derive(Debug, Clone, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct KafkaMetadata {
+pub(crate) struct KafkaMetadata {
     /// How often to look for new topics and partitions.
     pub refresh_interval: Duration,
 }
@@ -254,7 +255,7 @@ impl Default for KafkaMetadata {
 /// How offsets are committed.
 #[derive(Debug, Clone, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct Autocommit {
+pub(crate) struct Autocommit {
     /// With `false`, offsets are committed as soon as they can advance.
     pub enable: bool,
     /// How often to commit otherwise.

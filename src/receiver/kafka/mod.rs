@@ -13,6 +13,6 @@ mod consumers;
 mod consumers;
 mod topics;
 
-pub use self::config::KafkaConfig;
-pub use self::consumers::Consumers;
+pub(crate) use self::config::KafkaConfig;
+pub(crate) use self::consumers::Consumers;
 pub(super) use self::consumers::check;

@@ -9,7 +9,7 @@ use crate::otlp::response::Encoding;
 /// The topics of one signal.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct Topics {
+pub(crate) struct Topics {
     /// Names, or regular expressions that begin with `^`. An empty list turns the signal off.
     pub topics: Option<Vec<TopicName>>,
     /// Regular expressions for topics to leave out of those that an expression in `topics` matches.
@@ -22,7 +22,7 @@ pub struct Topics {
 #[derive(Debug, Clone, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 #[schemars(inline, with = "String")]
-pub enum TopicName {
+pub(crate) enum TopicName {
     /// One topic.
     Exact(String),
     /// Every topic that matches.
@@ -67,7 +67,7 @@ impl From<TopicName> for String {
 #[derive(Debug, Clone, Deserialize, Serialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 #[schemars(inline, with = "String")]
-pub struct TopicPattern(Regex);
+pub(crate) struct TopicPattern(Regex);
 
 impl TryFrom<String> for TopicPattern {
     type Error = String;
@@ -92,7 +92,7 @@ impl PartialEq for TopicPattern {
 /// How a record is written.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum RecordEncoding {
+pub(crate) enum RecordEncoding {
     /// An OTLP request in protobuf.
     #[default]
     OtlpProto,

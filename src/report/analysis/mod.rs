@@ -17,8 +17,9 @@ mod tests;
 
 pub use observations::{Counted, Group, Observations};
 pub use output::{Analysis, Curve, Finding, Point, PrecisionRecallCurve, PrecisionRecallPoint};
-pub use registry::{ReportEntry, ReportRegistry};
-pub use running::Analyses;
+pub(crate) use registry::ReportEntry;
+pub use registry::ReportRegistry;
+pub(crate) use running::Analyses;
 
 use crate::case::Case;
 use crate::score::{Evaluation, Score};

@@ -21,7 +21,7 @@ use crate::score::ScoreSpec;
 /// One item of `report_evaluators`.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(transparent)]
-pub struct ReportEntry(Entry);
+pub(crate) struct ReportEntry(Entry);
 
 impl JsonSchema for ReportEntry {
     fn schema_name() -> Cow<'static, str> {
@@ -70,12 +70,12 @@ impl ReportRegistry {
     }
 
     /// Each name with the schema of its arguments.
-    pub fn schemas(&self, generator: &mut SchemaGenerator) -> Vec<(String, Schema)> {
+    pub(crate) fn schemas(&self, generator: &mut SchemaGenerator) -> Vec<(String, Schema)> {
         self.0.iter().map(|(name, kind)| (name.clone(), (kind.schema)(generator))).collect()
     }
 
     /// Builds what `entries` ask for. The scores that they read are those of `specs`.
-    pub fn load(
+    pub(crate) fn load(
         &self,
         entries: &[ReportEntry],
         specs: &[Arc<ScoreSpec>],

@@ -21,7 +21,7 @@ const MOST_WAITING: usize = 50_000;
 
 /// A config's report evaluators.
 #[derive(Default)]
-pub struct Analyses {
+pub(crate) struct Analyses {
     all: Vec<Running>,
     waiting: Mutex<Waiting>,
 }
@@ -35,7 +35,7 @@ struct Running {
 
 impl Analyses {
     /// Adds a report evaluator. Stored observations are used only by one that has the same `key`.
-    pub fn add(&mut self, mut key: String, evaluator: Box<dyn ReportEvaluator>) {
+    pub(crate) fn add(&mut self, mut key: String, evaluator: Box<dyn ReportEvaluator>) {
         while self.all.iter().any(|other| other.key == key) {
             key.push('+');
         }

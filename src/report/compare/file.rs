@@ -15,7 +15,7 @@ const LONGEST_LINE: u64 = 64 << 20;
 
 /// The scores of a file. Lines are of one case if they have the same `case` or, lacking one, `trace_id`.
 #[derive(Debug, Default)]
-pub struct Scores(IndexMap<String, Named, RandomState>);
+pub(crate) struct Scores(IndexMap<String, Named, RandomState>);
 
 #[derive(Debug, Default)]
 struct Named {
@@ -25,7 +25,10 @@ struct Named {
 
 impl Scores {
     /// Reads every good line, and tells `problem` the number of each bad one and what is wrong with it.
-    pub fn read(mut input: impl BufRead, mut problem: impl FnMut(u64, String)) -> io::Result<Self> {
+    pub(crate) fn read(
+        mut input: impl BufRead,
+        mut problem: impl FnMut(u64, String),
+    ) -> io::Result<Self> {
         let (mut scores, mut bytes) = (Self::default(), Vec::new());
         for number in 1.. {
             bytes.clear();
@@ -65,7 +68,7 @@ impl Scores {
     }
 
     /// Adds one evaluation.
-    pub fn add(&mut self, line: &ScoreLine<'_>) {
+    pub(crate) fn add(&mut self, line: &ScoreLine<'_>) {
         let index = self.0.get_index_of(&*line.name);
         let index =
             index.unwrap_or_else(|| self.0.insert_full(line.name.to_string(), Named::default()).0);
@@ -86,14 +89,14 @@ impl Scores {
     }
 
     /// Whether there was no good line.
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 }
 
 impl Comparison {
     /// Compares two score files.
-    pub fn of_scores(baseline: &Scores, candidate: &Scores, tolerance: f64) -> Self {
+    pub(crate) fn of_scores(baseline: &Scores, candidate: &Scores, tolerance: f64) -> Self {
         let absent = Named::default();
         let new = candidate.0.keys().filter(|name| !baseline.0.contains_key(*name));
         let pair = |name| {

@@ -10,7 +10,7 @@ mod file;
 mod tests;
 
 use difference::{mean_difference, normal_quantile, rate_difference};
-pub use file::Scores;
+pub(crate) use file::Scores;
 use serde::{Deserialize, Serialize};
 
 use super::aggregate::Means;
@@ -20,7 +20,7 @@ use crate::score::Direction;
 
 /// How a candidate's scores differ from a baseline's.
 #[derive(Debug, Clone, PartialEq, Deserialize, Serialize)]
-pub struct Comparison {
+pub(crate) struct Comparison {
     /// The size of the regression that was to be ruled out.
     pub tolerance: f64,
     /// How many lines of the score files could not be read, and so are missing from every figure.
@@ -31,7 +31,7 @@ pub struct Comparison {
 
 /// How one score differs.
 #[derive(Debug, Clone, PartialEq, Deserialize, Serialize)]
-pub struct Change {
+pub(crate) struct Change {
     /// The score's name.
     pub name: String,
     /// What is compared.
@@ -55,7 +55,7 @@ pub struct Change {
 /// What is compared of a score.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Measure {
+pub(crate) enum Measure {
     /// The pass rate, wherever there are verdicts.
     PassRate,
     /// The mean score.
@@ -65,7 +65,7 @@ pub enum Measure {
 /// What a change means, from the least to the most pressing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Verdict {
+pub(crate) enum Verdict {
     /// The score is new, neutral or only a label, or both sides skipped it.
     NotJudged,
     /// It is better by more than chance.
@@ -105,16 +105,16 @@ struct Pair<'a> {
 
 impl Comparison {
     /// The size of regression to rule out, unless the user gives another.
-    pub const TOLERANCE: f64 = 0.05;
+    pub(crate) const TOLERANCE: f64 = 0.05;
 
     /// Reads a tolerance as a user wrote it.
-    pub fn parse_tolerance(text: &str) -> Result<f64, &'static str> {
+    pub(crate) fn parse_tolerance(text: &str) -> Result<f64, &'static str> {
         let share = text.parse().ok().filter(|share| *share > 0.0 && *share <= 1.0);
         share.ok_or("a tolerance is above 0 and at most 1; write 0.05 for 5 points")
     }
 
     /// Compares two summaries of different cases, such as a stable version's and a canary's.
-    pub fn of_summaries(baseline: &Summary, candidate: &Summary, tolerance: f64) -> Self {
+    pub(crate) fn of_summaries(baseline: &Summary, candidate: &Summary, tolerance: f64) -> Self {
         let new = candidate.evaluators.keys().filter(|it| !baseline.evaluators.contains_key(*it));
         let pair = |name| {
             let side = |summary: &Summary| {
@@ -141,7 +141,7 @@ impl Comparison {
     }
 
     /// The most pressing verdict. If no score could be judged, that is inconclusive.
-    pub fn verdict(&self) -> Verdict {
+    pub(crate) fn verdict(&self) -> Verdict {
         let verdicts = self.changes.iter().map(|change| change.verdict);
         verdicts.max().filter(|&worst| worst != Verdict::NotJudged).unwrap_or(Verdict::Inconclusive)
     }

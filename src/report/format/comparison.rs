@@ -7,7 +7,7 @@ use super::{Format, markdown};
 use crate::report::{Change, Comparison, Measure, Verdict};
 
 /// A row for each score.
-pub fn table(comparison: &Comparison) -> Table {
+pub(crate) fn table(comparison: &Comparison) -> Table {
     let level = |change: &Change, value: Option<f64>| {
         value.map(if change.measure == Measure::Mean { number } else { percent }).map(plain)
     };
@@ -42,7 +42,7 @@ fn word(verdict: Verdict) -> Cell {
 }
 
 /// The comparison in a sentence.
-pub fn verdict(comparison: &Comparison) -> Cell {
+pub(crate) fn verdict(comparison: &Comparison) -> Cell {
     let (verdict, size) = (comparison.verdict(), number(100.0 * comparison.tolerance));
     let alike = comparison.changes.iter().filter(|change| change.verdict == verdict).count();
     let evaluators = count(alike as u64, "evaluator");
@@ -58,10 +58,10 @@ pub fn verdict(comparison: &Comparison) -> Cell {
 }
 
 /// How to read the table.
-pub const LEGEND: &str = "Together, the intervals hold with 95% confidence.";
+pub(crate) const LEGEND: &str = "Together, the intervals hold with 95% confidence.";
 
 /// For a terminal.
-pub fn terminal(comparison: &Comparison, colour: bool) -> String {
+pub(crate) fn terminal(comparison: &Comparison, colour: bool) -> String {
     let mut screen = Screen::new(colour);
     screen.table(&table(comparison));
     screen.gap();
@@ -71,7 +71,7 @@ pub fn terminal(comparison: &Comparison, colour: bool) -> String {
 }
 
 /// The whole file.
-pub fn render(comparison: &Comparison, format: Format) -> String {
+pub(crate) fn render(comparison: &Comparison, format: Format) -> String {
     match format {
         Format::Text => terminal(comparison, false),
         Format::Json => {

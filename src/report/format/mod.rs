@@ -2,23 +2,23 @@
 //!
 //! Invariant: text from traces stays text. Each format escapes at the one place where it writes a string.
 
-pub mod comparison;
-pub mod html;
+pub(crate) mod comparison;
+pub(crate) mod html;
 mod junit;
 mod markdown;
-pub mod tables;
-pub mod terminal;
+pub(crate) mod tables;
+pub(crate) mod terminal;
 mod words;
 
 use std::path::Path;
 
-pub use words::{count, integer, markup, number, percent, printable};
+pub(crate) use words::{count, integer, markup, number, percent, printable};
 
 use super::Report;
 
 /// A form in which a report is written to a file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Format {
+pub(crate) enum Format {
     /// What a terminal shows, without colour.
     Text,
     /// [`Report`], field for field.
@@ -33,7 +33,7 @@ pub enum Format {
 
 impl Format {
     /// The format that a file's extension asks for.
-    pub fn of(path: &Path) -> Result<Self, String> {
+    pub(crate) fn of(path: &Path) -> Result<Self, String> {
         let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
         match extension.to_str() {
             Some("txt") => Ok(Self::Text),
@@ -49,7 +49,7 @@ impl Format {
     }
 
     /// The whole file.
-    pub fn render(self, report: &Report) -> String {
+    pub(crate) fn render(self, report: &Report) -> String {
         match self {
             Self::Text => terminal::report(report, false),
             Self::Json => format!("{:#}\n", serde_json::json!(report)),

@@ -15,7 +15,7 @@ use crate::value;
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 #[allow(missing_docs)]
-pub enum Tone {
+pub(crate) enum Tone {
     #[default]
     Plain,
     Muted,
@@ -27,14 +27,14 @@ pub enum Tone {
 /// A piece of text with its tone.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[allow(missing_docs)]
-pub struct Cell {
+pub(crate) struct Cell {
     pub text: String,
     pub tone: Tone,
 }
 
 impl Tone {
     /// `text` in this tone.
-    pub fn of(self, text: impl Into<String>) -> Cell {
+    pub(crate) fn of(self, text: impl Into<String>) -> Cell {
         Cell { text: text.into(), tone: self }
     }
 }
@@ -42,7 +42,7 @@ impl Tone {
 /// A column's heading, and whether it holds numbers and so is aligned right.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[allow(missing_docs)]
-pub struct Column {
+pub(crate) struct Column {
     pub name: String,
     pub numeric: bool,
 }
@@ -50,20 +50,20 @@ pub struct Column {
 /// Rows with a cell for each column.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[allow(missing_docs)]
-pub struct Table {
+pub(crate) struct Table {
     pub columns: Vec<Column>,
     pub rows: Vec<Vec<Cell>>,
 }
 
 impl Table {
     /// A table of `items` with no column yet.
-    pub fn of<T>(items: &[T]) -> Builder<'_, T> {
+    pub(crate) fn of<T>(items: &[T]) -> Builder<'_, T> {
         Builder { items, table: Self { columns: Vec::new(), rows: vec![Vec::new(); items.len()] } }
     }
 }
 
 /// Adds columns to a table. One that no row has a cell for is left out.
-pub struct Builder<'a, T> {
+pub(crate) struct Builder<'a, T> {
     items: &'a [T],
     table: Table,
 }
@@ -71,18 +71,18 @@ pub struct Builder<'a, T> {
 impl<T> Builder<'_, T> {
     /// Adds a column of words.
     #[must_use]
-    pub fn text(self, name: &str, cell: impl Fn(&T) -> Option<Cell>) -> Self {
+    pub(crate) fn text(self, name: &str, cell: impl Fn(&T) -> Option<Cell>) -> Self {
         self.column(Column { name: name.into(), numeric: false }, cell)
     }
 
     /// Adds a column of numbers.
     #[must_use]
-    pub fn numbers(self, name: &str, cell: impl Fn(&T) -> Option<Cell>) -> Self {
+    pub(crate) fn numbers(self, name: &str, cell: impl Fn(&T) -> Option<Cell>) -> Self {
         self.column(Column { name: name.into(), numeric: true }, cell)
     }
 
     /// The table.
-    pub fn done(self) -> Table {
+    pub(crate) fn done(self) -> Table {
         self.table
     }
 
@@ -123,7 +123,7 @@ pub(super) fn plain(text: impl Into<String>) -> Cell {
 }
 
 /// The report in a sentence.
-pub fn verdict(report: &Report) -> Option<Cell> {
+pub(crate) fn verdict(report: &Report) -> Option<Cell> {
     let with = |status| report.objectives.iter().filter(|it| it.status == status).count() as u64;
     let all = count(report.objectives.len() as u64 - with(Standing::NoTraffic), "objective");
     let failed = count(report.failed_cases.len() as u64, "case") + " gave no output";
@@ -146,7 +146,7 @@ pub fn verdict(report: &Report) -> Option<Cell> {
 }
 
 /// A row for each of the first failed cases, and then one for the rest.
-pub fn failed_cases(report: &Report) -> Table {
+pub(crate) fn failed_cases(report: &Report) -> Table {
     const MOST: usize = 20;
     let (shown, rest) = report.failed_cases.split_at(report.failed_cases.len().min(MOST));
     let mut table = Table::of(shown)
@@ -162,7 +162,7 @@ pub fn failed_cases(report: &Report) -> Table {
 }
 
 /// How many cases there were.
-pub fn extent(report: &Report) -> String {
+pub(crate) fn extent(report: &Report) -> String {
     match report.partial_cases {
         0 => count(report.cases, "case"),
         partial => format!("{} ({} partial)", count(report.cases, "case"), integer(partial)),
@@ -170,7 +170,7 @@ pub fn extent(report: &Report) -> String {
 }
 
 /// A row for each evaluator.
-pub fn evaluators(evaluators: &[EvaluatorReport]) -> Table {
+pub(crate) fn evaluators(evaluators: &[EvaluatorReport]) -> Table {
     Table::of(evaluators)
         .text("Evaluator", |it| Some(plain(&it.spec.name)))
         .figures(|it| (&it.figures, it.boolean))
@@ -178,7 +178,7 @@ pub fn evaluators(evaluators: &[EvaluatorReport]) -> Table {
 }
 
 /// A standing in a word or two.
-pub fn standing(status: Standing) -> Cell {
+pub(crate) fn standing(status: Standing) -> Cell {
     match status {
         Standing::Met => Tone::Good.of("met"),
         Standing::Missed => Tone::Bad.of("missed"),
@@ -188,7 +188,7 @@ pub fn standing(status: Standing) -> Cell {
 }
 
 /// A row for each promise.
-pub fn objectives(report: &Report) -> Table {
+pub(crate) fn objectives(report: &Report) -> Table {
     let service = |check: &ObjectiveCheck| match &check.service {
         Some(service) => Some(plain(service)),
         None => {
@@ -206,7 +206,7 @@ pub fn objectives(report: &Report) -> Table {
 }
 
 /// A row for each value of each dimension that has several.
-pub fn breakdown(evaluator: &EvaluatorReport) -> Table {
+pub(crate) fn breakdown(evaluator: &EvaluatorReport) -> Table {
     let telling = evaluator.breakdown.iter().filter(|breakdown| breakdown.rows.len() > 1);
     let rows: Vec<_> = telling
         .flat_map(|it| it.rows.iter().enumerate().map(move |(index, row)| (it, index, row)))
@@ -223,7 +223,7 @@ pub fn breakdown(evaluator: &EvaluatorReport) -> Table {
 }
 
 /// Why evaluations gave no result, how scores are spread and which labels were given: a heading and a line each.
-pub fn facts(evaluator: &EvaluatorReport) -> Vec<(&'static str, String)> {
+pub(crate) fn facts(evaluator: &EvaluatorReport) -> Vec<(&'static str, String)> {
     let list = |items: Vec<String>| (!items.is_empty()).then(|| items.join(", "));
     let reasons = evaluator.unscored.iter().map(|(why, &n)| format!("{} {why}", integer(n)));
     let labels = evaluator.labels.iter().map(|(label, &n)| format!("{} {label}", integer(n)));
@@ -240,7 +240,7 @@ pub fn facts(evaluator: &EvaluatorReport) -> Vec<(&'static str, String)> {
 }
 
 /// What went wrong in an example, without quoting its question or answer.
-pub fn complaint(example: &Example) -> String {
+pub(crate) fn complaint(example: &Example) -> String {
     let result = match (&example.value, example.reason) {
         (_, Some(reason)) => Some(reason.to_string()),
         (Some(ScoreValue::Number(score)), _) => Some(number(*score)),
@@ -252,7 +252,7 @@ pub fn complaint(example: &Example) -> String {
 }
 
 /// A row for each of the first `most` failures, and likewise errors.
-pub fn examples(evaluator: &EvaluatorReport, most: usize) -> Table {
+pub(crate) fn examples(evaluator: &EvaluatorReport, most: usize) -> Table {
     let both = [&evaluator.failures, &evaluator.errors];
     let examples: Vec<_> = both.into_iter().flat_map(|all| all.iter().take(most)).collect();
     let tone = |it: &Example| if it.reason.is_some() { Tone::Warning } else { Tone::Plain };
@@ -264,7 +264,7 @@ pub fn examples(evaluator: &EvaluatorReport, most: usize) -> Table {
 }
 
 /// The value of an analysis that is one number.
-pub fn scalar(analysis: &Analysis) -> Option<Cell> {
+pub(crate) fn scalar(analysis: &Analysis) -> Option<Cell> {
     let Finding::Scalar { value, unit } = &analysis.finding else { return None };
     Some(match (value.map(number), unit) {
         (None, _) => Tone::Muted.of("undefined"),
@@ -274,7 +274,7 @@ pub fn scalar(analysis: &Analysis) -> Option<Cell> {
 }
 
 /// An analysis that is a table or a matrix.
-pub fn analysis(analysis: &Analysis) -> Option<Table> {
+pub(crate) fn analysis(analysis: &Analysis) -> Option<Table> {
     match &analysis.finding {
         Finding::Table { columns, rows } => {
             let mut table = Table::of(rows);

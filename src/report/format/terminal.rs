@@ -13,38 +13,38 @@ const MOST_ROWS: usize = 40;
 
 /// Text for a terminal, in the making.
 #[derive(Debug, Default)]
-pub struct Screen {
+pub(crate) struct Screen {
     text: String,
     colour: bool,
 }
 
 impl Screen {
     /// An empty screen, which uses colour if told to.
-    pub fn new(colour: bool) -> Self {
+    pub(crate) fn new(colour: bool) -> Self {
         Self { text: String::new(), colour }
     }
 
     /// Starts a section.
-    pub fn heading(&mut self, heading: &Cell) {
+    pub(crate) fn heading(&mut self, heading: &Cell) {
         self.gap();
         let style = self.style(heading.tone).bold();
         self.text += &format!("{}\n", style.apply_to(printable(&heading.text)));
     }
 
     /// Adds an indented line.
-    pub fn line(&mut self, cell: &Cell) {
+    pub(crate) fn line(&mut self, cell: &Cell) {
         self.text += &format!("  {}\n", self.style(cell.tone).apply_to(printable(&cell.text)));
     }
 
     /// Leaves one blank line, unless there is one or nothing came before.
-    pub fn gap(&mut self) {
+    pub(crate) fn gap(&mut self) {
         if !self.text.is_empty() && !self.text.ends_with("\n\n") {
             self.text.push('\n');
         }
     }
 
     /// Adds a table, unless it has no rows.
-    pub fn table(&mut self, table: &Table) {
+    pub(crate) fn table(&mut self, table: &Table) {
         if table.rows.is_empty() {
             return;
         }
@@ -70,7 +70,7 @@ impl Screen {
     }
 
     /// Everything that was added.
-    pub fn into_text(self) -> String {
+    pub(crate) fn into_text(self) -> String {
         self.text
     }
 
@@ -87,7 +87,7 @@ impl Screen {
 }
 
 /// The details first and the totals last, where the eye is when a command ends.
-pub fn report(report: &Report, colour: bool) -> String {
+pub(crate) fn report(report: &Report, colour: bool) -> String {
     let mut screen = Screen::new(colour);
     report.evaluators.iter().for_each(|evaluator| details(evaluator, &mut screen));
     for analysis in &report.analyses {

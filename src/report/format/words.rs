@@ -8,17 +8,17 @@ use crate::report::Interval;
 pub(super) const NOTHING: &str = "-";
 
 /// `1234567` as `1,234,567`.
-pub fn integer(number: u64) -> String {
+pub(crate) fn integer(number: u64) -> String {
     indicatif::HumanCount(number).to_string()
 }
 
 /// `1 case`, `1,200 cases`.
-pub fn count(number: u64, noun: &str) -> String {
+pub(crate) fn count(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", integer(number), if number == 1 { "" } else { "s" })
 }
 
 /// A share with one decimal, or with as many more as keep it from looking like all or nothing.
-pub fn percent(share: f64) -> String {
+pub(crate) fn percent(share: f64) -> String {
     let distance = 100.0 * share.abs().min((1.0 - share).abs());
     if distance < 1e-10 {
         return format!("{:.0}%", 100.0 * share.abs());
@@ -32,7 +32,7 @@ pub(super) fn percent_range(interval: Interval) -> String {
 }
 
 /// A number with about four significant digits.
-pub fn number(value: f64) -> String {
+pub(crate) fn number(value: f64) -> String {
     let size = value.abs();
     if size != 0.0 && !(1e-4..1e15).contains(&size) {
         return format!("{value:.2e}");
@@ -47,7 +47,7 @@ pub fn number(value: f64) -> String {
 }
 
 /// One line of text with nothing in it that a terminal obeys or that reorders what is around it.
-pub fn printable(text: &str) -> Cow<'_, str> {
+pub(crate) fn printable(text: &str) -> Cow<'_, str> {
     let is_unsafe = |char: char| {
         char.is_control()
             || matches!(char, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
@@ -64,7 +64,7 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 }
 
 /// Text as the content of an HTML or XML element, or of a quoted attribute.
-pub fn markup(text: &str) -> String {
+pub(crate) fn markup(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for char in printable(text).chars() {
         match char {

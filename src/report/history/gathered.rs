@@ -30,7 +30,7 @@ pub struct Gathered {
     /// The causes that are sampled, by score.
     covered: HashMap<String, Vec<Cause>>,
     /// The number of the last shipment in it, which is stored with it.
-    pub shipment: Option<u64>,
+    pub(crate) shipment: Option<u64>,
     /// How many evaluations it holds.
     pub evaluations: usize,
 }

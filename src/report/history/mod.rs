@@ -16,7 +16,7 @@ pub use gathered::Gathered;
 use indexmap::IndexMap;
 use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension, params};
-pub use sample::Cause;
+pub(crate) use sample::Cause;
 
 use super::{Observations, Summary};
 use crate::clock::Time;
@@ -107,7 +107,7 @@ impl Default for Retention {
 
 /// A span of time in seconds since the Unix epoch, made of whole steps.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Window {
+pub(crate) struct Window {
     /// Its first second.
     pub from: i64,
     /// The first second after it.
@@ -118,7 +118,7 @@ pub struct Window {
 
 impl Window {
     /// The finest window that covers the `length` before `end`, of those that are still kept at `now`.
-    pub fn ending(end: Time, length: Duration, now: Time) -> Self {
+    pub(crate) fn ending(end: Time, length: Duration, now: Time) -> Self {
         let (end, now) = (seconds(end.min(now)), seconds(now));
         let length = (length.as_secs() as i64).clamp(1, MOST_ROWS * WIDTHS[4]);
         let fits =
@@ -160,7 +160,7 @@ impl History {
     }
 
     /// The [`Gathered::shipment`] that was written last.
-    pub fn last_shipment(&self) -> Result<u64> {
+    pub(crate) fn last_shipment(&self) -> Result<u64> {
         let select = "SELECT shipment FROM progress";
         Ok(self.connection.lock().query_row(select, [], |row| row.get::<_, i64>(0))? as u64)
     }
@@ -185,7 +185,7 @@ impl History {
     }
 
     /// Hands `take` the start and the summary of each step of `window` that had cases, oldest first.
-    pub fn read(&self, window: Window, mut take: impl FnMut(i64, Summary)) -> Result<()> {
+    pub(crate) fn read(&self, window: Window, mut take: impl FnMut(i64, Summary)) -> Result<()> {
         let rows: Vec<(i64, Vec<u8>)> = self
             .connection
             .lock()
@@ -202,7 +202,7 @@ impl History {
 
     /// The latest `most` sampled cases of `window` in which `score` had `cause`, and whose
     /// dimensions have the values in `filters`, where an empty value stands for none.
-    pub fn samples(
+    pub(crate) fn samples(
         &self,
         (score, cause): (&str, Cause),
         window: Window,

@@ -28,7 +28,7 @@ type StoredEvaluation = (Arc<ScoreSpec>, SpanId, f64, Result<Score, Unscored>);
 
 /// What makes an evaluation worth a look.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Cause {
+pub(crate) enum Cause {
     /// It failed.
     Fail,
     /// It was skipped, or broke.
@@ -37,7 +37,7 @@ pub enum Cause {
 
 impl Cause {
     /// The cause of `evaluation`, unless it passed or only measured.
-    pub fn of(evaluation: &Evaluation) -> Option<Self> {
+    pub(crate) fn of(evaluation: &Evaluation) -> Option<Self> {
         match &evaluation.result {
             Err(unscored) => Some(Self::Unscored(unscored.reason)),
             Ok(_) => (evaluation.outcome() == Outcome::Fail).then_some(Self::Fail),
@@ -62,7 +62,7 @@ pub(super) struct Sample {
 }
 
 impl Sample {
-    pub fn of(scored: &ScoredCase, dimensions: &Dimensions) -> Self {
+    pub(super) fn of(scored: &ScoredCase, dimensions: &Dimensions) -> Self {
         let case = Case::new(&scored.trace);
         let values = dimensions.names().iter().zip(dimensions.of(&case));
         let mut values: IndexMap<&str, _> =

@@ -49,12 +49,12 @@ pub(crate) struct Backlog {
 
 impl Backlog {
     /// Starts at `from`, and counts what it reads against `memory`.
-    pub fn new(journal: Arc<Journal>, memory: Memory, from: Position) -> Self {
+    pub(crate) fn new(journal: Arc<Journal>, memory: Memory, from: Position) -> Self {
         Self { journal, memory, next: from, cache: Vec::new() }
     }
 
     /// The next shipment whose number is above `after` and at most `through`.
-    pub fn next(&mut self, after: u64, through: u64) -> Option<(u64, Shipment)> {
+    pub(crate) fn next(&mut self, after: u64, through: u64) -> Option<(u64, Shipment)> {
         loop {
             let (segment, offset, header) = self.next_record()?;
             if header.kind != Kind::Shipment || header.tag <= after {

@@ -43,7 +43,7 @@ pub(super) struct Checkpoint {
 
 impl Checkpoint {
     /// The checkpoint in `file`: the default if it is new, and `None` if it is damaged.
-    pub fn read(mut file: &File) -> io::Result<Option<Self>> {
+    pub(super) fn read(mut file: &File) -> io::Result<Option<Self>> {
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)?;
         let parse = |mut bytes: &[u8]| {
@@ -56,7 +56,7 @@ impl Checkpoint {
         Ok(if bytes.is_empty() { Some(Self::default()) } else { parse(&bytes) })
     }
 
-    pub fn write(&self, file: &File) -> io::Result<()> {
+    pub(super) fn write(&self, file: &File) -> io::Result<()> {
         let body = self.encode_to_vec();
         let mut bytes = Vec::with_capacity(8 + body.len());
         bytes.put_u32(body.len() as u32);
@@ -77,7 +77,7 @@ impl LostTraces {
     const ID_BYTES: usize = size_of::<TraceId>();
 
     /// Opens the list, and gives its ids, oldest first.
-    pub fn open(directory: &Path) -> io::Result<(Self, Vec<TraceId>)> {
+    pub(super) fn open(directory: &Path) -> io::Result<(Self, Vec<TraceId>)> {
         let path = directory.join("lost");
         let file = open_private(&path)?;
         let (older, newer) =
@@ -92,7 +92,7 @@ impl LostTraces {
     }
 
     /// Adds `ids`, first dropping the older half of the list if the newer has reached `half_bytes`.
-    pub fn append(&mut self, ids: &[TraceId], half_bytes: u64) -> io::Result<()> {
+    pub(super) fn append(&mut self, ids: &[TraceId], half_bytes: u64) -> io::Result<()> {
         if self.length >= half_bytes {
             fs::rename(&self.path, self.path.with_extension("old"))?;
             (self.file, self.length) = (open_private(&self.path)?, 0);

@@ -33,7 +33,7 @@ pub(super) struct Live {
 }
 
 impl Live {
-    pub fn new(segment: Segment, end: u32, size: u32, now: Time) -> Self {
+    pub(super) fn new(segment: Segment, end: u32, size: u32, now: Time) -> Self {
         Self {
             segment: Arc::new(segment),
             end,
@@ -46,7 +46,7 @@ impl Live {
     }
 
     /// Whether it holds spans or evidence of traces that have not left.
-    pub fn is_awaited(&mut self) -> bool {
+    pub(super) fn is_awaited(&mut self) -> bool {
         self.evidence.retain(|log| log.strong_count() > 0);
         self.waiting_records > 0 || !self.evidence.is_empty()
     }
@@ -76,17 +76,17 @@ pub(super) struct Ledger {
 
 impl Ledger {
     /// The bytes that the segments in use take on disk.
-    pub fn used_bytes(&self) -> u64 {
+    pub(super) fn used_bytes(&self) -> u64 {
         self.used_bytes_from(0)
     }
 
     /// Likewise, for those from number `floor` on.
-    pub fn used_bytes_from(&self, floor: u32) -> u64 {
+    pub(super) fn used_bytes_from(&self, floor: u32) -> u64 {
         self.segments.range(floor..).map(|(_, live)| u64::from(live.size)).sum()
     }
 
     /// Notes that the items at `indexes` of a record wait, and gives the serial of the first.
-    pub fn add(&mut self, position: Position, indexes: Vec<u32>, bytes: usize) -> u64 {
+    pub(super) fn add(&mut self, position: Position, indexes: Vec<u32>, bytes: usize) -> u64 {
         let (first, left) = (self.next_serial, indexes.len() as u32);
         if let Some(item_bytes) = (bytes as u32).checked_div(left) {
             self.next_serial += u64::from(left);
@@ -99,7 +99,7 @@ impl Ledger {
     }
 
     /// Notes that `shipment` takes the items with these serials, and says where they are.
-    pub fn take(&mut self, serials: impl Iterator<Item = u64>, shipment: u64) -> References {
+    pub(super) fn take(&mut self, serials: impl Iterator<Item = u64>, shipment: u64) -> References {
         let mut references = References::default();
         for serial in serials {
             let Some((&first, waiting)) = self.waiting.range_mut(..=serial).next_back() else {
@@ -129,18 +129,18 @@ impl Ledger {
     }
 
     /// Keeps the segments of `records` until `shipment` is settled.
-    pub fn note_shipment(&mut self, records: impl Iterator<Item = Position>, shipment: u64) {
+    pub(super) fn note_shipment(&mut self, records: impl Iterator<Item = Position>, shipment: u64) {
         records.for_each(|record| self.update(record, |live| live.last_shipment = shipment));
     }
 
     /// The first serial and position of each record in `segment` that has items waiting.
-    pub fn waiting_in(&self, segment: u32) -> Vec<(u64, Position)> {
+    pub(super) fn waiting_in(&self, segment: u32) -> Vec<(u64, Position)> {
         let records = self.waiting.iter().map(|(&first, waiting)| (first, waiting.position));
         records.filter(|(_, position)| position.segment() == segment).collect()
     }
 
     /// The indexes of the items of one record that wait.
-    pub fn indexes(&self, first: u64) -> Vec<u32> {
+    pub(super) fn indexes(&self, first: u64) -> Vec<u32> {
         self.waiting
             .get(&first)
             .into_iter()
@@ -151,7 +151,7 @@ impl Ledger {
     }
 
     /// Notes that those items have been written again, in order, in `bytes` at `position`.
-    pub fn moved(&mut self, first: u64, position: Position, bytes: usize) {
+    pub(super) fn moved(&mut self, first: u64, position: Position, bytes: usize) {
         let Some(waiting) = self.waiting.get_mut(&first) else { return };
         self.waiting_bytes -= u64::from(waiting.item_bytes * waiting.left);
         waiting.item_bytes = bytes as u32 / waiting.left;
@@ -168,7 +168,7 @@ impl Ledger {
     }
 
     /// The number of the oldest segment that is needed once shipments up to `settled` are. The newest always is.
-    pub fn floor(&mut self, settled: u64) -> u32 {
+    pub(super) fn floor(&mut self, settled: u64) -> u32 {
         let newest = self.segments.keys().next_back().copied().unwrap_or_default();
         let mut segments = self.segments.iter_mut();
         segments

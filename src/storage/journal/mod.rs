@@ -136,19 +136,19 @@ impl Journal {
     }
 
     /// Whether a small request would be refused.
-    pub fn is_full(&self) -> bool {
+    pub(crate) fn is_full(&self) -> bool {
         let writer = self.writer.lock();
         writer.has_failed || !self.has_room(&writer, 0)
     }
 
     /// Whether requests are refused, or soon will be unless space is freed.
-    pub fn is_nearly_full(&self) -> bool {
+    pub(crate) fn is_nearly_full(&self) -> bool {
         let writer = self.writer.lock();
         writer.has_failed || !self.has_room(&writer, self.settings.max_bytes / 8)
     }
 
     /// Whether a request of `bytes` would be refused, and only traces that are still open can free space.
-    pub fn is_full_of_open_traces(&self, bytes: usize) -> bool {
+    pub(crate) fn is_full_of_open_traces(&self, bytes: usize) -> bool {
         let mut writer = self.writer.lock();
         // Upkeep clears waste by moving spans, unless it cannot write.
         (writer.has_failed || !(self.has_room(&writer, bytes as u64) || writer.is_mostly_waste(0)))
@@ -184,7 +184,7 @@ impl Journal {
     }
 
     /// Notes traces whose spans are about to leave without the rest.
-    pub fn record_lost(&self, traces: &[TraceId]) {
+    pub(crate) fn record_lost(&self, traces: &[TraceId]) {
         let mut writer = self.writer.lock();
         writer.unsynced.lost = true;
         if let Err(error) = writer.lost.append(traces, (self.settings.max_bytes / 64).min(2 << 20))

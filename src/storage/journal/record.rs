@@ -25,7 +25,7 @@ pub(super) struct References {
 }
 
 impl References {
-    pub fn iter(&self) -> impl Iterator<Item = (Position, usize)> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = (Position, usize)> {
         let record =
             |slot: u32| Position(self.records.get(slot as usize).copied().unwrap_or_default());
         self.slots.iter().zip(&self.items).map(move |(&slot, &item)| (record(slot), item as usize))
@@ -155,7 +155,7 @@ pub(super) enum Item {
 
 impl StoredShipment {
     /// Everything but the references, which only the ledger knows.
-    pub fn of(shipment: &Shipment) -> Self {
+    pub(super) fn of(shipment: &Shipment) -> Self {
         let (mut specs, mut known) = (Vec::new(), HashMap::default());
         let mut slot_of = |spec: &Arc<ScoreSpec>| {
             *known.entry(Arc::as_ptr(spec)).or_insert_with(|| {
@@ -196,7 +196,7 @@ impl StoredShipment {
     }
 
     /// The shipment again. What is left of a case that lost a span to damage goes unscored.
-    pub fn restore(self, mut load: impl FnMut(Position, usize) -> Option<Item>) -> Shipment {
+    pub(super) fn restore(self, mut load: impl FnMut(Position, usize) -> Option<Item>) -> Shipment {
         let specs: Vec<_> = self.specs.into_iter().map(|spec| Arc::new(spec.restore())).collect();
         let mut shipment = Shipment::default();
         let mut references = self.items.iter();

@@ -41,17 +41,17 @@ pub struct Recovered {
     /// Spans that had not left.
     pub spans: Vec<Span>,
     /// The evidence of traces that had not left.
-    pub evidence: Vec<LogRecord>,
+    pub(crate) evidence: Vec<LogRecord>,
     /// Logs and metrics that had not been passed on.
     pub passthrough: Vec<Request>,
     /// The cases that left last.
-    pub departed: Vec<Trace>,
+    pub(crate) departed: Vec<Trace>,
     /// The feedback that was counted last.
-    pub feedback: feedback::Seen,
+    pub(crate) feedback: feedback::Seen,
     /// Traces that are known, or after damage suspected, to have lost spans.
-    pub lost: Vec<TraceId>,
+    pub(crate) lost: Vec<TraceId>,
     /// Whether senders may be retrying what that process did not acknowledge, or what found no process.
-    pub expect_retries: bool,
+    pub(crate) expect_retries: bool,
 }
 
 impl Journal {
@@ -162,7 +162,7 @@ impl Journal {
     }
 
     /// Starts syncing and reusing space. Every exporter must have been enrolled.
-    pub fn start_upkeep(self: &Arc<Self>) -> io::Result<()> {
+    pub(crate) fn start_upkeep(self: &Arc<Self>) -> io::Result<()> {
         let (journal, nudges) = (Arc::downgrade(self), self.nudges.clone());
         thread::Builder::new()
             .name("journal".into())

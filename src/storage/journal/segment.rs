@@ -18,7 +18,7 @@ pub(super) const HEADER_BYTES: usize = 29;
 
 /// Where a record is: its segment's number in the high half, and its offset in the low.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Position(pub(super) u64);
+pub(crate) struct Position(pub(super) u64);
 
 impl Position {
     pub(super) fn new(segment: u32, offset: u32) -> Self {
@@ -48,7 +48,7 @@ pub(super) enum Kind {
 }
 
 impl Kind {
-    pub fn of(signal: Signal) -> Self {
+    pub(super) fn of(signal: Signal) -> Self {
         match signal {
             Signal::Traces => Self::Traces,
             Signal::Logs => Self::Logs,
@@ -67,12 +67,12 @@ pub(super) struct Header {
 }
 
 impl Header {
-    pub fn new(kind: Kind, tag: u64, body: &[u8]) -> Self {
+    pub(super) fn new(kind: Kind, tag: u64, body: &[u8]) -> Self {
         Self { kind, tag, length: body.len() as u32, checksum: crc32fast::hash(body) }
     }
 
     /// The size of the whole frame.
-    pub fn frame_bytes(self) -> u32 {
+    pub(super) fn frame_bytes(self) -> u32 {
         self.length.saturating_add(HEADER_BYTES as u32)
     }
 
@@ -112,7 +112,7 @@ pub(super) struct Segment {
 
 impl Segment {
     /// A new segment, written over the file at `spare` if there is one: its pages are already allocated.
-    pub fn create(directory: &Path, number: u32, spare: Option<&Path>) -> io::Result<Self> {
+    pub(super) fn create(directory: &Path, number: u32, spare: Option<&Path>) -> io::Result<Self> {
         let marker = RandomState::new().hash_one(number);
         let path = directory.join(format!("{number:010}-{marker:016x}.log"));
         if let Some(spare) = spare {
@@ -122,7 +122,7 @@ impl Segment {
     }
 
     /// Every segment in `directory`, oldest first.
-    pub fn list(directory: &Path) -> io::Result<Vec<Self>> {
+    pub(super) fn list(directory: &Path) -> io::Result<Vec<Self>> {
         let parse = |path: &Path| {
             let (number, marker) =
                 path.file_name()?.to_str()?.strip_suffix(".log")?.split_once('-')?;
@@ -140,19 +140,19 @@ impl Segment {
     }
 
     /// The header goes last, so that a record whose writing was cut short is not seen at all.
-    pub fn write(&self, offset: u32, header: Header, body: &[u8]) -> io::Result<()> {
+    pub(super) fn write(&self, offset: u32, header: Header, body: &[u8]) -> io::Result<()> {
         self.file.write_all_at(body, u64::from(offset) + HEADER_BYTES as u64)?;
         self.file.write_all_at(&header.encode(self.marker), offset.into())
     }
 
-    pub fn header_at(&self, offset: u32) -> Option<Header> {
+    pub(super) fn header_at(&self, offset: u32) -> Option<Header> {
         let mut bytes = [0; HEADER_BYTES];
         self.file.read_exact_at(&mut bytes, offset.into()).ok()?;
         Header::decode(&bytes, self.marker)
     }
 
     /// The first sound header from `offset` on, searching past damage.
-    pub fn next_header(&self, offset: u32) -> Option<(u32, Header)> {
+    pub(super) fn next_header(&self, offset: u32) -> Option<(u32, Header)> {
         if let Some(header) = self.header_at(offset) {
             return Some((offset, header));
         }
@@ -173,7 +173,7 @@ impl Segment {
     }
 
     /// The body under `header`, unless it is damaged.
-    pub fn body(&self, offset: u32, header: Header) -> Option<Bytes> {
+    pub(super) fn body(&self, offset: u32, header: Header) -> Option<Bytes> {
         let mut body = vec![0; header.length as usize];
         self.file.read_exact_at(&mut body, u64::from(offset) + HEADER_BYTES as u64).ok()?;
         (crc32fast::hash(&body) == header.checksum).then(|| body.into())

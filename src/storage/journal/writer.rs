@@ -39,7 +39,7 @@ pub(super) struct Unsynced {
 }
 
 impl Unsynced {
-    pub fn add(&mut self, more: Self) {
+    pub(super) fn add(&mut self, more: Self) {
         self.segments.extend(more.segments);
         self.segments.sort_by_key(|segment| segment.number);
         self.segments.dedup_by_key(|segment| segment.number);
@@ -50,12 +50,17 @@ impl Unsynced {
 
 impl Writer {
     /// Whether moving what waits in the segments from `floor` on would free more than it writes.
-    pub fn is_mostly_waste(&self, floor: u32) -> bool {
+    pub(super) fn is_mostly_waste(&self, floor: u32) -> bool {
         3 * self.ledger.waiting_bytes / 2 + 2 * u64::from(self.segment_bytes)
             < self.ledger.used_bytes_from(floor)
     }
 
-    pub fn append(&mut self, header: Header, body: &[u8], now: Time) -> io::Result<Position> {
+    pub(super) fn append(
+        &mut self,
+        header: Header,
+        body: &[u8],
+        now: Time,
+    ) -> io::Result<Position> {
         let is_empty = self.head.offset() as usize <= HEADER_BYTES;
         if self.is_sealed
             || (!is_empty
@@ -77,7 +82,7 @@ impl Writer {
     }
 
     /// A segment's first record says where the one before it ended, so that a lost ending is noticed.
-    pub fn start_segment(&mut self, now: Time) -> io::Result<()> {
+    pub(super) fn start_segment(&mut self, now: Time) -> io::Result<()> {
         let segment = Segment::create(
             &self.directory,
             self.head.segment() + 1,

@@ -75,7 +75,7 @@ pub(super) static ALL: [View; 6] = [
 
 impl View {
     /// The whole page.
-    pub fn render(&self, scene: Result<Scene<'_>, Problem>) -> (StatusCode, String) {
+    pub(super) fn render(&self, scene: Result<Scene<'_>, Problem>) -> (StatusCode, String) {
         let (scene, content) = match scene {
             Ok(scene) => {
                 let content = (self.content)(&scene);

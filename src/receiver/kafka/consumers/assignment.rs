@@ -34,7 +34,7 @@ pub(super) struct Assignment(BTreeMap<i32, Vec<Start>>);
 
 impl Assignment {
     /// Asks the cluster about the partitions that were `given`. The process has run since `started`.
-    pub fn look_up(
+    pub(super) fn look_up(
         client: &Client,
         given: &TopicPartitionList,
         config: &KafkaConfig,
@@ -86,7 +86,7 @@ impl Assignment {
     }
 
     /// The lanes. One of those `before` the rebalance goes on as it was, unless another member has had it.
-    pub fn into_lanes(
+    pub(super) fn into_lanes(
         self,
         mut before: Vec<Lane>,
         scorer: &Scorer,

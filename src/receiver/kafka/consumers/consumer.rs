@@ -59,7 +59,7 @@ pub(super) struct Consumer<'a> {
 }
 
 impl<'a> Consumer<'a> {
-    pub fn new(
+    pub(super) fn new(
         member: &'a Member,
         scorer: &'a mut Scorer,
         client: Client,
@@ -89,7 +89,7 @@ impl<'a> Consumer<'a> {
     }
 
     /// Consumes until it is told to stop, or the client is beyond repair.
-    pub fn run(mut self) -> Farewell {
+    pub(super) fn run(mut self) -> Farewell {
         let mut is_starved = false;
         while self.member.grace.get().is_none() && self.client.client().fatal_error().is_none() {
             self.follow_the_group();
@@ -298,7 +298,7 @@ pub(super) struct Farewell {
 
 impl Farewell {
     /// Commits and leaves the group.
-    pub fn say(self) {
+    pub(super) fn say(self) {
         if let Err(error) = commit(&self.client, &self.commit) {
             tracing::warn!("Kafka: some spans will be sent again, after this failure: {error}");
         }

@@ -68,7 +68,7 @@ pub(super) struct Lane {
 
 impl Lane {
     /// Decodes a record and queues it. One that is not OTLP is reported and passed over.
-    pub fn take(
+    pub(super) fn take(
         &mut self,
         message: &BorrowedMessage<'_>,
         scorer: &Scorer,
@@ -113,7 +113,7 @@ impl Lane {
         Ok(())
     }
 
-    pub fn skip_to(&mut self, index: usize, offset: i64, metrics: &Metrics) {
+    pub(super) fn skip_to(&mut self, index: usize, offset: i64, metrics: &Metrics) {
         if self.partition.streams()[index].skip_to(offset) {
             metrics.report(
                 Problem::ExpiredRecords,
@@ -126,7 +126,7 @@ impl Lane {
         }
     }
 
-    pub fn observe(&mut self, survey: &Survey, polled: &Offsets, metrics: &Metrics) {
+    pub(super) fn observe(&mut self, survey: &Survey, polled: &Offsets, metrics: &Metrics) {
         for index in 0..self.topics.len() {
             let of = |offsets: &Offsets| offsets.get(&self.topics[index].name, self.number);
             self.skip_to(index, of(&survey.beginnings).max(of(polled)).unwrap_or(0), metrics);
@@ -139,7 +139,7 @@ impl Lane {
     }
 
     /// Assembles, scores and ships a little.
-    pub fn step(&mut self, room: usize, scorer: &Scorer) -> Step {
+    pub(super) fn step(&mut self, room: usize, scorer: &Scorer) -> Step {
         self.partition.step(room, |departures, passthrough| {
             let held = scorer.ship(departures);
             scorer.pass_on(passthrough);
@@ -148,7 +148,10 @@ impl Lane {
     }
 
     /// Adds the lane's checkpoints to `commit` unless the group has them, and returns them.
-    pub fn add_to(&mut self, commit: &mut TopicPartitionList) -> KafkaResult<Vec<Checkpoint>> {
+    pub(super) fn add_to(
+        &mut self,
+        commit: &mut TopicPartitionList,
+    ) -> KafkaResult<Vec<Checkpoint>> {
         let checkpoints = self.partition.checkpoints();
         if checkpoints != self.committed {
             for (topic, checkpoint) in self.topics.iter().zip(&checkpoints) {

@@ -40,7 +40,7 @@ pub(super) struct Metrics {
 }
 
 impl Metrics {
-    pub fn new(telemetry: &Telemetry) -> Self {
+    pub(super) fn new(telemetry: &Telemetry) -> Self {
         let problems = telemetry.counters(
             "evalcol_kafka_problems_total",
             "Faults of the cluster or of its records. The log has the fix.",
@@ -59,7 +59,7 @@ impl Metrics {
         }
     }
 
-    pub fn report(&self, problem: Problem, details: impl Display) {
+    pub(super) fn report(&self, problem: Problem, details: impl Display) {
         self.problems[problem as usize].inc();
         let (now, logged_at) = (Time::now(), &mut self.logged_at.lock()[problem as usize]);
         if now - *logged_at >= LOG_INTERVAL {
@@ -76,11 +76,11 @@ pub(super) struct Share {
 }
 
 impl Share {
-    pub fn of(gauge: &IntGauge) -> Self {
+    pub(super) fn of(gauge: &IntGauge) -> Self {
         Self { gauge: gauge.clone(), value: 0 }
     }
 
-    pub fn set(&mut self, value: i64) {
+    pub(super) fn set(&mut self, value: i64) {
         self.gauge.add(value - std::mem::replace(&mut self.value, value));
     }
 }

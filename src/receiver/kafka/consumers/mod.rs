@@ -29,14 +29,14 @@ const REJOIN: Duration = Duration::from_secs(5);
 
 /// The threads that read from Kafka.
 #[derive(Default)]
-pub struct Consumers {
+pub(crate) struct Consumers {
     grace: Arc<OnceLock<Duration>>,
     threads: TaskTracker,
 }
 
 impl Consumers {
     /// Starts a consumer for each of the processor's workers and each `kafka` receiver.
-    pub fn start(
+    pub(crate) fn start(
         configs: &Components<ReceiverConfig>,
         processor: &Processor,
         telemetry: &Telemetry,
@@ -65,7 +65,7 @@ impl Consumers {
     }
 
     /// Stops reading, commits what is delivered within `grace`, and leaves the groups.
-    pub async fn stop(&mut self, grace: Duration) {
+    pub(crate) async fn stop(&mut self, grace: Duration) {
         self.grace.get_or_init(|| grace);
         self.threads.close();
         self.threads.wait().await;

@@ -25,7 +25,7 @@ pub(super) struct Pace {
 }
 
 impl Pace {
-    pub fn permit(&mut self, lanes: &mut [Lane], scorer: &Scorer) -> Permit {
+    pub(super) fn permit(&mut self, lanes: &mut [Lane], scorer: &Scorer) -> Permit {
         let (dispatcher, now) = (scorer.dispatcher(), Time::now());
         self.scores_full_since =
             dispatcher.is_full(Backlog::Shed).then(|| self.scores_full_since.unwrap_or(now));

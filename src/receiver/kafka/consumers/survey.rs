@@ -23,7 +23,7 @@ pub(super) struct Offsets(HashMap<(String, i32), Offset>);
 
 impl Offsets {
     /// Asks for the beginning, the end, or the first offset from a time in milliseconds.
-    pub fn ask(
+    pub(super) fn ask(
         client: &Client,
         partitions: &TopicPartitionList,
         place: Offset,
@@ -40,11 +40,11 @@ impl Offsets {
     }
 
     /// What follows the records that have been polled, and the markers of transactions among them.
-    pub fn polled(client: &Client) -> Self {
+    pub(super) fn polled(client: &Client) -> Self {
         Self(client.position().map(|list| list.to_topic_map()).unwrap_or_default())
     }
 
-    pub fn get(&self, topic: &str, partition: i32) -> Option<i64> {
+    pub(super) fn get(&self, topic: &str, partition: i32) -> Option<i64> {
         match self.0.get(&(topic.to_owned(), partition))? {
             Offset::Offset(offset) => Some(*offset),
             _ => None,

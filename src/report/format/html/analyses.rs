@@ -8,7 +8,7 @@ use crate::report::format::words::{integer, markup, percent};
 use crate::report::{Analysis, Curve, Finding, Point, PrecisionRecallCurve};
 
 /// A tile for each number, and then a panel for everything else.
-pub fn analyses(analyses: &[Analysis]) -> String {
+pub(crate) fn analyses(analyses: &[Analysis]) -> String {
     let (mut tiles, mut cards) = (String::new(), String::new());
     for analysis in analyses {
         let note = analysis.description.as_deref().unwrap_or_default();

@@ -14,7 +14,7 @@ const LABEL: f64 = 16.0;
 
 /// One axis of a [`Plot`].
 #[derive(Debug, Clone)]
-pub struct Axis {
+pub(crate) struct Axis {
     /// What it shows.
     pub label: String,
     /// The values at its two ends.
@@ -25,7 +25,7 @@ pub struct Axis {
 
 impl Axis {
     /// An axis with round ends that covers `values`, whose ticks `name` writes.
-    pub fn covering(
+    pub(crate) fn covering(
         label: &str,
         values: impl Iterator<Item = f64>,
         name: fn(f64) -> String,
@@ -49,7 +49,7 @@ impl Axis {
 
 /// One point of a trend.
 #[derive(Debug)]
-pub struct Reading {
+pub(crate) struct Reading {
     /// Where it is.
     pub point: Point,
     /// The heights between which a band is drawn.
@@ -62,7 +62,7 @@ pub struct Reading {
 
 /// Two axes with what is drawn on them.
 #[derive(Debug)]
-pub struct Plot {
+pub(crate) struct Plot {
     x: Axis,
     y: Axis,
     size: (f64, f64),
@@ -72,7 +72,7 @@ pub struct Plot {
 
 impl Plot {
     /// An empty plot. It scales to its container; `size` is that at which its text has the normal size.
-    pub fn new(x: Axis, y: Axis, size: (f64, f64)) -> Self {
+    pub(crate) fn new(x: Axis, y: Axis, size: (f64, f64)) -> Self {
         Self { x, y, size, marks: String::new(), legend: Vec::new() }
     }
 
@@ -89,7 +89,7 @@ impl Plot {
     }
 
     /// Draws a line, in the next colour unless it is dashed.
-    pub fn line(&mut self, curve: &Curve) {
+    pub(crate) fn line(&mut self, curve: &Curve) {
         let mut path = String::new();
         for (x, y) in curve.points.iter().map(|&point| self.place(point)) {
             path += &match (path.is_empty(), curve.step) {
@@ -106,7 +106,7 @@ impl Plot {
     }
 
     /// Draws a line through `readings`, with a gap wherever two are more than `step` apart.
-    pub fn trend(&mut self, readings: &[Reading], step: f64, class: &str) {
+    pub(crate) fn trend(&mut self, readings: &[Reading], step: f64, class: &str) {
         let at = |x, y| {
             let (x, y) = self.place(Point { x, y });
             format!("{x:.1},{y:.1} ")
@@ -136,14 +136,14 @@ impl Plot {
     }
 
     /// Draws a dashed line right across, at the height of `value`.
-    pub fn level(&mut self, value: f64) {
+    pub(crate) fn level(&mut self, value: f64) {
         let [(left, y), (right, _)] =
             [self.x.range.0, self.x.range.1].map(|x| self.place(Point { x, y: value }));
         self.marks += &format!(r#"<path class="level" d="M{left:.1} {y:.1}H{right:.1}"/>"#);
     }
 
     /// Fills the box between two corners, with a tooltip.
-    pub fn fill(&mut self, corners: [Point; 2], class: &'static str, tooltip: &str) {
+    pub(crate) fn fill(&mut self, corners: [Point; 2], class: &'static str, tooltip: &str) {
         let [(left, bottom), (right, top)] = corners.map(|corner| self.place(corner));
         self.marks += &format!(
             r#"<rect class="{class}" x="{left:.1}" y="{top:.1}" width="{:.1}" height="{:.1}" rx="2"><title>{}</title></rect>"#,
@@ -154,7 +154,7 @@ impl Plot {
     }
 
     /// The chart, with a legend if it has several lines.
-    pub fn into_html(self) -> String {
+    pub(crate) fn into_html(self) -> String {
         let ((width, height), mut grid) = (self.size, String::new());
         let (right, (left, bottom)) = (width - RIGHT, self.corner());
         for (value, text) in &self.y.ticks {
@@ -186,7 +186,7 @@ impl Plot {
 }
 
 /// Curves whose vertical axis goes from 0 to 1.
-pub fn curves(x_label: &str, y_label: &str, curves: &[Curve], x_also: &[f64]) -> String {
+pub(crate) fn curves(x_label: &str, y_label: &str, curves: &[Curve], x_also: &[f64]) -> String {
     let points = || curves.iter().flat_map(|curve| &curve.points);
     let x = Axis::covering(x_label, points().map(|it| it.x).chain(x_also.iter().copied()), number);
     let y = Axis::covering(y_label, points().map(|it| it.y).chain([0.0, 1.0]), number);
@@ -196,7 +196,7 @@ pub fn curves(x_label: &str, y_label: &str, curves: &[Curve], x_also: &[f64]) ->
 }
 
 /// A bar for each bucket; `passes` says which are on the good side of a threshold.
-pub fn histogram(buckets: &[Bucket], passes: impl Fn(f64) -> Option<bool>) -> String {
+pub(crate) fn histogram(buckets: &[Bucket], passes: impl Fn(f64) -> Option<bool>) -> String {
     let is_points = buckets.iter().all(|bucket| bucket.low == bucket.high);
     let place = |(index, bucket): (usize, &Bucket)| {
         (index as f64 + if is_points { 0.5 } else { 0.0 }, number(bucket.low))
@@ -228,7 +228,7 @@ pub fn histogram(buckets: &[Bucket], passes: impl Fn(f64) -> Option<bool>) -> St
 }
 
 /// The pass rate as a dot within its interval, on a track from `floor` to 100%, with a mark at `target`.
-pub fn rate(figures: &Figures, target: Option<f64>, floor: f64) -> String {
+pub(crate) fn rate(figures: &Figures, target: Option<f64>, floor: f64) -> String {
     let Some((rate, interval)) = figures.pass_rate.zip(figures.interval) else {
         return String::new();
     };
@@ -247,7 +247,7 @@ pub fn rate(figures: &Figures, target: Option<f64>, floor: f64) -> String {
 }
 
 /// A change as a dot within its interval, on a track that goes as far as `reach` from no change.
-pub fn change(change: &Change, reach: f64) -> String {
+pub(crate) fn change(change: &Change, reach: f64) -> String {
     let Some((step, interval)) = change.change.zip(change.interval) else { return String::new() };
     let [low, dot, high] = [interval.low, step, interval.high].map(|it| 70.0 + 65.0 * it / reach);
     let class = match change.verdict {
@@ -261,7 +261,7 @@ pub fn change(change: &Change, reach: f64) -> String {
 }
 
 /// One bar, divided among the outcomes.
-pub fn outcomes(counts: &Counts) -> String {
+pub(crate) fn outcomes(counts: &Counts) -> String {
     let parts = [
         ("good", "pass", counts.pass),
         ("bad", "fail", counts.fail),

@@ -4,9 +4,9 @@
 //! Invariant: every string that is not a literal goes through [`markup`].
 
 mod analyses;
-pub mod chart;
+pub(crate) mod chart;
 
-pub use analyses::analyses;
+pub(crate) use analyses::analyses;
 
 use super::comparison as changes;
 use super::tables::{self, Cell, Table, Tone};
@@ -15,10 +15,10 @@ use crate::report::{Comparison, EvaluatorReport, Example, Figures, Report};
 use crate::score::{Direction, Outcome, Score};
 
 /// The style sheet, for light and dark.
-pub const STYLE: &str = include_str!("style.css");
+pub(crate) const STYLE: &str = include_str!("style.css");
 
 /// A whole page around `body`.
-pub fn document(title: &str, body: &str) -> String {
+pub(crate) fn document(title: &str, body: &str) -> String {
     let title = markup(title);
     format!(
         r#"<!doctype html>
@@ -72,27 +72,27 @@ pub(super) fn report(report: &Report) -> String {
 }
 
 /// A panel with a heading, around some HTML.
-pub fn card(title: &str, content: &str) -> String {
+pub(crate) fn card(title: &str, content: &str) -> String {
     format!("\n<section class=\"card\"><h3>{}</h3>{content}</section>", markup(title))
 }
 
 /// A word or two on a coloured ground.
-pub fn badge(cell: &Cell) -> String {
+pub(crate) fn badge(cell: &Cell) -> String {
     format!(r#"<span class="badge {}">{}</span>"#, class(cell), markup(&cell.text))
 }
 
 /// A sentence that should not be missed.
-pub fn notice(cell: &Cell) -> String {
+pub(crate) fn notice(cell: &Cell) -> String {
     format!(r#"<p class="notice {}">{}</p>"#, class(cell), markup(&cell.text))
 }
 
 /// What stands where there is nothing to show.
-pub fn empty(why: &str) -> String {
+pub(crate) fn empty(why: &str) -> String {
     format!(r#"<p class="empty">{}</p>"#, markup(why))
 }
 
 /// One large number with its name and a note.
-pub fn tile(name: &str, value: &Cell, note: &str) -> String {
+pub(crate) fn tile(name: &str, value: &Cell, note: &str) -> String {
     format!(
         r#"<div class="card tile"><span>{}</span><b class="{}">{}</b><small>{}</small></div>"#,
         markup(name),
@@ -107,7 +107,7 @@ fn class(cell: &Cell) -> &'static str {
 }
 
 /// The totals of a report.
-pub fn tiles(report: &Report) -> String {
+pub(crate) fn tiles(report: &Report) -> String {
     let sum =
         |count: fn(&Figures) -> u64| report.evaluators.iter().map(|it| count(&it.figures)).sum();
     let [all, scored, failed, broke]: [u64; 4] = [
@@ -131,15 +131,15 @@ pub fn tiles(report: &Report) -> String {
 }
 
 /// A table.
-pub fn table(table: &Table) -> String {
+pub(crate) fn table(table: &Table) -> String {
     table_with(table, |_, _| None, &[])
 }
 
 /// A further column: its heading, and the HTML of each row's cell.
-pub type Drawn<'a> = (&'a str, &'a dyn Fn(usize) -> String);
+pub(crate) type Drawn<'a> = (&'a str, &'a dyn Fn(usize) -> String);
 
 /// A table whose first cells may be links, with `drawn` columns at its end.
-pub fn table_with(
+pub(crate) fn table_with(
     table: &Table,
     link: impl Fn(usize, &str) -> Option<String>,
     drawn: &[Drawn<'_>],
@@ -187,7 +187,7 @@ fn sole_target(report: &Report, name: &str) -> Option<f64> {
 }
 
 /// The badge of the objective of the score called `name`, if it has one.
-pub fn standing(report: &Report, name: &str) -> String {
+pub(crate) fn standing(report: &Report, name: &str) -> String {
     let Some(worst) = report.objectives_of(name).map(|check| check.status).max() else {
         return String::new();
     };
@@ -197,7 +197,7 @@ pub fn standing(report: &Report, name: &str) -> String {
 }
 
 /// A row for each evaluator, whose name links to the address that `link` gives for its index and name.
-pub fn overview(report: &Report, link: impl Fn(usize, &str) -> String) -> String {
+pub(crate) fn overview(report: &Report, link: impl Fn(usize, &str) -> String) -> String {
     let all = &report.evaluators;
     if all.is_empty() {
         return empty("The config has no evaluators.");
@@ -214,7 +214,7 @@ pub fn overview(report: &Report, link: impl Fn(usize, &str) -> String) -> String
 }
 
 /// One evaluator's name, main figure and outcomes.
-pub fn headline(evaluator: &EvaluatorReport, report: &Report) -> String {
+pub(crate) fn headline(evaluator: &EvaluatorReport, report: &Report) -> String {
     let EvaluatorReport { spec, figures, .. } = evaluator;
     let headline = match (figures.pass_rate.zip(figures.interval), figures.mean) {
         (Some((rate, interval)), _) => {
@@ -239,7 +239,7 @@ pub fn headline(evaluator: &EvaluatorReport, report: &Report) -> String {
 }
 
 /// One evaluator's distribution and breakdowns.
-pub fn details(evaluator: &EvaluatorReport, report: &Report) -> String {
+pub(crate) fn details(evaluator: &EvaluatorReport, report: &Report) -> String {
     let EvaluatorReport { spec, figures, .. } = evaluator;
     let mut html = String::from(r#"<div class="panels">"#);
     let panel = |title, content: String| format!("<div><h4>{title}</h4>{content}</div>");
@@ -324,7 +324,7 @@ fn examples(evaluator: &EvaluatorReport) -> String {
 }
 
 /// A comparison, as one panel.
-pub fn comparison(comparison: &Comparison) -> String {
+pub(crate) fn comparison(comparison: &Comparison) -> String {
     format!(
         r#"<section class="card"><div class="title"><h3>Comparison</h3>{}</div>{}<p class="muted">{}</p></section>"#,
         badge(&changes::verdict(comparison)),
