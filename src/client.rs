@@ -1,4 +1,4 @@
-//! The HTTP client under the OTLP exporters and remote evaluators. A unary gRPC call is one HTTP/2 request.
+//! The HTTP client under exporters, judges and remote evaluators. A unary gRPC call is one HTTP/2 request.
 //!
 //! Invariant: a request goes only to the host that was configured, and no message shows its credentials.
 
@@ -6,7 +6,7 @@ use std::borrow::Cow;
 use std::convert::Infallible;
 use std::error::Error;
 use std::net::IpAddr;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
@@ -21,10 +21,9 @@ use reqwest::{Body, Client, ClientBuilder, RequestBuilder, Url};
 
 use crate::config::Secret;
 use crate::otlp::compression::Coding;
+use crate::otlp::grpc::PREFIX_BYTES;
 use crate::tls::ClientTls;
 
-/// A gRPC message follows a flag for compression and four bytes of length.
-const GRPC_PREFIX: usize = 5;
 const MOST_REDIRECTS: usize = 4;
 
 /// Reads an `http` or `https` URL. The error does not repeat it, since it may hold a password.
@@ -40,8 +39,29 @@ pub(crate) fn without_credentials(url: &Url) -> String {
     url.origin().ascii_serialization() + url.path()
 }
 
-/// A client for `url`, set up as both protocols need. A `timeout` of zero is none.
-pub(crate) fn builder(
+/// `base` with `path` added to its own.
+pub(crate) fn join(base: &Url, path: &str) -> Url {
+    let mut url = base.clone();
+    url.set_path(&format!("{}{path}", base.path().trim_end_matches('/')));
+    url
+}
+
+/// A client for HTTP requests to `url`. A `timeout` of zero is none.
+pub(crate) fn for_http(
+    url: &Url,
+    headers: &IndexMap<String, Secret>,
+    tls: &ClientTls,
+    timeout: Duration,
+) -> Result<ClientBuilder, String> {
+    builder(url, headers, tls, &[b"h2", b"http/1.1"], timeout)
+}
+
+/// A client for a command that is given nothing but `url`.
+pub(crate) fn plain(url: &Url, timeout: Duration) -> Result<ClientBuilder, String> {
+    builder(url, &IndexMap::new(), &ClientTls::default(), &[b"http/1.1"], timeout)
+}
+
+fn builder(
     url: &Url,
     headers: &IndexMap<String, Secret>,
     tls: &ClientTls,
@@ -165,7 +185,7 @@ impl Answer {
 
     /// The message that answers a gRPC call, if it is sound and at most `largest` bytes once decompressed.
     pub(crate) fn grpc_message(&self, largest: usize) -> Option<Cow<'_, [u8]>> {
-        let (prefix, message) = self.body.split_first_chunk::<GRPC_PREFIX>()?;
+        let (prefix, message) = self.body.split_first_chunk::<PREFIX_BYTES>()?;
         if prefix[0] == 0 {
             return Some(message.into());
         }
@@ -194,4 +214,37 @@ pub(crate) fn describe(error: reqwest::Error) -> String {
     let error = error.without_url();
     let chain = std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
     chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
+
+/// Reads `retry-after-ms`, or else `Retry-After` as seconds or a date.
+pub(crate) fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
+    let header = |name| headers.get(name)?.to_str().ok();
+    let number = |name, unit: f64| {
+        Duration::try_from_secs_f64(header(name)?.parse::<f64>().ok()? * unit).ok()
+    };
+    number("retry-after-ms", 0.001).or_else(|| number("retry-after", 1.0)).or_else(|| {
+        httpdate::parse_http_date(header("retry-after")?).ok()?.duration_since(now).ok()
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retry_after_is_read_in_every_form() {
+        let now = httpdate::parse_http_date("Fri, 01 Jan 2027 00:00:00 GMT").unwrap();
+        for (name, value, want) in [
+            ("retry-after", "3", Some(3000)),
+            ("retry-after", "0.25", Some(250)),
+            ("retry-after-ms", "1500", Some(1500)),
+            ("retry-after", "Fri, 01 Jan 2027 00:00:09 GMT", Some(9000)),
+            ("retry-after", "-1", None),
+            ("retry-after", "1e99", None),
+            ("retry-after", "soon", None),
+        ] {
+            let headers = HeaderMap::from_iter([(name.parse().unwrap(), value.parse().unwrap())]);
+            assert_eq!(retry_after(&headers, now).map(|wait| wait.as_millis()), want, "{value}");
+        }
+    }
 }

@@ -93,6 +93,7 @@ pub mod tls;
 pub mod value;
 
 mod client;
+mod executor;
 mod exporter;
 mod expression;
 mod judge;
@@ -104,3 +105,4 @@ mod recording;
 mod redact;
 #[cfg(test)]
 mod testing;
+mod text;

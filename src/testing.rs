@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::config::{self, ConfigError};
 use crate::evaluator::{Context, Engine, Registry};
 use crate::otlp::wire::{Payload, put_bytes, put_field, put_message};
-use crate::otlp::{Request, SPAN_ATTRIBUTES, Signal, Span, SpanKind, Status};
+use crate::otlp::{Request, SPAN_ATTRIBUTES, Signal, Span, SpanKind, Status, log_field};
 use crate::trace::Trace;
 
 /// A span in the making: of trace 1 and service `app`, starting at `id` ms and lasting 1 ms, unless told otherwise.
@@ -53,9 +53,9 @@ pub(crate) fn request(spans: impl IntoIterator<Item = SpanBuilder>) -> Request {
 /// A request with one log record that is evidence for `trace`.
 pub(crate) fn evidence(trace: u128, text: &str) -> Request {
     let (mut record, mut body) = (Vec::new(), Vec::new());
-    put_value(&mut record, 5, &text.into());
-    put_bytes(&mut record, 9, &trace.to_be_bytes());
-    put_bytes(&mut record, 12, b"gen_ai.choice");
+    put_value(&mut record, log_field::BODY, &text.into());
+    put_bytes(&mut record, log_field::TRACE_ID, &trace.to_be_bytes());
+    put_bytes(&mut record, log_field::EVENT_NAME, b"gen_ai.choice");
     put_message(&mut body, 1, |out| put_message(out, 2, |out| put_bytes(out, 2, &record)));
     Request::decode(Signal::Logs, body.into()).unwrap()
 }

@@ -11,9 +11,13 @@ use std::sync::LazyLock;
 use sha2::{Digest, Sha256};
 
 use crate::otlp::wire::{self, Payload, put_bytes, put_field, put_message};
-use crate::otlp::{Attributes, LogRecord, Request, SPAN_ATTRIBUTES, Signal, Span, SpanId, TraceId};
+use crate::otlp::{
+    Attributes, LogRecord, Request, SCOPE_ATTRIBUTES, SPAN_ATTRIBUTES, Signal, Span, SpanId,
+    TraceId, log_field,
+};
 
-const EVENT: &str = "gen_ai.evaluation.result";
+/// The name of the event that carries a score.
+pub(crate) const EVENT: &str = "gen_ai.evaluation.result";
 const SCOPE: &str = "evalcol.feedback";
 /// The attribute that holds the score's name.
 pub(crate) const NAME: &str = "gen_ai.evaluation.name";
@@ -33,7 +37,7 @@ pub(crate) fn this_process() -> &'static str {
 
 /// Whether this process wrote the events under `scope`, an `InstrumentationScope` message.
 pub(crate) fn is_own(scope: &[u8]) -> bool {
-    Attributes::new(scope, 3).str(PROCESS) == Some(this_process())
+    Attributes::new(scope, SCOPE_ATTRIBUTES).str(PROCESS) == Some(this_process())
 }
 
 /// Whether `log` is a score event of any evalcol.
@@ -83,7 +87,8 @@ fn put_span(out: &mut Vec<u8>, log: LogRecord<&[u8]>) {
     for start_or_end in [7, 8] {
         put_field(out, start_or_end, Payload::Fixed64(log.time().0));
     }
-    wire::repeated(log.bytes(), 6).for_each(|attribute| put_bytes(out, SPAN_ATTRIBUTES, attribute));
+    wire::repeated(log.bytes(), log_field::ATTRIBUTES)
+        .for_each(|attribute| put_bytes(out, SPAN_ATTRIBUTES, attribute));
 }
 
 /// Whether `span` was made by [`events`].

@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 
 use super::outputs::{self, ReportFiles};
 use super::{Exit, Failure};
-use crate::report::format::{comparison, printable};
+use crate::report::format::comparison;
 use crate::report::{Comparison, Scores, Verdict};
+use crate::text::printable;
 
 const PROBLEMS_SHOWN: u64 = 5;
 

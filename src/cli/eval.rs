@@ -17,9 +17,10 @@ use crate::evaluator::{Engine, Registry};
 use crate::exporter::{Account, Backfill};
 use crate::judge::Resources;
 use crate::recording::{Contents, Leftovers, Recording};
-use crate::report::format::{count, printable, terminal};
+use crate::report::format::{count, terminal};
 use crate::report::{Attendance, Report, ReportRegistry, ScoreLine, Standing};
 use crate::shipment::Shipment;
+use crate::text::printable;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {

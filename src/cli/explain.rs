@@ -14,9 +14,9 @@ use super::inputs::Inputs;
 use super::{Exit, Failure, inspect};
 use crate::assembler::Departures;
 use crate::evaluator::{Account, Engine, Finding, Registry};
-use crate::report::format::{number, printable};
-use crate::report::shorten;
+use crate::report::format::number;
 use crate::score::{Direction, Evaluation, Outcome, ScoreValue};
+use crate::text::{printable, shorten};
 use crate::trace::Trace;
 
 /// The most bytes of one note. What would be sent outside is never cut.

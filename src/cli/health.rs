@@ -2,12 +2,10 @@
 
 use std::time::Duration;
 
-use indexmap::IndexMap;
 use reqwest::Url;
 
 use super::{Exit, Failure, outputs};
 use crate::client;
-use crate::tls::ClientTls;
 
 const PATIENCE: Duration = Duration::from_secs(3);
 /// evalcol's own answers are a line; anything longer is some other server's.
@@ -26,8 +24,7 @@ pub(super) struct Arguments {
 
 /// Every kind of ill health is status 1, since Docker reserves 2.
 pub(super) fn run(Arguments { url }: &Arguments) -> Result<Exit, Failure> {
-    let client =
-        client::builder(url, &IndexMap::new(), &ClientTls::default(), &[b"http/1.1"], PATIENCE)?;
+    let client = client::plain(url, PATIENCE)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let request = client.build()?.get(url.clone());
     let (exit, said) =

@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::Failure;
 use crate::recording::{Options, PassOn, Recording, Source};
-use crate::report::format::printable;
+use crate::text::printable;
 
 #[derive(clap::Args)]
 pub(super) struct Inputs {

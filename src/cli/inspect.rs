@@ -14,7 +14,7 @@ use super::{Exit, Failure};
 use crate::assembler::{Departures, Roots, Stray};
 use crate::case::{Case, Field, Role, ToolCall};
 use crate::otlp::Status;
-use crate::report::format::printable;
+use crate::text::printable;
 use crate::trace::{Node, Trace};
 use crate::value::text;
 

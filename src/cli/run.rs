@@ -8,7 +8,7 @@ use super::config_files::ConfigFiles;
 use super::{Exit, Failure};
 use crate::config::ConfigError;
 use crate::evaluator::Registry;
-use crate::service::{Config, Service};
+use crate::service::{Config, Service, Threads};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -38,11 +38,8 @@ pub(super) fn serve(
     registry: &Registry,
     beside: impl AsyncFnOnce(&Service) -> Result<(), Failure>,
 ) -> Result<Exit, Failure> {
-    // The other half of the cores is for the workers. A spare I/O thread is woken for nothing.
-    let threads =
-        std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2).min(8));
     let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(threads)
+        .worker_threads(Threads::of_this_machine().io.get())
         .thread_name("io")
         .enable_all()
         .build()?;

@@ -9,7 +9,7 @@ use super::{Exit, Failure};
 use crate::evaluator::{Engine, Registry};
 use crate::judge::{Judges, Resources};
 use crate::report::ReportRegistry;
-use crate::report::format::printable;
+use crate::text::printable;
 use crate::{exporter, receiver};
 
 #[derive(clap::Args)]

@@ -48,6 +48,7 @@ pub use located::Located;
 pub use node::Node;
 pub(crate) use pairs::Pairs;
 pub use secret::Secret;
+pub(crate) use substitute::Environment;
 
 /// Largest file, and most text that aliases and references may expand to.
 const MAX_BYTES: usize = 64 << 20;
@@ -71,7 +72,12 @@ pub fn load(paths: &[PathBuf]) -> Result<Node, ConfigError> {
 
 /// Parses one YAML document and expands its `${..}` references. Errors call it `name`.
 pub(crate) fn parse(name: &str, text: &str) -> Result<Node, ConfigError> {
-    yaml::parse(name, text, &|variable| std::env::var(variable).ok())
+    yaml::parse(name, text, &process_environment)
+}
+
+/// The [`Environment`] outside tests.
+pub(crate) fn process_environment(variable: &str) -> Option<String> {
+    std::env::var(variable).ok()
 }
 
 /// Parses YAML straight into a struct.
@@ -85,6 +91,11 @@ pub(crate) fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     deserializer: D,
 ) -> Result<Option<T>, D::Error> {
     T::deserialize(deserializer).map(Some)
+}
+
+/// For `#[serde(default = "config::yes")]` on a switch that is on.
+pub(crate) fn yes() -> bool {
+    true
 }
 
 fn read(path: &Path) -> io::Result<String> {

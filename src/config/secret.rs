@@ -14,6 +14,19 @@ const REDACTED: &str = "[redacted]";
 pub struct Secret(String);
 
 impl Secret {
+    /// A shorter value is more likely a setting than a credential, and removing it would mangle text.
+    pub(crate) const SHORTEST: usize = 6;
+
+    /// `text`, which a server sent, without any of `secrets`.
+    pub(crate) fn scrub(secrets: &[Self], mut text: String) -> String {
+        for Self(secret) in secrets {
+            if text.contains(secret) {
+                text = text.replace(secret, REDACTED);
+            }
+        }
+        text
+    }
+
     /// The text itself, for the one place that sends or checks it.
     pub fn expose(&self) -> &str {
         &self.0

@@ -11,7 +11,7 @@ const MAX_NESTING: usize = 16;
 const MAX_REFERENCES: usize = 100_000;
 
 /// Looks up an environment variable.
-pub(super) type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
+pub(crate) type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 /// What a reference points at, not yet expanded itself.
 pub(super) struct Source {

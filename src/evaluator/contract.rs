@@ -125,11 +125,6 @@ pub(super) fn verdict(passed: bool, complaint: &str) -> Reply {
     if passed { true.into() } else { failure(complaint) }
 }
 
-/// The default of a switch that is on.
-pub(super) fn yes() -> bool {
-    true
-}
-
 /// What an evaluator is given.
 #[derive(Debug)]
 pub struct Input<'a> {

@@ -10,6 +10,7 @@ use crate::config::{ConfigError, Located, Node, suggest};
 use crate::expression::Program;
 use crate::otlp::SpanId;
 use crate::score::{Reason, Score, ScoreValue, Unscored};
+use crate::text::shorten_with;
 use crate::value::{self, Type};
 
 /// The keys of a result that comes with its reason.
@@ -152,8 +153,7 @@ impl Evaluator for Expression {
 fn denial(source: &str) -> String {
     const LONGEST: usize = 100;
     let line = Vec::from_iter(source.split_whitespace()).join(" ");
-    let shown = &line[..line.floor_char_boundary(LONGEST)];
-    format!("`{shown}{}` is false", if shown.len() < line.len() { "..." } else { "" })
+    format!("`{}` is false", shorten_with(&line, LONGEST, "..."))
 }
 
 fn score(result: &Value) -> Result<Score, Unscored> {

@@ -20,7 +20,7 @@ mod text;
 mod types;
 
 pub use contract::{Evaluator, Input, Profile, Reply, ResultNames, Results};
-use contract::{failure, verdict, yes};
+use contract::{failure, verdict};
 pub(crate) use dataset::DatasetCase;
 pub(crate) use engine::{Account, Finding, Scope};
 #[doc(hidden)]

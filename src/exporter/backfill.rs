@@ -18,8 +18,8 @@ use crate::config::{Components, ConfigError};
 use crate::delivery::Dispatcher;
 use crate::memory::Memory;
 use crate::report::Dimensions;
-use crate::report::format::printable;
 use crate::shipment::Shipment;
+use crate::text::printable;
 
 /// How long a request may go on failing. A receiver that has taken some is more likely busy than absent.
 pub(super) fn patience(tally: &Tally) -> Duration {

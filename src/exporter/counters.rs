@@ -13,7 +13,7 @@ use strum::{Display, EnumCount, IntoStaticStr, VariantArray};
 use crate::clock::Time;
 use crate::config::ComponentId;
 use crate::otlp::response::ExportResponse;
-use crate::telemetry::Telemetry;
+use crate::telemetry::{Telemetry, Throttle};
 
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -86,10 +86,10 @@ impl Counters {
             exported: exported.with_label_values(&[id]),
             dropped: std::array::from_fn(|index| {
                 let reason = DropReason::VARIANTS[index].into();
-                (dropped.with_label_values(&[id, reason]), Throttle::default())
+                (dropped.with_label_values(&[id, reason]), Throttle::new(LOG_INTERVAL))
             }),
-            retries: (self.retries.with_label_values(&[id]), Throttle::default()),
-            warnings: Throttle::default(),
+            retries: (self.retries.with_label_values(&[id]), Throttle::new(LOG_INTERVAL)),
+            warnings: Throttle::new(LOG_INTERVAL),
             last_drop: Mutex::default(),
             refusals_in_a_row: AtomicUsize::new(0),
         }
@@ -167,32 +167,4 @@ impl Tally {
 /// Logged as a field, so that it is quoted and escaped.
 fn brief(cause: &str) -> &str {
     cause[..cause.floor_char_boundary(LONGEST_CAUSE)].trim()
-}
-
-#[derive(Default)]
-struct Throttle {
-    silent_until: Mutex<Time>,
-}
-
-impl Throttle {
-    fn allows(&self, now: Time) -> bool {
-        let mut silent_until = self.silent_until.lock();
-        let is_due = now >= *silent_until;
-        if is_due {
-            *silent_until = now + LOG_INTERVAL;
-        }
-        is_due
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn trouble_is_logged_at_once_and_then_once_an_interval() {
-        let throttle = Throttle::default();
-        let logged = (100..125).filter(|second| throttle.allows(Time(second * 1_000_000_000)));
-        assert_eq!(logged.collect::<Vec<_>>(), [100, 110, 120]);
-    }
 }

@@ -18,10 +18,10 @@ use super::{Context, Destination, Exporter};
 use crate::case::Case;
 use crate::otlp::response::ExportResponse;
 use crate::redact::Redaction;
-use crate::report::format::{number, printable};
-use crate::report::shorten;
+use crate::report::format::number;
 use crate::score::{Evaluation, Outcome, Reason, ScoreValue};
 use crate::shipment::{ScoredCase, Stage};
+use crate::text::{printable, shorten};
 use crate::value;
 
 const WIDTH: usize = 100;

@@ -23,7 +23,7 @@ pub(super) struct File {
     /// The file. A new one can be read by its owner alone.
     path: PathBuf,
     /// If false, the file is emptied at each start.
-    #[serde(default = "yes")]
+    #[serde(default = "crate::config::yes")]
     append: bool,
     /// `json` is a request a line; with `proto`, each request follows its length.
     #[serde(default = "json")]
@@ -57,10 +57,6 @@ enum FileCompression {
 
 fn json() -> Encoding {
     Encoding::Json
-}
-
-pub(super) fn yes() -> bool {
-    true
 }
 
 impl File {

@@ -20,7 +20,7 @@ pub(super) struct Scores {
     /// The file. A new one can be read by its owner alone.
     path: PathBuf,
     /// If false, the file is emptied at each start.
-    #[serde(default = "super::file::yes")]
+    #[serde(default = "crate::config::yes")]
     append: bool,
     /// Sets full files aside. A key with no body turns it on.
     #[serde(default, deserialize_with = "crate::config::present")]

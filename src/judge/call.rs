@@ -11,12 +11,12 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::budget::Reservation;
-use super::executor::{Failure, Fault};
 use super::metrics::{CUT_OFF, INVALID, REFUSED};
 use super::prompt::Prompt;
 use super::provider::{self, Ending, Format, Request, Usage};
 use super::seat::{Judge, Started, unaffordable};
 use super::{Verdict, extract, settings};
+use crate::executor::{Failure, Fault};
 use crate::score::{Reason, Unscored};
 
 const MAX_RESPONSE_BYTES: usize = 4 << 20;

@@ -14,9 +14,7 @@ use super::provider::{self, Api, Auth, Environment, Provider};
 use crate::client::{self, parse_url, without_credentials};
 use crate::config::{ConfigError, Located, Secret, suggest};
 
-/// A value this short is a setting, and removing it from text would mangle the text.
-const SHORTEST_SECRET: usize = 6;
-/// So is a word up to this long, such as `production`, unless its name says otherwise.
+/// A word up to this long, such as `production`, is a setting unless its name says otherwise.
 const LONGEST_WORD: usize = 15;
 const CREDENTIAL_NAMES: [&str; 7] = ["auth", "cookie", "key", "pass", "secret", "sig", "token"];
 
@@ -133,11 +131,9 @@ impl Endpoint {
             .filter_map(|pair| pair.split_once('='))
             .for_each(|(name, value)| self.hide(name, value));
         url.query_pairs().for_each(|(name, value)| self.hide(&name, &value));
-        let protocols: [&[u8]; 2] = [b"h2", b"http/1.1"];
-        let client =
-            client::builder(&url, &IndexMap::new(), &overrides.tls, &protocols, Duration::ZERO)?
-                // A redirect would take prompts, and perhaps keys, to a place that the config does not name.
-                .redirect(reqwest::redirect::Policy::none());
+        let client = client::for_http(&url, &IndexMap::new(), &overrides.tls, Duration::ZERO)?
+            // A redirect would take prompts, and perhaps keys, to a place that the config does not name.
+            .redirect(reqwest::redirect::Policy::none());
         self.client = Some(client.build().map_err(client::describe)?);
         provider.api.locate(&mut url, &self.model, environment);
         self.url = Some(url);
@@ -211,7 +207,7 @@ impl Endpoint {
             part.len() <= LONGEST_WORD && part.bytes().all(|byte| byte.is_ascii_alphabetic())
         };
         let parts = value.split([' ', ';', ',']).filter(|part| {
-            part.len() >= SHORTEST_SECRET && *part != "Bearer" && (is_credential || !is_word(part))
+            part.len() >= Secret::SHORTEST && *part != "Bearer" && (is_credential || !is_word(part))
         });
         self.secrets.extend(parts.map(Secret::from));
     }
@@ -228,9 +224,7 @@ impl Endpoint {
 
     /// Removes keys from text that the server sent.
     pub(super) fn scrub(&self, text: String) -> String {
-        self.secrets.iter().map(Secret::expose).fold(text, |text, secret| {
-            if text.contains(secret) { text.replace(secret, "[redacted]") } else { text }
-        })
+        Secret::scrub(&self.secrets, text)
     }
 }
 
@@ -247,33 +241,35 @@ fn refuse_misspelling(prefix: &str, config: &JudgeConfig) -> Result<(), ConfigEr
     }
 }
 
+/// Every entry is read, so that a mistake is reported wherever it stands.
 fn is_allowed(url: &Url, allowed: &[Located<String>]) -> Result<bool, ConfigError> {
-    let mut any = false;
+    let mut is_allowed = false;
     for entry in allowed {
-        let has_scheme = entry.contains("://");
-        // A scheme with no default port, so that a port is known exactly when it is written.
-        let parsed = if has_scheme {
-            parse_url(entry).ok()
-        } else {
-            Url::parse(&format!("host://{}", entry.value)).ok()
-        };
-        let listed = parsed
-            .filter(|_| !entry.contains('*'))
+        is_allowed |= covers(entry, url)
             .ok_or_else(|| entry.error("write a host, `host:port` or a URL, without wildcards"))?;
-        let same_place = match has_scheme {
-            true => listed.origin() == url.origin(),
-            false => {
-                listed
-                    .host_str()
-                    .zip(url.host_str())
-                    .is_some_and(|(listed, host)| listed.eq_ignore_ascii_case(host))
-                    && listed.port().is_none_or(|port| Some(port) == url.port_or_known_default())
-            }
-        };
-        let rest = url.path().strip_prefix(listed.path().trim_end_matches('/'));
-        any |= same_place && rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
     }
-    Ok(any)
+    Ok(is_allowed)
+}
+
+/// Whether `url` is at or under an entry of `allowed_endpoints`; `None` if that is malformed.
+fn covers(entry: &str, url: &Url) -> Option<bool> {
+    if entry.contains('*') {
+        return None;
+    }
+    let is_under = |listed: &Url| {
+        let rest = url.path().strip_prefix(listed.path().trim_end_matches('/'));
+        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    };
+    if entry.contains("://") {
+        let listed = parse_url(entry).ok()?;
+        return Some(listed.origin() == url.origin() && is_under(&listed));
+    }
+    // A scheme with no default port, so that a port is known exactly when it is written.
+    let listed = Url::parse(&format!("host://{entry}")).ok()?;
+    let hosts = listed.host_str().zip(url.host_str());
+    let same_host = hosts.is_some_and(|(listed, host)| listed.eq_ignore_ascii_case(host));
+    let same_port = listed.port().is_none_or(|port| Some(port) == url.port_or_known_default());
+    Some(same_host && same_port && is_under(&listed))
 }
 
 #[cfg(test)]

@@ -4,8 +4,8 @@ use prometheus::{Counter, CounterVec, Gauge, Histogram, HistogramOpts, Histogram
 use prometheus::{IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts};
 use strum::VariantArray;
 
-use super::executor::Fault;
 use super::provider::Usage;
+use crate::executor::Fault;
 use crate::telemetry::Telemetry;
 
 const VALID: &str = "metric and label names are valid literals";

@@ -15,7 +15,6 @@ mod cache;
 mod call;
 mod config;
 mod endpoint;
-pub(crate) mod executor;
 mod extract;
 mod form;
 mod metrics;

@@ -7,9 +7,9 @@ use parking_lot::Mutex;
 use super::budget::Spend;
 use super::config::{JudgeConfig, Price};
 use super::endpoint::Endpoint;
-use super::executor::{Executor, Policy};
 use super::provider::{Format, Usage};
 use crate::config::Located;
+use crate::executor::{Executor, Policy};
 
 const INITIAL_CONCURRENCY: usize = 16;
 const MAX_CONCURRENCY: usize = 256;

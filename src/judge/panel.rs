@@ -9,13 +9,13 @@ use parking_lot::Mutex;
 
 use super::budget::Spend;
 use super::endpoint::Endpoint;
-use super::executor::Queue;
 use super::model::Model;
 use super::provider::Environment;
 use super::seat::Started;
 use super::session::{Forecast, Plan, Session};
 use super::{Brief, Judge, JudgeConfig, Resources};
 use crate::config::{ConfigError, Located};
+use crate::executor::Queue;
 
 /// The model of evaluators that name none, where a person is there to see the bill.
 const FALLBACK_MODEL: &str = "openai:gpt-5.2";
@@ -45,7 +45,7 @@ impl Default for Judges {
 impl Judges {
     /// Judges whose keys and addresses come from `config`, or else from the process's environment.
     pub(crate) fn new(config: JudgeConfig) -> Self {
-        Self::with_environment(config, |name| std::env::var(name).ok())
+        Self::with_environment(config, crate::config::process_environment)
     }
 
     pub(crate) fn with_environment(

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::Resources;
 use super::budget::Spend;
 use super::cache::Key;
-use super::executor::{Queue, Room};
+use crate::executor::{Queue, Room};
 
 pub(super) struct Session {
     pub resources: Resources,

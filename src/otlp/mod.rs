@@ -22,8 +22,9 @@ pub mod wire;
 pub(crate) use entry::Entry;
 pub use id::{SpanId, TraceId};
 pub use log::LogRecord;
+pub(crate) use log::log_field;
 pub use request::Request;
-pub(crate) use span::{EVAL_PREFIX, SPAN_ATTRIBUTES};
+pub(crate) use span::{EVAL_PREFIX, SCOPE_ATTRIBUTES, SPAN_ATTRIBUTES};
 pub use span::{Event, Origin, Span, SpanKind, Status};
 pub use value::{AnyValue, Array, Attribute, Attributes};
 

@@ -13,9 +13,12 @@ use super::value::text;
 use super::wire::{self, Payload, Reader};
 use super::{AnyValue, Attribute, Attributes, SpanId, TraceId};
 use crate::clock::Time;
+use crate::text::shorten;
 
 /// The field of `Span` that holds its attributes.
 pub(crate) const SPAN_ATTRIBUTES: u32 = 9;
+/// The field of `InstrumentationScope` that holds its attributes.
+pub(crate) const SCOPE_ATTRIBUTES: u32 = 3;
 /// How the keys of evalcol's own attributes start.
 pub(crate) const EVAL_PREFIX: &str = "eval.";
 
@@ -313,9 +316,7 @@ impl Span {
 impl fmt::Display for Span {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const LONGEST_NAME: usize = 120;
-        let name = self.name();
-        let shown = &name[..name.floor_char_boundary(LONGEST_NAME)];
-        write!(f, "\"{shown}{}\" ({})", if shown.len() < name.len() { "…" } else { "" }, self.id())
+        write!(f, "\"{}\" ({})", shorten(self.name(), LONGEST_NAME), self.id())
     }
 }
 

@@ -19,7 +19,7 @@ use crate::case::{self, feedback};
 use crate::clock::Time;
 use crate::otlp::{Attributes, Entry, LogRecord, Request, SPAN_ATTRIBUTES, Signal, Span};
 use crate::score;
-use crate::telemetry::Telemetry;
+use crate::telemetry::{Telemetry, Throttle};
 
 /// More than a sender's retries usually come to.
 const LAPS: u8 = 5;
@@ -32,9 +32,10 @@ const LOG_INTERVAL: Duration = Duration::from_secs(60);
 pub(super) struct Loops {
     hasher: foldhash::quality::RandomState,
     state: Mutex<State>,
-    /// These two are by [`Signal`].
+    /// These three are by [`Signal`].
     suspected: Vec<IntCounter>,
     dropped: Vec<IntCounter>,
+    logs: [Throttle; 3],
     own_events: IntCounter,
 }
 
@@ -44,9 +45,8 @@ struct State {
     young: HashMap<u64, u8>,
     old: HashMap<u64, u8>,
     is_proven: bool,
-    /// These two are by [`Signal`].
+    /// By [`Signal`].
     going_round_until: [Time; 3],
-    silent_until: [Time; 3],
 }
 
 impl State {
@@ -84,6 +84,7 @@ impl Loops {
                 "evalcol_loop_dropped_total",
                 "Copies that were not passed on again, to end a loop.",
             ),
+            logs: [const { Throttle::new(LOG_INTERVAL) }; 3],
             own_events: telemetry.counter(
                 "evalcol_score_events_returned_total",
                 "Score events of this process that came back, and were not passed on again.",
@@ -149,9 +150,8 @@ impl Loops {
         }
         if is_going_round {
             state.going_round_until[signal as usize] = now + GOING_ROUND;
-            if now >= state.silent_until[signal as usize] {
-                state.silent_until[signal as usize] = now + LOG_INTERVAL;
-                drop(state);
+            drop(state);
+            if self.logs[signal as usize].allows(now) {
                 tracing::error!(
                     "the same {signal} have arrived {LAPS} times, so evalcol's exports probably lead \
                      back to it; give the Collector a second receiver for what evalcol sends, in \

@@ -19,13 +19,11 @@ use tonic_types::{ErrorDetails, StatusExt as _};
 use super::body::Body;
 use super::door::{self, Door, Form};
 use super::rejection::Rejection;
+use crate::otlp::grpc::PREFIX_BYTES;
 use crate::otlp::response::Encoding;
 
 const NOT_GRPC: &str = "this port serves OTLP over gRPC; OTLP/HTTP has its own port, usually 4318";
 const METHODS: &str = "only the Export methods of OTLP traces, logs and metrics are served";
-
-/// A flag for compression, then a big-endian length.
-const PREFIX_BYTES: usize = 5;
 
 pub(super) async fn answer(door: &Door, request: http::Request<Incoming>) -> Response {
     let (head, body) = request.into_parts();

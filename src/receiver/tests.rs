@@ -1,3 +1,4 @@
+mod codec;
 mod collector_keys;
 
 use std::io::Write as _;
@@ -15,10 +16,11 @@ use tonic::Code;
 use tonic::codec::CompressionEncoding;
 use tonic_types::StatusExt as _;
 
+use self::codec::RawCodec;
 use super::*;
 use crate::delivery::Refusal;
 use crate::otlp::compression::Compression;
-use crate::otlp::grpc::{RawCodec, export_path};
+use crate::otlp::grpc::export_path;
 use crate::otlp::response::{Encoding, status_message};
 use crate::otlp::{Request, Signal, json};
 use crate::tls::ClientTls;

@@ -7,8 +7,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::statistics::{Draw, Moments};
-use super::{Distribution, OTHER, shorten};
+use super::{Distribution, OTHER};
 use crate::score::{Evaluation, Outcome, Reason, ScoreValue};
+use crate::text::shorten;
 
 const MOST_BINS: usize = 256;
 const MOST_LABELS: usize = 256;

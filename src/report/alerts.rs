@@ -9,7 +9,8 @@ use indexmap::IndexMap;
 use serde::Serialize;
 
 use super::Objectives;
-use super::format::{percent, printable};
+use super::format::percent;
+use crate::text::printable;
 
 const TOTAL: &str = "evalcol_evaluations_total";
 const WEIGHTED: &str = "evalcol_evaluations_weighted_total";

@@ -6,6 +6,7 @@ use crate::case::Case;
 use crate::evaluator::Engine;
 use crate::otlp::{SpanId, TraceId};
 use crate::shipment::ScoredCase;
+use crate::text::shorten;
 
 /// A case that fails the gate without any evaluator.
 #[derive(Debug, Clone, PartialEq, Deserialize, Serialize)]
@@ -51,7 +52,7 @@ impl Attendance {
                 reason: Absence::TaskRaised,
                 explanation: match error {
                     "" => "the task raised an error".to_owned(),
-                    error => format!("the task raised {}", super::shorten(error, 200)),
+                    error => format!("the task raised {}", shorten(error, 200)),
                 },
                 trace_id: Some(scored.trace.id()),
                 span_id: Some(case.root().id()),

@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use smallvec::SmallVec;
 
-use super::shorten;
 use crate::case::Case;
 use crate::otlp::{AnyValue, Attribute};
+use crate::text::shorten;
 
 const MOST_DIMENSIONS: usize = 16;
 const LONGEST_VALUE: usize = 128;

@@ -4,11 +4,12 @@ use indexmap::IndexMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{shorten, timestamp};
+use super::timestamp;
 use crate::case::Case;
 use crate::otlp::{SpanId, TraceId};
 use crate::score::{Evaluation, Reason, ScoreValue};
 use crate::shipment::ScoredCase;
+use crate::text::shorten;
 use crate::value;
 
 const LONGEST_TEXT: usize = 400;

@@ -25,8 +25,6 @@ mod testing;
 #[cfg(test)]
 mod tests;
 
-use std::borrow::Cow;
-
 pub(crate) use aggregate::{Aggregate, Counts};
 pub(crate) use alerts::Alerts;
 pub(crate) use analysis::{Analyses, ReportEntry};
@@ -51,14 +49,6 @@ use crate::clock::Time;
 
 /// What stands for the values of a dimension, or the labels, that there was no room for.
 pub(crate) const OTHER: &str = "(other)";
-
-/// The start of `text`, with an ellipsis if that is not all of it.
-pub(crate) fn shorten(text: &str, most_bytes: usize) -> Cow<'_, str> {
-    if text.len() <= most_bytes {
-        return text.into();
-    }
-    [&text[..text.floor_char_boundary(most_bytes)], "…"].concat().into()
-}
 
 /// `time` in the form that is written as RFC 3339.
 pub(crate) fn timestamp(time: Time) -> Timestamp {

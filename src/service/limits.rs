@@ -28,11 +28,10 @@ pub(crate) struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        let positive = |number| NonZeroUsize::new(number).unwrap_or(NonZeroUsize::MIN);
         Self {
             memory_mib: None,
-            max_trace_spans: positive(250_000),
-            max_trace_mib: positive(256),
+            max_trace_spans: at_least_one(250_000),
+            max_trace_mib: at_least_one(256),
             workers: None,
         }
     }
@@ -61,11 +60,30 @@ impl Limits {
         self.max_trace_mib.get().saturating_mul(MIB)
     }
 
-    /// Receiving and exporting take as much CPU as scoring does, so they get the other half of the cores.
     pub(super) fn workers(&self) -> NonZeroUsize {
-        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-        self.workers.or(NonZeroUsize::new((cores / 2).min(8))).unwrap_or(NonZeroUsize::MIN)
+        self.workers.unwrap_or_else(|| Threads::of_this_machine().workers)
     }
+}
+
+/// How the cores are divided. Receiving and exporting take as much CPU as scoring does, so each
+/// side gets half. A spare thread would be woken for nothing.
+pub(crate) struct Threads {
+    /// For the async runtime.
+    pub io: NonZeroUsize,
+    workers: NonZeroUsize,
+}
+
+impl Threads {
+    pub(crate) fn of_this_machine() -> Self {
+        const MOST_A_SIDE: usize = 8;
+        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        let side = |cores: usize| at_least_one(cores.min(MOST_A_SIDE));
+        Self { io: side(cores.div_ceil(2)), workers: side(cores / 2) }
+    }
+}
+
+fn at_least_one(number: usize) -> NonZeroUsize {
+    NonZeroUsize::new(number).unwrap_or(NonZeroUsize::MIN)
 }
 
 /// The memory limit of this container, under cgroup v2 or v1.

@@ -10,6 +10,6 @@ mod rules;
 mod schema;
 
 pub use config::Config;
-pub(crate) use limits::Limits;
+pub(crate) use limits::{Limits, Threads};
 pub use pipeline::{Service, StartError};
 pub(crate) use schema::{components, json_schema};

@@ -3,6 +3,7 @@
 //! Invariant: they outlive any one config, so a reload resets no counter.
 
 mod scores;
+mod throttle;
 
 use indexmap::IndexMap;
 use prometheus::core::Collector;
@@ -10,6 +11,7 @@ use prometheus::proto::{Metric, MetricFamily};
 use prometheus::{IntCounter, IntCounterVec, IntGauge, Opts, Registry};
 pub(crate) use scores::Breakdown;
 use scores::ScoreMetrics;
+pub(crate) use throttle::Throttle;
 
 use crate::score::{Evaluation, ScoreSpec};
 use crate::trace::Trace;

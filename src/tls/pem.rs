@@ -13,7 +13,7 @@ use rustls::sign::CertifiedKey;
 
 use super::{TlsError, provider};
 use crate::config::Secret;
-use crate::otlp::json::BYTE_ORDER_MARK;
+use crate::text::without_byte_order_mark;
 
 /// PEM text, given by the config key `NAME_file` or its twin `NAME_pem`.
 #[derive(Clone)]
@@ -49,7 +49,7 @@ impl Pem {
             Self::File(_, path) => fs::read(path).map_err(|error| self.error(error))?,
             Self::Inline(_, text) => text.expose().into(),
         };
-        Ok(text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&text).to_vec())
+        Ok(without_byte_order_mark(&text).to_vec())
     }
 
     fn certificates(&self) -> Result<Vec<CertificateDer<'static>>, TlsError> {

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use indexmap::IndexMap;
 use reqwest::{RequestBuilder, Url};
 use tokio::time::{Instant, sleep};
 
@@ -10,7 +9,6 @@ use super::traffic;
 use crate::cli::Failure;
 use crate::client;
 use crate::clock::Time;
-use crate::tls::ClientTls;
 
 const PAUSE: Duration = Duration::from_millis(400);
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -26,9 +24,7 @@ pub(super) fn traces_url(endpoint: &str) -> Result<Url, String> {
 
 /// Sends for `duration`, or for ever. If the first trace fails the address is wrong; later failures are outlasted.
 pub(super) async fn send(url: &Url, duration: Option<Duration>) -> Result<(), Failure> {
-    let client =
-        client::builder(url, &IndexMap::new(), &ClientTls::default(), &[b"http/1.1"], PATIENCE)?
-            .build()?;
+    let client = client::plain(url, PATIENCE)?.build()?;
     let (mut rng, started) = (fastrand::Rng::new(), Instant::now());
     let mut next = || {
         let is_canary = traffic::draws_canary(&mut rng);

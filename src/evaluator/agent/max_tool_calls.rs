@@ -14,7 +14,7 @@ pub(crate) struct MaxToolCalls {
     /// The most calls that pass.
     max_calls: usize,
     /// Whether calls that ended in an error count.
-    #[serde(default = "crate::evaluator::yes")]
+    #[serde(default = "crate::config::yes")]
     include_failed: bool,
 }
 

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{exact_output, quote};
-use crate::evaluator::{Evaluator, Input, Profile, Reply, verdict, yes};
+use crate::evaluator::{Evaluator, Input, Profile, Reply, verdict};
 use crate::score::Unscored;
 use crate::value::wide::Literal;
 use crate::value::{self, Type};
@@ -19,7 +19,7 @@ pub(crate) struct Arguments {
     /// What to look for.
     value: Literal,
     /// If false, texts are compared in lower case. Items and keys are always exact.
-    #[serde(default = "yes")]
+    #[serde(default = "crate::config::yes")]
     case_sensitive: bool,
     /// Compares both sides as text, which for anything but a string is its JSON.
     #[serde(default)]

@@ -19,6 +19,7 @@ use serde_json::Value;
 
 use super::Input;
 use crate::score::Unscored;
+use crate::text::shorten_with;
 use crate::value::wide;
 
 /// The output, with every digit of any integer beyond 64 bits that the application stated in it.
@@ -40,9 +41,5 @@ fn restored(input: &Input<'_>, value: &Value, keys: [&str; 2]) -> Option<Value> 
 /// A value from the config, as short JSON.
 fn quote(value: &Value) -> String {
     const LONGEST: usize = 100;
-    let json = crate::value::json(value);
-    match json.floor_char_boundary(LONGEST) {
-        end if end < json.len() => format!("{}...", &json[..end]),
-        _ => json,
-    }
+    shorten_with(&crate::value::json(value), LONGEST, "...").into_owned()
 }

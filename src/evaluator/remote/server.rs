@@ -18,7 +18,7 @@ use super::RemoteConfig;
 use super::messages::{EvaluateRequest, EvaluateResponse, METHOD};
 use crate::client::{self, Answer};
 use crate::config::ConfigError;
-use crate::judge::executor::{Executor, Failure, Fault, Policy, Queue, retry_after};
+use crate::executor::{Executor, Failure, Fault, Policy, Queue};
 use crate::score::{Reason, Unscored};
 
 /// Results end up on spans, which a much longer one would make undeliverable.
@@ -77,7 +77,7 @@ impl Server {
             (url, client.build().map_err(client::describe)?)
         } else {
             let url = client::parse_url(endpoint)?;
-            let builder = client::builder(&url, headers, tls, &[b"h2", b"http/1.1"], untimed)?;
+            let builder = client::for_http(&url, headers, tls, untimed)?;
             (url, builder.build().map_err(client::describe)?)
         };
         let most = usize::from(config.max_concurrency.get());
@@ -166,7 +166,7 @@ fn http_failure(answer: &Answer) -> Failure {
         401 | 403 => Fault::Denied,
         _ => Fault::Rejected,
     };
-    let retry_after = retry_after(&answer.headers, SystemTime::now());
+    let retry_after = client::retry_after(&answer.headers, SystemTime::now());
     Failure { retry_after, ..fault.because(format!("HTTP {}", answer.status)) }
 }
 

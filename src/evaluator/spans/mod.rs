@@ -17,15 +17,14 @@ pub(super) use order::SpanOrder;
 use super::Reply;
 use crate::otlp::Span;
 use crate::score::Score;
+use crate::text::shorten_with;
 
 /// Most bytes of a span's name that an explanation repeats. Some libraries name a span by its SQL.
 const LONGEST_NAME: usize = 100;
 
 /// A failure that reads ``span `NAME` `` and goes on with `what` and `detail`.
 pub(super) fn blame(span: &Span, what: &str, detail: &str) -> Reply {
-    let name = span.name();
-    let shown = &name[..name.floor_char_boundary(LONGEST_NAME)];
-    let close = if shown.len() < name.len() { "...` " } else { "` " };
-    let explanation = ["span `", shown, close, what, detail].concat();
+    let name = shorten_with(span.name(), LONGEST_NAME, "...");
+    let explanation = ["span `", &name, "` ", what, detail].concat();
     Score::from(false).because(explanation).blaming(span.id()).into()
 }

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::evaluator::{Evaluator, Input, Profile, Reply, ResultNames, failure, yes};
+use crate::evaluator::{Evaluator, Input, Profile, Reply, ResultNames, failure};
 use crate::query::Pattern;
 use crate::score::Unscored;
 use crate::value;
@@ -17,7 +17,7 @@ pub(crate) struct MatchesRegex {
     /// Phoenix's word for `evaluation_name`.
     name: Option<String>,
     /// Whether a result of `false` is explained.
-    #[serde(default = "yes")]
+    #[serde(default = "crate::config::yes")]
     include_explanation: bool,
 }
 

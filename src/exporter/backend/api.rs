@@ -9,25 +9,14 @@ use indexmap::IndexMap;
 use reqwest::{Client, Url};
 
 use crate::client::{self, Answer};
-use crate::config::{Duration, Secret};
+use crate::config::{Duration, Environment, Secret};
 use crate::exporter::lane::{Failure, Remedy};
-use crate::judge::executor::retry_after;
 use crate::tls::ClientTls;
 
 /// Room for a reply that lists every record of a request.
 const LONGEST_ANSWER: usize = 4 << 20;
 
-/// A shorter value of a header is more likely a word of the message than a credential.
-const SHORTEST_SECRET: usize = 6;
-
 pub(super) type Headers = IndexMap<String, Secret>;
-
-/// Looks up an environment variable.
-pub(super) type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
-
-pub(super) fn process_environment(name: &str) -> Option<String> {
-    std::env::var(name).ok()
-}
 
 pub(super) fn default_timeout() -> Duration {
     Duration::from_secs(30)
@@ -56,12 +45,6 @@ pub(super) fn base_url((source, text): (&str, String), endings: &[&str]) -> Resu
     Ok(url)
 }
 
-pub(super) fn join(base: &Url, path: &str) -> Url {
-    let mut url = base.clone();
-    url.set_path(&format!("{}{path}", base.path().trim_end_matches('/')));
-    url
-}
-
 /// `headers`, with their names in lower case, over `defaults`.
 pub(super) fn overlay(mut defaults: Headers, headers: &Headers) -> Headers {
     defaults.extend(headers.iter().map(|(name, value)| (name.to_lowercase(), value.clone())));
@@ -85,18 +68,20 @@ impl Api {
         tls: &ClientTls,
         timeout: Duration,
     ) -> Result<Self, String> {
-        let builder = client::builder(&base, headers, tls, &[b"h2", b"http/1.1"], timeout.0)?;
+        let builder = client::for_http(&base, headers, tls, timeout.0)?;
         // The last word, since a server may repeat a token without its scheme.
         let tokens = headers.values().filter_map(|value| value.expose().split_whitespace().last());
         let secrets = tokens.chain(base.password()).map(Secret::from).chain(key);
-        let secrets = secrets.filter(|secret| secret.expose().len() >= SHORTEST_SECRET).collect();
+        let secrets = secrets.filter(|secret| secret.expose().len() >= Secret::SHORTEST).collect();
         Ok(Self { client: builder.build().map_err(client::describe)?, base, secrets })
     }
 
     /// Makes one attempt, and gives the answer whatever its status.
     pub(super) async fn post(&self, path: &str, json: Vec<u8>) -> Result<Answer, Failure> {
-        let request =
-            self.client.post(join(&self.base, path)).header(CONTENT_TYPE, "application/json");
+        let request = self
+            .client
+            .post(client::join(&self.base, path))
+            .header(CONTENT_TYPE, "application/json");
         let answer = client::exchange(request.body(json), LONGEST_ANSWER).await;
         answer.map_err(|cause| Remedy::Retry(None).because(cause))
     }
@@ -108,7 +93,9 @@ impl Api {
             headers.get(CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(b"text/html"));
         let remedy = match status.as_u16() {
             200..=299 if !is_page => return Ok(()),
-            408 | 429 | 500 | 502..=599 => Remedy::Retry(retry_after(headers, SystemTime::now())),
+            408 | 429 | 500 | 502..=599 => {
+                Remedy::Retry(client::retry_after(headers, SystemTime::now()))
+            }
             413 => Remedy::Split,
             _ => Remedy::GiveUp,
         };
@@ -124,7 +111,6 @@ impl Api {
 
     /// The server's `words` without any credential.
     pub(super) fn scrub(&self, words: &str) -> String {
-        let hide = |words: String, secret: &Secret| words.replace(secret.expose(), "[redacted]");
-        self.secrets.iter().fold(words.into(), hide)
+        Secret::scrub(&self.secrets, words.into())
     }
 }

@@ -15,10 +15,10 @@ use reqwest::Url;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::api::{self, Api, Environment, Headers, process_environment, setting};
-use super::{RECEIVES, Records, Remark, as_array, fingerprint};
-use crate::client::{Answer, without_credentials};
-use crate::config::Secret;
+use super::api::{self, Api, Headers, setting};
+use super::{Records, Remark, as_array, destination, fingerprint};
+use crate::client::Answer;
+use crate::config::{Environment, Secret, process_environment};
 use crate::exporter::lane::{Failure, Remedy, Sink};
 use crate::exporter::{Context, Destination, Exporter, Lane};
 use crate::otlp::Span;
@@ -107,9 +107,7 @@ impl Exporter for Langfuse {
     }
 
     fn destinations(&self) -> Vec<Destination> {
-        let to =
-            |base| Destination { address: without_credentials(&base), receives: RECEIVES.into() };
-        self.base(&process_environment).map(to).into_iter().collect()
+        self.base(&process_environment).iter().map(destination).collect()
     }
 
     fn start(&self, context: &mut Context<'_>) -> Result<(), String> {

@@ -66,6 +66,7 @@ mod phoenix;
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use reqwest::Url;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -73,18 +74,24 @@ use sha2::{Digest, Sha256};
 
 pub(super) use self::langfuse::Langfuse;
 pub(super) use self::phoenix::Phoenix;
+use super::Destination;
 use crate::case::feedback;
+use crate::client::without_credentials;
 use crate::clock::Time;
 use crate::otlp::{Span, SpanId, TraceId};
 use crate::redact::Redaction;
 use crate::score::{Evaluation, Score};
 use crate::shipment::ScoredCase;
+use crate::text::shorten;
 
 /// With this, a record fits the smallest limit on a request even if every character is escaped.
 const LONGEST_EXPLANATION: usize = 100_000;
 
-/// For `validate`.
-const RECEIVES: &str = "scores and feedback, with their explanations, metadata and ids";
+/// What `validate` says of the backend at `base`.
+fn destination(base: &Url) -> Destination {
+    let receives = "scores and feedback, with their explanations, metadata and ids".into();
+    Destination { address: without_credentials(base), receives }
+}
 
 /// Where the scores of a whole case are shown.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
@@ -131,9 +138,7 @@ struct Remark<'a> {
 
 impl Remark<'_> {
     fn explanation(&self) -> Option<Cow<'_, str>> {
-        let text = self.score.explanation.as_deref()?;
-        let kept = &text[..text.floor_char_boundary(LONGEST_EXPLANATION)];
-        Some(if kept.len() < text.len() { format!("{kept}…").into() } else { text.into() })
+        self.score.explanation.as_deref().map(|text| shorten(text, LONGEST_EXPLANATION))
     }
 
     /// The evaluator's own, and what neither backend has a field for.

@@ -13,10 +13,10 @@ use reqwest::Url;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until};
 
-use super::api::{self, Api, Environment, Headers, process_environment, setting};
-use super::{RECEIVES, Records, Remark, Target, as_array};
-use crate::client::without_credentials;
-use crate::config::Secret;
+use super::api::{self, Api, Headers, setting};
+use super::{Records, Remark, Target, as_array, destination};
+use crate::client::{self, without_credentials};
+use crate::config::{Environment, Secret, process_environment};
 use crate::exporter::lane::{Failure, Sink};
 use crate::exporter::{Context, Destination, Exporter, Lane};
 use crate::otlp::response::ExportResponse;
@@ -77,7 +77,7 @@ impl Phoenix {
     fn lanes(&self, environment: Environment<'_>) -> Result<[Lane; 2], String> {
         let (base, headers) = (self.base(environment)?, self.all_headers(environment)?);
         // Phoenix keeps an annotation for only ten minutes while its span is missing.
-        let follows = Some(without_credentials(&api::join(&base, OTLP_PATH)));
+        let follows = Some(without_credentials(&client::join(&base, OTLP_PATH)));
         let api = Api::new(base, &headers, None, &self.tls, self.timeout)?;
         let lane = |part, takes: fn(Target) -> bool| {
             let (level, record) = (self.level, Arc::new(annotation));
@@ -110,9 +110,7 @@ impl Exporter for Phoenix {
     }
 
     fn destinations(&self) -> Vec<Destination> {
-        let to =
-            |base| Destination { address: without_credentials(&base), receives: RECEIVES.into() };
-        self.base(&process_environment).map(to).into_iter().collect()
+        self.base(&process_environment).iter().map(destination).collect()
     }
 
     fn start(&self, context: &mut Context<'_>) -> Result<(), String> {

@@ -6,21 +6,10 @@ use indexmap::IndexMap;
 use super::{Value, put_attribute};
 use crate::case::feedback;
 use crate::exporter::lane::results;
-use crate::otlp::Span;
 use crate::otlp::wire::{Payload, put_bytes, put_field, put_message};
+use crate::otlp::{SCOPE_ATTRIBUTES, Span, log_field};
 use crate::score::Evaluation;
 use crate::shipment::ScoredCase;
-
-// The fields of `LogRecord`.
-const TIME: u32 = 1;
-const SEVERITY: u32 = 2;
-const ATTRIBUTES: u32 = 6;
-const TRACE_ID: u32 = 9;
-const SPAN_ID: u32 = 10;
-const OBSERVED_TIME: u32 = 11;
-const EVENT_NAME: u32 = 12;
-
-const SCOPE_ATTRIBUTES: u32 = 3;
 
 const INFO: u64 = 9;
 const WARN: u64 = 13;
@@ -67,12 +56,12 @@ pub(in crate::exporter) fn score_events<'a>(
 
 fn put_record(out: &mut Vec<u8>, case: &ScoredCase, span: Option<&Span>, evaluation: &Evaluation) {
     let result = evaluation.result.as_ref();
-    put_field(out, TIME, Payload::Fixed64(case.time.0));
-    put_field(out, SEVERITY, Payload::Varint(if result.is_ok() { INFO } else { WARN }));
+    put_field(out, log_field::TIME, Payload::Fixed64(case.time.0));
+    put_field(out, log_field::SEVERITY, Payload::Varint(if result.is_ok() { INFO } else { WARN }));
     let number = result.ok().and_then(|score| score.number());
     let response_id = span.and_then(|span| span.str("gen_ai.response.id"));
     for (key, value) in [
-        ("gen_ai.evaluation.name", Some(Value::Text(&evaluation.spec.name))),
+        (feedback::NAME, Some(Value::Text(&evaluation.spec.name))),
         ("gen_ai.evaluation.score.value", number.map(Value::Double)),
         ("gen_ai.evaluation.score.label", evaluation.label().map(Value::Text)),
         ("gen_ai.evaluation.explanation", evaluation.explanation().map(Value::Text)),
@@ -81,11 +70,11 @@ fn put_record(out: &mut Vec<u8>, case: &ScoredCase, span: Option<&Span>, evaluat
         (feedback::OUTCOME, Some(Value::Text(evaluation.outcome().into()))),
     ] {
         if let Some(value) = value {
-            put_attribute(out, ATTRIBUTES, key, value);
+            put_attribute(out, log_field::ATTRIBUTES, key, value);
         }
     }
-    put_bytes(out, TRACE_ID, &case.trace.id().0);
-    put_bytes(out, SPAN_ID, &evaluation.span_id.0);
-    put_field(out, OBSERVED_TIME, Payload::Fixed64(case.time.0));
-    put_bytes(out, EVENT_NAME, b"gen_ai.evaluation.result");
+    put_bytes(out, log_field::TRACE_ID, &case.trace.id().0);
+    put_bytes(out, log_field::SPAN_ID, &evaluation.span_id.0);
+    put_field(out, log_field::OBSERVED_TIME, Payload::Fixed64(case.time.0));
+    put_bytes(out, log_field::EVENT_NAME, feedback::EVENT.as_bytes());
 }

@@ -10,7 +10,6 @@ use reqwest::{Client, ClientBuilder, Proxy, Url};
 use crate::client::{self, Answer};
 use crate::config::Duration;
 use crate::exporter::lane::{Failure, Remedy, Sink};
-use crate::judge::executor::retry_after;
 use crate::otlp::Signal;
 use crate::otlp::compression::Compression;
 use crate::otlp::response::{Encoding, ExportResponse, status_message};
@@ -105,11 +104,7 @@ impl Http {
                 Err("`/v1/traces` is added to `endpoint`; leave it out, or use `traces_endpoint`"
                     .into())
             }
-            (None, Some(Endpoint(base))) => {
-                let mut url = base.clone();
-                url.set_path(&format!("{}/v1/{signal}", base.path().trim_end_matches('/')));
-                Ok(url)
-            }
+            (None, Some(Endpoint(base))) => Ok(client::join(base, &format!("/v1/{signal}"))),
             (None, None) => Err(format!(
                 "{signal} have nowhere to go; set `endpoint` or `{signal}_endpoint`, \
                  or list the others in `signals`"
@@ -133,9 +128,7 @@ impl Http {
 
     fn sink(&self, signal: Signal) -> Result<Poster, String> {
         let url = self.url(signal)?;
-        let protocols: [&[u8]; 2] = [b"h2", b"http/1.1"];
-        let builder =
-            client::builder(&url, &self.headers.0, &self.tls, &protocols, self.timeout.0)?;
+        let builder = client::for_http(&url, &self.headers.0, &self.tls, self.timeout.0)?;
         let mut builder = self.keepalive.applied_to(builder);
         if let Some(Endpoint(proxy)) = &self.proxy_url {
             builder = builder.proxy(Proxy::all(proxy.clone()).map_err(client::describe)?);
@@ -186,7 +179,7 @@ fn read(
     let message =
         status_message(encoding, body).unwrap_or_else(|| String::from_utf8_lossy(body).into());
     let remedy = match status.as_u16() {
-        429 | 502..=504 => Remedy::Retry(retry_after(headers, now)),
+        429 | 502..=504 => Remedy::Retry(client::retry_after(headers, now)),
         413 => Remedy::Split,
         // The Collector answers an oversized body with 400 and the words of Go's `MaxBytesError`.
         400 if message.contains("request body too large") => Remedy::Split,

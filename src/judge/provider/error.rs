@@ -2,10 +2,10 @@
 
 use std::time::{Duration, SystemTime};
 
+use crate::client::retry_after;
+use crate::executor::{Failure, Fault};
 use http::HeaderMap;
 use serde_json::Value;
-
-use crate::judge::executor::{Failure, Fault, retry_after};
 
 const LONGEST_MESSAGE: usize = 300;
 

@@ -7,7 +7,8 @@ use std::io::{BufRead as _, Read as _};
 use bytes::{Buf as _, Bytes};
 
 use super::{Input, Layout, MAX_RECORD_BYTES, Position, Record, RecordError};
-use crate::otlp::json::{BYTE_ORDER_MARK, string_end};
+use crate::otlp::json::string_end;
+use crate::text::without_byte_order_mark;
 
 /// Finds top-level objects by their brackets, and leaves the rest of the syntax to decoding.
 pub(super) struct JsonObjects<'a> {
@@ -142,7 +143,7 @@ impl Layout for JsonObjects<'_> {
 /// `line` without leading space or a byte-order mark, which joined files have in the middle too.
 fn content(line: &[u8]) -> &[u8] {
     let line = line.trim_ascii_start();
-    line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line).trim_ascii_start()
+    without_byte_order_mark(line).trim_ascii_start()
 }
 
 /// Whether `line` starts like `{"resourceSpans"` and its kin, which no inner object does.

@@ -13,7 +13,6 @@ mod write;
 use super::{DecodeError, Signal, schema};
 
 pub(super) use read::{read_message, signal_of};
-pub(crate) use scan::BYTE_ORDER_MARK;
 pub(crate) use scan::string_end;
 pub(super) use write::write_message;
 

@@ -6,8 +6,7 @@ use std::borrow::Cow;
 use std::fmt;
 
 use crate::otlp::DecodeError;
-
-pub(crate) const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+use crate::text::without_byte_order_mark;
 
 /// How deep the value of an unknown key may nest.
 const MAX_SKIPPED_NESTING: usize = 256;
@@ -65,7 +64,7 @@ pub(super) struct Scanner<'a> {
 
 impl<'a> Scanner<'a> {
     pub(super) fn new(text: &'a [u8]) -> Self {
-        Self { text, rest: text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text) }
+        Self { text, rest: without_byte_order_mark(text) }
     }
 
     #[cold]

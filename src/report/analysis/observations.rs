@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use crate::otlp::TraceId;
-use crate::report::{Distribution, shorten};
+use crate::report::Distribution;
+use crate::text::shorten;
 
 const MOST_GROUPS: usize = 10_000;
 /// The distinct numbers that all groups share, and the fewest that one of them gets.

@@ -10,6 +10,7 @@ use super::{Comparison, Measure, Pair, Side};
 use crate::report::ScoreLine;
 use crate::report::aggregate::Draws;
 use crate::score::{Outcome, ScoreValue};
+use crate::text::without_byte_order_mark;
 
 const LONGEST_LINE: u64 = 64 << 20;
 
@@ -42,7 +43,7 @@ impl Scores {
                 }
                 _ => {}
             }
-            let line = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
+            let line = without_byte_order_mark(&bytes).trim_ascii();
             if !line.is_empty()
                 && let Err(why) = scores.add_json(line)
             {

@@ -4,10 +4,11 @@
 
 use super::tables;
 use super::terminal::Screen;
-use super::words::{markup, percent, printable};
+use super::words::{markup, percent};
 use crate::report::{
     Change, Comparison, EvaluatorReport, ObjectiveCheck, Report, Standing, Verdict,
 };
+use crate::text::printable;
 
 #[derive(Clone, Copy, PartialEq, strum::Display)]
 #[strum(serialize_all = "snake_case")]

@@ -1,8 +1,8 @@
 //! Reports as GitHub-flavoured Markdown.
 
-use super::printable;
 use super::tables::{self, Table, Tone};
 use crate::report::Report;
+use crate::text::printable;
 
 const EXAMPLES: usize = 5;
 

@@ -2,9 +2,9 @@
 
 use console::{Alignment, Style, measure_text_width, pad_str, truncate_str};
 
-use super::printable;
 use super::tables::{self, Cell, Table, Tone, plain};
 use crate::report::{EvaluatorReport, Report};
+use crate::text::printable;
 
 const EXAMPLES: usize = 3;
 const WIDEST_CELL: usize = 100;

@@ -1,8 +1,7 @@
 //! Numbers and foreign text, as people read them.
 
-use std::borrow::Cow;
-
 use crate::report::Interval;
+use crate::text::printable;
 
 /// What stands for a number that is undefined.
 pub(super) const NOTHING: &str = "-";
@@ -27,6 +26,11 @@ pub(crate) fn percent(share: f64) -> String {
     format!("{:.decimals$}%", 100.0 * share)
 }
 
+/// A share with no needless decimals, as on an axis.
+pub(crate) fn round_percent(share: f64) -> String {
+    format!("{}%", number(100.0 * share))
+}
+
 pub(super) fn percent_range(interval: Interval) -> String {
     format!("{} to {}", percent(interval.low), percent(interval.high))
 }
@@ -44,23 +48,6 @@ pub(crate) fn number(value: f64) -> String {
         (2.0 - size.max(1e-4).log10().floor()).max(0.0) as usize + usize::from(size >= 1.0);
     let digits = format!("{:.decimals$}", value + 0.0);
     digits.trim_end_matches('0').trim_end_matches('.').to_owned()
-}
-
-/// One line of text with nothing in it that a terminal obeys or that reorders what is around it.
-pub(crate) fn printable(text: &str) -> Cow<'_, str> {
-    let is_unsafe = |char: char| {
-        char.is_control()
-            || matches!(char, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
-    };
-    if !text.contains(is_unsafe) {
-        return text.into();
-    }
-    let shown = |char: char| match char {
-        _ if !is_unsafe(char) => char,
-        _ if char.is_whitespace() => ' ',
-        _ => char::REPLACEMENT_CHARACTER,
-    };
-    text.chars().map(shown).collect()
 }
 
 /// Text as the content of an HTML or XML element, or of a quoted attribute.

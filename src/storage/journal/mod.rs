@@ -36,7 +36,7 @@ use crate::clock::Time;
 use crate::memory::Memory;
 use crate::otlp::{LogRecord, Request, Signal, Span, TraceId};
 use crate::shipment::Shipment;
-use crate::telemetry::Telemetry;
+use crate::telemetry::{Telemetry, Throttle};
 
 /// What is fixed while a journal is open.
 #[derive(Debug, Clone, Copy)]
@@ -85,8 +85,7 @@ struct Metrics {
     damaged: IntCounter,
     errors: IntCounter,
     replayed: IntCounter,
-    /// When an error was last logged.
-    logged_at: Mutex<Time>,
+    error_log: Throttle,
 }
 
 impl Metrics {
@@ -106,15 +105,13 @@ impl Metrics {
                 "evalcol_spans_replayed_total",
                 "Spans that were read back from the journal.",
             ),
-            logged_at: Mutex::default(),
+            error_log: Throttle::new(Duration::from_secs(10)),
         }
     }
 
     fn note_error(&self, error: &io::Error) {
         self.errors.inc();
-        let (now, mut logged_at) = (Time::now(), self.logged_at.lock());
-        if now - *logged_at > Duration::from_secs(10) {
-            *logged_at = now;
+        if self.error_log.allows(Time::now()) {
             tracing::error!("storage: cannot write the journal: {error}");
         }
     }

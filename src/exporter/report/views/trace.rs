@@ -12,9 +12,10 @@ use crate::otlp::{SpanId, Status, TraceId};
 use crate::report::format::html::{self, badge, card};
 use crate::report::format::tables::Tone;
 use crate::report::format::{count, markup, number};
-use crate::report::{shorten, timestamp};
+use crate::report::timestamp;
 use crate::score::{Evaluation, Outcome, ScoreValue};
 use crate::shipment::ScoredCase;
+use crate::text::shorten;
 use crate::trace::{Node, Trace};
 use crate::value;
 

@@ -4,7 +4,7 @@ use super::anchor;
 use super::frame::menu;
 use crate::exporter::report::scene::{Scene, Step, Trend, second};
 use crate::report::format::html::chart::{Axis, Plot, Reading};
-use crate::report::format::{count, markup, number, percent};
+use crate::report::format::{count, markup, number, percent, round_percent};
 use crate::report::history::Window;
 use crate::report::{EvaluatorReport, Point};
 
@@ -32,7 +32,7 @@ pub(super) fn chart(
             let bands = trend.all.iter().filter_map(|step| Some(step.figures.interval?.low));
             let lowest = bands.filter(|_| lines.len() == 1).fold(lowest, f64::min);
             let ends = [lowest, 0.95, 1.0].into_iter().chain(targets.iter().copied());
-            Axis::covering("", ends, |rate| format!("{}%", number(100.0 * rate)))
+            Axis::covering("", ends, round_percent)
         }
         false => Axis::covering("", values(), number),
     };

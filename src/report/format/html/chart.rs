@@ -1,6 +1,6 @@
 //! Charts as inline SVG. Colours come from the style sheet, so each follows light and dark.
 
-use crate::report::format::words::{markup, number, percent, percent_range};
+use crate::report::format::words::{markup, number, percent, percent_range, round_percent};
 use crate::report::model::round_step;
 use crate::report::{Bucket, Change, Counts, Curve, Figures, Interval, Point, Verdict};
 
@@ -208,7 +208,7 @@ pub(crate) fn histogram(buckets: &[Bucket], passes: impl Fn(f64) -> Option<bool>
     let ticks = ticks.into_iter().step_by(every).collect();
     let x = Axis { label: "Score".into(), range: (0.0, buckets.len() as f64), ticks };
     let shares = buckets.iter().map(|bucket| bucket.share).chain([0.0]);
-    let y = Axis::covering("Share", shares, |share| format!("{}%", number(100.0 * share)));
+    let y = Axis::covering("Share", shares, round_percent);
     let mut plot = Plot::new(x, y, (WIDTH, 200.0));
     for (bucket, left) in buckets.iter().zip((0..).map(f64::from)) {
         let Bucket { low, high, share } = *bucket;

@@ -10,7 +10,7 @@ pub(crate) use analyses::analyses;
 
 use super::comparison as changes;
 use super::tables::{self, Cell, Table, Tone};
-use super::words::{integer, markup, number, percent, percent_range};
+use super::words::{integer, markup, number, percent, percent_range, round_percent};
 use crate::report::{Comparison, EvaluatorReport, Example, Figures, Report};
 use crate::score::{Direction, Outcome, Score};
 
@@ -177,7 +177,7 @@ fn scale<'a>(all: impl Iterator<Item = &'a Figures>, target: Option<f64>) -> (f6
     let Some(lowest) = lows.reduce(f64::min) else { return (0.0, String::new()) };
     let lowest = lowest.min(target.unwrap_or(1.0));
     let floor = [0.9, 0.8, 0.5].into_iter().find(|floor| *floor < lowest).unwrap_or(0.0);
-    (floor, format!("{}% to 100%", number(100.0 * floor)))
+    (floor, format!("{} to 100%", round_percent(floor)))
 }
 
 /// The objective that is for all of an evaluator's cases, if it has one.

@@ -1,8 +1,7 @@
 //! The ways an attempt fails, and how long to wait before the next.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use http::HeaderMap;
 use strum::{IntoStaticStr, VariantArray};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
@@ -69,37 +68,9 @@ impl Failure {
     }
 }
 
-/// Reads `retry-after-ms`, or else `Retry-After` as seconds or a date.
-pub(crate) fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
-    let header = |name| headers.get(name)?.to_str().ok();
-    let number = |name, unit: f64| {
-        Duration::try_from_secs_f64(header(name)?.parse::<f64>().ok()? * unit).ok()
-    };
-    number("retry-after-ms", 0.001).or_else(|| number("retry-after", 1.0)).or_else(|| {
-        httpdate::parse_http_date(header("retry-after")?).ok()?.duration_since(now).ok()
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn retry_after_is_read_in_every_form() {
-        let now = httpdate::parse_http_date("Fri, 01 Jan 2027 00:00:00 GMT").unwrap();
-        for (name, value, want) in [
-            ("retry-after", "3", Some(3000)),
-            ("retry-after", "0.25", Some(250)),
-            ("retry-after-ms", "1500", Some(1500)),
-            ("retry-after", "Fri, 01 Jan 2027 00:00:09 GMT", Some(9000)),
-            ("retry-after", "-1", None),
-            ("retry-after", "1e99", None),
-            ("retry-after", "soon", None),
-        ] {
-            let headers = HeaderMap::from_iter([(name.parse().unwrap(), value.parse().unwrap())]);
-            assert_eq!(retry_after(&headers, now).map(|wait| wait.as_millis()), want, "{value}");
-        }
-    }
 
     #[test]
     fn the_delay_doubles_with_jitter_unless_the_service_names_one() {

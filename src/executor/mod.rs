@@ -20,7 +20,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use self::gate::{Admission, Gate, Pass};
 pub(crate) use self::queue::{Queue, Room};
-pub(crate) use self::retry::{Failure, Fault, retry_after};
+pub(crate) use self::retry::{Failure, Fault};
 
 /// How hard a service may be pushed.
 #[derive(Debug, Clone, Copy)]

@@ -1,0 +1,41 @@
+//! Keeps trouble that recurs from flooding the log.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use crate::clock::Time;
+
+/// Allows one kind of message at once, and then at most once an interval.
+pub(crate) struct Throttle {
+    interval: Duration,
+    silent_until: Mutex<Time>,
+}
+
+impl Throttle {
+    pub(crate) const fn new(interval: Duration) -> Self {
+        Self { interval, silent_until: Mutex::new(Time(0)) }
+    }
+
+    /// Whether to log at `now`. A yes starts the next interval.
+    pub(crate) fn allows(&self, now: Time) -> bool {
+        let mut silent_until = self.silent_until.lock();
+        let is_due = now >= *silent_until;
+        if is_due {
+            *silent_until = now + self.interval;
+        }
+        is_due
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn trouble_is_logged_at_once_and_then_once_an_interval() {
+        let throttle = Throttle::new(Duration::from_secs(10));
+        let logged = (100..125).filter(|second| throttle.allows(Time(second * 1_000_000_000)));
+        assert_eq!(logged.collect::<Vec<_>>(), [100, 110, 120]);
+    }
+}
