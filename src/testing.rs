@@ -35,7 +35,7 @@ pub(crate) fn trace(spans: impl IntoIterator<Item = SpanBuilder>) -> Trace {
 /// The engine for a YAML list of built-in evaluators.
 pub(crate) fn engine(evaluators: &str) -> Result<Arc<Engine>, ConfigError> {
     let entries: Vec<_> = config::from_str(evaluators)?;
-    Engine::load(&entries, None, &Registry::builtin(), &Context::default()).map(Arc::new)
+    Engine::load(&entries, &[], None, &Registry::builtin(), &Context::default()).map(Arc::new)
 }
 
 /// One request with all of `spans`.

@@ -42,19 +42,9 @@ pub(crate) struct CommonKeys {
 }
 
 impl Engine {
-    /// Builds the evaluators that `entries` ask for. They run only on traces where `when` matches.
-    #[cfg(test)]
+    /// Builds the evaluators that `entries` ask for, and those of a dataset's `cases`.
+    /// They run only on traces where `when` matches.
     pub(crate) fn load(
-        entries: &[Entry],
-        when: Option<Query>,
-        registry: &Registry,
-        context: &Context,
-    ) -> Result<Self, ConfigError> {
-        Self::load_dataset(entries, &[], when, registry, context)
-    }
-
-    /// As [`Engine::load`], with the `cases` of a dataset and their own evaluators.
-    pub(crate) fn load_dataset(
         entries: &[Entry],
         cases: &[DatasetCase],
         when: Option<Query>,
@@ -355,6 +345,7 @@ mod tests {
             .add_with("Broken", |NoArguments {}, _| Err::<Always, _>(ConfigError::new("no key")));
         Engine::load(
             &config::from_str::<Vec<Entry>>(entries)?,
+            &[],
             None,
             &registry,
             &Context::default(),

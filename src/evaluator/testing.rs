@@ -28,7 +28,7 @@ pub(crate) fn load(yaml: &str, registry: &Registry) -> Result<Arc<Engine>, Confi
         None => File { evaluators: vec![node.deserialize()?], ..File::default() },
     };
     let context = Context { types: file.types, ..Context::default() };
-    Engine::load(&file.evaluators, file.when, registry, &context).map(Arc::new)
+    Engine::load(&file.evaluators, &[], file.when, registry, &context).map(Arc::new)
 }
 
 /// The engine for built-in evaluators, written as for [`load`].

@@ -51,7 +51,9 @@ impl Rig {
         registry.add_with("Slow", move |NoArguments {}, _| Ok(Slow(Arc::clone(&permits))));
         let entries: Vec<_> = crate::config::from_str("[Slow]").unwrap();
         let rules = Rules {
-            engine: Engine::load(&entries, None, &registry, &Context::default()).unwrap().into(),
+            engine: Engine::load(&entries, &[], None, &registry, &Context::default())
+                .unwrap()
+                .into(),
             hold,
         };
         let processor = Processor::start(

@@ -162,14 +162,9 @@ impl Config {
             context.remotes.server(remote)?;
             registry.add_remote(name, remote);
         }
-        let engine = Engine::load_dataset(
-            &self.evaluators,
-            &self.cases,
-            self.when.clone(),
-            &registry,
-            &context,
-        )?
-        .with_feedback(&self.feedback)?;
+        let engine =
+            Engine::load(&self.evaluators, &self.cases, self.when.clone(), &registry, &context)?
+                .with_feedback(&self.feedback)?;
         engine.warnings().for_each(|warning| tracing::warn!("{warning}"));
         Ok(engine)
     }

@@ -13,7 +13,7 @@ use crate::value::equal;
 /// Passes if one call of a tool had the expected arguments. A trace with no content at all is skipped.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct ArgumentCorrectness {
+pub(super) struct ArgumentCorrectness {
     /// The tool.
     tool_name: String,
     /// The arguments by name. Each is compared in full.

@@ -10,7 +10,7 @@ use crate::score::Unscored;
 /// Passes if models were asked at most this often. Failed requests and sub-agents' count; embeddings do not.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct MaxModelRequests {
+pub(super) struct MaxModelRequests {
     /// The most requests that pass.
     max_requests: u64,
 }

@@ -11,7 +11,7 @@ use crate::score::Unscored;
 /// Passes if the model requests together stay within each given number of tokens.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct MaxTokens {
+pub(super) struct MaxTokens {
     /// The most input plus output tokens that pass.
     max_tokens: Option<u64>,
     /// The most input tokens that pass, cached ones included.
@@ -21,7 +21,7 @@ pub(crate) struct MaxTokens {
 }
 
 impl MaxTokens {
-    pub(crate) fn checked(self, _: &Context) -> Result<Self, ConfigError> {
+    pub(super) fn checked(self, _: &Context) -> Result<Self, ConfigError> {
         match self.max_tokens.or(self.max_input_tokens).or(self.max_output_tokens) {
             Some(_) => Ok(self),
             None => Err(ConfigError::new("give a limit, as in `MaxTokens: 20000`")),

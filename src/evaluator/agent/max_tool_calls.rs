@@ -10,7 +10,7 @@ use crate::score::Unscored;
 /// Passes if tools were called at most this often, sub-agents' calls included.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct MaxToolCalls {
+pub(super) struct MaxToolCalls {
     /// The most calls that pass.
     max_calls: usize,
     /// Whether calls that ended in an error count.

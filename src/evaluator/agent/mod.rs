@@ -13,19 +13,27 @@ mod tool_arguments_valid;
 mod tool_correctness;
 mod trajectory_match;
 
-pub(super) use argument_correctness::ArgumentCorrectness;
-pub(super) use max_model_requests::MaxModelRequests;
-pub(super) use max_tokens::MaxTokens;
-pub(super) use max_tool_calls::MaxToolCalls;
-pub(super) use no_tool_loop::NoToolLoop;
-pub(super) use not_cut_off::NotCutOff;
-pub(super) use tool_arguments_valid::ToolArgumentsValid;
-pub(super) use tool_correctness::ToolCorrectness;
-pub(super) use trajectory_match::TrajectoryMatch;
-
-use super::{Input, Profile, Reply, failure, spans};
+use super::{Input, Profile, Registry, Reply, failure, spans};
 use crate::case::{Call, ToolCall};
 use crate::score::{Reason, Unscored};
+
+pub(super) fn register(registry: &mut Registry) {
+    registry
+        .add::<tool_correctness::ToolCorrectness>("ToolCorrectness")
+        .example("[lookup_order, issue_refund]");
+    registry
+        .add::<trajectory_match::TrajectoryMatch>("TrajectoryMatch")
+        .example("{expected_trajectory: [lookup_order, issue_refund], threshold: 0.8}");
+    registry
+        .add::<argument_correctness::ArgumentCorrectness>("ArgumentCorrectness")
+        .example("{tool_name: issue_refund, expected_arguments: {currency: EUR}}");
+    registry.add::<tool_arguments_valid::ToolArgumentsValid>("ToolArgumentsValid");
+    registry.add::<no_tool_loop::NoToolLoop>("NoToolLoop");
+    registry.add::<max_tool_calls::MaxToolCalls>("MaxToolCalls").example("10");
+    registry.add::<max_model_requests::MaxModelRequests>("MaxModelRequests").example("5");
+    registry.add_with("MaxTokens", max_tokens::MaxTokens::checked).example("20000");
+    registry.add::<not_cut_off::NotCutOff>("NotCutOff");
+}
 
 /// The case's tool calls, in order.
 fn calls<'a>(

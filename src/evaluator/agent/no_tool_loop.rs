@@ -14,7 +14,7 @@ use crate::score::Unscored;
 /// Fails if a tool is called with the same arguments too often, whether in a row or not.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct NoToolLoop {
+pub(super) struct NoToolLoop {
     /// How often the same call may be made. The default allows one retry.
     #[serde(default = "twice")]
     max_identical_calls: NonZero<usize>,

@@ -11,7 +11,7 @@ use crate::score::{Reason, Unscored};
 /// Fails if the model's final reply was ended by a limit on tokens or by a content filter.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct NotCutOff {}
+pub(super) struct NotCutOff {}
 
 impl Evaluator for NotCutOff {
     fn evaluate(&self, input: &Input<'_>) -> Result<Reply, Unscored> {

@@ -24,7 +24,7 @@ const EXPANDED_DEPTH: usize = 200;
 /// Passes if the arguments of every tool call, failed or not, fit the schema that the model was given.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct ToolArgumentsValid {
+pub(super) struct ToolArgumentsValid {
     #[serde(skip)]
     compiled: Mutex<Compiled>,
 }

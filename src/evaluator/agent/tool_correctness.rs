@@ -11,7 +11,7 @@ use crate::score::Unscored;
 /// Passes if the tools that were called are the expected ones, in any order.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct ToolCorrectness {
+pub(super) struct ToolCorrectness {
     /// The tools' names. A name listed twice must be called twice.
     expected_tools: Vec<String>,
     /// Whether further calls are fine.

@@ -11,7 +11,7 @@ use crate::score::Unscored;
 /// Scores from 0 to 1 how close the sequence of tool calls is to the expected one.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct TrajectoryMatch {
+pub(super) struct TrajectoryMatch {
     /// The tools' names, in order.
     expected_trajectory: Vec<String>,
     /// How the sequences are compared.

@@ -15,7 +15,7 @@ use crate::value::{self, Type};
 /// Passes if the output contains a value: as part of a text, an item of a list, a key of an object, or entries of an object.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Arguments {
+pub(super) struct Arguments {
     /// What to look for.
     value: Literal,
     /// If false, texts are compared in lower case. Items and keys are always exact.
@@ -26,7 +26,7 @@ pub(crate) struct Arguments {
     as_strings: bool,
 }
 
-pub(crate) struct Contains {
+pub(super) struct Contains {
     value: Value,
     as_strings: bool,
     needle: Needle,
@@ -34,7 +34,7 @@ pub(crate) struct Contains {
 }
 
 impl Contains {
-    pub(crate) fn new(
+    pub(super) fn new(
         Arguments { value: Literal(value), case_sensitive, as_strings }: Arguments,
     ) -> Self {
         let needle = Needle::new(&value::text(&value), case_sensitive);

@@ -14,18 +14,18 @@ use crate::value::{self, wide::Literal};
 /// Integers beyond 64 bits are exact in an output that the root states; in a mapped one or a model's answer they are rounded to doubles.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Arguments {
+pub(super) struct Arguments {
     /// The value, which may be `null`.
     value: Literal,
 }
 
-pub(crate) struct Equals {
+pub(super) struct Equals {
     value: Value,
     complaint: String,
 }
 
 impl Equals {
-    pub(crate) fn new(Arguments { value: Literal(value) }: Arguments) -> Self {
+    pub(super) fn new(Arguments { value: Literal(value) }: Arguments) -> Self {
         Self { complaint: format!("the output is not {}", quote(&value)), value }
     }
 }

@@ -11,7 +11,7 @@ use crate::value;
 /// Passes if the output equals the expected output, as `Equals` compares. It is skipped if that is absent or `null`.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct EqualsExpected {}
+pub(super) struct EqualsExpected {}
 
 impl Evaluator for EqualsExpected {
     fn evaluate(&self, input: &Input<'_>) -> Result<Reply, Unscored> {

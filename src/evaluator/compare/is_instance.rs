@@ -14,12 +14,12 @@ use crate::value::Type;
 /// Passes if the output is of a type. JSON `42` is only an `int`, `42.0` only a `float`, and `true` only a `bool`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Arguments {
+pub(super) struct Arguments {
     /// `str`, `int`, `float`, `bool`, `list`, `dict`, `NoneType`, `object`, or a name under the top-level `types`.
     type_name: String,
 }
 
-pub(crate) struct IsInstance {
+pub(super) struct IsInstance {
     name: String,
     wanted: Wanted,
 }
@@ -33,7 +33,7 @@ enum Wanted {
 }
 
 impl IsInstance {
-    pub(crate) fn new(Arguments { type_name: name }: Arguments, context: &Context) -> Self {
+    pub(super) fn new(Arguments { type_name: name }: Arguments, context: &Context) -> Self {
         let wanted = match (context.types.get(&name), name.parse()) {
             (Some(schema), _) => Wanted::Declared(schema),
             (None, Ok(builtin)) => Wanted::Builtin(builtin),

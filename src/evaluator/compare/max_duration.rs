@@ -10,7 +10,7 @@ use crate::score::Unscored;
 /// Passes if the evaluated span took at most this long.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct MaxDuration {
+pub(super) struct MaxDuration {
     /// The limit, which itself passes.
     seconds: EvalDuration,
 }

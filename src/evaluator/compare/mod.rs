@@ -10,17 +10,28 @@ mod max_duration;
 
 use std::borrow::Cow;
 
-pub(super) use contains::Contains;
-pub(super) use equals::Equals;
-pub(super) use equals_expected::EqualsExpected;
-pub(super) use is_instance::IsInstance;
-pub(super) use max_duration::MaxDuration;
 use serde_json::Value;
 
-use super::Input;
+use super::{Input, Registry};
 use crate::score::Unscored;
 use crate::text::shorten_with;
 use crate::value::wide;
+
+pub(super) fn register(registry: &mut Registry) {
+    registry
+        .add_with("Equals", |arguments, _| Ok(equals::Equals::new(arguments)))
+        .example("approved");
+    registry.add::<equals_expected::EqualsExpected>("EqualsExpected");
+    registry
+        .add_with("Contains", |arguments, _| Ok(contains::Contains::new(arguments)))
+        .example("{value: refund, case_sensitive: false}");
+    registry
+        .add_with("IsInstance", |arguments, context| {
+            Ok(is_instance::IsInstance::new(arguments, context))
+        })
+        .example("str");
+    registry.add::<max_duration::MaxDuration>("MaxDuration").example("2s");
+}
 
 /// The output, with every digit of any integer beyond 64 bits that the application stated in it.
 fn exact_output<'a>(input: &Input<'a>) -> Result<Cow<'a, Value>, Unscored> {

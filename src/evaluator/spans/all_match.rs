@@ -11,7 +11,7 @@ use crate::score::{Reason, Unscored};
 /// Passes if every span that `where` selects matches the query. A failure names the first that does not.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct AllSpansMatch {
+pub(super) struct AllSpansMatch {
     /// What each span must match.
     query: Query,
     /// The spans that must match; by default all. A trace with none is skipped as `filtered`.

@@ -12,7 +12,7 @@ use crate::score::Unscored;
 /// Passes if the number of matching spans is within bounds. A failure names the first span too many.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct SpanCount {
+pub(super) struct SpanCount {
     /// The spans to count; by default all.
     #[serde(default)]
     query: Query,
@@ -24,7 +24,7 @@ pub(crate) struct SpanCount {
 }
 
 impl SpanCount {
-    pub(crate) fn checked(self, _: &Context) -> Result<Self, ConfigError> {
+    pub(super) fn checked(self, _: &Context) -> Result<Self, ConfigError> {
         match self.max {
             None if self.min == 0 => {
                 Err(ConfigError::new("any count would pass; give `max`, or a `min` of 1 or more"))

@@ -11,7 +11,7 @@ use crate::score::Unscored;
 /// Passes if at least one span matches the query. A failure names the span that came closest.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct HasMatchingSpan {
+pub(super) struct HasMatchingSpan {
     /// What one span must match.
     query: Query,
 }

@@ -8,16 +8,28 @@ mod has_matching;
 mod no_matching;
 mod order;
 
-pub(super) use all_match::AllSpansMatch;
-pub(super) use count::SpanCount;
-pub(super) use has_matching::HasMatchingSpan;
-pub(super) use no_matching::NoMatchingSpan;
-pub(super) use order::SpanOrder;
-
-use super::Reply;
+use super::{Registry, Reply};
 use crate::otlp::Span;
 use crate::score::Score;
 use crate::text::shorten_with;
+
+pub(super) fn register(registry: &mut Registry) {
+    registry
+        .add::<has_matching::HasMatchingSpan>("HasMatchingSpan")
+        .example("{query: {name_contains: lookup_order}}");
+    registry
+        .add::<no_matching::NoMatchingSpan>("NoMatchingSpan")
+        .example("{query: {has_status: error}}");
+    registry
+        .add::<all_match::AllSpansMatch>("AllSpansMatch")
+        .example("{where: {has_role: tool}, query: {max_duration: 2s}}");
+    registry
+        .add_with("SpanCount", count::SpanCount::checked)
+        .example("{query: {has_role: tool}, max: 10}");
+    registry
+        .add::<order::SpanOrder>("SpanOrder")
+        .example("{first: {name_contains: verify}, then: {name_contains: refund}}");
+}
 
 /// Most bytes of a span's name that an explanation repeats. Some libraries name a span by its SQL.
 const LONGEST_NAME: usize = 100;

@@ -11,7 +11,7 @@ use crate::score::Unscored;
 /// Passes if no span matches the query. A failure names the first that does.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct NoMatchingSpan {
+pub(super) struct NoMatchingSpan {
     /// What no span may match.
     query: Query,
 }

@@ -16,7 +16,7 @@ const NANOS_PER_MILLI: u64 = 1_000_000;
 /// A trace in which nothing matches `then` is skipped as `filtered`.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct SpanOrder {
+pub(super) struct SpanOrder {
     /// What must happen first.
     first: Query,
     /// What may happen only afterwards.

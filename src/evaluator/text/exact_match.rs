@@ -10,7 +10,7 @@ use crate::score::Unscored;
 /// Passes if the output is the expected text, with no trimming or change of case. For other types see `EqualsExpected`.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct ExactMatch {}
+pub(super) struct ExactMatch {}
 
 impl Evaluator for ExactMatch {
     fn evaluate(&self, input: &Input<'_>) -> Result<Reply, Unscored> {

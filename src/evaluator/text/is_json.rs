@@ -10,7 +10,7 @@ use crate::score::Unscored;
 /// Passes if the output is structured already, or is text that is one JSON value and nothing else.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct IsJson {}
+pub(super) struct IsJson {}
 
 impl Evaluator for IsJson {
     fn evaluate(&self, input: &Input<'_>) -> Result<Reply, Unscored> {

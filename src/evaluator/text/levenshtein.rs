@@ -17,7 +17,7 @@ const WORD: usize = u64::BITS as usize;
 /// Between what the texts share at both ends, their lengths may multiply to 20,000 squared; more is an `invalid_input` error.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Levenshtein {
+pub(super) struct Levenshtein {
     /// Divides by the length of the longer text, which gives 0 to 1.
     #[serde(default)]
     normalize: bool,

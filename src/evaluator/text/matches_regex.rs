@@ -11,7 +11,7 @@ use crate::value;
 /// Passes if a regular expression occurs anywhere in the output. An output that is not text is searched as JSON.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct MatchesRegex {
+pub(super) struct MatchesRegex {
     /// In Python's syntax, without lookaround and backreferences.
     pattern: Pattern,
     /// Phoenix's word for `evaluation_name`.

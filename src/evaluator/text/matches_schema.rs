@@ -11,15 +11,15 @@ use crate::score::Unscored;
 /// Passes if the output, or the JSON object or array in its text, is valid under a JSON Schema. `format` is checked.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Arguments {
+pub(super) struct Arguments {
     /// A schema, or a name under the top-level `types`. A `$ref` may name a type too, but not a URL or a file.
     schema: Node,
 }
 
-pub(crate) struct MatchesSchema(Schema);
+pub(super) struct MatchesSchema(Schema);
 
 impl MatchesSchema {
-    pub(crate) fn new(
+    pub(super) fn new(
         Arguments { schema }: Arguments,
         context: &Context,
     ) -> Result<Self, ConfigError> {

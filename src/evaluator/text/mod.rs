@@ -10,18 +10,25 @@ mod matches_schema;
 mod no_pii;
 mod precision_recall;
 
-pub(super) use exact_match::ExactMatch;
-pub(super) use is_json::IsJson;
-pub(super) use levenshtein::Levenshtein;
-pub(super) use matches_regex::MatchesRegex;
-pub(super) use matches_schema::MatchesSchema;
-pub(super) use no_pii::NoPii;
-pub(super) use precision_recall::PrecisionRecallFScore;
 use serde_json::Value;
 
-use super::{Input, Profile};
+use super::{Input, Profile, Registry};
 use crate::score::{Reason, Unscored};
 use crate::value::Type;
+
+pub(super) fn register(registry: &mut Registry) {
+    registry.add::<exact_match::ExactMatch>("ExactMatch");
+    registry.add::<matches_regex::MatchesRegex>("MatchesRegex").example(r"'#\d{5,}'");
+    registry
+        .add::<levenshtein::Levenshtein>("Levenshtein")
+        .example("{normalize: true, threshold: 0.2}");
+    registry.add::<is_json::IsJson>("IsJson");
+    registry
+        .add_with("MatchesSchema", matches_schema::MatchesSchema::new)
+        .example("{schema: {type: object, required: [answer]}}");
+    registry.add_with("PrecisionRecallFScore", precision_recall::PrecisionRecallFScore::checked);
+    registry.add_with("NoPii", no_pii::NoPii::checked);
+}
 
 /// Gives `compare` the texts of `output` and `expected`. As in Phoenix, other types are an error.
 fn with_texts<T>(input: &Input<'_>, compare: impl FnOnce(&str, &str) -> T) -> Result<T, Unscored> {

@@ -15,7 +15,7 @@ use crate::value;
 /// Passes if the output holds no personal data or secret that can be told by its form. A failure names the kinds, never the values.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct NoPii {
+pub(super) struct NoPii {
     /// What to look for.
     #[serde(default = "every_kind")]
     kinds: Vec<Kind>,
@@ -26,7 +26,7 @@ fn every_kind() -> Vec<Kind> {
 }
 
 impl NoPii {
-    pub(crate) fn checked(self, _: &Context) -> Result<Self, ConfigError> {
+    pub(super) fn checked(self, _: &Context) -> Result<Self, ConfigError> {
         if self.kinds.is_empty() {
             return Err(ConfigError::new("`kinds` is empty; leave it out to look for all"));
         }

@@ -16,7 +16,7 @@ use crate::value;
 /// The results are `precision`, `recall` and `f1` (`f2`, `f0_5`), with `_micro` or `_weighted` for those averages. An `evaluation_name` goes in front.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct PrecisionRecallFScore {
+pub(super) struct PrecisionRecallFScore {
     /// How many times more recall counts than precision.
     #[serde(default = "one")]
     beta: f64,
@@ -74,7 +74,7 @@ struct Counts {
 }
 
 impl PrecisionRecallFScore {
-    pub(crate) fn checked(self, _: &Context) -> Result<Self, ConfigError> {
+    pub(super) fn checked(self, _: &Context) -> Result<Self, ConfigError> {
         if self.beta <= 0.0 {
             return Err(ConfigError::new("`beta` must be above 0"));
         }
