@@ -4,19 +4,13 @@ use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::path::Path;
-use std::process::Command;
 use std::thread;
 
-use crate::support::{Evalcol, wait_until};
+use crate::support::{self, Evalcol, Ran, wait_until};
 
 /// The exit status, and stdout followed by stderr.
 fn evalcol(directory: &Path, arguments: &[&str]) -> (i32, String) {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_evalcol"));
-    let output = command.args(arguments).current_dir(directory).env_clear().output().unwrap();
-    (
-        output.status.code().unwrap(),
-        String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
-    )
+    Ran::of(support::evalcol(directory).args(arguments)).together()
 }
 
 /// The URL of a server that meets one request with `response`.

@@ -2,26 +2,21 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use serde_json::{Value, json};
 
+use crate::support::{self, Ran, root};
+
 /// The exit status, stdout and stderr of `evalcol ARGUMENTS` in `directory`.
 fn evalcol(directory: &Path, arguments: &[&str]) -> (i32, String, String) {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_evalcol"));
-    let output = command.args(arguments).current_dir(directory).env_clear().output().unwrap();
-    let text = |bytes| String::from_utf8(bytes).unwrap();
-    (output.status.code().unwrap(), text(output.stdout), text(output.stderr))
+    let Ran { status, stdout, stderr } = Ran::of(support::evalcol(directory).args(arguments));
+    (status, stdout, stderr)
 }
 
 fn validate(config: &str) -> (i32, String, String) {
     let directory = tempfile::tempdir().unwrap();
     fs::write(directory.path().join("c.yaml"), config).unwrap();
     evalcol(directory.path(), &["validate", "--config", "c.yaml"])
-}
-
-fn root() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR"))
 }
 
 fn entries(directory: &str) -> impl Iterator<Item = PathBuf> + use<> {

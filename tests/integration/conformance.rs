@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
-use std::process::Command;
 
 use serde_json::{Value, json};
+
+use crate::support::{Ran, evalcol, root};
 
 macro_rules! suites {
     ($($test:ident: $suite:literal,)*) => {$(
@@ -33,16 +34,15 @@ type Values = BTreeMap<String, Value>;
 fn check(suite: &str) {
     let folder = tempfile::tempdir().unwrap();
     let folder = folder.path();
-    let packed = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/conformance").join(suite);
+    let packed = root().join("tests/data/conformance").join(suite);
     for file in fs::read_dir(packed).unwrap().map(|entry| entry.unwrap().path()) {
         let content = zstd::decode_all(fs::File::open(&file).unwrap()).unwrap();
         fs::write(folder.join(file.file_stem().unwrap()), content).unwrap();
     }
     let arguments =
         "eval --config config.yaml traces.jsonl --scores scores.jsonl --report report.json";
-    let mut evalcol = Command::new(env!("CARGO_BIN_EXE_evalcol"));
-    let run = evalcol.args(arguments.split(' ')).current_dir(folder).output().unwrap();
-    assert!(matches!(run.status.code(), Some(0 | 1)), "{}", String::from_utf8_lossy(&run.stderr));
+    let run = Ran::of(evalcol(folder).args(arguments.split(' ')));
+    assert!(matches!(run.status, 0 | 1), "{}", run.stderr);
 
     let (mut want, mut got) = (Values::new(), Values::new());
     for row in documents(&folder.join("expected.jsonl")) {

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -11,6 +10,8 @@ use evalcol::evaluator::Registry;
 use evalcol::service::{Config, Service};
 use evalcol::tls::ClientTls;
 use serde_json::{Value, json};
+
+use crate::support::{self, Ran, root};
 
 const EVALUATORS: &str = "
 evaluators:
@@ -26,7 +27,7 @@ evaluators:
 ";
 
 fn producers() -> Vec<PathBuf> {
-    let corpus = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/corpus");
+    let corpus = root().join("tests/data/corpus");
     let entries = fs::read_dir(corpus).unwrap().map(|entry| entry.unwrap().path());
     let producers: Vec<_> = entries.filter(|path| path.is_dir()).collect();
     assert!(producers.len() >= 20);
@@ -46,10 +47,9 @@ fn parse(json: &str) -> Value {
 }
 
 fn evalcol(arguments: &str, inputs: &[PathBuf], folder: &Path) -> String {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_evalcol"));
-    let run = command.args(arguments.split(' ')).args(inputs).current_dir(folder).output().unwrap();
-    assert!(run.status.success(), "{}", String::from_utf8_lossy(&run.stderr));
-    String::from_utf8(run.stdout).unwrap()
+    let run = Ran::of(support::evalcol(folder).args(arguments.split(' ')).args(inputs));
+    assert_eq!(run.status, 0, "{}", run.stderr);
+    run.stdout
 }
 
 /// The one case of each trace, by trace id.

@@ -1,22 +1,17 @@
 //! `evalcol eval` and `evalcol compare`, as a CI job runs them.
 
 use std::fs::{self, File};
-use std::process::Command;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
+
+use crate::support::{Ran, evalcol};
 
 const CONFIG: &str =
     "evaluators:\n- Equals: {value: good, evaluation_name: right}\n- EqualsExpected\n";
 
 /// A directory with `config.yaml`, and `traces.jsonl` in which nine answers of ten are right.
 struct Job(TempDir);
-
-struct Ending {
-    status: i32,
-    stdout: String,
-    stderr: String,
-}
 
 /// A line for each of `count` traces, of which every `bad`th has the wrong answer.
 fn traces(count: u32, bad: u32) -> String {
@@ -54,19 +49,12 @@ impl Job {
     }
 
     /// Runs evalcol with `traces.jsonl` on its standard input.
-    fn run(&self, arguments: &str) -> Ending {
-        let output = Command::new(env!("CARGO_BIN_EXE_evalcol"))
-            .args(arguments.split_whitespace())
-            .current_dir(&self.0)
-            .stdin(File::open(self.0.path().join("traces.jsonl")).unwrap())
-            .output()
-            .unwrap();
-        let [stdout, stderr] =
-            [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
-        Ending { status: output.status.code().unwrap(), stdout, stderr }
+    fn run(&self, arguments: &str) -> Ran {
+        let traces = File::open(self.0.path().join("traces.jsonl")).unwrap();
+        Ran::of(evalcol(&self.0).args(arguments.split_whitespace()).stdin(traces))
     }
 
-    fn eval(&self, arguments: &str) -> Ending {
+    fn eval(&self, arguments: &str) -> Ran {
         self.run(&format!("eval --config config.yaml {arguments}"))
     }
 }
@@ -196,7 +184,7 @@ fn compare_tells_a_regression_from_chance() {
         ("stable traces.jsonl", 2, "it holds traces"),
         ("stable stable --tolerance 5", 2, "write 0.05"),
     ] {
-        let Ending { status: got, stdout, stderr } = job.run(&format!("compare {arguments}"));
+        let Ran { status: got, stdout, stderr } = job.run(&format!("compare {arguments}"));
         assert!(
             got == status && (stdout.clone() + &stderr).contains(want),
             "{arguments}: {got} {stdout}{stderr}"

@@ -1,33 +1,34 @@
 //! `eval` on a recorded Pydantic Evals 2.85.0 experiment, made by tests/peers/experiment.py.
 
-use std::path::{Path, PathBuf};
-use std::process::{Command, Output};
+use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
+use crate::support::{Ran, evalcol, root};
+
 fn data(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/experiment").join(name)
+    root().join("tests/data/experiment").join(name)
 }
 
 /// Runs `command` on the recording, with its dataset and then `overlay` as the config.
-fn on_experiment(command: &str, overlay: &str, arguments: &[&str]) -> Output {
+fn on_experiment(command: &str, overlay: &str, arguments: &[&str]) -> Ran {
     let mut config = tempfile::NamedTempFile::new().unwrap();
     std::io::Write::write_all(&mut config, overlay.as_bytes()).unwrap();
-    let mut evalcol = Command::new(env!("CARGO_BIN_EXE_evalcol"));
+    let mut evalcol = evalcol(root());
     evalcol.args([command, "-c"]).arg(data("dataset.yaml")).arg("-c").arg(config.path());
-    evalcol.arg(data("traces.jsonl.zst")).args(arguments).output().unwrap()
+    Ran::of(evalcol.arg(data("traces.jsonl.zst")).args(arguments))
 }
 
-fn report(overlay: &str) -> (Option<i32>, Value, String) {
-    let Output { status, stdout, stderr } = on_experiment("eval", overlay, &["--report", "-"]);
-    (status.code(), serde_json::from_slice(&stdout).unwrap(), String::from_utf8(stderr).unwrap())
+fn report(overlay: &str) -> (i32, Value, String) {
+    let Ran { status, stdout, stderr } = on_experiment("eval", overlay, &["--report", "-"]);
+    (status, serde_json::from_str(&stdout).unwrap(), stderr)
 }
 
 #[test]
 fn the_verdicts_are_those_that_the_library_gave() {
     let mut values = json!({});
     let lines = on_experiment("eval", "{}", &["--scores", "-"]).stdout;
-    for line in serde_json::Deserializer::from_slice(&lines).into_iter::<Value>() {
+    for line in serde_json::Deserializer::from_str(&lines).into_iter::<Value>() {
         let line = line.unwrap();
         if let Some(value) = line.get("value") {
             values[line["case"].as_str().unwrap()][line["name"].as_str().unwrap()] = value.clone();
@@ -44,7 +45,7 @@ fn a_case_that_raised_or_never_ran_fails_the_gate() {
     let failed = report["failed_cases"].as_array().unwrap().iter();
     let failed: Vec<_> = failed.map(|it| json!([it["case"], it["reason"]])).collect();
     assert_eq!(failed, [json!(["crash", "task_raised"]), json!(["refund", "unmatched"])]);
-    assert_eq!((status, &report["notes"]), (Some(1), &json!([])));
+    assert_eq!((status, &report["notes"]), (1, &json!([])));
     for words in ["the warehouse is closed", "no trace matched", "2 cases gave no output"] {
         assert!(summary.contains(words), "{summary}");
     }
@@ -61,13 +62,12 @@ report_evaluators: [ConfusionMatrixEvaluator: {expected_from: metadata, expected
 
 #[test]
 fn explain_shows_one_case_with_the_closest_span() {
-    let Output { status, stdout, .. } = on_experiment("explain", "{}", &["--case", "text"]);
-    let shown = String::from_utf8(stdout).unwrap();
-    assert_eq!((status.code(), shown.matches("  case ").count()), (Some(0), 1), "{shown}");
+    let Ran { status, stdout: shown, .. } = on_experiment("explain", "{}", &["--case", "text"]);
+    assert_eq!((status, shown.matches("  case ").count()), (0, 1), "{shown}");
     for words in ["closest: \"read cache\"", "does not meet min_depth: 2", "expected_output: 42"] {
         assert!(shown.contains(words), "{shown}");
     }
-    assert_eq!(on_experiment("explain", "{}", &["--trace", "none"]).status.code(), Some(2));
+    assert_eq!(on_experiment("explain", "{}", &["--trace", "none"]).status, 2);
 }
 
 #[test]
@@ -78,9 +78,7 @@ fn validate_lists_a_remote_server_once_and_without_its_password() {
         "custom_evaluators: {Mine: {endpoint: 'http://me:hush@127.0.0.1:1/a', spans: true}}
 cases: [evaluators: [Mine: 1], evaluators: [Mine: 2]]";
     std::fs::write(&path, config).unwrap();
-    let mut evalcol = Command::new(env!("CARGO_BIN_EXE_evalcol"));
-    let output = evalcol.args(["validate", "-c"]).arg(path).output().unwrap();
-    let shown = String::from_utf8(output.stdout).unwrap();
+    let shown = Ran::of(evalcol(root()).args(["validate", "-c"]).arg(path)).stdout;
     assert_eq!(shown.matches("http://127.0.0.1:1/a (evaluator Mine)").count(), 1, "{shown}");
     assert!(shown.contains("every field of the case, the spans") && !shown.contains("hush"));
 }

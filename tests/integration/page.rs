@@ -3,12 +3,11 @@
 use std::fs;
 use std::net::TcpStream;
 use std::path::Path;
-use std::process::Command;
 
 use evalcol::otlp::{Signal, json::to_wire};
 use serde_json::{Value, json};
 
-use crate::support::{Evalcol, http, wait_for, wait_until};
+use crate::support::{Evalcol, Ran, evalcol, http, wait_for, wait_until};
 
 fn config(report: &str, more: &str) -> String {
     format!(
@@ -76,10 +75,9 @@ fn report(evalcol: &Evalcol, query: &str, cases: u64) -> Value {
 
 fn command(directory: &Path, config: &str, arguments: &[&str]) -> (Option<i32>, String) {
     fs::write(directory.join("c.yaml"), config).unwrap();
-    let mut command = Command::new(env!("CARGO_BIN_EXE_evalcol"));
-    command.args(arguments).args(["--config", "c.yaml"]).current_dir(directory).env_clear();
-    let output = command.output().unwrap();
-    (output.status.code(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    let (status, said) =
+        Ran::of(evalcol(directory).args(arguments).args(["--config", "c.yaml"])).together();
+    (Some(status), said)
 }
 
 #[test]

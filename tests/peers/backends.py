@@ -1,11 +1,8 @@
-"""What the tests of Phoenix and Langfuse share: traffic, and a local server for JSON."""
+"""What the tests of Phoenix and Langfuse share: traffic, and the example configs."""
 
 import json
-import threading
 import time
 import urllib.request
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import yaml
@@ -62,26 +59,3 @@ def backfill(directory, example, requests, evaluators=()):
     recording.write_text("".join(json.dumps(request) + "\n" for request in requests))
     more.write_text(json.dumps({"evaluators": [*read_example(example)["evaluators"], *evaluators]}))
     return run_evalcol("eval", "--export", "-c", CONFIGS / example, "-c", more, recording)
-
-
-@contextmanager
-def serve(answer):
-    """Yields the URL of a server at which `answer(path, headers, body)` gives status and JSON."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = self.rfile.read(int(self.headers["content-length"]))
-            status, reply = answer(self.path, self.headers, body)
-            text = json.dumps(reply).encode()
-            self.send_response(status)
-            self.send_header("content-type", "application/json")
-            self.send_header("content-length", str(len(text)))
-            self.end_headers()
-            self.wfile.write(text)
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()

@@ -2,14 +2,13 @@
 
 import json
 import subprocess
-import threading
 import urllib.error
 import urllib.parse
 import urllib.request
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from harness import DEADLINE_SECONDS, PEERS, Server, wait_for
+from stand_in import completion
 
 DEBIAN = PEERS / "debian"
 TEMPLATE = Path("/usr/share/prometheus/alertmanager/default.tmpl")
@@ -80,30 +79,14 @@ class Prometheus(Monitor):
         return [it["value"][1] for it in answer["data"]["result"] if it["value"][1] != "NaN"]
 
 
-class Hooks(ThreadingHTTPServer):
+class Hooks:
     """Keeps the alerts posted to `/alerts`, and answers anything else as an agreeable judge."""
 
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = "http://{}:{}".format(*self.server_address)
         self.alerts = []
-        threading.Thread(target=self.serve_forever, daemon=True).start()
 
-
-class _Handler(BaseHTTPRequestHandler):
-    def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        if self.path == "/alerts":
-            self.server.alerts += body["alerts"]
-        verdict = json.dumps({"reason": "It does.", "pass": True, "score": 1.0})
-        choice = {"message": {"role": "assistant", "content": verdict}, "finish_reason": "stop"}
+    def answer(self, path, _headers, body):
+        if path == "/alerts":
+            self.alerts += json.loads(body)["alerts"]
         usage = {"prompt_tokens": 100, "completion_tokens": 10}
-        answer = json.dumps({"choices": [choice], "usage": usage}).encode()
-        self.send_response(200)
-        self.send_header("content-type", "application/json")
-        self.send_header("content-length", str(len(answer)))
-        self.end_headers()
-        self.wfile.write(answer)
-
-    def log_message(self, *_):
-        pass
+        return completion({"reason": "It does.", "pass": True, "score": 1.0}, usage=usage)

@@ -13,6 +13,7 @@ import yaml
 from conftest import starter
 from harness import run_evalcol, wait_for
 from monitoring import DEBIAN, TEMPLATE, Alertmanager, Hooks, Prometheus, promtool
+from stand_in import serve
 from support_agent import EVALUATORS, SupportAgent
 
 DASHBOARD = Path(__file__).parents[2] / "config/grafana-dashboard.json"
@@ -33,9 +34,9 @@ def start_prometheus(tmp_path_factory):
 
 @pytest.fixture
 def hooks():
-    with Hooks() as server:
-        yield server
-        server.shutdown()
+    hooks = Hooks()
+    with serve(hooks.answer) as hooks.url:
+        yield hooks
 
 
 def write_rules(config, *arguments):

@@ -5,7 +5,7 @@ import subprocess
 import threading
 from collections import Counter
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -20,6 +20,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from harness import DEADLINE_SECONDS, OTELCOL, attributes, wait_for
 from recipes import CONFIG, SPANS_PER_CASE
+from stand_in import completion, serve
 from support_agent import messages, sdk_exporter
 
 
@@ -33,29 +34,20 @@ def backend(start_collector):
 @pytest.fixture
 def judge():
     """An OpenAI-compatible model that answers while `answering` is set, and keeps its prompts."""
+    model = SimpleNamespace(prompts=[], answering=threading.Event())
+    model.answering.set()
 
-    class Model(BaseHTTPRequestHandler):
-        def do_POST(self):
-            prompt = self.rfile.read(int(self.headers["content-length"])).decode()
-            server.prompts.append(prompt)
-            server.answering.wait()
-            label = "incorrect" if "Paris is in Spain" in prompt else "correct"
-            message = {"content": json.dumps({"explanation": "It is so.", "label": label})}
-            body = json.dumps({"choices": [{"message": message, "finish_reason": "stop"}]})
-            self.send_response(200)
-            self.send_header("content-length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body.encode())
+    def answer(_path, _headers, body):
+        prompt = body.decode()
+        model.prompts.append(prompt)
+        model.answering.wait()
+        label = "incorrect" if "Paris is in Spain" in prompt else "correct"
+        return completion({"explanation": "It is so.", "label": label})
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Model) as server:
-        server.prompts, server.answering = [], threading.Event()
-        server.answering.set()
-        url = f"http://127.0.0.1:{server.server_port}/v1"
-        server.environment = {"OPENAI_BASE_URL": url, "OPENAI_API_KEY": "not-a-key"}
-        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-        yield server
-        server.answering.set()
-        server.shutdown()
+    with serve(answer) as url:
+        model.environment = {"OPENAI_BASE_URL": f"{url}/v1", "OPENAI_API_KEY": "not-a-key"}
+        yield model
+        model.answering.set()
 
 
 class Service:

@@ -12,8 +12,9 @@ from datetime import datetime
 
 import pytest
 
-from backends import NOW, backfill, ids, serve, thumbs_down, traces
+from backends import NOW, backfill, ids, thumbs_down, traces
 from harness import PEERS
+from stand_in import serve
 
 BASIC = base64.b64encode(b"pk-lf-test:sk-lf-test").decode()
 

@@ -16,7 +16,7 @@ from pydantic_evals.otel.span_tree import SpanNode
 
 from harness import run_evalcol
 from pages import ROOT, blocks
-from scripted_judge import ScriptedJudge
+from scripted_judge import scripted_judge
 
 PAGE = "migrating.md"
 
@@ -25,8 +25,8 @@ PAGE = "migrating.md"
 def local_judge_and_files(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    with ScriptedJudge(lambda _, labels: min(labels)) as judge:
-        monkeypatch.setenv("OPENAI_BASE_URL", judge.url)
+    with scripted_judge(lambda _, labels: min(labels)) as judge_url:
+        monkeypatch.setenv("OPENAI_BASE_URL", judge_url)
         monkeypatch.setenv("OPENAI_API_KEY", "unused")
         yield
 

@@ -12,8 +12,9 @@ import urllib.error
 
 import pytest
 
-from backends import backfill, call, ids, read_example, serve, thumbs_down, traces
+from backends import backfill, call, ids, read_example, thumbs_down, traces
 from harness import PEERS, Server, wait_for
+from stand_in import serve
 
 IS_INSIDE = "EVALCOL_TEST_NAMESPACE" in os.environ
 KEY = "a-key-for-this-test-with-32-characters-or-more"

@@ -14,7 +14,7 @@ import yaml
 
 from harness import DEADLINE_SECONDS, run_evalcol, wait_for
 from pages import ROOT
-from scripted_judge import ScriptedJudge
+from scripted_judge import scripted_judge
 
 QUESTIONS = 20
 # The checks that fail on every question, and what the console says of the first.
@@ -39,12 +39,12 @@ def relevance(prompt, labels):
 def test_each_fault_fails_its_own_checks(start_evalcol, tmp_path):
     default = yaml.safe_load((ROOT / "config/default.yaml").read_text())
     traces, scores = tmp_path / "traces.jsonl", tmp_path / "scores.jsonl"
-    with ScriptedJudge(relevance) as judge:
+    with scripted_judge(relevance) as judge_url:
         evalcol = start_evalcol(
             evaluators=[*default["evaluators"], "RetrievalRelevance"],
             judge={
                 "model": "local:judge",
-                "providers": {"local": {"base_url": judge.url}},
+                "providers": {"local": {"base_url": judge_url}},
                 "budget": {"calls_per_hour": 100_000},
             },
             exporters={

@@ -6,12 +6,13 @@ mod records;
 mod server;
 
 use std::fs;
-use std::process::Command;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use self::server::Server;
+
+use crate::support::{Ran, evalcol};
 
 const RIGHT: &str = "evaluators: [{Equals: {value: good, evaluation_name: right}}]";
 const ROOT: &str = "00000000000000aa";
@@ -70,13 +71,9 @@ impl Job {
     /// The exit status of a command with `config`, and all that it printed.
     fn run(&self, arguments: &str, config: &str, variables: &[(&str, &str)]) -> (i32, String) {
         fs::write(self.0.path().join("c.yaml"), config).unwrap();
-        let mut command = Command::new(env!("CARGO_BIN_EXE_evalcol"));
-        command.args(arguments.split(' ')).args(["--config", "c.yaml"]).current_dir(&self.0);
-        let output = command.env_clear().envs(variables.iter().copied()).output().unwrap();
-        (
-            output.status.code().unwrap(),
-            String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
-        )
+        let mut command = evalcol(&self.0);
+        command.args(arguments.split(' ')).args(["--config", "c.yaml"]);
+        Ran::of(command.envs(variables.iter().copied())).together()
     }
 
     fn try_export(&self, config: &str) -> (i32, String) {

@@ -3,13 +3,12 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use axum::Router;
-use axum::extract::DefaultBodyLimit;
 use axum::http::{HeaderMap, StatusCode, Uri};
 use bytes::Bytes;
 use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
-use tokio::runtime::Runtime;
+
+use crate::support::Loopback;
 
 type Reply = (u16, Value);
 
@@ -86,24 +85,19 @@ impl State {
 pub struct Server {
     pub url: String,
     state: Arc<Mutex<State>>,
-    _runtime: Runtime,
+    _server: Loopback,
 }
 
 impl Server {
     pub fn start() -> Self {
-        let mut builder = tokio::runtime::Builder::new_multi_thread();
-        let runtime = builder.worker_threads(1).enable_all().build().unwrap();
-        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
-        let url = format!("http://{}", listener.local_addr().unwrap());
         let state = Arc::<Mutex<State>>::default();
         let shared = Arc::clone(&state);
         let receive = async move |uri: Uri, headers: HeaderMap, body: Bytes| {
             let (status, reply) = shared.lock().receive(&uri, &headers, &body);
             (StatusCode::from_u16(status).unwrap(), axum::Json(reply))
         };
-        let router = Router::new().fallback(receive).layer(DefaultBodyLimit::disable());
-        runtime.spawn(axum::serve(listener, router).into_future());
-        Self { url, state, _runtime: runtime }
+        let server = Loopback::serve(receive);
+        Self { url: server.url.clone(), state, _server: server }
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {

@@ -7,10 +7,10 @@ mod providers;
 mod recorded;
 mod server;
 
-use std::process::{Command, Stdio};
-
 use serde_json::{Value, json};
 use tempfile::TempDir;
+
+use crate::support::{Ran, evalcol};
 
 const KEY: &str = "sk-test-0123456789abcdef";
 
@@ -18,13 +18,6 @@ const KEY: &str = "sk-test-0123456789abcdef";
 struct Project {
     directory: TempDir,
     environment: Vec<(&'static str, String)>,
-}
-
-/// What a command left.
-struct Ran {
-    status: i32,
-    stdout: String,
-    stderr: String,
 }
 
 impl Project {
@@ -39,18 +32,17 @@ impl Project {
 
     fn run(&self, arguments: &str, config: &str) -> Ran {
         std::fs::write(self.directory.path().join("config.yaml"), config).unwrap();
-        let mut command = Command::new(env!("CARGO_BIN_EXE_evalcol"));
-        command.args(arguments.split(' ')).args(["--config", "config.yaml"]).stdin(Stdio::null());
-        command.current_dir(&self.directory).env_clear().env("HOME", self.directory.path());
+        let mut command = evalcol(&self.directory);
+        command.args(arguments.split(' ')).args(["--config", "config.yaml"]);
+        command.env("HOME", self.directory.path());
         command.env("EVALCOL_LOG", "trace").envs(self.environment.iter().cloned());
-        let output = command.output().unwrap();
-        let [stdout, stderr] =
-            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        let ran = Ran::of(&mut command);
+        let Ran { stdout, stderr, .. } = &ran;
         assert!(
             !stdout.contains(KEY) && !stderr.contains(KEY),
             "the key leaked:\n{stdout}{stderr}"
         );
-        Ran { status: output.status.code().unwrap(), stdout, stderr }
+        ran
     }
 
     fn eval(&self, config: &str, traces: &Value) -> Ran {

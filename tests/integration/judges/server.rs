@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::IntoResponse;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::runtime::Runtime;
 use tokio_util::sync::CancellationToken;
+
+use crate::support::Loopback;
 
 #[derive(Clone)]
 pub struct Request {
@@ -61,18 +61,11 @@ impl Response {
 pub struct Server {
     pub url: String,
     requests: Arc<Mutex<Vec<Request>>>,
-    _runtime: Runtime,
+    _server: Loopback,
 }
 
 impl Server {
     pub fn start(respond: impl Fn(&Request) -> Response + Send + Sync + 'static) -> Self {
-        let runtime = tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(1)
-            .enable_all()
-            .build()
-            .unwrap();
-        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
-        let url = format!("http://{}", listener.local_addr().unwrap());
         let (requests, respond) = (Arc::new(Mutex::new(Vec::new())), Arc::new(respond));
         let seen = Arc::clone(&requests);
         let handle = move |uri: Uri, headers: HeaderMap, axum::Json(body): axum::Json<Value>| {
@@ -88,8 +81,8 @@ impl Server {
                 (StatusCode::from_u16(status).unwrap(), header, axum::Json(body)).into_response()
             }
         };
-        runtime.spawn(axum::serve(listener, Router::new().fallback(handle)).into_future());
-        Self { url, requests, _runtime: runtime }
+        let server = Loopback::serve(handle);
+        Self { url: server.url.clone(), requests, _server: server }
     }
 
     pub fn requests(&self) -> Vec<Request> {

@@ -14,6 +14,7 @@ mod sandbox;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use crate::support::root;
 use regex::Regex;
 use sandbox::Sandbox;
 
@@ -33,10 +34,6 @@ struct Block {
     language: String,
     text: String,
     tested_by: Option<String>,
-}
-
-fn root() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR"))
 }
 
 /// The files under a directory of the project, without what trying an example leaves there.

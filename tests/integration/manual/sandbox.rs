@@ -4,7 +4,6 @@
 //! writes only in the directory.
 
 use std::fs;
-use std::net::SocketAddr;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::process::{Command, Output, Stdio};
@@ -15,20 +14,14 @@ use regex::{Captures, Regex};
 use serde_json::{Map, Value, json};
 use tempfile::TempDir;
 
-use super::{SHIPPED, files, root};
+use super::{SHIPPED, files};
+use crate::support::{Loopback, root};
 
 /// For the commands of a page that shows no config.
 pub const CONFIG: &str = "evaluators: [MaxDuration: 10s]\nobjectives: {MaxDuration: 0.9}\n";
 
 /// Stands for every judge and backend.
-static SERVER: LazyLock<SocketAddr> = LazyLock::new(|| {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
-    let address = listener.local_addr().unwrap();
-    let serving = axum::serve(listener, axum::Router::new().fallback(answer)).into_future();
-    std::thread::spawn(move || runtime.block_on(serving));
-    address
-});
+static SERVER: LazyLock<Loopback> = LazyLock::new(|| Loopback::serve(answer));
 
 /// A reply in the shape that a judge was asked for, and an empty one to anything else.
 async fn answer(request: Bytes) -> String {
@@ -84,7 +77,7 @@ impl Sandbox {
     fn command(&self, program: &str, configs: &str) -> Command {
         let mut command = Command::new(program);
         command.current_dir(self.0.path()).stdin(Stdio::null()).env_clear();
-        let server = format!("http://{}", *SERVER);
+        let server = SERVER.url.clone();
         for found in Regex::new(r"\$\{(?:env:)?(\w+)\}").unwrap().captures_iter(configs) {
             let is_address = ["URL", "ENDPOINT", "HOST"].iter().any(|it| found[1].ends_with(it));
             command.env(&found[1], if is_address { &server } else { "made-up" });
@@ -153,7 +146,7 @@ impl Sandbox {
             match id.split('/').next().unwrap() {
                 "debug" | "file" | "scores" => {}
                 "prometheus" | "report" => settings["endpoint"] = json!("127.0.0.1:0"),
-                _ => settings["endpoint"] = json!(format!("http://{}", *SERVER)),
+                _ => settings["endpoint"] = json!(SERVER.url),
             }
         }
         Some(format!("# on loopback\n{config}"))
@@ -168,7 +161,7 @@ fn redirect(config: &mut Value) {
             entries.remove("allowed_endpoints");
             for (key, value) in entries {
                 if key.ends_with("endpoint") || key.ends_with("base_url") {
-                    *value = json!(format!("http://{}", *SERVER));
+                    *value = json!(SERVER.url);
                 }
                 redirect(value);
             }

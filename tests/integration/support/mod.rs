@@ -1,5 +1,7 @@
 //! The real binary as a process, and a sink for it to export to. Everything is on loopback.
 
+mod command;
+mod loopback;
 mod sink;
 
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -10,11 +12,18 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+pub use command::{Ran, evalcol};
+pub use loopback::Loopback;
 use parking_lot::Mutex;
 pub use sink::Sink;
 
 /// Far longer than anything takes, even on a busy machine.
 const PATIENCE: Duration = Duration::from_secs(90);
+
+/// The project's directory.
+pub fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+}
 
 /// Polls until `probe` finds something.
 #[track_caller]

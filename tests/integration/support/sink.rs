@@ -3,14 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use axum::Router;
-use axum::extract::DefaultBodyLimit;
 use axum::http::{StatusCode, Uri};
 use bytes::Bytes;
 use opentelemetry_proto::tonic::trace::v1::{Span, TracesData};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use prost::Message;
-use tokio::runtime::Runtime;
+
+use super::Loopback;
 
 /// Every copy of each span, by trace id and span id.
 pub type Spans = BTreeMap<(Vec<u8>, Vec<u8>), Vec<Span>>;
@@ -42,27 +41,19 @@ impl State {
 pub struct Sink {
     url: String,
     state: Arc<Mutex<State>>,
-    _runtime: Runtime,
+    _server: Loopback,
 }
 
 impl Sink {
     pub fn start() -> Self {
-        let runtime = tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(1)
-            .enable_all()
-            .build()
-            .unwrap();
-        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
-        let url = format!("http://{}", listener.local_addr().unwrap());
         let rng = fastrand::Rng::with_seed(1);
         let state = Arc::new(Mutex::new(State { spans: Spans::new(), failing_percent: 0, rng }));
         let shared = Arc::clone(&state);
         let receive = move |uri: Uri, body: Bytes| {
             std::future::ready(shared.lock().receive(uri.path(), body))
         };
-        let router = Router::new().fallback(receive).layer(DefaultBodyLimit::disable());
-        runtime.spawn(axum::serve(listener, router).into_future());
-        Self { url, state, _runtime: runtime }
+        let server = Loopback::serve(receive);
+        Self { url: server.url.clone(), state, _server: server }
     }
 
     /// One that refuses everything for now.
