@@ -117,7 +117,9 @@ pub(crate) fn grpc_request(
     let length = u32::try_from(message.len()).ok()?;
     let prefix = [&[u8::from(coding.is_some())][..], &length.to_be_bytes()].concat();
     let frames = [prefix.into(), message].map(|part| Ok::<_, Infallible>(Frame::data(part)));
-    let request = (post.header(CONTENT_TYPE, "application/grpc").header(TE, "trailers"))
+    let request = post
+        .header(CONTENT_TYPE, "application/grpc")
+        .header(TE, "trailers")
         .body(Body::wrap(StreamBody::new(futures_util::stream::iter(frames))));
     Some(
         coding.into_iter().fold(request, |request, coding| request.header("grpc-encoding", coding)),

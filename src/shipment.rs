@@ -48,7 +48,7 @@ pub struct Shipment {
 
 impl Shipment {
     /// Whether there is nothing in it.
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.cases.is_empty() && self.unscored.is_empty() && self.passthrough.is_empty()
     }
 

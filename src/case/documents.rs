@@ -47,8 +47,9 @@ pub(super) fn retrieved(case: &Case<'_>) -> Option<Vec<String>> {
 /// The results of the tool calls, if all are searches for documents: another tool may add facts.
 fn found_by_tools(case: &Case<'_>) -> Option<Vec<String>> {
     let calls = case.tool_calls()?.filter(|call| !call.failed);
-    calls.clone().next()?;
-    calls.clone().all(|call| is_search(call.name)).then_some(())?;
+    if calls.clone().next().is_none() || !calls.clone().all(|call| is_search(call.name)) {
+        return None;
+    }
     let found = calls.map(|call| texts(call.result()?).ok()).collect::<Option<Vec<_>>>()?;
     Some(found.into_iter().flatten().filter(|text| !text.is_empty()).collect())
 }

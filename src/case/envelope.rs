@@ -71,7 +71,9 @@ pub(super) fn question<'p>(value: Value, prompt: impl Fn() -> Option<&'p str>) -
         Some(prompt) => {
             let named = values.iter().copied().filter_map(named_question);
             let prose = texts().filter(|text| is_prose(text));
-            (named.take(8).find(|text| prompt.contains(text)))
+            named
+                .take(8)
+                .find(|text| prompt.contains(text))
                 .or_else(|| only(prose.take(16).filter(|text| prompt.contains(text))))
         }
         None => std::iter::successors(Some(&value), |outer| only(outer.as_object()?.values()))

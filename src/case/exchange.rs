@@ -182,7 +182,9 @@ pub(super) fn messages(case: &Case<'_>, request: &Operation, side: Side) -> Read
 
 /// With a tool's span as the root, its arguments and result are the input and output.
 fn root_call<'c>(case: &'c Case<'_>) -> Option<ToolCall<'c>> {
-    (case.outline().kind(0) == Some(Kind::Tool)).then_some(())?;
+    if case.outline().kind(0) != Some(Kind::Tool) {
+        return None;
+    }
     case.tool_calls()?.find(|call| call.span.is_some_and(|span| span.index() == 0))
 }
 
@@ -199,7 +201,7 @@ fn enclosing(case: &Case<'_>, side: Side) -> SmallVec<[usize; 4]> {
     };
     let anchor = match side {
         Side::Input => requests().next().or_else(|| runs().map(|run| run.index()).min()),
-        Side::Output => (outline.final_request(tree).map(Operation::span)).or_else(|| {
+        Side::Output => outline.final_request(tree).map(Operation::span).or_else(|| {
             runs().max_by_key(|run| (run.end(), run.descendant_count())).map(|run| run.index())
         }),
     };
@@ -209,7 +211,8 @@ fn enclosing(case: &Case<'_>, side: Side) -> SmallVec<[usize; 4]> {
         let holds = |request| tree.node(index).is_ancestor_of(tree.node(request));
         extremes.is_none_or(|(first, last)| holds(first) && holds(last))
     };
-    let mut spans: SmallVec<_> = (std::iter::once(anchor).chain(anchor.ancestors()))
+    let mut spans: SmallVec<_> = std::iter::once(anchor)
+        .chain(anchor.ancestors())
         .map(|node| node.index())
         .filter(|&index| match outline.kind(index) {
             Some(Kind::Agent) => true,

@@ -176,7 +176,9 @@ impl Case<'_> {
 
     /// Why `field` is unknown, where keys and content capture would not tell.
     fn cause_of_absence(&self, field: Field) -> Option<String> {
-        self.is_complete().then_some(())?;
+        if !self.is_complete() {
+            return None;
+        }
         match field {
             Field::Output if self.input().is_some() => {
                 let request = self.outline().final_request(self.tree);
@@ -191,7 +193,9 @@ impl Case<'_> {
                     })
             }
             Field::Documents => {
-                self.outline().all(Kind::Retriever).next().is_none().then_some(())?;
+                if self.outline().all(Kind::Retriever).next().is_some() {
+                    return None;
+                }
                 let tool = self.tool_calls()?.find(|call| call.result().is_some())?.name;
                 Some(format!(
                     "no span is a retriever's; if a tool such as `{tool}` finds the documents, give a judge\n\
@@ -227,7 +231,9 @@ impl fmt::Display for Search {
             .then(|| "no span follows a convention that records it".to_owned());
         let places =
             self.places.iter().map(|(name, keys)| format!("looked in {name}: {}", keys.join(", ")));
-        let settings = (self.capture_settings.iter())
+        let settings = self
+            .capture_settings
+            .iter()
             .map(|(name, setting)| format!("to record content with {name}: {setting}"));
         let lines = partial.into_iter().chain(nowhere).chain(places).chain(self.cause.clone());
         let lines: Vec<_> = lines.chain(settings).collect();

@@ -31,7 +31,7 @@ const WORDS: [(FinishReason, &str); 4] = [
 
 impl FinishReason {
     /// The first reason in `said`, which may be a list in JSON, or a word after the name of its enum.
-    pub fn named(said: &str) -> Option<Self> {
+    pub(crate) fn named(said: &str) -> Option<Self> {
         let mut words = said.split(|it: char| !it.is_ascii_alphabetic() && !"_-".contains(it));
         words.find_map(|word| {
             let word = word.to_ascii_lowercase().replace('-', "_");

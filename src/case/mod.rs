@@ -17,6 +17,7 @@ mod finish;
 mod message;
 mod outline;
 mod reading;
+mod repeats;
 mod role;
 mod shape;
 mod stated;
@@ -150,12 +151,12 @@ impl<'a> Case<'a> {
     }
 
     /// Whether this is a case of a Pydantic Evals experiment.
-    pub fn is_of_experiment(&self) -> bool {
+    pub(crate) fn is_of_experiment(&self) -> bool {
         self.experiment().is_some()
     }
 
     /// What an experiment recorded about this case under `key`, such as `metrics` or `attributes`.
-    pub fn experiment_value(&self, key: &str) -> Option<Value> {
+    pub(crate) fn experiment_value(&self, key: &str) -> Option<Value> {
         experiment::value(self.experiment()?, key).ok()
     }
 

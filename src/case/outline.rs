@@ -6,6 +6,7 @@
 use smallvec::{SmallVec, smallvec};
 
 use super::convention;
+use super::repeats;
 use super::role::Kind;
 use crate::trace::{Node, Tree};
 
@@ -110,7 +111,7 @@ impl Outline {
             if place.kind != kind
                 || place.is_taken
                 || kind == Some(Kind::Tool) && !same_tool()
-                || !convention::may_repeat(&outer, &inner)
+                || !repeats::may_repeat(&outer, &inner)
             {
                 break;
             }
@@ -125,7 +126,7 @@ impl Outline {
     fn join_siblings(&mut self, tree: Tree<'_>) {
         /// How many requests may start while one is streaming.
         const CONCURRENT: usize = 32;
-        let second = |request: &Operation| convention::is_second_span(&tree.node(request.span()));
+        let second = |request: &Operation| repeats::is_second_span(&tree.node(request.span()));
         let first = tree.node(self.requests.first().map_or(0, Operation::span)).span().origin();
         let is_foreign =
             |request: &Operation| tree.node(request.span()).origin().id() != first.id();
@@ -139,7 +140,7 @@ impl Outline {
                 .iter_mut()
                 .rev()
                 .take(CONCURRENT)
-                .find(|earlier| convention::is_same_request(&tree.node(earlier.span()), &span));
+                .find(|earlier| repeats::is_same_request(&tree.node(earlier.span()), &span));
             match earlier {
                 Some(earlier) => earlier.spans.insert_from_slice(0, &request.spans),
                 None => self.requests.push(request),

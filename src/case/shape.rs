@@ -221,7 +221,8 @@ impl<'v> Part<'v> {
             }
             Some(_) => Self::Other,
             None if part["thought"] == true => Self::Other,
-            None => (pick(part, &CALL).map(Self::Call))
+            None => pick(part, &CALL)
+                .map(Self::Call)
                 .or_else(|| pick(part, &RESULT).map(Self::Result))
                 .or_else(|| part["text"].as_str().map(|text| Self::Text(Some(text))))
                 .unwrap_or(Self::Other),

@@ -56,14 +56,11 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
     if let Some(worst_case) = engine.judges().worst_case() {
         writeln!(out, "\nUnder `run`, {worst_case}.")?;
     }
-    let of_receivers = receiver::obstacle(&config.receivers).map(|error| error.to_string());
-    for obstacle in of_receivers
+    let obstacles = receiver::obstacle(&config.receivers)
         .into_iter()
-        .chain(engine.judges().obstacles(true).iter().map(ToString::to_string))
-    {
-        writeln!(out, "Before `run` can start: {obstacle}")?;
-    }
-    for obstacle in exporter::obstacles(&config.exporters) {
+        .chain(engine.judges().obstacles(true))
+        .chain(exporter::obstacles(&config.exporters));
+    for obstacle in obstacles {
         writeln!(out, "Before `run` can start: {obstacle}")?;
     }
     if arguments.judges { try_judges(engine.judges(), &mut out) } else { Ok(Exit::Fine) }

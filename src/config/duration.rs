@@ -39,7 +39,11 @@ impl TryFrom<String> for EvalDuration {
 
     fn try_from(text: String) -> Result<Self, String> {
         let text = text.trim();
-        let parsed = (text.parse().ok().or_else(|| iso_8601(text)).or_else(|| clock(text)))
+        let parsed = text
+            .parse()
+            .ok()
+            .or_else(|| iso_8601(text))
+            .or_else(|| clock(text))
             .or_else(|| with_units(text).map(|duration| duration.as_secs_f64()))
             .and_then(round_to_micros);
         checked(text, parsed, "`2s`, `1.5` (seconds), `PT1.5S` or `00:01:30`").map(Self)

@@ -50,12 +50,12 @@ impl Node {
     }
 
     /// Whether this is `null`, `~` or nothing at all.
-    pub fn is_null(&self) -> bool {
+    pub(crate) fn is_null(&self) -> bool {
         matches!(self.value, Value::Null)
     }
 
     /// The value, if it is a string: `"42"` is one and `42` is not.
-    pub fn as_str(&self) -> Option<&str> {
+    pub(crate) fn as_str(&self) -> Option<&str> {
         self.text.as_deref().filter(|_| matches!(self.value, Value::Text))
     }
 
@@ -76,7 +76,7 @@ impl Node {
     }
 
     /// The value of `key`, if this is a map that has it.
-    pub fn get(&self, key: &str) -> Option<&Node> {
+    pub(crate) fn get(&self, key: &str) -> Option<&Node> {
         self.as_map()?.get(key)
     }
 
@@ -86,7 +86,7 @@ impl Node {
     }
 
     /// Splits a map into the entries named in `keys` and the rest, so that two structs can share it.
-    pub fn split(&self, keys: &[&str]) -> (Node, Node) {
+    pub(crate) fn split(&self, keys: &[&str]) -> (Node, Node) {
         let Some(entries) = self.as_map() else { return (self.with_entries([]), self.clone()) };
         let (named, rest): (Vec<_>, Vec<_>) =
             entries.clone().into_iter().partition(|(key, _)| keys.contains(&key.as_str()));

@@ -28,7 +28,11 @@ fn number(text: &str) -> Option<Value> {
         return None;
     }
     let radix = |prefix, radix| u64::from_str_radix(text.strip_prefix(prefix)?, radix).ok();
-    (text.parse().ok().or_else(|| radix("0x", 16)).or_else(|| radix("0o", 8)).map(Value::Unsigned))
+    text.parse()
+        .ok()
+        .or_else(|| radix("0x", 16))
+        .or_else(|| radix("0o", 8))
+        .map(Value::Unsigned)
         .or_else(|| text.parse().ok().map(Value::Negative))
         .or_else(|| text.parse().ok().map(Value::Float))
 }

@@ -123,7 +123,10 @@ impl<'a, 'env> Builder<'a, 'env> {
         let problem = error.info();
         let has_tab = |line: &str| line.trim_start_matches(' ').starts_with('\t');
         // A tab is reported at the value before it, which may be some lines up.
-        let (line, number) = (self.text.lines().zip(1..))
+        let (line, number) = self
+            .text
+            .lines()
+            .zip(1..)
             .skip(error.marker().line().saturating_sub(1))
             .find(|(line, _)| has_tab(line) || !problem.contains("found a tab"))
             .unwrap_or(("", error.marker().line()));

@@ -47,7 +47,7 @@ impl Dispatcher {
     }
 
     /// The account of what the pipeline holds.
-    pub fn memory(&self) -> &Memory {
+    pub(crate) fn memory(&self) -> &Memory {
         &self.memory
     }
 

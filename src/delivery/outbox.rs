@@ -66,7 +66,7 @@ pub struct Parcel {
 
 impl Parcel {
     /// The shipment's place in the order of shipments, which a journal keeps over restarts.
-    pub fn number(&self) -> u64 {
+    pub(crate) fn number(&self) -> u64 {
         self.number
     }
 

@@ -100,7 +100,10 @@ impl Dataset {
             let known: &HashMap<Inputs<'_>, _> = &self.by_inputs;
             known.get(&Inputs(Cow::Borrowed(input?))).copied()?
         };
-        let index = (case.name().and_then(|name| self.by_name.get(name)).copied())
+        let index = case
+            .name()
+            .and_then(|name| self.by_name.get(name))
+            .copied()
             .or_else(|| by_inputs(case.input()))
             .or_else(|| by_inputs(case.raw_input()))?;
         Some(&self.cases[index])
@@ -126,7 +129,8 @@ impl Hash for Inputs<'_> {
             Value::Number(number) => number.as_f64().map(|it| (it + 0.0).to_bits()).hash(state),
             Value::Array(items) => items.iter().for_each(|item| inner(item).hash(state)),
             // A sum, since the order of keys does not count.
-            Value::Object(entries) => (entries.iter())
+            Value::Object(entries) => entries
+                .iter()
                 .map(|(key, value)| FixedState::default().hash_one((key, inner(value))))
                 .fold(0, u64::wrapping_add)
                 .hash(state),

@@ -110,7 +110,9 @@ impl Loader<'_> {
         let (mut built, mut own) = (shared.clone(), Vec::new());
         for entry in entries {
             let definition = self.registry.find(entry)?;
-            let keys = (self.schemas.entry(definition.name()))
+            let keys = self
+                .schemas
+                .entry(definition.name())
                 .or_insert_with(|| definition.all_keys(&mut SchemaGenerator::default()));
             let (evaluator, mut keys) = definition.build(entry, keys, self.context)?;
             let profile = evaluator.profile();

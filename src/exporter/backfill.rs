@@ -13,7 +13,8 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 use super::counters::Tally;
-use super::{ExporterConfig, Running, Shared, start_for};
+use super::startup::{Purpose, start_for};
+use super::{ExporterConfig, Running, Shared};
 use crate::config::{Components, ConfigError};
 use crate::delivery::Dispatcher;
 use crate::memory::Memory;
@@ -49,7 +50,8 @@ impl Backfill {
     ) -> Result<Self, ConfigError> {
         let shared = Shared { dimensions, ..Shared::default() };
         let mut dispatcher = Dispatcher::new(memory, Arc::clone(&shared.telemetry));
-        let running = runtime.block_on(start_for(true, configs, &mut dispatcher, &shared))?;
+        let running =
+            runtime.block_on(start_for(Purpose::Backfill, configs, &mut dispatcher, &shared))?;
         if running.accounts.is_empty() {
             return Err(ConfigError::new(
                 "`--export` needs an exporter that sends, such as `otlp_http`, `phoenix` or `file`, \

@@ -155,7 +155,9 @@ impl Judges {
     /// The most that live traffic can make this instance spend, in a sentence; none without judges.
     pub(crate) fn worst_case(&self) -> Option<String> {
         let (members, limit) = (self.members.lock(), self.limit(true));
-        let largest: Vec<_> = (members.judges.iter())
+        let largest: Vec<_> = members
+            .judges
+            .iter()
             .map(|judge| {
                 judge.model.spend(judge.model.estimate(judge.composer.longest(), judge.max_tokens))
             })

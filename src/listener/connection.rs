@@ -138,7 +138,10 @@ async fn serve_http(
     let mut builder = auto::Builder::new(TokioExecutor::new());
     let limits = settings.limits;
     builder.http1().max_buf_size(HTTP1_BUFFER_BYTES).keep_alive(limits.reuses_http1);
-    (builder.http2().timer(TokioTimer::new()).max_concurrent_streams(limits.max_streams))
+    builder
+        .http2()
+        .timer(TokioTimer::new())
+        .max_concurrent_streams(limits.max_streams)
         .keep_alive_interval(limits.ping_after)
         .keep_alive_timeout(limits.ping_timeout);
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));

@@ -94,7 +94,7 @@ impl Span {
 
     /// The bytes that holding this span costs, its index entry included.
     #[inline]
-    pub fn footprint(&self) -> usize {
+    pub(crate) fn footprint(&self) -> usize {
         self.bytes().len() + size_of::<Header>() + size_of::<Self>()
     }
 
@@ -118,19 +118,19 @@ impl Span {
 
     /// Whether an id has a length that strict receivers refuse.
     #[inline]
-    pub fn has_malformed_id(&self) -> bool {
+    pub(crate) fn has_malformed_id(&self) -> bool {
         self.header().has_malformed_id
     }
 
     /// Whether the ids can place the span in a tree.
     #[inline]
-    pub fn has_usable_ids(&self) -> bool {
+    pub(crate) fn has_usable_ids(&self) -> bool {
         !(self.has_malformed_id() || self.trace_id().is_none() || self.id().is_none())
     }
 
     /// Whether the parent is in another process: the flags say so or, without them, the kind suggests it.
     #[inline]
-    pub fn claims_remote_parent(&self) -> bool {
+    pub(crate) fn claims_remote_parent(&self) -> bool {
         const KNOWN: u16 = 0x100;
         const REMOTE: u16 = 0x200;
         match self.header().flags {
@@ -222,7 +222,7 @@ impl Span {
 
     /// Whether any key starts with [`EVAL_PREFIX`], as those of scores do. This does not read the span.
     #[inline]
-    pub fn has_eval_attributes(&self) -> bool {
+    pub(crate) fn has_eval_attributes(&self) -> bool {
         self.header().has_eval_attributes
     }
 
@@ -282,7 +282,7 @@ impl Span {
     /// Copies `spans` to storage of their own, so that they no longer keep their requests allocated.
     ///
     /// Gives the bytes that this takes beyond their footprints, such as for copies of their resources.
-    pub fn detach(spans: &mut [Span]) -> usize {
+    pub(crate) fn detach(spans: &mut [Span]) -> usize {
         let mut spans: Vec<&mut Span> =
             spans.iter_mut().filter(|span| span.batch.copied_serials.is_empty()).collect();
         let mut body = Vec::with_capacity(spans.iter().map(|span| span.bytes().len()).sum());
@@ -370,7 +370,7 @@ impl<'a> Origin<'a> {
 
     /// Equal for equal resources, within this process.
     #[inline]
-    pub fn resource_id(self) -> u64 {
+    pub(crate) fn resource_id(self) -> u64 {
         self.header.resource_id
     }
 
@@ -393,12 +393,12 @@ impl<'a> Origin<'a> {
     }
 
     /// Every encoded field of the span's `ResourceSpans` except `scope_spans`.
-    pub fn resource_fields(self) -> &'a [u8] {
+    pub(crate) fn resource_fields(self) -> &'a [u8] {
         self.header.resource.within(self.envelopes)
     }
 
     /// Every encoded field of the span's `ScopeSpans` except `spans`.
-    pub fn scope_fields(self) -> &'a [u8] {
+    pub(crate) fn scope_fields(self) -> &'a [u8] {
         self.header.scope.within(self.envelopes)
     }
 

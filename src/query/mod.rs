@@ -94,7 +94,7 @@ impl Query {
     }
 
     /// Whether the root or a leaf matches in every tree, so that asking for some match cannot fail.
-    pub fn always_matches(&self) -> bool {
+    pub(crate) fn always_matches(&self) -> bool {
         let all = |holds: fn(&Condition) -> bool| {
             self.conditions.iter().all(|(condition, _)| holds(condition))
         };
@@ -102,12 +102,12 @@ impl Query {
     }
 
     /// Whether it has no condition that is switched on.
-    pub fn is_unconditional(&self) -> bool {
+    pub(crate) fn is_unconditional(&self) -> bool {
         self.conditions.is_empty()
     }
 
     /// If this says nothing but `not_`, the text of a query for the spans that it rules out.
-    pub fn only_negates(&self) -> Option<String> {
+    pub(crate) fn only_negates(&self) -> Option<String> {
         match &self.negated()?[..] {
             [] => None,
             [inner] => Some((*inner).to_owned()),

@@ -66,7 +66,7 @@ impl Door {
 
     pub(super) fn authenticate(&self, headers: &HeaderMap) -> Result<(), Rejection> {
         let admitted = self.port.auth.as_ref().is_none_or(|auth| auth.admits(headers));
-        admitted.then_some(()).ok_or(Rejection::Unauthenticated)
+        if admitted { Ok(()) } else { Err(Rejection::Unauthenticated) }
     }
 
     /// The largest body and the key that limits it. One that could never fit in memory is refused

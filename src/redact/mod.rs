@@ -25,6 +25,7 @@ use crate::pii;
 use crate::query::Pattern;
 use crate::score::{Evaluation, ScoreValue};
 use crate::shipment::ScoredCase;
+#[cfg(test)]
 use crate::trace::Trace;
 
 /// What is hidden from a destination. Secrets, such as API keys and tokens, are masked by any such block.
@@ -112,12 +113,13 @@ impl Redaction {
     }
 
     /// A valid export request in wire form, redacted.
-    pub fn request<'a>(&self, signal: Signal, body: &'a [u8]) -> Cow<'a, [u8]> {
+    pub(crate) fn request<'a>(&self, signal: Signal, body: &'a [u8]) -> Cow<'a, [u8]> {
         self.0.as_ref().map_or(body.into(), |rules| wire::request(rules, signal, body).into())
     }
 
     /// The spans and logs of `trace`, redacted.
-    pub fn trace<'a>(&self, trace: &'a Trace) -> Cow<'a, Trace> {
+    #[cfg(test)]
+    fn trace<'a>(&self, trace: &'a Trace) -> Cow<'a, Trace> {
         self.0.as_ref().map_or(Cow::Borrowed(trace), |rules| {
             Cow::Owned(wire::trace(rules, trace, trace.spans()))
         })
@@ -133,7 +135,7 @@ impl Redaction {
     }
 
     /// `case` as the destination may see it: whatever is worked out from this is redacted too.
-    pub fn case<'a>(&self, case: &'a ScoredCase) -> Cow<'a, ScoredCase> {
+    pub(crate) fn case<'a>(&self, case: &'a ScoredCase) -> Cow<'a, ScoredCase> {
         let Some(rules) = &self.0 else { return Cow::Borrowed(case) };
         let trace = wire::trace(rules, &case.trace, case.trace.spans());
         let name = match rules.keep_attributes {

@@ -148,7 +148,10 @@ impl Objective {
             index.map_or(&mut rest, |index| &mut own[index]).merge(&aggregate);
         }
         let own = self.by_service.iter().zip(&own);
-        let parts = (self.default.map(|target| (None, target, &rest)).into_iter())
+        let parts = self
+            .default
+            .map(|target| (None, target, &rest))
+            .into_iter()
             .chain(own.map(|((service, &target), part)| (Some(service), target, part)));
         let had_traffic = parts.clone().any(|(.., part)| part.counts.total() > 0);
         let check = |(service, target, part): (Option<&String>, f64, &Aggregate)| {

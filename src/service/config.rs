@@ -176,7 +176,9 @@ impl Config {
         registry: &ReportRegistry,
     ) -> Result<Reporter, ConfigError> {
         for (name, objective) in &self.objectives {
-            engine.never_passes(name).map_or(Ok(()), |problem| Err(objective.error(problem)))?;
+            if let Some(problem) = engine.never_passes(name) {
+                return Err(objective.error(problem));
+            }
         }
         let analyses = registry.load(&self.report_evaluators, engine.specs())?;
         Reporter::new(engine.specs(), self.dimensions.clone(), self.objectives.clone(), analyses)

@@ -20,7 +20,7 @@ use crate::config::{ConfigError, Node};
 #[serde(default, deny_unknown_fields)]
 pub struct StorageConfig {
     /// By default there is one for each set of config paths, under `$XDG_STATE_HOME/evalcol`.
-    pub directory: Option<PathBuf>,
+    pub(crate) directory: Option<PathBuf>,
     /// How large the journal may grow before senders are told to retry.
     pub max_size_mib: std::num::NonZeroU32,
     /// When the journal is forced to disk.
@@ -157,7 +157,7 @@ impl Storage {
     }
 
     /// Where it is.
-    pub fn path(&self) -> &Path {
+    pub(crate) fn path(&self) -> &Path {
         &self.path
     }
 }

@@ -44,7 +44,7 @@ impl<'a> Tree<'a> {
 
     /// Whether the top span only frames the others.
     #[inline]
-    pub fn is_framed(self) -> bool {
+    pub(crate) fn is_framed(self) -> bool {
         self.first > 0
     }
 }

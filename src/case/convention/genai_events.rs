@@ -53,7 +53,9 @@ impl Convention for GenAiEvents {
 
     /// On a tool's span, the tool message holds the arguments and the choice holds the result.
     fn value(&self, source: Source<'_>, side: Side) -> Reading<Value> {
-        source.span.has_attribute("gen_ai.tool.name").then_some(()).ok_or(Gap::Absent)?;
+        if !source.span.has_attribute("gen_ai.tool.name") {
+            return Err(Gap::Absent);
+        }
         let (name, key) = side.of(("gen_ai.tool.message", "content"), ("gen_ai.choice", "message"));
         let event = events(source).find(|event| event.name == name).ok_or(Gap::Absent)?;
         reading::json_or_text(event.attributes.get(key))

@@ -62,7 +62,9 @@ impl Convention for Haystack {
 fn operation(span: &Span) -> Option<&[u8]> {
     // The index has the kind and the name's length, and so spares reading most spans.
     let name = span.name_bytes();
-    (span.kind() == SpanKind::Internal && name.len() >= "haystack.agent.run".len()).then_some(())?;
+    if span.kind() != SpanKind::Internal || name.len() < "haystack.agent.run".len() {
+        return None;
+    }
     name.strip_prefix(b"haystack.")
 }
 

@@ -34,9 +34,9 @@ impl Convention for LangSmith {
 
     /// A result that is not an object is recorded under `output`.
     fn value(&self, source: Source<'_>, side: Side) -> Reading<Value> {
-        (side == Side::Output && source.span.has_attribute(KIND))
-            .then_some(())
-            .ok_or(Gap::Absent)?;
+        if side == Side::Input || !source.span.has_attribute(KIND) {
+            return Err(Gap::Absent);
+        }
         let mut result = Flattened.value(source, side)?;
         let is_wrapped = result.as_object().is_some_and(|fields| fields.len() == 1);
         Ok(result.get_mut("output").filter(|_| is_wrapped).map(Value::take).unwrap_or(result))

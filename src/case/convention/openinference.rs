@@ -91,7 +91,9 @@ impl Convention for OpenInference {
     }
 
     fn tools(&self, Source { span, .. }: Source<'_>) -> Option<Value> {
-        span.has_attribute(KIND).then_some(())?;
+        if !span.has_attribute(KIND) {
+            return None;
+        }
         if let Some(schema) = span.str("tool.parameters") {
             return Some(super::definition(span, span.str("tool.description"), schema));
         }

@@ -56,7 +56,9 @@ impl Convention for PydanticAi {
         let history = history.as_array().ok_or(Gap::Unreadable)?;
         let first_new = span.attribute("pydantic_ai.new_message_index").and_then(|it| it.as_f64());
         let first_new = first_new.map_or(0, |index| index as usize);
-        let asked = (history.iter().enumerate())
+        let asked = history
+            .iter()
+            .enumerate()
             .take_while(|(index, message)| *index < first_new || message["role"] != "assistant");
         Ok(asked.flat_map(|(_, message)| shape::message(Speaker::User, message)).collect())
     }

@@ -87,7 +87,8 @@ fn conventions_without_recordings_are_read_from_their_documented_keys() {
     let langsmith =
         |id, kind: &str| span(id, (id > 1).into()).attribute("langsmith.span.kind", kind);
     let request = chat(2, 1).attribute("gen_ai.prompt", "q").attribute("gen_ai.completion", "a");
-    let spring_call = (spring(3, "tool_call").attribute("spring.ai.tool.definition.name", "f"))
+    let spring_call = spring(3, "tool_call")
+        .attribute("spring.ai.tool.definition.name", "f")
         .attribute("spring.ai.tool.call.arguments", r#"{"n":1}"#);
     let langsmith_call = langsmith(3, "tool").name("f").attribute("gen_ai.prompt", r#"{"n":1}"#);
     for (root, call) in

@@ -103,7 +103,8 @@ fn the_answer_is_found_in_what_an_application_returned() {
 
 #[test]
 fn the_question_is_the_query_when_documents_are_pasted_around_it() {
-    let retriever = (openinference(2, 1, "RETRIEVER").attribute("input.value", "Why?"))
+    let retriever = openinference(2, 1, "RETRIEVER")
+        .attribute("input.value", "Why?")
         .attribute("retrieval.documents.0.document.content", "Because.");
     for (prompt, want) in [("Because.\nQuestion: Why?", "Why?"), ("Why? Say.", "Why? Say.")] {
         let trace = trace([span(1, 0), retriever.clone(), chat(3, 1).asked(prompt)]);
@@ -115,7 +116,8 @@ fn the_question_is_the_query_when_documents_are_pasted_around_it() {
 fn text_cut_at_the_sdks_length_limit_is_missing() {
     let body = r#"{"choices":[{"message":{"content":"#;
     for (length, is_known) in [(body.len(), false), (body.len() - 1, true)] {
-        let request = (openinference(2, 1, "LLM").attribute("output.value", body))
+        let request = openinference(2, 1, "LLM")
+            .attribute("output.value", body)
             .attribute("llm.output_messages.0.message.content", "é".repeat(length));
         let root = openinference(1, 0, "CHAIN").attribute("output.value", "é".repeat(length));
         assert_eq!(field(&trace([root, request]), "output").is_string(), is_known, "{length}");
@@ -161,7 +163,8 @@ fn documents_are_whole_or_unknown() {
 #[test]
 fn json_that_the_model_left_open_is_its_answer() {
     let open = r#"{"city": "Os"#;
-    let request = (openinference(1, 0, "LLM").attribute("llm.model_name", "a name longer than it"))
+    let request = openinference(1, 0, "LLM")
+        .attribute("llm.model_name", "a name longer than it")
         .attribute("llm.output_messages.0.message.content", open);
     assert_eq!(field(&trace([request]), "output"), open);
 }
@@ -170,7 +173,8 @@ fn json_that_the_model_left_open_is_its_answer() {
 fn every_kind_of_bare_text_at_the_length_limit_is_missing() {
     let cut_json = r#"[{"role": "user", "content": "Wri"#;
     let cut_text = "x".repeat(cut_json.len());
-    let generation = (span(1, 0).attribute("langfuse.observation.type", "generation"))
+    let generation = span(1, 0)
+        .attribute("langfuse.observation.type", "generation")
         .attribute("langfuse.observation.input", cut_json)
         .attribute("langfuse.observation.output", &*cut_text);
     assert_eq!(field(&trace([generation]), "output"), Value::Null);
@@ -179,12 +183,14 @@ fn every_kind_of_bare_text_at_the_length_limit_is_missing() {
     let request = chat(2, 1).event("gen_ai.choice", json!({"message": cut_json}));
     assert_eq!(field(&trace([run, request]), "output"), Value::Null);
 
-    let retriever = (openinference(1, 0, "RETRIEVER").attribute("output.value", cut_json))
+    let retriever = openinference(1, 0, "RETRIEVER")
+        .attribute("output.value", cut_json)
         .attribute("retrieval.documents.0.document.content", &*cut_text);
     assert_eq!(field(&trace([retriever]), "documents"), Value::Null);
 
     let function = "llm.output_messages.0.message.tool_calls.0.tool_call.function";
-    let request = (openinference(1, 0, "LLM").attribute(&format!("{function}.name"), "f"))
+    let request = openinference(1, 0, "LLM")
+        .attribute(&format!("{function}.name"), "f")
         .attribute(&format!("{function}.arguments"), cut_json);
     let call = &field(&trace([request]), "tool_calls")[0];
     assert_eq!((&call["name"], &call["arguments"]), (&json!("f"), &Value::Null));
@@ -192,7 +198,8 @@ fn every_kind_of_bare_text_at_the_length_limit_is_missing() {
 
 #[test]
 fn a_placeholder_is_missing_inside_an_envelope_or_before_a_line_break() {
-    let root = (span(1, 0).attribute("traceloop.span.kind", "workflow"))
+    let root = span(1, 0)
+        .attribute("traceloop.span.kind", "workflow")
         .attribute("traceloop.entity.input", r#"{"args": ["[REDACTED]"], "kwargs": {}}"#)
         .attribute("traceloop.entity.output", r#"{"outputs": "[REDACTED]", "kwargs": {}}"#);
     let wrapped = trace([root]);
@@ -259,7 +266,8 @@ fn a_question_that_is_json_stays_whole() {
         (chat_log, format!("Grade [1-5]: {chat_log}"), chat_log),
         (ticket, "Tier 2 says: It broke again".to_owned(), "It broke again"),
     ] {
-        let root = (openinference(1, 0, "CHAIN").attribute("input.value", sent))
+        let root = openinference(1, 0, "CHAIN")
+            .attribute("input.value", sent)
             .attribute("input.mime_type", "application/json");
         assert_eq!(field(&trace([root, chat(2, 1).asked(&prompt)]), "input"), want, "{prompt}");
     }
@@ -288,7 +296,8 @@ fn what_a_strands_agent_printed_is_its_answer_unless_it_was_interrupted() {
 #[test]
 fn langsmiths_wrappers_are_taken_off() {
     let run = |id, parent, kind: &str, result: Value| {
-        (span(id, parent).attribute("langsmith.span.kind", kind))
+        span(id, parent)
+            .attribute("langsmith.span.kind", kind)
             .attribute("gen_ai.completion", json!({"output": result}).to_string())
     };
     let template = run(3, 1, "prompt", json!("p")).attribute("gen_ai.operation.name", "chat");
@@ -301,13 +310,15 @@ fn langsmiths_wrappers_are_taken_off() {
 
 #[test]
 fn openinferences_keys_for_completions_and_function_calls_are_read() {
-    let completion = (openinference(1, 0, "LLM").attribute("llm.prompts.0.prompt.text", "2+2="))
+    let completion = openinference(1, 0, "LLM")
+        .attribute("llm.prompts.0.prompt.text", "2+2=")
         .attribute("llm.choices.0.completion.text", "4");
     let completion = trace([completion]);
     assert_eq!([field(&completion, "input"), field(&completion, "output")], ["2+2=", "4"]);
 
     let key = |name| format!("llm.output_messages.0.message.{name}");
-    let calling = (openinference(1, 0, "LLM").attribute(&key("content"), "Let me see."))
+    let calling = openinference(1, 0, "LLM")
+        .attribute(&key("content"), "Let me see.")
         .attribute(&key("function_call_name"), "add")
         .attribute(&key("function_call_arguments_json"), r#"{"a": 2}"#);
     let calling = trace([calling]);

@@ -55,7 +55,7 @@ pub(super) async fn send(url: &Url, duration: Option<Duration>) -> Result<(), Fa
 async fn post(request: RequestBuilder) -> Result<(), String> {
     let response = request.send().await.map_err(client::describe)?;
     let status = response.status();
-    status.is_success().then_some(()).ok_or_else(|| format!("the answer was {status}"))
+    if status.is_success() { Ok(()) } else { Err(format!("the answer was {status}")) }
 }
 
 #[cfg(test)]

@@ -64,7 +64,9 @@ impl TryFrom<Node> for Occurrence {
         match node.as_str() {
             Some("first") => Ok(Self::First),
             Some("last") => Ok(Self::Last),
-            _ => (node.deserialize().map(Self::At))
+            _ => node
+                .deserialize()
+                .map(Self::At)
                 .map_err(|_| node.error("expected `first`, `last` or a position counted from 0")),
         }
     }

@@ -110,7 +110,9 @@ mod testing {
         let (written, arguments) = call.split_once(' ').unzip();
         let written = written.unwrap_or(call);
         let name = written.trim_end_matches('!');
-        let tool = (span(id, 1).name(name).attribute("gen_ai.operation.name", "execute_tool"))
+        let tool = span(id, 1)
+            .name(name)
+            .attribute("gen_ai.operation.name", "execute_tool")
             .attribute("gen_ai.tool.name", name)
             .status(if name == written { Status::Ok } else { Status::Error });
         arguments

@@ -134,7 +134,9 @@ struct Expansion<'s> {
 impl<'s> Expansion<'s> {
     fn visit(&mut self, value: &'s Value, depth: usize) -> Option<()> {
         self.values += 1;
-        (self.values <= EXPANDED_VALUES && depth <= EXPANDED_DEPTH).then_some(())?;
+        if self.values > EXPANDED_VALUES || depth > EXPANDED_DEPTH {
+            return None;
+        }
         if let Some(reference) = value["$ref"].as_str()
             && !self.open_references.contains(&reference)
         {

@@ -64,7 +64,8 @@ fn shared_bytes(left: impl Iterator<Item = char>, right: impl Iterator<Item = ch
 /// falls, and hands the steps along its bottom edge to the next band.
 fn bit_parallel(rows: &str, columns: &str) -> usize {
     let mut symbols = HashMap::default();
-    let rows: Vec<usize> = (rows.chars())
+    let rows: Vec<usize> = rows
+        .chars()
         .map(|character| {
             let next = symbols.len() + 1;
             *symbols.entry(character).or_insert(next)

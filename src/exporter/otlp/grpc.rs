@@ -87,7 +87,8 @@ impl Grpc {
         url.set_path(export_path(signal));
         let mut builder = client::for_grpc(&url, &self.headers.0, &self.tls, self.timeout.0)?;
         if let Some(Keepalive { time, timeout, permit_without_stream }) = self.keepalive {
-            builder = (builder.http2_keep_alive_interval(time.max(SHORTEST_SILENCE).0))
+            builder = builder
+                .http2_keep_alive_interval(time.max(SHORTEST_SILENCE).0)
                 .http2_keep_alive_while_idle(permit_without_stream);
             if !timeout.is_zero() {
                 builder = builder.http2_keep_alive_timeout(timeout.0);

@@ -63,7 +63,8 @@ impl Keepalive {
     fn applied_to(&self, builder: ClientBuilder) -> ClientBuilder {
         let limits = [self.max_idle_conns, self.max_idle_conns_per_host];
         let most = limits.into_iter().filter(|&limit| limit > 0).min().unwrap_or(usize::MAX);
-        (builder.pool_max_idle_per_host(if self.enabled { most } else { 0 }))
+        builder
+            .pool_max_idle_per_host(if self.enabled { most } else { 0 })
             .pool_idle_timeout(Some(self.idle_conn_timeout.0).filter(|time| !time.is_zero()))
     }
 }

@@ -38,11 +38,14 @@ impl Selection<'_> {
     pub(crate) fn contents(self) -> impl Iterator<Item = (Content, Signal)> {
         // A backend that is sent no logs may have nowhere to take them.
         let takes_logs = self.signals.contains(&Signal::Logs);
-        let events = (self.score_events.or(takes_logs.then_some(ScoreEvents::Late)))
+        let events = self
+            .score_events
+            .or(takes_logs.then_some(ScoreEvents::Late))
             .filter(|which| *which != ScoreEvents::None)
             .map(|which| Content::ScoreEvents { only_late: which == ScoreEvents::Late });
         let traffic = Signal::VARIANTS.iter().filter(|signal| self.signals.contains(signal));
-        (traffic.map(|&signal| (Content::Traffic(signal), signal)))
+        traffic
+            .map(|&signal| (Content::Traffic(signal), signal))
             .chain(events.map(|events| (events, Signal::Logs)))
     }
 
@@ -67,7 +70,8 @@ impl Selection<'_> {
                 _ => "all scores",
             });
         }
-        (by_address.into_iter())
+        by_address
+            .into_iter()
             .map(|(address, contents)| Destination { address, receives: contents.join(", ") })
             .collect()
     }

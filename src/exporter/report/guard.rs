@@ -34,7 +34,13 @@ impl Guard {
             return Some((StatusCode::FORBIDDEN, why).into_response());
         }
         let headers = request.headers();
-        self.auth.as_ref().filter(|it| !it.admits(headers) && !it.admits_password(headers))?;
+        if self
+            .auth
+            .as_ref()
+            .is_none_or(|auth| auth.admits(headers) || auth.admits_password(headers))
+        {
+            return None;
+        }
         let challenge = [(WWW_AUTHENTICATE, r#"Basic realm="evalcol", charset="UTF-8""#)];
         let why = "give the page's token as the password, or as `Authorization: Bearer TOKEN`\n";
         Some((StatusCode::UNAUTHORIZED, challenge, why).into_response())

@@ -169,7 +169,9 @@ fn metric(case: &Case<'_>, name: &str) -> Option<f64> {
     let of_span = |span: &Span| match name {
         "requests" => 1.0,
         "cost" => span.attribute("operation.cost").and_then(|cost| cost.as_f64()).unwrap_or(0.0),
-        _ => (span.attributes().under("gen_ai.usage."))
+        _ => span
+            .attributes()
+            .under("gen_ai.usage.")
             .filter(|(key, _)| key.strip_prefix("details.").unwrap_or(key) == name)
             .filter_map(|(_, value)| value.as_f64())
             .sum(),
@@ -181,7 +183,8 @@ fn metric(case: &Case<'_>, name: &str) -> Option<f64> {
 
 /// A step for each distinct score, from the highest down.
 fn steps(seen: &Observations) -> Vec<Step> {
-    let mut scores: Vec<_> = (seen.iter())
+    let mut scores: Vec<_> = seen
+        .iter()
         .flat_map(|(key, group)| {
             group.values.iter().map(move |(score, weight)| (score, weight, key == [POSITIVE]))
         })

@@ -105,7 +105,8 @@ impl Running {
         };
         let all = earlier.iter().map(|it| (it, false));
         let all = all.chain(scored.evaluations.iter().map(|it| (it, true)));
-        let by_span: HashMap<(usize, SpanId), _> = (all.clone())
+        let by_span: HashMap<(usize, SpanId), _> = all
+            .clone()
             .filter_map(|found| {
                 let index = others.iter().position(|name| *name == found.0.spec.name)?;
                 Some(((index, found.0.span_id), found))

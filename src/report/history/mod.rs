@@ -232,7 +232,7 @@ impl History {
     }
 
     /// The sampled cases of one trace, and their late parts, the latest first.
-    pub fn trace(&self, id: TraceId) -> Result<Vec<ScoredCase>> {
+    pub(crate) fn trace(&self, id: TraceId) -> Result<Vec<ScoredCase>> {
         let connection = self.connection.lock();
         let mut select = connection.prepare_cached(
             "SELECT body FROM traces WHERE trace_id = ? ORDER BY id DESC LIMIT 50",

@@ -44,7 +44,7 @@ pub struct Settings {
     /// How large it may grow.
     pub max_bytes: u64,
     /// When it is forced to disk.
-    pub sync: SyncPolicy,
+    pub(crate) sync: SyncPolicy,
     /// How long most traces stay open. Spans that wait longer are moved forward to free their segment.
     pub usual_wait: Duration,
 }
@@ -128,7 +128,7 @@ impl Metrics {
 
 impl Journal {
     /// The settings that it was opened with.
-    pub fn settings(&self) -> Settings {
+    pub(crate) fn settings(&self) -> Settings {
         self.settings
     }
 
