@@ -1,7 +1,12 @@
 //! The spans, log records or metrics of a request, seen alike: every signal nests them the same way.
 
+use super::span::time_field;
 use super::wire::{self, Payload, Reader, put_field, put_message};
-use super::{Request, Span};
+use super::{LogRecord, Request, Signal, Span};
+use crate::clock::Time;
+
+/// The fields of `Metric` that hold its points: a gauge, a sum, two histograms and a summary.
+const METRIC_DATA: [u32; 5] = [5, 7, 9, 10, 11];
 
 /// A span, a log record or a metric, as encoded, with what it was sent under.
 #[derive(Debug, Clone, Copy)]
@@ -22,6 +27,20 @@ impl<'a> Entry<'a> {
             item: span.bytes(),
         }
     }
+
+    /// Whether the item, or for a metric its first point, says when it happened.
+    pub(crate) fn has_time(self, signal: Signal) -> bool {
+        let time = match signal {
+            Signal::Traces => time_field(self.item, 7),
+            Signal::Logs => LogRecord(self.item).time(),
+            Signal::Metrics => {
+                let data = METRIC_DATA.iter().flat_map(|&kind| wire::repeated(self.item, kind));
+                let mut points = data.flat_map(|data| wire::repeated(data, 1));
+                time_field(points.next().unwrap_or_default(), 3)
+            }
+        };
+        time != Time(0)
+    }
 }
 
 impl Request {
@@ -37,7 +56,7 @@ impl Request {
     }
 
     /// A copy that lacks the entries that are out, or `None` if none is.
-    pub(crate) fn without(&self, is_out: impl Fn(Entry<'_>) -> bool) -> Option<Self> {
+    pub(crate) fn without(&self, is_out: impl FnMut(Entry<'_>) -> bool) -> Option<Self> {
         let verdicts: Vec<bool> = self.entries().map(is_out).collect();
         if !verdicts.contains(&true) {
             return None;

@@ -37,6 +37,7 @@ impl Scorer {
         if !(out.traces.is_empty() && out.strays.is_empty()) {
             counters.count_departures(&out);
             let (rules, time) = (rules.read().clone(), Time::now());
+            out.traces.iter().for_each(|trace| loops.note_root(trace.root()));
             loops.note_strays(&out.strays, time);
             let cases = out.traces.into_iter().filter_map(|trace| {
                 let (Scoring { name, evaluations, pending }, inherited) =

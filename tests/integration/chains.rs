@@ -107,9 +107,10 @@ fn a_loop_is_reported_and_ends_for_every_signal() {
     );
     relay(listener, evalcol.receiver());
     send_trace(&evalcol, 2);
-    let logs = json!([{"scopeLogs": [{"logRecords": [{"body": {"stringValue": "hello"}}]}]}]);
+    let logs = json!([{"scopeLogs": [{"logRecords": [{"timeUnixNano": "1"}]}]}]);
     send(&evalcol, Signal::Logs, &json!({"resourceLogs": logs}));
-    let gauge = json!({"name": "load", "gauge": {"dataPoints": [{"asInt": "1"}]}});
+    let gauge =
+        json!({"name": "load", "gauge": {"dataPoints": [{"timeUnixNano": "1", "asInt": "1"}]}});
     let metrics = json!([{"scopeMetrics": [{"metrics": [gauge]}]}]);
     send(&evalcol, Signal::Metrics, &json!({"resourceMetrics": metrics}));
 
