@@ -17,7 +17,7 @@ use tonic_types::StatusExt;
 use super::RemoteConfig;
 use super::messages::{EvaluateRequest, EvaluateResponse, METHOD};
 use crate::client::{self, Answer};
-use crate::config::ConfigError;
+use crate::config::{ConfigError, Secret};
 use crate::executor::{Executor, Failure, Fault, Policy, Queue};
 use crate::score::{Reason, Unscored};
 
@@ -147,7 +147,12 @@ impl Server {
             let limit = LONGEST_ANSWER >> 10;
             return Err(Fault::Rejected.because(format!("the answer is over {limit} KiB")));
         }
-        if self.is_grpc { read_grpc(&answer) } else { read_json(&answer) }
+        let read = if self.is_grpc { read_grpc(&answer) } else { read_json(&answer) };
+        // The server's words end up on spans.
+        read.map_err(|failure| {
+            let secrets = client::credentials([&self.url], &self.config.headers);
+            Failure { message: Secret::scrub(&secrets, failure.message), ..failure }
+        })
     }
 }
 

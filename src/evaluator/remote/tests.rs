@@ -223,6 +223,15 @@ async fn grpc_is_framed_and_its_status_is_read() {
     assert_eq!((&*request.evaluator, &*request.arguments), ("Mine", "[50]"));
 }
 
+#[tokio::test]
+async fn a_token_that_the_server_repeats_stays_off_the_span() {
+    let refusal = [("grpc-status", "3"), ("grpc-message", "not hunter2")];
+    let (address, _) = serve(move |_| async move { refusal.into_response() }).await;
+    let keys = "tls: {insecure: true}, headers: {authorization: Bearer hunter2}";
+    let engine = load(&format!("endpoint: '{address}', {keys}"), "Mine").unwrap();
+    assert_eq!(outcomes(&engine).await, "evaluator_error gRPC InvalidArgument: not [redacted]");
+}
+
 #[test]
 fn a_mistake_is_named_at_the_start() {
     for (settings, entry, want) in [

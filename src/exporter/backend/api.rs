@@ -69,10 +69,8 @@ impl Api {
         timeout: Duration,
     ) -> Result<Self, String> {
         let builder = client::for_http(&base, headers, tls, timeout.0)?;
-        // The last word, since a server may repeat a token without its scheme.
-        let tokens = headers.values().filter_map(|value| value.expose().split_whitespace().last());
-        let secrets = tokens.chain(base.password()).map(Secret::from).chain(key);
-        let secrets = secrets.filter(|secret| secret.expose().len() >= Secret::SHORTEST).collect();
+        let mut secrets = client::credentials([&base], headers);
+        secrets.extend(key.filter(|key| key.expose().len() >= Secret::SHORTEST));
         Ok(Self { client: builder.build().map_err(client::describe)?, base, secrets })
     }
 

@@ -9,6 +9,7 @@ use reqwest::{Client, Url};
 use tonic::Code;
 use tonic_types::StatusExt;
 
+use super::discreet::Discreet;
 use crate::client::{self, Answer};
 use crate::config::Duration;
 use crate::exporter::lane::{Failure, Remedy, Sink};
@@ -82,7 +83,7 @@ impl Grpc {
         }
     }
 
-    fn sink(&self, signal: Signal) -> Result<Caller, String> {
+    fn sink(&self, signal: Signal) -> Result<impl Sink, String> {
         let mut url = self.url()?;
         url.set_path(export_path(signal));
         let mut builder = client::for_grpc(&url, &self.headers.0, &self.tls, self.timeout.0)?;
@@ -95,7 +96,11 @@ impl Grpc {
             }
         }
         let client = builder.build().map_err(client::describe)?;
-        Ok(Caller { client, url, signal, compression: self.compression })
+        let secrets = client::credentials([&url], &self.headers.0);
+        Ok(Discreet {
+            sink: Caller { client, url, signal, compression: self.compression },
+            secrets,
+        })
     }
 }
 

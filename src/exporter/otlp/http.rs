@@ -7,6 +7,7 @@ use futures_util::future::BoxFuture;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use reqwest::{Client, ClientBuilder, Proxy, Url};
 
+use super::discreet::Discreet;
 use crate::client::{self, Answer};
 use crate::config::Duration;
 use crate::exporter::lane::{Failure, Remedy, Sink};
@@ -127,7 +128,7 @@ impl Http {
         self.encoding
     }
 
-    fn sink(&self, signal: Signal) -> Result<Poster, String> {
+    fn sink(&self, signal: Signal) -> Result<impl Sink, String> {
         let url = self.url(signal)?;
         let builder = client::for_http(&url, &self.headers.0, &self.tls, self.timeout.0)?;
         let mut builder = self.keepalive.applied_to(builder);
@@ -135,7 +136,10 @@ impl Http {
             builder = builder.proxy(Proxy::all(proxy.clone()).map_err(client::describe)?);
         }
         let client = builder.build().map_err(client::describe)?;
-        Ok(Poster { client, url, signal, encoding: self.encoding, compression: self.compression })
+        let urls = [&url].into_iter().chain(self.proxy_url.as_ref().map(|proxy| &proxy.0));
+        let secrets = client::credentials(urls, &self.headers.0);
+        let Self { encoding, compression, .. } = *self;
+        Ok(Discreet { sink: Poster { client, url, signal, encoding, compression }, secrets })
     }
 }
 

@@ -79,6 +79,7 @@ macro_rules! otlp_config {
     };
 }
 
+mod discreet;
 mod grpc;
 mod http;
 mod selection;

@@ -88,3 +88,12 @@ fn what_cannot_be_exported_ends_in_an_error() {
     let (status, said) = job.run("eval --export in.jsonl --scores -", "exporters: {debug: }", &[]);
     assert!(status == 2 && said.contains("stdout too"), "{said}");
 }
+
+#[test]
+fn a_token_that_a_server_repeats_is_not_shown() {
+    let (job, server) = (Job::new(&spans([root(1, "good")])), Server::start());
+    server.state().script = [(401, json!({"message": "who is hunter2?"}))].into();
+    let keys = format!("{}, headers: {{authorization: Bearer hunter2}}", server.keys());
+    let (_, said) = job.try_export(&format!("exporters: {{otlp_http: {{{keys}}}}}"));
+    assert!(said.contains("who is [redacted]?") && !said.contains("hunter2"), "{said}");
+}
