@@ -20,13 +20,36 @@ const USUAL_HEADERS: [&str; 4] = ["accept", "content-type", "content-encoding", 
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Cors {
     /// Origins such as `https://*.example.com`, each with at most one `*`.
-    allowed_origins: Vec<String>,
+    allowed_origins: Vec<Origin>,
     /// Request headers to allow beside `Content-Type` and its like; `*` is any.
     allowed_headers: Vec<String>,
     /// Response headers that a page may read beside `Retry-After`.
     exposed_headers: Vec<String>,
     /// For how many seconds a browser may keep the answer to its preflight request.
     max_age: Option<u32>,
+}
+
+/// An origin as browsers send it, in lower case, or a pattern for some.
+#[derive(Debug, Clone, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(try_from = "String")]
+#[schemars(inline)]
+struct Origin(String);
+
+impl TryFrom<String> for Origin {
+    type Error = &'static str;
+
+    /// Refuses what could match nothing, since a browser would then lose its spans in silence.
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let origin = text.trim().trim_end_matches('/').to_ascii_lowercase();
+        let (scheme, host) = origin.split_once("://").unwrap_or(("", &origin));
+        let has_start = !scheme.is_empty() || host.starts_with('*') || host == "null";
+        if !has_start || host.contains('/') || origin.matches('*').count() > 1 {
+            return Err(
+                "expected an origin such as `https://*.example.com`: a scheme, no path, and at most one `*`",
+            );
+        }
+        Ok(Self(origin))
+    }
 }
 
 impl Cors {
@@ -65,13 +88,9 @@ impl Cors {
 
     fn allows_origin(&self, origin: &str) -> bool {
         let origin = origin.to_ascii_lowercase();
-        self.allowed_origins.iter().map(|allowed| allowed.to_ascii_lowercase()).any(|allowed| {
-            match allowed.split_once('*') {
-                Some((start, end)) => {
-                    origin.strip_prefix(start).is_some_and(|it| it.ends_with(end))
-                }
-                None => origin == allowed,
-            }
+        self.allowed_origins.iter().any(|Origin(allowed)| match allowed.split_once('*') {
+            Some((start, end)) => origin.strip_prefix(start).is_some_and(|it| it.ends_with(end)),
+            None => origin == *allowed,
         })
     }
 

@@ -10,7 +10,7 @@ async fn start(grpc: &str, http: &str) -> Server {
 
 #[tokio::test]
 async fn only_listed_origins_and_headers_pass_a_preflight() {
-    let cors = "{allowed_origins: ['https://*.Example.com', 'http://a'], \
+    let cors = "{allowed_origins: ['https://*.Example.com', 'http://a/'], \
                 allowed_headers: [Authorization], max_age: 60}";
     let server = start("", &format!("cors: {cors}, auth: {{bearer_tokens: [t]}}")).await;
     let (client, url) = (client("{}").build().unwrap(), format!("http://{}/v1/logs", server.http));
@@ -92,6 +92,9 @@ fn what_cannot_be_honoured_is_refused_with_the_reason() {
             "http.include_metadata: a request's headers are not kept",
         ),
         ("http: {logs_url_path: v1/traces}", "of its own"),
+        ("http: {cors: {allowed_origins: ['*', a.com]}}", "allowed_origins[1]: expected an origin"),
+        ("http: {cors: {allowed_origins: ['https://a.com/app']}}", "no path"),
+        ("http: {cors: {allowed_origins: ['https://*.*.com']}}", "at most one `*`"),
         ("grpc: {transport: unix}", "expected `tcp`"),
         ("grpc: {auth: {authenticator: oidc}}", "bearer_tokens"),
         (
