@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
+use super::{Failure, outputs};
 use crate::config::ConfigError;
+use crate::exporter;
 use crate::service::Config;
 
 #[derive(clap::Args)]
@@ -19,5 +21,11 @@ impl ConfigFiles {
             return Err(ConfigError::new("this command needs a config; add `--config FILE`"));
         }
         Config::load(&self.paths)
+    }
+
+    /// Refuses exporters that would write into one file, or into one of these.
+    pub(super) fn check_outputs(&self, config: &Config) -> Result<(), Failure> {
+        let written = exporter::paths(&config.exporters);
+        outputs::check_distinct(written.iter(), self.paths.iter().map(PathBuf::as_path))
     }
 }

@@ -14,7 +14,7 @@ use super::outputs::{self, Output, ReportFiles};
 use super::{Exit, Failure};
 use crate::assembler::{Departures, Roots};
 use crate::evaluator::{Engine, Registry};
-use crate::exporter::{Account, Backfill};
+use crate::exporter::{self, Account, Backfill};
 use crate::judge::Resources;
 use crate::recording::{Contents, Leftovers, Recording};
 use crate::report::format::{count, terminal};
@@ -49,7 +49,7 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
     let reporter = config.reporter(&engine, &ReportRegistry::builtin())?;
     let sources = arguments.inputs.sources()?;
     let own_paths = || arguments.scores.iter().chain(arguments.reports.paths());
-    let exported = if arguments.export { Backfill::paths(&config.exporters) } else { Vec::new() };
+    let exported = if arguments.export { exporter::paths(&config.exporters) } else { Vec::new() };
     if own_paths().any(|path| outputs::is_stdout(path))
         && exported.iter().any(|path| outputs::is_stdout(path))
     {

@@ -19,7 +19,14 @@ pub(super) struct Arguments {
 pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Failure> {
     let load = || match &arguments.config.paths[..] {
         [] => Config::parse("the default config", include_str!("../../config/default.yaml")),
-        paths => Config::load(paths).and_then(with_some_exporter),
+        paths => {
+            let config = Config::load(paths)?;
+            arguments
+                .config
+                .check_outputs(&config)
+                .map_err(|why| ConfigError::new(why.to_string()))?;
+            with_some_exporter(config)
+        }
     };
     serve(load, registry, async |_| std::future::pending().await)
 }

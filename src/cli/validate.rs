@@ -34,6 +34,7 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
     config.reporter(&engine, &ReportRegistry::builtin())?;
     receiver::check(&config.receivers)?;
     exporter::check(&config.exporters)?;
+    arguments.config.check_outputs(&config)?;
     let exported = exporter::destinations(&config.exporters).map(|(id, to)| Destination {
         place: format!("{} (exporter {id})", to.address),
         receives: to.receives,

@@ -3,7 +3,6 @@
 //! Invariant: a shipment waits until every lane has room, so none is shed and memory is bounded.
 //! Invariant: whatever does not arrive is in an [`Account`] or an error, and no wait is endless.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io, thread};
@@ -36,11 +35,6 @@ pub(crate) struct Backfill {
 }
 
 impl Backfill {
-    /// The files that the exporters of `configs` would write.
-    pub(crate) fn paths(configs: &Components<ExporterConfig>) -> Vec<PathBuf> {
-        configs.values().filter_map(|config| config.exporter().path()).map(Into::into).collect()
-    }
-
     /// Starts the exporters on `runtime`, which must have threads of its own.
     pub(crate) fn start(
         configs: &Components<ExporterConfig>,

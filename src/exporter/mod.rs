@@ -28,7 +28,7 @@ mod startup;
 mod tests;
 
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub(crate) use self::backfill::{Account, Backfill};
 pub(crate) use self::config::ExporterConfig;
@@ -65,6 +65,11 @@ trait Exporter: fmt::Debug + Send + Sync {
     /// Its `redact` setting, which the driver applies to its lanes. `None` if it shows no text of a trace.
     fn redaction(&self) -> Option<&Redaction>;
 
+    /// Whether it has no `redact` of its own, and hides what other exporters hide from its server.
+    fn borrows_redaction(&self) -> bool {
+        false
+    }
+
     /// Each place that data goes to.
     fn destinations(&self) -> Vec<Destination>;
 
@@ -97,14 +102,36 @@ pub(crate) fn check(configs: &Components<ExporterConfig>) -> Result<(), ConfigEr
 pub(crate) fn destinations(
     configs: &Components<ExporterConfig>,
 ) -> impl Iterator<Item = (&ComponentId, Destination)> {
-    configs.iter().flat_map(|(id, config)| {
+    configs.iter().flat_map(move |(id, config)| {
         config.exporter().destinations().into_iter().map(move |mut destination| {
-            if let Some(redaction) = config.exporter().redaction() {
+            if let Some(redaction) = redaction_of(config, configs) {
                 destination.receives += &format!(" ({redaction})");
             }
             (id, destination)
         })
     })
+}
+
+/// The redaction of `config`, one of `all`. An explanation may quote what was kept out of the spans.
+fn redaction_of(config: &ExporterConfig, all: &Components<ExporterConfig>) -> Option<Redaction> {
+    let own = config.exporter();
+    if !own.borrows_redaction() {
+        return own.redaction().cloned();
+    }
+    let servers = own.destinations();
+    let is_ours = |to: &Destination| {
+        let mut bases = servers.iter().map(|server| server.address.trim_end_matches('/'));
+        bases.any(|base| to.address.strip_prefix(base).is_some_and(|path| path.starts_with('/')))
+    };
+    let others = all.values().map(|other| other.exporter());
+    let beside = others.filter(|other| other.destinations().iter().any(is_ours));
+    let lent = beside.filter_map(Exporter::redaction).find(|redaction| !redaction.is_off());
+    Some(lent.cloned().unwrap_or_default())
+}
+
+/// The files that the exporters write.
+pub(crate) fn paths(configs: &Components<ExporterConfig>) -> Vec<PathBuf> {
+    configs.values().filter_map(|config| config.exporter().path()).map(Into::into).collect()
 }
 
 /// What the environment lacks for the exporters to start.

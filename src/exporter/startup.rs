@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::counters::{Counters, Tally};
 use super::driver::{self, Assignment};
 use super::precedence::Precedence;
-use super::{CurrentReporter, ExporterConfig, Lane, Readiness, obstacles};
+use super::{CurrentReporter, ExporterConfig, Lane, Readiness, obstacles, redaction_of};
 use crate::config::{ComponentId, Components, ConfigError};
 use crate::delivery::{Dispatcher, Progress};
 use crate::listener::{Endpoint, Listener};
@@ -94,7 +94,7 @@ pub(super) async fn start_for(
     let mut assignments = Vec::new();
     for (id, config) in wanted() {
         let (lanes, redaction) =
-            (&mut running.lanes, config.exporter().redaction().cloned().unwrap_or_default());
+            (&mut running.lanes, redaction_of(config, configs).unwrap_or_default());
         let mut context = Context {
             id,
             redaction,

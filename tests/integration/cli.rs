@@ -1,4 +1,4 @@
-//! `health`, `demo --send`, `alerts --output` and `completions`.
+//! `health`, `demo --send`, `alerts --output`, `completions`, and the files that a command may write.
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
@@ -86,6 +86,21 @@ fn each_shell_is_told_which_arguments_are_files() {
         assert_eq!(status, 0, "{script}");
         for text in wanted {
             assert!(script.contains(text), "{shell} lacks {text}");
+        }
+    }
+}
+
+#[test]
+fn exporters_may_not_share_a_file_or_write_into_the_config() {
+    let directory = tempfile::tempdir().unwrap();
+    for (exporters, want) in [
+        ("file: {path: out}, scores: {path: ./out}", "would overwrite the output out"),
+        ("file: {path: c.yaml, append: false}", "would overwrite the input c.yaml"),
+    ] {
+        fs::write(directory.path().join("c.yaml"), format!("exporters: {{{exporters}}}")).unwrap();
+        for command in ["validate", "run"] {
+            let (status, said) = evalcol(directory.path(), &[command, "--config", "c.yaml"]);
+            assert!(status == 2 && said.contains(want), "{said}");
         }
     }
 }

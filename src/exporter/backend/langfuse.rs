@@ -103,7 +103,11 @@ impl Exporter for Langfuse {
     }
 
     fn redaction(&self) -> Option<&Redaction> {
-        Some(&self.redact)
+        self.redact.as_ref()
+    }
+
+    fn borrows_redaction(&self) -> bool {
+        self.redact.is_none()
     }
 
     fn destinations(&self) -> Vec<Destination> {

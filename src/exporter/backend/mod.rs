@@ -26,9 +26,9 @@ macro_rules! backend_config {
             /// Longest wait for one attempt.
             #[serde(default = "super::api::default_timeout")]
             timeout: crate::config::Duration,
-            /// What is masked or removed first.
-            #[serde(default)]
-            redact: crate::redact::Redaction,
+            /// What is masked or removed first. By default what an `otlp_http` exporter hides from the same server.
+            #[serde(default, deserialize_with = "crate::config::present")]
+            redact: Option<crate::redact::Redaction>,
             /// How a request that failed for a passing reason is sent again.
             #[serde(default)]
             retry_on_failure: crate::exporter::backoff::RetryOnFailure,

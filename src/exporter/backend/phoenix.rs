@@ -106,7 +106,11 @@ impl Exporter for Phoenix {
     }
 
     fn redaction(&self) -> Option<&Redaction> {
-        Some(&self.redact)
+        self.redact.as_ref()
+    }
+
+    fn borrows_redaction(&self) -> bool {
+        self.redact.is_none()
     }
 
     fn destinations(&self) -> Vec<Destination> {

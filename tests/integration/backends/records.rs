@@ -191,3 +191,28 @@ fn validate_names_the_backends_and_a_missing_key() {
     let (status, said) = Job::new("").try_export(config);
     assert!(status == 2 && said.contains("LANGFUSE_SECRET_KEY"), "{said}");
 }
+
+#[test]
+fn scores_hide_what_the_spans_to_the_same_server_hide() {
+    let feedback = thumbs(json!({"traceId": trace_id(1)}), "ask ann@example.com")
+        .replace("user.id", "gen_ai.evaluation.explanation");
+    let job = Job::new(&(spans([root(1, "good")]) + &feedback));
+    for backend in ["phoenix: {".into(), format!("langfuse: {{{LANGFUSE_KEYS},")] {
+        for (is_same_server, own, want) in [
+            (true, "", "ask [EMAIL]"),
+            (true, "redact: none,", "ask ann@example.com"),
+            (false, "", "ask ann@example.com"),
+            (false, "redact: {patterns: [ask]},", "] ann@example.com"),
+        ] {
+            let [server, other] = [(); 2].map(|()| Server::start());
+            let for_spans = if is_same_server { &server } else { &other }.keys();
+            job.export(&format!(
+                "feedback: [thumbs]\nexporters: {{{backend} {own} {}}},\n  \
+                 otlp_http: {{{for_spans}, signals: [traces], redact: {{mask: [email]}}}}}}",
+                server.keys()
+            ));
+            let record = server.named("thumbs")[0].to_string();
+            assert!(record.contains(want), "{record}");
+        }
+    }
+}
