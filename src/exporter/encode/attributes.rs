@@ -136,33 +136,47 @@ pub(super) fn write_without_stale<'a>(
     }
 }
 
-/// Whether a span came with this flag set: the root, or the root of what was a case to an earlier hop.
-fn came_with(flag: &str, case: &ScoredCase) -> bool {
-    let mut marked = case.trace.spans().iter().filter(|span| span.has_eval_attributes());
-    marked.any(|span| matches!(span.attribute(flag), Some(AnyValue::Bool(true))))
+/// The spans that came with `eval.` attributes.
+fn marked(case: &ScoredCase) -> impl Iterator<Item = &Span> {
+    case.trace.spans().iter().filter(|span| span.has_eval_attributes())
+}
+
+/// Whether this flag came set, if it came at all: on the root, or the root of what was a case to an earlier hop.
+fn came_with(flag: &str, case: &ScoredCase) -> Option<bool> {
+    let value = |span: &Span| match span.attribute(flag)? {
+        AnyValue::Bool(is_set) => Some(is_set),
+        _ => None,
+    };
+    marked(case).filter_map(value).max()
 }
 
 /// Whether an earlier hop's verdict was still out when the case left it.
 pub(super) fn pending_upstream(case: &ScoredCase) -> bool {
-    came_with(PENDING, case)
+    came_with(PENDING, case) == Some(true)
 }
 
-/// Whether the case came marked as failed, and our scores do not replace all that may have caused that.
+/// Whether the case came as failed, and our scores do not replace all that may have caused that.
 pub(super) fn failed_upstream(case: &ScoredCase) -> bool {
-    if !came_with(FAILED, case) {
-        return false;
-    }
-    let redone: HashSet<_> = results(case)
-        .map(|evaluation| (evaluation.span_id.number(), &evaluation.spec.name[..]))
-        .collect();
-    // Any label but `pass` may be a failure, since a classifier's label is its class.
-    let causes = case.trace.spans().iter().flat_map(|span| {
-        span.attributes().iter().filter_map(|attribute| {
+    let is_flagged = match came_with(FAILED, case) {
+        Some(false) => return false,
+        flag => flag.is_some(),
+    };
+    // Under the flag any label but `pass` may be the failure, since a classifier's label is its class.
+    // An application that scores its own spans sets no flag.
+    let is_cause = |label| if is_flagged { label != Some("pass") } else { label == Some("fail") };
+    let causes = marked(case).flat_map(|span| {
+        span.attributes().iter().filter_map(move |attribute| {
             let (name, field) = name_and_field(attribute.key())?;
-            let may_have_failed = field == "label" && attribute.value().as_str() != Some("pass");
+            let may_have_failed = field == "label" && is_cause(attribute.value().as_str());
             may_have_failed.then_some((span.id().number(), name))
         })
     });
     let mut causes = causes.peekable();
-    causes.peek().is_none() || causes.any(|cause| !redone.contains(&cause))
+    if causes.peek().is_none() {
+        return is_flagged;
+    }
+    let redone: HashSet<_> = results(case)
+        .map(|evaluation| (evaluation.span_id.number(), &evaluation.spec.name[..]))
+        .collect();
+    causes.any(|cause| !redone.contains(&cause))
 }

@@ -117,6 +117,19 @@ fn upstream_scores_are_replaced_only_where_redone() {
 }
 
 #[test]
+fn a_failure_that_came_without_the_flag_still_fails_the_case() {
+    for (came_with, failed) in [
+        (json!({"eval.b.label": "fail"}), true),
+        (json!({"eval.b.label": "rude"}), false),
+        (json!({"eval.a.label": "fail"}), false),
+        (json!({"eval.b.label": "fail", "eval.failed": false}), false),
+    ] {
+        let sent = encode(&[case([root_with(&came_with)], [evaluation("a", 1, Ok(true.into()))])]);
+        assert_eq!(attributes(sent.spans().next().unwrap())["eval.failed"], failed, "{came_with}");
+    }
+}
+
+#[test]
 fn the_root_sums_up_both_hops() {
     let none = json!({});
     let (fine, failed) = (json!({"eval.failed": false}), json!({"eval.failed": true}));
