@@ -98,6 +98,11 @@ impl Scorer {
         self.shared.pass_on(requests);
     }
 
+    /// The bytes of every thread's open traces, when they were last measured.
+    pub(crate) fn open_bytes(&self) -> usize {
+        self.shared.counters.open_bytes.get().try_into().unwrap_or_default()
+    }
+
     /// Lets the spans that wait for a result go without it.
     pub(crate) fn release_holds(&self) {
         self.shared.holds.release_for_room();

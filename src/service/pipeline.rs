@@ -121,7 +121,8 @@ impl Service {
             stop_receiving.clone(),
         ));
         let consumers = Consumers::start(&config.receivers, &processor, &telemetry)?;
-        readiness.follow(room_probe(memory, journal.clone()));
+        let (has_room, is_reading) = (room_probe(memory, journal.clone()), consumers.probe());
+        readiness.follow(move || has_room().and_then(|()| is_reading()));
         tracing::info!("ready");
         Ok(Self {
             config,

@@ -12,8 +12,9 @@ import pytest
 import yaml
 from confluent_kafka import TopicPartition
 
-from harness import DEADLINE_SECONDS, attributes, wait_for
+from harness import DEADLINE_SECONDS, attributes, run_evalcol, wait_for
 from kafka_broker import Broker
+from scripted_judge import ScriptedJudge
 
 WIDTH = 6
 # Each of these comes out otherwise on a fragment, or without the trace's log.
@@ -137,11 +138,12 @@ class Load(threading.Thread):
         return self.traces
 
 
-def start_member(hop, broker, backend, receiver, **config):
+def start_member(hop, broker, backend, receiver, evaluators=EVALUATORS, **config):
     """Runs the recipe's evalcol with more evaluators."""
     recipe = hop("kafka/evalcol.yaml")
-    evaluators = yaml.safe_load(recipe.path.read_text())["evaluators"] + EVALUATORS
-    config |= {"receivers": {"kafka": receiver}, "evaluators": evaluators}
+    evaluators = yaml.safe_load(recipe.path.read_text())["evaluators"] + evaluators
+    brisk = {"heartbeat_interval": "300ms", "session_timeout": "6s"}
+    config |= {"receivers": {"kafka": brisk | receiver}, "evaluators": evaluators}
     url = f"http://{backend.address['http']}"
     return recipe.start(config, KAFKA_BROKERS=broker.address["plain"], BACKEND_URL=url)
 
@@ -171,9 +173,11 @@ def test_a_group_that_changes_under_load_agrees_with_a_single_instance(
         return start_member(hop, broker, backend, receiver, assembler={"quiet": "2s"})
 
     first, second, third = (join(together) for _ in range(3))
-    load = Load(hop("kafka/collector.yaml").start(KAFKA_BROKERS=broker.address["plain"]))
+    # With a queue, a busy machine could write a root long before its children.
+    in_order = {"exporters": {"kafka": {"sending_queue": {"enabled": False}}}, "service": {}}
+    load = Load(hop("kafka/collector.yaml").start(in_order, KAFKA_BROKERS=broker.address["plain"]))
     wait_for_work(first, second, third)
-    assert second.metric("evalcol_open_traces") > 0
+    wait_for(lambda: second.metric("evalcol_open_traces"), "open traces")
     second.process.kill()
     wait_for_work(first, third)
     fourth = join(together)
@@ -247,6 +251,10 @@ def problems(instance, problem):
     return instance.metric("evalcol_kafka_problems_total", problem=problem)
 
 
+def is_ready(instance):
+    return run_evalcol("health", f"http://{instance.address['prometheus']}/readyz").returncode == 0
+
+
 def test_metrics_add_up_over_orderly_handovers(topic):
     first = topic.read(assembler={"quiet": "1h", "max_wait": "2h", "max_hold": "3h"})
     topic.write(range(1, 21))
@@ -300,6 +308,87 @@ def test_offsets_wait_for_the_destination(topic):
     wait_for(lambda: topic.committed() == topic.records, "the commit")
 
 
+def test_a_wide_backlog_stays_whole_through_an_outage_and_a_rebalance(topic):
+    """It is more than memory holds, so partitions are paused, and that outlasts their assignment."""
+    topic.name += "-wide"
+    topic.broker.create(**{topic.name: 64})
+    traces, yesterday = range(1, 1501), time.time_ns() // 10**6 - 86_400_000
+
+    def record(trace):
+        first, *others = spans_of(trace)
+        value = traces_request([first | {"traceState": "k=" + "x" * 30_000}, *others])
+        place = {"partition": trace % 64, "timestamp": yesterday + 20 * trace}
+        return place | {"value": value, "key": first["traceId"]}
+
+    topic.broker.write(topic.name, map(record, traces), **{"linger.ms": 2000})
+    topic.backend.stop()
+    retry = {"initial_interval": "100ms", "max_interval": "200ms"}
+    config = {"exporters": {"otlp_http": {"retry_on_failure": retry}}, "limits": {"memory_mib": 80}}
+    first = topic.read(**config)
+    wait_for(lambda: first.metric("evalcol_export_retries_total"), "a retry")
+    second = topic.read(**config)
+    wait_for(lambda: second.metric("evalcol_kafka_partitions"), "the rebalance")
+    assert first.metric("evalcol_kafka_records_total") < len(traces) / 2
+    topic.backend.start()
+    wait_for(lambda: topic.committed() == len(traces), "the commit")
+    _, verdicts = wait_for_traces(topic.backend, traces)
+    for trace, copies in verdicts.items():
+        assert copies == [expected(trace, has_log=False)] * len(copies), trace
+    assert problems(first, "expired_records") == problems(second, "expired_records") == 0
+
+
+def test_spans_that_wait_for_a_judge_outlive_their_instance(topic):
+    asked, may_answer = threading.Semaphore(0), threading.Event()
+
+    def choose(_, labels):
+        asked.release()
+        may_answer.wait(DEADLINE_SECONDS)
+        return min(labels)
+
+    def question(trace):
+        return [text("input.value", f"Where is order {trace}?"), text("output.value", "Shipped.")]
+
+    roots = [span(trace, 1, "invoke_agent") | {"attributes": question(trace)} for trace in (1, 2)]
+    roots = [it | {"attributes": it["attributes"] + DETAILS["chat"]} for it in roots]
+    records = [{"value": traces_request([it]), "key": it["traceId"]} for it in roots]
+    with ScriptedJudge(choose) as judge:
+        providers = {"local": {"base_url": judge.url}}
+        config = {
+            "judge": {"model": "local:judge", "providers": providers, "hold": "10m"},
+            "evaluators": ["Correctness"],
+        }
+        first = topic.read(**config)
+        topic.broker.write(topic.name, records)
+        assert asked.acquire(timeout=DEADLINE_SECONDS)
+        # These leave later, and are delivered and committed first.
+        topic.write([3, 4])
+        wait_for_traces(topic.backend, [3, 4])
+        first.process.kill()
+        may_answer.set()
+        topic.read(**config)
+        wait_for(lambda: len(delivered(topic.backend)[1]) == 4, "the judged traces")
+    verdicts = delivered(topic.backend)[1]
+    assert [[sorted(it).count("Correctness") for it in verdicts[trace]] for trace in (1, 2)] == [
+        [1],
+        [1],
+    ]
+
+
+def test_a_missing_topic_is_reported_and_read_once_it_is_there(topic):
+    pattern = {"topics": [rf"^(?i){topic.name.upper()}-\d+$"], "encoding": "otlp_json"}
+    instance = topic.read(
+        {"traces": pattern, "initial_offset": "latest", "metadata": {"refresh_interval": "500ms"}}
+    )
+    wait_for(lambda: f"has no topic `{pattern['topics'][0]}`" in instance.log(), "the report")
+    assert problems(instance, "missing_topic") > 0
+    assert not is_ready(instance)
+    topic.name += "-7"
+    topic.broker.create(**{topic.name: 2})
+    topic.write([1, 2])
+    topic.assert_scored_once([1, 2])
+    wait_for(lambda: is_ready(instance), "readiness")
+
+
 def test_what_is_wrong_with_a_topic_is_reported_with_its_fix(topic):
     logs = f"{topic.name}-logs"
     topic.broker.create(**{logs: 3})
@@ -327,7 +416,7 @@ def test_records_that_expired_are_reported(topic):
     topic.write([2])
     wait_for(lambda: topic.committed() == topic.records, "the commit")
     first.stop()
-    topic.write(range(4, 40, 2))
+    topic.write([4])
     (deleted,) = topic.broker.admin.delete_records(
         [TopicPartition(topic.name, 0, topic.records)]
     ).values()
@@ -361,7 +450,9 @@ def test_tls_and_scram(topic):
 
 def test_a_broker_outage_is_not_taken_for_silence(topic):
     instance = topic.read(assembler={"quiet": "8s", "max_wait": "8s", "recovery": "20s"})
-    wait_for(lambda: instance.metric("evalcol_kafka_partitions"), "partitions")
+    patient = {"quiet": "1h", "max_wait": "2h", "max_hold": "3h"}
+    bystander = topic.read({"group_id": "bystander"}, assembler=patient, shutdown_timeout="2s")
+    wait_for(lambda: is_ready(instance) and is_ready(bystander), "partitions")
     *children, root = spans_of(2)
 
     def write(spans):
@@ -371,7 +462,11 @@ def test_a_broker_outage_is_not_taken_for_silence(topic):
     write(children)
     wait_for(lambda: instance.metric("evalcol_open_traces"), "an open trace")
     topic.broker.kill()
-    time.sleep(8)
+    quiet_until = time.monotonic() + 8
+    wait_for(lambda: not is_ready(instance), "the outage to be noticed")
+    bystander.stop()
+    time.sleep(max(0, quiet_until - time.monotonic()))
     topic.broker.start()
     write([root])
     topic.assert_scored_once([2])
+    wait_for(lambda: is_ready(instance), "readiness")

@@ -65,7 +65,16 @@ impl Stream {
 
     /// Notes that there is nothing to fetch before `offset`, and says whether needed records are gone.
     pub(crate) fn skip_to(&mut self, offset: i64) -> bool {
-        let is_hole = offset > self.fetched.max(self.needed_from) + LARGEST_HARMLESS_GAP;
+        self.skip(offset, LARGEST_HARMLESS_GAP)
+    }
+
+    /// Notes that the records before `offset` were deleted, and says whether any was needed.
+    pub(crate) fn begin_at(&mut self, offset: i64) -> bool {
+        self.skip(offset, 0)
+    }
+
+    fn skip(&mut self, offset: i64, harmless_gap: i64) -> bool {
+        let is_hole = offset > self.fetched.max(self.needed_from) + harmless_gap;
         self.has_hole |= is_hole;
         self.fetched = self.fetched.max(offset);
         is_hole
@@ -151,7 +160,11 @@ impl Merge {
 
     /// What the clock will be once every record of the last sighting has been taken, at the least.
     pub(super) fn time_of_sighting(&self) -> Time {
-        let idle = self.behind.map(|behind| self.sighting.asked.earlier_by(behind));
-        self.clock.max(idle.unwrap_or_default())
+        self.clock.max(self.in_records_time(self.sighting.asked))
+    }
+
+    /// What a `time` of this machine is on the clock, at the least.
+    pub(super) fn in_records_time(&self, time: Time) -> Time {
+        self.behind.map(|behind| time.earlier_by(behind)).unwrap_or_default()
     }
 }

@@ -16,6 +16,7 @@ mod merge;
 #[cfg(test)]
 mod tests;
 
+use std::ops::Range;
 use std::time::Duration;
 
 pub(crate) use checkpoint::Checkpoint;
@@ -80,6 +81,8 @@ pub(crate) struct Partition<R> {
     passthrough: Vec<Request>,
     passthrough_since: Option<Time>,
     has_records: bool,
+    /// When the cluster could last not be reached, by this machine's clock.
+    outage: Option<Range<Time>>,
 }
 
 impl<R> Partition<R> {
@@ -104,6 +107,7 @@ impl<R> Partition<R> {
             passthrough: Vec::new(),
             passthrough_since: None,
             has_records: false,
+            outage: None,
         }
     }
 
@@ -127,28 +131,43 @@ impl<R> Partition<R> {
         self.merge.lag()
     }
 
-    /// Learns where the streams end. After an outage, producers are given time to retry.
-    pub(crate) fn observe(&mut self, sighting: Sighting, follows_outage: bool) {
-        // In a backlog the outage is far ahead, and waiting for it would keep every trace until then.
-        let was_current = self.merge.lag() == 0;
+    /// Learns where the streams end.
+    pub(crate) fn observe(&mut self, sighting: Sighting) {
         self.merge.observe(sighting);
-        if follows_outage && was_current && self.has_records {
-            self.assembler.recover_from(self.merge.time_of_sighting());
+    }
+
+    /// Learns when the cluster could not be reached. Once reading gets there, producers are given time to retry.
+    ///
+    /// In a backlog the outage is far ahead, and waiting for it at once would keep every trace until then.
+    pub(crate) fn note_outage(&mut self, outage: Range<Time>) {
+        self.outage = Some(outage);
+        if self.merge.lag() == 0 {
+            self.await_retries();
+        }
+    }
+
+    /// For when nothing from before the outage is left to read.
+    fn await_retries(&mut self) {
+        if let Some(outage) = self.outage.as_ref().filter(|_| self.has_records) {
+            self.assembler.recover_from(self.merge.in_records_time(outage.end));
         }
     }
 
     /// Admits some records, and hands `ship` the traces, logs and metrics that leave.
     ///
-    /// The oldest traces leave unfinished while more than `room` bytes are held.
+    /// If more than `room` bytes are held, the oldest traces leave unfinished instead.
     pub(crate) fn step(
         &mut self,
         room: usize,
         ship: impl FnOnce(Departures, Vec<Request>) -> Shipped<R>,
     ) -> Step {
-        if self.assembler.held_bytes() > room {
+        let phase = self.phase;
+        let step = if self.assembler.held_bytes() > room {
             self.assembler.make_room(room, &mut self.out);
-        }
-        let (phase, step) = (self.phase, self.admit_some());
+            Step::Busy
+        } else {
+            self.admit_some()
+        };
         let step = if step == Step::Idle { self.wait_or_move_on() } else { step };
         let mut out = std::mem::take(&mut self.out);
         self.sift(&mut out, phase);
@@ -248,6 +267,9 @@ impl<R> Partition<R> {
             *unread_until = now.min(*unread_until);
         }
         self.has_records = true;
+        if let Some(outage) = self.outage.as_ref().filter(|outage| outage.start <= now) {
+            self.assembler.recover_from(outage.end);
+        }
         self.assembler.release_due(now, &mut self.out);
         if request.signal() == Signal::Traces {
             if is_scattered {
@@ -268,6 +290,9 @@ impl<R> Partition<R> {
     fn wait_or_move_on(&mut self) -> Step {
         let is_over =
             self.merge.positions().enumerate().all(|(stream, at)| at >= self.stop(stream));
+        if self.phase == Phase::Fresh {
+            self.await_retries();
+        }
         let (unsettled, out) = (&self.unsettled, &mut self.out);
         self.phase = match self.phase {
             Phase::Fresh => {

@@ -90,8 +90,10 @@ impl<'a> Owner<'a> {
 
     fn look(&mut self, now: u64, follows_outage: bool) {
         let ends = self.log.0.iter().map(|records| records.len() as i64).collect();
-        self.partition
-            .observe(Sighting { ends, asked: at(now), answered: at(now) }, follows_outage);
+        if follows_outage {
+            self.partition.note_outage(at(NOW)..at(now));
+        }
+        self.partition.observe(Sighting { ends, asked: at(now), answered: at(now) });
     }
 
     /// Fetches up to `count` records of a stream, and does all that they allow.
@@ -232,6 +234,49 @@ fn time_passes_only_for_records_and_for_word_that_there_are_none() {
 }
 
 #[test]
+fn producers_get_time_to_retry_however_far_behind_an_outage_finds_the_reader() {
+    // The root and a child look whole. Another producer is back before the one with the second child.
+    let spans = [
+        (NOW - 5000, span(1, 0).trace(2)),
+        (NOW - 10, span(1, 0)),
+        (NOW - 10, span(2, 1)),
+        (NOW + 9000, span(1, 0).trace(3)),
+        (NOW + 12_000, span(3, 1)),
+    ];
+    let (before, after) = (Log::of(spans[..3].to_vec()), Log::of(spans.clone()));
+    for (read, is_idle_first) in [(0, false), (2, false), (2, true), (3, false), (3, true)] {
+        let mut owner = Owner::fresh(&before);
+        owner.read(SPANS, read);
+        owner.look(NOW + 8000, true);
+        if is_idle_first {
+            owner.read(SPANS, 3);
+            owner.look(NOW + 8500, false);
+            owner.read(SPANS, 0);
+        }
+        owner.log = &after;
+        owner.look(NOW + 12_000, false);
+        assert!(owner.verdicts().contains(&(1, 3, 0)), "after {read} records");
+    }
+}
+
+#[test]
+fn making_room_takes_in_nothing() {
+    let log = Log::of((1..=20).map(|id| (1000, span(2, 1).trace(id))));
+    let mut owner = Owner::fresh(&log);
+    owner.read(SPANS, 10);
+    let record = Record {
+        offset: 10,
+        time: at(1000),
+        request: log.0[SPANS][10].1.clone(),
+        is_scattered: false,
+    };
+    owner.partition.streams()[SPANS].push(record);
+    let room = owner.partition.assembler().held_bytes() - 1;
+    owner.partition.step(room, |_, _| Shipped { receipt: 0, held: Vec::new() });
+    assert_eq!(owner.partition.assembler().open_traces(), 9);
+}
+
+#[test]
 fn a_trace_that_began_before_what_could_be_read_gets_no_verdict() {
     let root = |id, start| span(1, 0).trace(id).millis(start, 9000);
     let unread = (0..20).map(|id| (5000, span(2 + id, 1).trace(1)));
@@ -242,6 +287,10 @@ fn a_trace_that_began_before_what_could_be_read_gets_no_verdict() {
     let mut overtaken = Owner::fresh(&log);
     assert!(overtaken.partition.streams()[SPANS].skip_to(20));
     assert_eq!(overtaken.verdicts(), [(2, 1, 0)]);
+
+    let mut barely_overtaken = Owner::fresh(&log);
+    assert!(barely_overtaken.partition.streams()[SPANS].begin_at(1));
+    assert_eq!(barely_overtaken.verdicts(), [(2, 1, 0)]);
 
     assert_eq!(Owner::fresh(&log).verdicts(), [(1, 21, 0), (2, 1, 0)]);
     assert_eq!(Owner { is_scattered: true, ..Owner::fresh(&log) }.verdicts(), []);

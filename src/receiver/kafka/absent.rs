@@ -23,6 +23,11 @@ impl Consumers {
         obstacle(configs).map_or(Ok(Self), Err)
     }
 
+    /// Has nothing to wait for.
+    pub(crate) fn probe(&self) -> impl Fn() -> Result<(), String> + Send + Sync + use<> {
+        || Ok(())
+    }
+
     /// Has nothing to stop.
     pub(crate) async fn stop(&mut self, _: std::time::Duration) {}
 }

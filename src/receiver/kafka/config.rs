@@ -102,6 +102,16 @@ impl KafkaConfig {
         self.signals().flat_map(|(.., names)| names).map(String::from).collect()
     }
 
+    /// Whether `name` is a topic of logs or metrics that is read only by default. Many set-ups have none.
+    #[cfg_attr(not(feature = "kafka"), allow(dead_code))]
+    pub(crate) fn is_optional(&self, name: &str) -> bool {
+        self.signals().any(|(signal, settings, names)| {
+            signal != Signal::Traces
+                && settings.topics.is_none()
+                && names.iter().any(|default| default.covers(name, &[]))
+        })
+    }
+
     /// What the records of `topic` hold; `None` if it is not to be read.
     #[cfg_attr(not(feature = "kafka"), allow(dead_code))]
     pub(crate) fn content_of(&self, topic: &str) -> Option<(Signal, Encoding)> {
@@ -293,6 +303,7 @@ mod tests {
             ("otlp_metrics", None),
         ] {
             assert_eq!(config.content_of(topic), want, "{topic}");
+            assert_eq!(config.is_optional(topic), topic == "otlp_logs", "{topic}");
         }
     }
 

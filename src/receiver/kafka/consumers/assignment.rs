@@ -109,7 +109,7 @@ impl Assignment {
                 Lane { number, topics, partition, committed: committed.unwrap_or_default() }
             });
             for (index, start) in starts.iter().enumerate() {
-                lane.skip_to(index, start.beginning, metrics);
+                lane.begin_at(index, start.beginning, metrics);
             }
             lane
         };

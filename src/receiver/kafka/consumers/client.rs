@@ -1,5 +1,6 @@
 //! Turns the config into a librdkafka client, and catches what that reports.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -13,12 +14,13 @@ use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientConfig, ClientContext, TopicPartitionList};
 
 use super::metrics::{Metrics, Problem};
+use super::subscription;
 use crate::config::{Duration, Secret};
 use crate::receiver::KafkaConfig;
 use crate::tls::{ClientTls, Version};
 
-/// The most that librdkafka fetches ahead for one consumer, in KiB.
-const PREFETCH_KIB: u32 = 8 << 10;
+/// The most that librdkafka fetches ahead for one consumer.
+const PREFETCH_BYTES: usize = 8 << 20;
 
 pub(super) type Client = BaseConsumer<Events>;
 
@@ -33,7 +35,24 @@ pub(super) struct Events {
     pub rebalance: Mutex<Option<Rebalance>>,
     /// Set once the loop has ended.
     pub is_closing: AtomicBool,
+    /// The part of the subscription that the user counts on.
+    required: BTreeMap<String, String>,
     metrics: Arc<Metrics>,
+}
+
+impl Events {
+    /// librdkafka names the topic only in the `reason`.
+    fn report_missing(&self, reason: &str) {
+        match self.required.iter().find(|(name, _)| reason.contains(&format!(": {name}:"))) {
+            Some((_, written)) => self.metrics.report(
+                Problem::MissingTopic,
+                format_args!(
+                    "the cluster has no topic `{written}`; check `topics`, unless it is yet to be made"
+                ),
+            ),
+            None => tracing::info!("Kafka: {reason}"),
+        }
+    }
 }
 
 impl ClientContext for Events {
@@ -43,8 +62,7 @@ impl ClientContext for Events {
 
     fn error(&self, error: KafkaError, reason: &str) {
         match error.rdkafka_error_code() {
-            // Topics may be made by their first record, and many set-ups have no logs or metrics.
-            Some(RDKafkaErrorCode::UnknownTopicOrPartition) => tracing::info!("Kafka: {reason}"),
+            Some(RDKafkaErrorCode::UnknownTopicOrPartition) => self.report_missing(reason),
             // Each broker has been reported, with its reason.
             Some(RDKafkaErrorCode::AllBrokersDown) => {}
             _ => self.metrics.report(Problem::Broker, reason),
@@ -69,16 +87,23 @@ pub(in crate::receiver) fn check(config: &KafkaConfig) -> Result<(), String> {
     settings(config, 0)?.create_native_config().map(drop).map_err(|error| error.to_string())
 }
 
-/// Joins the group as the consumer of this `index` within the process.
+/// Joins the group as the consumer of this `index` within the process, with `room` to fetch ahead.
 pub(super) fn connect(
     config: &KafkaConfig,
     index: usize,
+    room: usize,
     metrics: Arc<Metrics>,
 ) -> Result<Client, String> {
-    let events = Events { rebalance: Mutex::new(None), is_closing: false.into(), metrics };
-    let client = settings(config, index)?.create_with_context::<_, Client>(events);
-    let (client, names) = (client.map_err(|error| error.to_string())?, config.subscription());
-    let names = Vec::from_iter(names.iter().map(String::as_str));
+    let names = subscription::of(config);
+    let mut required = names.clone();
+    required.retain(|name, _| !config.is_optional(name));
+    let events =
+        Events { rebalance: Mutex::new(None), is_closing: false.into(), required, metrics };
+    let client = settings(config, index)?
+        .set("queued.max.messages.kbytes", room.min(PREFETCH_BYTES).div_ceil(1024).to_string())
+        .create_with_context::<_, Client>(events);
+    let client = client.map_err(|error| error.to_string())?;
+    let names = Vec::from_iter(names.keys().map(String::as_str));
     client.subscribe(&names).map_err(|error| error.to_string())?;
     Ok(client)
 }
@@ -122,7 +147,6 @@ fn settings(config: &KafkaConfig, index: usize) -> Result<ClientConfig, String> 
         .set("max.partition.fetch.bytes", config.max_partition_fetch_size.to_string())
         // A producer's limit, which must not exceed `fetch.max.bytes`.
         .set("message.max.bytes", config.max_fetch_size.min(1_000_000).to_string())
-        .set("queued.max.messages.kbytes", PREFETCH_KIB.to_string())
         .set("fetch.queue.backoff.ms", "10");
     if let Some(id) = config.group_instance_id.as_ref().filter(|id| !id.is_empty()) {
         client.set("group.instance.id", format!("{index}-{id}"));

@@ -2,6 +2,7 @@
 //!
 //! Invariant: open traces never leave because of a rebalance or a stop. The next owner reads them again.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
@@ -34,6 +35,8 @@ const SETTLE_INTERVAL: Duration = Duration::from_millis(100);
 const SCORES_PATIENCE: Duration = Duration::from_secs(60);
 /// How long a rebalance waits for what has left to be delivered, which the next owner would send again.
 const HANDOVER: Duration = Duration::from_secs(8);
+/// The group waits for a member to take its partitions, so one that cannot, as when they are gone, joins anew.
+const LONGEST_REBALANCE: Duration = Duration::from_secs(30);
 
 /// A lane's number, and the index of a topic in it.
 type StreamId = (i32, usize);
@@ -48,6 +51,10 @@ pub(super) struct Consumer<'a> {
     /// The lanes of before a rebalance, most of which come back.
     parked: Vec<Lane>,
     paused: Vec<StreamId>,
+    /// The last time that the cluster could not be reached, for the lanes that come afterwards too.
+    outage: Option<Range<Time>>,
+    /// Since when a rebalance has been failing.
+    stuck_since: Option<Time>,
     /// The index of the lane whose turn is next.
     turn: usize,
     pace: Pace,
@@ -65,11 +72,11 @@ impl<'a> Consumer<'a> {
         client: Client,
     ) -> std::io::Result<Self> {
         let (client, (sender, surveys)) = (Arc::new(client), crossbeam_channel::bounded(1));
-        let surveyed = Arc::downgrade(&client);
+        let (surveyed, is_in_touch) = (Arc::downgrade(&client), Arc::clone(&member.is_in_touch));
         let timeout = member.config.max_fetch_wait.0 + Duration::from_secs(3);
         thread::Builder::new()
             .name("kafka-survey".into())
-            .spawn(move || survey::keep_surveying(&surveyed, timeout, &sender))?;
+            .spawn(move || survey::keep_surveying(&surveyed, timeout, &sender, &is_in_touch))?;
         Ok(Self {
             member,
             scorer,
@@ -78,6 +85,8 @@ impl<'a> Consumer<'a> {
             lanes: Vec::new(),
             parked: Vec::new(),
             paused: Vec::new(),
+            outage: None,
+            stuck_since: None,
             turn: 0,
             pace: Pace::default(),
             polled_at: Time(0),
@@ -91,7 +100,7 @@ impl<'a> Consumer<'a> {
     /// Consumes until it is told to stop, or the client is beyond repair.
     pub(super) fn run(mut self) -> Farewell {
         let mut is_starved = false;
-        while self.member.grace.get().is_none() && self.client.client().fatal_error().is_none() {
+        while self.member.grace.get().is_none() && !self.is_beyond_repair() {
             self.follow_the_group();
             let has_fetched = self.fetch(is_starved);
             let steps = self.step();
@@ -107,13 +116,20 @@ impl<'a> Consumer<'a> {
         Farewell { client: self.client, commit }
     }
 
+    fn is_beyond_repair(&self) -> bool {
+        self.client.client().fatal_error().is_some()
+            || self.stuck_since.is_some_and(|since| Time::now() - since > LONGEST_REBALANCE)
+    }
+
     fn follow_the_group(&mut self) {
         let Some(rebalance) = self.client.context().rebalance.lock().take() else { return };
         let followed = match &rebalance {
             Rebalance::Assigned(given) => self.assign(given),
             Rebalance::Revoked => self.revoke(),
         };
+        self.stuck_since = followed.is_err().then(|| self.stuck_since.unwrap_or(Time::now()));
         if let Err(error) = followed {
+            self.member.is_in_touch.store(false, Relaxed);
             self.member.metrics.report(Problem::Broker, format_args!("cannot rebalance: {error}"));
             self.client.context().rebalance.lock().get_or_insert(rebalance);
             thread::sleep(LONGEST_WITHOUT_POLL);
@@ -124,6 +140,7 @@ impl<'a> Consumer<'a> {
         let Member { config, started, metrics, .. } = self.member;
         let assignment = Assignment::look_up(&self.client, given, config, *started)?;
         self.lanes = assignment.into_lanes(std::mem::take(&mut self.parked), self.scorer, metrics);
+        self.note_outage();
         let mut from = TopicPartitionList::new();
         for Lane { number, topics, partition, .. } in &mut self.lanes {
             for (topic, stream) in topics.iter().zip(partition.streams()) {
@@ -131,6 +148,7 @@ impl<'a> Consumer<'a> {
             }
         }
         self.client.assign(&from)?;
+        self.member.is_in_touch.store(true, Relaxed);
         // At once, so that no successor has to choose a first offset again.
         self.commit();
         let numbers = Vec::from_iter(self.lanes.iter().map(|lane| lane.number));
@@ -150,20 +168,23 @@ impl<'a> Consumer<'a> {
 
     /// Polls for records while there is room for them, or while a lane needs some to go on.
     fn fetch(&mut self, is_starved: bool) -> bool {
-        let room = self.scorer.dispatcher().memory().limit() / 8 / self.member.count;
+        let room = self.member.room;
         let streams = self.lanes.iter_mut().flat_map(|lane| {
             let (number, streams) = (lane.number, lane.partition.streams().iter().enumerate());
             streams.map(move |(index, stream)| ((number, index), stream.waiting_bytes()))
         });
         let waiting = Vec::from_iter(streams);
-        let is_full = waiting.iter().map(|(_, bytes)| bytes).sum::<usize>() >= room;
+        let total = waiting.iter().map(|(_, bytes)| bytes).sum::<usize>();
+        let is_full = total >= room;
         if is_full && !is_starved && Time::now() - self.polled_at < LONGEST_WITHOUT_POLL {
             return false;
         }
         // Pausing discards what was fetched ahead, so it is only for a stream that crowds others out.
         let share = room / waiting.len().max(1);
         let crowding = waiting.into_iter().filter(|&(stream, bytes)| {
-            if self.paused.contains(&stream) {
+            if total >= 2 * room && !is_starved {
+                true
+            } else if self.paused.contains(&stream) {
                 bytes > share / 2
             } else {
                 is_full && bytes >= share
@@ -171,21 +192,26 @@ impl<'a> Consumer<'a> {
         });
         self.pause_only(crowding.map(|(stream, _)| stream).collect());
         self.polled_at = Time::now();
-        self.poll().unwrap_or_else(|Rewound| {
-            let problem = "a partition was cut short or made anew, and is read again";
-            self.member.metrics.report(Problem::ExpiredRecords, problem);
-            self.pause_only(Vec::new());
-            self.lanes.clear();
-            let again = self.client.assignment().map(Rebalance::Assigned);
-            *self.client.context().rebalance.lock() = again.ok();
-            false
-        })
+        // A poll's records are mostly of one stream, and must not take each in turn far past its share.
+        self.poll(if is_full { POLL_BYTES.min(share / 2) } else { POLL_BYTES }).unwrap_or_else(
+            |Rewound| {
+                let problem = "a partition was cut short or made anew, and is read again";
+                self.member.metrics.report(Problem::ExpiredRecords, problem);
+                self.pause_only(Vec::new());
+                self.lanes.clear();
+                let again = self.client.assignment().map(Rebalance::Assigned);
+                // Or the client's old positions would pass for those of the new lanes.
+                let _ = self.client.unassign();
+                *self.client.context().rebalance.lock() = again.ok();
+                false
+            },
+        )
     }
 
-    fn poll(&mut self) -> Result<bool, Rewound> {
+    fn poll(&mut self, enough: usize) -> Result<bool, Rewound> {
         let (mut records, mut bytes) = (0, 0);
         // Errors are reported through the client's context, which has their reasons.
-        while bytes < POLL_BYTES
+        while bytes <= enough
             && let Some(Ok(message)) = self.client.poll(Duration::ZERO)
         {
             (records, bytes) = (records + 1, bytes + message.payload_len().max(64));
@@ -195,25 +221,39 @@ impl<'a> Consumer<'a> {
         }
         self.member.metrics.records.inc_by(records);
         if let Ok(survey) = self.surveys.try_recv() {
+            if survey.outage.is_some() {
+                self.outage.clone_from(&survey.outage);
+                self.note_outage();
+            }
             let polled = Offsets::polled(&self.client);
             self.lanes.iter_mut().for_each(|it| it.observe(&survey, &polled, &self.member.metrics));
         }
         Ok(records > 0)
     }
 
+    fn note_outage(&mut self) {
+        if let Some(outage) = &self.outage {
+            self.lanes.iter_mut().for_each(|lane| lane.partition.note_outage(outage.clone()));
+        }
+    }
+
     fn pause_only(&mut self, streams: Vec<StreamId>) {
-        let list_of = |these: &[StreamId], except: &[StreamId]| {
+        let mut list_of = |these: &[StreamId], except: &[StreamId]| {
             let mut list = TopicPartitionList::new();
             for &(number, index) in these.iter().filter(|stream| !except.contains(stream)) {
-                if let Some(lane) = self.lanes.iter().find(|lane| lane.number == number) {
-                    list.add_partition(&lane.topics[index].name, number);
+                if let Some(lane) = self.lanes.iter_mut().find(|lane| lane.number == number) {
+                    let next = Offset::Offset(lane.partition.streams()[index].fetched());
+                    let _ = list.add_partition_offset(&lane.topics[index].name, number, next);
                 }
             }
             list
         };
         if streams != self.paused {
             let _ = self.client.pause(&list_of(&streams, &self.paused));
-            let _ = self.client.resume(&list_of(&self.paused, &streams));
+            let resumed = list_of(&self.paused, &streams);
+            // librdkafka goes back for what a pause discarded only if it had handed out a record before.
+            let _ = self.client.seek_partitions(resumed.clone(), Duration::ZERO);
+            let _ = self.client.resume(&resumed);
             self.paused = streams;
         }
     }

@@ -113,28 +113,41 @@ impl Lane {
         Ok(())
     }
 
-    pub(super) fn skip_to(&mut self, index: usize, offset: i64, metrics: &Metrics) {
+    fn skip_to(&mut self, index: usize, offset: i64, metrics: &Metrics) {
         if self.partition.streams()[index].skip_to(offset) {
-            metrics.report(
-                Problem::ExpiredRecords,
-                format_args!(
-                    "records of {} [{}] before offset {offset} were deleted undelivered; \
-                     raise the topic's retention, and do not compact it",
-                    self.topics[index].name, self.number
-                ),
-            );
+            self.report_expired(index, offset, metrics);
         }
+    }
+
+    /// Notes that the cluster has deleted a stream's records before `offset`.
+    pub(super) fn begin_at(&mut self, index: usize, offset: i64, metrics: &Metrics) {
+        if self.partition.streams()[index].begin_at(offset) {
+            self.report_expired(index, offset, metrics);
+        }
+    }
+
+    fn report_expired(&self, index: usize, offset: i64, metrics: &Metrics) {
+        metrics.report(
+            Problem::ExpiredRecords,
+            format_args!(
+                "records of {} [{}] before offset {offset} were deleted undelivered; \
+                 raise the topic's retention, and do not compact it",
+                self.topics[index].name, self.number
+            ),
+        );
     }
 
     pub(super) fn observe(&mut self, survey: &Survey, polled: &Offsets, metrics: &Metrics) {
         for index in 0..self.topics.len() {
             let of = |offsets: &Offsets| offsets.get(&self.topics[index].name, self.number);
-            self.skip_to(index, of(&survey.beginnings).max(of(polled)).unwrap_or(0), metrics);
+            let [polled, beginning] = [polled, &survey.beginnings].map(|it| of(it).unwrap_or(0));
+            self.skip_to(index, polled, metrics);
+            self.begin_at(index, beginning, metrics);
         }
         let ends = self.topics.iter().map(|topic| survey.ends.get(&topic.name, self.number));
         if let Some(ends) = ends.collect() {
             let sighting = Sighting { ends, asked: survey.asked, answered: survey.answered };
-            self.partition.observe(sighting, survey.follows_outage);
+            self.partition.observe(sighting);
         }
     }
 

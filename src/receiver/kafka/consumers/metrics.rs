@@ -18,6 +18,8 @@ const LOG_INTERVAL: Duration = Duration::from_secs(60);
 pub(super) enum Problem {
     /// The cluster cannot be reached, or refuses something.
     Broker,
+    /// A topic that was asked for does not exist.
+    MissingTopic,
     /// Spans came without a key.
     UnkeyedSpans,
     /// Logs with message content came without a key.

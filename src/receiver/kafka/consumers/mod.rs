@@ -6,8 +6,11 @@ mod consumer;
 mod lane;
 mod metrics;
 mod pace;
+mod subscription;
 mod survey;
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::Duration;
@@ -32,6 +35,7 @@ const REJOIN: Duration = Duration::from_secs(5);
 pub(crate) struct Consumers {
     grace: Arc<OnceLock<Duration>>,
     threads: TaskTracker,
+    in_touch: Vec<Arc<AtomicBool>>,
 }
 
 impl Consumers {
@@ -41,15 +45,18 @@ impl Consumers {
         processor: &Processor,
         telemetry: &Telemetry,
     ) -> Result<Self, ConfigError> {
-        let (consumers, started, metrics) = (Self::default(), Time::now(), OnceLock::new());
+        let (mut consumers, started, metrics) = (Self::default(), Time::now(), OnceLock::new());
         for written in configs.values() {
             let ReceiverConfig::Kafka(config) = &written.value else { continue };
             let scorers = processor.scorers();
             let count = scorers.len() * configs.len();
             for (index, scorer) in scorers.into_iter().enumerate() {
+                let room = scorer.dispatcher().memory().limit() / 8 / count;
                 let metrics = Arc::clone(metrics.get_or_init(|| Arc::new(Metrics::new(telemetry))));
                 let (config, grace) = (config.clone(), Arc::clone(&consumers.grace));
-                let member = Member { config, index, count, started, metrics, grace };
+                let is_in_touch = Arc::<AtomicBool>::default();
+                consumers.in_touch.push(Arc::clone(&is_in_touch));
+                let member = Member { config, index, room, started, metrics, grace, is_in_touch };
                 let client = member.connect().map_err(|error| written.error(error))?;
                 let running = consumers.threads.token();
                 let run = move || {
@@ -62,6 +69,15 @@ impl Consumers {
             }
         }
         Ok(consumers)
+    }
+
+    /// Says whether every consumer is in its group and is answered by the cluster.
+    pub(crate) fn probe(&self) -> impl Fn() -> Result<(), String> + Send + Sync + use<> {
+        let in_touch = self.in_touch.clone();
+        move || {
+            let is_reading = in_touch.iter().all(|is_in_touch| is_in_touch.load(Relaxed));
+            is_reading.then_some(()).ok_or("evalcol is not reading from Kafka; see its log".into())
+        }
     }
 
     /// Stops reading, commits what is delivered within `grace`, and leaves the groups.
@@ -82,17 +98,19 @@ impl Drop for Consumers {
 struct Member {
     config: Box<KafkaConfig>,
     index: usize,
-    /// How many consumers share the process's memory.
-    count: usize,
+    /// For the records that wait their turn, and again for those that the client fetches ahead.
+    room: usize,
     started: Time,
     metrics: Arc<Metrics>,
     /// Set to stop it: how long it may wait for what has left to be delivered.
     grace: Arc<OnceLock<Duration>>,
+    /// Whether it has joined its group, and the cluster has answered since.
+    is_in_touch: Arc<AtomicBool>,
 }
 
 impl Member {
     fn connect(&self) -> Result<Client, String> {
-        client::connect(&self.config, self.index, Arc::clone(&self.metrics))
+        client::connect(&self.config, self.index, self.room, Arc::clone(&self.metrics))
     }
 
     fn run(&self, first: Client, mut scorer: Scorer) {
@@ -109,6 +127,7 @@ impl Member {
                 Ok(farewell) => farewell.say(),
                 Err(error) => self.metrics.report(Problem::Broker, error),
             }
+            self.is_in_touch.store(false, Relaxed);
             thread::sleep(REJOIN);
             if self.grace.get().is_some() {
                 return;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::lane::Lane;
 use crate::clock::Time;
-use crate::delivery::Backlog;
+use crate::delivery::{Backlog, Tracking};
 use crate::processor::Scorer;
 
 /// An exporter of scores alone that makes no room in this time is taken to be down, and left to shed.
@@ -40,6 +40,14 @@ impl Pace {
         scorer.release_holds();
         let has_left = dispatcher.settlement(Duration::ZERO);
         let mut receipts = lanes.iter_mut().flat_map(|lane| lane.partition.receipts());
-        if receipts.all(has_left) { Permit::MakeRoom } else { Permit::Wait }
+        // What other consumers have shipped is about to make room too.
+        if !(receipts.all(&has_left) && has_left(&mut Tracking::default())) {
+            Permit::Wait
+        } else if scorer.open_bytes() < memory.limit() / 8 {
+            // The memory is taken by records that wait, and reading them is what frees it.
+            Permit::Read
+        } else {
+            Permit::MakeRoom
+        }
     }
 }

@@ -1,7 +1,10 @@
 //! Asks the cluster where partitions begin and end. Only that tells an idle partition from a lost broker.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Weak;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use crossbeam_channel::Sender;
@@ -58,17 +61,23 @@ pub(super) struct Survey {
     pub beginnings: Offsets,
     pub asked: Time,
     pub answered: Time,
-    /// Whether the cluster could not be reached before.
-    pub follows_outage: bool,
+    /// When the cluster could not be reached, if that was just before.
+    pub outage: Option<Range<Time>>,
 }
 
 /// Surveys again and again, until nobody listens. It has a thread of its own, since a question waits
 /// behind the fetch that is in flight.
-pub(super) fn keep_surveying(client: &Weak<Client>, timeout: Duration, surveys: &Sender<Survey>) {
-    let (mut count, mut follows_outage) = (0, false);
+pub(super) fn keep_surveying(
+    client: &Weak<Client>,
+    timeout: Duration,
+    surveys: &Sender<Survey>,
+    is_in_touch: &AtomicBool,
+) {
+    let (mut count, mut failing_since) = (0, None);
     loop {
         std::thread::sleep(SURVEY_INTERVAL);
         let Some(client) = client.upgrade() else { return };
+        let began = Time::now();
         let survey = client.assignment().and_then(|partitions| {
             let ask = |place| Offsets::ask(&client, &partitions, place, timeout);
             let beginnings = match count % BEGINNINGS_EVERY {
@@ -76,18 +85,23 @@ pub(super) fn keep_surveying(client: &Weak<Client>, timeout: Duration, surveys: 
                 _ => Offsets::default(),
             };
             let (asked, ends, answered) = (Time::now(), ask(Offset::End)?, Time::now());
-            Ok(Survey { ends, beginnings, asked, answered, follows_outage })
+            let outage = failing_since.map(|since| since..asked);
+            Ok(Survey { ends, beginnings, asked, answered, outage })
         });
+        // With no partitions there is nothing to ask, so nothing would take back a failure.
+        if client.assignment().is_ok_and(|partitions| partitions.count() > 0) {
+            is_in_touch.store(survey.is_ok(), Relaxed);
+        }
         drop(client);
         match survey {
             Ok(survey) if survey.ends.0.is_empty() => {}
             Ok(survey) => {
-                (count, follows_outage) = (count + 1, false);
+                (count, failing_since) = (count + 1, None);
                 if surveys.send(survey).is_err() {
                     return;
                 }
             }
-            Err(_) => follows_outage = true,
+            Err(_) => failing_since = failing_since.or(Some(began)),
         }
     }
 }
