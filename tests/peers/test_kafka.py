@@ -350,19 +350,23 @@ def test_spans_that_wait_for_a_judge_outlive_their_instance(topic):
 
     roots = [span(trace, 1, "invoke_agent") | {"attributes": question(trace)} for trace in (1, 2)]
     roots = [it | {"attributes": it["attributes"] + DETAILS["chat"]} for it in roots]
-    records = [{"value": traces_request([it]), "key": it["traceId"]} for it in roots]
+    records = [
+        {"value": traces_request([it]), "key": it["traceId"], "partition": 0} for it in roots
+    ]
     with ScriptedJudge(choose) as judge:
         providers = {"local": {"base_url": judge.url}}
         config = {
-            "judge": {"model": "local:judge", "providers": providers, "hold": "10m"},
+            "judge": {"model": "local:judge", "providers": providers, "hold": "10m"}
+            | {"budget": {"calls_per_hour": 100_000}},
             "evaluators": ["Correctness"],
         }
-        first = topic.read(**config)
+        first = topic.read({"autocommit": {"enable": False}}, **config)
         topic.broker.write(topic.name, records)
         assert asked.acquire(timeout=DEADLINE_SECONDS)
-        # These leave later, and are delivered and committed first.
+        # These leave later and are delivered first, which must not take the offsets past the others.
         topic.write([3, 4])
         wait_for_traces(topic.backend, [3, 4])
+        wait_for(lambda: topic.committed() > 0, "the commit of the other partition")
         first.process.kill()
         may_answer.set()
         topic.read(**config)

@@ -21,6 +21,8 @@ use crate::tls::{ClientTls, Version};
 
 /// The most that librdkafka fetches ahead for one consumer.
 const PREFETCH_BYTES: usize = 8 << 20;
+/// A fetch is uncompressed whole, and prompts repeat themselves.
+const COMPRESSION_RATIO: usize = 16;
 
 pub(super) type Client = BaseConsumer<Events>;
 
@@ -84,7 +86,10 @@ impl ConsumerContext for Events {
 
 /// Checks what reading the config does not: certificates, and librdkafka's own ranges.
 pub(in crate::receiver) fn check(config: &KafkaConfig) -> Result<(), String> {
-    settings(config, 0)?.create_native_config().map(drop).map_err(|error| error.to_string())
+    settings(config, 0, usize::MAX)?
+        .create_native_config()
+        .map(drop)
+        .map_err(|error| error.to_string())
 }
 
 /// Joins the group as the consumer of this `index` within the process, with `room` to fetch ahead.
@@ -99,16 +104,14 @@ pub(super) fn connect(
     required.retain(|name, _| !config.is_optional(name));
     let events =
         Events { rebalance: Mutex::new(None), is_closing: false.into(), required, metrics };
-    let client = settings(config, index)?
-        .set("queued.max.messages.kbytes", room.min(PREFETCH_BYTES).div_ceil(1024).to_string())
-        .create_with_context::<_, Client>(events);
+    let client = settings(config, index, room)?.create_with_context::<_, Client>(events);
     let client = client.map_err(|error| error.to_string())?;
     let names = Vec::from_iter(names.keys().map(String::as_str));
     client.subscribe(&names).map_err(|error| error.to_string())?;
     Ok(client)
 }
 
-fn settings(config: &KafkaConfig, index: usize) -> Result<ClientConfig, String> {
+fn settings(config: &KafkaConfig, index: usize, room: usize) -> Result<ClientConfig, String> {
     let millis = |duration: Duration| duration.0.as_millis().to_string();
     let tls = config.tls.as_ref().filter(|tls| !tls.is_off());
     let protocol = match (&config.auth.sasl, tls) {
@@ -123,6 +126,7 @@ fn settings(config: &KafkaConfig, index: usize) -> Result<ClientConfig, String> 
         0 => config.client_id.clone(),
         _ => format!("{}.{index}", config.client_id),
     };
+    let fetch_bytes = (config.max_fetch_size as usize).min((room / COMPRESSION_RATIO).max(1 << 16));
     let mut client = ClientConfig::new();
     client
         .set("bootstrap.servers", config.brokers.0.join(","))
@@ -143,10 +147,11 @@ fn settings(config: &KafkaConfig, index: usize) -> Result<ClientConfig, String> 
         .set("topic.metadata.refresh.interval.ms", millis(config.metadata.refresh_interval))
         .set("fetch.wait.max.ms", millis(config.max_fetch_wait))
         .set("fetch.min.bytes", config.min_fetch_size.to_string())
-        .set("fetch.max.bytes", config.max_fetch_size.to_string())
+        .set("fetch.max.bytes", fetch_bytes.to_string())
         .set("max.partition.fetch.bytes", config.max_partition_fetch_size.to_string())
         // A producer's limit, which must not exceed `fetch.max.bytes`.
-        .set("message.max.bytes", config.max_fetch_size.min(1_000_000).to_string())
+        .set("message.max.bytes", fetch_bytes.min(1_000_000).to_string())
+        .set("queued.max.messages.kbytes", room.min(PREFETCH_BYTES).div_ceil(1024).to_string())
         .set("fetch.queue.backoff.ms", "10");
     if let Some(id) = config.group_instance_id.as_ref().filter(|id| !id.is_empty()) {
         client.set("group.instance.id", format!("{index}-{id}"));
@@ -200,4 +205,20 @@ fn set_tls(client: &mut ClientConfig, tls: &ClientTls) -> Result<(), String> {
             .set("ssl.endpoint.identification.algorithm", "none");
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_client_with_little_room_fetches_less() {
+        for (room, want) in
+            [(64 << 20, ["1048576", "8192"]), (2 << 20, ["131072", "2048"]), (9, ["65536", "1"])]
+        {
+            let client = settings(&KafkaConfig::default(), 0, room).unwrap();
+            let keys = ["fetch.max.bytes", "queued.max.messages.kbytes"];
+            assert_eq!(keys.map(|key| client.get(key).unwrap()), want);
+        }
+    }
 }
