@@ -53,8 +53,9 @@ impl Worker {
         loop {
             let message = match self.assembler.next_deadline() {
                 Some(deadline) => {
+                    let now = Time::now();
                     let wait =
-                        (deadline.max(self.next_round) - Time::now()).saturating_add(TIMER_SLACK);
+                        (deadline - now).saturating_add(TIMER_SLACK).max(self.next_round - now);
                     messages.recv_timeout(wait.min(ROOM_INTERVAL))
                 }
                 None => messages.recv().map_err(RecvTimeoutError::from),
