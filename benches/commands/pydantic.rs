@@ -2,10 +2,10 @@
 //!
 //! Invariant: it is an error if the two do not pass the same number of evaluations.
 
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use crate::common::workload::Shape;
-use crate::common::{Result, peer, quantile, verdict};
+use crate::common::{Result, peer, quantile, stdout_of, verdict};
 use crate::runner::Runner;
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/commands/with_pydantic.py");
@@ -20,7 +20,7 @@ pub fn table(runner: &Runner) -> Result<()> {
     for traces in [2500, 10_000] {
         let file = runner.traces(traces, Shape::USUAL, "pb")?;
         let eval = format!("eval --config evaluators.yaml {file}");
-        let scores = stdout_of(runner.command(&format!("{eval} --scores -")))?;
+        let scores = stdout_of(&mut runner.command(&format!("{eval} --scores -")))?;
         let passes = scores.matches(r#""outcome":"pass""#).count();
 
         let (mut own, mut theirs) = (Vec::new(), Vec::new());
@@ -39,17 +39,9 @@ fn pydantic_seconds(runner: &Runner, file: &str, passes: usize) -> Result<f64> {
     let mut command = Command::new(peer("venv/bin/python")?);
     command.args([SCRIPT, "evaluators.yaml", file]).current_dir(&runner.directory);
     command.env("OTEL_SDK_DISABLED", "true");
-    let (seconds, passed): (f64, usize) = serde_json::from_str(&stdout_of(command)?)?;
+    let (seconds, passed): (f64, usize) = serde_json::from_str(&stdout_of(&mut command)?)?;
     if passed != passes {
         return Err(format!("evalcol passed {passes} evaluations, and Pydantic {passed}").into());
     }
     Ok(seconds)
-}
-
-fn stdout_of(mut command: Command) -> Result<String> {
-    let output = command.stdout(Stdio::piped()).output()?;
-    if !output.status.success() {
-        return Err(String::from_utf8_lossy(&output.stderr).into());
-    }
-    Ok(String::from_utf8(output.stdout)?)
 }

@@ -1,4 +1,4 @@
-//! What the pipeline and command benchmarks share: made-up traffic, and where the peers are.
+//! What the benchmarks share: made-up traffic, running programs, and medians.
 
 #![allow(dead_code, reason = "each benchmark uses its own part")]
 
@@ -12,7 +12,7 @@ pub mod workload;
 
 use std::env;
 use std::path::PathBuf;
-use std::process::ExitCode;
+use std::process::{Command, ExitCode, Stdio};
 
 pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
@@ -37,6 +37,16 @@ pub fn peer(file: &str) -> Result<PathBuf> {
         .map(|peers| peers.join(file))
         .filter(|path| path.exists())
         .ok_or_else(|| format!("{file} is not installed: run tests/peers/install").into())
+}
+
+/// What `command` prints, if it succeeds.
+pub fn stdout_of(command: &mut Command) -> Result<String> {
+    command.env("NO_PROXY", "127.0.0.1").stdin(Stdio::null()).stdout(Stdio::piped());
+    let output = command.output()?;
+    if !output.status.success() {
+        return Err(String::from_utf8_lossy(&output.stderr).into());
+    }
+    Ok(String::from_utf8(output.stdout)?)
 }
 
 /// The value that `share` of `values` are below: 0 is the least, 0.5 the median and 1 the greatest.

@@ -4,19 +4,20 @@
 //!
 //! Invariant: a run in which any case lacks its verdict gives an error and no figure.
 
+#[path = "../common/mod.rs"]
+mod common;
 mod mock;
 
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode, Stdio};
+use std::process::{Command, ExitCode};
 use std::time::Instant;
 
 use clap::Parser;
+use common::{Result, quantile, stdout_of};
 use mock::{CONCURRENCY, LATENCY, MockJudge};
 use serde_json::{Value, json};
-
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 const PROMPT: &str =
     "Is the answer right?\n<question>{input}</question>\n<answer>{output}</answer>";
@@ -56,16 +57,7 @@ enum Subject {
 }
 
 fn main() -> ExitCode {
-    // `cargo test --all-targets` runs this program too, with arguments meant for tests.
-    if !std::env::args_os().any(|argument| argument == "--bench") {
-        eprintln!("nothing is measured without --bench, which `cargo bench` passes");
-        return ExitCode::SUCCESS;
-    }
-    if let Err(error) = compare(&Options::parse()) {
-        eprintln!("error: {error}");
-        return ExitCode::FAILURE;
-    }
-    ExitCode::SUCCESS
+    common::main(|| compare(&Options::parse()))
 }
 
 fn compare(options: &Options) -> Result<()> {
@@ -95,8 +87,7 @@ fn compare(options: &Options) -> Result<()> {
             eprintln!("  {subject}: {seconds:.2} s, {refused} calls refused");
             rates.push(cases as f64 / seconds);
         }
-        rates.sort_by(f64::total_cmp);
-        let (low, median, high) = (rates[0], rates[rates.len() / 2], rates[rates.len() - 1]);
+        let [low, median, high] = [0.0, 0.5, 1.0].map(|share| quantile(rates.clone(), share));
         println!(
             "| {subject} | {cases} | {median:.0} | {low:.0}-{high:.0} | {:.1}% |",
             100.0 * median / possible
@@ -138,14 +129,6 @@ fn time_phoenix(python: &Path, judge: &MockJudge, cases: usize) -> Result<f64> {
     command.args([judge.base_url(), cases.to_string(), CONCURRENCY.to_string(), PROMPT.to_owned()]);
     command.envs([("PHOENIX_TELEMETRY_ENABLED", "false"), ("OTEL_SDK_DISABLED", "true")]);
     Ok(stdout_of(&mut command)?.trim().parse()?)
-}
-
-fn stdout_of(command: &mut Command) -> Result<String> {
-    let output = command.env("NO_PROXY", "127.0.0.1").stdin(Stdio::null()).output()?;
-    if !output.status.success() {
-        return Err(String::from_utf8_lossy(&output.stderr).into());
-    }
-    Ok(String::from_utf8(output.stdout)?)
 }
 
 fn trace(number: usize) -> Value {

@@ -35,7 +35,8 @@ const PATHS: &[(&str, &str)] = &[
     ("100kb-prompts", "--prompt-bytes 100000 --request-spans 64 --pace 1500"),
     ("10000-span-traces", "--steps 3333"),
     ("content-in-logs", "--content-in-logs"),
-    ("6s-wait", "--quiet 6 --warmup 8"),
+    // At the usual pace, 6 s of spans are more than the default memory limit lets evalcol hold.
+    ("6s-wait", "--quiet 6 --warmup 8 --pace 15000"),
     ("500-evaluators", "--subject evalcol --many-evaluators 500 --pace 10000"),
     ("expressions", "--subject evalcol --evaluators benches/paths/expressions.yaml"),
     ("no-pii", "--subject evalcol --evaluators benches/paths/no_pii.yaml"),

@@ -52,7 +52,7 @@ pub async fn run(options: &Options) -> Result<String> {
     }
     let cpu = meter::cpu(process.id())?;
     Ok(format!(
-        "After a kill with a full journal ({spans} spans, {mib:.0} MiB), evalcol listens in \
+        "After a kill with a full journal ({spans} spans, {mib:.0} MiB), evalcol has its port open in \
          {listening:.2?} and has delivered it all in {:.2?}: {:.2} µs of CPU a span, peak {:.0} MiB.",
         start.elapsed(),
         (cpu.user + cpu.system) * 1e6 / spans as f64,

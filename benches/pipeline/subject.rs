@@ -19,8 +19,6 @@ use crate::mock_judge::MockJudge;
 use crate::protocol::{self, Compression, Protocol, Transport};
 
 const START_TIMEOUT: Duration = Duration::from_secs(60);
-/// The batch size at which Rotel was measured to be cheapest.
-const ROTEL_BATCH_SIZE: u32 = 512;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum, strum::Display)]
 #[strum(serialize_all = "kebab-case")]
@@ -104,7 +102,7 @@ impl Programs {
         Ok(command)
     }
 
-    /// With no environment, its own telemetry stays off.
+    /// With no environment, its own telemetry stays off. No other batch size was cheaper than its default.
     fn rotel(&self, protocol: Protocol, receiver: SocketAddr, sink: SocketAddr) -> Result<Command> {
         if protocol.export_compression != Compression::Gzip || protocol.tls {
             return Err(
@@ -120,8 +118,8 @@ impl Programs {
             format!("--otlp-{unused}-endpoint=127.0.0.1:0"),
             format!("--otlp-exporter-endpoint=http://{sink}"),
             format!("--otlp-exporter-protocol={transport}"),
-            format!("--batch-max-size={}", self.batch_size.unwrap_or(ROTEL_BATCH_SIZE)),
         ]);
+        command.args(self.batch_size.map(|spans| format!("--batch-max-size={spans}")));
         Ok(command)
     }
 
