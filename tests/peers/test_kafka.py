@@ -323,12 +323,12 @@ def test_a_wide_backlog_stays_whole_through_an_outage_and_a_rebalance(topic):
     topic.broker.write(topic.name, map(record, traces), **{"linger.ms": 2000})
     topic.backend.stop()
     retry = {"initial_interval": "100ms", "max_interval": "200ms"}
-    config = {"exporters": {"otlp_http": {"retry_on_failure": retry}}, "limits": {"memory_mib": 80}}
+    config = {"exporters": {"otlp_http": {"retry_on_failure": retry}}, "limits": {"memory_mib": 64}}
     first = topic.read(**config)
-    wait_for(lambda: first.metric("evalcol_export_retries_total"), "a retry")
+    wait_for(lambda: first.metric("evalcol_export_retries_total") > 20, "seconds of retries")
+    assert first.metric("evalcol_kafka_records_total") < 450  # 14 MB
     second = topic.read(**config)
     wait_for(lambda: second.metric("evalcol_kafka_partitions"), "the rebalance")
-    assert first.metric("evalcol_kafka_records_total") < len(traces) / 2
     topic.backend.start()
     wait_for(lambda: topic.committed() == len(traces), "the commit")
     _, verdicts = wait_for_traces(topic.backend, traces)
