@@ -14,7 +14,7 @@ from confluent_kafka import TopicPartition
 
 from harness import DEADLINE_SECONDS, attributes, run_evalcol, wait_for
 from kafka_broker import Broker
-from scripted_judge import ScriptedJudge
+from scripted_judge import scripted_judge
 
 WIDTH = 6
 # Each of these comes out otherwise on a fragment, or without the trace's log.
@@ -353,8 +353,8 @@ def test_spans_that_wait_for_a_judge_outlive_their_instance(topic):
     records = [
         {"value": traces_request([it]), "key": it["traceId"], "partition": 0} for it in roots
     ]
-    with ScriptedJudge(choose) as judge:
-        providers = {"local": {"base_url": judge.url}}
+    with scripted_judge(choose) as judge_url:
+        providers = {"local": {"base_url": judge_url}}
         config = {
             "judge": {"model": "local:judge", "providers": providers, "hold": "10m"}
             | {"budget": {"calls_per_hour": 100_000}},
