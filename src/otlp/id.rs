@@ -18,7 +18,7 @@ macro_rules! id {
 
             /// The id as a big-endian number.
             #[inline]
-            pub(crate) fn number(self) -> $integer {
+            pub fn number(self) -> $integer {
                 <$integer>::from_be_bytes(self.0)
             }
 

@@ -124,7 +124,7 @@ impl Span {
 
     /// Whether the ids can place the span in a tree.
     #[inline]
-    pub(crate) fn has_usable_ids(&self) -> bool {
+    pub fn has_usable_ids(&self) -> bool {
         !(self.has_malformed_id() || self.trace_id().is_none() || self.id().is_none())
     }
 

@@ -44,7 +44,7 @@ pub struct Settings {
     /// How large it may grow.
     pub max_bytes: u64,
     /// When it is forced to disk.
-    pub(crate) sync: SyncPolicy,
+    pub sync: SyncPolicy,
     /// How long most traces stay open. Spans that wait longer are moved forward to free their segment.
     pub usual_wait: Duration,
 }
@@ -255,7 +255,7 @@ impl Journal {
     }
 
     /// Forces everything that has been written to disk. It blocks.
-    pub fn sync(&self) -> io::Result<()> {
+    pub(crate) fn sync(&self) -> io::Result<()> {
         let _syncing = self.syncing.lock();
         let (unsynced, directory, lost) = {
             let mut writer = self.writer.lock();
