@@ -120,6 +120,13 @@ impl Drop for Charge {
     }
 }
 
+/// A size that Linux reports for this process, by its key in proc_pid_status(5).
+pub(crate) fn of_process(key: &str) -> Option<usize> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let kibibytes: usize = status.split_once(key)?.1.split_whitespace().next()?.parse().ok()?;
+    Some(kibibytes << 10)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -26,7 +26,6 @@ use crate::score::{Reason, Unscored};
     VariantNames,
 )]
 #[strum(serialize_all = "snake_case")]
-#[allow(missing_docs)] // Each is the accessor of `Case` with the same name.
 pub(crate) enum Field {
     Input,
     Output,

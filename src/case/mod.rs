@@ -7,6 +7,7 @@
 //! Invariant: content that was redacted or cut short is unknown, and nothing earlier stands in for it.
 
 mod convention;
+mod definitions;
 mod documents;
 mod envelope;
 mod exchange;
@@ -32,6 +33,7 @@ use std::time::Duration;
 pub(crate) use convention::evidence_in;
 pub use convention::is_evidence;
 use convention::{Side, Source};
+pub use definitions::Tool;
 pub(crate) use field::Field;
 pub use finish::FinishReason;
 pub use message::{Message, RequestedCall, Speaker};
@@ -39,7 +41,7 @@ use outline::Outline;
 pub use role::Role;
 use serde_json::Value;
 pub(crate) use tools::Call;
-pub use tools::{Tool, ToolCall};
+pub use tools::ToolCall;
 
 use crate::otlp::{Span, Status};
 use crate::trace::{Expectation, Node, Trace, Tree};
@@ -225,7 +227,7 @@ impl<'a> Case<'a> {
 
     /// The tools that the model was offered.
     pub fn tools(&self) -> Option<&[Tool]> {
-        self.seldom().tools.get_or_init(|| tools::offered(self)).as_deref()
+        self.seldom().tools.get_or_init(|| definitions::offered(self)).as_deref()
     }
 
     /// How many requests went to a model, failed ones and sub-agents' included.

@@ -5,9 +5,8 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use super::convention;
-use super::repeats;
 use super::role::Kind;
+use super::{convention, repeats};
 use crate::trace::{Node, Tree};
 
 /// The GenAI spans of a case, by their index in its tree.

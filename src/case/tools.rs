@@ -1,91 +1,21 @@
-//! The tools that a model was offered, and the calls of them.
+//! The calls of tools, from their spans or else from what a model asked for.
 //!
 //! Invariant: naming the calls that have spans parses nothing; arguments and results wait until read.
 
 use std::cell::OnceCell;
 
-use foldhash::{HashMap, HashSet};
-use serde::Serialize;
+use foldhash::HashMap;
 use serde_json::{Map, Value};
 
 use super::convention::{self, Side};
 use super::message::{RequestedCall, Speaker};
 use super::outline::{Operation, Outline};
-use super::reading::{self, Gap, opened, pick, pick_text};
+use super::reading::{self, Gap, opened};
 use super::role::Kind;
 use super::{Case, exchange, shape};
 use crate::otlp::Status;
 use crate::trace::Node;
 use crate::value::{equal, text};
-
-/// A tool that a model may call.
-#[derive(Debug, Clone, PartialEq, Serialize)]
-pub struct Tool {
-    /// What the model calls it.
-    pub name: String,
-    /// What the model is told about it.
-    pub description: Option<String>,
-    /// The JSON Schema of its arguments.
-    pub parameters: Option<Value>,
-}
-
-impl Tool {
-    /// The tools in a definition or a list of them, in any API's form.
-    pub(super) fn all_in(value: &Value) -> Vec<Self> {
-        const SCHEMA: [&str; 5] =
-            ["parameters", "input_schema", "inputSchema", "parameters_json_schema", "json_schema"];
-        const WRAPPERS: [&str; 6] = [
-            "function",
-            "toolSpec",
-            "function_declarations",
-            "functionDeclarations",
-            "tool",
-            "data",
-        ];
-        match value {
-            Value::Array(items) => items.iter().flat_map(Self::all_in).collect(),
-            Value::String(text) if text.starts_with(['{', '[']) => {
-                serde_json::from_str(text).map(|value| Self::all_in(&value)).unwrap_or_default()
-            }
-            _ => {
-                let schema = pick(value, &SCHEMA);
-                let Some(name) = value["name"].as_str() else {
-                    return pick(value, &WRAPPERS).or(schema).map(Self::all_in).unwrap_or_default();
-                };
-                let schema = schema.map(|it| opened(it.get("json").unwrap_or(it).clone()));
-                vec![Self {
-                    name: name.to_owned(),
-                    description: pick_text(value, &["description"]).map(str::to_owned),
-                    parameters: schema.filter(is_schema).map(with_standard_types),
-                }]
-            }
-        }
-    }
-}
-
-/// Some frameworks describe parameters in a form of their own, which as a schema would allow anything.
-fn is_schema(value: &Value) -> bool {
-    value["type"].is_string()
-        || ["properties", "$ref", "allOf", "anyOf", "oneOf"].iter().any(|key| !value[key].is_null())
-}
-
-/// Gemini writes types in capitals.
-fn with_standard_types(mut schema: Value) -> Value {
-    if schema["type"] == "OBJECT" {
-        let mut to_visit = vec![&mut schema];
-        while let Some(value) = to_visit.pop() {
-            if let Some(Value::String(name)) = value.get_mut("type") {
-                name.make_ascii_lowercase();
-            }
-            match value {
-                Value::Array(items) => to_visit.extend(items),
-                Value::Object(fields) => to_visit.extend(fields.values_mut()),
-                _ => {}
-            }
-        }
-    }
-    schema
-}
 
 /// One call of one of the application's tools.
 #[derive(Debug, Clone, Copy)]
@@ -108,7 +38,14 @@ pub(crate) struct Call {
     span: Option<usize>,
     /// Its place in the outline's calls or, without a span, among the requested calls.
     position: usize,
-    arguments_and_result: OnceCell<Box<[OnceCell<Option<Value>>; 2]>>,
+    /// Boxed, since most calls are only named.
+    content: OnceCell<Box<Content>>,
+}
+
+#[derive(Debug, Default)]
+struct Content {
+    arguments: OnceCell<Option<Value>>,
+    result: OnceCell<Option<Value>>,
 }
 
 impl Call {
@@ -124,7 +61,7 @@ impl Call {
             span: None,
             // No request of a model is this call's.
             position: usize::MAX,
-            arguments_and_result: Box::new([arguments, part("result")]).into(),
+            content: Box::new(Content { arguments, result: part("result") }).into(),
         })
     }
 
@@ -137,7 +74,7 @@ impl Call {
 impl<'c> ToolCall<'c> {
     /// The arguments: an object, unless the model wrote something else.
     pub fn arguments(self) -> Option<&'c Value> {
-        if let Some(known) = self.call.arguments_and_result.get().and_then(|kept| kept[0].get()) {
+        if let Some(known) = self.call.content.get().and_then(|content| content.arguments.get()) {
             return known.as_ref();
         }
         let Some(span) = self.span else { return self.asked_for()?.arguments.as_ref() };
@@ -148,7 +85,7 @@ impl<'c> ToolCall<'c> {
             Err(Gap::Redacted) => None,
             Err(_) => self.asked_for()?.arguments.clone(),
         };
-        self.call.arguments_and_result.get_or_init(Box::default)[0].get_or_init(read).as_ref()
+        self.call.content.get_or_init(Box::default).arguments.get_or_init(read).as_ref()
     }
 
     /// What the tool returned or, if it failed, the error.
@@ -169,7 +106,7 @@ impl<'c> ToolCall<'c> {
                 (self.failed && !error.is_empty()).then(|| error.into())
             }),
         };
-        self.call.arguments_and_result.get_or_init(Box::default)[1].get_or_init(read).as_ref()
+        self.call.content.get_or_init(Box::default).result.get_or_init(read).as_ref()
     }
 
     fn recorded(self, side: Side) -> reading::Reading<Value> {
@@ -233,7 +170,7 @@ pub(super) fn calls(case: &Case<'_>) -> Option<Vec<Call>> {
         failed,
         span,
         position,
-        arguments_and_result: OnceCell::new(),
+        content: OnceCell::new(),
     };
     let records_calls = || {
         outline.all(Kind::FrameworkTool).next().is_some()
@@ -306,17 +243,26 @@ impl Requested {
     }
 
     fn pair_off(&self, case: &Case<'_>, outline: &Outline) -> Vec<Option<usize>> {
-        let mut by_name: HashMap<&str, [Vec<usize>; 2]> = HashMap::default();
+        #[derive(Default)]
+        struct Turns {
+            asked: Vec<usize>,
+            ran: Vec<usize>,
+        }
+        let mut by_name: HashMap<&str, Turns> = HashMap::default();
         for (index, asked) in self.calls.iter().enumerate() {
-            by_name.entry(&asked.name).or_default()[0].push(index);
+            by_name.entry(&asked.name).or_default().asked.push(index);
         }
         for (index, call) in outline.calls.iter().enumerate() {
             let name = convention::tool_name(case.tree.node(call.span()).span());
-            by_name.entry(name).or_default()[1].push(index);
+            by_name.entry(name).or_default().ran.push(index);
         }
         let mut pairs = vec![None; outline.calls.len()];
-        for [asked, ran] in by_name.into_values().filter(|[asked, ran]| asked.len() == ran.len()) {
-            asked.into_iter().zip(ran).for_each(|(asked, ran)| pairs[ran] = Some(asked));
+        for Turns { asked, ran } in by_name.into_values() {
+            if asked.len() == ran.len() {
+                for (asked, ran) in asked.into_iter().zip(ran) {
+                    pairs[ran] = Some(asked);
+                }
+            }
         }
         pairs
     }
@@ -334,27 +280,4 @@ impl Results {
             .filter_map(|mut said| Some((said.tool_call_id.take()?, said.into_text().ok()?)));
         Self(results.collect())
     }
-}
-
-pub(super) fn offered(case: &Case<'_>) -> Option<Vec<Tool>> {
-    let outline = case.whole_outline()?;
-    let sent = outline.requests.iter().flat_map(Operation::spans).map(|index| (index, true));
-    let described = outline.calls.iter().flat_map(Operation::spans).chain(outline.all(Kind::Agent));
-    let mut tools: Vec<Tool> = Vec::new();
-    let (mut positions, mut seen) = (HashMap::default(), HashSet::default());
-    for (index, was_sent) in sent.chain(described.map(|index| (index, false))) {
-        for tool in case.source(index).tools() {
-            // Two agents may each be sent a tool of one name, and then both are listed.
-            let is_new = seen.insert((tool.name.clone(), tool.parameters.clone())) && was_sent;
-            match positions.get(&tool.name).map(|&at: &usize| &mut tools[at]) {
-                Some(known) if known.parameters.is_none() => known.parameters = tool.parameters,
-                Some(_) if !is_new || tool.parameters.is_none() => {}
-                _ => {
-                    positions.insert(tool.name.clone(), tools.len());
-                    tools.push(tool);
-                }
-            }
-        }
-    }
-    (!tools.is_empty()).then_some(tools)
 }

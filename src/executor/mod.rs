@@ -176,12 +176,13 @@ mod tests {
     async fn retry_after_holds_back_every_call() {
         let (executor, start, first) = (executor(8), Instant::now(), Cell::new(true));
         let attempt = || async {
-            match first.replace(false) {
-                true => Err(Failure {
+            if first.replace(false) {
+                Err(Failure {
                     retry_after: Some(Duration::from_secs(7)),
                     ..Fault::Throttled.because("")
-                }),
-                false => Ok(start.elapsed().as_secs()),
+                })
+            } else {
+                Ok(start.elapsed().as_secs())
             }
         };
         let (retried, other) = tokio::join!(executor.run(attempt), executor.run(attempt));

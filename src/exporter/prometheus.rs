@@ -166,7 +166,5 @@ fn cpu_seconds() -> Option<f64> {
 }
 
 fn resident_bytes() -> Option<f64> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let kibibytes: f64 = status.split_once("VmRSS:")?.1.split_whitespace().next()?.parse().ok()?;
-    Some(kibibytes * 1024.0)
+    crate::memory::of_process("VmRSS:").map(|bytes| bytes as f64)
 }

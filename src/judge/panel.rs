@@ -97,16 +97,15 @@ impl Judges {
         }
     }
 
+    /// A `budget` that names no amount counts as unsaid.
     fn limit(&self, is_live: bool) -> Spend {
         let unsaid = if is_live { LIVE_LIMIT } else { Spend::UNLIMITED };
-        match self
-            .config
-            .budget
-            .as_ref()
-            .map(|budget| budget.0.as_ref().map(|budget| budget.limit()))
-        {
-            None | Some(Some(Spend::UNLIMITED)) => unsaid,
-            Some(limit) => limit.unwrap_or(Spend::UNLIMITED),
+        let Some(written) = &self.config.budget else { return unsaid };
+        // `budget: none`.
+        let Some(budget) = &written.0 else { return Spend::UNLIMITED };
+        match budget.limit() {
+            Spend::UNLIMITED => unsaid,
+            limit => limit,
         }
     }
 

@@ -17,7 +17,6 @@ const LONGEST_LABEL: usize = 128;
 
 /// How many evaluations ended in each outcome.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize)]
-#[allow(missing_docs)]
 pub(crate) struct Counts {
     pub pass: u64,
     pub fail: u64,

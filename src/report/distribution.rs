@@ -102,9 +102,10 @@ impl Distribution {
             let ends = self.range.into_iter().flat_map(|(min, max)| [min, max]);
             let reach =
                 edges.into_iter().chain(ends).map(|it| (it - mean).abs()).fold(f64::MAX, f64::min);
-            match reach > 0.0 {
-                true => weight * ((limit - mean) / reach / 2.0 + 0.5).clamp(0.0, 1.0),
-                false => weight * f64::from(mean < limit),
+            if reach > 0.0 {
+                weight * ((limit - mean) / reach / 2.0 + 0.5).clamp(0.0, 1.0)
+            } else {
+                weight * f64::from(mean < limit)
             }
         };
         self.iter().map(under).fold(0.0, |sum, weight| sum + weight)

@@ -130,7 +130,6 @@ pub(crate) struct BreakdownRow {
 
 /// The shape of some scores.
 #[derive(Debug, Clone, PartialEq, Deserialize, Serialize)]
-#[allow(missing_docs)]
 pub(crate) struct Spread {
     pub min: f64,
     pub p50: f64,
@@ -143,7 +142,6 @@ pub(crate) struct Spread {
 
 /// The scores from `low` up to `high`, which only the last bucket includes; or one score, if those are equal.
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize, Serialize)]
-#[allow(missing_docs)]
 pub(crate) struct Bucket {
     pub low: f64,
     pub high: f64,

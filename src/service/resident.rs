@@ -6,7 +6,7 @@
 //! Invariant: half of the budget and more stays free of that, so the largest request can still get in.
 
 use std::time::Duration;
-use std::{fs, io, thread};
+use std::{io, thread};
 
 use crossbeam_channel::{RecvTimeoutError, Sender};
 use mimalloc::sys::mi_option_purge_delay;
@@ -57,8 +57,5 @@ pub(super) fn watch(memory: Memory, limit: usize) -> io::Result<Watch> {
 
 /// Resident memory, without the program's code.
 fn heap_bytes() -> Option<usize> {
-    let status = fs::read_to_string("/proc/self/status").ok()?;
-    let kibibytes: usize =
-        status.split_once("RssAnon:")?.1.split_whitespace().next()?.parse().ok()?;
-    Some(kibibytes << 10)
+    crate::memory::of_process("RssAnon:")
 }

@@ -24,10 +24,10 @@ mod vercel;
 pub(super) use genai::{asks_a_model, is_standard};
 use serde_json::{Value, json};
 
+use super::definitions::Tool;
 use super::message::{Message, Speaker};
 use super::reading::{self, Gap, Reading};
 use super::role::Kind;
-use super::tools::Tool;
 use super::usage::Usage;
 use crate::otlp::{AnyValue, LogRecord, Request, Span};
 use crate::trace::Tree;

@@ -25,7 +25,7 @@ pub(super) struct TrajectoryMatch {
 #[derive(Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[schemars(inline)]
-#[allow(clippy::enum_variant_names)] // Configs spell them this way.
+#[expect(clippy::enum_variant_names, reason = "configs spell them this way")]
 enum Order {
     /// 1 if they are equal, else 0.
     Exact,

@@ -33,7 +33,7 @@ pub(super) enum Source {
 #[derive(JsonSchema)]
 #[serde(untagged)]
 #[schemars(inline)]
-#[allow(dead_code)] // Only described.
+#[expect(dead_code, reason = "it only gives the schema")]
 enum Forms {
     Path(String),
     Expression(Computed),

@@ -66,8 +66,8 @@ impl Server {
         if config.timeout.0.is_zero() {
             return Err("`timeout` must be more than zero".into());
         }
-        let is_grpc = !endpoint.trim().to_ascii_lowercase().starts_with("http://")
-            && !endpoint.trim().to_ascii_lowercase().starts_with("https://");
+        let written = endpoint.trim().to_ascii_lowercase();
+        let is_grpc = !(written.starts_with("http://") || written.starts_with("https://"));
         let untimed = std::time::Duration::ZERO;
         let (url, client) = if is_grpc {
             let mut url = client::grpc_url(endpoint, tls)
@@ -99,9 +99,10 @@ impl Server {
 
     /// Where calls go, without secrets.
     pub(super) fn destination(&self) -> String {
-        match self.is_grpc {
-            true => format!("gRPC at {}", self.url.origin().ascii_serialization()),
-            false => client::without_credentials(&self.url),
+        if self.is_grpc {
+            format!("gRPC at {}", self.url.origin().ascii_serialization())
+        } else {
+            client::without_credentials(&self.url)
         }
     }
 
@@ -139,9 +140,12 @@ impl Server {
         let answer = tokio::time::timeout(timeout, client::exchange(request, LONGEST_ANSWER)).await;
         let answer = answer
             .map_err(|_| Fault::Timeout.because(format!("no answer within {timeout:?}")))?
-            .map_err(|cause| match self.is_grpc {
-                true => Fault::Unavailable.because(client::with_tls_hint(&self.url, cause)),
-                false => Fault::Unavailable.because(cause),
+            .map_err(|cause| {
+                if self.is_grpc {
+                    Fault::Unavailable.because(client::with_tls_hint(&self.url, cause))
+                } else {
+                    Fault::Unavailable.because(cause)
+                }
             })?;
         if answer.body.len() >= LONGEST_ANSWER {
             let limit = LONGEST_ANSWER >> 10;
@@ -177,9 +181,10 @@ fn http_failure(answer: &Answer) -> Failure {
 
 fn read_grpc(answer: &Answer) -> Result<EvaluateResponse, Failure> {
     let Some(status) = answer.grpc_status() else {
-        return Err(match answer.status.is_success() {
-            true => Fault::Unavailable.because("the answer has no gRPC status"),
-            false => http_failure(answer),
+        return Err(if answer.status.is_success() {
+            Fault::Unavailable.because("the answer has no gRPC status")
+        } else {
+            http_failure(answer)
         });
     };
     let fault = match (status.code(), answer.grpc_message(LONGEST_ANSWER)) {

@@ -14,7 +14,6 @@ use crate::value;
 /// What colour says about a piece of text.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
-#[allow(missing_docs)]
 pub(crate) enum Tone {
     #[default]
     Plain,
@@ -26,7 +25,6 @@ pub(crate) enum Tone {
 
 /// A piece of text with its tone.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-#[allow(missing_docs)]
 pub(crate) struct Cell {
     pub text: String,
     pub tone: Tone,
@@ -41,7 +39,6 @@ impl Tone {
 
 /// A column's heading, and whether it holds numbers and so is aligned right.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[allow(missing_docs)]
 pub(crate) struct Column {
     pub name: String,
     pub numeric: bool,
@@ -49,7 +46,6 @@ pub(crate) struct Column {
 
 /// Rows with a cell for each column.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-#[allow(missing_docs)]
 pub(crate) struct Table {
     pub columns: Vec<Column>,
     pub rows: Vec<Vec<Cell>>,

@@ -3,12 +3,11 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use prometheus::{IntCounter, IntGauge};
 use strum::{EnumCount, VariantArray};
 
 use crate::clock::Time;
-use crate::telemetry::Telemetry;
+use crate::telemetry::{Telemetry, Throttle};
 
 /// How often one kind of problem is logged at most.
 const LOG_INTERVAL: Duration = Duration::from_secs(60);
@@ -38,7 +37,7 @@ pub(super) struct Metrics {
     pub lag: IntGauge,
     /// For each [`Problem`].
     problems: Vec<IntCounter>,
-    logged_at: Mutex<[Time; Problem::COUNT]>,
+    logs: [Throttle; Problem::COUNT],
 }
 
 impl Metrics {
@@ -57,15 +56,13 @@ impl Metrics {
             lag: telemetry
                 .gauge("evalcol_kafka_lag_records", "Records of those partitions yet to be read."),
             problems: Problem::VARIANTS.iter().map(series).collect(),
-            logged_at: Mutex::default(),
+            logs: [const { Throttle::new(LOG_INTERVAL) }; Problem::COUNT],
         }
     }
 
     pub(super) fn report(&self, problem: Problem, details: impl Display) {
         self.problems[problem as usize].inc();
-        let (now, logged_at) = (Time::now(), &mut self.logged_at.lock()[problem as usize]);
-        if now - *logged_at >= LOG_INTERVAL {
-            *logged_at = now;
+        if self.logs[problem as usize].allows(Time::now()) {
             tracing::error!(problem = <&str>::from(problem), "Kafka: {details}");
         }
     }

@@ -1,0 +1,102 @@
+//! The tools that a model was offered, from their definitions in any API's form.
+
+use foldhash::{HashMap, HashSet};
+use serde::Serialize;
+use serde_json::Value;
+
+use super::Case;
+use super::outline::Operation;
+use super::reading::{opened, pick, pick_text};
+use super::role::Kind;
+
+/// A tool that a model may call.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Tool {
+    /// What the model calls it.
+    pub name: String,
+    /// What the model is told about it.
+    pub description: Option<String>,
+    /// The JSON Schema of its arguments.
+    pub parameters: Option<Value>,
+}
+
+impl Tool {
+    /// The tools in a definition or a list of them, in any API's form.
+    pub(super) fn all_in(value: &Value) -> Vec<Self> {
+        const SCHEMA: [&str; 5] =
+            ["parameters", "input_schema", "inputSchema", "parameters_json_schema", "json_schema"];
+        const WRAPPERS: [&str; 6] = [
+            "function",
+            "toolSpec",
+            "function_declarations",
+            "functionDeclarations",
+            "tool",
+            "data",
+        ];
+        match value {
+            Value::Array(items) => items.iter().flat_map(Self::all_in).collect(),
+            Value::String(text) if text.starts_with(['{', '[']) => {
+                serde_json::from_str(text).map(|value| Self::all_in(&value)).unwrap_or_default()
+            }
+            _ => {
+                let schema = pick(value, &SCHEMA);
+                let Some(name) = value["name"].as_str() else {
+                    return pick(value, &WRAPPERS).or(schema).map(Self::all_in).unwrap_or_default();
+                };
+                let schema = schema.map(|it| opened(it.get("json").unwrap_or(it).clone()));
+                vec![Self {
+                    name: name.to_owned(),
+                    description: pick_text(value, &["description"]).map(str::to_owned),
+                    parameters: schema.filter(is_schema).map(with_standard_types),
+                }]
+            }
+        }
+    }
+}
+
+/// Some frameworks describe parameters in a form of their own, which as a schema would allow anything.
+fn is_schema(value: &Value) -> bool {
+    value["type"].is_string()
+        || ["properties", "$ref", "allOf", "anyOf", "oneOf"].iter().any(|key| !value[key].is_null())
+}
+
+/// Gemini writes types in capitals.
+fn with_standard_types(mut schema: Value) -> Value {
+    if schema["type"] == "OBJECT" {
+        let mut to_visit = vec![&mut schema];
+        while let Some(value) = to_visit.pop() {
+            if let Some(Value::String(name)) = value.get_mut("type") {
+                name.make_ascii_lowercase();
+            }
+            match value {
+                Value::Array(items) => to_visit.extend(items),
+                Value::Object(fields) => to_visit.extend(fields.values_mut()),
+                _ => {}
+            }
+        }
+    }
+    schema
+}
+
+pub(super) fn offered(case: &Case<'_>) -> Option<Vec<Tool>> {
+    let outline = case.whole_outline()?;
+    let sent = outline.requests.iter().flat_map(Operation::spans).map(|index| (index, true));
+    let described = outline.calls.iter().flat_map(Operation::spans).chain(outline.all(Kind::Agent));
+    let mut tools: Vec<Tool> = Vec::new();
+    let (mut positions, mut seen) = (HashMap::default(), HashSet::default());
+    for (index, was_sent) in sent.chain(described.map(|index| (index, false))) {
+        for tool in case.source(index).tools() {
+            // Two agents may each be sent a tool of one name, and then both are listed.
+            let is_new = seen.insert((tool.name.clone(), tool.parameters.clone())) && was_sent;
+            match positions.get(&tool.name).map(|&at: &usize| &mut tools[at]) {
+                Some(known) if known.parameters.is_none() => known.parameters = tool.parameters,
+                Some(_) if !is_new || tool.parameters.is_none() => {}
+                _ => {
+                    positions.insert(tool.name.clone(), tools.len());
+                    tools.push(tool);
+                }
+            }
+        }
+    }
+    (!tools.is_empty()).then_some(tools)
+}
