@@ -21,7 +21,7 @@ use fastrand::Rng;
 use serde_json::json;
 
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: evalcol::Allocator = evalcol::Allocator;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 

@@ -92,6 +92,7 @@ pub mod tls;
 #[doc(hidden)]
 pub mod value;
 
+mod allocator;
 mod client;
 mod executor;
 mod exporter;
@@ -106,3 +107,5 @@ mod redact;
 #[cfg(test)]
 mod testing;
 mod text;
+
+pub use allocator::Allocator;

@@ -1,8 +1,7 @@
 //! The `evalcol` command.
 
-/// Requests are large buffers freed on other threads, which the system allocator keeps returning to the kernel.
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: evalcol::Allocator = evalcol::Allocator;
 
 fn main() -> std::process::ExitCode {
     evalcol::cli::main()

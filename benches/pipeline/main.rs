@@ -31,7 +31,7 @@ use subject::{Programs, Subject};
 use table::Series;
 
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: evalcol::Allocator = evalcol::Allocator;
 
 /// Sends a paced load through each subject, checks that it all arrives, and prints what it cost.
 #[derive(Parser)]

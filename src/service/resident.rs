@@ -9,15 +9,15 @@ use std::time::Duration;
 use std::{io, thread};
 
 use crossbeam_channel::{RecvTimeoutError, Sender};
-use mimalloc::sys::mi_option_purge_delay;
 
+use crate::allocator;
 use crate::memory::Memory;
 
 /// About the fastest that memory can fill, which says how soon to look again.
 const BYTES_A_MILLISECOND: usize = 2 << 20;
 
-/// How long freed pages are kept far from the limit. With the allocator's own second, steady traffic faults them back in.
-const PURGE_DELAY_MILLIS: std::ffi::c_long = 10_000;
+/// Far from the limit, this much may be resident beyond twice what is held before buffers are given back.
+const SPARE_BYTES: usize = 16 << 20;
 
 /// Watches until it is dropped.
 pub(super) struct Watch {
@@ -28,21 +28,22 @@ pub(super) struct Watch {
 pub(super) fn watch(memory: Memory, limit: usize) -> io::Result<Watch> {
     let (_stop, stopped) = crossbeam_channel::bounded(0);
     let run = move || {
-        mimalloc::option_set(mi_option_purge_delay, PURGE_DELAY_MILLIS);
+        allocator::be_frugal(false);
         let mut was_near = false;
-        while let Some(resident) = heap_bytes() {
+        while let Some(mut resident) = heap_bytes() {
             // Giving pages back costs CPU, so it starts only here, and stops well below.
             let is_near = resident > if was_near { limit / 3 } else { limit / 2 };
             if is_near != std::mem::replace(&mut was_near, is_near) {
-                mimalloc::collect(true);
-                mimalloc::option_set(
-                    mi_option_purge_delay,
-                    if is_near { 0 } else { PURGE_DELAY_MILLIS },
-                );
+                allocator::be_frugal(is_near);
                 continue;
             }
             let counted = memory.used().saturating_sub(memory.aside());
-            let excess = if is_near { resident.saturating_sub(counted + limit / 32) } else { 0 };
+            let expected = if is_near { counted + limit / 32 } else { 2 * counted + SPARE_BYTES };
+            if resident > expected {
+                allocator::trim();
+                resident = heap_bytes().unwrap_or(resident);
+            }
+            let excess = if is_near { resident.saturating_sub(expected) } else { 0 };
             memory.set_aside(excess.min(memory.limit() / 20 * 9));
             let wait = (limit.saturating_sub(resident) / 2 / BYTES_A_MILLISECOND).clamp(10, 1000);
             if stopped.recv_timeout(Duration::from_millis(wait as u64))
