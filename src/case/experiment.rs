@@ -18,13 +18,13 @@ const NAME: &str = "test.case.name";
 /// Whether `span` is one case of an experiment.
 #[inline]
 pub(crate) fn is_case(span: &Span) -> bool {
-    span.name_bytes().starts_with(b"case") && span.has_attribute(NAME)
+    span.name_starts_with("case") && span.has_attribute(NAME)
 }
 
 /// Whether `span` is the one around an experiment's cases.
 #[inline]
 pub(crate) fn is_harness(span: &Span) -> bool {
-    span.name_bytes().starts_with(b"evaluate ")
+    span.name_starts_with("evaluate ")
         && span.str("gen_ai.operation.name") == Some("experiment")
 }
 

@@ -83,6 +83,8 @@ pub(super) struct Header {
     pub message: Extent,
     /// Within the message.
     pub name: Extent,
+    /// The first bytes of the name, or zeros if it is shorter.
+    pub name_start: [u8; 4],
     /// From the first attribute to the last, within the message.
     pub attributes: Extent,
     pub origin: u32,

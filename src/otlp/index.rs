@@ -116,6 +116,7 @@ impl<'a, const CHECK: bool> Indexer<'a, CHECK> {
                 (5, Payload::Bytes(name)) => {
                     Self::require(|| is_utf8(name))?;
                     header.name = Extent::of(name, message);
+                    header.name_start = name.first_chunk().copied().unwrap_or_default();
                 }
                 _ if read_number(&mut header, field) => {}
                 _ => {

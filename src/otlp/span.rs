@@ -151,6 +151,13 @@ impl Span {
         self.header().name.within(self.bytes())
     }
 
+    /// Whether the name begins with `prefix`. Most spans are ruled out without being read.
+    #[inline(always)]
+    pub(crate) fn name_starts_with(&self, prefix: &str) -> bool {
+        prefix.as_bytes().first_chunk().is_none_or(|start| *start == self.header().name_start)
+            && self.name_bytes().starts_with(prefix.as_bytes())
+    }
+
     /// The kind.
     #[inline]
     pub fn kind(&self) -> SpanKind {

@@ -5,8 +5,16 @@ use smallvec::{SmallVec, smallvec};
 use crate::trace::Tree;
 
 /// One bit a span. Trees of up to 128 spans need no allocation.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq)]
 pub struct SpanSet(SmallVec<[u64; 2]>);
+
+/// The derived one would clone word by word.
+impl Clone for SpanSet {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self(SmallVec::from_slice(&self.0))
+    }
+}
 
 impl SpanSet {
     /// None of `spans` spans.

@@ -60,12 +60,9 @@ impl Convention for Haystack {
 
 #[inline]
 fn operation(span: &Span) -> Option<&[u8]> {
-    // The index has the kind and the name's length, and so spares reading most spans.
-    let name = span.name_bytes();
-    if span.kind() != SpanKind::Internal || name.len() < "haystack.agent.run".len() {
-        return None;
-    }
-    name.strip_prefix(b"haystack.")
+    const PREFIX: &str = "haystack.";
+    let is_its_own = span.kind() == SpanKind::Internal && span.name_starts_with(PREFIX);
+    is_its_own.then(|| &span.name_bytes()[PREFIX.len()..])
 }
 
 /// Each kind of span has keys of its own, which end alike.

@@ -198,7 +198,7 @@ impl Journal {
         shipment: &Shipment,
         queue: impl FnOnce(Receipt, &mut dyn FnMut(&str)),
     ) {
-        let mut stored = StoredShipment::of(shipment);
+        let (mut body, mut rest) = StoredShipment::begin(shipment);
         let spans = shipment
             .unscored
             .iter()
@@ -208,8 +208,8 @@ impl Journal {
         let mut writer = self.writer.lock();
         writer.last_shipment += 1;
         let number = writer.last_shipment;
-        stored.items = writer.ledger.take(serials, number);
-        let body = stored.encode_to_vec();
+        rest.items = writer.ledger.take(serials, number);
+        body.extend(rest.encode_to_vec());
         let position = self.append(&mut writer, Header::new(Kind::Shipment, number, &body), &body);
         match position {
             Some(position) => writer.ledger.note_shipment([position].into_iter(), number),

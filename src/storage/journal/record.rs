@@ -13,6 +13,10 @@ use crate::score::{Evaluation, Rank, Score, ScoreSpec, ScoreValue, Unscored};
 use crate::shipment::{ScoredCase, Shipment, Stage};
 use crate::trace::Trace;
 
+/// The field of [`StoredShipment::cases`].
+const CASES: u32 = 4;
+const USUAL_EVALUATION_BYTES: usize = 48;
+
 /// Items of earlier records: the n-th is item `items[n]` of the record at `records[slots[n]]`.
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct References {
@@ -154,8 +158,11 @@ pub(super) enum Item {
 }
 
 impl StoredShipment {
-    /// Everything but the references, which only the ledger knows.
-    pub(super) fn of(shipment: &Shipment) -> Self {
+    /// Encodes the cases, and gives the rest without the references, which only the ledger knows.
+    /// Appending the rest makes the whole message.
+    ///
+    /// Each case is encoded as soon as it is made, so its copies are freed while they are still in cache.
+    pub(super) fn begin(shipment: &Shipment) -> (Vec<u8>, Self) {
         let (mut specs, mut known) = (Vec::new(), HashMap::default());
         let mut slot_of = |spec: &Arc<ScoreSpec>| {
             *known.entry(Arc::as_ptr(spec)).or_insert_with(|| {
@@ -186,13 +193,9 @@ impl StoredShipment {
                 evidence: case.trace.logs.iter().map(evidence_key).collect(),
             }
         });
-        let cases = cases.collect();
-        Self {
-            items: References::default(),
-            unscored: shipment.unscored.len() as u32,
-            specs,
-            cases,
-        }
+        let mut body = Vec::with_capacity(USUAL_EVALUATION_BYTES * shipment.evaluation_count());
+        cases.for_each(|case| prost::encoding::message::encode(CASES, &case, &mut body));
+        (body, Self { unscored: shipment.unscored.len() as u32, specs, ..Self::default() })
     }
 
     /// The shipment again. What is left of a case that lost a span to damage goes unscored.
