@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use bytes::Bytes;
 
 use super::batch::{Batch, Extent, Header, OriginHeader};
-use super::span::resource_attributes;
+use super::origin::resource_attributes;
 use super::validate::is_clean;
 use super::wire::{self, Field, Payload, Reader};
 use super::{Attribute, EVAL_PREFIX, SPAN_ATTRIBUTES, SpanId, SpanKind, Status, TraceId, schema};

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::span::{resource_attributes, time_field};
+use super::origin::resource_attributes;
+use super::span::time_field;
 use super::value::text;
 use super::{AnyValue, Attributes, SpanId, TraceId, wire};
 use crate::clock::Time;

@@ -9,6 +9,7 @@ mod id;
 mod index;
 pub mod json;
 mod log;
+mod origin;
 #[cfg(test)]
 mod properties;
 mod request;
@@ -23,9 +24,10 @@ pub(crate) use entry::Entry;
 pub use id::{SpanId, TraceId};
 pub use log::LogRecord;
 pub(crate) use log::log_field;
+pub use origin::Origin;
 pub use request::Request;
 pub(crate) use span::{EVAL_PREFIX, SCOPE_ATTRIBUTES, SPAN_ATTRIBUTES};
-pub use span::{Event, Origin, Span, SpanKind, Status};
+pub use span::{Event, Span, SpanKind, Status};
 pub use value::{AnyValue, Array, Attribute, Attributes};
 
 /// The kind of telemetry in a request.

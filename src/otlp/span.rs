@@ -8,10 +8,10 @@ use std::time::Duration;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::batch::{Batch, Extent, Header, OriginHeader};
+use super::batch::{Batch, Extent, Header};
 use super::value::text;
 use super::wire::{self, Payload, Reader};
-use super::{AnyValue, Attribute, Attributes, SpanId, TraceId};
+use super::{AnyValue, Attribute, Attributes, Origin, SpanId, TraceId};
 use crate::clock::Time;
 use crate::text::shorten;
 
@@ -359,75 +359,4 @@ pub(super) fn time_field(message: &[u8], wanted: u32) -> Time {
         (number, Payload::Fixed64(nanos)) if number == wanted => Time(nanos),
         _ => before,
     })
-}
-
-/// The resource and instrumentation scope of a span.
-#[derive(Debug, Clone, Copy)]
-pub struct Origin<'a> {
-    envelopes: &'a [u8],
-    header: &'a OriginHeader,
-}
-
-impl<'a> Origin<'a> {
-    /// Equal for equal resources and scopes, within this process.
-    #[inline]
-    pub fn id(self) -> u64 {
-        self.header.id
-    }
-
-    /// Equal for equal resources, within this process.
-    #[inline]
-    pub(crate) fn resource_id(self) -> u64 {
-        self.header.resource_id
-    }
-
-    /// The resource's `service.name`, or `unknown_service` as SDKs say when there is none.
-    pub fn service(self) -> &'a str {
-        match text(self.header.service.within(self.envelopes)) {
-            "" => "unknown_service",
-            name => name,
-        }
-    }
-
-    /// The resource's attributes.
-    pub fn resource(self) -> Attributes<'a> {
-        resource_attributes(self.resource_fields())
-    }
-
-    /// The name of the instrumentation scope.
-    pub fn scope_name(self) -> &'a str {
-        text(wire::single(wire::single(self.scope_fields(), 1), 1))
-    }
-
-    /// Every encoded field of the span's `ResourceSpans` except `scope_spans`.
-    pub(crate) fn resource_fields(self) -> &'a [u8] {
-        self.header.resource.within(self.envelopes)
-    }
-
-    /// Every encoded field of the span's `ScopeSpans` except `spans`.
-    pub(crate) fn scope_fields(self) -> &'a [u8] {
-        self.header.scope.within(self.envelopes)
-    }
-
-    fn copy_into(self, batch: &mut Batch) -> u32 {
-        let mut copy = |part: Extent| {
-            Extent::appended(&mut batch.envelopes, |out| {
-                out.extend_from_slice(part.within(self.envelopes))
-            })
-        };
-        let OriginHeader { resource, scope, service, .. } = *self.header;
-        let header = OriginHeader {
-            resource: copy(resource),
-            scope: copy(scope),
-            service: copy(service),
-            ..*self.header
-        };
-        batch.origins.push(header);
-        batch.origins.len() as u32 - 1
-    }
-}
-
-/// The resource's attributes in a `ResourceSpans` or `ResourceLogs` message.
-pub(super) fn resource_attributes(message: &[u8]) -> Attributes<'_> {
-    Attributes::new(wire::single(message, 1), 1)
 }
