@@ -14,7 +14,7 @@ use crate::storage::journal::{Journal, Receipt};
 use crate::telemetry::Telemetry;
 
 /// A shipment is queued, read back and settled whole, so it is kept near this size.
-const SHIPMENT_BYTES: usize = 2 << 20;
+const SHIPMENT_BYTES: usize = 1 << 20;
 /// How many milliseconds a burst waits for an exporter that would otherwise shed.
 const CATCH_UP_MILLIS: usize = 250;
 

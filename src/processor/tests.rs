@@ -197,7 +197,7 @@ async fn a_burst_leaves_in_parts_and_a_dead_exporter_of_scores_pins_few_requests
         traffic.next().await.unwrap().settle();
     }
     assert!(memory.used() < 1_000_000, "{}", memory.used());
-    let burst = filler(1, 1 << 20).spans().next().unwrap();
+    let burst = filler(1, 1 << 19).spans().next().unwrap();
     dispatcher.ship_in_parts(vec![burst; 5], std::iter::empty());
     for spans in [2, 2, 1] {
         assert_eq!(traffic.next().await.unwrap().span_count(), spans);
