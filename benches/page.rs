@@ -10,8 +10,8 @@ use clap::Parser;
 use evalcol::clock::Time;
 use evalcol::evaluator::{Engine, Registry};
 use evalcol::otlp::{Request, Signal, json};
+use evalcol::report::Reporter;
 use evalcol::report::history::{Gathered, History, Retention};
-use evalcol::report::{ReportRegistry, Reporter};
 use evalcol::service::{Config, Service};
 use evalcol::shipment::{ScoredCase, Stage};
 use evalcol::storage::StorageChoice;
@@ -60,7 +60,7 @@ async fn main() -> Result<()> {
     let mut config = Config::parse("bench", &[include_str!("evaluators.yaml"), PORTS].concat())?;
     config.storage = StorageChoice::at(storage.path());
     let engine = Arc::new(config.engine(&registry)?);
-    let reporter = config.reporter(&engine, &ReportRegistry::builtin())?;
+    let reporter = config.reporter(&engine, &Registry::builtin())?;
     let mut cases = cases(&engine, 6 * options.services)?;
     let file = storage.path().join("report.sqlite");
     write_history(&file, &reporter, &mut cases, options.days)?;

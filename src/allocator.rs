@@ -39,20 +39,30 @@ fn is_buffer(bytes: usize) -> bool {
 unsafe impl GlobalAlloc for Allocator {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        unsafe { if is_buffer(layout.size()) { System.alloc(layout) } else { MiMalloc.alloc(layout) } }
+        unsafe {
+            if is_buffer(layout.size()) { System.alloc(layout) } else { MiMalloc.alloc(layout) }
+        }
     }
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         unsafe {
-            if is_buffer(layout.size()) { System.alloc_zeroed(layout) } else { MiMalloc.alloc_zeroed(layout) }
+            if is_buffer(layout.size()) {
+                System.alloc_zeroed(layout)
+            } else {
+                MiMalloc.alloc_zeroed(layout)
+            }
         }
     }
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         unsafe {
-            if is_buffer(layout.size()) { System.dealloc(block, layout) } else { MiMalloc.dealloc(block, layout) }
+            if is_buffer(layout.size()) {
+                System.dealloc(block, layout)
+            } else {
+                MiMalloc.dealloc(block, layout)
+            }
         }
     }
 
@@ -62,7 +72,8 @@ unsafe impl GlobalAlloc for Allocator {
                 (true, true) => System.realloc(block, layout, bytes),
                 (false, false) => MiMalloc.realloc(block, layout, bytes),
                 _ => {
-                    let moved = self.alloc(Layout::from_size_align_unchecked(bytes, layout.align()));
+                    let moved =
+                        self.alloc(Layout::from_size_align_unchecked(bytes, layout.align()));
                     if !moved.is_null() {
                         moved.copy_from_nonoverlapping(block, layout.size().min(bytes));
                         self.dealloc(block, layout);

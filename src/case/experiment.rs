@@ -24,8 +24,7 @@ pub(crate) fn is_case(span: &Span) -> bool {
 /// Whether `span` is the one around an experiment's cases.
 #[inline]
 pub(crate) fn is_harness(span: &Span) -> bool {
-    span.name_starts_with("evaluate ")
-        && span.str("gen_ai.operation.name") == Some("experiment")
+    span.name_starts_with("evaluate ") && span.str("gen_ai.operation.name") == Some("experiment")
 }
 
 pub(super) fn name(case: &Span) -> Option<&str> {

@@ -10,7 +10,7 @@ use super::outputs::{self, Output};
 use super::{Exit, Failure};
 use crate::evaluator::Registry;
 use crate::exporter;
-use crate::report::{Alerts, ReportRegistry};
+use crate::report::Alerts;
 use crate::storage::StorageChoice;
 
 #[derive(clap::Args)]
@@ -70,7 +70,7 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
         [&arguments.output].into_iter(),
         config.paths.iter().map(PathBuf::as_path),
     )?;
-    config.reporter(&config.engine(registry)?, &ReportRegistry::builtin())?;
+    config.reporter(&config.engine(registry)?, registry)?;
     let page = arguments.page_url.clone().map(String::from).or(exporter::page(&config.exporters));
     if page.is_none() {
         tracing::warn!("alerts link nowhere; add a `report` exporter, or give --page-url");

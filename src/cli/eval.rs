@@ -18,7 +18,7 @@ use crate::exporter::{self, Account, Backfill};
 use crate::judge::Resources;
 use crate::recording::{Contents, Leftovers, Recording};
 use crate::report::format::{count, terminal};
-use crate::report::{Attendance, Report, ReportRegistry, ScoreLine, Standing};
+use crate::report::{Attendance, Report, ScoreLine, Standing};
 use crate::shipment::Shipment;
 use crate::text::printable;
 
@@ -46,7 +46,7 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
     let _context = runtime.enter();
     let config = arguments.config.load()?;
     let engine = Arc::new(config.engine(registry)?);
-    let reporter = config.reporter(&engine, &ReportRegistry::builtin())?;
+    let reporter = config.reporter(&engine, registry)?;
     let sources = arguments.inputs.sources()?;
     let own_paths = || arguments.scores.iter().chain(arguments.reports.paths());
     let exported = if arguments.export { exporter::paths(&config.exporters) } else { Vec::new() };
@@ -110,7 +110,8 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
     let mut report = reporter.report(&summary.lock());
     report.name.clone_from(&config.name);
     report.problems = contents.problems().collect();
-    report.failed_cases = attendance.failed_cases(&engine);
+    let listed = engine.dataset().cases().iter().map(|it| (&*it.expectation, it.shares_inputs));
+    report.failed_cases = attendance.failed_cases(listed);
     report.notes = notes(&report, contents, leftovers);
     for (mut file, format) in reports {
         file.write(format.render(&report).as_bytes())?;

@@ -8,7 +8,6 @@ use super::config_files::ConfigFiles;
 use super::{Exit, Failure};
 use crate::evaluator::{Engine, Registry};
 use crate::judge::{Judges, Resources};
-use crate::report::ReportRegistry;
 use crate::text::printable;
 use crate::{exporter, receiver};
 
@@ -31,7 +30,7 @@ struct Destination {
 pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Failure> {
     let config = arguments.config.load()?;
     let engine = config.engine(registry)?;
-    config.reporter(&engine, &ReportRegistry::builtin())?;
+    config.reporter(&engine, registry)?;
     receiver::check(&config.receivers)?;
     exporter::check(&config.exporters)?;
     arguments.config.check_outputs(&config)?;

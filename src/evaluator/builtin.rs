@@ -9,6 +9,7 @@ impl Registry {
     /// Every evaluator that ships with evalcol.
     pub fn builtin() -> Self {
         let mut registry = Self::default();
+        registry.reports = crate::report::ReportRegistry::builtin();
 
         registry.group("Span trees");
         super::spans::register(&mut registry);

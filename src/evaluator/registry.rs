@@ -13,6 +13,7 @@ use super::load::CommonKeys;
 use super::{Evaluator, Profile};
 use crate::config::schema::parameters;
 use crate::config::{self, ConfigError, Entry, Node};
+use crate::report::{ReportEvaluator, ReportRegistry};
 
 /// What the rest of a config offers to an evaluator that is being built.
 #[derive(Default)]
@@ -39,11 +40,12 @@ pub struct Definition {
     build: Arc<Build>,
 }
 
-/// Evaluators by name. The default has none; see [`Registry::builtin`].
+/// Evaluators and report evaluators by name. The default has none; see [`Registry::builtin`].
 #[derive(Clone, Default)]
 pub struct Registry {
     definitions: IndexMap<String, Definition>,
     group: Option<String>,
+    pub(crate) reports: ReportRegistry,
 }
 
 impl Registry {
@@ -58,6 +60,11 @@ impl Registry {
         name: &str,
     ) -> &mut Definition {
         self.add_with(name, |evaluator: E, _| Ok(evaluator))
+    }
+
+    /// Adds an analysis for `report_evaluators` that is its own config struct.
+    pub fn add_report<E: ReportEvaluator + DeserializeOwned + JsonSchema>(&mut self, name: &str) {
+        self.reports.add::<E>(name);
     }
 
     /// Adds an evaluator that `build` makes from its arguments, replacing any of the same name.

@@ -3,10 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use crate::case::Case;
-use crate::evaluator::Engine;
 use crate::otlp::{SpanId, TraceId};
 use crate::shipment::ScoredCase;
 use crate::text::shorten;
+use crate::trace::Expectation;
 
 /// A case that fails the gate without any evaluator.
 #[derive(Debug, Clone, PartialEq, Deserialize, Serialize)]
@@ -66,16 +66,18 @@ impl Attendance {
         self.raised.extend(other.raised);
     }
 
-    /// The runs that raised, and then the cases of `engine` that had no run.
-    pub(crate) fn failed_cases(self, engine: &Engine) -> Vec<FailedCase> {
-        let listed = engine.dataset().cases().iter();
-        let absent = listed.filter(|it| !self.matched.contains(&it.expectation.index)).map(|it| {
+    /// The runs that raised, and then the `listed` cases that had no run. Each says whether another has its inputs.
+    pub(crate) fn failed_cases<'a>(
+        self,
+        listed: impl Iterator<Item = (&'a Expectation, bool)>,
+    ) -> Vec<FailedCase> {
+        let absent = listed.filter(|(it, _)| !self.matched.contains(&it.index));
+        let absent = absent.map(|(it, shares_inputs)| {
             let hint = "; another case has the same inputs, so name it in `eval.case`";
             FailedCase {
-                case: it.expectation.name.to_string(),
+                case: it.name.to_string(),
                 reason: Absence::Unmatched,
-                explanation: ["no trace matched", if it.shares_inputs { hint } else { "" }]
-                    .concat(),
+                explanation: ["no trace matched", if shares_inputs { hint } else { "" }].concat(),
                 trace_id: None,
                 span_id: None,
             }

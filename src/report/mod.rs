@@ -27,10 +27,10 @@ mod tests;
 
 pub(crate) use aggregate::{Aggregate, Counts};
 pub(crate) use alerts::Alerts;
-pub(crate) use analysis::{Analyses, ReportEntry};
+pub(crate) use analysis::{Analyses, ReportEntry, ReportRegistry};
 pub use analysis::{
     Analysis, Counted, Curve, Finding, Group, Observations, Point, PrecisionRecallCurve,
-    PrecisionRecallPoint, ReportEvaluator, ReportRegistry, Subject,
+    PrecisionRecallPoint, ReportEvaluator, Subject,
 };
 pub(crate) use attendance::{Attendance, FailedCase};
 pub(crate) use compare::{Change, Comparison, Measure, Scores, Verdict};

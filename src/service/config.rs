@@ -16,7 +16,7 @@ use crate::judge::{JudgeConfig, Judges};
 use crate::memory::Memory;
 use crate::query::Query;
 use crate::receiver::ReceiverConfig;
-use crate::report::{Dimensions, Objectives, ReportEntry, ReportRegistry, Reporter};
+use crate::report::{Dimensions, Objectives, ReportEntry, Reporter};
 use crate::storage::StorageChoice;
 
 /// An evalcol config.
@@ -170,17 +170,13 @@ impl Config {
     }
 
     /// Builds the report evaluators, and checks that the objectives are for scores of `engine`.
-    pub fn reporter(
-        &self,
-        engine: &Engine,
-        registry: &ReportRegistry,
-    ) -> Result<Reporter, ConfigError> {
+    pub fn reporter(&self, engine: &Engine, registry: &Registry) -> Result<Reporter, ConfigError> {
         for (name, objective) in &self.objectives {
             if let Some(problem) = engine.never_passes(name) {
                 return Err(objective.error(problem));
             }
         }
-        let analyses = registry.load(&self.report_evaluators, engine.specs())?;
+        let analyses = registry.reports.load(&self.report_evaluators, engine.specs())?;
         Reporter::new(engine.specs(), self.dimensions.clone(), self.objectives.clone(), analyses)
     }
 

@@ -13,7 +13,6 @@ use crate::exporter::CurrentReporter;
 use crate::judge::Resources;
 use crate::memory::Memory;
 use crate::processor::Rules;
-use crate::report::ReportRegistry;
 use crate::storage::Storage;
 use crate::telemetry::Telemetry;
 
@@ -66,7 +65,7 @@ impl RuleMaker {
 
     pub(super) fn make(&self, config: &Config) -> Result<Rules, ConfigError> {
         let engine = config.engine(&self.registry)?;
-        let reporter = config.reporter(&engine, &ReportRegistry::builtin())?;
+        let reporter = config.reporter(&engine, &self.registry)?;
         engine.judges().start(&self.resources)?;
         if let Some(worst_case) = engine.judges().worst_case() {
             tracing::info!("{worst_case}");

@@ -7,17 +7,20 @@ use super::Config;
 use crate::config::schema::{allow_references_and_empty_bodies, summary};
 use crate::config::{Entry, component_types};
 use crate::evaluator::Registry;
-use crate::report::ReportRegistry;
+use crate::report::ReportEntry;
 
 /// The JSON Schema of a config whose evaluators come from `registry`.
 pub(crate) fn json_schema(registry: &Registry) -> Schema {
     let mut generator = SchemaGenerator::default();
     generator.subschema_for::<Entry>();
+    generator.subschema_for::<ReportEntry>();
     let registered = registry.entry_schema(&mut generator);
     generator.definitions_mut().insert("RegisteredEntry".to_owned(), registered.into());
     let registered = json!({"$ref": "#/$defs/RegisteredEntry"});
     let entry = json!({"anyOf": [registered, custom_entry(registry)]});
     generator.definitions_mut().insert(Entry::schema_name().into_owned(), entry);
+    let analysis = Entry::schema(registry.reports.schemas(&mut generator));
+    generator.definitions_mut().insert(ReportEntry::schema_name().into_owned(), analysis.into());
     let mut schema = generator.into_root_schema_for::<Config>();
     // A schema cannot read the names under `custom_evaluators`, so with that key any name passes.
     let evaluators = json!({"items": registered});
@@ -73,7 +76,7 @@ pub(crate) fn components(registry: &Registry) -> Value {
         entry
     });
     let evaluators: Vec<_> = evaluators.collect();
-    let analyses = ReportRegistry::builtin().schemas(&mut generator).into_iter();
+    let analyses = registry.reports.schemas(&mut generator).into_iter();
     let analyses = analyses
         .map(|(name, schema)| json!({"name": name, "description": summary(schema.as_value())}));
     json!({

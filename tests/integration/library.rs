@@ -6,6 +6,7 @@ mod example;
 
 use std::time::Duration;
 
+use evalcol::report::{Analysis, Observations, ReportEvaluator, Subject};
 use evalcol::service::{Config, Service};
 use serde_json::{Value, json};
 
@@ -51,4 +52,28 @@ assembler: {{quiet: 10ms}}",
             json!({"key": format!("eval.ToolTime.{key}"), "value": {"stringValue": text}});
         assert!(root["attributes"].as_array().unwrap().contains(&attribute), "{root}");
     }
+}
+
+/// Counts cases.
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+struct Census {}
+
+impl ReportEvaluator for Census {
+    fn observe(&self, _: &Subject<'_>, seen: &mut Observations) {
+        seen.count(&[]);
+    }
+
+    fn analyse(&self, _: &Observations) -> Vec<Analysis> {
+        Vec::new()
+    }
+}
+
+#[tokio::test]
+async fn a_config_can_name_a_rust_report_evaluator() {
+    let config = "{report_evaluators: [Census], storage: none, receivers: {otlp: {protocols: {http: {endpoint: '127.0.0.1:0'}}}}}";
+    let (config, mut registry) = (|| Config::parse("test", config).unwrap(), example::registry());
+    let error = Service::start(config(), &registry).await.err().unwrap().to_string();
+    assert!(error.contains("unknown report evaluator `Census`"), "{error}");
+    registry.add_report::<Census>("Census");
+    Service::start(config(), &registry).await.unwrap().stop(std::future::pending()).await;
 }

@@ -11,7 +11,6 @@ use crate::cli::Failure;
 use crate::clock::Time;
 use crate::evaluator::Registry;
 use crate::otlp::{Request, Signal, json};
-use crate::report::ReportRegistry;
 use crate::report::history::{Gathered, History, Retention};
 use crate::service::Config;
 use crate::shipment::{ScoredCase, Stage};
@@ -25,7 +24,7 @@ const SECOND: u64 = 1_000_000_000;
 /// Scores traces by `config`, and writes them to the `report` exporter's history in `storage`.
 pub(super) fn write(config: &Config, registry: &Registry, storage: &Path) -> Result<(), Failure> {
     let engine = Arc::new(config.engine(registry)?);
-    let reporter = config.reporter(&engine, &ReportRegistry::builtin())?;
+    let reporter = config.reporter(&engine, registry)?;
     let (mut rng, now) = (Rng::with_seed(7), Time::now());
     let mut versions = [Vec::new(), Vec::new()];
     for (cases, is_canary) in versions.iter_mut().zip([false, true]) {

@@ -17,8 +17,7 @@ mod tests;
 
 pub use observations::{Counted, Group, Observations};
 pub use output::{Analysis, Curve, Finding, Point, PrecisionRecallCurve, PrecisionRecallPoint};
-pub(crate) use registry::ReportEntry;
-pub use registry::ReportRegistry;
+pub(crate) use registry::{ReportEntry, ReportRegistry};
 pub(crate) use running::Analyses;
 
 use crate::case::Case;

@@ -33,6 +33,7 @@ impl JsonSchema for ReportEntry {
     }
 }
 
+#[derive(Clone)]
 struct Definition {
     schema: fn(&mut SchemaGenerator) -> Schema,
     build: fn(&Node) -> Result<Box<dyn ReportEvaluator>, ConfigError>,
@@ -41,12 +42,12 @@ struct Definition {
 }
 
 /// Report evaluators by name.
-#[derive(Default)]
-pub struct ReportRegistry(IndexMap<String, Definition>);
+#[derive(Clone, Default)]
+pub(crate) struct ReportRegistry(IndexMap<String, Definition>);
 
 impl ReportRegistry {
     /// Those that come with evalcol.
-    pub fn builtin() -> Self {
+    pub(crate) fn builtin() -> Self {
         let mut registry = Self::default();
         registry.add::<ConfusionMatrix>("ConfusionMatrixEvaluator");
         registry.add::<PrecisionRecall>("PrecisionRecallEvaluator");
@@ -60,7 +61,7 @@ impl ReportRegistry {
     }
 
     /// Adds a report evaluator that is its own config struct.
-    pub fn add<E: ReportEvaluator + DeserializeOwned + JsonSchema>(&mut self, name: &str) {
+    pub(crate) fn add<E: ReportEvaluator + DeserializeOwned + JsonSchema>(&mut self, name: &str) {
         let definition = Definition {
             schema: E::json_schema,
             build: |arguments| Ok(Box::new(arguments.deserialize::<E>()?)),
