@@ -9,16 +9,17 @@
 #![allow(unsafe_code, reason = "an allocator cannot be written without")]
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::ffi::c_long;
 use std::ops::RangeInclusive;
 
 use mimalloc::MiMalloc;
 use mimalloc::sys::mi_option_purge_delay;
 
-/// glibc keeps twice the largest block that it has seen, so larger ones are mimalloc's again.
+/// Each thread's heap keeps twice the largest of these, so larger blocks are mimalloc's again.
 const BUFFER_BYTES: RangeInclusive<usize> = 32 << 10..=4 << 20;
 
 /// How long freed pages are kept while there is room. With mimalloc's own second, steady traffic faults them back in.
-const PURGE_DELAY_MILLIS: std::ffi::c_long = 10_000;
+const PURGE_DELAY_MILLIS: c_long = 10_000;
 
 /// The allocator that `limits.memory_mib` and the measured figures assume.
 ///
@@ -91,15 +92,35 @@ pub(crate) fn be_frugal(is_frugal: bool) {
     mimalloc::option_set(mi_option_purge_delay, if is_frugal { 0 } else { PURGE_DELAY_MILLIS });
 }
 
+/// Has glibc reuse freed buffers. Left alone, it returns them so soon that a stream of requests faults on every page.
+///
+/// It is called before any thread starts.
+pub(crate) fn keep_buffers() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    {
+        let largest = *BUFFER_BYTES.end() as glibc::c_int;
+        glibc::mallopt(glibc::M_MMAP_THRESHOLD, 2 * largest);
+        glibc::mallopt(glibc::M_TRIM_THRESHOLD, 2 * largest);
+    }
+}
+
 /// Gives the pages of freed buffers back to the system, which glibc does by itself only at a heap's end.
 pub(crate) fn trim() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    {
-        unsafe extern "C" {
-            // SAFETY: it takes no pointer, and locks the heaps that it walks.
-            safe fn malloc_trim(pad: usize) -> std::ffi::c_int;
-        }
-        malloc_trim(0);
+    glibc::malloc_trim(0);
+}
+
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod glibc {
+    pub(super) use std::ffi::c_int;
+
+    pub(super) const M_TRIM_THRESHOLD: c_int = -1;
+    pub(super) const M_MMAP_THRESHOLD: c_int = -3;
+
+    // SAFETY: neither takes a pointer, and each locks the heaps that it touches.
+    unsafe extern "C" {
+        pub(super) safe fn mallopt(parameter: c_int, value: c_int) -> c_int;
+        pub(super) safe fn malloc_trim(pad: usize) -> c_int;
     }
 }
 
