@@ -72,7 +72,7 @@ impl Door {
     /// The largest body and the key that limits it. One that could never fit in memory is refused
     /// for good, or its sender would retry without end.
     fn size_limit(&self) -> (usize, &'static str) {
-        let by_memory = (self.memory.limit() / 2, "half of limits.memory_mib");
+        let by_memory = (self.memory.limit() / 2, "limits.memory_mib");
         std::cmp::min_by_key((self.port.max_bytes, self.port.max_bytes_key), by_memory, |limit| {
             limit.0
         })

@@ -29,7 +29,7 @@ fn manual(definitions: &Map<String, Value>) -> Manual<'_> {
         &ReportEntry::schema_name(),
         "[report evaluator](evaluators.md#report-evaluators)".to_owned(),
     );
-    manual.link(&ClientTls::schema_name(), "[client TLS](#client-tls)".to_owned());
+    manual.link(&ClientTls::schema_name(), "[client TLS](configuration.md#client-tls)".to_owned());
     manual.link(&ServerTls::schema_name(), "[server TLS](#server-tls)".to_owned());
     manual
 }

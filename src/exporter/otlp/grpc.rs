@@ -21,7 +21,7 @@ use crate::otlp::response::{Encoding, ExportResponse};
 otlp_config! {
     /// Sends scored spans, logs and metrics as OTLP over gRPC.
     struct Grpc {
-        /// The server, as `host:port`. TLS is used unless `tls.insecure` is true, whatever the scheme.
+        /// The server, as `host:port`. TLS is used unless `tls.insecure` is true, and always with `https://` or a CA.
         endpoint: String,
         /// Longest wait for one attempt.
         #[serde(default = "default_timeout")]
