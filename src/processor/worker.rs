@@ -16,7 +16,7 @@ use crate::otlp::{LogRecord, Span};
 /// Deadlines this close together are served by one wake-up.
 const TIMER_SLACK: Duration = Duration::from_millis(10);
 /// Traces leave at most this often. Scoring starts on cold caches, so one large round costs less than two small ones.
-const ROUND: Duration = Duration::from_millis(30);
+const ROUND: Duration = Duration::from_millis(35);
 /// How often room is made for refused requests. What was let go the last time needs a moment to leave.
 const ROOM_INTERVAL: Duration = Duration::from_millis(250);
 
