@@ -120,20 +120,22 @@ impl Courier {
     async fn deliver(&self, batch: Batch) {
         self.precedence.follow_spans(&batch).await;
         let (age, mut batches) = (Age::of(&batch), vec![batch]);
-        while let Some(mut batch) = batches.pop() {
-            let reserved = self.memory.charge(batch.bytes());
+        'batches: while let Some(mut batch) = batches.pop() {
+            let mut reserved = self.memory.charge(batch.bytes());
             for pause in reserved.pauses() {
                 sleep(pause).await;
             }
-            let (body, items) = (self.encode(&batch.0), batch.items());
-            drop(reserved);
-            if let Err(failure) = self.send(&body, items, age).await {
+            let mut requests = self.encode(&batch);
+            requests.reverse();
+            while let Some((body, items)) = requests.pop() {
+                reserved.resize(requests.iter().map(|(body, _)| body.len()).sum());
+                let Err(failure) = self.send(&body, items, age).await else { continue };
                 // Logs and metrics are not inspected, so one sender's bad request may have cost the others'.
                 let may_help = failure.remedy == Remedy::Split || batch.0[0].request().is_some();
                 if may_help && batch.0.len() > 1 {
                     let second_half = Batch(batch.0.split_off(batch.0.len() / 2));
                     batches.extend([second_half, batch]);
-                    continue;
+                    continue 'batches;
                 }
                 self.salvage(body, items, age, failure).await;
             }
@@ -224,11 +226,18 @@ impl Courier {
         Duration::MAX
     }
 
-    fn encode(&self, units: &[Unit]) -> Bytes {
+    /// The request for `batch`, with how many items it has. Only a case that is too large by itself gives several.
+    fn encode(&self, batch: &Batch) -> Vec<(Bytes, usize)> {
+        let units = &batch.0;
         let cases = units.iter().filter_map(Unit::case);
-        match &self.lane.content {
+        let body = match &self.lane.content {
             Content::Traffic(Signal::Traces) => {
-                self.spans.lock().encode(units.iter().flat_map(Unit::unscored), cases).into()
+                let limit = if units.len() == 1 { self.limit.load(Relaxed) } else { usize::MAX };
+                return self.spans.lock().encode(
+                    units.iter().flat_map(Unit::unscored),
+                    cases,
+                    limit,
+                );
             }
             Content::Traffic(_) => encode::join(units.iter().filter_map(Unit::request)),
             Content::ScoreEvents { .. } => encode::score_events(cases).into(),
@@ -238,7 +247,8 @@ impl Courier {
                 text.into()
             }
             Content::Records(records) => records.write(cases, &self.redaction).into(),
-        }
+        };
+        vec![(body, batch.items())]
     }
 
     /// Redacts `body`, puts it in the lane's encoding and compresses it, unless it comes to more than `limit` bytes.

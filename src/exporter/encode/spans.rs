@@ -1,10 +1,11 @@
-//! Writes spans and their scores as one export request. Every exported span passes through here.
+//! Writes spans and their scores as export requests. Every exported span passes through here.
 //!
 //! Invariant: lengths are known before anything is written, so a span's bytes are copied once.
 //! Invariant: a span changes only by its `eval.*` attributes, which are appended as further fields.
 
 use std::ops::Range;
 
+use bytes::Bytes;
 use foldhash::HashMap;
 
 use super::attributes::{
@@ -19,6 +20,8 @@ use crate::shipment::{ScoredCase, Stage};
 const RESOURCE_SPANS: u32 = 1;
 const SCOPE_SPANS: u32 = 2;
 const SPANS: u32 = 2;
+/// The most that the tags and lengths of a resource and a scope take.
+const ENVELOPE_FRAMING: usize = 12;
 
 /// Encodes the span requests of one lane.
 #[derive(Default)]
@@ -27,15 +30,18 @@ pub(in crate::exporter) struct SpanEncoder {
 }
 
 impl SpanEncoder {
+    /// Requests of about `limit` bytes at most, each with how many spans it has.
     pub(crate) fn encode<'a>(
         &mut self,
         unscored: impl Iterator<Item = &'a Span>,
         cases: impl Iterator<Item = &'a ScoredCase>,
-    ) -> Vec<u8> {
-        let mut layout = Layout::default();
+        limit: usize,
+    ) -> Vec<(Bytes, usize)> {
+        let mut layout = Layout { limit, ..Layout::default() };
         unscored.for_each(|span| layout.place(span, span.bytes(), 0..0));
         cases.for_each(|case| self.place_case(case, &mut layout));
-        layout.write()
+        layout.end_request();
+        layout.requests
     }
 
     fn place_case<'a>(&mut self, case: &'a ScoredCase, layout: &mut Layout<'a>) {
@@ -111,25 +117,44 @@ struct Layout<'a> {
     /// The scope of the last span, which is mostly that of the next.
     current: usize,
     additions: Vec<u8>,
+    /// Roughly the size of the request so far.
+    bytes: usize,
+    limit: usize,
+    /// Those that are full.
+    requests: Vec<(Bytes, usize)>,
 }
 
 impl<'a> Layout<'a> {
     #[inline]
     fn place(&mut self, span: &'a Span, kept: &'a [u8], added: Range<usize>) {
-        let origin = span.origin();
+        let (origin, length) = (span.origin(), bytes_field_len(SPANS, kept.len() + added.len()));
+        if self.bytes > 0 && self.bytes + length > self.limit {
+            self.end_request();
+        }
+        self.bytes += length;
         if self.scopes.get(self.current).is_none_or(|scope| scope.origin.id() != origin.id()) {
             self.current = *self.by_origin.entry(origin.id()).or_insert_with(|| {
                 let length = origin.scope_fields().len();
+                self.bytes += ENVELOPE_FRAMING + origin.resource_fields().len() + length;
                 self.scopes.push(Scope { origin, length, spans: Vec::new() });
                 self.scopes.len() - 1
             });
         }
         let scope = &mut self.scopes[self.current];
-        scope.length += bytes_field_len(SPANS, kept.len() + added.len());
+        scope.length += length;
         scope.spans.push((kept, added));
     }
 
-    fn write(mut self) -> Vec<u8> {
+    fn end_request(&mut self) {
+        let spans = self.scopes.iter().map(|scope| scope.spans.len()).sum();
+        let body = self.write();
+        self.requests.push((body.into(), spans));
+        self.scopes.clear();
+        self.by_origin.clear();
+        self.bytes = 0;
+    }
+
+    fn write(&mut self) -> Vec<u8> {
         // Resources keep the order in which they first appear.
         let mut ranks = HashMap::default();
         self.scopes.sort_by_cached_key(|scope| {

@@ -126,8 +126,10 @@ impl World {
                 .iter()
                 .for_each(|request| journal.record_request(request, &[]).unwrap());
             for case in shipment.cases.iter_mut().filter(|case| case.stage != Stage::Late) {
-                let body = SpanEncoder::default().encode(case.trace.spans().iter(), [].iter());
-                let request = Request::decode(Signal::Traces, body.into()).unwrap();
+                let spans = case.trace.spans().iter();
+                let (body, _) =
+                    SpanEncoder::default().encode(spans, [].iter(), usize::MAX).remove(0);
+                let request = Request::decode(Signal::Traces, body).unwrap();
                 journal.record_request(&request, &[]).unwrap();
                 case.trace = Trace::from_spans(request.spans().collect()).unwrap();
             }

@@ -90,7 +90,9 @@ fn cases(count: u128, spans: u64, bytes: usize) -> impl Iterator<Item = Shipment
 
 #[tokio::test(start_paused = true)]
 async fn small_shipments_share_a_request_and_a_case_is_divided_only_if_it_must_be() {
-    for (spans, want) in [(1, &[4][..]), (4, &[8, 8]), (7, &[7; 4]), (12, &[6; 8])] {
+    for (spans, want) in
+        [(1, &[4][..]), (4, &[8, 8]), (7, &[7; 4]), (12, &[9, 3, 9, 3, 9, 3, 9, 3])]
+    {
         let rig = Rig::new("batch: {max_size: 10000, sizer: bytes}", "{}", |request| {
             accept_if(request.body().len() <= 10_000, Remedy::GiveUp)
         });

@@ -10,9 +10,26 @@ use crate::otlp::wire::Payload;
 use crate::score::{Reason, ScoreValue};
 
 fn encode(cases: &[ScoredCase]) -> Request {
-    let body = SpanEncoder::default().encode([].iter(), cases.iter());
+    let (body, _) = SpanEncoder::default().encode([].iter(), cases.iter(), usize::MAX).remove(0);
     ExportTraceServiceRequest::decode(&body[..]).unwrap();
-    Request::decode(Signal::Traces, body.into()).unwrap()
+    Request::decode(Signal::Traces, body).unwrap()
+}
+
+#[test]
+fn spans_past_the_limit_go_on_in_another_request() {
+    let sent = (1..=10).map(|id| span(id, 0).attribute("text", "x".repeat(1000)));
+    let sent = Vec::from_iter(crate::testing::request(sent).spans());
+    for (limit, want) in [(usize::MAX, vec![10]), (4500, vec![4, 4, 2]), (1, vec![1; 10])] {
+        let (mut counts, mut came) = (Vec::new(), Vec::new());
+        for (body, count) in SpanEncoder::default().encode(sent.iter(), [].iter(), limit) {
+            assert!(body.len() <= limit || count == 1);
+            counts.push(count);
+            came.extend(Request::decode(Signal::Traces, body).unwrap().spans());
+        }
+        assert_eq!(counts, want, "{limit}");
+        assert!(came.iter().map(Span::bytes).eq(sent.iter().map(Span::bytes)));
+        assert!(came.iter().all(|span| span.origin().service() == "app"));
+    }
 }
 
 fn attributes(span: Span) -> Value {
