@@ -93,7 +93,7 @@ pub(crate) struct Progress(Arc<Lane>);
 impl Progress {
     /// Whether every shipment up to and including `number` is settled.
     pub(crate) fn has_settled(&self, number: u64) -> bool {
-        self.0.queue.lock().settled() >= number
+        self.0.settled() >= number
     }
 
     /// Whether its queue in memory has room for another shipment.
