@@ -113,6 +113,8 @@ def test_the_guide_leads_to_a_score_and_a_firing_alert(tmp_path):
         wait_for(lambda: reader.log().count(scores) == 2, "a score from each app")
 
         reader.leave_running(prometheus, "Server is ready to receive web requests")
+        # Debian's default is one folder for the machine, where an earlier run's failure would alert.
+        assert (tmp_path / "data/wal").is_dir()
         count = "curl -s localhost:9090/api/v1/query -d query='evalcol_build_info'"
         wait_for(lambda: json.loads(reader.run(count))["data"]["result"], "a scrape")
 
