@@ -104,6 +104,7 @@ mod processor;
 mod receiver;
 mod recording;
 mod redact;
+mod splitmix;
 #[cfg(test)]
 mod testing;
 mod text;

@@ -376,12 +376,7 @@ fn panicked() -> Unscored {
 /// A trace's place from 0 up to 1. Upstream samplers use the id's bits as they are, so these are mixed,
 /// by a function that must never change: instances of any version have to agree.
 fn draw(trace_id: TraceId) -> f64 {
-    let mix = |mut bits: u64| {
-        bits = (bits ^ bits >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        bits ^ bits >> 31
-    };
+    use crate::splitmix::{GAMMA, finalise as mix};
     let id = trace_id.number();
-    (mix(mix((id >> 64) as u64 ^ 0x9e37_79b9_7f4a_7c15) ^ id as u64) >> 11) as f64
-        / (1_u64 << 53) as f64
+    (mix(mix((id >> 64) as u64 ^ GAMMA) ^ id as u64) >> 11) as f64 / (1_u64 << 53) as f64
 }

@@ -4,6 +4,7 @@
 //! Invariant: the bits are stored, so the way they are picked never changes.
 
 use crate::otlp::TraceId;
+use crate::splitmix::{GAMMA, finalise};
 
 /// A Bloom filter of `BYTES` bytes.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -37,18 +38,11 @@ impl<const BYTES: usize> Filter<BYTES> {
     }
 
     fn bits(id: TraceId) -> impl Iterator<Item = (usize, u8)> {
+        let mix = |word: u64| finalise(word.wrapping_add(GAMMA));
         let hash = mix(mix((id.number() >> 64) as u64) ^ id.number() as u64);
         [0, 16, 32, 48].into_iter().map(move |shift| {
             let place = usize::from((hash >> shift) as u16) % (BYTES * 8);
             (place / 8, 1 << (place % 8))
         })
     }
-}
-
-/// One step of SplitMix64. Hashing crates keep the right to change their output.
-fn mix(word: u64) -> u64 {
-    let word = word.wrapping_add(0x9e37_79b9_7f4a_7c15);
-    let word = (word ^ (word >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    let word = (word ^ (word >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-    word ^ (word >> 31)
 }
