@@ -11,7 +11,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use evalcol::clock::Time;
-use evalcol::delivery::{Backlog, Dispatcher, Outbox};
+use evalcol::delivery::{Dispatcher, Outbox, Overflow};
 use evalcol::memory::Memory;
 use evalcol::otlp::{Request, Signal};
 use evalcol::score::{Direction, Evaluation, Kind, Reason, Score, ScoreSpec};
@@ -37,7 +37,7 @@ fn open(directory: &Path) -> (Dispatcher, Outbox, Recovered) {
     let storage = Storage::open(directory.to_owned()).unwrap();
     let (journal, recovered) = Journal::open(&storage, settings, &memory, &telemetry).unwrap();
     let mut dispatcher = Dispatcher::new(memory, telemetry).with_journal(Some(journal));
-    let outbox = dispatcher.outbox("sink", Backlog::Keep);
+    let outbox = dispatcher.outbox("sink", Overflow::Keep);
     (dispatcher, outbox, recovered)
 }
 

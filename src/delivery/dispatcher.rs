@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::outbox::{Cargo, Lane, Offer};
-use super::{Backlog, Outbox};
+use super::outbox::{Cargo, Channel, Offer};
+use super::{Outbox, Overflow};
 use crate::memory::Memory;
 use crate::otlp::Span;
 use crate::shipment::{ScoredCase, Shipment};
@@ -20,7 +20,7 @@ const CATCH_UP_MILLIS: usize = 250;
 
 /// Where the processor puts what leaves it. Outboxes end when this is dropped.
 pub struct Dispatcher {
-    lanes: Vec<Arc<Lane>>,
+    channels: Vec<Arc<Channel>>,
     memory: Memory,
     telemetry: Arc<Telemetry>,
     journal: Option<Arc<Journal>>,
@@ -31,7 +31,7 @@ pub struct Dispatcher {
 impl Dispatcher {
     /// A dispatcher with no exporters yet, which keeps shipments in memory alone.
     pub fn new(memory: Memory, telemetry: Arc<Telemetry>) -> Self {
-        Self { lanes: Vec::new(), memory, telemetry, journal: None, shipped: Mutex::new(0) }
+        Self { channels: Vec::new(), memory, telemetry, journal: None, shipped: Mutex::new(0) }
     }
 
     /// Records shipments in `journal`, which outboxes opened from now on fall back to.
@@ -52,8 +52,8 @@ impl Dispatcher {
     }
 
     /// Opens the outbox of the exporter with this id. It begins with what that exporter left unsettled.
-    pub fn outbox(&mut self, exporter: &str, backlog: Backlog) -> Outbox {
-        self.outbox_for_part(exporter, "all", backlog, |_| true)
+    pub fn outbox(&mut self, exporter: &str, overflow: Overflow) -> Outbox {
+        self.outbox_for_part(exporter, "all", overflow, |_| true)
     }
 
     /// Opens an outbox of the shipments that hold one `part` of what an exporter sends, with a cursor of its own.
@@ -61,34 +61,34 @@ impl Dispatcher {
         &mut self,
         exporter: &str,
         part: &str,
-        backlog: Backlog,
+        overflow: Overflow,
         wants: impl Fn(&Shipment) -> bool + Send + Sync + 'static,
     ) -> Outbox {
-        let lane = Arc::new(Lane::new(
+        let channel = Arc::new(Channel::new(
             exporter,
             part,
-            backlog,
+            overflow,
             Box::new(wants),
             &self.memory,
             self.journal.clone(),
         ));
-        self.lanes.push(Arc::clone(&lane));
-        Outbox::new(lane)
+        self.channels.push(Arc::clone(&channel));
+        Outbox::new(channel)
     }
 
     /// Whether any exporter passes traffic on, rather than scores alone.
     pub(crate) fn carries_traffic(&self) -> bool {
-        self.lanes_that(Backlog::Keep).next().is_some()
+        self.channels_that(Overflow::Keep).next().is_some()
     }
 
     /// Whether any exporter of this kind has as much waiting as it may keep in memory.
-    pub(crate) fn is_full(&self, kind: Backlog) -> bool {
-        self.lanes_that(kind).any(Lane::is_full)
+    pub(crate) fn is_full(&self, kind: Overflow) -> bool {
+        self.channels_that(kind).any(Channel::is_full)
     }
 
     /// The shipment up to which every exporter of this kind has settled all.
-    pub(super) fn settled(&self, kind: Backlog) -> u64 {
-        self.lanes_that(kind).map(Lane::settled).min().unwrap_or(u64::MAX)
+    pub(super) fn settled(&self, kind: Overflow) -> u64 {
+        self.channels_that(kind).map(Channel::settled).min().unwrap_or(u64::MAX)
     }
 
     /// The number of the last shipment, where there is no journal.
@@ -96,8 +96,8 @@ impl Dispatcher {
         *self.shipped.lock()
     }
 
-    fn lanes_that(&self, kind: Backlog) -> impl Iterator<Item = &Lane> {
-        self.lanes.iter().map(Arc::as_ref).filter(move |lane| lane.backlog == kind)
+    fn channels_that(&self, kind: Overflow) -> impl Iterator<Item = &Channel> {
+        self.channels.iter().map(Arc::as_ref).filter(move |channel| channel.overflow == kind)
     }
 
     /// Ships spans and cases in shipments of bounded size. It may block.
@@ -136,7 +136,7 @@ impl Dispatcher {
     /// Says whether every exporter that sheds came to have room.
     fn wait_for_shedders(&self) -> bool {
         (0..CATCH_UP_MILLIS).any(|_| {
-            let have_room = !self.is_full(Backlog::Shed);
+            let have_room = !self.is_full(Overflow::Shed);
             if !have_room {
                 std::thread::sleep(Duration::from_millis(1));
             }
@@ -154,12 +154,12 @@ impl Dispatcher {
             self.telemetry.count_evaluations(
                 cargo.cases.iter().map(|case| (&case.trace, &case.evaluations[..])),
             );
-            for lane in &self.lanes {
-                match lane.offer(&cargo, receipt) {
+            for channel in &self.channels {
+                match channel.offer(&cargo, receipt) {
                     Offer::Noted => {}
-                    Offer::Settled => settle(&lane.cursor),
+                    Offer::Settled => settle(&channel.cursor),
                     Offer::Shed => {
-                        self.telemetry.count_shed(&lane.exporter, cargo.evaluation_count())
+                        self.telemetry.count_shed(&channel.exporter, cargo.evaluation_count())
                     }
                 }
             }
@@ -177,6 +177,6 @@ impl Dispatcher {
 
 impl Drop for Dispatcher {
     fn drop(&mut self) {
-        self.lanes.iter().for_each(|lane| lane.close());
+        self.channels.iter().for_each(|channel| channel.close());
     }
 }

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 pub use dispatcher::Dispatcher;
 use futures_util::future::BoxFuture;
-pub use outbox::{Backlog, Outbox, Parcel};
+pub use outbox::{Outbox, Overflow, Parcel};
 pub(crate) use outbox::{Progress, Settler};
 pub(crate) use tracking::Tracking;
 

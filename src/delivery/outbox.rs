@@ -20,7 +20,7 @@ const BEHIND: usize = 8;
 
 /// What happens when an exporter falls behind.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Backlog {
+pub enum Overflow {
     /// Shipments wait for it, and senders are refused once there is no more room. For exporters of traffic.
     Keep,
     /// Past a small queue, shipments are dropped and counted. For exporters that carry only scores.
@@ -59,7 +59,7 @@ impl Deref for Cargo {
 pub struct Parcel {
     cargo: Arc<Cargo>,
     number: u64,
-    lane: Arc<Lane>,
+    channel: Arc<Channel>,
     _room: Charge,
     _in_hand: Arc<()>,
 }
@@ -72,12 +72,12 @@ impl Parcel {
 
     /// Says that everything in it was delivered, or was refused for good and counted.
     pub fn settle(self) {
-        self.lane.advance(|queue| queue.unsettled.remove(&self.number));
+        self.channel.advance(|queue| queue.unsettled.remove(&self.number));
     }
 }
 
 /// Settles parcels after they were dropped, for an exporter that keeps only what it made of them.
-pub(crate) struct Settler(Arc<Lane>);
+pub(crate) struct Settler(Arc<Channel>);
 
 impl Settler {
     /// Settles every parcel up to and including `number`.
@@ -88,7 +88,7 @@ impl Settler {
 
 /// A view of how far an exporter has come.
 #[derive(Clone)]
-pub(crate) struct Progress(Arc<Lane>);
+pub(crate) struct Progress(Arc<Channel>);
 
 impl Progress {
     /// Whether every shipment up to and including `number` is settled.
@@ -146,7 +146,7 @@ impl Queue {
     }
 }
 
-/// What became of a shipment that was offered to a lane.
+/// What became of a shipment that was offered to a channel.
 pub(super) enum Offer {
     /// It is queued, or unwanted and behind others that are.
     Noted,
@@ -157,14 +157,15 @@ pub(super) enum Offer {
 
 type Filter = Box<dyn Fn(&Shipment) -> bool + Send + Sync>;
 
-pub(super) struct Lane {
+/// What the dispatcher and one [`Outbox`] share.
+pub(super) struct Channel {
     pub exporter: String,
     /// Its name in the journal.
     pub cursor: String,
     wants: Filter,
-    pub backlog: Backlog,
+    pub overflow: Overflow,
     memory: Memory,
-    /// The part of `memory` that this lane's parcels may keep allocated.
+    /// The part of `memory` that this channel's parcels may keep allocated.
     room: Memory,
     journal: Option<Arc<Journal>>,
     queue: Mutex<Queue>,
@@ -173,21 +174,21 @@ pub(super) struct Lane {
     in_hand: Arc<()>,
 }
 
-impl Lane {
+impl Channel {
     pub(super) fn new(
         exporter: &str,
         part: &str,
-        backlog: Backlog,
+        overflow: Overflow,
         wants: Filter,
         memory: &Memory,
         journal: Option<Arc<Journal>>,
     ) -> Self {
         let cursor = format!("{exporter} {part}");
-        let cannot_yield = backlog == Backlog::Yield && journal.is_none();
-        let backlog = if cannot_yield { Backlog::Shed } else { backlog };
+        let cannot_yield = overflow == Overflow::Yield && journal.is_none();
+        let overflow = if cannot_yield { Overflow::Shed } else { overflow };
         let (taken, through) = journal
             .as_ref()
-            .map_or((0, 0), |journal| journal.enrol(&cursor, backlog != Backlog::Shed));
+            .map_or((0, 0), |journal| journal.enrol(&cursor, overflow != Overflow::Shed));
         let tickets = (taken < through)
             .then(|| Ticket::OnDisk { from: Position::default(), through })
             .into_iter()
@@ -204,7 +205,7 @@ impl Lane {
             exporter: exporter.to_owned(),
             cursor,
             wants,
-            backlog,
+            overflow,
             memory,
             room,
             journal,
@@ -233,10 +234,10 @@ impl Lane {
         if !(self.wants)(cargo) {
             return if queue.settled() == number { Offer::Settled } else { Offer::Noted };
         }
-        match (self.is_full(), self.backlog, position) {
-            (true, Backlog::Shed, _) | (true, Backlog::Yield, None) => return Offer::Shed,
+        match (self.is_full(), self.overflow, position) {
+            (true, Overflow::Shed, _) | (true, Overflow::Yield, None) => return Offer::Shed,
             // A few spans can keep many requests allocated, which must never come to refusing senders.
-            (false, Backlog::Shed | Backlog::Yield, _)
+            (false, Overflow::Shed | Overflow::Yield, _)
                 if queue.tickets.len() + self.parcels_in_hand() >= BEHIND =>
             {
                 let cargo = Arc::new(Cargo::new(cargo.scores_alone(), &self.memory));
@@ -279,29 +280,29 @@ type Read = (journal::Backlog, Option<(u64, Shipment)>);
 
 /// The shipments that wait for one exporter, oldest first.
 pub struct Outbox {
-    lane: Arc<Lane>,
+    channel: Arc<Channel>,
     /// A read of the next shipment from disk, and the last number of the stretch that it is in.
     reading: Option<(JoinHandle<Read>, u64)>,
 }
 
 impl Outbox {
-    pub(super) fn new(lane: Arc<Lane>) -> Self {
-        Self { lane, reading: None }
+    pub(super) fn new(channel: Arc<Channel>) -> Self {
+        Self { channel, reading: None }
     }
 
     /// A way to settle this outbox's parcels later.
     pub(crate) fn settler(&self) -> Settler {
-        Settler(Arc::clone(&self.lane))
+        Settler(Arc::clone(&self.channel))
     }
 
     /// A way for others to see how far this outbox has come.
     pub(crate) fn progress(&self) -> Progress {
-        Progress(Arc::clone(&self.lane))
+        Progress(Arc::clone(&self.channel))
     }
 
     /// The number of the last shipment so far, those before a restart included.
     pub(crate) fn last_offered(&self) -> u64 {
-        self.lane.queue.lock().offered
+        self.channel.queue.lock().offered
     }
 
     /// The next shipment, or `None` once the pipeline has drained. Nothing is lost if this is cancelled.
@@ -312,22 +313,26 @@ impl Outbox {
                 self.reading = None;
                 let (reader, found) = read.ok()?;
                 let Some((number, shipment)) = found else {
-                    self.lane.advance(|queue| queue.taken = through);
+                    self.channel.advance(|queue| queue.taken = through);
                     continue;
                 };
                 if number < through {
                     self.read(reader, number, through);
                 }
-                if !(self.lane.wants)(&shipment) {
-                    self.lane.advance(|queue| queue.taken = number);
+                if !(self.channel.wants)(&shipment) {
+                    self.channel.advance(|queue| queue.taken = number);
                     continue;
                 }
-                self.lane.journal.as_ref()?.count_replayed(&shipment);
-                let cargo = Arc::new(Cargo::new(shipment, &self.lane.memory));
-                return Some(self.hand_out(number, self.lane.room.charge(cargo.footprint), cargo));
+                self.channel.journal.as_ref()?.count_replayed(&shipment);
+                let cargo = Arc::new(Cargo::new(shipment, &self.channel.memory));
+                return Some(self.hand_out(
+                    number,
+                    self.channel.room.charge(cargo.footprint),
+                    cargo,
+                ));
             }
             let (ticket, taken, is_closed) = {
-                let mut queue = self.lane.queue.lock();
+                let mut queue = self.channel.queue.lock();
                 (queue.tickets.pop_front(), queue.taken, queue.is_closed)
             };
             match ticket {
@@ -336,14 +341,14 @@ impl Outbox {
                 }
                 Some(Ticket::OnDisk { from, through }) => {
                     let reader = journal::Backlog::new(
-                        self.lane.journal.clone()?,
-                        self.lane.memory.clone(),
+                        self.channel.journal.clone()?,
+                        self.channel.memory.clone(),
                         from,
                     );
                     self.read(reader, taken, through);
                 }
                 None if is_closed => return None,
-                None => self.lane.changed.notified().await,
+                None => self.channel.changed.notified().await,
             }
         }
     }
@@ -357,15 +362,15 @@ impl Outbox {
     }
 
     fn hand_out(&self, number: u64, room: Charge, cargo: Arc<Cargo>) -> Parcel {
-        let mut queue = self.lane.queue.lock();
+        let mut queue = self.channel.queue.lock();
         queue.taken = number;
         queue.unsettled.insert(number);
         Parcel {
             cargo,
             number,
-            lane: Arc::clone(&self.lane),
+            channel: Arc::clone(&self.channel),
             _room: room,
-            _in_hand: Arc::clone(&self.lane.in_hand),
+            _in_hand: Arc::clone(&self.channel.in_hand),
         }
     }
 }
@@ -382,7 +387,7 @@ mod tests {
     async fn spans_are_copied_for_an_exporter_that_is_behind_and_not_for_one_that_settles_late() {
         for (keeps_parcels, want_copies) in [(true, BEHIND), (false, 0)] {
             let mut dispatcher = Dispatcher::new(Memory::new(1 << 30), Arc::default());
-            let mut outbox = dispatcher.outbox("scores", Backlog::Shed);
+            let mut outbox = dispatcher.outbox("scores", Overflow::Shed);
             let (trace, mut kept, mut copies) = (trace([span(1, 0)]), Vec::new(), 0);
             let original = trace.root().bytes().as_ptr();
             let case = ScoredCase {

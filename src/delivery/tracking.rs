@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use super::{Backlog, Dispatcher};
+use super::{Dispatcher, Overflow};
 use crate::clock::Time;
 
 /// Follows spans that have been shipped, or will be. The default follows all that has been by now.
@@ -33,7 +33,7 @@ impl Dispatcher {
     /// Exporters of scores alone are given `patience` and no more, as they must not hold traffic up.
     #[cfg_attr(not(feature = "kafka"), allow(dead_code))]
     pub(crate) fn settlement(&self, patience: Duration) -> impl Fn(&mut Tracking) -> bool {
-        let (traffic, scores) = (self.settled(Backlog::Keep), self.settled(Backlog::Shed));
+        let (traffic, scores) = (self.settled(Overflow::Keep), self.settled(Overflow::Shed));
         let now = Time::now();
         move |tracking| {
             tracking.unshipped.strong_count() == 0 && {

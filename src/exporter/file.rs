@@ -101,9 +101,9 @@ impl Exporter for File {
         };
         let sink = Output::open(&self.path, self.append, framing, self.rotation)?;
         for (content, _) in self.selection().contents() {
-            let backlog = self.selection().backlog();
+            let overflow = self.selection().overflow();
             let lane = Lane::local(content, sink.clone());
-            context.open(Lane { encoding: self.format, compression, backlog, ..lane });
+            context.open(Lane { encoding: self.format, compression, overflow, ..lane });
         }
         Ok(())
     }

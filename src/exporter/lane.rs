@@ -11,7 +11,7 @@ use super::backoff::RetryOnFailure;
 use super::batch::SendingQueue;
 use super::counters::Item;
 use crate::case::feedback;
-use crate::delivery::Backlog;
+use crate::delivery::Overflow;
 use crate::otlp::Signal;
 use crate::otlp::compression::Compression;
 use crate::otlp::response::{Encoding, ExportResponse};
@@ -22,7 +22,7 @@ use crate::shipment::{ScoredCase, Shipment, Stage};
 pub(super) struct Lane {
     pub content: Content,
     pub sink: Arc<dyn Sink>,
-    pub backlog: Backlog,
+    pub overflow: Overflow,
     pub encoding: Encoding,
     pub compression: Compression,
     pub queue: SendingQueue,
@@ -33,7 +33,7 @@ impl Lane {
     /// A lane to this machine: uncompressed and in order. One that carries no traffic sheds.
     pub(super) fn local(content: Content, sink: Arc<dyn Sink>) -> Self {
         Self {
-            backlog: if content.item() == Item::Scores { Backlog::Shed } else { Backlog::Keep },
+            overflow: if content.item() == Item::Scores { Overflow::Shed } else { Overflow::Keep },
             content,
             sink,
             encoding: Encoding::Proto,

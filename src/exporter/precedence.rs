@@ -13,7 +13,7 @@ use super::lane::{Content, Lane};
 use super::{ExporterConfig, destinations};
 use crate::clock::Time;
 use crate::config::Components;
-use crate::delivery::{Backlog, Progress};
+use crate::delivery::{Overflow, Progress};
 use crate::otlp::Signal;
 use crate::storage::journal::Journal;
 
@@ -63,8 +63,8 @@ impl Precedence {
                 .any(|(id, to)| *id == other.tally.exporter && records.follows == Some(to.address)),
             _ => false,
         };
-        let traffic = progress(&|other| other.lane.backlog == Backlog::Keep);
-        let journal = journal.filter(|_| lane.backlog == Backlog::Yield).cloned();
+        let traffic = progress(&|other| other.lane.overflow == Overflow::Keep);
+        let journal = journal.filter(|_| lane.overflow == Overflow::Yield).cloned();
         Self { leaders: progress(&leads), yields_to: journal.map(|journal| (journal, traffic)) }
     }
 

@@ -146,7 +146,7 @@ impl Context<'_> {
         let outbox = self.dispatcher.outbox_for_part(
             self.id.as_str(),
             lane.content.part(),
-            lane.backlog,
+            lane.overflow,
             wants,
         );
         let tally = Arc::new(self.counters.tally(self.id, item));

@@ -4,7 +4,7 @@ use std::time::Duration;
 use tokio::sync::Semaphore;
 
 use super::*;
-use crate::delivery::{Backlog, Outbox};
+use crate::delivery::{Outbox, Overflow};
 use crate::evaluator::{Context, Engine, Evaluator, Input, Registry, Reply};
 use crate::score::Unscored;
 use crate::testing::{request, span};
@@ -40,7 +40,7 @@ impl Rig {
         let (memory, telemetry, answers) =
             (Memory::new(100_000), Arc::<Telemetry>::default(), Arc::new(Semaphore::new(0)));
         let mut dispatcher = Dispatcher::new(memory.clone(), Arc::clone(&telemetry));
-        let outbox = dispatcher.outbox("test", Backlog::Keep);
+        let outbox = dispatcher.outbox("test", Overflow::Keep);
         let settings = Settings {
             assembler: crate::config::from_str(assembler).unwrap(),
             spans_per_trace: 1000,
@@ -183,8 +183,8 @@ async fn a_request_that_waits_at_the_door_is_not_taken_for_silence() {
 async fn a_burst_leaves_in_parts_and_a_dead_exporter_of_scores_pins_few_requests() {
     let (memory, telemetry) = (Memory::new(1 << 30), Arc::<Telemetry>::default());
     let mut dispatcher = Dispatcher::new(memory.clone(), telemetry);
-    let _dead = dispatcher.outbox("scores", Backlog::Shed);
-    let mut traffic = dispatcher.outbox("traffic", Backlog::Keep);
+    let _dead = dispatcher.outbox("scores", Overflow::Shed);
+    let mut traffic = dispatcher.outbox("traffic", Overflow::Keep);
     for trace in 1..=50 {
         let sent =
             request([span(1, 0), span(2, 1).trace(trace).attribute("a", "x".repeat(100_000))]);

@@ -49,7 +49,7 @@ macro_rules! backend_config {
                 self.sending_queue.check()?;
                 let content = crate::exporter::lane::Content::Records(records);
                 Ok(crate::exporter::Lane {
-                    backlog: crate::delivery::Backlog::Yield,
+                    overflow: crate::delivery::Overflow::Yield,
                     queue: self.sending_queue.within(max_bytes),
                     retry: self.retry_on_failure,
                     ..crate::exporter::Lane::local(content, std::sync::Arc::new(sink))

@@ -48,7 +48,7 @@ macro_rules! otlp_config {
                     Ok(crate::exporter::Lane {
                         content,
                         sink: std::sync::Arc::new(self.sink(signal)?),
-                        backlog: self.selection().backlog(),
+                        overflow: self.selection().overflow(),
                         encoding: self.encoding(),
                         compression: self.compression()?,
                         queue: self.sending_queue,

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use strum::VariantArray;
 
-use crate::delivery::Backlog;
+use crate::delivery::Overflow;
 use crate::exporter::Destination;
 use crate::exporter::lane::Content;
 use crate::otlp::Signal;
@@ -50,8 +50,8 @@ impl Selection<'_> {
     }
 
     /// An exporter of scores alone never pushes back on senders.
-    pub(crate) fn backlog(self) -> Backlog {
-        if self.signals.is_empty() { Backlog::Shed } else { Backlog::Keep }
+    pub(crate) fn overflow(self) -> Overflow {
+        if self.signals.is_empty() { Overflow::Shed } else { Overflow::Keep }
     }
 
     pub(crate) fn check(self) -> Result<(), String> {

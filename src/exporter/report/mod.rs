@@ -24,7 +24,7 @@ use super::counters::Item;
 use super::output::Output;
 use super::{Context, Destination, Exporter};
 use crate::config::Duration;
-use crate::delivery::Backlog;
+use crate::delivery::Overflow;
 use crate::listener::{Auth, Endpoint};
 use crate::redact::Redaction;
 use crate::report::format::Format;
@@ -163,7 +163,7 @@ impl Exporter for Page {
         let outbox = context.dispatcher.outbox_for_part(
             context.id.as_str(),
             Item::Scores.into(),
-            Backlog::Shed,
+            Overflow::Shed,
             |shipment| !shipment.cases.is_empty(),
         );
         let tally = context.counters.tally(context.id, Item::Scores);

@@ -8,8 +8,8 @@ use rdkafka::consumer::Consumer as _;
 use rdkafka::error::KafkaResult;
 use rdkafka::{Offset, TopicPartitionList};
 
+use super::bundle::{Bundle, Topic};
 use super::client::Client;
-use super::lane::{Lane, Topic};
 use super::metrics::{Metrics, Problem};
 use super::survey::Offsets;
 use crate::assembler::partition::{Checkpoint, Partition};
@@ -85,35 +85,35 @@ impl Assignment {
         Ok(Self(starts))
     }
 
-    /// The lanes. One of those `before` the rebalance goes on as it was, unless another member has had it.
-    pub(super) fn into_lanes(
+    /// The bundles. One of those `before` the rebalance goes on as it was, unless another member has had it.
+    pub(super) fn into_bundles(
         self,
-        mut before: Vec<Lane>,
+        mut before: Vec<Bundle>,
         scorer: &Scorer,
         metrics: &Metrics,
-    ) -> Vec<Lane> {
+    ) -> Vec<Bundle> {
         self.check_widths(metrics);
         let count = self.0.len();
-        let lane = |(number, starts): (i32, Vec<Start>)| {
+        let bundle = |(number, starts): (i32, Vec<Start>)| {
             let topics = Vec::from_iter(starts.iter().map(|start| start.topic.clone()));
             let committed =
                 Option::<Vec<_>>::from_iter(starts.iter().map(|it| it.committed.clone()));
-            let is_same = |lane: &mut Lane| {
-                (lane.number, &lane.topics, Some(&lane.committed))
+            let is_same = |bundle: &mut Bundle| {
+                (bundle.number, &bundle.topics, Some(&bundle.committed))
                     == (number, &topics, committed.as_ref())
             };
             let kept = before.extract_if(.., is_same).next();
-            let mut lane = kept.unwrap_or_else(|| {
+            let mut bundle = kept.unwrap_or_else(|| {
                 let from = starts.iter().map(|it| it.committed.as_ref().unwrap_or(&it.otherwise));
                 let partition = Partition::resume(scorer.assembler(count), from.cloned().collect());
-                Lane { number, topics, partition, committed: committed.unwrap_or_default() }
+                Bundle { number, topics, partition, committed: committed.unwrap_or_default() }
             });
             for (index, start) in starts.iter().enumerate() {
-                lane.begin_at(index, start.beginning, metrics);
+                bundle.begin_at(index, start.beginning, metrics);
             }
-            lane
+            bundle
         };
-        self.0.into_iter().map(lane).collect()
+        self.0.into_iter().map(bundle).collect()
     }
 
     /// Whoever has partition 0 has it of every topic, so one member sees them all.

@@ -15,8 +15,8 @@ use rdkafka::{Message as _, Offset, TopicPartitionList};
 
 use super::Member;
 use super::assignment::Assignment;
+use super::bundle::{Bundle, Rewound};
 use super::client::{Client, Rebalance};
-use super::lane::{Lane, Rewound};
 use super::metrics::{Problem, Share};
 use super::pace::{Pace, Permit};
 use super::survey::{self, Offsets, Survey};
@@ -38,7 +38,7 @@ const HANDOVER: Duration = Duration::from_secs(8);
 /// The group waits for a member to take its partitions, so one that cannot, as when they are gone, joins anew.
 const LONGEST_REBALANCE: Duration = Duration::from_secs(30);
 
-/// A lane's number, and the index of a topic in it.
+/// A bundle's number, and the index of a topic in it.
 type StreamId = (i32, usize);
 
 pub(super) struct Consumer<'a> {
@@ -47,15 +47,15 @@ pub(super) struct Consumer<'a> {
     client: Arc<Client>,
     surveys: Receiver<Survey>,
     /// By number.
-    lanes: Vec<Lane>,
-    /// The lanes of before a rebalance, most of which come back.
-    parked: Vec<Lane>,
+    bundles: Vec<Bundle>,
+    /// The bundles of before a rebalance, most of which come back.
+    parked: Vec<Bundle>,
     paused: Vec<StreamId>,
-    /// The last time that the cluster could not be reached, for the lanes that come afterwards too.
+    /// The last time that the cluster could not be reached, for the bundles that come afterwards too.
     outage: Option<Range<Time>>,
     /// Since when a rebalance has been failing.
     stuck_since: Option<Time>,
-    /// The index of the lane whose turn is next.
+    /// The index of the bundle whose turn is next.
     turn: usize,
     pace: Pace,
     polled_at: Time,
@@ -82,7 +82,7 @@ impl<'a> Consumer<'a> {
             scorer,
             client,
             surveys,
-            lanes: Vec::new(),
+            bundles: Vec::new(),
             parked: Vec::new(),
             paused: Vec::new(),
             outage: None,
@@ -112,7 +112,7 @@ impl<'a> Consumer<'a> {
         }
         self.await_delivery(self.member.grace.get().copied().unwrap_or_default());
         let mut commit = TopicPartitionList::new();
-        self.lanes.iter_mut().for_each(|lane| drop(lane.add_to(&mut commit)));
+        self.bundles.iter_mut().for_each(|bundle| drop(bundle.add_to(&mut commit)));
         Farewell { client: self.client, commit }
     }
 
@@ -139,10 +139,11 @@ impl<'a> Consumer<'a> {
     fn assign(&mut self, given: &TopicPartitionList) -> KafkaResult<()> {
         let Member { config, started, metrics, .. } = self.member;
         let assignment = Assignment::look_up(&self.client, given, config, *started)?;
-        self.lanes = assignment.into_lanes(std::mem::take(&mut self.parked), self.scorer, metrics);
+        self.bundles =
+            assignment.into_bundles(std::mem::take(&mut self.parked), self.scorer, metrics);
         self.note_outage();
         let mut from = TopicPartitionList::new();
-        for Lane { number, topics, partition, .. } in &mut self.lanes {
+        for Bundle { number, topics, partition, .. } in &mut self.bundles {
             for (topic, stream) in topics.iter().zip(partition.streams()) {
                 from.add_partition_offset(&topic.name, *number, Offset::Offset(stream.fetched()))?;
             }
@@ -151,7 +152,7 @@ impl<'a> Consumer<'a> {
         self.member.is_in_touch.store(true, Relaxed);
         // At once, so that no successor has to choose a first offset again.
         self.commit();
-        let numbers = Vec::from_iter(self.lanes.iter().map(|lane| lane.number));
+        let numbers = Vec::from_iter(self.bundles.iter().map(|bundle| bundle.number));
         tracing::info!(group = config.group_id, partitions = ?numbers, "reading from Kafka");
         Ok(())
     }
@@ -162,15 +163,15 @@ impl<'a> Consumer<'a> {
             self.commit();
         }
         self.pause_only(Vec::new());
-        self.parked.append(&mut self.lanes);
+        self.parked.append(&mut self.bundles);
         self.client.unassign()
     }
 
-    /// Polls for records while there is room for them, or while a lane needs some to go on.
+    /// Polls for records while there is room for them, or while a bundle needs some to go on.
     fn fetch(&mut self, is_starved: bool) -> bool {
         let room = self.member.room;
-        let streams = self.lanes.iter_mut().flat_map(|lane| {
-            let (number, streams) = (lane.number, lane.partition.streams().iter().enumerate());
+        let streams = self.bundles.iter_mut().flat_map(|bundle| {
+            let (number, streams) = (bundle.number, bundle.partition.streams().iter().enumerate());
             streams.map(move |(index, stream)| ((number, index), stream.waiting_bytes()))
         });
         let waiting = Vec::from_iter(streams);
@@ -198,9 +199,9 @@ impl<'a> Consumer<'a> {
                 let problem = "a partition was cut short or made anew, and is read again";
                 self.member.metrics.report(Problem::ExpiredRecords, problem);
                 self.pause_only(Vec::new());
-                self.lanes.clear();
+                self.bundles.clear();
                 let again = self.client.assignment().map(Rebalance::Assigned);
-                // Or the client's old positions would pass for those of the new lanes.
+                // Or the client's old positions would pass for those of the new bundles.
                 let _ = self.client.unassign();
                 *self.client.context().rebalance.lock() = again.ok();
                 false
@@ -215,8 +216,9 @@ impl<'a> Consumer<'a> {
             && let Some(Ok(message)) = self.client.poll(Duration::ZERO)
         {
             (records, bytes) = (records + 1, bytes + message.payload_len().max(64));
-            if let Ok(at) = self.lanes.binary_search_by_key(&message.partition(), |it| it.number) {
-                self.lanes[at].take(&message, self.scorer, &self.member.metrics)?;
+            if let Ok(at) = self.bundles.binary_search_by_key(&message.partition(), |it| it.number)
+            {
+                self.bundles[at].take(&message, self.scorer, &self.member.metrics)?;
             }
         }
         self.member.metrics.records.inc_by(records);
@@ -226,14 +228,16 @@ impl<'a> Consumer<'a> {
                 self.note_outage();
             }
             let polled = Offsets::polled(&self.client);
-            self.lanes.iter_mut().for_each(|it| it.observe(&survey, &polled, &self.member.metrics));
+            self.bundles
+                .iter_mut()
+                .for_each(|it| it.observe(&survey, &polled, &self.member.metrics));
         }
         Ok(records > 0)
     }
 
     fn note_outage(&mut self) {
         if let Some(outage) = &self.outage {
-            self.lanes.iter_mut().for_each(|lane| lane.partition.note_outage(outage.clone()));
+            self.bundles.iter_mut().for_each(|bundle| bundle.partition.note_outage(outage.clone()));
         }
     }
 
@@ -241,9 +245,10 @@ impl<'a> Consumer<'a> {
         let mut list_of = |these: &[StreamId], except: &[StreamId]| {
             let mut list = TopicPartitionList::new();
             for &(number, index) in these.iter().filter(|stream| !except.contains(stream)) {
-                if let Some(lane) = self.lanes.iter_mut().find(|lane| lane.number == number) {
-                    let next = Offset::Offset(lane.partition.streams()[index].fetched());
-                    let _ = list.add_partition_offset(&lane.topics[index].name, number, next);
+                if let Some(bundle) = self.bundles.iter_mut().find(|bundle| bundle.number == number)
+                {
+                    let next = Offset::Offset(bundle.partition.streams()[index].fetched());
+                    let _ = list.add_partition_offset(&bundle.topics[index].name, number, next);
                 }
             }
             list
@@ -258,32 +263,34 @@ impl<'a> Consumer<'a> {
         }
     }
 
-    /// Gives each lane a turn, for as long as the exporters and the memory allow.
+    /// Gives each bundle a turn, for as long as the exporters and the memory allow.
     fn step(&mut self) -> Vec<Step> {
         let mut steps = Vec::new();
-        for _ in 0..self.lanes.len() {
-            let index = self.turn % self.lanes.len();
-            let room = match self.pace.permit(&mut self.lanes, self.scorer) {
+        for _ in 0..self.bundles.len() {
+            let index = self.turn % self.bundles.len();
+            let room = match self.pace.permit(&mut self.bundles, self.scorer) {
                 Permit::Read => usize::MAX,
-                Permit::MakeRoom => self.lanes[index].partition.assembler().held_bytes() / 16 * 15,
+                Permit::MakeRoom => {
+                    self.bundles[index].partition.assembler().held_bytes() / 16 * 15
+                }
                 Permit::Wait => break,
             };
-            steps.push(self.lanes[index].step(room, self.scorer));
+            steps.push(self.bundles[index].step(room, self.scorer));
             self.turn = index + 1;
         }
         steps
     }
 
     fn keep_books(&mut self) {
-        let lanes = self.lanes.iter().chain(&self.parked);
-        self.scorer.measure(lanes.map(|lane| lane.partition.assembler()));
+        let bundles = self.bundles.iter().chain(&self.parked);
+        self.scorer.measure(bundles.map(|bundle| bundle.partition.assembler()));
         let (now, autocommit) = (Time::now(), &self.member.config.autocommit);
         if now - self.settled_at < SETTLE_INTERVAL {
             return;
         }
         self.settled_at = now;
-        self.partitions.set(self.lanes.iter().map(|lane| lane.topics.len() as i64).sum());
-        self.lag.set(self.lanes.iter().map(|lane| lane.partition.lag()).sum());
+        self.partitions.set(self.bundles.iter().map(|bundle| bundle.topics.len() as i64).sum());
+        self.lag.set(self.bundles.iter().map(|bundle| bundle.partition.lag()).sum());
         self.settle(SCORES_PATIENCE);
         if !autocommit.enable || now - self.committed_at >= autocommit.interval.0 {
             self.commit();
@@ -293,8 +300,8 @@ impl<'a> Consumer<'a> {
     /// Says whether everything that left is settled.
     fn settle(&mut self, patience: Duration) -> bool {
         let is_settled = self.scorer.dispatcher().settlement(patience);
-        self.lanes.iter_mut().for_each(|lane| lane.partition.settle(&is_settled));
-        self.lanes.iter_mut().all(|lane| lane.partition.receipts().next().is_none())
+        self.bundles.iter_mut().for_each(|bundle| bundle.partition.settle(&is_settled));
+        self.bundles.iter_mut().all(|bundle| bundle.partition.receipts().next().is_none())
     }
 
     /// Judges get half of the time. Exporters of scores alone finish by themselves, as the process goes on.
@@ -318,10 +325,10 @@ impl<'a> Consumer<'a> {
 
     fn try_commit(&mut self) -> KafkaResult<()> {
         let mut list = TopicPartitionList::new();
-        let checkpoints = self.lanes.iter_mut().map(|lane| lane.add_to(&mut list));
+        let checkpoints = self.bundles.iter_mut().map(|bundle| bundle.add_to(&mut list));
         let checkpoints = checkpoints.collect::<KafkaResult<Vec<_>>>()?;
         commit(&self.client, &list)?;
-        self.lanes.iter_mut().zip(checkpoints).for_each(|(lane, its)| lane.committed = its);
+        self.bundles.iter_mut().zip(checkpoints).for_each(|(bundle, its)| bundle.committed = its);
         Ok(())
     }
 }

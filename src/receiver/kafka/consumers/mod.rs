@@ -1,9 +1,9 @@
 //! Starts and stops this process's members of each consumer group.
 
 mod assignment;
+mod bundle;
 mod client;
 mod consumer;
-mod lane;
 mod metrics;
 mod pace;
 mod subscription;

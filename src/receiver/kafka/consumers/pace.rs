@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::lane::Lane;
+use super::bundle::Bundle;
 use crate::clock::Time;
-use crate::delivery::{Backlog, Tracking};
+use crate::delivery::{Overflow, Tracking};
 use crate::processor::Scorer;
 
 /// An exporter of scores alone that makes no room in this time is taken to be down, and left to shed.
@@ -25,12 +25,12 @@ pub(super) struct Pace {
 }
 
 impl Pace {
-    pub(super) fn permit(&mut self, lanes: &mut [Lane], scorer: &Scorer) -> Permit {
+    pub(super) fn permit(&mut self, bundles: &mut [Bundle], scorer: &Scorer) -> Permit {
         let (dispatcher, now) = (scorer.dispatcher(), Time::now());
         self.scores_full_since =
-            dispatcher.is_full(Backlog::Shed).then(|| self.scores_full_since.unwrap_or(now));
+            dispatcher.is_full(Overflow::Shed).then(|| self.scores_full_since.unwrap_or(now));
         let may_catch_up = self.scores_full_since.is_some_and(|since| now - since < CATCH_UP);
-        if dispatcher.is_full(Backlog::Keep) || may_catch_up {
+        if dispatcher.is_full(Overflow::Keep) || may_catch_up {
             return Permit::Wait;
         }
         let memory = dispatcher.memory();
@@ -39,7 +39,7 @@ impl Pace {
         }
         scorer.release_holds();
         let has_left = dispatcher.settlement(Duration::ZERO);
-        let mut receipts = lanes.iter_mut().flat_map(|lane| lane.partition.receipts());
+        let mut receipts = bundles.iter_mut().flat_map(|bundle| bundle.partition.receipts());
         // What other consumers have shipped is about to make room too.
         if !(receipts.all(&has_left) && has_left(&mut Tracking::default())) {
             Permit::Wait

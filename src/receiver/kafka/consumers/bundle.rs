@@ -57,7 +57,7 @@ impl Topic {
 /// A record came again that was fetched before, so its partition was cut short or made anew.
 pub(super) struct Rewound;
 
-pub(super) struct Lane {
+pub(super) struct Bundle {
     pub number: i32,
     /// One for each of the partition's streams.
     pub topics: Vec<Topic>,
@@ -66,7 +66,7 @@ pub(super) struct Lane {
     pub committed: Vec<Checkpoint>,
 }
 
-impl Lane {
+impl Bundle {
     /// Decodes a record and queues it. One that is not OTLP is reported and passed over.
     pub(super) fn take(
         &mut self,
@@ -160,7 +160,7 @@ impl Lane {
         })
     }
 
-    /// Adds the lane's checkpoints to `commit` unless the group has them, and returns them.
+    /// Adds the bundle's checkpoints to `commit` unless the group has them, and returns them.
     pub(super) fn add_to(
         &mut self,
         commit: &mut TopicPartitionList,
