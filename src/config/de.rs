@@ -1,9 +1,12 @@
 //! Feeds a [`Node`] to serde.
 //!
 //! Invariant: each step into a child points the child's errors at the child, so the innermost wins.
+//!
+//! What is generic here is compiled once for each config type, and all of it is resident. So a method
+//! calls only the part of the visitor that its shape needs, and the rest is in plain functions.
 
 use serde::de::value::StrDeserializer;
-use serde::de::{self, DeserializeSeed, Deserializer, Error, Visitor};
+use serde::de::{self, DeserializeSeed, Deserializer, Error, Expected, Unexpected, Visitor};
 
 use super::node::Value;
 use super::{ConfigError, Node, located};
@@ -13,7 +16,7 @@ impl<'de> Deserializer<'de> for &Node {
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ConfigError> {
         match &self.value {
-            Value::Null => visitor.visit_unit(),
+            Value::Null | Value::Blank => visitor.visit_unit(),
             Value::Bool(value) => visitor.visit_bool(*value),
             Value::Negative(value) => visitor.visit_i64(*value),
             Value::Unsigned(value) => visitor.visit_u64(*value),
@@ -22,19 +25,8 @@ impl<'de> Deserializer<'de> for &Node {
                 Err(Error::custom("a number must be finite; put it in quotes if it is text"))
             }
             Value::Text => visitor.visit_str(self.text.as_deref().unwrap_or_default()),
-            Value::List(items) => {
-                let mut rest = Items(items.iter());
-                let value = visitor.visit_seq(&mut rest)?;
-                match rest.0.len() {
-                    0 => Ok(value),
-                    extra => Err(Error::custom(format!(
-                        "expected {} items, found {}",
-                        items.len() - extra,
-                        items.len()
-                    ))),
-                }
-            }
-            Value::Map(entries) => visitor.visit_map(Entries { rest: entries.iter(), value: None }),
+            Value::List(_) => self.deserialize_seq(visitor),
+            Value::Map(_) => self.deserialize_map(visitor),
         }
     }
 
@@ -50,16 +42,15 @@ impl<'de> Deserializer<'de> for &Node {
     fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ConfigError> {
         match &self.text {
             Some(text) => visitor.visit_str(text),
-            None if self.as_map().is_some() || self.as_list().is_some() => {
-                self.deserialize_any(visitor).map_err(|error| {
-                    Error::custom(format!("{error}; if it is text, put it in quotes"))
-                })
-            }
-            None => self.deserialize_any(visitor),
+            None => Err(not_text(self, &visitor)),
         }
     }
 
     fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ConfigError> {
+        self.deserialize_str(visitor)
+    }
+
+    fn deserialize_identifier<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ConfigError> {
         self.deserialize_str(visitor)
     }
 
@@ -80,20 +71,24 @@ impl<'de> Deserializer<'de> for &Node {
     }
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ConfigError> {
-        if self.is_null() {
-            visitor.visit_seq(Items([].iter()))
-        } else {
-            self.deserialize_any(visitor)
+        let Some(items) = self.as_list().or(self.is_null().then_some(&[])) else {
+            return Err(mismatch(self, &visitor));
+        };
+        let mut rest = Items(items.iter());
+        let value = visitor.visit_seq(&mut rest)?;
+        match rest.0.len() {
+            0 => Ok(value),
+            extra => Err(too_long(items.len() - extra, items.len())),
         }
     }
 
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ConfigError> {
-        match self.value {
-            Value::Null => (&self.with_entries([])).deserialize_any(visitor),
-            // A derived struct would take a list as its fields in order.
-            Value::List(_) => Err(Error::invalid_type(de::Unexpected::Seq, &visitor)),
-            _ => self.deserialize_any(visitor),
-        }
+        let rest = match self.as_map() {
+            Some(entries) => entries.iter(),
+            None if self.is_null() => <_>::default(),
+            None => return Err(mismatch(self, &visitor)),
+        };
+        visitor.visit_map(Entries { rest, value: None })
     }
 
     fn deserialize_struct<V: Visitor<'de>>(
@@ -139,10 +134,39 @@ impl<'de> Deserializer<'de> for &Node {
     }
 
     serde::forward_to_deserialize_any! {
-        i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char bytes byte_buf unit tuple tuple_struct identifier
+        i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char bytes byte_buf unit tuple tuple_struct
     }
 }
 
+/// The error for a `node` that is not what was `expected`.
+#[cold]
+fn mismatch(node: &Node, expected: &dyn Expected) -> ConfigError {
+    let found = match node.value {
+        Value::Null | Value::Blank => Unexpected::Unit,
+        Value::Bool(value) => Unexpected::Bool(value),
+        Value::Negative(value) => Unexpected::Signed(value),
+        Value::Unsigned(value) => Unexpected::Unsigned(value),
+        Value::Float(value) => Unexpected::Float(value),
+        Value::Text => Unexpected::Str(node.text.as_deref().unwrap_or_default()),
+        Value::List(_) => Unexpected::Seq,
+        Value::Map(_) => Unexpected::Map,
+    };
+    Error::invalid_type(found, expected)
+}
+
+#[cold]
+fn not_text(node: &Node, expected: &dyn Expected) -> ConfigError {
+    let fix = if node.is_null() { "" } else { "; if it is text, put it in quotes" };
+    ConfigError::new(format!("{}{fix}", mismatch(node, expected)))
+}
+
+#[cold]
+fn too_long(expected: usize, found: usize) -> ConfigError {
+    ConfigError::new(format!("expected {expected} items, found {found}"))
+}
+
+/// Out of line, so that all fields of one type share it.
+#[inline(never)]
 fn read<'de, S: DeserializeSeed<'de>>(seed: S, node: &Node) -> Result<S::Value, ConfigError> {
     seed.deserialize(node).map_err(|error| node.locate(error))
 }
@@ -165,6 +189,20 @@ struct Entries<'a> {
     value: Option<&'a Node>,
 }
 
+impl<'a> Entries<'a> {
+    #[inline(never)]
+    fn key(&mut self) -> Option<Node> {
+        let (key, value) = self.rest.next()?;
+        self.value = Some(value);
+        Some(Node::string(key, value.location.clone()))
+    }
+
+    #[inline(never)]
+    fn value(&mut self) -> Result<&'a Node, ConfigError> {
+        self.value.take().ok_or_else(|| ConfigError::new("a value was read before its key"))
+    }
+}
+
 impl<'de> de::MapAccess<'de> for Entries<'_> {
     type Error = ConfigError;
 
@@ -172,19 +210,14 @@ impl<'de> de::MapAccess<'de> for Entries<'_> {
         &mut self,
         seed: S,
     ) -> Result<Option<S::Value>, ConfigError> {
-        let Some((key, value)) = self.rest.next() else { return Ok(None) };
-        self.value = Some(value);
-        read(seed, &Node::string(key, value.location.clone())).map(Some)
+        self.key().map(|key| read(seed, &key)).transpose()
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(
         &mut self,
         seed: S,
     ) -> Result<S::Value, ConfigError> {
-        read(
-            seed,
-            self.value.take().ok_or_else(|| ConfigError::new("a value was read before its key"))?,
-        )
+        read(seed, self.value()?)
     }
 }
 

@@ -23,6 +23,8 @@ pub struct Node {
 pub(super) enum Value {
     #[default]
     Null,
+    /// Nothing after a key or a `-`. It reads as a null, but may be a slip where `null` cannot be.
+    Blank,
     Bool(bool),
     Negative(i64),
     Unsigned(u64),
@@ -51,7 +53,15 @@ impl Node {
 
     /// Whether this is `null`, `~` or nothing at all.
     pub(crate) fn is_null(&self) -> bool {
-        matches!(self.value, Value::Null)
+        matches!(self.value, Value::Null | Value::Blank)
+    }
+
+    /// The first key or item inside this value that has nothing after it, not even `null`.
+    pub(crate) fn first_blank(&self) -> Option<&Node> {
+        self.children().find_map(|child| match child.value {
+            Value::Blank => Some(child),
+            _ => child.first_blank(),
+        })
     }
 
     /// The value, if it is a string: `"42"` is one and `42` is not.
@@ -126,6 +136,7 @@ impl Node {
     }
 
     /// Points `error` at this node, unless it already points somewhere.
+    #[cold]
     pub(crate) fn locate(&self, error: ConfigError) -> ConfigError {
         // Serde flattens the error of a `try_from` to text, so a located one is known by how it begins.
         if error.located || self.is_subject_of(&error.text) {

@@ -10,7 +10,8 @@ use super::{Location, Node};
 /// Types an unquoted scalar by YAML 1.2's core schema.
 pub(super) fn plain_scalar(text: &str, location: Location) -> Node {
     let value = match text {
-        "" | "~" | "null" | "Null" | "NULL" => return Node::new(Value::Null, location),
+        "" => return Node::new(Value::Blank, location),
+        "~" | "null" | "Null" | "NULL" => return Node::new(Value::Null, location),
         "true" | "True" | "TRUE" => Value::Bool(true),
         "false" | "False" | "FALSE" => Value::Bool(false),
         _ => number(text).unwrap_or(Value::Text),
