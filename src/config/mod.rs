@@ -65,9 +65,19 @@ pub fn load(paths: &[PathBuf]) -> Result<Node, ConfigError> {
         if file.is_null() {
             tracing::warn!("{name} is empty, so it sets nothing");
         }
+        for list in replaced_lists(&merged, &file) {
+            tracing::warn!("{}: this list is not used, since {name} replaces it", list.location());
+        }
         merged = merged.merge(file);
     }
     Ok(merged)
+}
+
+/// The top-level lists of `earlier` that `later` sets too. A dataset file has `evaluators: []` unasked.
+fn replaced_lists<'a>(earlier: &'a Node, later: &'a Node) -> impl Iterator<Item = &'a Node> {
+    let entries = earlier.as_map().into_iter().flatten();
+    let replaced = entries.filter_map(|(key, value)| later.get(key).and(Some(value)));
+    replaced.filter(|value| value.as_list().is_some_and(|items| !items.is_empty()))
 }
 
 /// Parses one YAML document and expands its `${..}` references. Errors call it `name`.

@@ -66,7 +66,12 @@ fn yaml_reads_as_people_expect() {
             json!({"cases": ["1e3", "12e45678", "089", 8, 1000, 1e-7, -0.5, 17, true, "no", "n"]}),
         ),
         (r#"{"cases": [1e3]}"#, json!({"cases": [1e3]})),
-        ("[!!str 1, !!float 1]", json!(["1", 1.0])),
+        ("[!!str 1, !!float 1, ! 'a']", json!(["1", 1.0, "a"])),
+        (
+            "{grpc, é:b: 1, c d : , 'e:f', g: http://h}",
+            json!({"grpc": null, "é:b": 1, "c d": null, "e:f": null, "g": "http://h"}),
+        ),
+        ("? a b\n: 1", json!({"a b": 1})),
         (
             "\u{feff}---\r\na: |\r\n  x\r\n  y\r\n\r\nb:\t1 # note\r\n---\r\n",
             json!({"a": "x\ny\n", "b": 1}),
@@ -162,6 +167,9 @@ fn bad_or_oversized_yaml_is_refused() {
         ("inner:\u{a0}1".to_owned(), "no-break space"),
         ("inner:\n\u{a0}\u{a0}port: 1".to_owned(), "c.yaml:2: a no-break space"),
         ("```yaml\nport: 1\n```".to_owned(), "Markdown fence"),
+        ("endpoint: *.example".to_owned(), "begins with `*` in quotes"),
+        (r#"endpoint: "a" in output"#.to_owned(), "the other kind of quotes"),
+        ("endpoint: ! known(input)".to_owned(), "begins with `!` in quotes"),
         ("- ".repeat(200) + "x", "levels deep"),
         (format!("k0: &a0 {}\n{bomb}", "x".repeat(1000)), "expands to more than"),
     ] {
@@ -190,6 +198,27 @@ fn secrets_are_not_shown() {
     let sample = sample("{key: hunter2, headers: {a: hunter2}, ids: {a: hunter2}}").unwrap();
     assert_eq!(sample.key.expose(), "hunter2");
     assert!(!format!("{sample:?}").contains("hunter2"));
+}
+
+#[test]
+fn a_mistyped_secret_is_refused_and_not_shown() {
+    for (text, want) in [
+        ("headers: {key:Bearer hunter2}", "c.yaml:1: headers: `key` needs a colon and a space"),
+        ("{port: 1, key=hunter2}", "c.yaml:1: `key` needs a colon and a space"),
+        ("{key hunter2, port: 1}", "c.yaml:1: `key` needs a colon and a space"),
+        ("key: !hunter2", "c.yaml:1: key: an unknown YAML tag"),
+    ] {
+        let error = sample(text).unwrap_err().to_string();
+        assert!(error.starts_with(want) && !error.contains("hunter2"), "{text}: {error}");
+    }
+}
+
+#[test]
+fn a_list_that_a_later_file_replaces_is_noticed() {
+    let earlier = tree("lost: [1]\nkept: [1]\nempty: []\nnumber: 1").unwrap();
+    let later = tree("{lost: [], empty: [2], number: 2}").unwrap();
+    let lists = replaced_lists(&earlier, &later).map(|list| list.location().to_string());
+    assert_eq!(lists.collect::<Vec<_>>(), ["c.yaml:1: lost"]);
 }
 
 #[test]

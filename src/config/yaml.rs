@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 
 use indexmap::IndexMap;
-use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, ScanError, StrInput, Tag};
+use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, ScanError, Span, StrInput, Tag};
 
 use super::node::Value;
 use super::scalar::{dataset_scalar, plain_scalar};
@@ -89,8 +89,8 @@ impl<'a, 'env> Builder<'a, 'env> {
         loop {
             match self.next(at)? {
                 (Event::StreamEnd { .. }, _) => return Ok(document),
-                (event, line) if event.is_node() => {
-                    let node = self.node(event, at.on_line(line), depth)?;
+                (event, span) if event.is_node() => {
+                    let node = self.node(event, at.on_line(span.start.line()), depth)?;
                     if document.is_null() {
                         document = node;
                     } else if !node.is_null() {
@@ -104,7 +104,7 @@ impl<'a, 'env> Builder<'a, 'env> {
         }
     }
 
-    fn next(&mut self, at: &Location) -> Result<(Event<'a>, usize), ConfigError> {
+    fn next(&mut self, at: &Location) -> Result<(Event<'a>, Span), ConfigError> {
         loop {
             match self.events.next() {
                 Some(Ok((Event::Comment { .. }, _))) => {}
@@ -112,7 +112,17 @@ impl<'a, 'env> Builder<'a, 'env> {
                     let problem = "a no-break space, as pasted from a web page; replace it with a plain space";
                     return Err(at.on_line(span.start.line()).without_path().error(problem));
                 }
-                Some(Ok((event, span))) => return Ok((event, span.start.line())),
+                Some(Ok((mut event, span))) => {
+                    // The parser writes a `~` of its own where there is nothing.
+                    if let Event::Scalar { value, style: ScalarStyle::Plain { .. }, .. } =
+                        &mut event
+                        && value == "~"
+                        && span.slice(self.text) != Some("~")
+                    {
+                        *value = "".into();
+                    }
+                    return Ok((event, span));
+                }
                 Some(Err(error)) => return Err(self.syntax_error(&error, at)),
                 None => return Err(at.error("the YAML ends too early")),
             }
@@ -142,6 +152,10 @@ impl<'a, 'env> Builder<'a, 'env> {
             "; inside `{..}` or `[..]`, put a `${..}` reference in quotes"
         } else if problem.contains("mapping values") {
             "; check the indentation, and put text that holds `: ` in quotes"
+        } else if problem.contains("unknown anchor") {
+            "; put text that begins with `*` in quotes"
+        } else if problem.contains("trailing content") {
+            "; put all of a text that begins with a quote in the other kind of quotes"
         } else {
             ""
         };
@@ -150,11 +164,9 @@ impl<'a, 'env> Builder<'a, 'env> {
 
     fn node(&mut self, event: Event<'a>, at: Location, depth: usize) -> Result<Node, ConfigError> {
         self.budget.spend(event.scalar().map_or(0, |(text, _)| text.len()), depth, &at)?;
-        if let Some(tag) = event.tag().filter(|tag| tag.is_custom() && tag.original() != "!") {
-            return Err(at.error(format!(
-                "unknown YAML tag `{}`; put text that begins with `!` in quotes",
-                tag.original()
-            )));
+        if has_unknown_tag(&event) {
+            // What follows the `!` may be a password.
+            return Err(at.error("an unknown YAML tag; put text that begins with `!` in quotes"));
         }
         let node = match &event {
             Event::Scalar { value, style, tag, .. } => {
@@ -207,8 +219,9 @@ impl<'a, 'env> Builder<'a, 'env> {
                 (Event::SequenceEnd { .. }, _) => {
                     return Ok(Node::new(Value::List(items.into()), at));
                 }
-                (event, line) => {
-                    items.push(self.node(event, at.index(items.len()).on_line(line), depth + 1)?)
+                (event, span) => {
+                    let here = at.index(items.len()).on_line(span.start.line());
+                    items.push(self.node(event, here, depth + 1)?)
                 }
             }
         }
@@ -218,7 +231,8 @@ impl<'a, 'env> Builder<'a, 'env> {
         let mut entries = IndexMap::<String, Node>::new();
         let mut inherited = Vec::new();
         loop {
-            let (event, line) = self.next(&at)?;
+            let (event, span) = self.next(&at)?;
+            let line = span.start.line();
             let (key, style) = match (&event, event.scalar()) {
                 (Event::MappingEnd { .. }, _) => break,
                 (_, Some((key, style))) => (key.to_owned(), style),
@@ -228,6 +242,17 @@ impl<'a, 'env> Builder<'a, 'env> {
                         .error("a key must be text; put text that holds `{{` in quotes"));
                 }
             };
+            let is_plain = matches!(style, ScalarStyle::Plain { .. });
+            // YAML takes all of `{key:value}` for a key. The value may be a secret.
+            if let Some((name, _)) = key.split_once([':', '=', ' '])
+                && is_plain
+                && !self.has_colon_after(span)
+            {
+                return Err(at.on_line(line).error(format!(
+                    "`{name}` needs a colon and a space before its value; \
+                     put text that holds a comma in quotes"
+                )));
+            }
             let here = at.key(&key).on_line(line);
             self.budget.spend(key.len(), depth, &here)?;
             let (event, _) = self.next(&here)?;
@@ -235,7 +260,7 @@ impl<'a, 'env> Builder<'a, 'env> {
             let paused = self.expander.take_if(|_| depth == 0 && key == "cases");
             let value = self.node(event, here, depth + 1)?;
             self.expander = self.expander.take().or(paused);
-            if key == "<<" && matches!(style, ScalarStyle::Plain { .. }) {
+            if key == "<<" && is_plain {
                 inherited
                     .extend(value.as_list().map_or_else(|| vec![value.clone()], <[Node]>::to_vec));
             } else if let Some(first) = entries.get(&key) {
@@ -255,6 +280,11 @@ impl<'a, 'env> Builder<'a, 'env> {
             }
         }
         Ok(Node::new(Value::Map(entries.into()), at))
+    }
+
+    fn has_colon_after(&self, span: Span) -> bool {
+        let rest = span.end.byte_offset().and_then(|end| self.text.get(end..));
+        rest.is_none_or(|rest| rest.trim_start().starts_with(':'))
     }
 }
 
@@ -289,7 +319,7 @@ fn substitute(
         }
         _ => {
             let value = match plain_scalar(&source.text, inner).value {
-                Value::Null if source.text.is_empty() => Value::Text,
+                Value::Blank => Value::Text,
                 value => value,
             };
             // A single line may be a secret, which a syntax error could quote.
@@ -305,6 +335,12 @@ fn substitute(
             })
         }
     })
+}
+
+/// A lone `!` is a tag too, and would vanish from `! known(input)`. YAML writers put it only before quotes.
+fn has_unknown_tag(event: &Event<'_>) -> bool {
+    let is_plain = matches!(event.scalar(), Some((_, ScalarStyle::Plain { .. })));
+    event.tag().is_some_and(|tag| if tag.original() == "!" { is_plain } else { tag.is_custom() })
 }
 
 /// Whether a no-break space stands where YAML needs a real one, which turns structure into text.
