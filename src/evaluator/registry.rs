@@ -203,8 +203,7 @@ impl Definition {
 fn unknown_key(evaluator: &str, key: &str, keys: &Schema) -> String {
     let known: Vec<_> = parameters(keys.as_value()).map(|(key, _)| key.as_str()).collect();
     let first = known.first().copied().unwrap_or_default();
-    let belongs_to_query =
-        first == "query" && config::keys_of::<crate::query::Query>().contains(&key);
+    let belongs_to_query = first == "query" && crate::query::Query::has_key(key);
     let is_keyword = first == "schema" && ["type", "properties", "required", "$ref"].contains(&key);
     let fix = match config::suggest(key, &known) {
         _ if belongs_to_query || is_keyword => {

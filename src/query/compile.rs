@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::Query;
 use super::condition::{Condition, Own, Quantifier, Relation};
 use super::syntax::{AttributeTest, SpanQuery, Subquery};
-use crate::config::EvalDuration;
+use crate::config::{ConfigError, EvalDuration, Node};
 
 /// Collects conditions, and counts the keys that were written even if they are switched off.
 #[derive(Default)]
@@ -64,6 +64,22 @@ impl Builder {
             let text = queries.iter().map(Query::to_string).collect::<Vec<_>>().join(", ");
             self.push(key, format_args!("[{text}]"), condition(queries));
         }
+    }
+}
+
+impl TryFrom<Node> for Query {
+    type Error = ConfigError;
+
+    fn try_from(node: Node) -> Result<Self, ConfigError> {
+        let written: SpanQuery = node.deserialize()?;
+        // Read as `null`, it would drop a `not_` whose body is not indented, or ask for a missing attribute.
+        if let Some(blank) = node.first_blank() {
+            return Err(blank.error(
+                "no value; indent what belongs under it, put text that begins with `#` in quotes, \
+                 or write `null` if that is meant",
+            ));
+        }
+        Self::try_from(written).map_err(|why| node.error(why))
     }
 }
 

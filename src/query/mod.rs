@@ -25,7 +25,7 @@ use crate::trace::{Node, Tree};
 
 /// A compiled span query. A span matches if every condition holds for it.
 #[derive(Debug, Clone, serde::Deserialize)]
-#[serde(try_from = "SpanQuery")]
+#[serde(try_from = "crate::config::Node")]
 pub struct Query {
     /// Each with its text.
     conditions: Vec<(Condition, Box<str>)>,
@@ -56,6 +56,11 @@ impl Query {
         static ANY: Query =
             Query { conditions: Vec::new(), stop: None, is_blank: true, text: Cow::Borrowed("{}") };
         &ANY
+    }
+
+    /// Whether `key` is one that a query may have.
+    pub(crate) fn has_key(key: &str) -> bool {
+        crate::config::keys_of::<SpanQuery>().contains(&key)
     }
 
     /// The query as one line of YAML.

@@ -36,6 +36,11 @@ impl TryFrom<String> for Pattern {
     type Error = String;
 
     fn try_from(source: String) -> Result<Self, String> {
+        // It would never match, and a check or a mask would do nothing without a word.
+        if source.contains('\u{8}') {
+            let fix = r"write `\\b`, or use single quotes in YAML and `r'..'` in an expression";
+            return Err(format!(r"the quotes have made a backspace of this pattern's `\b`; {fix}"));
+        }
         Ok(Self { regex: Regex::new(&from_python(&source)).map_err(explain)?, source })
     }
 }
@@ -49,7 +54,8 @@ fn explain(error: regex::Error) -> String {
 }
 
 /// Respells what Python reads differently: `\Z`, `\<`, `{,n}`, a brace that counts nothing, `$` before
-/// a final newline, and the characters that are special only in Rust's classes.
+/// a final newline, and the characters that are special only in Rust's classes. `[[:digit:]]` stays
+/// as it is in CEL and the Collector, since nobody who writes it means what Python makes of it.
 fn from_python(pattern: &str) -> String {
     let mut rust = String::with_capacity(pattern.len());
     let mut class_start = None;
@@ -66,6 +72,10 @@ fn from_python(pattern: &str) -> String {
                 }
                 escaped => rust.extend(std::iter::once('\\').chain(escaped)),
             },
+            ('[', Some(_)) if let Some(name) = posix_class(&pattern[at..]) => {
+                rust.push_str(name);
+                characters.nth(name.len() - 2);
+            }
             ('[' | '&' | '~' | ' ' | '#', Some(_)) => rust.extend(['\\', character]),
             ('$', None) => rust.push_str(r"(?:$|\n\z)"),
             ('[', None) => {
@@ -95,6 +105,17 @@ fn from_python(pattern: &str) -> String {
     rust
 }
 
+/// The `[:name:]` that `text` begins with.
+fn posix_class(text: &str) -> Option<&str> {
+    const NAMES: [&str; 14] = [
+        "alnum", "alpha", "ascii", "blank", "cntrl", "digit", "graph", "lower", "print", "punct",
+        "space", "upper", "word", "xdigit",
+    ];
+    let name = text.strip_prefix("[:")?.trim_start_matches('^');
+    let rest = NAMES.iter().find_map(|known| name.strip_prefix(known)?.strip_prefix(":]"))?;
+    Some(&text[..text.len() - rest.len()])
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -114,6 +135,9 @@ mod tests {
             ("a{2}b", "ab", false),
             ("GET /orders/{id}", "GET /orders/{id}", true),
             ("[[a]+]", "[a]", true),
+            ("[[:digit:]x]{2}$", "1x", true),
+            ("[[:^alpha:]]", "a]", false),
+            ("[[:a:]]", "a]", true),
             ("[]{]x", "{x", true),
             (r"\<a\>", "<a>", true),
             (r"\p{L}\d", "é٣", true),
