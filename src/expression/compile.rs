@@ -6,7 +6,7 @@ use std::sync::Arc;
 use cel::IdedExpr;
 use cel::common::ast::operators::{
     ADD, CONDITIONAL, DIVIDE, EQUALS, IN, INDEX, LOGICAL_AND, LOGICAL_NOT, LOGICAL_OR, MULTIPLY,
-    NOT_EQUALS, NOT_STRICTLY_FALSE, OPT_INDEX, SUBSTRACT,
+    NOT_EQUALS, NOT_STRICTLY_FALSE, OPT_INDEX, OPT_SELECT, SUBSTRACT,
 };
 use cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, LiteralValue, SelectExpr};
 use indexmap::IndexSet;
@@ -14,8 +14,8 @@ use indexmap::IndexSet;
 use super::functions::{Compiled, ENVIRONMENT, FROM_END, LIBRARY, LOOP, OR_NULL, OWN, WEIGH};
 use super::macros::{self, call, integer, variable};
 use super::meter::BYTES_PER_UNIT;
-use super::span::{OWN_FIELDS, RELATIVES, WORDS};
-use crate::case::{Case, Field};
+use super::shape::Shape;
+use super::span::OWN_FIELDS;
 use crate::config::{EvalDuration, suggest};
 use crate::query::Pattern;
 
@@ -104,16 +104,6 @@ fn written_text(node: &IdedExpr) -> Option<&str> {
         Expr::Literal(LiteralValue::String(text)) => Some(text.inner()),
         _ => None,
     }
-}
-
-/// As much of a type as it takes to check the fields of spans.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Shape {
-    Span,
-    Spans,
-    /// Text that can only be one of these.
-    Word(&'static [&'static str]),
-    Other,
 }
 
 #[derive(Default)]
@@ -232,26 +222,27 @@ impl Compiler {
 
     fn select(&mut self, select: &mut SelectExpr) -> Result<Shape, String> {
         let (field, read_tree) = (select.field.as_str(), self.uses.tree);
-        match self.visit(&mut select.operand)? {
-            Shape::Span if RELATIVES.contains(&field) => Ok(Shape::Spans),
-            Shape::Span if field == "parent" => Ok(Shape::Span),
-            Shape::Span if OWN_FIELDS.contains(&field) || Field::named(field).is_some() => {
-                if matches!(select.operand.expr, Expr::Ident(_)) {
-                    // `root.name` can be read in a partial trace too.
-                    self.uses.tree = read_tree;
-                }
-                let words = WORDS.iter().find(|(name, _)| *name == field);
-                Ok(words.map_or(Shape::Other, |(_, words)| Shape::Word(words)))
+        let shape = self.visit(&mut select.operand)?.field(field)?;
+        // `root.name` can be read in a partial trace too, but a case's field may only seem absent there.
+        if matches!(select.operand.expr, Expr::Ident(_))
+            && !matches!(shape, Shape::Span | Shape::Spans)
+            && (!select.test || OWN_FIELDS.contains(&field))
+        {
+            self.uses.tree = read_tree;
+        }
+        Ok(shape)
+    }
+
+    /// Whether `node` is a path into a variable, where `attributes` is a key like any other.
+    fn is_in_variable(&self, node: &IdedExpr) -> bool {
+        match &node.expr {
+            Expr::Select(select) => self.is_in_variable(&select.operand),
+            Expr::Call(index) if index.func_name == INDEX => self.is_in_variable(&index.args[0]),
+            Expr::Ident(name) => {
+                !matches!(name.as_str(), "root" | "spans")
+                    && self.bound.iter().all(|(bound, _)| bound != name)
             }
-            Shape::Span => {
-                let known =
-                    OWN_FIELDS.iter().chain(&["parent"]).chain(&RELATIVES).chain(Case::FIELDS);
-                Err(format!("a span has no `{field}`; {}", suggest(field, known)))
-            }
-            Shape::Spans => {
-                Err(format!("a list of spans has no `{field}`; write `.map(s, s.{field})`"))
-            }
-            Shape::Word(_) | Shape::Other => Ok(Shape::Other),
+            _ => false,
         }
     }
 
@@ -275,7 +266,7 @@ impl Compiler {
         let mut shapes = Vec::new();
         for (at, operand) in target.into_iter().chain(&mut call.args).enumerate() {
             let is_compared = matches!((name, at), (EQUALS | NOT_EQUALS, _) | (IN, 0));
-            if is_compared {
+            if is_compared && !self.is_in_variable(operand) {
                 let_attribute_be_null(operand);
             }
             let is_only_passed_on = is_free(name) && !matches!((name, at), (INDEX, 1));
@@ -285,16 +276,7 @@ impl Compiler {
                 self.weighed(operand)
             }?);
         }
-        if let (EQUALS | NOT_EQUALS, [Shape::Word(words), _] | [_, Shape::Word(words)]) =
-            (name, &shapes[..])
-            && let Some(word) =
-                call.args.iter().find_map(written_text).filter(|word| !words.contains(word))
-        {
-            return Err(format!(
-                "that field of a span is never \"{word}\"; {}",
-                suggest(word, *words)
-            ));
-        }
+        check_written_words(call, &shapes)?;
         if matches!(name, ADD | SUBSTRACT | MULTIPLY | DIVIDE) && !is_result_so_far(&call.args[0]) {
             call.func_name = format!("@{name}");
             return Ok(Shape::Other);
@@ -336,6 +318,10 @@ impl Compiler {
                     let form = if is_method { "a method" } else { "a function" };
                     format!("`{name}` cannot be called as {form} with {count} arguments")
                 }
+                // What `math.greatest` and `math.least` have been expanded to.
+                _ if let Some(extreme) = name.strip_prefix("math.@") => {
+                    format!("there is no such function; write `[a, b].{extreme}()`")
+                }
                 _ if name == "len" => "unknown function `len`; did you mean `size`?".to_owned(),
                 _ => format!("unknown function `{name}`; {}", suggest(&name, &mut known)),
             });
@@ -368,6 +354,23 @@ impl Compiler {
         let result = self.weighed(&mut looped.result)?;
         self.bound.pop();
         Ok(if is_loop { step } else { result })
+    }
+}
+
+/// Checks the texts that are compared with a field of a span, or that name one.
+fn check_written_words(call: &CallExpr, shapes: &[Shape]) -> Result<(), String> {
+    let ([left, right], &[left_shape, right_shape]) = (&call.args[..], shapes) else {
+        return Ok(());
+    };
+    let compare =
+        |shape: Shape, other| written_text(other).map_or(Ok(()), |it| shape.can_equal(it));
+    match (call.func_name.as_str(), &right.expr) {
+        (EQUALS | NOT_EQUALS, _) => compare(left_shape, right).and(compare(right_shape, left)),
+        (IN, Expr::List(list)) => list.elements.iter().try_for_each(|it| compare(left_shape, it)),
+        (INDEX | OPT_INDEX | OPT_SELECT, _) => {
+            written_text(right).map_or(Ok(()), |field| left_shape.field(field).map(drop))
+        }
+        _ => Ok(()),
     }
 }
 

@@ -9,13 +9,15 @@ use std::sync::{Arc, LazyLock};
 
 use cel::common::ast::operators::{ADD, DIVIDE, MULTIPLY, SUBSTRACT};
 use cel::common::functions::Function;
-use cel::common::types::{CelBool, CelDouble, CelInt, CelList, CelNull, CelString, DYN_TYPE, Type};
+use cel::common::types::{
+    CelBool, CelDouble, CelInt, CelList, CelNull, CelString, DYN_TYPE, INT_TYPE, Kind, Type,
+};
 use cel::common::value::{CowVal, StaticVal, Val};
 use cel::{DeclarationError, Env, ExecutionError, extensions};
 
 use super::macros;
 use super::meter::{charge, charge_bytes, weigh};
-use super::value::{self, Boxed, as_str, items, unexpected};
+use super::value::{self, Boxed, as_f64, as_i64, as_str, items, unexpected};
 use crate::query::Pattern;
 
 /// The interpreter's functions that may be called.
@@ -44,7 +46,6 @@ pub(super) const LIBRARY: &[&str] = &[
     "substring",
     "flatten",
     "slice",
-    "sort",
     "reverse",
     "hasValue",
     "value",
@@ -65,6 +66,7 @@ pub(super) const OWN: &[(&str, usize, Function)] = &[
     ("min", 1, |arguments| extreme(arguments, Ordering::Less)),
     ("max", 1, |arguments| extreme(arguments, Ordering::Greater)),
     ("distinct", 1, distinct),
+    ("sort", 1, sort),
     ("join", 1, join),
     ("join", 2, join),
     ("split", 2, split),
@@ -116,6 +118,10 @@ fn environment() -> Result<Env, DeclarationError> {
         let any_types: Vec<_> = (0..arity).map(|_| DYN_TYPE).collect();
         env.add_overload(&name, &format!("{name}/{arity}"), any_types, function)?;
     }
+    // JSON does not tell `3` from `3.0`.
+    for name in ["math.ceil", "math.floor", "math.round"] {
+        env.add_overload(name, &format!("{name}/int"), vec![INT_TYPE], as_double)?;
+    }
     Ok(env)
 }
 
@@ -134,10 +140,18 @@ fn weighed<'b, 'v>(mut arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
     weigh(&*arguments[0]).map(|()| arguments.swap_remove(0))
 }
 
-fn looped<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
+fn as_double<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
+    let number = as_f64(&*arguments[0]).ok_or_else(|| unexpected(&*arguments[0], "a number"))?;
+    Ok(CowVal::owned(CelDouble::from(number)))
+}
+
+fn looped<'b, 'v>(mut arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
     let rounds = arguments[0].as_sizer().map_or(0, |range| *range.size().inner());
-    let each = arguments[1].downcast_ref::<CelInt>().map_or(1, |units| *units.inner());
+    let each = as_i64(&*arguments[1]).unwrap_or(1);
     charge(rounds.saturating_mul(each) as usize)?;
+    if arguments[0].get_type().kind() == Kind::Map {
+        arguments[0] = CowVal::Owned(value::sorted_keys(&*arguments[0])?);
+    }
     // The interpreter copies each item as it comes to it.
     weighed(arguments)
 }
@@ -151,7 +165,7 @@ fn or_null<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
 fn from_end<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
     let list = arguments[0].downcast_ref::<CelList>().map(|list| list.len() as i64);
     let length = list.ok_or_else(|| unexpected(&*arguments[0], "a list"))?;
-    let back = arguments[1].downcast_ref::<CelInt>().map_or(0, |back| *back.inner());
+    let back = as_i64(&*arguments[1]).unwrap_or(0);
     let indexer = arguments[0].as_indexer().ok_or_else(|| unexpected(&*arguments[0], "a list"))?;
     Ok(CowVal::Owned(indexer.get(&CelInt::from(length - back))?.into_owned()))
 }
@@ -180,11 +194,8 @@ fn mixed<'b, 'v>(
 fn sum<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
     let (mut whole, mut total) = (Some(0_i64), 0.0);
     for item in items(&*arguments[0])? {
-        let integer = item.downcast_ref::<CelInt>().map(|integer| *integer.inner());
-        let double = item.downcast_ref::<CelDouble>().map(|double| *double.inner());
-        let number = double.or(integer.map(|integer| integer as f64));
-        total += number.ok_or_else(|| unexpected(item, "a number"))?;
-        whole = whole.zip(integer).and_then(|(whole, integer)| whole.checked_add(integer));
+        total += as_f64(item).ok_or_else(|| unexpected(item, "a number"))?;
+        whole = whole.zip(as_i64(item)).and_then(|(whole, integer)| whole.checked_add(integer));
     }
     Ok(whole.map_or_else(
         || CowVal::owned(CelDouble::from(total)),
@@ -208,11 +219,32 @@ fn extreme<'b, 'v>(arguments: Arguments<'b, 'v>, wanted: Ordering) -> Returned<'
 fn distinct<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
     let (mut seen, mut kept) = (foldhash::HashSet::default(), Vec::new());
     for item in items(&*arguments[0])? {
-        if seen.insert(value::to_json(item)?.to_string()) {
+        let key = match item.downcast_ref::<CelDouble>() {
+            // This writes `1.0` as `1`, which it equals.
+            Some(double) => double.inner().to_string(),
+            None => value::to_json(item)?.to_string(),
+        };
+        if seen.insert(key) {
             kept.push(item.clone_as_boxed());
         }
     }
     Ok(CowVal::owned(CelList::from(kept)))
+}
+
+/// Texts, or numbers. The interpreter's own refuses an integer beside a double.
+fn sort<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
+    let mut sorted: Vec<_> = items(&*arguments[0])?.collect();
+    if sorted.iter().all(|item| as_str(*item).is_some()) {
+        sorted.sort_by_key(|item| as_str(*item));
+    } else if let Some(odd) = sorted.iter().find(|item| as_f64(**item).is_none()) {
+        return Err(unexpected(*odd, "only numbers or only text"));
+    } else {
+        let double = |item| as_f64(item).unwrap_or_default();
+        // Large integers that differ can be the same double.
+        sorted.sort_by(|&a, &b| double(a).total_cmp(&double(b)).then(as_i64(a).cmp(&as_i64(b))));
+    }
+    let sorted: Vec<_> = sorted.into_iter().map(|item| item.clone_as_boxed()).collect();
+    Ok(CowVal::owned(CelList::from(sorted)))
 }
 
 fn join<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {

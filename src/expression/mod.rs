@@ -11,6 +11,7 @@ mod compile;
 mod functions;
 mod macros;
 mod meter;
+mod shape;
 mod span;
 #[cfg(test)]
 mod tests;
@@ -101,7 +102,9 @@ impl Program {
             if let Ok(value) = value {
                 context.add_variable_as_val(*name, value::borrowed(value));
             }
-            if self.uses.known {
+            // What a partial trace lacks may be in the spans that are missing.
+            let may_exist = matches!(value, Err(skip) if skip.reason == Reason::PartialTrace);
+            if self.uses.known && !may_exist {
                 let is_known = Box::new(CelBool::from(value.is_ok()));
                 context.add_variable_as_val(compile::known_variable(name), is_known);
             }
@@ -119,7 +122,9 @@ impl Program {
         let run = || value::to_json(&*cel::Value::resolve_val(&self.tree, &context)?);
         meter::within_limit(run).map_err(|error| {
             let unknown = variables.iter().find_map(|(name, value)| match (&error, value) {
-                (ExecutionError::UndeclaredReference(needed), Err(skip)) if **needed == **name => {
+                (ExecutionError::UndeclaredReference(needed), Err(skip))
+                    if **needed == **name || **needed == compile::known_variable(name) =>
+                {
                     Some(skip.clone())
                 }
                 _ => None,
@@ -152,6 +157,9 @@ impl Program {
             }
             ExecutionError::UnsupportedBinaryOperator(operator, left, right) => {
                 mismatch(operator, &[left, right].map(|value| value.type_of().to_string()))
+            }
+            ExecutionError::UnexpectedType { got, want } if got.starts_with("null") => {
+                case.missing(&format!("value where the expression needs {want}"))
             }
             ExecutionError::UnexpectedType { got, want } => {
                 invalid(format!("the expression needs {want}, but got {got}"))

@@ -19,7 +19,10 @@ fn sample() -> Trace {
     trace([
         (span(1, 0).name("agent").kind(SpanKind::Server).millis(1000, 4000))
             .attribute("input.value", "Héllo secret")
-            .attribute("output.value", r#"{"items": [1, 2.5], "note": "[\"a\"]", "none": null}"#)
+            .attribute(
+                "output.value",
+                r#"{"items": [1, 2.5], "note": "[\"a\"]", "none": null, "attributes": {}}"#,
+            )
             .attribute("output.mime_type", "application/json"),
         operation(2, 1, "chat").millis(1000, 1500).attribute("gen_ai.usage.input_tokens", 7),
         (operation(3, 1, "execute_tool").millis(1500, 2000).status(Status::Error))
@@ -90,6 +93,13 @@ fn expressions_see_the_case_and_its_tree() {
             "[duration * 1000, 1 + duration, input_tokens / 2.5, 4 - 0.5]",
             json!([3000.0, 4.0, 6.4, 3.5]),
         ),
+        ("[[3, 2.5, 1].sort(), [1, 1.0, '1'].distinct()]", json!([[1, 2.5, 3], [1, "1"]])),
+        ("output.items.map(n, math.floor(n))", json!([1.0, 2.0])),
+        (
+            "{'f': 0, 'c': 0, 'h': 0, 'a': 0, 'e': 0, 'g': 0, 'b': 0, 'd': 0}.map(k, k).join()",
+            json!("abcdefgh"),
+        ),
+        (r"[input.matches(r'\bsecret\b'), input.matches('[[:upper:]]')]", json!([true, true])),
         ("[7 / 2, 'a' + 'b', [1] + [2]]", json!([3, "ab", [1, 2]])),
         ("[duration < duration('2s'), duration('1m30s')]", json!([false, 90.0])),
         ("[output.items[-1], root.children[-3].name]", json!([2.5, "chat"])),
@@ -110,6 +120,12 @@ fn what_is_absent_is_a_skip_and_no_error_quotes_a_value() {
         ("output.items[2]", "missing_input"),
         ("output.items[-3]", "missing_input"),
         ("output.none + 1", "missing_input"),
+        ("output.none.lower()", "missing_input"),
+        ("output.none.all(item, true)", "missing_input"),
+        ("output.none ? 1 : 2", "missing_input"),
+        ("output.attributes.color != 'red'", "missing_input"),
+        ("output.max()", "invalid_input: the expression needs a list, but got map"),
+        ("[1, input].sort()", "invalid_input"),
         ("spans.first(s, s.depth > 5).duration < 1", "missing_input"),
         ("root.attributes['absent'] > 1", "missing_input"),
         ("spans[3].output", "missing_input"),
@@ -130,9 +146,15 @@ fn what_is_absent_is_a_skip_and_no_error_quotes_a_value() {
 fn only_what_reads_the_root_alone_runs_on_a_partial_trace() {
     let partial = sample().root_alone();
     assert_eq!(evaluate("root.name + input", &partial), Ok(json!("agentHéllo secret")));
-    for source in
-        ["size(spans)", "size(root.children)", "[root].map(s, s.children)", "input_tokens"]
-    {
+    assert_eq!(evaluate("known(input) && has(root.name)", &partial), Ok(json!(true)));
+    for source in [
+        "size(spans)",
+        "size(root.children)",
+        "[root].map(s, s.children)",
+        "input_tokens",
+        "!known(input_tokens) || input_tokens < 3",
+        "has(root.tool_calls)",
+    ] {
         assert!(evaluate(source, &partial).unwrap_err().starts_with("partial_trace"), "{source}");
     }
 }
@@ -143,6 +165,7 @@ fn a_mistake_is_refused_when_it_is_compiled() {
         ("outptu == 1", "unknown variable `outptu`; did you mean `output`?"),
         ("spans.any(s, true) && s.depth > 1", "unknown variable `s`"),
         ("input.startswith('a')", "did you mean `startsWith`?"),
+        ("math.greatest(1, 2)", "write `[a, b].max()`"),
         ("len(input)", "did you mean `size`?"),
         ("input.contains()", "cannot be called as a method with 0 arguments"),
         ("spans.any(true)", "write `list.any(item, ...)`"),
@@ -155,6 +178,10 @@ fn a_mistake_is_refused_when_it_is_compiled() {
         ("spans.name", "`.map(s, s.name)`"),
         ("spans.any(s, s.status == 'ERROR')", "is never \"ERROR\""),
         ("spans.any(s, 'genai' != s.role)", "`llm`, `tool`"),
+        ("spans.any(s, s.role in ['tool', 'LLM'])", "is never \"LLM\""),
+        ("spans.any(s, s.?input_token.orValue(0) > 1)", "did you mean `input_tokens`?"),
+        ("root['nmae']", "did you mean `name`?"),
+        (r"input.matches('\bsecret\b')", "backspace"),
         ("duration('soon')", "`soon` is not a duration"),
         ("duration(input)", "write a duration as"),
         ("input.matches('(')", "not a usable regular expression"),

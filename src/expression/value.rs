@@ -63,12 +63,41 @@ pub(super) fn unexpected(value: &dyn Val, want: &str) -> ExecutionError {
     ExecutionError::UnexpectedType { got, want: want.to_owned() }
 }
 
-/// The items of a list, or the keys of a map.
+/// The items of a list.
 pub(super) fn items<'b, 'v>(
+    list: &'b (dyn Val + 'v),
+) -> Result<impl Iterator<Item = &'b (dyn Val + 'v)>, ExecutionError> {
+    match list.get_type().kind() {
+        Kind::List => iterate(list),
+        _ => Err(unexpected(list, "a list")),
+    }
+}
+
+/// The keys of a map, sorted. Its own order differs from one process to the next.
+pub(super) fn sorted_keys<'v>(map: &(dyn Val + 'v)) -> Result<Boxed<'v>, ExecutionError> {
+    let keys = iterate(map)?.map(|key| Ok((crate::value::text(&to_json(key)?).into_owned(), key)));
+    let mut keys: Vec<_> = keys.collect::<Result<_, ExecutionError>>()?;
+    keys.sort_by(|a, b| a.0.cmp(&b.0));
+    let keys: Vec<_> = keys.into_iter().map(|(_, key)| key.clone_as_boxed()).collect();
+    Ok(Box::new(CelList::from(keys)))
+}
+
+/// The items of a list, or the keys of a map.
+fn iterate<'b, 'v>(
     value: &'b (dyn Val + 'v),
 ) -> Result<impl Iterator<Item = &'b (dyn Val + 'v)>, ExecutionError> {
     let mut items = value.as_iterable().ok_or_else(|| unexpected(value, "a list"))?.iter();
     Ok(std::iter::from_fn(move || items.next()))
+}
+
+/// An integer or a double, as a double.
+pub(super) fn as_f64(value: &dyn Val) -> Option<f64> {
+    let double = value.downcast_ref::<CelDouble>().map(|double| *double.inner());
+    double.or_else(|| Some(as_i64(value)? as f64))
+}
+
+pub(super) fn as_i64(value: &dyn Val) -> Option<i64> {
+    value.downcast_ref::<CelInt>().map(|integer| *integer.inner())
 }
 
 pub(super) fn to_json(value: &dyn Val) -> Result<Value, ExecutionError> {
@@ -81,7 +110,8 @@ pub(super) fn to_json(value: &dyn Val) -> Result<Value, ExecutionError> {
         Kind::List => return items(value)?.map(to_json).collect(),
         Kind::Map => {
             // A map has no order of its own, and the same case must give the same prompt.
-            let mut map: Value = items(value)?.map(entry).collect::<Result<_, ExecutionError>>()?;
+            let mut map: Value =
+                iterate(value)?.map(entry).collect::<Result<_, ExecutionError>>()?;
             map.as_object_mut().into_iter().for_each(serde_json::Map::sort_keys);
             return Ok(map);
         }
