@@ -29,7 +29,7 @@ use crate::delivery::Intake;
 use crate::listener::{BindError, Listener};
 use crate::memory::Memory;
 use crate::telemetry::Telemetry;
-use crate::tls::TlsError;
+use crate::tls::Acceptor;
 
 pub(crate) use self::config::{OtlpConfig, ReceiverConfig};
 pub(crate) use self::kafka::{Consumers, KafkaConfig};
@@ -41,9 +41,9 @@ pub enum StartError {
     /// The port cannot be opened.
     #[error(transparent)]
     Bind(#[from] BindError),
-    /// The `tls` block under this key cannot be used.
-    #[error("{0}.{1}")]
-    Tls(String, TlsError),
+    /// A setting, such as a certificate, cannot be used.
+    #[error(transparent)]
+    Config(#[from] ConfigError),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display, strum::IntoStaticStr)]
@@ -54,7 +54,7 @@ enum Protocol {
 }
 
 /// Receivers whose ports are open. Senders wait until they are served.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Receivers {
     ports: Vec<(Port, Listener)>,
 }
@@ -77,57 +77,58 @@ pub(crate) fn obstacle(configs: &Components<ReceiverConfig>) -> Option<ConfigErr
 
 /// Checks what reading a config does not, such as certificates. Opens no port.
 pub(crate) fn check(configs: &Components<ReceiverConfig>) -> Result<(), ConfigError> {
-    for config in configs.values() {
-        let otlp = match &config.value {
-            ReceiverConfig::Kafka(kafka) => {
-                kafka::check(kafka).map_err(|error| config.error(error))?;
-                continue;
-            }
+    prepare(configs).map(drop)
+}
+
+/// Opens the ports of the `receivers` block, or of `otlp:` if it is empty, once all of it is checked.
+pub(crate) async fn bind(configs: &Components<ReceiverConfig>) -> Result<Receivers, StartError> {
+    let mut ports = Vec::new();
+    for Prepared { id, port, tls } in prepare(configs)? {
+        let key = format!("receivers.{id}.protocols.{}.endpoint", port.protocol);
+        let listener = Listener::bind(&key, &port.endpoint).await?;
+        let listener = listener.with_tls(tls).with_limits(port.connections);
+        ports.push((port, listener));
+    }
+    Ok(Receivers { ports })
+}
+
+/// A port that is not open yet, with its certificates read.
+struct Prepared<'a> {
+    id: &'a str,
+    port: Port,
+    tls: Option<Acceptor>,
+}
+
+fn prepare(configs: &Components<ReceiverConfig>) -> Result<Vec<Prepared<'_>>, ConfigError> {
+    if configs.is_empty() {
+        let ports = OtlpConfig::default().ports();
+        return Ok(ports.map(|port| Prepared { id: "otlp", port, tls: None }).collect());
+    }
+    let mut prepared = Vec::new();
+    for (id, config) in configs.iter() {
+        match &config.value {
+            ReceiverConfig::Kafka(kafka) => kafka::check(kafka).map_err(|why| config.error(why))?,
             ReceiverConfig::Otlp(_) if reads_kafka(configs) => {
                 return Err(config.error(
                     "with a `kafka` receiver there is no journal to keep what this one acknowledges; \
                      send through Kafka, or run it in an instance of its own",
                 ));
             }
-            ReceiverConfig::Otlp(otlp) => otlp,
-        };
-        for port in otlp.ports() {
-            if let Some(Err(error)) = port.tls.as_ref().map(|tls| tls.acceptor()) {
-                return Err(config.error(format!("protocols.{}.{error}", port.protocol)));
+            ReceiverConfig::Otlp(otlp) => {
+                for port in otlp.ports() {
+                    let tls = port.tls.as_ref().map(|tls| tls.acceptor()).transpose();
+                    let tls = tls.map_err(|why| {
+                        config.error(format!("protocols.{}.{why}", port.protocol))
+                    })?;
+                    prepared.push(Prepared { id: id.as_str(), port, tls });
+                }
             }
         }
     }
-    Ok(())
-}
-
-/// Reads the certificates and opens the ports of the `receivers` block, or of `otlp:` if it is empty.
-pub(crate) async fn bind(configs: &Components<ReceiverConfig>) -> Result<Receivers, StartError> {
-    let mut receivers = Receivers::default();
-    if configs.is_empty() {
-        receivers.bind_otlp("otlp", &OtlpConfig::default()).await?;
-    }
-    for (id, config) in configs.iter() {
-        match &config.value {
-            ReceiverConfig::Otlp(otlp) => receivers.bind_otlp(&id.to_string(), otlp).await?,
-            ReceiverConfig::Kafka(_) => {}
-        }
-    }
-    Ok(receivers)
+    Ok(prepared)
 }
 
 impl Receivers {
-    async fn bind_otlp(&mut self, id: &str, config: &OtlpConfig) -> Result<(), StartError> {
-        for port in config.ports() {
-            let key = format!("receivers.{id}.protocols.{}", port.protocol);
-            let tls = port.tls.as_ref().map(|tls| tls.acceptor()).transpose();
-            let tls = tls.map_err(|error| StartError::Tls(key.clone(), error))?;
-            let listener = Listener::bind(&format!("{key}.endpoint"), &port.endpoint).await?;
-            let listener = listener.with_tls(tls).with_limits(port.connections);
-            self.ports.push((port, listener));
-        }
-        Ok(())
-    }
-
     /// The first address that serves gRPC.
     pub(crate) fn grpc_address(&self) -> Option<SocketAddr> {
         self.address(Protocol::Grpc)

@@ -75,7 +75,6 @@ impl Service {
         let rule_maker =
             RuleMaker::new(registry.clone(), Arc::clone(&telemetry), storage.as_ref(), &memory)?;
         let rules = rule_maker.make(&config)?;
-        receiver::check(&config.receivers)?;
         let receivers = receiver::bind(&config.receivers).await?;
         let (journal, recovered) = open_journal(&config, storage.as_ref(), &memory, &telemetry)?;
 
