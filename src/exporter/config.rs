@@ -1,10 +1,37 @@
-//! The registry of exporter types.
+//! The registry of exporter types, and the keys of all that send to a server.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Exporter;
 use crate::config::Component;
+
+/// Declares the config of an exporter that sends to a server: its own keys, then the common ones.
+///
+/// This stands in for `#[serde(flatten)]`, with which errors would lose their line.
+macro_rules! sender_config {
+    ($(#[$meta:meta])* struct $name:ident { $($own:tt)* }) => {
+        $(#[$meta])*
+        #[derive(Debug, serde::Deserialize, schemars::JsonSchema)]
+        #[serde(deny_unknown_fields)]
+        pub(in crate::exporter) struct $name {
+            $($own)*
+            /// Headers for every request, such as `authorization`, as a map or a list. Their values are never logged.
+            #[serde(default)]
+            headers: crate::config::Pairs,
+            /// How the server is verified, and the certificate shown to it.
+            #[serde(default)]
+            tls: crate::tls::ClientTls,
+            /// How a request that failed for a passing reason is sent again.
+            #[serde(default)]
+            retry_on_failure: crate::exporter::backoff::RetryOnFailure,
+            /// How requests are made up and how many are sent at once.
+            #[serde(default)]
+            sending_queue: crate::exporter::batch::SendingQueue,
+        }
+    };
+}
+pub(super) use sender_config;
 
 /// Declares the enum of exporter types. A variant's name, in snake case, is the type's.
 macro_rules! exporter_types {

@@ -16,14 +16,13 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::api::{self, Api, Headers, setting};
-use super::{Records, Remark, as_array, destination, fingerprint};
+use super::{Backend, Records, Remark, as_array, fingerprint};
 use crate::client::Answer;
-use crate::config::{Environment, Secret, process_environment};
+use crate::config::{Environment, Secret};
+use crate::exporter::Lane;
 use crate::exporter::lane::{Failure, Remedy, Sink};
-use crate::exporter::{Context, Destination, Exporter, Lane};
 use crate::otlp::Span;
 use crate::otlp::response::ExportResponse;
-use crate::redact::Redaction;
 use crate::report::timestamp;
 use crate::score::ScoreValue;
 
@@ -45,15 +44,6 @@ backend_config! {
 }
 
 impl Langfuse {
-    fn base(&self, environment: Environment<'_>) -> Result<Url, String> {
-        let own = ("endpoint", self.endpoint.as_ref().map(Secret::expose));
-        let found = setting(own, &["LANGFUSE_BASE_URL", "LANGFUSE_HOST"], environment).ok_or(
-            "say where Langfuse is, in `endpoint` or LANGFUSE_BASE_URL: your own server, \
-             or a region of the cloud such as https://cloud.langfuse.com",
-        )?;
-        api::base_url(found, &["/api/public/otel/v1/traces", "/api/public/otel", "/api/public"])
-    }
-
     /// All headers, and the secret key if they hold it.
     fn credentials(&self, environment: Environment<'_>) -> (Headers, Option<Secret>) {
         let key = |own: &Option<Secret>, variable| {
@@ -67,8 +57,19 @@ impl Langfuse {
         });
         (api::overlay(basic.collect(), &self.headers.0), keys.map(|(_, secret)| secret.into()))
     }
+}
 
-    fn scores_lane(&self, environment: Environment<'_>) -> Result<Lane, String> {
+impl Backend for Langfuse {
+    fn base(&self, environment: Environment<'_>) -> Result<Url, String> {
+        let own = ("endpoint", self.endpoint.as_ref().map(Secret::expose));
+        let found = setting(own, &["LANGFUSE_BASE_URL", "LANGFUSE_HOST"], environment).ok_or(
+            "say where Langfuse is, in `endpoint` or LANGFUSE_BASE_URL: your own server, \
+             or a region of the cloud such as https://cloud.langfuse.com",
+        )?;
+        api::base_url(found, &["/api/public/otel/v1/traces", "/api/public/otel", "/api/public"])
+    }
+
+    fn lanes(&self, environment: Environment<'_>) -> Result<Vec<Lane>, String> {
         let own = ("environment", self.environment.as_deref());
         let usual = setting(own, &["LANGFUSE_TRACING_ENVIRONMENT"], environment);
         let usual = usual.map(|(source, name)| {
@@ -86,36 +87,14 @@ impl Langfuse {
         };
         let (headers, secret_key) = self.credentials(environment);
         let api = Api::new(self.base(environment)?, &headers, secret_key, &self.tls, self.timeout)?;
-        self.lane(records, Server { api, is_older: AtomicBool::new(false) }, MAX_BYTES)
-    }
-}
-
-impl Exporter for Langfuse {
-    fn check(&self) -> Result<(), String> {
-        self.scores_lane(&process_environment).map(drop)
+        Ok(vec![self.lane(records, Server { api, is_older: AtomicBool::new(false) }, MAX_BYTES)?])
     }
 
-    fn obstacle(&self) -> Option<String> {
-        let (headers, _) = self.credentials(&process_environment);
-        (!headers.contains_key("authorization")).then(|| {
-            "Langfuse needs `public_key` and `secret_key`, or LANGFUSE_PUBLIC_KEY and LANGFUSE_SECRET_KEY".into()
-        })
-    }
-
-    fn redaction(&self) -> Option<&Redaction> {
-        self.redact.as_ref()
-    }
-
-    fn borrows_redaction(&self) -> bool {
-        self.redact.is_none()
-    }
-
-    fn destinations(&self) -> Vec<Destination> {
-        self.base(&process_environment).iter().map(destination).collect()
-    }
-
-    fn start(&self, context: &mut Context<'_>) -> Result<(), String> {
-        self.scores_lane(&process_environment).map(|lane| context.open(lane))
+    fn missing_key(&self, environment: Environment<'_>) -> Option<&'static str> {
+        let (headers, _) = self.credentials(environment);
+        (!headers.contains_key("authorization")).then_some(
+            "Langfuse needs `public_key` and `secret_key`, or LANGFUSE_PUBLIC_KEY and LANGFUSE_SECRET_KEY",
+        )
     }
 }
 

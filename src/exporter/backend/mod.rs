@@ -4,37 +4,23 @@
 //! it again, from the journal or in a backfill, replaces it.
 //! Invariant: a skip or an error is no record, so it neither counts as a verdict nor replaces one.
 
-/// Declares an exporter's config: its own keys, then those common to all backends.
-///
-/// This stands in for `#[serde(flatten)]`, with which errors would lose their line.
+/// Declares an exporter's config: its own keys, then those common to all backends. It must be a [`Backend`].
 macro_rules! backend_config {
     ($(#[$meta:meta])* struct $name:ident { $($own:tt)* }) => {
-        $(#[$meta])*
-        #[derive(Debug, serde::Deserialize, schemars::JsonSchema)]
-        #[serde(deny_unknown_fields)]
-        pub(in crate::exporter) struct $name {
-            $($own)*
-            /// Where the scores of a whole case are shown.
-            #[serde(default)]
-            level: super::Level,
-            /// Headers for every request, as a map or a list. Their values are never logged.
-            #[serde(default)]
-            headers: crate::config::Pairs,
-            /// How the server is verified, and the certificate shown to it.
-            #[serde(default)]
-            tls: crate::tls::ClientTls,
-            /// Longest wait for one attempt.
-            #[serde(default = "super::api::default_timeout")]
-            timeout: crate::config::Duration,
-            /// What is masked or removed first. By default what an `otlp_http` exporter hides from the same server.
-            #[serde(default, deserialize_with = "crate::config::present")]
-            redact: Option<crate::redact::Redaction>,
-            /// How a request that failed for a passing reason is sent again.
-            #[serde(default)]
-            retry_on_failure: crate::exporter::backoff::RetryOnFailure,
-            /// How requests are made up and how many are sent at once.
-            #[serde(default)]
-            sending_queue: crate::exporter::batch::SendingQueue,
+        crate::exporter::config::sender_config! {
+            $(#[$meta])*
+            struct $name {
+                $($own)*
+                /// Where the scores of a whole case are shown.
+                #[serde(default)]
+                level: super::Level,
+                /// Longest wait for one attempt.
+                #[serde(default = "super::api::default_timeout")]
+                timeout: crate::config::Duration,
+                /// What is masked or removed first. By default what an `otlp_http` exporter hides from the same server.
+                #[serde(default, deserialize_with = "crate::config::present")]
+                redact: Option<crate::redact::Redaction>,
+            }
         }
 
         impl $name {
@@ -56,6 +42,34 @@ macro_rules! backend_config {
                 })
             }
         }
+
+        impl crate::exporter::Exporter for $name {
+            fn check(&self) -> Result<(), String> {
+                self.lanes(&crate::config::process_environment).map(drop)
+            }
+
+            fn obstacle(&self) -> Option<String> {
+                self.missing_key(&crate::config::process_environment).map(Into::into)
+            }
+
+            fn redaction(&self) -> Option<&crate::redact::Redaction> {
+                self.redact.as_ref()
+            }
+
+            fn borrows_redaction(&self) -> bool {
+                self.redact.is_none()
+            }
+
+            fn destinations(&self) -> Vec<crate::exporter::Destination> {
+                self.base(&crate::config::process_environment).iter().map(super::destination).collect()
+            }
+
+            fn start(&self, context: &mut crate::exporter::Context<'_>) -> Result<(), String> {
+                let lanes = self.lanes(&crate::config::process_environment)?;
+                lanes.into_iter().for_each(|lane| context.open(lane));
+                Ok(())
+            }
+        }
     };
 }
 
@@ -74,10 +88,11 @@ use sha2::{Digest, Sha256};
 
 pub(super) use self::langfuse::Langfuse;
 pub(super) use self::phoenix::Phoenix;
-use super::Destination;
+use super::{Destination, Lane};
 use crate::case::feedback;
 use crate::client::without_credentials;
 use crate::clock::Time;
+use crate::config::Environment;
 use crate::otlp::{Span, SpanId, TraceId};
 use crate::redact::Redaction;
 use crate::score::{Evaluation, Score};
@@ -86,6 +101,20 @@ use crate::text::shorten;
 
 /// With this, a record fits the smallest limit on a request even if every character is escaped.
 const LONGEST_EXPLANATION: usize = 100_000;
+
+/// What differs between backends. Each reads the variables that its own client reads.
+trait Backend {
+    /// The server's base URL.
+    fn base(&self, environment: Environment<'_>) -> Result<Url, String>;
+
+    /// A lane for each address that takes records.
+    fn lanes(&self, environment: Environment<'_>) -> Result<Vec<Lane>, String>;
+
+    /// What to say if the server is sure to want a key, and there is none.
+    fn missing_key(&self, _: Environment<'_>) -> Option<&'static str> {
+        None
+    }
+}
 
 /// What `validate` says of the backend at `base`.
 fn destination(base: &Url) -> Destination {

@@ -14,13 +14,12 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until};
 
 use super::api::{self, Api, Headers, setting};
-use super::{Records, Remark, Target, as_array, destination};
+use super::{Backend, Records, Remark, Target, as_array};
 use crate::client::{self, without_credentials};
-use crate::config::{Environment, Secret, process_environment};
+use crate::config::{Environment, Secret};
+use crate::exporter::Lane;
 use crate::exporter::lane::{Failure, Sink};
-use crate::exporter::{Context, Destination, Exporter, Lane};
 use crate::otlp::response::ExportResponse;
-use crate::redact::Redaction;
 
 const OTLP_PATH: &str = "/v1/traces";
 
@@ -45,14 +44,6 @@ fn default_max_rate() -> NonZeroU32 {
 }
 
 impl Phoenix {
-    fn base(&self, environment: Environment<'_>) -> Result<Url, String> {
-        // Its client also reads `OTEL_EXPORTER_OTLP_ENDPOINT`, which here would name evalcol itself.
-        let variables = ["PHOENIX_ENDPOINT", "PHOENIX_COLLECTOR_ENDPOINT", "PHOENIX_BASE_URL"];
-        let own = ("endpoint", self.endpoint.as_ref().map(Secret::expose));
-        let local = || ("endpoint", "http://localhost:6006".into());
-        api::base_url(setting(own, &variables, environment).unwrap_or_else(local), &[OTLP_PATH])
-    }
-
     /// The config wins over the environment, and within each a header over the key.
     fn all_headers(&self, environment: Environment<'_>) -> Result<Headers, String> {
         let mut headers = Headers::new();
@@ -73,8 +64,18 @@ impl Phoenix {
         }
         Ok(api::overlay(headers, &self.headers.0))
     }
+}
 
-    fn lanes(&self, environment: Environment<'_>) -> Result<[Lane; 2], String> {
+impl Backend for Phoenix {
+    fn base(&self, environment: Environment<'_>) -> Result<Url, String> {
+        // Its client also reads `OTEL_EXPORTER_OTLP_ENDPOINT`, which here would name evalcol itself.
+        let variables = ["PHOENIX_ENDPOINT", "PHOENIX_COLLECTOR_ENDPOINT", "PHOENIX_BASE_URL"];
+        let own = ("endpoint", self.endpoint.as_ref().map(Secret::expose));
+        let local = || ("endpoint", "http://localhost:6006".into());
+        api::base_url(setting(own, &variables, environment).unwrap_or_else(local), &[OTLP_PATH])
+    }
+
+    fn lanes(&self, environment: Environment<'_>) -> Result<Vec<Lane>, String> {
         let (base, headers) = (self.base(environment)?, self.all_headers(environment)?);
         // Phoenix keeps an annotation for only ten minutes while its span is missing.
         let follows = Some(without_credentials(&client::join(&base, OTLP_PATH)));
@@ -93,33 +94,10 @@ impl Phoenix {
                 MAX_BYTES,
             )
         };
-        Ok([
+        Ok(vec![
             lane("span_annotations", |target| target.span.is_some())?,
             lane("trace_annotations", |target| target.span.is_none() && target.trace.is_some())?,
         ])
-    }
-}
-
-impl Exporter for Phoenix {
-    fn check(&self) -> Result<(), String> {
-        self.lanes(&process_environment).map(drop)
-    }
-
-    fn redaction(&self) -> Option<&Redaction> {
-        self.redact.as_ref()
-    }
-
-    fn borrows_redaction(&self) -> bool {
-        self.redact.is_none()
-    }
-
-    fn destinations(&self) -> Vec<Destination> {
-        self.base(&process_environment).iter().map(destination).collect()
-    }
-
-    fn start(&self, context: &mut Context<'_>) -> Result<(), String> {
-        self.lanes(&process_environment)?.into_iter().for_each(|lane| context.open(lane));
-        Ok(())
     }
 }
 

@@ -1,38 +1,24 @@
 //! The `otlp_grpc` and `otlp_http` exporters, and what they share.
 
 /// Declares an exporter's config: its own keys, then those common to both protocols.
-///
-/// This stands in for `#[serde(flatten)]`, with which errors would lose their line.
 macro_rules! otlp_config {
     ($(#[$meta:meta])* struct $name:ident { $($own:tt)* }) => {
-        $(#[$meta])*
-        #[derive(Debug, serde::Deserialize, schemars::JsonSchema)]
-        #[serde(deny_unknown_fields)]
-        pub(in crate::exporter) struct $name {
-            $($own)*
-            /// Headers for every request, such as `authorization`, as a map or a list. Their values are never logged.
-            #[serde(default)]
-            headers: crate::config::Pairs,
-            /// How requests are compressed.
-            #[serde(default)]
-            compression: crate::otlp::compression::Compression,
-            /// How the server is verified, and the certificate shown to it.
-            #[serde(default)]
-            tls: crate::tls::ClientTls,
-            /// The traffic to send.
-            #[serde(default = "super::all_signals")]
-            signals: Vec<Signal>,
-            /// Which scores are also sent as log records. By default `late` if `signals` has `logs`, else `none`.
-            score_events: Option<super::ScoreEvents>,
-            /// What is masked or removed first.
-            #[serde(default)]
-            redact: crate::redact::Redaction,
-            /// How a request that failed for a passing reason is sent again.
-            #[serde(default)]
-            retry_on_failure: crate::exporter::backoff::RetryOnFailure,
-            /// How requests are made up and how many are sent at once.
-            #[serde(default)]
-            sending_queue: crate::exporter::batch::SendingQueue,
+        crate::exporter::config::sender_config! {
+            $(#[$meta])*
+            struct $name {
+                $($own)*
+                /// How requests are compressed.
+                #[serde(default)]
+                compression: crate::otlp::compression::Compression,
+                /// The traffic to send.
+                #[serde(default = "super::all_signals")]
+                signals: Vec<Signal>,
+                /// Which scores are also sent as log records. By default `late` if `signals` has `logs`, else `none`.
+                score_events: Option<super::ScoreEvents>,
+                /// What is masked or removed first.
+                #[serde(default)]
+                redact: crate::redact::Redaction,
+            }
         }
 
         impl $name {
