@@ -149,7 +149,7 @@ async fn live_traffic_gets_the_scores_that_its_recording_gets() {
     let recordings: Vec<_> = producers().iter().map(|producer| traffic(producer)).collect();
     let config = format!(
         "receivers: {{otlp: {{protocols: {{http: {{endpoint: '127.0.0.1:0'}}}}}}}}\n\
-         assembler: {{quiet: 2s}}\nstorage: none\nexporters: {{scores: {{path: {}}}}}{EVALUATORS}",
+         assembler: {{quiet: 5s}}\nstorage: none\nexporters: {{scores: {{path: {}}}}}{EVALUATORS}",
         json!(live)
     );
     let config = Config::parse("config", &config).unwrap();

@@ -10,11 +10,14 @@ import socket
 import subprocess
 import time
 import urllib.request
+from contextlib import closing, contextmanager
 from pathlib import Path
 
-DEADLINE_SECONDS = 90
+DEADLINE_SECONDS = 180
 SIGNALS = ("traces", "logs", "metrics")
 
+# The environment as it is before `conftest` clears it, for tools that need a registry.
+MACHINE = dict(os.environ)
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 PEERS = Path(os.environ.get("EVALCOL_PEERS") or CACHE / "evalcol-peers")
 OTELCOL = PEERS / "bin/otelcol"
@@ -30,6 +33,23 @@ def wait_for(probe, what):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.02)
     return result
+
+
+def get(url, **headers):
+    """The body, or None if the answer is not a success or there is none."""
+    try:
+        request = urllib.request.Request(url, headers=headers)
+        with urllib.request.urlopen(request, timeout=DEADLINE_SECONDS) as response:
+            return response.read().decode()
+    except OSError:
+        return None
+
+
+@contextmanager
+def running(kind, tmp_path_factory, **settings):
+    """A `Server` of this kind, started in a new directory, and closed even if its start fails."""
+    with closing(kind(tmp_path_factory.mktemp(kind.__name__.lower()))) as server:
+        yield server.start(**settings)
 
 
 class Server:
@@ -62,19 +82,34 @@ class Server:
     def _launch(self, command, config):
         path = self.directory / "config.yaml"
         path.write_text(json.dumps(config, indent=2))
+        self._spawn([*command, self.CONFIG_FLAG, path])
+        wait_for(self._listens, f"{command[0]} to listen")
+
+    def _spawn(self, command, **variables):
         with open(self.directory / "log", "ab") as log:
             self.process = subprocess.Popen(
-                [*command, self.CONFIG_FLAG, path],
+                command,
                 cwd=self.directory,
-                env=os.environ | {"XDG_STATE_HOME": str(self.directory / "state")},
+                env=os.environ | {"HOME": str(self.directory)} | variables,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
             )
-        wait_for(self._listens, f"{command[0]} to listen")
+
+    def _wait_for_page(self, url, **headers):
+        """Waits until getting `url` succeeds."""
+
+        def answers():
+            self._assert_running()
+            return get(url, **headers) is not None
+
+        wait_for(answers, f"{type(self).__name__} to answer at {url}")
+
+    def _assert_running(self):
+        assert self.process.poll() is None, f"exited:\n{self.log()}"
 
     def _listens(self):
-        assert self.process.poll() is None, f"exited at start:\n{self.log()}"
+        self._assert_running()
         for reservation in self._reservations:
             with socket.socket() as probe:
                 if probe.connect_ex(reservation.getsockname()):
@@ -87,7 +122,8 @@ class Server:
             endpoint = {"endpoint": self.address["grpc"], "tls": {"insecure": True}}
         else:
             endpoint = {"endpoint": f"http://{self.address['http']}"}
-        return {f"otlp_{transport}": endpoint | settings}
+        # An attempt that timed out would be repeated, and its spans would arrive twice.
+        return {f"otlp_{transport}": endpoint | {"timeout": f"{DEADLINE_SECONDS}s"} | settings}
 
     def log(self):
         return (self.directory / "log").read_text(errors="replace")

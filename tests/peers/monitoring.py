@@ -2,12 +2,11 @@
 
 import json
 import subprocess
-import urllib.error
 import urllib.parse
 import urllib.request
 from pathlib import Path
 
-from harness import DEADLINE_SECONDS, PEERS, Server, wait_for
+from harness import DEADLINE_SECONDS, PEERS, Server
 from stand_in import completion
 
 DEBIAN = PEERS / "debian"
@@ -33,14 +32,8 @@ class Monitor(Server):
         # Otherwise links would carry the machine's name.
         external = f"--web.external-url=http://{self.address['web']}"
         self._launch([DEBIAN / "usr/bin" / program, listen, external, *flags], config)
-        wait_for(self._is_ready, f"{program} to be ready")
+        self._wait_for_page(f"http://{self.address['web']}/-/ready")
         return self
-
-    def _is_ready(self):
-        try:
-            return self.get("/-/ready") is not None
-        except urllib.error.HTTPError:
-            return False
 
     def get(self, path):
         url = f"http://{self.address['web']}{path}"

@@ -5,6 +5,7 @@ import re
 import time
 import urllib.parse
 import urllib.request
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -111,7 +112,9 @@ def test_an_alert_fires_when_traffic_turns_bad_and_resolves_when_it_recovers(
 
     queries = list(dashboard_queries())
     assert len(queries) > 20
-    assert [query for query in queries if not prometheus.query(query)] == []
+    for query in queries:
+        # A scrape that takes over a second leaves its series stale until the next.
+        wait_for(partial(prometheus.query, query), f"a value of {query}")
     with urllib.request.urlopen(f"http://{evalcol.address['prometheus']}/metrics") as response:
         metrics = response.read().decode()
     promtool("check", "metrics", given=metrics)

@@ -5,7 +5,6 @@ import re
 import subprocess
 import tomllib
 import urllib.parse
-import urllib.request
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -15,12 +14,13 @@ import yaml
 from cluster import TOOLS, ApiServer, Etcd
 from containers import ROOT, Container, Dockerfile, can_isolate, private_network
 from harness import (
-    DEADLINE_SECONDS,
     EVALCOL,
     OTELCOL,
     Collector,
     attributes,
+    get,
     run_evalcol,
+    running,
     wait_for,
 )
 from monitoring import DEBIAN, promtool
@@ -64,21 +64,8 @@ def new_container(tmp_path_factory):
 
 @pytest.fixture
 def backend(new_container, tmp_path_factory):
-    backend = Backend(tmp_path_factory.mktemp("backend"))
-    try:
-        yield backend.start()
-    finally:
-        backend.close()
-
-
-def get(url, **headers):
-    """The body, or nothing if the answer is not a success."""
-    try:
-        request = urllib.request.Request(url, headers=headers)
-        with urllib.request.urlopen(request, timeout=DEADLINE_SECONDS) as response:
-            return response.read().decode()
-    except OSError:
-        return ""
+    with running(Backend, tmp_path_factory) as backend:
+        yield backend
 
 
 def mebibytes(quantity):
@@ -266,12 +253,9 @@ class Manifest:
 
 @pytest.fixture(scope="module")
 def api_server(tmp_path_factory):
-    etcd = Etcd(tmp_path_factory.mktemp("etcd"))
-    server = ApiServer(tmp_path_factory.mktemp("api"))
-    with ExitStack() as servers:
-        servers.callback(etcd.close)
-        servers.callback(server.close)
-        yield server.start(etcd.start())
+    with running(Etcd, tmp_path_factory) as etcd:
+        with running(ApiServer, tmp_path_factory, etcd=etcd) as server:
+            yield server
 
 
 def objections(api_server, text):
@@ -344,7 +328,7 @@ def test_the_sidecar_delivers_what_it_holds_when_the_pod_stops(new_container, ba
     evalcol = start_in_pod(manifest, new_container("sidecar", {"otel-collector": HOSTS["jaeger"]}))
     application = new_container("app").install_image().start(manifest.pod["containers"][0]["args"])
     has_spans = re.compile(r"^evalcol_spans_received_total\S* [1-9]", re.M)
-    wait_for(lambda: has_spans.search(get("http://localhost:9464/metrics")), "a span")
+    wait_for(lambda: has_spans.search(get("http://localhost:9464/metrics") or ""), "a span")
     application.stop()
     evalcol.stop()
     assert "eval.fast.score" in wait_for(backend.scored_roots, "scores to be written")[0]

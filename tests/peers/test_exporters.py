@@ -61,7 +61,7 @@ def test_a_malformed_id_costs_only_its_span(start_collector, start_evalcol, tran
     send(evalcol, [span(1), span(2, spanId="abcd"), span(3), span(4, **bad_link)])
 
     assert settle(evalcol, 4) == 2
-    assert "dropped" in evalcol.log()
+    wait_for(lambda: "dropped" in evalcol.log(), "the drop to be logged")
     collector.stop()
     assert sorted(got["name"] for got in collector.spans()) == ["span 1", "span 3"]
 

@@ -4,15 +4,12 @@ The model is far too small to judge well, so only the shape of its verdicts is c
 """
 
 import json
-import subprocess
-import urllib.error
-import urllib.request
 
 import pytest
 
-from harness import OTELCOL, Server, run_evalcol, wait_for
+from harness import DEADLINE_SECONDS, PEERS, Server, run_evalcol, running
 
-LLAMA = OTELCOL.parents[1] / "llama"
+LLAMA = PEERS / "llama"
 KEY = "key-of-the-local-server"
 # Greedy, so that runs agree; penalised, since so small a model repeats itself without end.
 SETTINGS = {"temperature": 0, "max_tokens": 400, "frequency_penalty": 1.0}
@@ -23,34 +20,17 @@ class Llama(Server):
         host, port = self.address["http"].split(":")
         self.url = f"http://{host}:{port}"
         options = f"--host {host} --port {port} --api-key {KEY} --offline -c 1024 -np 1 -t 1"
-        with open(self.directory / "log", "ab") as log:
-            self.process = subprocess.Popen(
-                [LLAMA / "bin/llama-server", "-m", LLAMA / "model.gguf", *options.split()],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-            )
-        wait_for(self._is_ready, "llama.cpp to load its model")
+        self._spawn([LLAMA / "bin/llama-server", "-m", LLAMA / "model.gguf", *options.split()])
+        self._wait_for_page(f"{self.url}/health")
         return self
-
-    def _is_ready(self):
-        assert self.process.poll() is None, f"exited at start:\n{self.log()}"
-        try:
-            direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-            return direct.open(f"{self.url}/health").status == 200
-        except urllib.error.URLError:
-            return False
 
 
 @pytest.fixture(scope="module")
 def llama(tmp_path_factory):
     if not (LLAMA / "model.gguf").exists():
         pytest.skip("llama.cpp is not installed: run `install` with micromamba on the PATH")
-    server = Llama(tmp_path_factory.mktemp("llama"))
-    try:
-        yield server.start()
-    finally:
-        server.close()
+    with running(Llama, tmp_path_factory) as server:
+        yield server
 
 
 @pytest.fixture
@@ -59,6 +39,7 @@ def configure(llama, tmp_path):
         provider = {"base_url": f"{llama.url}/v1", "api_key": key}
         judge = {"model": "local:smol", "providers": {"local": provider}, "cache": "none"}
         judge["max_concurrency"] = 1  # The server has one slot.
+        judge["timeout"] = f"{DEADLINE_SECONDS}s"
         entries = [{name: {"model_settings": SETTINGS} | own} for name, own in evaluators.items()]
         path = tmp_path / "config.json"
         path.write_text(json.dumps({"judge": judge, "evaluators": entries}))

@@ -24,7 +24,6 @@ PAGE = "migrating.md"
 @pytest.fixture(autouse=True)
 def local_judge_and_files(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     with scripted_judge(lambda _, labels: min(labels)) as judge_url:
         monkeypatch.setenv("OPENAI_BASE_URL", judge_url)
         monkeypatch.setenv("OPENAI_API_KEY", "unused")

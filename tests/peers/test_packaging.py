@@ -4,7 +4,6 @@ The builds are unoptimised, and share their dependencies with the project's own.
 """
 
 import json
-import os
 import re
 import shlex
 import shutil
@@ -16,9 +15,9 @@ from pathlib import Path
 import pytest
 
 from containers import ROOT, can_isolate, private_network
-from harness import DEADLINE_SECONDS, EVALCOL, wait_for
+from harness import DEADLINE_SECONDS, EVALCOL, MACHINE, wait_for
 
-TARGET = Path(os.environ.get("CARGO_TARGET_DIR") or ROOT / "target").absolute()
+TARGET = Path(MACHINE.get("CARGO_TARGET_DIR") or ROOT / "target").absolute()
 PACKAGE = "evalcol-" + tomllib.loads((ROOT / "Cargo.toml").read_text())["package"]["version"]
 
 
@@ -27,7 +26,7 @@ def unpacked(tmp_path_factory):
     """The directory that `cargo package`'s output holds."""
     scratch = tmp_path_factory.mktemp("package")
     command = ["cargo", "package", "--locked", "--no-verify", "--allow-dirty", "--quiet"]
-    subprocess.run([*command, "--target-dir", scratch], cwd=ROOT, check=True)
+    subprocess.run([*command, "--target-dir", scratch], cwd=ROOT, env=MACHINE, check=True)
     with tarfile.open(scratch / f"package/{PACKAGE}.crate") as archive:
         archive.extractall(scratch, filter="data")
     # Cargo would take files with the archive's fixed date for ones that it has already built.
@@ -55,7 +54,7 @@ def install(command, directory, root, slot):
         ),
         *("--config", f"profile.dev.package.evalcol.codegen-units={15 + slot}"),
     ]
-    environment = os.environ | {"CARGO_INCREMENTAL": "0"}
+    environment = MACHINE | {"CARGO_INCREMENTAL": "0"}
     subprocess.run([*command, *options], cwd=directory, env=environment, check=True)
     assert (EVALCOL.stat().st_ino, EVALCOL.stat().st_mtime) == (before.st_ino, before.st_mtime)
     return root / "bin/evalcol"
@@ -98,10 +97,12 @@ def test_the_readmes_command_installs_the_package(unpacked, tmp_path):
     check_binary(evalcol, tmp_path / "home")
 
 
-@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is not a clone")
-def test_the_last_commit_installs_from_git(tmp_path):
-    command = ["cargo", "install", "--locked", "--git", ROOT.as_uri()]
-    check_binary(install(command, tmp_path, tmp_path / "root", slot=1), tmp_path / "home")
+class TestAClone:
+    __test__ = (ROOT / ".git").exists()
+
+    def test_the_last_commit_installs_from_git(self, tmp_path):
+        command = ["cargo", "install", "--locked", "--git", ROOT.as_uri()]
+        check_binary(install(command, tmp_path, tmp_path / "root", slot=1), tmp_path / "home")
 
 
 @pytest.mark.parametrize(

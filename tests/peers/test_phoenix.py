@@ -4,16 +4,16 @@ Its gRPC port ignores the host setting, so this file runs itself again in a netw
 that has only loopback.
 """
 
+import json
 import os
 import subprocess
 import sys
 import threading
-import urllib.error
 
 import pytest
 
 from backends import backfill, call, ids, read_example, thumbs_down, traces
-from harness import PEERS, Server, wait_for
+from harness import EVALCOL, PEERS, Server, get, running, wait_for
 from stand_in import serve
 
 IS_INSIDE = "EVALCOL_TEST_NAMESPACE" in os.environ
@@ -29,6 +29,7 @@ class TestOutside:
         shell = ["sh", "-c", 'PATH=$PATH:/usr/sbin ip link set lo up && exec "$@"', "sh"]
         tests = [sys.executable, "-m", "pytest", "--basetemp", tmp_path / "inside", __file__]
         environment = os.environ | {"EVALCOL_TEST_NAMESPACE": "1"}
+        environment |= {"EVALCOL": str(EVALCOL), "EVALCOL_PEERS": str(PEERS)}
         subprocess.run(["unshare", "--net", *as_root, *shell, *tests], env=environment, check=True)
 
 
@@ -50,25 +51,19 @@ class Phoenix(Server):
             "ENABLE_MCP_SERVER": "false",
         }
         environment = {f"PHOENIX_{name}": value for name, value in settings.items()}
-        with open(self.directory / "log", "ab") as log:
-            self.process = subprocess.Popen(
-                [PEERS / "phoenix/bin/phoenix", "serve"],
-                env=environment | {"FASTMCP_CHECK_FOR_UPDATES": "off", "HOME": str(self.directory)},
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-            )
-        # It takes long to import, so each step has a deadline of its own.
+        command = [PEERS / "phoenix/bin/phoenix", "serve"]
+        # Compiled modules are kept, since it takes long to import.
+        self._spawn(
+            command, FASTMCP_CHECK_FOR_UPDATES="off", PYTHONDONTWRITEBYTECODE="", **environment
+        )
         wait_for(lambda: self.log() or self.process.poll() is not None, "Phoenix to start")
-        wait_for(lambda: self._get("/v1/projects"), "Phoenix to listen")
+        self._wait_for_page(f"{self.url}/v1/projects/default", authorization=f"Bearer {KEY}")
         return self
 
     def _get(self, path):
-        assert self.process.poll() is None, f"exited:\n{self.log()}"
-        try:
-            return call(self.url + path, authorization=f"Bearer {KEY}")["data"]
-        except urllib.error.URLError:
-            return []
+        self._assert_running()
+        page = get(self.url + path, authorization=f"Bearer {KEY}")
+        return json.loads(page)["data"] if page else []
 
     def annotations(self, number, level="span"):
         """The name, kind, label and score of each on trace `number` or its root."""
@@ -87,11 +82,8 @@ class Phoenix(Server):
 
 @pytest.fixture(scope="module")
 def running_phoenix(tmp_path_factory):
-    server = Phoenix(tmp_path_factory.mktemp("phoenix"))
-    try:
-        yield server.start()
-    finally:
-        server.close()
+    with running(Phoenix, tmp_path_factory) as server:
+        yield server
 
 
 @pytest.fixture
@@ -139,7 +131,9 @@ class TestInside:
             phoenix.shows(1, [*at_once, ("tone", "CODE", None, 0.25), THUMBS, THUMBS])
             assert phoenix.explanations["tone"] == "too curt"
             phoenix.shows(1, [THUMBS], "trace")
-        assert evalcol.metric("evalcol_scores_exported_total", exporter="phoenix") == 6
+        # Phoenix may show an annotation before evalcol has read its answer.
+        exported = {"name": "evalcol_scores_exported_total", "exporter": "phoenix"}
+        wait_for(lambda: evalcol.metric(**exported) == 6, "six scores to be counted")
         assert KEY not in evalcol.log()
 
     def test_a_second_backfill_replaces_the_first(self, phoenix, tmp_path):

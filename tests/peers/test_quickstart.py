@@ -12,13 +12,14 @@ from pathlib import Path
 
 import pytest
 
-from harness import DEADLINE_SECONDS, EVALCOL, PEERS, Server, wait_for
+from harness import DEADLINE_SECONDS, EVALCOL, MACHINE, PEERS, Server, wait_for
 from monitoring import DEBIAN
 from pages import ROOT, blocks
 
 PAGE = "quickstart.md"
 EXAMPLE = ROOT / "examples/quickstart"
 JAVASCRIPT = PEERS / "sdks/javascript"
+REGISTRY = "npm_config_registry"
 
 
 class Reader(Server):
@@ -41,9 +42,12 @@ class Reader(Server):
             PEERS / "node/bin",
             DEBIAN / "usr/bin",
         ]
-        self.environment = os.environ | {
+        # npm finds a package in its cache by the registry that it came from.
+        npm = {name.lower(): it for name, it in MACHINE.items() if name.lower() == REGISTRY}
+        npm["npm_config_userconfig"] = os.path.join(MACHINE.get("HOME", ""), ".npmrc")
+        self.environment = os.environ | npm
+        self.environment |= {
             "PATH": ":".join(map(str, [*path, os.environ["PATH"]])),
-            "XDG_STATE_HOME": str(directory / "state"),
             # The packages are those that `install` fetched.
             "PIP_NO_INDEX": "1",
             "npm_config_cache": str(JAVASCRIPT / "cache"),

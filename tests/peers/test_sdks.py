@@ -72,6 +72,8 @@ def send(command, endpoint, **variables):
         "PATH": PATH,
         "OTEL_SERVICE_NAME": "support-bot",
         "OTEL_EXPORTER_OTLP_ENDPOINT": endpoint,
+        # All spans leave together at the end, however long the program takes.
+        "OTEL_BSP_SCHEDULE_DELAY": str(1000 * DEADLINE_SECONDS),
         "OTEL_LOGS_EXPORTER": "none",
         "OTEL_METRICS_EXPORTER": "none",
     }

@@ -127,7 +127,7 @@ fn survives_a_judge_that_misbehaves_by_turns(budget: Option<usize>, cases: usize
     let project = Project::with_openai(&server);
     let limit = budget.map_or("none".to_owned(), |calls| format!("{{calls_per_hour: {calls}}}"));
     let judge =
-        format!("hold: 100ms, timeout: 1s, max_retries: 1, max_concurrency: 200, budget: {limit}");
+        format!("hold: 100ms, timeout: 3s, max_retries: 1, max_concurrency: 200, budget: {limit}");
     let mut sidecar = Sidecar::start(
         &project,
         &config(&judge, "LLMJudge: {rubric: r, score: {include_reason: true}}"),

@@ -3,10 +3,11 @@
 use std::path::Path;
 use std::process::Command;
 
-/// The binary in `directory`, with no environment.
+/// The binary in `directory`, with no environment. Its home can hold nothing; left unset, it would be
+/// the user's, where a cache or a journal outlives the test.
 pub fn evalcol(directory: impl AsRef<Path>) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_evalcol"));
-    command.current_dir(directory).env_clear();
+    command.current_dir(directory).env_clear().env("HOME", "/dev/null");
     command
 }
 

@@ -85,7 +85,8 @@ impl Evalcol {
             format!("{commands}; exec \"$0\" run --config ports.yaml --config config.yaml");
         let mut command = Command::new("/bin/sh");
         command.args(["-c", &script, env!("CARGO_BIN_EXE_evalcol")]);
-        command.current_dir(directory).env_clear().env("XDG_STATE_HOME", directory);
+        command.current_dir(directory).env_clear().env("HOME", directory);
+        command.env("XDG_STATE_HOME", directory);
         let mut child = command.stdin(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
         let (log, stderr) = (Arc::<Mutex<String>>::default(), child.stderr.take().unwrap());
         let written = Arc::clone(&log);
