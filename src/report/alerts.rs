@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 use serde::Serialize;
 
 use super::Objectives;
-use super::format::percent;
+use super::format::exact_percent;
 use crate::text::printable;
 
 const TOTAL: &str = "evalcol_evaluations_total";
@@ -141,7 +141,7 @@ impl Alerts<'_> {
                 format!("{for_long} and {still} and sum(increase({verdicts}[{long}])) >= {least}");
             let summary = format!(
                 "{subject} failed {{{{ $value | humanizePercentage }}}} of cases in the last {long}; its objective is {} passing",
-                percent(target)
+                exact_percent(target)
             );
             rules.push(Rule::new(burn.alert, burn.severity, expr, summary));
         }

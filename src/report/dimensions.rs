@@ -72,6 +72,15 @@ impl Dimensions {
         let resource = OnceCell::new();
         self.0.iter().map(|name| look_up(name, case, &resource).and_then(usable)).collect()
     }
+
+    /// The name and the value of each dimension that `case` has.
+    pub(crate) fn known<'a>(
+        &'a self,
+        case: &'a Case<'_>,
+    ) -> impl Iterator<Item = (&'a str, Cow<'a, str>)> + use<'a> {
+        let values = self.0.iter().zip(self.of(case));
+        values.filter_map(|(name, value)| Some((name.as_str(), value?)))
+    }
 }
 
 /// A resource's attributes, split once since most dimensions look through them several times.

@@ -80,8 +80,7 @@ impl ScoreLine<'_> {
             return;
         }
         let case = Case::new(&scored.trace);
-        let values = dimensions.names().iter().zip(dimensions.of(&case));
-        let values = values.filter_map(|(name, value)| Some((name.into(), value?))).collect();
+        let values = dimensions.known(&case).map(|(name, value)| (name.into(), value)).collect();
         let time = timestamp(scored.time);
         for evaluation in &scored.evaluations {
             let score = evaluation.result.as_ref().ok();

@@ -52,6 +52,12 @@ impl Report {
     pub(crate) fn objectives_of(&self, name: &str) -> impl Iterator<Item = &ObjectiveCheck> {
         self.objectives.iter().filter(move |check| check.name == name)
     }
+
+    /// The objective that is for all cases of the score called `name`, if it has one.
+    pub(crate) fn sole_target(&self, name: &str) -> Option<f64> {
+        let is_sole = self.objectives_of(name).all(|check| check.service.is_none());
+        self.objectives_of(name).next().filter(|_| is_sole).map(|check| check.target)
+    }
 }
 
 /// The main numbers of some evaluations. Rates and means are weighted by 1 over the chance of being sampled.
@@ -177,6 +183,11 @@ impl EvaluatorReport {
             failures: evaluator.failures.clone(),
             errors: evaluator.errors.clone(),
         }
+    }
+
+    /// The breakdowns that say more than the totals, since they have several rows.
+    pub(super) fn telling_breakdowns(&self) -> impl Iterator<Item = &Breakdown> {
+        self.breakdown.iter().filter(|breakdown| breakdown.rows.len() > 1)
     }
 }
 

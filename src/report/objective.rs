@@ -117,6 +117,12 @@ pub(crate) enum Standing {
     Missed,
 }
 
+/// Whether a pass rate keeps its promise.
+pub(super) fn meets(rate: f64, target: f64) -> bool {
+    // Weights such as 1/0.3 leave a rounding error in a rate that is exactly on target.
+    rate >= target - 1e-13
+}
+
 /// One promise, held against what happened.
 #[derive(Debug, Clone, PartialEq, Deserialize, Serialize)]
 pub(crate) struct ObjectiveCheck {
@@ -157,8 +163,7 @@ impl Objective {
         let check = |(service, target, part): (Option<&String>, f64, &Aggregate)| {
             let figures = Figures::of(part);
             let status = match figures.pass_rate {
-                // Weights such as 1/0.3 leave a rounding error in a rate that is exactly on target.
-                Some(rate) if rate >= target - 1e-13 => Standing::Met,
+                Some(rate) if meets(rate, target) => Standing::Met,
                 Some(_) => Standing::Missed,
                 None if had_traffic && part.counts.total() == 0 => Standing::NoTraffic,
                 None => Standing::NoVerdicts,

@@ -125,6 +125,16 @@ fn each_part_of_an_objective_is_held_against_its_own_services() {
 }
 
 #[test]
+fn a_narrow_miss_does_not_look_like_the_target_in_any_format() {
+    let report = report("objectives: {a: 0.6667}", &verdicts("app", 2, 1));
+    for format in [Format::Text, Format::Markdown, Format::Junit, Format::Html] {
+        let text = format.render(&report);
+        let [rate, target, rounded] = ["66.667%", "66.67%", "66.7%"].map(|it| text.contains(it));
+        assert!(rate && target && !rounded, "{text}");
+    }
+}
+
+#[test]
 fn a_mistake_is_named_with_its_line_and_fix() {
     for (block, want) in [
         ("objectives:\n  a: 95", "write `0.95` for 95%"),
@@ -136,6 +146,7 @@ fn a_mistake_is_named_with_its_line_and_fix() {
         ("report_evaluators:\n- Scalar: gradde * 2.0", "did you mean `graded`?"),
         ("report_evaluators:\n- Scalar: 1 +", "not a CEL expression"),
         ("report_evaluators:\n- Table: {expression: a, aggregate: [p96]}", "`p96`"),
+        ("report_evaluators:\n- Table: {expression: a, aggregate: []}", "at least one"),
         ("report_evaluators:\n- ROCAUC", "unknown report evaluator"),
         ("report_evaluators:\n- ConfusionMatrixEvaluator: labels", "`predicted_key`"),
         (
@@ -150,7 +161,7 @@ fn a_mistake_is_named_with_its_line_and_fix() {
 
 #[test]
 fn text_from_a_trace_stays_text_in_every_format() {
-    const TEXT: &str = "<script>x</script>\"'|\n# [a](http://b) @c \u{1b}[31m\0\u{202e}]]>";
+    const TEXT: &str = "<script>x</script>\"'|\n# [a](http://b) @c #1 \u{1b}[31m\0\u{202e}]]>";
     let root = |service| span(1, 0).service(service).attribute("output.value", TEXT);
     let failure = || Ok(label(TEXT).because(TEXT));
     let mut cases = [TEXT, "app"].map(|service| case(root(service), [("a", failure())]));
@@ -163,7 +174,11 @@ fn text_from_a_trace_stays_text_in_every_format() {
         (Format::Text, "<script>x</script>\"'| # [a]", &[][..]),
         (Format::Html, "&lt;script&gt;x&lt;/script&gt;&quot;&#39;|", &["<script", "\"'"]),
         (Format::Junit, "&lt;script&gt;x&lt;/script&gt;&quot;&#39;|", &["<script", "]]>"]),
-        (Format::Markdown, r"&#124; \# \[a\](http:\//b) @&#8203;c", &["<script", "'|", "[a]("]),
+        (
+            Format::Markdown,
+            r"&#124; \# \[a\](http:\//b) @&#8203;c \#&#8203;1",
+            &["<script", "'|", "[a]("],
+        ),
     ] {
         let text = format.render(&report);
         assert!(text.matches(shown).count() >= 5, "{format:?}: {text}");

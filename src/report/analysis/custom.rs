@@ -76,6 +76,7 @@ impl TryFrom<Node> for Functions {
 
     fn try_from(node: Node) -> Result<Self, ConfigError> {
         match node.as_list() {
+            Some([]) => Err(node.error("name at least one aggregate, such as `mean`")),
             Some(_) => node.deserialize().map(Self::Several),
             None => node.deserialize().map(Self::One),
         }

@@ -69,14 +69,13 @@ impl Counted<'_> {
 impl Observations {
     /// Counts a case under `key`; `None` if there is no room for another group.
     pub fn count(&mut self, key: &[&str]) -> Option<Counted<'_>> {
-        let key: SmallVec<[_; 2]> = key.iter().map(|part| bounded(part)).collect();
-        let (group, most_bins) = self.admit(&key, 1)?;
+        let (group, most_bins) = self.admit(&bounded(key), 1)?;
         Some(Counted { group, most_bins })
     }
 
-    /// The group under `key`.
+    /// The group of the cases that were counted under `key`.
     pub fn get(&self, key: &[&str]) -> Option<&Group> {
-        self.groups.get(&Key(key))
+        self.groups.get(&Key(&bounded(key)))
     }
 
     /// Every group with its key, in the order first seen.
@@ -132,11 +131,12 @@ impl Observations {
 }
 
 /// A long text is cut, and its checksum keeps it apart from others that start the same.
-fn bounded(text: &str) -> Cow<'_, str> {
-    match shorten(text, LONGEST_KEY) {
+fn bounded<'a>(key: &[&'a str]) -> SmallVec<[Cow<'a, str>; 2]> {
+    let part = |text: &'a str| match shorten(text, LONGEST_KEY) {
         Cow::Owned(start) => format!("{start}{:08x}", crc32fast::hash(text.as_bytes())).into(),
         whole => whole,
-    }
+    };
+    key.iter().copied().map(part).collect()
 }
 
 /// A borrowed key, which hashes as the `Vec<String>` that it stands for.

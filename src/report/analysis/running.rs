@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 
 use foldhash::HashMap;
+use indexmap::IndexSet;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
@@ -29,6 +30,7 @@ pub(crate) struct Analyses {
 struct Running {
     /// Where summaries keep its observations.
     key: String,
+    /// The scores that it reads, each once.
     scores: Vec<String>,
     evaluator: Box<dyn ReportEvaluator>,
 }
@@ -39,7 +41,8 @@ impl Analyses {
         while self.all.iter().any(|other| other.key == key) {
             key.push('+');
         }
-        let scores = evaluator.scores().into_iter().map(String::from).collect();
+        let distinct: IndexSet<_> = evaluator.scores().into_iter().collect();
+        let scores = distinct.into_iter().map(String::from).collect();
         self.all.push(Running { key, scores, evaluator });
     }
 

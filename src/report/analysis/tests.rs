@@ -208,6 +208,25 @@ fn an_expression_is_aggregated_over_the_cases_that_have_a_value() {
 }
 
 #[test]
+fn a_score_may_be_named_in_both_expressions_of_a_table() {
+    let cases =
+        [true, false].map(|b| case(span(1, 0), [("a", Ok(true.into())), ("b", Ok(b.into()))]));
+    for (by, want) in
+        [("a", json!([["true", 2, 0.5]])), ("b", json!([["false", 1, 0.0], ["true", 1, 1.0]]))]
+    {
+        let entry = format!("Table: {{expression: a && b, group_by: {by}}}");
+        assert_eq!(analyse(&entry, &cases)[0]["rows"], want, "{by}");
+    }
+}
+
+#[test]
+fn a_long_key_finds_the_group_that_was_counted_under_it() {
+    let (mut seen, long) = (super::Observations::default(), "x".repeat(1000));
+    seen.count(&[&long]);
+    assert_eq!(seen.get(&[&long]).map(|group| group.count), Some(1));
+}
+
+#[test]
 fn a_stored_part_keeps_its_largest_groups_and_counts_the_rest() {
     let mut seen = super::Observations::default();
     for key in (0..3000).chain([2999]) {

@@ -61,8 +61,9 @@ impl Scores {
             }
             error.to_string().replace(" at line 1 ", " at ")
         })?;
-        if !(0.0..=1e18).contains(&line.weight) {
-            return Err("`weight` is not from 0 to 1e18".into());
+        // Beyond these, the powers of a weight that an interval needs overflow or vanish.
+        if line.weight != 0.0 && !(1e-18..=1e18).contains(&line.weight) {
+            return Err("`weight` is neither 0 nor from 1e-18 to 1e18".into());
         }
         self.add(&line);
         Ok(())

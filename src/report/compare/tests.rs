@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::Verdict::{Improved, Inconclusive, NotJudged, Regressed, Steady};
 use super::*;
-use crate::report::ScoreLine;
+use crate::report::{ScoreLine, format};
 use crate::score::Outcome;
 
 fn line(fields: Value) -> ScoreLine<'static> {
@@ -133,6 +133,29 @@ fn equal_populations_are_rarely_called_a_regression_and_unequal_ones_mostly() {
         assert!(false_alarms <= 0.05, "{shape:?}: {false_alarms}");
     }
     assert!(share(40, (200, 200), 0.15) >= 0.9);
+}
+
+#[test]
+fn a_weight_that_would_spoil_the_intervals_is_a_bad_line() {
+    for (weight, is_bad) in
+        [(0.0, false), (0.5, false), (1e-200, true), (1e200, true), (-1.0, true)]
+    {
+        let text = serde_json::to_string(&line(json!({"weight": weight}))).unwrap();
+        assert_eq!(
+            Scores::read(text.as_bytes(), |_, _| ()).unwrap().is_empty(),
+            is_bad,
+            "{weight}"
+        );
+    }
+}
+
+#[test]
+fn junit_has_an_error_when_no_score_can_be_compared() {
+    let neutral = measuring(0..90, "neutral", 4.0);
+    let comparison = Comparison::of_scores(&neutral, &neutral, 0.05);
+    let xml = format::comparison::render(&comparison, format::Format::Junit);
+    assert_eq!(comparison.verdict(), Inconclusive);
+    assert!(xml.contains(r#"<error message="No score can be compared">"#), "{xml}");
 }
 
 #[test]

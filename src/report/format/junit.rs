@@ -1,10 +1,10 @@
 //! Reports as JUnit XML, with a test for each evaluator.
 //!
-//! Invariant: a test fails or errs exactly where `eval`'s exit status is not 0.
+//! Invariant: some test fails or errs exactly when the results make the exit status other than 0.
 
 use super::tables;
 use super::terminal::Screen;
-use super::words::{markup, percent};
+use super::words::{exact_percent, markup, percent_beside};
 use crate::report::{
     Change, Comparison, EvaluatorReport, ObjectiveCheck, Report, Standing, Verdict,
 };
@@ -55,7 +55,8 @@ pub(super) fn comparison(comparison: &Comparison) -> String {
         Test { name: change.name.clone(), trouble, details: screen.into_text() }
     };
     let mut tests: Vec<_> = comparison.changes.iter().map(test).collect();
-    if comparison.bad_lines > 0 {
+    let judges_nothing = comparison.changes.iter().all(|it| it.verdict == Verdict::NotJudged);
+    if comparison.bad_lines > 0 || judges_nothing {
         let trouble = Some((Trouble::Error, super::comparison::verdict(comparison).text));
         tests.push(Test { name: "input".into(), trouble, details: String::new() });
     }
@@ -90,7 +91,7 @@ fn suite(name: &str, tests: Vec<Test>) -> String {
 
 /// A test for each of the evaluator's objectives, or one that cannot fail if it has none.
 fn tests_of(evaluator: &EvaluatorReport, report: &Report) -> Vec<Test> {
-    let (name, details) = (&evaluator.spec.name, details(evaluator));
+    let (name, details) = (&evaluator.spec.name, details(evaluator, report));
     let test = |check: &ObjectiveCheck| Test {
         name: check.service.as_ref().map_or(name.clone(), |service| format!("{name} [{service}]")),
         trouble: trouble(check),
@@ -109,7 +110,8 @@ fn trouble(check: &ObjectiveCheck) -> Option<(Trouble, String)> {
     Some(match check.status {
         Standing::Met => return None,
         Standing::Missed => {
-            let (rate, target) = (percent(check.figures.pass_rate?), percent(check.target));
+            let rate = percent_beside(check.figures.pass_rate?, Some(check.target));
+            let target = exact_percent(check.target);
             (Trouble::Failure, format!("the pass rate is {rate}, under the objective of {target}"))
         }
         Standing::NoVerdicts => (Trouble::Error, "nothing passed or failed".into()),
@@ -117,9 +119,9 @@ fn trouble(check: &ObjectiveCheck) -> Option<(Trouble, String)> {
     })
 }
 
-fn details(evaluator: &EvaluatorReport) -> String {
+fn details(evaluator: &EvaluatorReport, report: &Report) -> String {
     let mut screen = Screen::new(false);
-    let totals = tables::evaluators(std::slice::from_ref(evaluator));
+    let totals = tables::evaluators(std::slice::from_ref(evaluator), report);
     screen.table(&totals);
     screen.gap();
     for (name, line) in tables::facts(evaluator) {

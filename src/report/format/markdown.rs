@@ -15,7 +15,7 @@ pub(super) fn report(report: &Report) -> String {
     for remark in report.problems.iter().chain(&report.notes) {
         page += &format!("> {}\n\n", text(remark));
     }
-    page += &table(&tables::evaluators(&report.evaluators));
+    page += &table(&tables::evaluators(&report.evaluators, report));
     page += &table(&tables::objectives(report));
     page += &table(&tables::failed_cases(report));
     for evaluator in &report.evaluators {
@@ -73,6 +73,10 @@ fn text(text: &str) -> String {
             '&' => escaped.push_str("&amp;"),
             '|' => escaped.push_str("&#124;"),
             '\\' | '`' | '*' | '[' | ']' | '~' | '$' | '#' => escaped.extend(['\\', char]),
+            // GitHub looks for mentions and issue numbers after it has undone escapes.
+            '0'..='9' if escaped.ends_with('#') => {
+                escaped.extend(["&#8203;", char.encode_utf8(&mut [0])])
+            }
             '@' => escaped.push_str("@&#8203;"),
             '/' if escaped.ends_with(':') => escaped.push_str("\\/"),
             '.' if escaped.ends_with("www") => escaped.push_str("\\."),

@@ -12,7 +12,7 @@ mod words;
 
 use std::path::Path;
 
-pub(crate) use words::{count, integer, markup, number, percent, round_percent};
+pub(crate) use words::{count, exact_percent, integer, markup, number, percent, round_percent};
 
 use super::Report;
 

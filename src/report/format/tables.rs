@@ -4,7 +4,9 @@
 
 use serde_json::Value;
 
-use super::words::{NOTHING, count, integer, number, percent, percent_range};
+use super::words::{
+    NOTHING, count, exact_percent, integer, number, percent, percent_beside, percent_range,
+};
 use crate::report::{
     Analysis, EvaluatorReport, Example, Figures, Finding, ObjectiveCheck, Report, Standing,
 };
@@ -95,7 +97,11 @@ impl<T> Builder<'_, T> {
     }
 
     /// The counts and the pass rate; the mean only where it adds something to that.
-    fn figures(self, figures: impl Fn(&T) -> (&Figures, bool)) -> Self {
+    fn figures(
+        self,
+        figures: impl Fn(&T) -> (&Figures, bool),
+        pass_rate: impl Fn(&T) -> Option<String>,
+    ) -> Self {
         let tally = |tone: Tone, count: u64| (count > 0).then(|| tone.of(integer(count)));
         let of = |item: &T| figures(item).0.clone();
         let mean = |item: &T| {
@@ -108,7 +114,7 @@ impl<T> Builder<'_, T> {
             .numbers("Skipped", |item| tally(Tone::Muted, of(item).counts.skipped))
             .numbers("Error", |item| tally(Tone::Warning, of(item).counts.error))
             .numbers("Scored", |item| of(item).scored_share.map(percent).map(plain))
-            .numbers("Pass rate", |item| of(item).pass_rate.map(percent).map(plain))
+            .numbers("Pass rate", |item| pass_rate(item).map(plain))
             .numbers("95% interval", |item| Some(Tone::Muted.of(percent_range(of(item).interval?))))
             .numbers("Mean", mean)
     }
@@ -165,11 +171,16 @@ pub(crate) fn extent(report: &Report) -> String {
     }
 }
 
-/// A row for each evaluator.
-pub(crate) fn evaluators(evaluators: &[EvaluatorReport]) -> Table {
+/// An evaluator's pass rate, in a form that can be held against its objective.
+pub(crate) fn pass_rate(evaluator: &EvaluatorReport, report: &Report) -> Option<String> {
+    Some(percent_beside(evaluator.figures.pass_rate?, report.sole_target(&evaluator.spec.name)))
+}
+
+/// A row for each of some evaluators of `report`.
+pub(crate) fn evaluators(evaluators: &[EvaluatorReport], report: &Report) -> Table {
     Table::of(evaluators)
         .text("Evaluator", |it| Some(plain(&it.spec.name)))
-        .figures(|it| (&it.figures, it.boolean))
+        .figures(|it| (&it.figures, it.boolean), |it| pass_rate(it, report))
         .done()
 }
 
@@ -194,8 +205,10 @@ pub(crate) fn objectives(report: &Report) -> Table {
     Table::of(&report.objectives)
         .text("Objective", |it| Some(plain(&it.name)))
         .text("Service", service)
-        .numbers("Target", |it| Some(plain(percent(it.target))))
-        .numbers("Pass rate", |it| it.figures.pass_rate.map(percent).map(plain))
+        .numbers("Target", |it| Some(plain(exact_percent(it.target))))
+        .numbers("Pass rate", |it| {
+            Some(plain(percent_beside(it.figures.pass_rate?, Some(it.target))))
+        })
         .numbers("95% interval", |it| Some(Tone::Muted.of(percent_range(it.figures.interval?))))
         .text("Status", |it| Some(standing(it.status)))
         .done()
@@ -203,8 +216,8 @@ pub(crate) fn objectives(report: &Report) -> Table {
 
 /// A row for each value of each dimension that has several.
 pub(crate) fn breakdown(evaluator: &EvaluatorReport) -> Table {
-    let telling = evaluator.breakdown.iter().filter(|breakdown| breakdown.rows.len() > 1);
-    let rows: Vec<_> = telling
+    let rows: Vec<_> = evaluator
+        .telling_breakdowns()
         .flat_map(|it| it.rows.iter().enumerate().map(move |(index, row)| (it, index, row)))
         .collect();
     Table::of(&rows)
@@ -214,7 +227,10 @@ pub(crate) fn breakdown(evaluator: &EvaluatorReport) -> Table {
         .text("", |(.., row)| {
             Some(row.value.as_ref().map_or_else(|| Tone::Muted.of("(none)"), plain))
         })
-        .figures(|(.., row)| (&row.figures, evaluator.boolean))
+        .figures(
+            |(.., row)| (&row.figures, evaluator.boolean),
+            |(.., row)| row.figures.pass_rate.map(percent),
+        )
         .done()
 }
 

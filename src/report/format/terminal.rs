@@ -113,7 +113,7 @@ pub(crate) fn report(report: &Report, colour: bool) -> String {
     screen.heading(&plain(name + &tables::extent(report)));
     report.notes.iter().for_each(|note| screen.line(&Tone::Warning.of(note)));
     for table in [
-        tables::evaluators(&report.evaluators),
+        tables::evaluators(&report.evaluators, report),
         tables::objectives(report),
         tables::failed_cases(report),
     ] {

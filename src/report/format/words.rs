@@ -18,12 +18,29 @@ pub(crate) fn count(number: u64, noun: &str) -> String {
 
 /// A share with one decimal, or with as many more as keep it from looking like all or nothing.
 pub(crate) fn percent(share: f64) -> String {
-    let distance = 100.0 * share.abs().min((1.0 - share).abs());
-    if distance < 1e-10 {
-        return format!("{:.0}%", 100.0 * share.abs());
+    percent_beside(share, None)
+}
+
+/// A share with every decimal that it has, as a target is written.
+pub(crate) fn exact_percent(share: f64) -> String {
+    percent_beside(share, Some(share))
+}
+
+/// As [`percent`], with enough decimals to show on which side of `target` it is.
+pub(crate) fn percent_beside(share: f64, target: Option<f64>) -> String {
+    /// Percentages that are closer than this differ by a rounding error.
+    const SAME: f64 = 1e-10;
+    let points = 100.0 * share;
+    let to_an_end = points.abs().min((100.0 - points).abs());
+    if to_an_end < SAME {
+        return format!("{:.0}%", points.abs());
     }
-    let decimals = (-distance.log10()).ceil().max(1.0) as usize;
-    format!("{:.decimals$}%", 100.0 * share)
+    let to_target = target.map_or(f64::INFINITY, |target| (points - 100.0 * target).abs());
+    // Rounding may move it by half of its distance from any of the three.
+    let slack = (to_an_end.min(to_target) / 2.0).max(SAME);
+    let is_close = |text: &String| text.parse().is_ok_and(|it: f64| (it - points).abs() < slack);
+    let mut forms = (1..=10).map(|decimals| format!("{points:.decimals$}"));
+    forms.find(is_close).unwrap_or_else(|| points.to_string()) + "%"
 }
 
 /// A share with no needless decimals, as on an axis.
@@ -76,6 +93,21 @@ mod tests {
             [(1.0, "100%"), (0.0, "0%"), (0.95, "95.0%"), (0.999_98, "99.998%"), (0.0004, "0.04%")]
         {
             assert_eq!(percent(share), want);
+        }
+    }
+
+    #[test]
+    fn a_rate_and_its_target_are_shown_in_their_true_order() {
+        for (rate, target, want) in [
+            (0.9, 0.95, ["90.0%", "95.0%"]),
+            (0.9496, 0.95, ["94.96%", "95.0%"]),
+            (0.950_01, 0.95, ["95.001%", "95.0%"]),
+            (0.9925, 0.9925, ["99.25%", "99.25%"]),
+            (0.9926, 0.9925, ["99.26%", "99.25%"]),
+            (2.0 / 3.0, 0.667, ["66.67%", "66.7%"]),
+            (0.9999, 1.0, ["99.99%", "100%"]),
+        ] {
+            assert_eq!([percent_beside(rate, Some(target)), exact_percent(target)], want);
         }
     }
 

@@ -64,9 +64,7 @@ pub(super) struct Sample {
 impl Sample {
     pub(super) fn of(scored: &ScoredCase, dimensions: &Dimensions) -> Self {
         let case = Case::new(&scored.trace);
-        let values = dimensions.names().iter().zip(dimensions.of(&case));
-        let mut values: IndexMap<&str, _> =
-            values.filter_map(|(name, value)| Some((name.as_str(), value?))).collect();
+        let mut values: IndexMap<_, _> = dimensions.known(&case).collect();
         values.insert("service", case.root().origin().service().into());
         let causes = scored.evaluations.iter();
         Self {

@@ -6,7 +6,7 @@ use super::{Problem, anchor, evaluator_address, example_rows, health, prose, tre
 use crate::exporter::report::scene::{Scene, Trend};
 use crate::report::format::html::{self, card};
 use crate::report::format::tables::{self, Tone};
-use crate::report::format::{count, integer, markup, number, percent};
+use crate::report::format::{count, integer, markup, number};
 use crate::report::history::Cause;
 use crate::report::{EvaluatorReport, Standing, Verdict};
 
@@ -69,10 +69,10 @@ fn worse_value(scene: &Scene<'_>) -> String {
 
 fn panel(scene: &Scene<'_>, evaluator: &EvaluatorReport, trend: &Trend) -> String {
     let (name, figures) = (&evaluator.spec.name, &evaluator.figures);
-    let (headline, note) = match (figures.pass_rate, figures.mean) {
+    let (headline, note) = match (tables::pass_rate(evaluator, &scene.report), figures.mean) {
         (Some(rate), _) => {
             let [failed, scored] = [figures.counts.fail, figures.counts.scored()].map(integer);
-            (percent(rate), format!("{failed} of {scored} failed"))
+            (rate, format!("{failed} of {scored} failed"))
         }
         (None, Some(mean)) => {
             (number(mean), format!("mean of {}", integer(figures.counts.scored())))

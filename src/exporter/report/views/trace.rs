@@ -62,10 +62,8 @@ fn joined(mut parts: Vec<ScoredCase>) -> Vec<ScoredCase> {
 
 fn one_case(scene: &Scene<'_>, scored: &ScoredCase) -> String {
     let (case, root) = (Case::new(&scored.trace), scored.trace.root());
-    let dimensions = scene.reporter.dimensions();
-    let facts = dimensions.names().iter().zip(dimensions.of(&case));
-    let facts = facts
-        .filter_map(|(name, value)| Some(badge(&Tone::Muted.of(format!("{name} {}", value?)))));
+    let facts = scene.reporter.dimensions().known(&case);
+    let facts = facts.map(|(name, value)| badge(&Tone::Muted.of(format!("{name} {value}"))));
     let mut page = format!(
         r#"<div class="heading"><h2>{}</h2>{}</div><p class="facts"><code>{}</code> · {} UTC</p>"#,
         markup(&shorten(scored.name.as_deref().unwrap_or(root.name()), 200)),

@@ -1,7 +1,10 @@
 //! Charts as inline SVG. Colours come from the style sheet, so each follows light and dark.
 
-use crate::report::format::words::{markup, number, percent, percent_range, round_percent};
+use crate::report::format::words::{
+    exact_percent, markup, number, percent, percent_beside, percent_range, round_percent,
+};
 use crate::report::model::round_step;
+use crate::report::objective::meets;
 use crate::report::{Bucket, Change, Counts, Curve, Figures, Interval, Point, Verdict};
 
 const WIDTH: f64 = 480.0;
@@ -233,13 +236,14 @@ pub(crate) fn rate(figures: &Figures, target: Option<f64>, floor: f64) -> String
         return String::new();
     };
     let place = |share: f64| 5.0 + 130.0 * ((share - floor) / (1.0 - floor)).clamp(0.0, 1.0);
-    let mut tooltip = format!("{} ({})", percent(rate), percent_range(interval));
+    let mut tooltip = format!("{} ({})", percent_beside(rate, target), percent_range(interval));
     let mut mark = String::new();
     if let Some(target) = target {
-        tooltip += &format!(", objective {}", percent(target));
+        tooltip += &format!(", objective {}", exact_percent(target));
         mark = format!(r#"<path class="target" d="M{:.1} 1v14"/>"#, place(target));
     }
-    let class = target.map_or("series-0", |target| if rate >= target { "good" } else { "bad" });
+    let class =
+        target.map_or("series-0", |target| if meets(rate, target) { "good" } else { "bad" });
     let [low, dot, high] = [interval.low, rate, interval.high].map(place);
     format!(
         r#"<svg class="rate {class}" viewBox="0 0 140 16" role="img"><title>{tooltip}</title><path class="track" d="M5 8H135"/><path class="range" d="M{low:.1} 8H{high:.1}"/>{mark}<circle cx="{dot:.1}" cy="8" r="3.5"/></svg>"#

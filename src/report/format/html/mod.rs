@@ -14,7 +14,7 @@ pub(crate) use parts::{
 
 use super::comparison as changes;
 use super::tables::{self, Cell, Tone};
-use super::words::{integer, markup, number, percent, percent_range, round_percent};
+use super::words::{exact_percent, integer, markup, number, percent, percent_range, round_percent};
 use crate::report::{Comparison, EvaluatorReport, Example, Figures, Report};
 use crate::score::{Direction, Outcome, Score};
 
@@ -83,19 +83,13 @@ fn scale<'a>(all: impl Iterator<Item = &'a Figures>, target: Option<f64>) -> (f6
     (floor, format!("{} to 100%", round_percent(floor)))
 }
 
-/// The objective that is for all of an evaluator's cases, if it has one.
-fn sole_target(report: &Report, name: &str) -> Option<f64> {
-    let is_sole = report.objectives_of(name).all(|check| check.service.is_none());
-    report.objectives_of(name).next().filter(|_| is_sole).map(|check| check.target)
-}
-
 /// The badge of the objective of the score called `name`, if it has one.
 pub(crate) fn standing(report: &Report, name: &str) -> String {
     let Some(worst) = report.objectives_of(name).map(|check| check.status).max() else {
         return String::new();
     };
     let Cell { text, tone } = tables::standing(worst);
-    let target = sole_target(report, name).map_or("by service".into(), percent);
+    let target = report.sole_target(name).map_or("by service".into(), exact_percent);
     badge(&tone.of(format!("{text} · target {target}")))
 }
 
@@ -107,21 +101,21 @@ pub(crate) fn overview(report: &Report, link: impl Fn(usize, &str) -> String) ->
     }
     let lowest_target = report.objectives.iter().map(|check| check.target).reduce(f64::min);
     let (floor, heading) = scale(all.iter().map(|it| &it.figures), lowest_target);
-    let rate = |row: usize| {
-        chart::rate(&all[row].figures, sole_target(report, &all[row].spec.name), floor)
-    };
+    let rate =
+        |row: usize| chart::rate(&all[row].figures, report.sole_target(&all[row].spec.name), floor);
     let objective = |row: usize| standing(report, &all[row].spec.name);
     let drawn: [Drawn<'_>; 2] = [(&heading, &rate), ("Objective", &objective)];
     let drawn = &drawn[..if report.objectives.is_empty() { 1 } else { 2 }];
-    table_with(&tables::evaluators(all), |index, name| Some(link(index, name)), drawn)
+    table_with(&tables::evaluators(all, report), |index, name| Some(link(index, name)), drawn)
 }
 
 /// One evaluator's name, main figure and outcomes.
 pub(crate) fn headline(evaluator: &EvaluatorReport, report: &Report) -> String {
     let EvaluatorReport { spec, figures, .. } = evaluator;
-    let headline = match (figures.pass_rate.zip(figures.interval), figures.mean) {
+    let headline = match (tables::pass_rate(evaluator, report).zip(figures.interval), figures.mean)
+    {
         (Some((rate, interval)), _) => {
-            format!("<b>{}</b> pass, likely {}", percent(rate), percent_range(interval))
+            format!("<b>{rate}</b> pass, likely {}", percent_range(interval))
         }
         (None, Some(mean)) => format!("mean <b>{}</b>", number(mean)),
         (None, None) => format!("<b>{}</b> scored", integer(figures.counts.scored())),
@@ -160,7 +154,7 @@ pub(crate) fn details(evaluator: &EvaluatorReport, report: &Report) -> String {
         let reasons = evaluator.unscored.iter().map(|(reason, &count)| (reason.into(), count));
         html += &panel("Not scored", shares(reasons, figures.counts.total()));
     }
-    html + "</div>" + &breakdowns(evaluator, sole_target(report, &spec.name))
+    html + "</div>" + &breakdowns(evaluator, report.sole_target(&spec.name))
 }
 
 /// A labelled bar for each count.
@@ -179,8 +173,8 @@ fn shares<'a>(counts: impl Iterator<Item = (&'a str, u64)>, total: u64) -> Strin
 }
 
 fn breakdowns(evaluator: &EvaluatorReport, target: Option<f64>) -> String {
-    let telling = evaluator.breakdown.iter().filter(|breakdown| breakdown.rows.len() > 1);
-    let rows: Vec<_> = telling.clone().flat_map(|breakdown| &breakdown.rows).collect();
+    let rows: Vec<_> =
+        evaluator.telling_breakdowns().flat_map(|breakdown| &breakdown.rows).collect();
     if rows.is_empty() || evaluator.figures.counts.scored() == 0 {
         return String::new();
     }
