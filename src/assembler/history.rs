@@ -1,6 +1,7 @@
 //! What the assembler remembers of traces that have left, within a bound in bytes.
 
 use foldhash::HashMap;
+use smallvec::SmallVec;
 
 use super::patience::RootKey;
 use crate::clock::Time;
@@ -31,7 +32,7 @@ impl Mark {
 #[derive(Debug, Default)]
 pub(super) struct Departed {
     /// Sorted by id.
-    marks: Vec<Mark>,
+    marks: Box<[Mark]>,
     /// When the last span before the departure arrived.
     pub last_arrival: Time,
 }
@@ -63,7 +64,7 @@ impl History {
     }
 
     pub(super) fn note_lost_spans(&mut self, trace: TraceId) {
-        self.lost.insert(trace, (), 0);
+        self.lost.insert(trace, ());
     }
 
     pub(super) fn note_cases(&mut self, cases: &[Trace], last_arrival: Time) {
@@ -76,8 +77,7 @@ impl History {
                 .map(move |span| Mark::new(span.id(), span, Some(key)))
                 .chain(remote_parent)
         });
-        let count = cases.iter().map(|case| case.spans().len() + 1).sum();
-        self.note(first.id(), marks, count, Some(last_arrival));
+        self.note(first.id(), marks, Some(last_arrival));
     }
 
     /// Late spans join their case, so that their own children are late too.
@@ -85,7 +85,6 @@ impl History {
         self.note(
             trace,
             spans.iter().map(|(span, case)| Mark::new(span.id(), span, Some(*case))),
-            spans.len(),
             None,
         );
     }
@@ -94,56 +93,66 @@ impl History {
         &mut self,
         trace: TraceId,
         marks: impl Iterator<Item = Mark>,
-        count: usize,
         last_arrival: Option<Time>,
     ) {
-        let mut departed = self.departed.remove(trace).unwrap_or_default();
-        departed.last_arrival = last_arrival.unwrap_or(departed.last_arrival);
-        departed.marks.reserve_exact(count);
-        departed.marks.extend(marks);
-        departed.marks.sort_by_key(|mark| (mark.id, mark.case.is_none()));
-        departed.marks.dedup_by_key(|mark| mark.id);
-        let bytes = departed.marks.capacity() * size_of::<Mark>();
-        self.departed.insert(trace, departed, bytes);
+        let before = self.departed.remove(trace).unwrap_or_default();
+        let mut all = SmallVec::<[Mark; 32]>::from_slice(&before.marks);
+        marks.for_each(|mark| all.push(mark));
+        all.sort_by_key(|mark| (mark.id, mark.case.is_none()));
+        all.dedup_by_key(|mark| mark.id);
+        let last_arrival = last_arrival.unwrap_or(before.last_arrival);
+        self.departed.insert(trace, Departed { marks: all[..].into(), last_arrival });
+    }
+}
+
+trait Remembered: Sized {
+    /// A hash table is between half and seven eighths full.
+    const ENTRY_BYTES: usize = size_of::<(TraceId, Self)>() * 3 / 2;
+
+    fn bytes(&self) -> usize {
+        Self::ENTRY_BYTES
+    }
+}
+
+impl Remembered for () {}
+
+impl Remembered for Departed {
+    fn bytes(&self) -> usize {
+        Self::ENTRY_BYTES + size_of_val(&*self.marks)
     }
 }
 
 /// A map that forgets its older half whenever the newer half has filled.
 struct Generations<V> {
-    young: HashMap<TraceId, (V, u32)>,
-    old: HashMap<TraceId, (V, u32)>,
+    young: HashMap<TraceId, V>,
+    old: HashMap<TraceId, V>,
     young_bytes: usize,
     limit: usize,
 }
 
-impl<V> Generations<V> {
-    /// A hash table is between half and seven eighths full.
-    const ENTRY_BYTES: usize = size_of::<(TraceId, (V, u32))>() * 3 / 2;
-
+impl<V: Remembered> Generations<V> {
     fn new(limit: usize) -> Self {
         Self { young: HashMap::default(), old: HashMap::default(), young_bytes: 0, limit }
     }
 
     fn get(&self, trace: TraceId) -> Option<&V> {
-        self.young.get(&trace).or_else(|| self.old.get(&trace)).map(|(value, _)| value)
+        self.young.get(&trace).or_else(|| self.old.get(&trace))
     }
 
     fn remove(&mut self, trace: TraceId) -> Option<V> {
-        let young =
-            self.young.remove(&trace).inspect(|&(_, bytes)| self.young_bytes -= bytes as usize);
-        young.or_else(|| self.old.remove(&trace)).map(|(value, _)| value)
+        let young = self.young.remove(&trace).inspect(|value| self.young_bytes -= value.bytes());
+        young.or_else(|| self.old.remove(&trace))
     }
 
-    fn insert(&mut self, trace: TraceId, value: V, heap_bytes: usize) {
+    fn insert(&mut self, trace: TraceId, value: V) {
         if self.young_bytes >= self.limit / 2 {
             std::mem::swap(&mut self.young, &mut self.old);
             self.young.clear();
             self.young_bytes = 0;
         }
-        let bytes = Self::ENTRY_BYTES + heap_bytes;
-        self.young_bytes += bytes;
-        if let Some((_, replaced)) = self.young.insert(trace, (value, bytes as u32)) {
-            self.young_bytes -= replaced as usize;
+        self.young_bytes += value.bytes();
+        if let Some(replaced) = self.young.insert(trace, value) {
+            self.young_bytes -= replaced.bytes();
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Finds the roots and the gaps among the spans of one trace id.
 
 use foldhash::{HashMap, HashSet};
+use smallvec::SmallVec;
 
 use super::{Roots, Stray};
 use crate::case::experiment;
@@ -22,11 +23,13 @@ impl Roots {
     }
 }
 
+type Indexes = SmallVec<[usize; 2]>;
+
 /// The spans of one trace id, with the roots among them.
 pub(super) struct Shape {
     forest: Forest,
     /// Ascending.
-    roots: Vec<usize>,
+    roots: Indexes,
     /// Whether a span that is not a root lacks its parent.
     pub has_gap: bool,
     /// Why the spans under no root are in no case.
@@ -40,7 +43,7 @@ impl Shape {
         let spans = || forest.spans().iter().enumerate();
         let is_experiment =
             spans().any(|(_, span)| experiment::is_case(span) || experiment::is_harness(span));
-        let roots: Vec<usize> = match rule {
+        let roots: Indexes = match rule {
             Roots::Matching(query) => matching(&forest, query),
             _ if is_experiment => {
                 spans().filter(|(_, span)| experiment::is_case(span)).map(|(at, _)| at).collect()
@@ -87,8 +90,9 @@ impl Shape {
         complete: bool,
         logs: &mut Vec<LogRecord>,
         unscored: &mut Vec<Span>,
-    ) -> Vec<Trace> {
-        self.roots.sort_by_key(|&root| self.forest.spans()[root].start());
+    ) -> SmallVec<[Trace; 1]> {
+        let spans = self.forest.spans();
+        self.roots.sort_by_key(|&root| (spans[root].start(), spans[root].id()));
         let mut traces = self.forest.cut(&self.roots, unscored);
         for trace in &mut traces {
             trace.complete = complete;
@@ -100,10 +104,10 @@ impl Shape {
     }
 }
 
-fn matching(forest: &Forest, query: &Query) -> Vec<usize> {
+fn matching(forest: &Forest, query: &Query) -> Indexes {
     let tops: Vec<usize> =
         (0..forest.spans().len()).filter(|&index| forest.parent(index).is_none()).collect();
-    let mut roots = Vec::new();
+    let mut roots = Indexes::new();
     for top in forest.clone().cut(&tops, &mut Vec::new()) {
         roots.extend(
             query

@@ -70,6 +70,25 @@ impl KeyFilter {
     }
 }
 
+/// Roughly which bytes a text has. It rules out most searches in a span's name without reading that.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Letters(u32);
+
+impl Letters {
+    #[inline]
+    pub(crate) fn of(text: &[u8]) -> Self {
+        Self(text.iter().fold(0, |letters, byte| letters | 1 << (byte % 32)))
+    }
+
+    #[inline(always)]
+    pub(super) fn include(self, part: Self) -> bool {
+        part.0 & !self.0 == 0
+    }
+}
+
+/// Past the end of every span.
+pub(super) const NO_ATTRIBUTES: u32 = u32::MAX;
+
 /// The fields of a span that assembly and most queries need.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Header {
@@ -83,17 +102,27 @@ pub(super) struct Header {
     pub message: Extent,
     /// Within the message.
     pub name: Extent,
-    /// The first bytes of the name, or zeros if it is shorter.
-    pub name_start: [u8; 4],
-    /// From the first attribute to the last, within the message.
-    pub attributes: Extent,
+    pub name_letters: Letters,
+    /// Where the attributes begin within the message, or [`NO_ATTRIBUTES`].
+    pub first_attribute: u32,
     pub origin: u32,
-    pub flags: u16,
     pub kind: SpanKind,
     pub status: Status,
-    pub has_events: bool,
-    pub has_eval_attributes: bool,
-    pub has_malformed_id: bool,
+    pub traits: Traits,
+}
+
+// There is one for every span that waits.
+const _: () = assert!(size_of::<Header>() == 96);
+
+bitflags::bitflags! {
+    #[derive(Debug, Clone, Copy, Default)]
+    pub(super) struct Traits: u8 {
+        const KNOWS_WHERE_PARENT_IS = 1;
+        const HAS_REMOTE_PARENT = 1 << 1;
+        const HAS_EVENTS = 1 << 2;
+        const HAS_EVAL_ATTRIBUTES = 1 << 3;
+        const HAS_MALFORMED_ID = 1 << 4;
+    }
 }
 
 /// Where the resource and scope that some spans share lie in the batch's envelopes.

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 
 use bytes::Bytes;
 
-use super::batch::{Batch, Extent, Header, OriginHeader};
+use super::batch::{Batch, Extent, Header, Letters, NO_ATTRIBUTES, OriginHeader, Traits};
 use super::origin::resource_attributes;
 use super::validate::is_clean;
 use super::wire::{self, Field, Payload, Reader};
@@ -91,32 +91,36 @@ impl<'a, const CHECK: bool> Indexer<'a, CHECK> {
 
     #[inline]
     fn span(message: &[u8]) -> Option<Header> {
-        let mut header = Header::default();
+        let mut header = Header { first_attribute: NO_ATTRIBUTES, ..Header::default() };
         let mut reader = Reader::new(message);
         loop {
             let before = reader.rest();
-            let Some(field) = reader.field().ok()? else { return Some(header) };
+            let field = match reader.expect(SPAN_ATTRIBUTES) {
+                Some(attribute) => (SPAN_ATTRIBUTES, Payload::Bytes(attribute)),
+                None => match reader.field().ok()? {
+                    Some(field) => field,
+                    None => return Some(header),
+                },
+            };
             let encoded = &before[..before.len() - reader.rest().len()];
             match field {
                 (SPAN_ATTRIBUTES, Payload::Bytes(attribute)) => {
-                    let key = Self::plain_key(attribute).or_else(|| {
+                    let key = key_of_scalar(attribute).or_else(|| {
                         Self::require(|| is_clean(&schema::SPAN, encoded))
                             .map(|()| Attribute::read(attribute).key_bytes())
                     })?;
                     header.keys.insert(key);
-                    header.has_eval_attributes |= key.starts_with(EVAL_PREFIX.as_bytes());
-                    let extent = Extent::of(encoded, message);
-                    let start = if header.attributes.end == 0 {
-                        extent.start
-                    } else {
-                        header.attributes.start
-                    };
-                    header.attributes = Extent { start, end: extent.end };
+                    if key.starts_with(EVAL_PREFIX.as_bytes()) {
+                        header.traits |= Traits::HAS_EVAL_ATTRIBUTES;
+                    }
+                    if header.first_attribute == NO_ATTRIBUTES {
+                        header.first_attribute = Extent::of(encoded, message).start;
+                    }
                 }
                 (5, Payload::Bytes(name)) => {
                     Self::require(|| is_utf8(name))?;
                     header.name = Extent::of(name, message);
-                    header.name_start = name.first_chunk().copied().unwrap_or_default();
+                    header.name_letters = Letters::of(name);
                 }
                 _ if read_number(&mut header, field) => {}
                 _ => {
@@ -126,51 +130,52 @@ impl<'a, const CHECK: bool> Indexer<'a, CHECK> {
             }
         }
     }
+}
 
-    /// The key of an attribute that is valid and laid out as nearly all are: a key, then one scalar.
-    #[inline(always)]
-    fn plain_key(attribute: &[u8]) -> Option<&[u8]> {
-        let mut reader = Reader::new(attribute);
-        let (Ok(Some((1, Payload::Bytes(key)))), Ok(Some((2, Payload::Bytes(value))))) =
-            (reader.field(), reader.field())
-        else {
-            return None;
-        };
-        let mut value = Reader::new(value);
-        let is_valid_scalar = match value.field() {
-            Ok(Some((1, Payload::Bytes(text)))) => is_utf8(text),
-            Ok(Some((2 | 3, Payload::Varint(_)) | (4, Payload::Fixed64(_)))) => true,
-            _ => false,
-        };
-        (is_valid_scalar && value.rest().is_empty() && reader.rest().is_empty() && is_utf8(key))
-            .then_some(key)
-    }
+/// The key of an attribute that is valid and laid out as nearly all are: a key, then one scalar.
+#[inline(always)]
+fn key_of_scalar(message: &[u8]) -> Option<&[u8]> {
+    let attribute = Attribute::plain(message)?;
+    let (key, mut value) = (attribute.key_bytes(), Reader::new(attribute.value));
+    let is_valid = match value.expect(1) {
+        Some(text) => is_short_ascii(message) || (is_utf8(key) && is_utf8(text)),
+        None => {
+            matches!(
+                value.field(),
+                Ok(Some((2 | 3, Payload::Varint(_)) | (4, Payload::Fixed64(_))))
+            ) && is_utf8(key)
+        }
+    };
+    (is_valid && value.rest().is_empty()).then_some(key)
 }
 
 /// Records a field that needs no check beyond its wire type, and says whether `field` is one.
 #[inline(always)]
 fn read_number(header: &mut Header, field: Field<'_>) -> bool {
-    fn id<T: Default>(id: Option<T>, bytes: &[u8], malformed: &mut bool) -> T {
-        *malformed |= id.is_none() && !bytes.is_empty();
+    fn id<T: Default>(id: Option<T>, bytes: &[u8], traits: &mut Traits) -> T {
+        if id.is_none() && !bytes.is_empty() {
+            *traits |= Traits::HAS_MALFORMED_ID;
+        }
         id.unwrap_or_default()
     }
-    let malformed = &mut header.has_malformed_id;
+    let traits = &mut header.traits;
     match field {
         (1, Payload::Bytes(bytes)) => {
-            header.trace_id = id(TraceId::from_slice(bytes), bytes, malformed)
+            header.trace_id = id(TraceId::from_slice(bytes), bytes, traits)
         }
-        (2, Payload::Bytes(bytes)) => {
-            header.span_id = id(SpanId::from_slice(bytes), bytes, malformed)
-        }
+        (2, Payload::Bytes(bytes)) => header.span_id = id(SpanId::from_slice(bytes), bytes, traits),
         (4, Payload::Bytes(bytes)) => {
-            header.parent_id = id(SpanId::from_slice(bytes), bytes, malformed)
+            header.parent_id = id(SpanId::from_slice(bytes), bytes, traits)
         }
         (6, Payload::Varint(kind)) => {
             header.kind = SpanKind::from_repr(kind as usize).unwrap_or_default()
         }
         (7, Payload::Fixed64(nanos)) => header.start = nanos,
         (8, Payload::Fixed64(nanos)) => header.end = nanos,
-        (16, Payload::Fixed32(flags)) => header.flags = flags as u16,
+        (16, Payload::Fixed32(flags)) => {
+            traits.set(Traits::KNOWS_WHERE_PARENT_IS, flags & 0x100 != 0);
+            traits.set(Traits::HAS_REMOTE_PARENT, flags & 0x200 != 0);
+        }
         (10 | 12 | 14, Payload::Varint(_)) | (15, Payload::Bytes([])) => {}
         _ => return false,
     }
@@ -179,7 +184,7 @@ fn read_number(header: &mut Header, field: Field<'_>) -> bool {
 
 fn read_nested(header: &mut Header, field: Field<'_>) {
     match field {
-        (11, _) => header.has_events = true,
+        (11, _) => header.traits |= Traits::HAS_EVENTS,
         (15, Payload::Bytes(status)) => {
             for field in Reader::new(status) {
                 if let (3, Payload::Varint(code)) = field {
@@ -191,8 +196,22 @@ fn read_nested(header: &mut Header, field: Field<'_>) {
     }
 }
 
-/// Most strings are short and ASCII, which is quicker to see than to set up a full check.
 #[inline(always)]
 fn is_utf8(bytes: &[u8]) -> bool {
-    (bytes.len() < 64 && bytes.is_ascii()) || simdutf8::basic::from_utf8(bytes).is_ok()
+    is_short_ascii(bytes) || simdutf8::basic::from_utf8(bytes).is_ok()
+}
+
+/// Most strings are short and ASCII, which is quicker to see than to set up a full check.
+/// `is_ascii` takes the last 31 bytes one at a time, where this lets its last word overlap.
+#[inline(always)]
+fn is_short_ascii(bytes: &[u8]) -> bool {
+    match bytes.last_chunk() {
+        None => bytes.is_ascii(),
+        Some(_) if bytes.len() > 128 => false,
+        Some(&last) => {
+            let words = bytes.as_chunks().0.iter().copied().map(u64::from_ne_bytes);
+            let any = words.fold(u64::from_ne_bytes(last), |any, word| any | word);
+            any & 0x8080_8080_8080_8080 == 0
+        }
+    }
 }

@@ -20,6 +20,7 @@ pub(crate) mod validate;
 mod value;
 pub mod wire;
 
+pub(crate) use batch::Letters;
 pub(crate) use entry::Entry;
 pub use id::{SpanId, TraceId};
 pub use log::LogRecord;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::batch::{Batch, Extent, Header};
+use super::batch::{Batch, Extent, Header, Letters, Traits};
 use super::value::text;
 use super::wire::{self, Payload, Reader};
 use super::{AnyValue, Attribute, Attributes, Origin, SpanId, TraceId};
@@ -86,6 +86,11 @@ impl Span {
         &self.batch.headers[self.index as usize]
     }
 
+    #[inline]
+    fn has(&self, traits: Traits) -> bool {
+        self.header().traits.contains(traits)
+    }
+
     /// The encoded `Span` message, unknown fields included.
     #[inline]
     pub fn bytes(&self) -> &[u8] {
@@ -119,7 +124,7 @@ impl Span {
     /// Whether an id has a length that strict receivers refuse.
     #[inline]
     pub(crate) fn has_malformed_id(&self) -> bool {
-        self.header().has_malformed_id
+        self.has(Traits::HAS_MALFORMED_ID)
     }
 
     /// Whether the ids can place the span in a tree.
@@ -131,11 +136,10 @@ impl Span {
     /// Whether the parent is in another process: the flags say so or, without them, the kind suggests it.
     #[inline]
     pub(crate) fn claims_remote_parent(&self) -> bool {
-        const KNOWN: u16 = 0x100;
-        const REMOTE: u16 = 0x200;
-        match self.header().flags {
-            flags if flags & KNOWN != 0 => flags & REMOTE != 0,
-            _ => matches!(self.kind(), SpanKind::Server | SpanKind::Consumer),
+        if self.has(Traits::KNOWS_WHERE_PARENT_IS) {
+            self.has(Traits::HAS_REMOTE_PARENT)
+        } else {
+            matches!(self.kind(), SpanKind::Server | SpanKind::Consumer)
         }
     }
 
@@ -154,8 +158,21 @@ impl Span {
     /// Whether the name begins with `prefix`. Most spans are ruled out without being read.
     #[inline(always)]
     pub(crate) fn name_starts_with(&self, prefix: &str) -> bool {
-        prefix.as_bytes().first_chunk().is_none_or(|start| *start == self.header().name_start)
+        self.name_may_have(Letters::of(prefix.as_bytes()))
             && self.name_bytes().starts_with(prefix.as_bytes())
+    }
+
+    /// Whether the name is `name`. Likewise.
+    #[inline(always)]
+    pub(crate) fn is_named(&self, name: &str) -> bool {
+        let Extent { start, end } = self.header().name;
+        (end - start) as usize == name.len() && self.name_bytes() == name.as_bytes()
+    }
+
+    /// False if no text of these `letters` can be part of the name.
+    #[inline(always)]
+    pub(crate) fn name_may_have(&self, letters: Letters) -> bool {
+        self.header().name_letters.include(letters)
     }
 
     /// The kind.
@@ -197,7 +214,8 @@ impl Span {
     /// All attributes. To look one up, [`Span::attribute`] is faster.
     #[inline]
     pub fn attributes(&self) -> Attributes<'_> {
-        Attributes::new(self.header().attributes.within(self.bytes()), SPAN_ATTRIBUTES)
+        let fields = self.bytes().get(self.header().first_attribute as usize..);
+        Attributes::new(fields.unwrap_or_default(), SPAN_ATTRIBUTES)
     }
 
     #[inline(always)]
@@ -230,7 +248,7 @@ impl Span {
     /// Whether any key starts with [`EVAL_PREFIX`], as those of scores do. This does not read the span.
     #[inline]
     pub(crate) fn has_eval_attributes(&self) -> bool {
-        self.header().has_eval_attributes
+        self.has(Traits::HAS_EVAL_ATTRIBUTES)
     }
 
     /// Whether the sender left attributes out, because the span had more than its limit.
@@ -240,7 +258,7 @@ impl Span {
 
     /// The span's events, in the order sent.
     pub fn events(&self) -> impl Iterator<Item = Event<'_>> {
-        wire::repeated(if self.header().has_events { self.bytes() } else { &[] }, 11).map(Event)
+        wire::repeated(if self.has(Traits::HAS_EVENTS) { self.bytes() } else { &[] }, 11).map(Event)
     }
 
     /// The resource and scope that the span was sent under.

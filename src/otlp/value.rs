@@ -36,6 +36,14 @@ impl<'a> AnyValue<'a> {
     /// Views an encoded `AnyValue` message.
     #[inline]
     pub fn read(message: &'a [u8]) -> Self {
+        let mut reader = Reader::new(message);
+        match reader.expect(1) {
+            Some(bytes) if reader.rest().is_empty() => Self::Str(text(bytes)),
+            _ => Self::of_any_kind(message),
+        }
+    }
+
+    fn of_any_kind(message: &'a [u8]) -> Self {
         Reader::new(message).fold(Self::Empty, |before, field| match field {
             (1, Payload::Bytes(bytes)) => Self::Str(text(bytes)),
             (2, Payload::Varint(value)) => Self::Bool(value != 0),
@@ -96,13 +104,27 @@ impl<'a> Array<'a> {
 #[derive(Debug, Clone, Copy)]
 pub struct Attribute<'a> {
     key: &'a [u8],
-    value: &'a [u8],
+    /// An `AnyValue` message.
+    pub(super) value: &'a [u8],
 }
 
 impl<'a> Attribute<'a> {
     /// Views an encoded `KeyValue` message.
-    #[inline]
+    #[inline(always)]
     pub fn read(message: &'a [u8]) -> Self {
+        Self::plain(message).unwrap_or_else(|| Self::in_any_layout(message))
+    }
+
+    /// Views a message that is laid out as every SDK does it: the key, the value, and no more.
+    #[inline(always)]
+    pub(super) fn plain(message: &'a [u8]) -> Option<Self> {
+        let mut reader = Reader::new(message);
+        let (key, value) = (reader.expect(1)?, reader.expect(2)?);
+        reader.rest().is_empty().then_some(Self { key, value })
+    }
+
+    #[cold]
+    fn in_any_layout(message: &'a [u8]) -> Self {
         let mut attribute = Self { key: &[], value: &[] };
         for field in Reader::new(message) {
             match field {
@@ -156,7 +178,14 @@ impl<'a> Attributes<'a> {
     /// The attribute with this key; the first, should a sender repeat one.
     #[inline]
     pub fn find(self, key: &str) -> Option<Attribute<'a>> {
-        self.iter().find(|attribute| attribute.key == key.as_bytes())
+        let mut reader = Reader::new(self.message);
+        while let Some(message) = reader.next_of(self.number) {
+            let attribute = Attribute::read(message);
+            if attribute.key == key.as_bytes() {
+                return Some(attribute);
+            }
+        }
+        None
     }
 
     /// The value of `key`.

@@ -77,6 +77,34 @@ impl<'a> Reader<'a> {
         Ok(Some((tag >> 3, payload)))
     }
 
+    /// Reads the next field only if it is length-delimited and has this `number`, which is under 16.
+    /// That costs a fraction of [`Reader::field`], so it is tried first where one field is likely.
+    #[inline(always)]
+    pub(crate) fn expect(&mut self, number: u32) -> Option<&'a [u8]> {
+        let (&tag, rest) = self.rest.split_first()?;
+        if number >= 16 || u32::from(tag) != number << 3 | 2 {
+            return None;
+        }
+        let mut ahead = Self { rest };
+        let length = usize::try_from(ahead.varint().ok()?).ok()?;
+        let (bytes, rest) = ahead.rest.split_at_checked(length)?;
+        self.rest = rest;
+        Some(bytes)
+    }
+
+    /// Skips to the next length-delimited field of a validated message that has this `number`.
+    #[inline(always)]
+    pub(crate) fn next_of(&mut self, number: u32) -> Option<&'a [u8]> {
+        self.expect(number).or_else(|| self.search(number))
+    }
+
+    fn search(&mut self, number: u32) -> Option<&'a [u8]> {
+        self.find_map(|field| match field {
+            (found, Payload::Bytes(bytes)) if found == number => Some(bytes),
+            _ => None,
+        })
+    }
+
     /// Reads a bare varint, as found in a packed list.
     #[inline(always)]
     pub(crate) fn varint(&mut self) -> Result<u64, Malformed> {
@@ -99,6 +127,7 @@ impl<'a> Reader<'a> {
     }
 }
 
+#[cold]
 fn long_varint(bytes: &[u8]) -> Result<(u64, &[u8]), Malformed> {
     let mut value = 0;
     for (position, &byte) in bytes.iter().enumerate() {
@@ -129,10 +158,8 @@ impl<'a> Iterator for Reader<'a> {
 /// Each length-delimited field of a validated `message` that has this `number`.
 #[inline]
 pub fn repeated(message: &[u8], number: u32) -> impl Iterator<Item = &[u8]> + Clone {
-    Reader::new(message).filter_map(move |field| match field {
-        (found, Payload::Bytes(bytes)) if found == number => Some(bytes),
-        _ => None,
-    })
+    let mut reader = Reader::new(message);
+    std::iter::from_fn(move || reader.next_of(number))
 }
 
 /// The length-delimited field `number` of a validated `message`; empty if absent, as in proto3.

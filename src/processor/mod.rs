@@ -133,7 +133,7 @@ impl Processor {
             spans_per_trace: settings.spans_per_trace,
             // On its way out a trace is in memory up to three times: itself, encoded, and divided.
             bytes_per_trace: settings.bytes_per_trace.min(memory.limit() / 5 * 2),
-            history_bytes: (memory.limit() / 48).min(32 << 20) / workers,
+            history_bytes: (memory.limit() / 56).min(32 << 20) / workers,
         };
         let disk = dispatcher
             .journal()

@@ -9,6 +9,7 @@ use super::Query;
 use super::condition::{Condition, Own, Quantifier, Relation};
 use super::syntax::{AttributeTest, SpanQuery, Subquery};
 use crate::config::{ConfigError, EvalDuration, Node};
+use crate::otlp::Letters;
 
 /// Collects conditions, and counts the keys that were written even if they are switched off.
 #[derive(Default)]
@@ -114,7 +115,9 @@ impl TryFrom<SpanQuery> for Query {
 /// What says which span is meant comes first, so that the span that came closest is the one users expect.
 fn identity(query: &mut SpanQuery, builder: &mut Builder) -> Result<(), String> {
     builder.text("name_equals", query.name_equals.take(), Own::NameEquals);
-    let contains = |part: String| Own::NameContains(Box::new(Finder::new(&part).into_owned()));
+    let contains = |part: String| {
+        Own::NameContains(Letters::of(part.as_bytes()), Box::new(Finder::new(&part).into_owned()))
+    };
     builder.text("name_contains", query.name_contains.take(), contains);
     if let Some(pattern) = builder
         .written(query.name_matches_regex.take())

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::syntax::{AttributeTest, WantedRole};
 use super::{Query, SpanSet};
 use crate::case::Role;
-use crate::otlp::{AnyValue, SpanKind, Status};
+use crate::otlp::{AnyValue, Letters, SpanKind, Status};
 use crate::trace::{Node, Tree};
 use crate::value;
 
@@ -41,7 +41,7 @@ pub(super) enum Relation {
 #[derive(Debug, Clone)]
 pub(super) enum Own {
     NameEquals(String),
-    NameContains(Box<Finder<'static>>),
+    NameContains(Letters, Box<Finder<'static>>),
     NameMatches(Regex),
     Role(WantedRole),
     Kind(SpanKind),
@@ -172,13 +172,19 @@ impl Relation {
 }
 
 impl Own {
-    #[inline]
+    /// The commonest question is mostly answered here, without a call.
+    #[inline(always)]
     pub(super) fn holds(&self, node: Node<'_>) -> bool {
+        !matches!(self, Self::NameContains(letters, _) if !node.name_may_have(*letters))
+            && self.check(&node)
+    }
+
+    fn check(&self, node: &Node<'_>) -> bool {
         match self {
-            Self::NameEquals(name) => node.name_bytes() == name.as_bytes(),
-            Self::NameContains(part) => part.find(node.name_bytes()).is_some(),
+            Self::NameEquals(name) => node.is_named(name),
+            Self::NameContains(_, part) => part.find(node.name_bytes()).is_some(),
             Self::NameMatches(regex) => regex.is_match(node.name_bytes()),
-            Self::Role(wanted) => Role::of(&node).is_some_and(|role| wanted.admits(role)),
+            Self::Role(wanted) => Role::of(node).is_some_and(|role| wanted.admits(role)),
             Self::Kind(kind) => node.kind() == *kind,
             Self::Status(status) => node.status() == *status,
             Self::Duration(range) => range.contains(&node.duration()),

@@ -2,13 +2,14 @@
 //!
 //! Invariant: memory is charged as bytes arrive, never on a sender's word.
 
+use std::pin::Pin;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http_body::Body as _;
 use http_body_util::BodyExt as _;
 use hyper::body::Incoming;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Sleep, sleep};
 
 use super::door::{Door, Held};
 use super::rejection::Rejection;
@@ -26,12 +27,13 @@ const REQUEST_OVERHEAD: usize = 8 << 10;
 pub(super) struct Body {
     frames: Incoming,
     pending: Bytes,
-    deadline: Instant,
+    /// One timer for all frames, since setting one costs a system call.
+    deadline: Pin<Box<Sleep>>,
 }
 
 impl Body {
     pub(super) fn new(frames: Incoming, read_timeout: Duration) -> Self {
-        Self { frames, pending: Bytes::new(), deadline: Instant::now() + read_timeout }
+        Self { frames, pending: Bytes::new(), deadline: Box::pin(sleep(read_timeout)) }
     }
 
     /// The `Content-Length`, before anything is read.
@@ -42,11 +44,13 @@ impl Body {
     /// The next bytes, or `None` at the end.
     async fn chunk(&mut self) -> Result<Option<Bytes>, Rejection> {
         while self.pending.is_empty() {
-            match timeout_at(self.deadline, self.frames.frame()).await {
-                Ok(Some(Ok(frame))) => self.pending = frame.into_data().unwrap_or_default(),
-                Ok(None) => return Ok(None),
-                Ok(Some(Err(_))) | Err(_) => return Err(Rejection::Incomplete),
-            }
+            let frame = tokio::select! {
+                biased;
+                frame = self.frames.frame() => frame,
+                () = &mut self.deadline => return Err(Rejection::Incomplete),
+            };
+            let Some(frame) = frame else { return Ok(None) };
+            self.pending = frame.or(Err(Rejection::Incomplete))?.into_data().unwrap_or_default();
         }
         Ok(Some(std::mem::take(&mut self.pending)))
     }

@@ -1,14 +1,21 @@
 //! Links the spans of one trace id to their parents, and cuts trees out of them.
 
+use foldhash::HashMap;
+use smallvec::{SmallVec, smallvec};
+
 use super::{Position, Trace};
 use crate::otlp::{Span, SpanId};
+
+/// One item for each span. Most traces need no allocation for it.
+type PerSpan<T> = SmallVec<[T; 16]>;
 
 /// Spans with distinct ids, each linked to its parent if that is among them. Links may form cycles.
 #[derive(Debug, Clone)]
 pub(crate) struct Forest {
-    /// Sorted by id.
     spans: Vec<Span>,
-    parents: Vec<Option<u32>>,
+    /// Each span's id and index, sorted.
+    by_id: PerSpan<(u64, u32)>,
+    parents: PerSpan<Option<u32>>,
 }
 
 /// The links that only cutting needs.
@@ -22,21 +29,19 @@ struct Branch {
 impl Forest {
     /// Of spans that share an id, the last is kept and the others go to `superseded`.
     pub(crate) fn new(mut spans: Vec<Span>, superseded: &mut Vec<Span>) -> Self {
-        spans.sort_by_key(Span::id);
-        spans.dedup_by(|later, kept| {
-            let is_repeat = later.id() == kept.id();
-            if is_repeat {
-                superseded.push(std::mem::replace(kept, later.clone()));
-            }
-            is_repeat
-        });
-        let mut forest = Self { spans, parents: Vec::new() };
-        forest.parents = forest
-            .spans
-            .iter()
-            .map(|span| Some(forest.index_of(span.parent_id()?)? as u32))
-            .collect();
-        forest
+        let mut by_id: PerSpan<_> = spans.iter().map(|span| span.id().number()).zip(0..).collect();
+        by_id.sort_unstable_by_key(|&(id, _)| id);
+        if by_id.array_windows().any(|[left, right]| left.0 == right.0) {
+            let last: HashMap<_, _> = spans.iter().map(Span::id).zip(1_usize..).collect();
+            let mut seen = 0;
+            superseded.extend(spans.extract_if(.., |span| {
+                seen += 1;
+                last[&span.id()] != seen
+            }));
+            return Self::new(spans, superseded);
+        }
+        let parent_of = |span: &Span| index_of(&by_id, span.parent_id()?);
+        Self { parents: spans.iter().map(parent_of).collect(), spans, by_id }
     }
 
     pub(crate) fn spans(&self) -> &[Span] {
@@ -48,7 +53,7 @@ impl Forest {
     }
 
     pub(crate) fn index_of(&self, id: SpanId) -> Option<usize> {
-        self.spans.binary_search_by_key(&id, Span::id).ok()
+        index_of(&self.by_id, id).map(|index| index as usize)
     }
 
     pub(crate) fn parent(&self, index: usize) -> Option<&Span> {
@@ -56,7 +61,7 @@ impl Forest {
     }
 
     /// The trace under each of `roots`, which ends where another root begins. Spans under none go to `rest`.
-    pub(crate) fn cut(self, roots: &[usize], rest: &mut Vec<Span>) -> Vec<Trace> {
+    pub(crate) fn cut(self, roots: &[usize], rest: &mut Vec<Span>) -> SmallVec<[Trace; 1]> {
         let branches = self.branches(roots);
         // With one root nearly every span is in its trace, so there is no need to grow.
         let capacity = if roots.len() == 1 { self.spans.len() } else { 0 };
@@ -67,13 +72,15 @@ impl Forest {
         traces
     }
 
-    fn branches(&self, roots: &[usize]) -> Vec<Branch> {
-        let mut branches = vec![Branch::default(); self.spans.len()];
+    fn branches(&self, roots: &[usize]) -> PerSpan<Branch> {
+        let mut branches: PerSpan<_> = smallvec![Branch::default(); self.spans.len()];
         for &root in roots {
             branches[root].is_root = true;
         }
-        let mut by_start: Vec<_> = self.spans.iter().map(Span::start).zip(0_u32..).collect();
-        by_start.sort_unstable();
+        let started = |&(_, index): &(u64, u32)| (self.spans[index as usize].start(), index);
+        let mut by_start: PerSpan<_> = self.by_id.iter().map(started).collect();
+        // Stable, so ties stay in the order of their ids.
+        by_start.sort_by_key(|&(start, _)| start);
         for &(_, child) in by_start.iter().rev() {
             if let (Some(parent), false) =
                 (self.parents[child as usize], branches[child as usize].is_root)
@@ -86,6 +93,10 @@ impl Forest {
     }
 }
 
+fn index_of(by_id: &[(u64, u32)], id: SpanId) -> Option<u32> {
+    by_id.binary_search_by_key(&id.number(), |&(id, _)| id).ok().map(|at| by_id[at].1)
+}
+
 /// Moves the spans under `root` into a trace, depth first and without recursion.
 fn walk(root: usize, branches: &[Branch], spans: &mut [Option<Span>], capacity: usize) -> Trace {
     let mut trace = Trace {
@@ -96,8 +107,7 @@ fn walk(root: usize, branches: &[Branch], spans: &mut [Option<Span>], capacity: 
         expectation: Default::default(),
         model_span: Default::default(),
     };
-    let mut to_visit =
-        smallvec::SmallVec::<[(u32, u32, u32); 16]>::from_slice(&[(root as u32, 0, 0)]);
+    let mut to_visit = PerSpan::from_slice(&[(root as u32, 0, 0_u32)]);
     while let Some((index, parent_at, depth)) = to_visit.pop() {
         let at = trace.spans.len() as u32;
         let branch = branches[index as usize];

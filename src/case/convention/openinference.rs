@@ -38,7 +38,7 @@ impl Convention for OpenInference {
             {
                 Kind::FrameworkTool
             }
-            Kind::Tool if span.name() == "FinalAnswerTool" => Kind::FrameworkTool,
+            Kind::Tool if span.is_named("FinalAnswerTool") => Kind::FrameworkTool,
             // LlamaIndex marks every method of a model, even those that only build a request.
             Kind::Request if span.name().contains("._prepare_") => Kind::Aside,
             kind => kind,

@@ -31,12 +31,12 @@ impl Convention for PydanticAi {
             return None;
         }
         if span.has_attribute("pydantic_ai.tool.deferral.name")
-            || span.name() == OUTPUT_FUNCTION
+            || span.is_named(OUTPUT_FUNCTION)
             || span.str("logfire.msg").is_some_and(|message| message.starts_with(OUTPUT_FUNCTION))
         {
             return Some(Kind::FrameworkTool);
         }
-        (span.name() == "running tool").then_some(Kind::Tool)
+        span.is_named("running tool").then_some(Kind::Tool)
     }
 
     fn is_followed_by(&self, span: &Span) -> bool {

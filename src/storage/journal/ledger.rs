@@ -100,7 +100,8 @@ impl Ledger {
 
     /// Notes that `shipment` takes the items with these serials, and says where they are.
     pub(super) fn take(&mut self, serials: impl Iterator<Item = u64>, shipment: u64) -> References {
-        let mut references = References::default();
+        let room = || Vec::with_capacity(serials.size_hint().0);
+        let mut references = References { records: Vec::new(), slots: room(), items: room() };
         for serial in serials {
             let Some((&first, waiting)) = self.waiting.range_mut(..=serial).next_back() else {
                 continue;

@@ -34,7 +34,7 @@ use writer::Writer;
 use super::SyncPolicy;
 use crate::clock::Time;
 use crate::memory::Memory;
-use crate::otlp::{LogRecord, Request, Signal, Span, TraceId};
+use crate::otlp::{LogRecord, Request, Signal, TraceId};
 use crate::shipment::Shipment;
 use crate::telemetry::{Telemetry, Throttle};
 
@@ -203,13 +203,14 @@ impl Journal {
             .unscored
             .iter()
             .chain(shipment.departing_cases().flat_map(|case| case.trace.spans()));
-        let serials =
-            spans.map(Span::serial).chain(shipment.passthrough.iter().map(Request::serial));
+        let mut serials = Vec::with_capacity(shipment.span_count() + shipment.passthrough.len());
+        spans.for_each(|span| serials.push(span.serial()));
+        serials.extend(shipment.passthrough.iter().map(Request::serial));
         let mut writer = self.writer.lock();
         writer.last_shipment += 1;
         let number = writer.last_shipment;
-        rest.items = writer.ledger.take(serials, number);
-        body.extend(rest.encode_to_vec());
+        rest.items = writer.ledger.take(serials.into_iter(), number);
+        rest.encode_raw(&mut body);
         let position = self.append(&mut writer, Header::new(Kind::Shipment, number, &body), &body);
         match position {
             Some(position) => writer.ledger.note_shipment([position].into_iter(), number),

@@ -8,6 +8,7 @@ use prost::{Message, Oneof};
 
 use super::Position;
 use crate::clock::Time;
+use crate::otlp::wire::{Payload, put_bytes, put_field, put_message};
 use crate::otlp::{Request, Signal, Span, SpanId};
 use crate::score::{Evaluation, Rank, Score, ScoreSpec, ScoreValue, Unscored};
 use crate::shipment::{ScoredCase, Shipment, Stage};
@@ -15,6 +16,8 @@ use crate::trace::Trace;
 
 /// The field of [`StoredShipment::cases`].
 const CASES: u32 = 4;
+/// The field of [`StoredCase::evaluations`].
+const EVALUATIONS: u32 = 7;
 const USUAL_EVALUATION_BYTES: usize = 48;
 
 /// Items of earlier records: the n-th is item `items[n]` of the record at `records[slots[n]]`.
@@ -160,8 +163,6 @@ pub(super) enum Item {
 impl StoredShipment {
     /// Encodes the cases, and gives the rest without the references, which only the ledger knows.
     /// Appending the rest makes the whole message.
-    ///
-    /// Each case is encoded as soon as it is made, so its copies are freed while they are still in cache.
     pub(super) fn begin(shipment: &Shipment) -> (Vec<u8>, Self) {
         let (mut specs, mut known) = (Vec::new(), HashMap::default());
         let mut slot_of = |spec: &Arc<ScoreSpec>| {
@@ -176,25 +177,29 @@ impl StoredShipment {
                 specs.len() as u32 - 1
             })
         };
-        let cases = shipment.cases.iter().map(|case| {
+        let mut body = Vec::with_capacity(USUAL_EVALUATION_BYTES * shipment.evaluation_count());
+        for case in &shipment.cases {
             let (root, is_late) = (case.trace.root(), case.stage == Stage::Late);
-            let evaluations = case
-                .evaluations
-                .iter()
-                .map(|one| StoredEvaluation::of(one, slot_of(&one.spec), root.id()));
-            StoredCase {
+            let stored = StoredCase {
                 spans: if is_late { 0 } else { case.trace.spans().len() as u32 },
                 partial: !case.trace.complete,
                 pending: case.stage == Stage::Pending,
                 late_root: is_late.then(|| Span::request_of([root]).into()),
                 name: case.name.as_deref().map(str::to_owned),
                 time: case.time.0,
-                evaluations: evaluations.collect(),
+                evaluations: Vec::new(),
                 evidence: case.trace.logs.iter().map(evidence_key).collect(),
-            }
-        });
-        let mut body = Vec::with_capacity(USUAL_EVALUATION_BYTES * shipment.evaluation_count());
-        cases.for_each(|case| prost::encoding::message::encode(CASES, &case, &mut body));
+            };
+            put_message(&mut body, CASES, |out| {
+                stored.encode_raw(out);
+                for one in &case.evaluations {
+                    let (spec, root) = (slot_of(&one.spec), root.id());
+                    put_message(out, EVALUATIONS, |out| {
+                        StoredEvaluation::write(one, spec, root, out)
+                    });
+                }
+            });
+        }
         (body, Self { unscored: shipment.unscored.len() as u32, specs, ..Self::default() })
     }
 
@@ -265,26 +270,34 @@ impl StoredCase {
 }
 
 impl StoredEvaluation {
-    fn of(evaluation: &Evaluation, spec: u32, root: SpanId) -> Self {
-        let score = evaluation.result.as_ref().ok();
-        let result = match evaluation.result.as_ref().map(|score| &score.value) {
-            Ok(ScoreValue::Bool(boolean)) => StoredResult::Bool(*boolean),
-            Ok(ScoreValue::Number(number)) => StoredResult::Number(*number),
-            Ok(ScoreValue::Label(label)) => StoredResult::Label(label.to_string()),
-            Err(unscored) => StoredResult::Reason(<&str>::from(unscored.reason).to_owned()),
-        };
-        let rank = score.and_then(|score| score.rank);
-        Self {
-            spec,
-            result: Some(result),
-            explanation: evaluation.explanation().map(str::to_owned),
-            span_id: (evaluation.span_id != root).then(|| evaluation.span_id.number()),
-            weight: (evaluation.weight != 1.0).then_some(evaluation.weight),
-            culprit: score.and_then(|score| score.culprit).map(SpanId::number),
-            rank: rank.map(|Rank { score, highest, lowest }| {
-                Box::new(StoredRank { score, highest, lowest })
-            }),
-            metadata: score.and_then(|score| serde_json::to_string(score.metadata.as_ref()?).ok()),
+    /// Appends the fields of the message for `evaluation`. Building the message first would copy every text.
+    fn write(evaluation: &Evaluation, spec: u32, root: SpanId, out: &mut Vec<u8>) {
+        use Payload::{Fixed64, Varint};
+        put_field(out, 1, Varint(spec.into()));
+        match evaluation.result.as_ref().map(|score| &score.value) {
+            Ok(ScoreValue::Bool(boolean)) => put_field(out, 2, Varint((*boolean).into())),
+            Ok(ScoreValue::Number(number)) => put_field(out, 3, Fixed64(number.to_bits())),
+            Ok(ScoreValue::Label(label)) => put_bytes(out, 4, label.as_bytes()),
+            Err(unscored) => put_bytes(out, 5, <&str>::from(unscored.reason).as_bytes()),
+        }
+        if let Some(explanation) = evaluation.explanation() {
+            put_bytes(out, 6, explanation.as_bytes());
+        }
+        if evaluation.span_id != root {
+            put_field(out, 7, Fixed64(evaluation.span_id.number()));
+        }
+        if evaluation.weight != 1.0 {
+            put_field(out, 8, Fixed64(evaluation.weight.to_bits()));
+        }
+        let Ok(Score { culprit, rank, metadata, .. }) = &evaluation.result else { return };
+        if let Some(culprit) = culprit {
+            put_field(out, 9, Fixed64(culprit.number()));
+        }
+        if let Some(Rank { score, highest, lowest }) = *rank {
+            put_message(out, 10, |out| StoredRank { score, highest, lowest }.encode_raw(out));
+        }
+        if let Some(json) = metadata.as_ref().and_then(|it| serde_json::to_vec(it).ok()) {
+            put_bytes(out, 11, &json);
         }
     }
 

@@ -10,6 +10,7 @@ use proptest::test_runner::RngSeed;
 use tempfile::TempDir;
 
 use super::*;
+use crate::otlp::Span;
 use crate::score::{Direction, Evaluation, Rank, Reason, Score, ScoreSpec, ScoreValue};
 use crate::shipment::{ScoredCase, Stage};
 use crate::storage::{Storage, StorageError};
