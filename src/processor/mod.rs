@@ -19,7 +19,6 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use counters::Counters;
-use crossbeam_channel::Sender;
 use futures_util::future::BoxFuture;
 use hold::Holds;
 use loops::Loops;
@@ -27,7 +26,7 @@ use parking_lot::{Mutex, RwLock};
 pub(crate) use scorer::Scorer;
 use senders::{Senders, Wanted};
 use tokio::sync::Semaphore;
-use worker::{Arrival, Message, Worker};
+use worker::{Arrival, Inbox, Message, Worker};
 
 use crate::assembler::{Assembler, AssemblerConfig, Bounds, Departures, Patience};
 use crate::case::feedback;
@@ -110,7 +109,7 @@ impl Shared {
 
 /// The assembler and evaluator stage.
 pub(crate) struct Processor {
-    shards: Vec<Sender<Message>>,
+    shards: Vec<Inbox>,
     sharding: Sharding,
     places: Arc<Semaphore>,
     threads: Mutex<Vec<JoinHandle<()>>>,
@@ -166,12 +165,10 @@ impl Processor {
             let (sender, receiver) = crossbeam_channel::bounded(QUEUED_REQUESTS as usize + 1);
             let mut worker = Worker::new(assembler, Scorer::new(Arc::clone(&shared)), index);
             worker.ship(left_at_once);
-            threads.push(
-                std::thread::Builder::new()
-                    .name(format!("worker-{index}"))
-                    .spawn(move || worker.run(&receiver))?,
-            );
-            shards.push(sender);
+            let thread = std::thread::Builder::new().name(format!("worker-{index}"));
+            let thread = thread.spawn(move || worker.run(&receiver))?;
+            shards.push(Inbox { messages: sender, worker: thread.thread().clone() });
+            threads.push(thread);
         }
         Ok(Self {
             shards,
@@ -214,7 +211,7 @@ impl Processor {
         let _places = self.places.acquire_many(QUEUED_REQUESTS).await;
         self.places.close();
         for shard in &self.shards {
-            let _ = shard.send(Message::Stop);
+            let _ = shard.send(Message::Stop, true);
         }
         let threads = std::mem::take(&mut *self.threads.lock());
         let _ = tokio::task::spawn_blocking(move || {
@@ -272,10 +269,15 @@ impl Processor {
                 arrivals[self.sharding.of(trace)].logs.push(log);
             }
         }
+        // Workers rest between rounds, unless requests pile up or room has to be made.
+        let is_urgent = self.places.available_permits() < QUEUED_REQUESTS as usize / 4 * 3
+            || shared.memory.used() > shared.memory.limit() / 2;
         for (shard, arrival) in self.shards.iter().zip(arrivals) {
             if !(arrival.spans.is_empty() && arrival.logs.is_empty()) {
                 // Never blocks, since there is room for every place.
-                shard.send(Message::Arrival(arrival)).map_err(|_| Refusal::ShuttingDown)?;
+                shard
+                    .send(Message::Arrival(arrival), is_urgent)
+                    .map_err(|_| Refusal::ShuttingDown)?;
             }
         }
         arriving.taken();

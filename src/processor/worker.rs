@@ -1,9 +1,10 @@
 //! The loop that drives one shard's assembler and scores what leaves it.
 
 use std::sync::Arc;
+use std::thread::{self, Thread};
 use std::time::Duration;
 
-use crossbeam_channel::{Receiver, RecvTimeoutError};
+use crossbeam_channel::{Receiver, RecvTimeoutError, SendError, Sender};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::senders::Wanted;
@@ -23,6 +24,23 @@ const ROOM_INTERVAL: Duration = Duration::from_millis(250);
 pub(super) enum Message {
     Arrival(Arrival),
     Stop,
+}
+
+/// The way to a worker.
+pub(super) struct Inbox {
+    pub messages: Sender<Message>,
+    pub worker: Thread,
+}
+
+impl Inbox {
+    /// A message that is not urgent may wait for the worker's next round.
+    pub(super) fn send(&self, message: Message, is_urgent: bool) -> Result<(), SendError<()>> {
+        self.messages.send(message).or(Err(SendError(())))?;
+        if is_urgent {
+            self.worker.unpark();
+        }
+        Ok(())
+    }
 }
 
 /// One shard's part of a request.
@@ -50,45 +68,58 @@ impl Worker {
     }
 
     pub(super) fn run(mut self, messages: &Receiver<Message>) {
+        let (mut has_traffic, mut has_rested) = (false, false);
         loop {
-            let message = match self.assembler.next_deadline() {
-                Some(deadline) => {
-                    let now = Time::now();
-                    let wait =
-                        (deadline - now).saturating_add(TIMER_SLACK).max(self.next_round - now);
-                    messages.recv_timeout(wait.min(ROOM_INTERVAL))
-                }
+            let message = match self.time_to_round() {
+                Some(_) if has_rested => messages.recv_timeout(Duration::ZERO),
+                Some(wait) => messages.recv_timeout(wait.min(ROOM_INTERVAL)),
                 None => messages.recv().map_err(RecvTimeoutError::from),
             };
             let mut out = Departures::default();
             match message {
-                // A delay of evalcol's own must not be taken for a trace's silence, so the time
-                // is never past that of a request which is still to be admitted.
-                Ok(Message::Arrival(Arrival { spans, logs, time, horizon, _place })) => {
-                    if self.next_round <= horizon {
-                        self.release_due(horizon, &mut out);
-                    }
-                    self.assembler.admit(spans, time, &mut out);
-                    logs.into_iter()
-                        .for_each(|log| self.assembler.admit_evidence(log, time, &mut out));
-                    self.relieve_pressure(&mut out);
-                    self.ship(out);
+                Ok(Message::Arrival(arrival)) => {
+                    has_traffic = true;
+                    self.admit(arrival, &mut out);
                 }
-                Err(RecvTimeoutError::Timeout) => {
-                    let horizon = self.scorer.shared.senders.horizon();
-                    if messages.is_empty() {
-                        self.release_due(horizon, &mut out);
-                        self.relieve_pressure(&mut out);
-                        self.ship(out);
-                    }
-                }
+                Err(RecvTimeoutError::Timeout) => {}
                 Ok(Message::Stop) | Err(RecvTimeoutError::Disconnected) => {
                     self.release_due(self.scorer.shared.senders.horizon(), &mut out);
                     self.assembler.make_room(0, &mut out);
                     return self.ship(out);
                 }
             }
+            // A delay of evalcol's own must not be taken for a trace's silence, so the time
+            // is never past that of a request which is still to be admitted.
+            let horizon = self.scorer.shared.senders.horizon();
+            let is_caught_up = messages.is_empty();
+            if is_caught_up && self.next_round <= horizon {
+                self.release_due(horizon, &mut out);
+            }
+            self.relieve_pressure(&mut out);
+            self.ship(out);
+            // Waking for each request would cost more than admitting it.
+            has_rested = is_caught_up && std::mem::take(&mut has_traffic);
+            if has_rested && let Some(wait) = self.time_to_round() {
+                thread::park_timeout(wait.min(ROUND));
+            }
         }
+    }
+
+    /// How long it is until traces may leave, if any are open.
+    fn time_to_round(&self) -> Option<Duration> {
+        let (deadline, now) = (self.assembler.next_deadline()?, Time::now());
+        Some((deadline - now).saturating_add(TIMER_SLACK).max(self.next_round - now))
+    }
+
+    fn admit(&mut self, arrival: Arrival, out: &mut Departures) {
+        let Arrival { spans, logs, time, horizon, _place } = arrival;
+        // A worker that does not catch up must let traces leave all the same.
+        let due = self.assembler.next_deadline().map(|deadline| deadline.max(self.next_round));
+        if due.is_some_and(|due| due + ROUND <= horizon) {
+            self.release_due(horizon, out);
+        }
+        self.assembler.admit(spans, time, out);
+        logs.into_iter().for_each(|log| self.assembler.admit_evidence(log, time, out));
     }
 
     fn release_due(&mut self, now: Time, out: &mut Departures) {
