@@ -2,10 +2,13 @@
 //!
 //! Invariant: nothing from a trace reaches the terminal as a control character.
 
+use std::borrow::Cow;
 use std::fmt::{self, Write as _};
 use std::io::{self, Write as _};
 use std::time::Duration;
 
+use indexmap::IndexMap;
+use serde::Serialize;
 use serde_json::{Value, json};
 use strum::VariantArray;
 
@@ -13,7 +16,7 @@ use super::inputs::Inputs;
 use super::{Exit, Failure};
 use crate::assembler::{Departures, Roots, Stray};
 use crate::case::{Case, Field, Role, ToolCall};
-use crate::otlp::Status;
+use crate::otlp::{SpanId, Status, TraceId};
 use crate::text::printable;
 use crate::trace::{Node, Trace};
 use crate::value::text;
@@ -82,38 +85,58 @@ pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
     Ok(if contents.problem_count > 0 { Exit::Invalid } else { Exit::Fine })
 }
 
+/// What `--json` prints of a case.
+#[derive(Serialize)]
+struct CaseLine<'a> {
+    trace_id: TraceId,
+    span_id: SpanId,
+    service: &'a str,
+    case: Option<&'a str>,
+    complete: bool,
+    #[serde(flatten)]
+    fields: IndexMap<&'static str, Option<Cow<'a, Value>>>,
+    spans: Vec<SpanLine<'a>>,
+}
+
+#[derive(Serialize)]
+struct SpanLine<'a> {
+    span_id: SpanId,
+    parent_span_id: Option<SpanId>,
+    name: &'a str,
+    role: Option<&'static str>,
+    status: Status,
+    duration: f64,
+}
+
 fn json_line(out: &mut String, trace: &Trace) -> fmt::Result {
     let case = Case::new(trace);
-    let mut line = json!({
-        "trace_id": trace.id().to_string(),
-        "span_id": case.root().id().to_string(),
-        "service": case.root().origin().service(),
-        "case": case.name(),
-        "complete": case.is_complete(),
+    let spans = case.tree().nodes().map(|node| SpanLine {
+        span_id: node.id(),
+        parent_span_id: node.parent().map(|parent| parent.id()),
+        name: node.span().name(),
+        role: Role::of(&node).map(<&str>::from),
+        status: node.status(),
+        duration: node.duration().as_secs_f64(),
     });
-    for &field in Field::VARIANTS {
-        line[<&str>::from(field)] = case.get(field).unwrap_or_default().into_owned();
-    }
-    let span = |node: Node<'_>| {
-        json!({
-            "span_id": node.id().to_string(),
-            "parent_span_id": node.parent().map(|parent| parent.id().to_string()),
-            "name": node.name(),
-            "role": Role::of(&node).map(<&str>::from),
-            "status": node.status(),
-            "duration": node.duration().as_secs_f64(),
-        })
+    let line = CaseLine {
+        trace_id: trace.id(),
+        span_id: case.root().id(),
+        service: case.root().origin().service(),
+        case: case.name(),
+        complete: case.is_complete(),
+        fields: Field::VARIANTS.iter().map(|&field| (field.into(), case.get(field))).collect(),
+        spans: spans.collect(),
     };
-    line["spans"] = case.tree().nodes().map(span).collect();
-    // JSON escapes only the first 32 control characters.
-    for char in line.to_string().chars() {
-        if char.is_control() {
-            write!(out, "\\u{:04x}", u32::from(char))
-        } else {
-            out.write_char(char)
-        }?;
+    let json = serde_json::to_string(&line).or(Err(fmt::Error))?;
+    // JSON escapes only the first 32 control characters. In UTF-8, the others start with these bytes.
+    let mut written = 0;
+    for at in memchr::memchr2_iter(0x7f, 0xc2, json.as_bytes()) {
+        if let Some(control) = json[at..].chars().next().filter(|char| char.is_control()) {
+            write!(out, "{}\\u{:04x}", &json[written..at], u32::from(control))?;
+            written = at + control.len_utf8();
+        }
     }
-    writeln!(out)
+    writeln!(out, "{}", &json[written..])
 }
 
 /// The tree and the fields of one case.
