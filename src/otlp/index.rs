@@ -22,10 +22,9 @@ pub(super) fn check_and_index(body: &Bytes) -> Option<Batch> {
     Indexer::<true>::run(body)
 }
 
-/// The index of a `body` that `validate` returned.
-pub(super) fn index_validated(body: &Bytes) -> Batch {
+/// The index of a `body` that has been validated. Only a malformed field gives `None`.
+pub(super) fn index_validated(body: &Bytes) -> Option<Batch> {
     Indexer::<false>::run(body)
-        .expect("only a check gives up, and validation has ruled out malformed fields")
 }
 
 struct Indexer<'a, const CHECK: bool> {
@@ -105,7 +104,8 @@ impl<'a, const CHECK: bool> Indexer<'a, CHECK> {
             let encoded = &before[..before.len() - reader.rest().len()];
             match field {
                 (SPAN_ATTRIBUTES, Payload::Bytes(attribute)) => {
-                    let key = key_of_scalar(attribute).or_else(|| {
+                    let checked = if CHECK { key_of_scalar(attribute) } else { None };
+                    let key = checked.or_else(|| {
                         Self::require(|| is_clean(&schema::SPAN, encoded))
                             .map(|()| Attribute::read(attribute).key_bytes())
                     })?;
@@ -212,6 +212,23 @@ fn is_short_ascii(bytes: &[u8]) -> bool {
             let words = bytes.as_chunks().0.iter().copied().map(u64::from_ne_bytes);
             let any = words.fold(u64::from_ne_bytes(last), |any, word| any | word);
             any & 0x8080_8080_8080_8080 == 0
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stray_byte_is_seen_anywhere_in_text_of_any_length() {
+        for length in 0..140 {
+            assert!(is_utf8(&vec![b'a'; length]));
+            for at in 0..length {
+                let mut text = vec![b'a'; length];
+                text[at] = 0x80;
+                assert!(!is_utf8(&text), "byte {at} of {length}");
+            }
         }
     }
 }

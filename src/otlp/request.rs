@@ -28,19 +28,30 @@ impl Request {
         if signal == Signal::Traces
             && let Some(batch) = index::check_and_index(&body)
         {
-            return Ok(Self {
-                signal,
-                items: batch.headers.len(),
-                repaired: 0,
-                batch: Arc::new(batch),
-            });
+            return Ok(Self::of_spans(batch));
         }
         let Validated { body, items, repaired } = validate(signal, body)?;
-        let batch = match signal {
-            Signal::Traces => index::index_validated(&body),
-            Signal::Logs | Signal::Metrics => Batch { body, ..Batch::default() },
-        };
-        Ok(Self { signal, items, repaired, batch: Arc::new(batch) })
+        if signal == Signal::Traces {
+            return Ok(Self { repaired, ..Self::of_valid_spans(body)? });
+        }
+        Ok(Self { signal, items, repaired, batch: Arc::new(Batch { body, ..Batch::default() }) })
+    }
+
+    /// A trace request of under 4 GiB whose spans have been validated before.
+    pub(crate) fn of_valid_spans(body: Bytes) -> Result<Self, DecodeError> {
+        let batch = u32::try_from(body.len()).ok().and_then(|_| index::index_validated(&body));
+        batch
+            .map(Self::of_spans)
+            .ok_or_else(|| DecodeError("the spans are damaged or pass 4 GiB".into()))
+    }
+
+    fn of_spans(batch: Batch) -> Self {
+        Self {
+            signal: Signal::Traces,
+            items: batch.headers.len(),
+            repaired: 0,
+            batch: Arc::new(batch),
+        }
     }
 
     /// Roughly what [`Request::decode`] will allocate for the spans and scopes of `body`.

@@ -276,6 +276,14 @@ mod tests {
     }
 
     #[test]
+    fn a_field_is_found_however_its_tag_is_written() {
+        let (short, padded, other) = ([0x0a, 1, b'a'], [0x8a, 0, 1, b'b'], [0x08, 1, 0x12, 0]);
+        let message = [&short[..], &other, &padded, &short, &[0x0a, 9]].concat();
+        assert_eq!(Vec::from_iter(repeated(&message, 1)), [b"a", b"b", b"a"]);
+        assert_eq!(repeated(&[0x8a, 1, 1, b'c'], 17).collect::<Vec<_>>(), [b"c"]);
+    }
+
+    #[test]
     fn damage_is_named() {
         for (case, bytes, want) in [
             ("length past the end", &[0x0a, 0x05, 0x00][..], Malformed::Truncated),

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 
 use crate::assembler::{Departures, Roots};
 use crate::case::feedback;
-use crate::otlp::{LogRecord, Request, Signal, Span, TraceId};
+use crate::otlp::{LogRecord, Request, Span, TraceId};
 
 /// A batch ends after this many trace ids, or as soon as it has this many bytes.
 const BATCH_TRACES: usize = 256;
@@ -85,7 +85,7 @@ impl Batch {
     }
 
     pub(super) fn assemble(mut self, roots: &Roots) -> io::Result<Departures> {
-        let request = Request::decode(Signal::Traces, self.encoded.into());
+        let request = Request::of_valid_spans(self.encoded.into());
         self.spans.extend(request.map_err(io::Error::other)?.spans());
         let mut departures = Departures::default();
         let (events, mut seen) =
