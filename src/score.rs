@@ -1,10 +1,11 @@
 //! What an evaluation ends in: a score, or the reason why there is none.
 
 use std::borrow::Cow;
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
+use parking_lot::Mutex;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 use strum::{Display, EnumCount, EnumString, IntoStaticStr, VariantArray};
 
@@ -207,7 +208,7 @@ pub struct Score {
     /// What a classifier's choices say about its label.
     pub rank: Option<Rank>,
     /// Why, for people.
-    pub explanation: Option<Box<str>>,
+    pub explanation: Option<Cow<'static, str>>,
     /// The span that the explanation blames.
     pub culprit: Option<SpanId>,
     /// Anything else that the evaluator reports, such as a judge's model.
@@ -228,7 +229,7 @@ pub struct Rank {
 impl Score {
     /// Adds the explanation.
     #[must_use]
-    pub fn because(mut self, explanation: impl Into<Box<str>>) -> Self {
+    pub fn because(mut self, explanation: impl Into<Cow<'static, str>>) -> Self {
         self.explanation = Some(explanation.into());
         self
     }
@@ -281,7 +282,27 @@ pub struct ScoreSpec {
     pub threshold: Option<f64>,
 }
 
+impl<'de> Deserialize<'de> for &'static ScoreSpec {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        ScoreSpec::deserialize(deserializer).map(ScoreSpec::intern)
+    }
+}
+
 impl ScoreSpec {
+    /// The process's one copy of this spec, which is never freed. Only configs make specs, so they are few.
+    ///
+    /// Every evaluation refers to one, and threads would contend for a count of references.
+    pub fn intern(self) -> &'static Self {
+        static BY_NAME: Mutex<BTreeMap<&str, Vec<&ScoreSpec>>> = Mutex::new(BTreeMap::new());
+        let mut by_name = BY_NAME.lock();
+        let mut namesakes = by_name.get(&*self.name).into_iter().flatten();
+        namesakes.find(|known| ***known == self).copied().unwrap_or_else(|| {
+            let spec = &*Box::leak(Box::new(self));
+            by_name.entry(&spec.name).or_default().push(spec);
+            spec
+        })
+    }
+
     /// Whether `score` passes, fails or is only measured.
     pub fn grade(&self, score: &Score) -> Outcome {
         let higher_is_better = match self.direction {
@@ -305,7 +326,7 @@ impl ScoreSpec {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Evaluation {
     /// The score's name and meaning.
-    pub spec: Arc<ScoreSpec>,
+    pub spec: &'static ScoreSpec,
     /// The evaluated span: the root, unless the evaluator's scope is `span`.
     pub span_id: SpanId,
     /// How many cases this stands for: 1 over the chance that it was sampled, and 0 if it was passed over.

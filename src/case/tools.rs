@@ -4,6 +4,7 @@
 
 use std::cell::OnceCell;
 
+use compact_str::CompactString;
 use foldhash::HashMap;
 use serde_json::{Map, Value};
 
@@ -33,7 +34,7 @@ pub struct ToolCall<'c> {
 /// What a case keeps about a call.
 #[derive(Debug)]
 pub(crate) struct Call {
-    name: String,
+    name: CompactString,
     failed: bool,
     span: Option<usize>,
     /// Its place in the outline's calls or, without a span, among the requested calls.
@@ -56,7 +57,7 @@ impl Call {
             crate::value::open(&json["arguments"]).or_else(|| part("arguments").into_inner()?),
         );
         Some(Self {
-            name: json.as_str().or_else(|| json["name"].as_str())?.to_owned(),
+            name: json.as_str().or_else(|| json["name"].as_str())?.into(),
             failed: json["failed"] == true,
             span: None,
             // No request of a model is this call's.
@@ -166,7 +167,7 @@ fn has_names(arguments: &Value) -> bool {
 pub(super) fn calls(case: &Case<'_>) -> Option<Vec<Call>> {
     let outline = case.whole_outline()?;
     let call = |position, name: &str, span, failed| Call {
-        name: name.to_owned(),
+        name: name.into(),
         failed,
         span,
         position,

@@ -2,9 +2,12 @@
 
 use std::borrow::Cow;
 use std::cell::OnceCell;
+use std::collections::BTreeSet;
+use std::sync::OnceLock;
 
 use futures_util::future::BoxFuture;
 use indexmap::IndexMap;
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::mapping::Mapping;
@@ -116,13 +119,31 @@ impl<T: Into<Score>> From<T> for Reply {
 }
 
 /// `false`, with its explanation.
-pub(super) fn failure(explanation: impl Into<Box<str>>) -> Reply {
+pub(super) fn failure(explanation: impl Into<Cow<'static, str>>) -> Reply {
     Score::from(false).because(explanation).into()
 }
 
 /// `true`, or else `false` with `complaint`.
-pub(super) fn verdict(passed: bool, complaint: &str) -> Reply {
+pub(super) fn verdict(passed: bool, complaint: &'static str) -> Reply {
     if passed { true.into() } else { failure(complaint) }
+}
+
+/// An explanation that depends on the config alone. It is written once, and failures then allocate nothing.
+#[derive(Debug, Default)]
+pub(super) struct Complaint(OnceLock<&'static str>);
+
+impl Complaint {
+    /// `false`, with what `write` says the first time.
+    pub(super) fn failure(&self, write: impl FnOnce() -> String) -> Reply {
+        /// Never freed, and shared so that a reload adds only what is new.
+        static WRITTEN: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
+        failure(*self.0.get_or_init(|| {
+            let (text, mut written) = (write(), WRITTEN.lock());
+            let text = written.get(&*text).copied().unwrap_or_else(|| text.leak());
+            written.insert(text);
+            text
+        }))
+    }
 }
 
 /// What an evaluator is given.

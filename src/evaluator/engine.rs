@@ -64,7 +64,7 @@ pub(crate) struct Binding {
 #[derive(Default)]
 pub struct Engine {
     when: Option<Query>,
-    pub(super) specs: Vec<Arc<ScoreSpec>>,
+    pub(super) specs: Vec<&'static ScoreSpec>,
     bindings: Vec<Arc<Binding>>,
     pub(super) dataset: Dataset,
     pub(super) remotes: Arc<Remotes>,
@@ -90,7 +90,7 @@ impl Engine {
     /// Each of `bindings` must come after those whose results it requires.
     pub(crate) fn new(
         when: Option<Query>,
-        specs: Vec<Arc<ScoreSpec>>,
+        specs: Vec<&'static ScoreSpec>,
         bindings: Vec<Arc<Binding>>,
     ) -> Self {
         let mut is_required = vec![false; specs.len()];
@@ -112,12 +112,12 @@ impl Engine {
     }
 
     /// Every score that the engine gives, in the config's order, then those of a dataset's cases, and then feedback.
-    pub fn specs(&self) -> &[Arc<ScoreSpec>] {
+    pub fn specs(&self) -> &[&'static ScoreSpec] {
         &self.specs
     }
 
     /// Every evaluator with its scores: the shared ones in the order that they run, then each case's own.
-    pub(crate) fn bindings(&self) -> impl Iterator<Item = (&Binding, &[Arc<ScoreSpec>])> {
+    pub(crate) fn bindings(&self) -> impl Iterator<Item = (&Binding, &[&'static ScoreSpec])> {
         let of_cases = self.dataset.cases().iter().filter_map(|case| case.engine.as_deref());
         let shared_scores = self.is_required.len();
         let engines = std::iter::once((self, 0)).chain(of_cases.map(move |it| (it, shared_scores)));
@@ -319,12 +319,8 @@ impl Engine {
             Err(Unscored { reason: Reason::SampledOut | Reason::Budget, .. }) => (0.0, result),
             result => (job.weight, result),
         };
-        let evaluation = Evaluation {
-            spec: Arc::clone(&self.specs[spec]),
-            span_id: job.span_id,
-            weight,
-            result,
-        };
+        let evaluation =
+            Evaluation { spec: self.specs[spec], span_id: job.span_id, weight, result };
         if self.is_required[spec] {
             let gate = Gate { passed: evaluation.outcome() == Outcome::Pass, weight };
             progress.set_gate(spec, job.span_id, gate);

@@ -109,7 +109,7 @@ impl Evaluator for Expression {
             program.evaluate_with(input.case(), |name| input.get(name))
         };
         let score_of = |index: usize| match run(&self.programs[index])? {
-            Value::Bool(false) => Ok(Score::from(false).because(self.denials[index].as_str())),
+            Value::Bool(false) => Ok(Score::from(false).because(self.denials[index].clone())),
             result => score(&result),
         };
         Ok(match &self.form {
@@ -169,7 +169,7 @@ fn with_reason(parts: &Map<String, Value>) -> Result<Score, Unscored> {
     let span_id = parts.get("span").and_then(|span| span["span_id"].as_str());
     let span_id = span_id.and_then(|id| u64::from_str_radix(id, 16).ok());
     Ok(Score {
-        explanation: reason.map(|reason| value::text(reason).into()),
+        explanation: reason.map(|reason| value::text(reason).into_owned().into()),
         culprit: span_id.map(|id| SpanId(id.to_be_bytes())),
         ..bare(&parts["value"])?
     })

@@ -1,7 +1,5 @@
 //! Scores that people give: the top-level `feedback`.
 
-use std::sync::Arc;
-
 use foldhash::HashMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -63,7 +61,7 @@ impl TryFrom<Node> for FeedbackEntry {
 }
 
 /// Each listed name's score, and how it is graded.
-pub(super) type Listed = HashMap<String, (Arc<ScoreSpec>, FeedbackSettings)>;
+pub(super) type Listed = HashMap<String, (&'static ScoreSpec, FeedbackSettings)>;
 
 impl Engine {
     /// Adds a score of the kind `human` for each of `entries`.
@@ -83,8 +81,8 @@ impl Engine {
             if self.specs.iter().any(|spec| spec.name == name) {
                 return Err(entry.error(format!("another score is named `{name}` already")));
             }
-            let spec = Arc::new(ScoreSpec { name, kind: Kind::Human, direction, threshold });
-            self.specs.push(Arc::clone(&spec));
+            let spec = ScoreSpec { name, kind: Kind::Human, direction, threshold }.intern();
+            self.specs.push(spec);
             self.feedback.insert(spec.name.clone(), (spec, settings));
         }
         Ok(self)
@@ -102,7 +100,7 @@ impl Engine {
     pub(crate) fn score_feedback(&self, event: Span, time: Time) -> Option<ScoredCase> {
         let (spec, settings) = self.feedback.get(event.str(feedback::NAME)?)?;
         let (span_id, result) = (event.id(), settings.read(&event));
-        let evaluations = vec![Evaluation { spec: Arc::clone(spec), span_id, weight: 1.0, result }];
+        let evaluations = vec![Evaluation { spec, span_id, weight: 1.0, result }];
         let trace = Trace::from_spans(vec![event])?.root_alone();
         Some(ScoredCase { trace, name: None, evaluations, stage: Stage::Late, time })
     }
@@ -136,7 +134,7 @@ impl FeedbackSettings {
             _ => return Err(Reason::InvalidInput.because("the event has no number and no label")),
         };
         Ok(Score {
-            explanation: event.str("gen_ai.evaluation.explanation").map(Box::from),
+            explanation: event.str("gen_ai.evaluation.explanation").map(|it| it.to_owned().into()),
             ..score
         })
     }

@@ -89,7 +89,7 @@ struct Loader<'a> {
     when: Option<Query>,
     schemas: HashMap<&'a str, Schema>,
     /// The first score of each name.
-    specs: IndexMap<String, Arc<ScoreSpec>>,
+    specs: IndexMap<&'static str, &'static ScoreSpec>,
 }
 
 /// Evaluators in the config's order, and their scores under the names that they would like.
@@ -140,13 +140,11 @@ impl Loader<'_> {
             built.bindings.push(Arc::new(binding));
         }
         let bindings = in_running_order(built.bindings.clone(), &scores)?;
-        let specs = scores.by_name.into_values().map(|score| self.intern(score.spec)).collect();
+        let specs = Vec::from_iter(scores.by_name.into_values().map(|score| score.spec.intern()));
+        for spec in &specs {
+            self.specs.entry(&spec.name).or_insert(spec);
+        }
         Ok((Engine::new(when, specs, bindings), built))
-    }
-
-    fn intern(&mut self, spec: ScoreSpec) -> Arc<ScoreSpec> {
-        let first = self.specs.entry(spec.name.clone()).or_insert_with(|| Arc::new(spec.clone()));
-        if **first == spec { Arc::clone(first) } else { Arc::new(spec) }
     }
 }
 

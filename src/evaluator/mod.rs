@@ -19,8 +19,8 @@ pub(crate) mod testing;
 mod text;
 mod types;
 
+use contract::{Complaint, failure, verdict};
 pub use contract::{Evaluator, Input, Profile, Reply, ResultNames, Results};
-use contract::{failure, verdict};
 pub(crate) use dataset::DatasetCase;
 pub(crate) use engine::{Account, Finding, Scope};
 #[doc(hidden)]

@@ -106,7 +106,7 @@ fn start(
             }
             case.evaluations.sort_by_cached_key(|evaluation| {
                 let mut specs = engine.specs().iter();
-                (specs.position(|spec| Arc::ptr_eq(spec, &evaluation.spec)), evaluation.span_id)
+                (specs.position(|spec| std::ptr::eq(*spec, evaluation.spec)), evaluation.span_id)
             });
             case
         };

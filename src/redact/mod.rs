@@ -158,7 +158,7 @@ impl Redaction {
         match &mut evaluation.result {
             Err(unscored) => unscored.detail = explain(unscored.detail.as_deref()).map(Cow::Owned),
             Ok(score) => {
-                score.explanation = explain(score.explanation.as_deref()).map(Box::from);
+                score.explanation = explain(score.explanation.as_deref()).map(Into::into);
                 score.metadata.take_if(|_| !rules.keeps_free_text());
                 score.metadata.iter_mut().for_each(|metadata| rules.masker.map(metadata));
                 if let ScoreValue::Label(label) = &mut score.value {

@@ -1,7 +1,5 @@
 //! Promised pass rates: the gate of `eval`, and the basis of alerts.
 
-use std::sync::Arc;
-
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -84,7 +82,7 @@ impl TryFrom<Node> for Objective {
 /// Refuses an objective for a score that does not exist or never passes.
 pub(super) fn validate(
     objectives: &Objectives,
-    specs: &[Arc<ScoreSpec>],
+    specs: &[&'static ScoreSpec],
 ) -> Result<(), ConfigError> {
     for (name, objective) in objectives {
         let Some(spec) = specs.iter().find(|spec| spec.name == *name) else {
@@ -98,7 +96,7 @@ pub(super) fn validate(
     Ok(())
 }
 
-pub(super) fn no_such_score(name: &str, specs: &[Arc<ScoreSpec>]) -> String {
+pub(super) fn no_such_score(name: &str, specs: &[&'static ScoreSpec]) -> String {
     let fix = config::suggest(name, specs.iter().map(|spec| &spec.name));
     format!("no score is named `{name}`; {fix}")
 }

@@ -1,7 +1,5 @@
 //! What a config asks of reports, ready to add up cases and to report on them.
 
-use std::sync::Arc;
-
 use smallvec::SmallVec;
 
 use super::summary::MOST_EXAMPLES;
@@ -17,7 +15,7 @@ use crate::shipment::ScoredCase;
 /// Turns scored cases into a [`Summary`], and summaries into a [`Report`]. Threads can share one.
 #[derive(Default)]
 pub struct Reporter {
-    specs: Vec<Arc<ScoreSpec>>,
+    specs: Vec<&'static ScoreSpec>,
     dimensions: Dimensions,
     objectives: Objectives,
     analyses: Analyses,
@@ -26,7 +24,7 @@ pub struct Reporter {
 impl Reporter {
     /// A reporter on the scores in `specs`, which must include every one that has an objective.
     pub(crate) fn new(
-        specs: &[Arc<ScoreSpec>],
+        specs: &[&'static ScoreSpec],
         dimensions: Dimensions,
         objectives: Objectives,
         analyses: Analyses,

@@ -3,8 +3,6 @@
 //! Invariant: each evaluation is counted in exactly one segment, so totals are right whatever overflows.
 //! Invariant: a summary names its evaluators and dimensions, so summaries of different configs merge.
 
-use std::sync::Arc;
-
 use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
@@ -45,7 +43,7 @@ pub(crate) struct Summary {
 
 #[derive(Debug, Clone, PartialEq, Deserialize, Serialize)]
 pub(super) struct Evaluator {
-    pub spec: Arc<ScoreSpec>,
+    pub spec: &'static ScoreSpec,
     pub failures: Vec<Example>,
     pub errors: Vec<Example>,
     /// How many of each an earlier summary has; see [`Summary::follow`].
@@ -74,7 +72,7 @@ impl Segment {
 impl Summary {
     /// An empty summary, in which `services` can never overflow.
     pub(super) fn new<'a>(
-        specs: &[Arc<ScoreSpec>],
+        specs: &[&'static ScoreSpec],
         dimensions: &[String],
         services: impl Iterator<Item = &'a str>,
     ) -> Self {
@@ -98,7 +96,7 @@ impl Summary {
     /// Makes no more examples than `whole` still has room for, since this is to be merged into that.
     pub(crate) fn follow(&mut self, whole: &Self) {
         for (guess, theirs) in whole.evaluators.values().enumerate() {
-            let index = self.index_of(&theirs.spec, guess);
+            let index = self.index_of(theirs.spec, guess);
             self.evaluators[index].earlier = (theirs.failures.len(), theirs.errors.len());
         }
     }
@@ -129,7 +127,7 @@ impl Summary {
         let mut draws: SmallVec<[Draws; 32]> = smallvec![Draws::default(); self.evaluators.len()];
         let (mut next, mut rarest) = (0, u64::MAX);
         for evaluation in &scored.evaluations {
-            let (index, outcome) = (self.index_of(&evaluation.spec, next), evaluation.outcome());
+            let (index, outcome) = (self.index_of(evaluation.spec, next), evaluation.outcome());
             next = index + 1;
             if draws.len() < next {
                 draws.resize(next, Draws::default());
@@ -154,7 +152,7 @@ impl Summary {
     pub(crate) fn merge(&mut self, other: &Self) {
         let mut indexes = Vec::with_capacity(other.evaluators.len());
         for (guess, theirs) in other.evaluators.values().enumerate() {
-            let index = self.index_of(&theirs.spec, guess);
+            let index = self.index_of(theirs.spec, guess);
             let ours = &mut self.evaluators[index];
             for (ours, theirs) in
                 [(&mut ours.failures, &theirs.failures), (&mut ours.errors, &theirs.errors)]
@@ -296,18 +294,13 @@ impl Summary {
     }
 
     /// Evaluations mostly come in the config's order, so `guess` saves hashing their names.
-    fn index_of(&mut self, spec: &Arc<ScoreSpec>, guess: usize) -> usize {
-        if self.evaluators.get_index(guess).is_some_and(|(_, known)| Arc::ptr_eq(&known.spec, spec))
+    fn index_of(&mut self, spec: &'static ScoreSpec, guess: usize) -> usize {
+        if self.evaluators.get_index(guess).is_some_and(|(_, known)| std::ptr::eq(known.spec, spec))
         {
             return guess;
         }
         self.evaluators.get_index_of(&spec.name).unwrap_or_else(|| {
-            let new = Evaluator {
-                spec: Arc::clone(spec),
-                failures: Vec::new(),
-                errors: Vec::new(),
-                earlier: (0, 0),
-            };
+            let new = Evaluator { spec, failures: Vec::new(), errors: Vec::new(), earlier: (0, 0) };
             self.evaluators.insert_full(spec.name.clone(), new).0
         })
     }

@@ -1,7 +1,5 @@
 //! Builds reporters and scored cases for unit tests.
 
-use std::sync::Arc;
-
 use serde::Deserialize;
 
 use super::{Dimensions, Objectives, Report, ReportEntry, ReportRegistry, Reporter, Summary};
@@ -18,9 +16,9 @@ struct File {
     report_evaluators: Vec<ReportEntry>,
 }
 
-fn spec(name: &str) -> Arc<ScoreSpec> {
+fn spec(name: &str) -> &'static ScoreSpec {
     let threshold = (name == "graded").then_some(0.5);
-    Arc::new(ScoreSpec { name: name.into(), threshold, ..ScoreSpec::default() })
+    ScoreSpec { name: name.into(), threshold, ..ScoreSpec::default() }.intern()
 }
 
 /// The reporter of a config whose scores are `a`, `b` and `graded`, which passes from 0.5.

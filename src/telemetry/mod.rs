@@ -78,7 +78,7 @@ impl Telemetry {
     /// Starts the series of these scores at zero, for `services` and for each service seen from now on.
     pub(crate) fn declare_scores<'a>(
         &self,
-        specs: &[std::sync::Arc<ScoreSpec>],
+        specs: &[&'static ScoreSpec],
         services: impl IntoIterator<Item = &'a str>,
     ) {
         self.scores.declare(specs, services);

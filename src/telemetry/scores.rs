@@ -63,7 +63,7 @@ pub(super) struct ScoreMetrics(Arc<Mutex<Tallies>>);
 #[derive(Default)]
 struct Tallies {
     /// The latest spec under each score name.
-    specs: IndexMap<String, Arc<ScoreSpec>>,
+    specs: IndexMap<String, &'static ScoreSpec>,
     /// A tally for each of `specs`, by the service and any further values. A service's own row
     /// takes what the breakdown has no room for.
     rows: IndexMap<Box<[u8]>, Vec<Tally>, foldhash::fast::RandomState>,
@@ -86,7 +86,7 @@ struct Tally {
 impl ScoreMetrics {
     pub(super) fn declare<'a>(
         &self,
-        specs: &[Arc<ScoreSpec>],
+        specs: &[&'static ScoreSpec],
         services: impl IntoIterator<Item = &'a str>,
     ) {
         let mut tallies = self.0.lock();
@@ -117,8 +117,8 @@ impl ScoreMetrics {
                 let is_next = tallies
                     .specs
                     .get_index(next)
-                    .is_some_and(|(_, spec)| Arc::ptr_eq(spec, &evaluation.spec));
-                let index = if is_next { next } else { tallies.adopt(&evaluation.spec) };
+                    .is_some_and(|(_, spec)| std::ptr::eq(*spec, evaluation.spec));
+                let index = if is_next { next } else { tallies.adopt(evaluation.spec) };
                 tallies.rows[row][index].add(evaluation);
                 next = index + 1;
             }
@@ -127,13 +127,13 @@ impl ScoreMetrics {
 }
 
 impl Tallies {
-    fn adopt(&mut self, spec: &Arc<ScoreSpec>) -> usize {
+    fn adopt(&mut self, spec: &'static ScoreSpec) -> usize {
         if let Some((index, _, known)) = self.specs.get_full_mut(&spec.name) {
-            known.clone_from(spec);
+            *known = spec;
             return index;
         }
         self.rows.values_mut().for_each(|tallies| tallies.push(Tally::default()));
-        self.specs.insert_full(spec.name.clone(), Arc::clone(spec)).0
+        self.specs.insert_full(spec.name.clone(), spec).0
     }
 
     fn service(&mut self, name: &str) -> usize {

@@ -63,11 +63,12 @@ impl Forest {
     /// The trace under each of `roots`, which ends where another root begins. Spans under none go to `rest`.
     pub(crate) fn cut(self, roots: &[usize], rest: &mut Vec<Span>) -> SmallVec<[Trace; 1]> {
         let branches = self.branches(roots);
-        // With one root nearly every span is in its trace, so there is no need to grow.
-        let capacity = if roots.len() == 1 { self.spans.len() } else { 0 };
-        let mut spans: Vec<Option<Span>> = self.spans.into_iter().map(Some).collect();
-        let traces =
-            roots.iter().map(|&root| walk(root, &branches, &mut spans, capacity)).collect();
+        let mut list = self.spans;
+        let mut spans: PerSpan<_> = list.drain(..).map(Some).collect();
+        // With one root nearly every span is in its trace, which so takes the list over.
+        let mut list = Some(list).filter(|_| roots.len() == 1);
+        let mut walk = |&root| walk(root, &branches, &mut spans, list.take().unwrap_or_default());
+        let traces = roots.iter().map(&mut walk).collect();
         rest.extend(spans.into_iter().flatten());
         traces
     }
@@ -98,10 +99,10 @@ fn index_of(by_id: &[(u64, u32)], id: SpanId) -> Option<u32> {
 }
 
 /// Moves the spans under `root` into a trace, depth first and without recursion.
-fn walk(root: usize, branches: &[Branch], spans: &mut [Option<Span>], capacity: usize) -> Trace {
+fn walk(root: usize, branches: &[Branch], spans: &mut [Option<Span>], list: Vec<Span>) -> Trace {
     let mut trace = Trace {
-        spans: Vec::with_capacity(capacity),
-        positions: Vec::with_capacity(capacity),
+        positions: Vec::with_capacity(list.capacity()),
+        spans: list,
         logs: Vec::new(),
         complete: true,
         expectation: Default::default(),

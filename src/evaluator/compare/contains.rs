@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{exact_output, quote};
-use crate::evaluator::{Evaluator, Input, Profile, Reply, verdict};
+use crate::evaluator::{Complaint, Evaluator, Input, Profile, Reply};
 use crate::score::Unscored;
 use crate::value::wide::Literal;
 use crate::value::{self, Type};
@@ -30,7 +30,7 @@ pub(super) struct Contains {
     value: Value,
     as_strings: bool,
     needle: Needle,
-    complaint: String,
+    complaint: Complaint,
 }
 
 impl Contains {
@@ -38,8 +38,7 @@ impl Contains {
         Arguments { value: Literal(value), case_sensitive, as_strings }: Arguments,
     ) -> Self {
         let needle = Needle::new(&value::text(&value), case_sensitive);
-        let complaint = format!("the output does not contain {}", quote(&value));
-        Self { value, as_strings, needle, complaint }
+        Self { value, as_strings, needle, complaint: Complaint::default() }
     }
 
     fn is_in(&self, output: &Value) -> bool {
@@ -59,7 +58,10 @@ impl Contains {
 
 impl Evaluator for Contains {
     fn evaluate(&self, input: &Input<'_>) -> Result<Reply, Unscored> {
-        Ok(verdict(self.is_in(&*exact_output(input)?), &self.complaint))
+        if self.is_in(&*exact_output(input)?) {
+            return Ok(true.into());
+        }
+        Ok(self.complaint.failure(|| format!("the output does not contain {}", quote(&self.value))))
     }
 
     fn profile(&self) -> Profile {

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{exact_output, quote};
-use crate::evaluator::{Evaluator, Input, Profile, Reply, verdict};
+use crate::evaluator::{Complaint, Evaluator, Input, Profile, Reply};
 use crate::score::Unscored;
 use crate::value::{self, wide::Literal};
 
@@ -21,18 +21,21 @@ pub(super) struct Arguments {
 
 pub(super) struct Equals {
     value: Value,
-    complaint: String,
+    complaint: Complaint,
 }
 
 impl Equals {
     pub(super) fn new(Arguments { value: Literal(value) }: Arguments) -> Self {
-        Self { complaint: format!("the output is not {}", quote(&value)), value }
+        Self { complaint: Complaint::default(), value }
     }
 }
 
 impl Evaluator for Equals {
     fn evaluate(&self, input: &Input<'_>) -> Result<Reply, Unscored> {
-        Ok(verdict(value::equal(&*exact_output(input)?, &self.value), &self.complaint))
+        if value::equal(&*exact_output(input)?, &self.value) {
+            return Ok(true.into());
+        }
+        Ok(self.complaint.failure(|| format!("the output is not {}", quote(&self.value))))
     }
 
     fn profile(&self) -> Profile {

@@ -74,7 +74,7 @@ impl Engine {
                 if self.is_required[spec] {
                     // Our own `sample` still decides, since the earlier hop's share is unknown.
                     let gate = if draw(span.trace_id()) < binding.sample {
-                        let passed = mark.passes(&self.specs[spec], binding);
+                        let passed = mark.passes(self.specs[spec], binding);
                         Gate { passed, weight: Job::sampled(binding, case).weight }
                     } else {
                         Gate { passed: false, weight: 0.0 }

@@ -158,7 +158,8 @@ impl Reading {
             );
             metadata.entry("truncated").or_insert(Value::Null)[field] = (*bytes).into();
         }
-        let explanation = Some(explanation.trim()).filter(|text| !text.is_empty()).map(Into::into);
+        let explanation = Some(explanation.trim()).filter(|text| !text.is_empty());
+        let explanation = explanation.map(|text| text.to_owned().into());
         Ok(Score { rank, explanation, metadata: Some(Box::new(metadata)), ..value.into() })
     }
 }

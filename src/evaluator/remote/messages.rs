@@ -148,7 +148,7 @@ impl Named {
             Some(Outcome::Error(why)) => return Err(Reason::EvaluatorError.because(why)),
             None => return Err(Reason::EvaluatorError.because(OUTCOMES)),
         };
-        let explanation = (!self.reason.is_empty()).then(|| self.reason.as_str().into());
+        let explanation = (!self.reason.is_empty()).then(|| self.reason.clone().into());
         Ok(Score { explanation, ..value.into() })
     }
 }

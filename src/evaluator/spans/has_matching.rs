@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::blame;
-use crate::evaluator::{Evaluator, Input, Profile, Reply, failure};
+use crate::evaluator::{Complaint, Evaluator, Input, Profile, Reply};
 use crate::query::{Miss, Query};
 use crate::score::Unscored;
 
@@ -14,6 +14,9 @@ use crate::score::Unscored;
 pub(super) struct HasMatchingSpan {
     /// What one span must match.
     query: Query,
+    /// If no span came close, it is always the first condition that was missed.
+    #[serde(skip)]
+    complaint: Complaint,
 }
 
 impl Evaluator for HasMatchingSpan {
@@ -24,7 +27,7 @@ impl Evaluator for HasMatchingSpan {
                 blame(&span, "came closest, but does not meet ", condition)
             }
             Err(Miss { closest: None, condition }) => {
-                failure(["no span meets ", condition].concat())
+                self.complaint.failure(|| format!("no span meets {condition}"))
             }
         })
     }

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::evaluator::{Evaluator, Input, Profile, Reply, ResultNames, failure};
+use crate::evaluator::{Complaint, Evaluator, Input, Profile, Reply, ResultNames};
 use crate::query::Pattern;
 use crate::score::Unscored;
 use crate::value;
@@ -14,6 +14,8 @@ use crate::value;
 pub(super) struct MatchesRegex {
     /// In Python's syntax, without lookaround and backreferences.
     pattern: Pattern,
+    #[serde(skip)]
+    complaint: Complaint,
     /// Phoenix's word for `evaluation_name`.
     name: Option<String>,
     /// Whether a result of `false` is explained.
@@ -28,7 +30,9 @@ impl Evaluator for MatchesRegex {
         if found || !self.include_explanation {
             return Ok(found.into());
         }
-        Ok(failure(["nothing in the output matches ", self.pattern.source()].concat()))
+        Ok(self
+            .complaint
+            .failure(|| format!("nothing in the output matches {}", self.pattern.source())))
     }
 
     fn profile(&self) -> Profile {

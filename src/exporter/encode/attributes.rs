@@ -2,8 +2,6 @@
 //!
 //! Invariant: no key appears twice on a span, so a score that was made again replaces the earlier one.
 
-use std::sync::Arc;
-
 use foldhash::{HashMap, HashSet};
 
 use super::{Value, put_attribute};
@@ -15,13 +13,8 @@ use crate::shipment::ScoredCase;
 
 const PENDING: &str = "eval.pending";
 
-/// Reloads bring new specs, so the cache starts afresh at this size.
-const MOST_CACHED: usize = 4096;
-
 /// What is the same in the attributes of every score of one name.
 struct Template {
-    /// Held so that its address, the cache's key, is not used again.
-    _spec: Arc<ScoreSpec>,
     /// The `score` attribute without its last eight bytes, which are the number.
     score: Vec<u8>,
     pass: Vec<u8>,
@@ -32,7 +25,7 @@ struct Template {
 }
 
 impl Template {
-    fn new(spec: &Arc<ScoreSpec>) -> Self {
+    fn new(spec: &'static ScoreSpec) -> Self {
         let [score_key, label_key, explanation_key, error_key] =
             FIELDS.map(|field| format!("{EVAL_PREFIX}{}.{field}", spec.name));
         let encoded = |key, value| {
@@ -44,13 +37,14 @@ impl Template {
         score.truncate(score.len() - size_of::<f64>());
         let [pass, fail] = [Outcome::Pass, Outcome::Fail]
             .map(|verdict| encoded(&label_key, Value::Text(verdict.into())));
-        Self { _spec: Arc::clone(spec), score, pass, fail, label_key, explanation_key, error_key }
+        Self { score, pass, fail, label_key, explanation_key, error_key }
     }
 }
 
 /// Writes evaluations as fields of a `Span` message.
 #[derive(Default)]
 pub(super) struct ScoreWriter {
+    /// By the address of the spec.
     templates: HashMap<usize, Template>,
 }
 
@@ -58,12 +52,11 @@ impl ScoreWriter {
     /// Appends the attributes of `evaluation`, which is not a skip.
     #[inline]
     pub(super) fn write(&mut self, evaluation: &Evaluation, out: &mut Vec<u8>) {
-        if self.templates.len() > MOST_CACHED {
-            self.templates.clear();
-        }
-        let spec = &evaluation.spec;
-        let template =
-            self.templates.entry(Arc::as_ptr(spec).addr()).or_insert_with(|| Template::new(spec));
+        let spec = evaluation.spec;
+        let template = self
+            .templates
+            .entry(std::ptr::from_ref(spec).addr())
+            .or_insert_with(|| Template::new(spec));
         let put_text = |out: &mut Vec<u8>, key, text: &str| {
             put_attribute(out, SPAN_ATTRIBUTES, key, Value::Text(text));
         };

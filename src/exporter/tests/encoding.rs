@@ -49,7 +49,7 @@ fn each_result_takes_its_form() {
     for (result, mut want) in [
         (Ok(true.into()), json!({"eval.a.score": 1.0, "eval.a.label": "pass"})),
         (
-            Ok(Score::from(false).because(long.as_str())),
+            Ok(Score::from(false).because(long.clone())),
             json!({"eval.a.score": 0.0, "eval.a.label": "fail", "eval.a.explanation": long}),
         ),
         (Ok(0.25.into()), json!({"eval.a.score": 0.25})),

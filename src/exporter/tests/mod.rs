@@ -18,7 +18,7 @@ use crate::shipment::{ScoredCase, Shipment, Stage};
 use crate::testing::{SpanBuilder, span, trace};
 
 pub(super) fn evaluation(name: &str, span: u64, result: Result<Score, Unscored>) -> Evaluation {
-    let spec = Arc::new(ScoreSpec { name: name.into(), ..ScoreSpec::default() });
+    let spec = ScoreSpec { name: name.into(), ..ScoreSpec::default() }.intern();
     Evaluation { spec, span_id: SpanId(span.to_be_bytes()), weight: 1.0, result }
 }
 

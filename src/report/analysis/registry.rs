@@ -1,7 +1,6 @@
 //! The report evaluators that a config can name.
 
 use std::borrow::Cow;
-use std::sync::Arc;
 
 use indexmap::IndexMap;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
@@ -79,7 +78,7 @@ impl ReportRegistry {
     pub(crate) fn load(
         &self,
         entries: &[ReportEntry],
-        specs: &[Arc<ScoreSpec>],
+        specs: &[&'static ScoreSpec],
     ) -> Result<Analyses, ConfigError> {
         let mut analyses = Analyses::default();
         for ReportEntry(entry) in entries {

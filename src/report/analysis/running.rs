@@ -134,7 +134,7 @@ fn without_text(evaluation: &Evaluation) -> Evaluation {
         Ok(score) => Ok(Score { rank: score.rank, ..score.value.clone().into() }),
         Err(unscored) => Err(Unscored::from(unscored.reason)),
     };
-    Evaluation { spec: evaluation.spec.clone(), result, ..*evaluation }
+    Evaluation { result, ..*evaluation }
 }
 
 #[derive(Default)]

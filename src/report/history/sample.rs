@@ -24,7 +24,7 @@ const FACTS: u32 = 3;
 
 /// The case's name, its time, whether it is complete and whether it is late; and its evaluations.
 type Facts = (Option<Arc<str>>, u64, bool, bool, Vec<StoredEvaluation>);
-type StoredEvaluation = (Arc<ScoreSpec>, SpanId, f64, Result<Score, Unscored>);
+type StoredEvaluation = (&'static ScoreSpec, SpanId, f64, Result<Score, Unscored>);
 
 /// What makes an evaluation worth a look.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -57,7 +57,7 @@ pub(super) struct Sample {
     pub time: Time,
     /// A JSON object, which always has `service`.
     pub dimensions: String,
-    pub causes: Vec<(Arc<ScoreSpec>, Cause)>,
+    pub causes: Vec<(&'static ScoreSpec, Cause)>,
     pub body: Vec<u8>,
 }
 
@@ -71,7 +71,7 @@ impl Sample {
             trace_id: scored.trace.id(),
             time: scored.time,
             dimensions: serde_json::json!(values).to_string(),
-            causes: causes.filter_map(|it| Some((Arc::clone(&it.spec), Cause::of(it)?))).collect(),
+            causes: causes.filter_map(|it| Some((it.spec, Cause::of(it)?))).collect(),
             body: encode(scored),
         }
     }
@@ -88,7 +88,7 @@ fn encode(scored: &ScoredCase) -> Vec<u8> {
         scored.time.0,
         trace.complete,
         scored.stage == Stage::Late,
-        evaluations.map(|it| (it.spec.clone(), it.span_id, it.weight, it.result.clone())).collect(),
+        evaluations.map(|it| (it.spec, it.span_id, it.weight, it.result.clone())).collect(),
     );
     wire::put_bytes(&mut body, FACTS, &serde_json::to_vec(&facts).unwrap_or_default());
     body

@@ -165,9 +165,9 @@ impl StoredShipment {
     /// Appending the rest makes the whole message.
     pub(super) fn begin(shipment: &Shipment) -> (Vec<u8>, Self) {
         let (mut specs, mut known) = (Vec::new(), HashMap::default());
-        let mut slot_of = |spec: &Arc<ScoreSpec>| {
-            *known.entry(Arc::as_ptr(spec)).or_insert_with(|| {
-                let ScoreSpec { name, kind, direction, threshold } = (**spec).clone();
+        let mut slot_of = |spec: &'static ScoreSpec| {
+            *known.entry(std::ptr::from_ref(spec)).or_insert_with(|| {
+                let ScoreSpec { name, kind, direction, threshold } = spec.clone();
                 specs.push(StoredSpec {
                     name,
                     kind: kind.to_string(),
@@ -193,7 +193,7 @@ impl StoredShipment {
             put_message(&mut body, CASES, |out| {
                 stored.encode_raw(out);
                 for one in &case.evaluations {
-                    let (spec, root) = (slot_of(&one.spec), root.id());
+                    let (spec, root) = (slot_of(one.spec), root.id());
                     put_message(out, EVALUATIONS, |out| {
                         StoredEvaluation::write(one, spec, root, out)
                     });
@@ -205,7 +205,7 @@ impl StoredShipment {
 
     /// The shipment again. What is left of a case that lost a span to damage goes unscored.
     pub(super) fn restore(self, mut load: impl FnMut(Position, usize) -> Option<Item>) -> Shipment {
-        let specs: Vec<_> = self.specs.into_iter().map(|spec| Arc::new(spec.restore())).collect();
+        let specs: Vec<_> = self.specs.into_iter().map(|spec| spec.restore().intern()).collect();
         let mut shipment = Shipment::default();
         let mut references = self.items.iter();
         let mut spans_of = |count: usize, passthrough: &mut Vec<Request>| {
@@ -245,7 +245,7 @@ impl StoredSpec {
 }
 
 impl StoredCase {
-    fn restore(self, spans: Vec<Span>, specs: &[Arc<ScoreSpec>]) -> Option<ScoredCase> {
+    fn restore(self, spans: Vec<Span>, specs: &[&'static ScoreSpec]) -> Option<ScoredCase> {
         let (spans, stage) = match self.late_root {
             Some(root) => {
                 (Request::decode(Signal::Traces, root).ok()?.spans().collect(), Stage::Late)
@@ -301,7 +301,7 @@ impl StoredEvaluation {
         }
     }
 
-    fn restore(self, specs: &[Arc<ScoreSpec>], root: SpanId) -> Option<Evaluation> {
+    fn restore(self, specs: &[&'static ScoreSpec], root: SpanId) -> Option<Evaluation> {
         let value = match self.result? {
             StoredResult::Bool(boolean) => Ok(ScoreValue::Bool(boolean)),
             StoredResult::Number(number) => Ok(ScoreValue::Number(number)),
@@ -322,7 +322,7 @@ impl StoredEvaluation {
             }),
             Err(reason) => Err(Unscored { reason, detail: self.explanation.map(Into::into) }),
         };
-        let spec = Arc::clone(specs.get(self.spec as usize)?);
+        let spec = *specs.get(self.spec as usize)?;
         Some(Evaluation {
             spec,
             span_id: self.span_id.map_or(root, SpanId::from),

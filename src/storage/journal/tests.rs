@@ -245,12 +245,13 @@ fn ship_scored_case(process: &Process) -> Shipment {
     let (logs, evidence) = logs_of_trace(1);
     process.journal.record_request(&sent, &[]).unwrap();
     process.journal.record_request(&logs, &evidence).unwrap();
-    let spec = Arc::new(ScoreSpec {
+    let spec = ScoreSpec {
         name: "tone".into(),
         kind: crate::score::Kind::Llm,
         direction: Direction::Minimize,
         threshold: Some(0.5),
-    });
+    }
+    .intern();
     let label = Score {
         rank: Some(Rank { score: 0.25, highest: false, lowest: true }),
         metadata: Some(Box::new([("model".into(), "m".into())].into_iter().collect())),
@@ -265,12 +266,7 @@ fn ship_scored_case(process: &Process) -> Shipment {
     ];
     let evaluations: Vec<_> = (1..)
         .zip(results)
-        .map(|(n, result)| Evaluation {
-            spec: Arc::clone(&spec),
-            span_id: n.into(),
-            weight: n as f64,
-            result,
-        })
+        .map(|(n, result)| Evaluation { spec, span_id: n.into(), weight: n as f64, result })
         .collect();
     let mut whole = crate::trace::Trace::from_spans(sent.spans().collect()).unwrap();
     whole.logs = evidence;
