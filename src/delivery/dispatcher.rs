@@ -1,6 +1,8 @@
 //! Hands each shipment to the journal, the metrics and every exporter, in that order.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -26,12 +28,20 @@ pub struct Dispatcher {
     journal: Option<Arc<Journal>>,
     /// Numbers the shipments where no journal does.
     shipped: Mutex<u64>,
+    is_paced: AtomicBool,
 }
 
 impl Dispatcher {
     /// A dispatcher with no exporters yet, which keeps shipments in memory alone.
     pub fn new(memory: Memory, telemetry: Arc<Telemetry>) -> Self {
-        Self { channels: Vec::new(), memory, telemetry, journal: None, shipped: Mutex::new(0) }
+        Self {
+            channels: Vec::new(),
+            memory,
+            telemetry,
+            journal: None,
+            shipped: Mutex::new(0),
+            is_paced: false.into(),
+        }
     }
 
     /// Records shipments in `journal`, which outboxes opened from now on fall back to.
@@ -81,14 +91,28 @@ impl Dispatcher {
         self.channels_that(Overflow::Keep).next().is_some()
     }
 
-    /// Whether any exporter of this kind has as much waiting as it may keep in memory.
-    pub(crate) fn is_full(&self, kind: Overflow) -> bool {
-        self.channels_that(kind).any(Channel::is_full)
+    /// Promises that the source waits while [`Self::is_behind`], so no exporter that delivers has to shed.
+    #[cfg_attr(not(feature = "kafka"), allow(dead_code))]
+    pub(crate) fn pace(&self) {
+        self.is_paced.store(true, Relaxed);
+    }
+
+    /// Whether any exporter's queue in memory is full, other than that of a stalled exporter of scores alone.
+    #[cfg_attr(not(feature = "kafka"), allow(dead_code))]
+    pub(crate) fn is_behind(&self) -> bool {
+        let mut full = self.channels.iter().filter(|channel| channel.is_full());
+        full.any(|channel| channel.overflow == Overflow::Keep || !channel.is_stalled())
     }
 
     /// The shipment up to which every exporter of this kind has settled all.
     pub(super) fn settled(&self, kind: Overflow) -> u64 {
         self.channels_that(kind).map(Channel::settled).min().unwrap_or(u64::MAX)
+    }
+
+    /// The same for the backends that keep scores, unless they have stalled.
+    pub(super) fn settled_by_backends(&self) -> u64 {
+        let working = self.channels.iter().filter(|it| it.keeps_scores && !it.is_stalled());
+        working.map(|channel| channel.settled()).min().unwrap_or(u64::MAX)
     }
 
     /// The number of the last shipment, where there is no journal.
@@ -109,7 +133,8 @@ impl Dispatcher {
         unscored: Vec<Span>,
         cases: impl Iterator<Item = ScoredCase>,
     ) {
-        let (mut part, mut bytes, mut sent, mut is_patient) = (Shipment::default(), 0, 0, true);
+        let (mut part, mut bytes, mut sent) = (Shipment::default(), 0, 0);
+        let mut is_patient = !self.is_paced.load(Relaxed);
         let mut added = |part: &mut Shipment, more: usize| {
             bytes += more;
             if bytes >= SHIPMENT_BYTES {
@@ -136,7 +161,7 @@ impl Dispatcher {
     /// Says whether every exporter that sheds came to have room.
     fn wait_for_shedders(&self) -> bool {
         (0..CATCH_UP_MILLIS).any(|_| {
-            let have_room = !self.is_full(Overflow::Shed);
+            let have_room = !self.channels_that(Overflow::Shed).any(Channel::is_full);
             if !have_room {
                 std::thread::sleep(Duration::from_millis(1));
             }
@@ -155,7 +180,7 @@ impl Dispatcher {
                 cargo.cases.iter().map(|case| (&case.trace, &case.evaluations[..])),
             );
             for channel in &self.channels {
-                match channel.offer(&cargo, receipt) {
+                match channel.offer(&cargo, receipt, self.is_paced.load(Relaxed)) {
                     Offer::Noted => {}
                     Offer::Settled => settle(&channel.cursor),
                     Offer::Shed => {

@@ -14,6 +14,8 @@ pub use dispatcher::Dispatcher;
 use futures_util::future::BoxFuture;
 pub use outbox::{Outbox, Overflow, Parcel};
 pub(crate) use outbox::{Progress, Settler};
+#[cfg(any(test, feature = "kafka"))]
+pub(crate) use tracking::Awaited;
 pub(crate) use tracking::Tracking;
 
 use crate::otlp::Request;

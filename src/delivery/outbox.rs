@@ -6,17 +6,21 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::ops::Deref;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 
+use crate::clock::Time;
 use crate::memory::{Charge, Memory};
 use crate::shipment::Shipment;
 use crate::storage::journal::{self, Journal, Position, Receipt};
 
 /// An exporter with this many shipments waiting is behind.
 const BEHIND: usize = 8;
+/// An exporter that has had work for this long and delivered none of it is taken to be down.
+const STALL: Duration = Duration::from_secs(30);
 
 /// What happens when an exporter falls behind.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -82,6 +86,7 @@ pub(crate) struct Settler(Arc<Channel>);
 impl Settler {
     /// Settles every parcel up to and including `number`.
     pub(crate) fn settle_through(&self, number: u64) {
+        self.0.note_delivery();
         self.0.advance(|queue| queue.unsettled.retain(|&unsettled| unsettled > number));
     }
 }
@@ -94,6 +99,11 @@ impl Progress {
     /// Whether every shipment up to and including `number` is settled.
     pub(crate) fn has_settled(&self, number: u64) -> bool {
         self.0.settled() >= number
+    }
+
+    /// Notes that its destination took a request, which may be a small part of a parcel.
+    pub(crate) fn note_delivery(&self) {
+        self.0.note_delivery();
     }
 
     /// Whether its queue in memory has room for another shipment.
@@ -132,6 +142,8 @@ struct Queue {
     /// The last shipment that was handed out or passed over.
     taken: u64,
     unsettled: BTreeSet<u64>,
+    /// When the exporter last delivered something, or was given work while it had none.
+    moved_at: Time,
     is_closed: bool,
 }
 
@@ -143,6 +155,10 @@ impl Queue {
             None if self.taken >= self.ticketed => self.offered,
             None => self.taken,
         }
+    }
+
+    fn is_stalled(&self) -> bool {
+        self.settled() < self.ticketed && Time::now() - self.moved_at > STALL
     }
 }
 
@@ -164,6 +180,8 @@ pub(super) struct Channel {
     pub cursor: String,
     wants: Filter,
     pub overflow: Overflow,
+    /// Whether it asked for [`Overflow::Yield`], with or without a journal.
+    pub keeps_scores: bool,
     memory: Memory,
     /// The part of `memory` that this channel's parcels may keep allocated.
     room: Memory,
@@ -184,8 +202,8 @@ impl Channel {
         journal: Option<Arc<Journal>>,
     ) -> Self {
         let cursor = format!("{exporter} {part}");
-        let cannot_yield = overflow == Overflow::Yield && journal.is_none();
-        let overflow = if cannot_yield { Overflow::Shed } else { overflow };
+        let keeps_scores = overflow == Overflow::Yield;
+        let overflow = if keeps_scores && journal.is_none() { Overflow::Shed } else { overflow };
         let (taken, through) = journal
             .as_ref()
             .map_or((0, 0), |journal| journal.enrol(&cursor, overflow != Overflow::Shed));
@@ -206,6 +224,7 @@ impl Channel {
             cursor,
             wants,
             overflow,
+            keeps_scores,
             memory,
             room,
             journal,
@@ -219,6 +238,14 @@ impl Channel {
         self.room.used() >= self.room.limit()
     }
 
+    pub(super) fn is_stalled(&self) -> bool {
+        self.queue.lock().is_stalled()
+    }
+
+    fn note_delivery(&self) {
+        self.queue.lock().moved_at = Time::now();
+    }
+
     fn parcels_in_hand(&self) -> usize {
         Arc::strong_count(&self.in_hand) - 1
     }
@@ -228,13 +255,19 @@ impl Channel {
         self.queue.lock().settled()
     }
 
-    pub(super) fn offer(&self, cargo: &Arc<Cargo>, Receipt { number, position }: Receipt) -> Offer {
+    /// If the source `is_paced` it waits for room, so what it has under way is shed only for a stall.
+    pub(super) fn offer(&self, cargo: &Arc<Cargo>, receipt: Receipt, is_paced: bool) -> Offer {
+        let Receipt { number, position } = receipt;
         let mut queue = self.queue.lock();
         queue.offered = number;
         if !(self.wants)(cargo) {
             return if queue.settled() == number { Offer::Settled } else { Offer::Noted };
         }
-        match (self.is_full(), self.overflow, position) {
+        if queue.settled() >= queue.ticketed {
+            queue.moved_at = Time::now();
+        }
+        let is_full = self.is_full() && (!is_paced || queue.is_stalled());
+        match (is_full, self.overflow, position) {
             (true, Overflow::Shed, _) | (true, Overflow::Yield, None) => return Offer::Shed,
             // A few spans can keep many requests allocated, which must never come to refusing senders.
             (false, Overflow::Shed | Overflow::Yield, _)
@@ -376,34 +409,4 @@ impl Outbox {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::clock::Time;
-    use crate::delivery::Dispatcher;
-    use crate::shipment::{ScoredCase, Stage};
-    use crate::testing::{span, trace};
-
-    #[tokio::test]
-    async fn spans_are_copied_for_an_exporter_that_is_behind_and_not_for_one_that_settles_late() {
-        for (keeps_parcels, want_copies) in [(true, BEHIND), (false, 0)] {
-            let mut dispatcher = Dispatcher::new(Memory::new(1 << 30), Arc::default());
-            let mut outbox = dispatcher.outbox("scores", Overflow::Shed);
-            let (trace, mut kept, mut copies) = (trace([span(1, 0)]), Vec::new(), 0);
-            let original = trace.root().bytes().as_ptr();
-            let case = ScoredCase {
-                trace,
-                name: None,
-                evaluations: Vec::new(),
-                stage: Stage::Final,
-                time: Time(0),
-            };
-            for _ in 0..2 * BEHIND {
-                dispatcher.ship(Shipment { cases: vec![case.clone()], ..Shipment::default() });
-                let parcel = outbox.next().await.unwrap();
-                copies += usize::from(parcel.cases[0].trace.root().bytes().as_ptr() != original);
-                kept.extend(keeps_parcels.then_some(parcel));
-            }
-            assert_eq!(copies, want_copies);
-        }
-    }
-}
+mod tests;

@@ -6,6 +6,21 @@ use std::time::Duration;
 use super::{Dispatcher, Overflow};
 use crate::clock::Time;
 
+/// How long [`Awaited::All`] waits for an exporter of scores that is no backend.
+const SCORES_PATIENCE: Duration = Duration::from_secs(60);
+
+/// Which exporters must have settled. Each includes those before it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(not(feature = "kafka"), allow(dead_code))]
+pub(crate) enum Awaited {
+    /// Those that pass traffic on.
+    Traffic,
+    /// Backends of scores, for as long as they deliver.
+    Backends,
+    /// The other exporters of scores, for a while.
+    All,
+}
+
 /// Follows spans that have been shipped, or will be. The default follows all that has been by now.
 #[derive(Debug, Default)]
 pub(crate) struct Tracking {
@@ -28,18 +43,20 @@ impl Tracking {
 }
 
 impl Dispatcher {
-    /// Says of each [`Tracking`] whether every exporter had settled its spans at this moment.
-    ///
-    /// Exporters of scores alone are given `patience` and no more, as they must not hold traffic up.
+    /// Says of each [`Tracking`] whether the `awaited` exporters had settled its spans at this moment.
     #[cfg_attr(not(feature = "kafka"), allow(dead_code))]
-    pub(crate) fn settlement(&self, patience: Duration) -> impl Fn(&mut Tracking) -> bool {
+    pub(crate) fn settlement(&self, awaited: Awaited) -> impl Fn(&mut Tracking) -> bool {
         let (traffic, scores) = (self.settled(Overflow::Keep), self.settled(Overflow::Shed));
-        let now = Time::now();
+        let (backends, now) = (self.settled_by_backends(), Time::now());
         move |tracking| {
             tracking.unshipped.strong_count() == 0 && {
                 let (number, since) =
                     *tracking.shipped.get_or_insert_with(|| (self.shipped(), now));
-                number <= traffic && (number <= scores || now - since >= patience)
+                number <= traffic
+                    && (awaited < Awaited::Backends || number <= backends)
+                    && (awaited < Awaited::All
+                        || number <= scores
+                        || now - since >= SCORES_PATIENCE)
             }
         }
     }

@@ -22,7 +22,7 @@ use super::counters::{DropReason, Tally};
 use super::encode::{self, SpanEncoder};
 use super::lane::{Content, Failure, Lane, Remedy};
 use super::precedence::{Age, Precedence};
-use crate::delivery::Outbox;
+use crate::delivery::{Outbox, Progress};
 use crate::memory::Memory;
 use crate::otlp::compression::Compression;
 use crate::otlp::response::Encoding;
@@ -65,6 +65,7 @@ pub(super) async fn run(assignment: Assignment, memory: Memory) {
         redaction,
         tally,
         precedence,
+        progress: outbox.progress(),
         is_backfill,
         memory,
         limit,
@@ -108,6 +109,7 @@ struct Courier {
     redaction: Redaction,
     tally: Arc<Tally>,
     precedence: Precedence,
+    progress: Progress,
     is_backfill: bool,
     memory: Memory,
     /// The size of batches, lowered when the receiver finds one too large.
@@ -198,6 +200,7 @@ impl Courier {
             let failure = match self.lane.sink.send(packed.clone()).await {
                 Ok(response) => {
                     self.tally.answered(items, &response);
+                    self.progress.note_delivery();
                     return Ok(());
                 }
                 Err(failure) => failure,

@@ -18,10 +18,11 @@ use super::assignment::Assignment;
 use super::bundle::{Bundle, Rewound};
 use super::client::{Client, Rebalance};
 use super::metrics::{Problem, Share};
-use super::pace::{Pace, Permit};
+use super::pace::{self, Permit};
 use super::survey::{self, Offsets, Survey};
 use crate::assembler::partition::Step;
 use crate::clock::Time;
+use crate::delivery::Awaited;
 use crate::processor::Scorer;
 
 /// How long the loop rests when it has nothing to do. What comes meanwhile is taken in one go.
@@ -31,8 +32,6 @@ const LONGEST_WITHOUT_POLL: Duration = Duration::from_millis(200);
 /// Fetched records are few enough to be still in the CPU's cache when they are assembled.
 const POLL_BYTES: usize = 512 << 10;
 const SETTLE_INTERVAL: Duration = Duration::from_millis(100);
-/// How long offsets wait for an exporter of scores alone.
-const SCORES_PATIENCE: Duration = Duration::from_secs(60);
 /// How long a rebalance waits for what has left to be delivered, which the next owner would send again.
 const HANDOVER: Duration = Duration::from_secs(8);
 /// The group waits for a member to take its partitions, so one that cannot, as when they are gone, joins anew.
@@ -57,7 +56,6 @@ pub(super) struct Consumer<'a> {
     stuck_since: Option<Time>,
     /// The index of the bundle whose turn is next.
     turn: usize,
-    pace: Pace,
     polled_at: Time,
     settled_at: Time,
     committed_at: Time,
@@ -88,7 +86,6 @@ impl<'a> Consumer<'a> {
             outage: None,
             stuck_since: None,
             turn: 0,
-            pace: Pace::default(),
             polled_at: Time(0),
             settled_at: Time(0),
             committed_at: Time(0),
@@ -110,7 +107,11 @@ impl<'a> Consumer<'a> {
                 thread::sleep(if is_starved { REST / 10 } else { REST });
             }
         }
-        self.await_delivery(self.member.grace.get().copied().unwrap_or_default());
+        match self.member.grace.get() {
+            // A backend's queue may take longer than the process has left.
+            Some(&grace) => self.await_delivery(Awaited::Backends, grace),
+            None => self.await_delivery(Awaited::Traffic, HANDOVER),
+        }
         let mut commit = TopicPartitionList::new();
         self.bundles.iter_mut().for_each(|bundle| drop(bundle.add_to(&mut commit)));
         Farewell { client: self.client, commit }
@@ -159,7 +160,7 @@ impl<'a> Consumer<'a> {
 
     fn revoke(&mut self) -> KafkaResult<()> {
         if !self.client.assignment_lost() {
-            self.await_delivery(HANDOVER);
+            self.await_delivery(Awaited::Traffic, HANDOVER);
             self.commit();
         }
         self.pause_only(Vec::new());
@@ -268,7 +269,7 @@ impl<'a> Consumer<'a> {
         let mut steps = Vec::new();
         for _ in 0..self.bundles.len() {
             let index = self.turn % self.bundles.len();
-            let room = match self.pace.permit(&mut self.bundles, self.scorer) {
+            let room = match pace::permit(&mut self.bundles, self.scorer) {
                 Permit::Read => usize::MAX,
                 Permit::MakeRoom => {
                     self.bundles[index].partition.assembler().held_bytes() / 16 * 15
@@ -291,23 +292,23 @@ impl<'a> Consumer<'a> {
         self.settled_at = now;
         self.partitions.set(self.bundles.iter().map(|bundle| bundle.topics.len() as i64).sum());
         self.lag.set(self.bundles.iter().map(|bundle| bundle.partition.lag()).sum());
-        self.settle(SCORES_PATIENCE);
+        self.settle(Awaited::All);
         if !autocommit.enable || now - self.committed_at >= autocommit.interval.0 {
             self.commit();
         }
     }
 
     /// Says whether everything that left is settled.
-    fn settle(&mut self, patience: Duration) -> bool {
-        let is_settled = self.scorer.dispatcher().settlement(patience);
+    fn settle(&mut self, awaited: Awaited) -> bool {
+        let is_settled = self.scorer.dispatcher().settlement(awaited);
         self.bundles.iter_mut().for_each(|bundle| bundle.partition.settle(&is_settled));
         self.bundles.iter_mut().all(|bundle| bundle.partition.receipts().next().is_none())
     }
 
-    /// Judges get half of the time. Exporters of scores alone finish by themselves, as the process goes on.
-    fn await_delivery(&mut self, limit: Duration) {
+    /// Judges get half of the time. Exporters that are not `awaited` finish by themselves.
+    fn await_delivery(&mut self, awaited: Awaited, limit: Duration) {
         let began = Time::now();
-        while !self.settle(Duration::ZERO) && Time::now() - began < limit {
+        while !self.settle(awaited) && Time::now() - began < limit {
             if Time::now() - began >= limit / 2 {
                 self.scorer.release_holds();
             }

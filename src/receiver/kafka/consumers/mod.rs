@@ -51,6 +51,7 @@ impl Consumers {
             let scorers = processor.scorers();
             let count = scorers.len() * configs.len();
             for (index, scorer) in scorers.into_iter().enumerate() {
+                scorer.dispatcher().pace();
                 let room = scorer.dispatcher().memory().limit() / 8 / count;
                 let metrics = Arc::clone(metrics.get_or_init(|| Arc::new(Metrics::new(telemetry))));
                 let (config, grace) = (config.clone(), Arc::clone(&consumers.grace));
