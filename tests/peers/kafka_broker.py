@@ -4,7 +4,7 @@ import subprocess
 from pathlib import Path
 
 from confluent_kafka import ConsumerGroupTopicPartitions, KafkaException, Producer
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
 
 from harness import DEADLINE_SECONDS, PEERS, Server, wait_for
 
@@ -53,6 +53,23 @@ class Broker(Server):
         topics = [NewTopic(name, count, 1) for name, count in partitions.items()]
         for created in self.admin.create_topics(topics).values():
             created.result()
+
+    def delete(self, topic):
+        self.admin.delete_topics([topic])[topic].result()
+        self._wait_for_width(topic, 0)
+
+    def grow(self, topic, partitions):
+        self.admin.create_partitions([NewPartitions(topic, partitions)])[topic].result()
+        self._wait_for_width(topic, partitions)
+
+    def _wait_for_width(self, topic, partitions):
+        """The controller answers before the broker knows."""
+
+        def width():
+            found = self.admin.list_topics(timeout=DEADLINE_SECONDS).topics.get(topic)
+            return len(found.partitions) if found else 0
+
+        wait_for(lambda: width() == partitions, f"{partitions} partitions")
 
     def write(self, topic, records, **settings):
         """Each record is the keywords of `Producer.produce`."""

@@ -3,6 +3,8 @@
 import itertools
 import json
 import random
+import re
+import signal
 import threading
 import time
 import urllib.request
@@ -15,6 +17,7 @@ from confluent_kafka import TopicPartition
 from harness import DEADLINE_SECONDS, attributes, run_evalcol, wait_for
 from kafka_broker import Broker
 from scripted_judge import scripted_judge
+from stand_in import serve
 
 WIDTH = 6
 # Each of these comes out otherwise on a fragment, or without the trace's log.
@@ -127,9 +130,9 @@ class Load(threading.Thread):
             unsent = [spans for spans in unsent if spans]
             time.sleep(0.3)
 
-    def _post(self, signal, body):
+    def _post(self, path, body):
         headers = {"content-type": "application/json"}
-        request = urllib.request.Request(f"{self.url}/{signal}", body, headers)
+        request = urllib.request.Request(f"{self.url}/{path}", body, headers)
         urllib.request.urlopen(request, timeout=DEADLINE_SECONDS).close()
 
     def finish(self):
@@ -221,6 +224,11 @@ class Topic:
         self.broker.write(self.name, records, **producer)
         self.records += len(records)
 
+    def write_part(self, spans, partition=0):
+        """One record with some of a trace's spans."""
+        record = {"value": traces_request(spans), "key": spans[0]["traceId"]}
+        self.broker.write(self.name, [record | {"partition": partition}])
+
     def read(self, receiver=None, **config):
         kafka = {
             "group_id": self.name,
@@ -244,7 +252,7 @@ class Topic:
 
 @pytest.fixture
 def topic(broker, request, hop, start_collector):
-    return Topic(broker, request.node.name[5:60], hop, start_collector())
+    return Topic(broker, re.sub(r"\W", "_", request.node.name)[5:60], hop, start_collector())
 
 
 def problems(instance, problem):
@@ -431,6 +439,87 @@ def test_records_that_expired_are_reported(topic):
     topic.assert_scored_once([2, 1])
 
 
+@pytest.mark.parametrize("is_seen_missing", [False, True], ids=["at_once", "later"])
+def test_a_topic_made_anew_is_read_whole(topic, is_seen_missing):
+    """The new topic is past the old one's offsets before evalcol looks at it."""
+    instance = topic.read({"session_timeout": "60s", "metadata": {"refresh_interval": "1s"}})
+    topic.write([2])
+    topic.assert_scored_once([2])
+    straddling = spans_of(6)
+    topic.write_part(straddling[:2])
+    read = len(spans_of(2)) + 2
+    wait_for(lambda: instance.metric("evalcol_spans_received_total") == read, "an open trace")
+    if is_seen_missing:
+        topic.broker.delete(topic.name)
+        wait_for(lambda: len(topic.backend.spans()) == read, "the open trace")
+    instance.process.send_signal(signal.SIGSTOP)
+    if not is_seen_missing:
+        topic.broker.delete(topic.name)
+    topic.broker.create(**{topic.name: 2})
+    topic.write_part(straddling[2:])
+    topic.write([8, 10, 12])
+    instance.process.send_signal(signal.SIGCONT)
+    _, verdicts = wait_for_traces(topic.backend, [2, 6, 8, 10, 12])
+    assert verdicts[6] == [{"fast": 1}]
+    assert "was made anew" in instance.log()
+
+    time.sleep(0.6)  # Senders' clocks are allowed to be `quiet` ahead.
+    topic.write([14])
+    _, verdicts = wait_for_traces(topic.backend, [2, 6, 8, 10, 12, 14])
+    assert verdicts[14] == [expected(14, has_log=False)]
+
+
+@pytest.mark.parametrize("is_running", [True, False], ids=["running", "stopped"])
+def test_added_partitions_give_no_verdict(topic, is_running):
+    """The roots move to a partition that was there and to a new one, each with enough to look whole."""
+    receiver = {"initial_offset": "latest", "metadata": {"refresh_interval": "1s"}}
+    assembler = {"quiet": "2500ms", "max_wait": "2500ms"}
+    instance = topic.read(receiver, assembler=assembler)
+    wait_for(lambda: is_ready(instance), "partitions")
+    topic.write([2])
+    topic.assert_scored_once([2])
+    if not is_running:
+        instance.stop()
+    moved = {6: (spans_of(6), 1), 10: (spans_of(10), 3)}
+    for spans, _ in moved.values():
+        topic.write_part(spans[:2])
+    topic.broker.grow(topic.name, 4)
+    for spans, partition in moved.values():
+        topic.write_part(spans[2:], partition)
+    if not is_running:
+        instance = topic.read(receiver, assembler=assembler)
+    _, verdicts = wait_for_traces(topic.backend, [2, 6, 10])
+    assert verdicts[6] == verdicts[10] == [{"fast": 1}]
+    assert problems(instance, "added_partitions") > 0
+
+
+def test_a_backlog_waits_for_a_slow_phoenix(topic):
+    """The scores keep their traces, which are several times what the exporter may queue."""
+    traces, yesterday = range(1, 601), time.time_ns() // 10**6 - 86_400_000
+
+    def record(trace):
+        first, *others = spans_of(trace)
+        value = traces_request([first | {"traceState": "k=" + "x" * 30_000}, *others])
+        place = {"partition": trace % 2, "timestamp": yesterday + 100 * trace}
+        return place | {"value": value, "key": first["traceId"]}
+
+    topic.broker.write(topic.name, map(record, traces))
+    annotations, asked = [], []
+
+    def answer(_path, _headers, body):
+        asked.append(time.monotonic())
+        time.sleep(max(0.05, asked[0] + 5 - time.monotonic()))
+        annotations.extend(json.loads(body)["data"])
+        return 200, {"data": []}
+
+    with serve(answer) as url:
+        phoenix = {"endpoint": url, "max_rate": 10_000}
+        instance = topic.read(exporters={"phoenix": phoenix}, limits={"memory_mib": 64})
+        wait_for(lambda: topic.committed() == len(traces), "the commit")
+        assert not instance.metric("evalcol_scores_shed_total")
+        assert len(annotations) == len(traces) * len(expected(1, has_log=False))
+
+
 def test_tls_and_scram(topic):
     def read(password, **tls):
         sasl = {"mechanism": "SCRAM-SHA-512", "username": "evalcol", "password": password}
@@ -458,12 +547,7 @@ def test_a_broker_outage_is_not_taken_for_silence(topic):
     bystander = topic.read({"group_id": "bystander"}, assembler=patient, shutdown_timeout="2s")
     wait_for(lambda: is_ready(instance) and is_ready(bystander), "partitions")
     *children, root = spans_of(2)
-
-    def write(spans):
-        record = {"value": traces_request(spans), "key": root["traceId"], "partition": 0}
-        topic.broker.write(topic.name, [record])
-
-    write(children)
+    topic.write_part(children)
     wait_for(lambda: instance.metric("evalcol_open_traces"), "an open trace")
     topic.broker.kill()
     quiet_until = time.monotonic() + 8
@@ -471,6 +555,6 @@ def test_a_broker_outage_is_not_taken_for_silence(topic):
     bystander.stop()
     time.sleep(max(0, quiet_until - time.monotonic()))
     topic.broker.start()
-    write([root])
+    topic.write_part([root])
     topic.assert_scored_once([2])
     wait_for(lambda: is_ready(instance), "readiness")

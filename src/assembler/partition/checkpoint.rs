@@ -3,6 +3,8 @@
 //! Invariant: a note fits the 4096 bytes that a broker takes by default.
 //! Invariant: `history <= settled <= mixed`, and `settled <= forwarded <= counted`.
 
+use std::ops::Range;
+
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD_NO_PAD as BASE64;
 use prost::Message as _;
@@ -33,6 +35,13 @@ pub(crate) struct Checkpoint {
     pub(super) counted: i64,
     pub(super) unsettled: Unsettled,
     pub(super) losses: Losses,
+    /// When a trace's records may have gone to more than one place.
+    pub(super) split: Range<Time>,
+    /// Which of the topics that have had this name the offsets are of. Empty if unknown.
+    pub(super) topic_id: String,
+    /// How many partitions the topic had at a time. Zero if unknown.
+    pub(super) width: usize,
+    pub(super) width_seen: Time,
 }
 
 #[derive(prost::Message)]
@@ -55,6 +64,16 @@ struct Note {
     lost_until: u64,
     #[prost(fixed64, tag = "9")]
     unread_until: u64,
+    #[prost(fixed64, tag = "10")]
+    split_from: u64,
+    #[prost(fixed64, tag = "11")]
+    split_until: u64,
+    #[prost(string, tag = "12")]
+    topic_id: String,
+    #[prost(uint32, tag = "13")]
+    width: u32,
+    #[prost(fixed64, tag = "14")]
+    width_seen: u64,
 }
 
 impl Checkpoint {
@@ -67,9 +86,34 @@ impl Checkpoint {
             mixed: offset,
             forwarded: offset,
             counted: offset,
-            unsettled: Unsettled::default(),
             losses: Losses { unread_until, ..Losses::default() },
+            ..Self::default()
         }
+    }
+
+    /// For a topic that took another's place by `time`. Traces from before may have had records in both.
+    pub(crate) fn in_topic_remade_by(self, time: Time) -> Self {
+        Self { split: Time(0)..time, ..self }
+    }
+
+    /// For partition `number` of a topic that used to have too few for it.
+    pub(crate) fn in_added_partition(self, number: usize) -> Self {
+        Self { width: number, ..self }
+    }
+
+    /// Whether this, of another partition, shows that partition `number` is uncommitted for being new.
+    pub(crate) fn shows_added(&self, number: usize) -> bool {
+        (1..=number).contains(&self.width) || !self.split.is_empty()
+    }
+
+    /// Names the topic that the offsets are of.
+    pub(crate) fn of_topic(self, id: &str) -> Self {
+        Self { topic_id: id.to_owned(), ..self }
+    }
+
+    /// Whether the offsets are known to be of an earlier topic of the same name.
+    pub(crate) fn is_of_other_than(&self, id: &str) -> bool {
+        !(self.topic_id == id || self.topic_id.is_empty() || id.is_empty())
     }
 
     /// The offset to commit.
@@ -94,6 +138,11 @@ impl Checkpoint {
             lost: self.losses.traces.as_bytes().to_vec(),
             lost_until: self.losses.until.0,
             unread_until: self.losses.unread_until.0,
+            split_from: self.split.start.0,
+            split_until: self.split.end.0,
+            topic_id: self.topic_id.clone(),
+            width: self.width as u32,
+            width_seen: self.width_seen.0,
         };
         let packed = zstd::bulk::compress(&note.encode_to_vec(), 1);
         format!("{VERSION}{}", BASE64.encode(packed.expect("compressing in memory cannot fail")))
@@ -113,7 +162,19 @@ impl Checkpoint {
             unread_until: Time(note.unread_until),
         };
         let unsettled = Filter::from_bytes(&note.unsettled)?;
-        is_sound.then_some(Self { history, settled, mixed, forwarded, counted, unsettled, losses })
+        is_sound.then_some(Self {
+            history,
+            settled,
+            mixed,
+            forwarded,
+            counted,
+            unsettled,
+            losses,
+            split: Time(note.split_from)..Time(note.split_until),
+            topic_id: note.topic_id,
+            width: note.width as usize,
+            width_seen: Time(note.width_seen),
+        })
     }
 }
 
@@ -138,8 +199,14 @@ mod tests {
 
     #[test]
     fn a_note_fits_a_commit_and_is_read_back() {
-        for (traces, longest) in [(0, 150), (2800, LARGEST_NOTE), (100_000, LARGEST_NOTE)] {
-            let (checkpoint, offset) = (holding(traces), 1 << 50);
+        for (traces, longest) in [(0, 220), (2800, LARGEST_NOTE), (100_000, LARGEST_NOTE)] {
+            let (now, offset) = (Time(1_800_000_000_123_456_789), 1 << 50);
+            let checkpoint = Checkpoint {
+                split: Time(now.0 / 3)..Time(now.0 / 7 * 8),
+                width: 1000,
+                width_seen: now,
+                ..holding(traces).of_topic("Jd0q3mXkS9+Yw1c7LhVbzg")
+            };
             let note = checkpoint.note();
             assert!(note.len() <= longest, "{traces} traces take {} bytes", note.len());
             assert_eq!(Checkpoint::read(offset, &note), Some(checkpoint));

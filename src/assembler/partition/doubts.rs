@@ -1,8 +1,10 @@
-//! Tells the cases that look whole but may have lost spans before this instance read their partition.
+//! Tells the cases that look whole but may lack spans: lost before this instance read their partition,
+//! or written elsewhere while a topic changed.
 //!
 //! A root starts before any span of its trace is written, so one that started after the last loss is
 //! beyond doubt. This is the only use of a sender's clock, and it can only withhold a verdict.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use super::filter::Filter;
@@ -40,6 +42,8 @@ pub(super) struct Doubts {
     pub inherited: Losses,
     /// For the next owner. The assembler remembers these exactly.
     own: Losses,
+    /// When a trace's records may have gone to more than one place.
+    pub split: Range<Time>,
     /// How far a sender's clock may be ahead.
     skew: Duration,
     longest_trace: Duration,
@@ -48,7 +52,7 @@ pub(super) struct Doubts {
 impl Doubts {
     pub(super) fn new(inherited: Losses, config: &AssemblerConfig) -> Self {
         let (skew, longest_trace) = (config.quiet.0, config.max_hold.0);
-        Self { inherited, own: Losses::default(), skew, longest_trace }
+        Self { inherited, own: Losses::default(), split: Range::default(), skew, longest_trace }
     }
 
     pub(super) fn note_loss(&mut self, stay: &Stay) {
@@ -56,10 +60,21 @@ impl Doubts {
         self.own.until = self.own.until.max(stay.last_arrival);
     }
 
-    pub(super) fn cover(&self, trace: &Trace) -> bool {
+    pub(super) fn note_split(&mut self, time: Range<Time>) {
+        if self.split.is_empty() {
+            self.split = time;
+        } else if !time.is_empty() {
+            self.split = self.split.start.min(time.start)..self.split.end.max(time.end);
+        }
+    }
+
+    /// Whether a `trace` that leaves `now` is in doubt.
+    pub(super) fn cover(&self, trace: &Trace, now: Time) -> bool {
         let (Losses { traces, until, unread_until }, start) =
             (&self.inherited, trace.root().start());
-        (start < *until + self.skew && traces.may_contain(trace.id()))
+        let has_split_begun = !self.split.is_empty() && self.split.start <= now + self.skew;
+        (has_split_begun && start < self.split.end + self.skew)
+            || (start < *until + self.skew && traces.may_contain(trace.id()))
             || (start < *unread_until && *unread_until - start < self.longest_trace)
     }
 
@@ -67,6 +82,9 @@ impl Doubts {
     pub(super) fn bequest(&mut self, now: Time) -> Losses {
         self.inherited.forget_before(now.earlier_by(self.longest_trace));
         self.own.forget_before(now.earlier_by(self.longest_trace));
+        if self.split.end + self.skew < now.earlier_by(self.longest_trace) {
+            self.split = Range::default();
+        }
         let mut all = self.inherited.clone();
         all.add_all(&self.own);
         all

@@ -87,7 +87,7 @@ impl Stream {
         self.queue.push_back((record, std::mem::take(&mut self.has_hole)));
     }
 
-    fn position(&self) -> i64 {
+    pub(super) fn position(&self) -> i64 {
         self.queue.front().map_or(self.fetched, |(record, _)| record.offset)
     }
 }

@@ -93,11 +93,13 @@ impl<R> Partition<R> {
             unsettled.add_all(&checkpoint.unsettled);
             losses.add_all(&checkpoint.losses);
         }
+        let mut doubts = Doubts::new(losses, &assembler.config);
+        inherited.iter().for_each(|checkpoint| doubts.note_split(checkpoint.split.clone()));
         let streams = inherited.iter().map(|from| Stream::new(from.history, from.settled));
         let merge = Merge::new(streams.collect());
         Self {
             ledger: Ledger::new(merge.positions().collect()),
-            doubts: Doubts::new(losses, &assembler.config),
+            doubts,
             assembler,
             merge,
             inherited,
@@ -136,6 +138,24 @@ impl<R> Partition<R> {
         self.merge.observe(sighting);
     }
 
+    /// Learns that a stream's topic had `width` partitions when it was `asked`.
+    ///
+    /// If it has grown, this gives a time at which it had not.
+    pub(crate) fn note_width(&mut self, stream: usize, width: usize, asked: Time) -> Option<Time> {
+        let known = &mut self.inherited[stream];
+        let grew_after = (1..width).contains(&known.width).then_some(known.width_seen);
+        // The time matters only to records that are unread, and would make an idle partition commit.
+        if width > known.width || (width == known.width && self.merge.lag() > 0) {
+            (known.width, known.width_seen) = (width, asked);
+        }
+        grew_after
+    }
+
+    /// Withholds verdicts from the traces that were in flight during `time`.
+    pub(crate) fn note_split(&mut self, time: Range<Time>) {
+        self.doubts.note_split(time);
+    }
+
     /// Learns when the cluster could not be reached. Once reading gets there, producers are given time to retry.
     ///
     /// In a backlog the outage is far ahead, and waiting for it at once would keep every trace until then.
@@ -169,6 +189,37 @@ impl<R> Partition<R> {
             self.admit_some()
         };
         let step = if step == Step::Idle { self.wait_or_move_on() } else { step };
+        self.send_off(phase, ship);
+        step
+    }
+
+    /// Ships what was read of a stream whose topic is gone, since nobody can read it again.
+    ///
+    /// If it `has_spans`, every open trace leaves unfinished.
+    pub(crate) fn abandon(
+        &mut self,
+        stream: usize,
+        has_spans: bool,
+        ship: impl FnOnce(Departures, Vec<Request>) -> Shipped<R>,
+    ) {
+        // The clock stays, so that no trace completes without the other streams' records.
+        while self.merge.streams[stream].position() < self.stop(stream)
+            && let Some((record, follows_hole)) = self.merge.take(stream)
+        {
+            self.admit(stream, record, follows_hole);
+        }
+        if has_spans {
+            self.assembler.make_room(0, &mut self.out);
+        }
+        self.send_off(self.phase, ship);
+    }
+
+    /// Ships and books what left during `phase`.
+    fn send_off(
+        &mut self,
+        phase: Phase,
+        ship: impl FnOnce(Departures, Vec<Request>) -> Shipped<R>,
+    ) {
         let mut out = std::mem::take(&mut self.out);
         self.sift(&mut out, phase);
         if !(out.stays.is_empty() && out.strays.is_empty() && self.passthrough.is_empty()) {
@@ -183,7 +234,6 @@ impl<R> Partition<R> {
             }
             self.ledger.expect(receipt, stays, self.passthrough_since.take());
         }
-        step
     }
 
     /// The receipts of what is not settled.
@@ -203,7 +253,10 @@ impl<R> Partition<R> {
         let counted: Vec<_> = counted.collect();
         if self.phase != Phase::Fresh {
             let inherited = self.inherited.iter().cloned().zip(counted);
-            return inherited.map(|(last, counted)| Checkpoint { counted, ..last }).collect();
+            let split = || self.doubts.split.clone();
+            return inherited
+                .map(|(last, counted)| Checkpoint { counted, split: split(), ..last })
+                .collect();
         }
         self.mark();
         // A trace that left may still be sent again in part, by a producer that retries.
@@ -220,6 +273,9 @@ impl<R> Partition<R> {
             counted,
             unsettled: balance.unsettled.clone(),
             losses: losses.clone(),
+            split: self.doubts.split.clone(),
+            topic_id: self.inherited[stream].topic_id.clone(),
+            ..self.inherited[stream]
         };
         counted.into_iter().enumerate().map(checkpoint).collect()
     }
@@ -332,6 +388,7 @@ impl<R> Partition<R> {
         if phase != Phase::Fresh {
             out.retain(is_due);
         }
-        out.traces.iter_mut().for_each(|trace| trace.complete &= !self.doubts.cover(trace));
+        let now = self.merge.clock;
+        out.traces.iter_mut().for_each(|trace| trace.complete &= !self.doubts.cover(trace, now));
     }
 }

@@ -295,3 +295,59 @@ fn a_trace_that_began_before_what_could_be_read_gets_no_verdict() {
     assert_eq!(Owner::fresh(&log).verdicts(), [(1, 21, 0), (2, 1, 0)]);
     assert_eq!(Owner { is_scattered: true, ..Owner::fresh(&log) }.verdicts(), []);
 }
+
+#[test]
+fn traces_in_flight_while_partitions_are_added_get_no_verdict_from_any_owner() {
+    // The topic grows between 20 s and 22 s, and every producer knows by 40 s.
+    let root = |id, start, end| (end, span(1, 0).trace(id).millis(start, end));
+    let log = Log::of([
+        root(1, 9000, 10_000),
+        root(2, 14_000, 15_000),
+        root(3, 10_000, 19_500),
+        root(4, 30_000, 31_000),
+        root(5, 39_000, 60_000),
+        root(6, 59_000, 61_000),
+    ]);
+    let grow = |owner: &mut Owner<'_>| {
+        let after = owner.partition.note_width(SPANS, 8, at(22_000)).expect("it has grown");
+        owner.partition.note_split(after..at(40_000));
+    };
+    // One record at a time, as a trace is taken to leave at the end of its step.
+    let read = |owner: &mut Owner<'_>, count| (0..count).for_each(|_| owner.read(SPANS, 1));
+    for (read_first, successor_notices) in [(0, false), (0, true), (2, true), (4, false)] {
+        let (mut first, mut delivered) = (Owner::fresh(&log), Delivered::default());
+        for asked in [1000, 20_000] {
+            assert_eq!(first.partition.note_width(SPANS, 6, at(asked)), None);
+        }
+        if !successor_notices {
+            grow(&mut first);
+        }
+        read(&mut first, read_first);
+        first.deliver(&mut delivered, || true);
+        let mut second = Owner::new(&log, &first.partition.checkpoints());
+        if successor_notices {
+            grow(&mut second);
+        }
+        assert_eq!(second.partition.note_width(SPANS, 8, at(23_000)), None);
+        read(&mut second, 6);
+        second.finish(&mut delivered);
+        // The second is found to have been quiet only when the third arrives.
+        assert_eq!(delivered.verdicts, [(1, 1, 0), (6, 1, 0)], "after {read_first} records");
+        assert_eq!(delivered.spans.len(), 6);
+    }
+}
+
+#[test]
+fn what_was_read_of_a_topic_that_is_gone_leaves_without_a_verdict() {
+    let log = Log::of([(1000, span(1, 0)), (9000, span(1, 0).trace(2))]);
+    let (mut owner, mut delivered) = (Owner::fresh(&log), Delivered::default());
+    owner.read(SPANS, 1);
+    let (time, request) = (at(9000), log.0[SPANS][1].1.clone());
+    owner.partition.streams()[SPANS].push(Record { offset: 1, time, request, is_scattered: false });
+    owner.partition.abandon(SPANS, true, |departures, passthrough| {
+        owner.shipments.push(Some((departures, passthrough)));
+        Shipped { receipt: 0, held: Vec::new() }
+    });
+    owner.deliver(&mut delivered, || true);
+    assert_eq!((delivered.spans.len(), delivered.verdicts), (2, vec![]));
+}

@@ -253,12 +253,18 @@ pub(crate) enum Mechanism {
 pub(crate) struct KafkaMetadata {
     /// How often to look for new topics and partitions.
     pub refresh_interval: Duration,
+    /// The longest that a producer takes to learn of added partitions. Cases are partial for that long.
+    pub producer_refresh_interval: Duration,
 }
 
 impl Default for KafkaMetadata {
     fn default() -> Self {
-        // Within the default `quiet`, so that a new topic's first logs still meet their spans.
-        Self { refresh_interval: Duration::from_secs(5) }
+        Self {
+            // Within the default `quiet`, so that a new topic's first logs still meet their spans.
+            refresh_interval: Duration::from_secs(5),
+            // The Collector's `metadata.refresh_interval`.
+            producer_refresh_interval: Duration::from_secs(10 * 60),
+        }
     }
 }
 

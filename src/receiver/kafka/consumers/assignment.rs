@@ -1,22 +1,22 @@
 //! Works out where each partition that the group has given to a consumer goes on.
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::KafkaResult;
 use rdkafka::{Offset, TopicPartitionList};
 
+use super::Member;
 use super::bundle::{Bundle, Topic};
-use super::client::Client;
+use super::client::{self, Client};
 use super::metrics::{Metrics, Problem};
-use super::survey::Offsets;
+use super::survey::{self, Offsets};
 use crate::assembler::partition::{Checkpoint, Partition};
 use crate::clock::Time;
 use crate::otlp::Signal;
 use crate::processor::Scorer;
-use crate::receiver::kafka::config::{InitialOffset, KafkaConfig};
+use crate::receiver::kafka::config::InitialOffset;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -24,65 +24,75 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 struct Start {
     topic: Topic,
     committed: Option<Checkpoint>,
-    /// Where to go on if no instance of evalcol has said.
-    otherwise: Checkpoint,
+    /// Where to go on.
+    from: Checkpoint,
     beginning: i64,
 }
 
-/// The partitions of a consumer, by number.
-pub(super) struct Assignment(BTreeMap<i32, Vec<Start>>);
+/// The partitions of a consumer.
+pub(super) struct Assignment {
+    /// By number.
+    starts: BTreeMap<i32, Vec<Start>>,
+    asked: Time,
+}
 
 impl Assignment {
-    /// Asks the cluster about the partitions that were `given`. The process has run since `started`.
+    /// Asks the cluster about the partitions that were `given`. The client must have none at present.
     pub(super) fn look_up(
         client: &Client,
         given: &TopicPartitionList,
-        config: &KafkaConfig,
-        started: Time,
+        member: &Member,
     ) -> KafkaResult<Self> {
-        let (mut topics, mut wanted) = (BTreeMap::new(), TopicPartitionList::new());
-        for element in given.elements() {
-            let name = element.topic().to_owned();
-            let Some((signal, encoding)) = config.content_of(&name) else { continue };
-            wanted.add_partition(&name, element.partition());
-            if let Entry::Vacant(entry) = topics.entry(name.clone()) {
-                let metadata = client.fetch_metadata(Some(&name), TIMEOUT)?;
-                let width = metadata.topics().iter().map(|it| it.partitions().len()).sum();
-                entry.insert(Topic { name, signal, encoding, width });
-            }
-        }
-        let mut starts = BTreeMap::<_, Vec<_>>::new();
+        let (asked, topics) = (Time::now(), describe(client, given, member)?);
+        let (mut starts, mut wanted) = (BTreeMap::<_, Vec<_>>::new(), TopicPartitionList::new());
         if topics.is_empty() {
-            return Ok(Self(starts));
+            return Ok(Self { starts, asked });
         }
-        let commits = client.committed_offsets(wanted.clone(), TIMEOUT)?;
+        for element in given.elements().iter().filter(|it| topics.contains_key(it.topic())) {
+            wanted.add_partition(element.topic(), element.partition());
+        }
+        let commits = commits_of(client, &wanted)?;
         let ask = |place| Offsets::ask(client, &wanted, place, TIMEOUT);
         // The ends come first, so that none is past a record which the search by time was too early for.
         let (beginnings, ends) = (ask(Offset::Beginning)?, ask(Offset::End)?);
         // By time, or the first records of a topic that is made later would be passed over.
-        let since_start = ask(Offset::Offset((started - Time(0)).as_millis() as i64))?;
-        for commit in commits.elements() {
-            commit.error()?;
-            let (name, number) = (commit.topic(), commit.partition());
-            let Some(topic) = topics.get(name).cloned() else { continue };
+        let since_start = ask(Offset::Offset((member.started - Time(0)).as_millis() as i64))?;
+        for element in wanted.elements() {
+            let (name, number) = (element.topic(), element.partition());
+            let topic = topics[name].clone();
             let [beginning, end] = [&beginnings, &ends].map(|it| it.get(name, number).unwrap_or(0));
-            let (offset, committed) = match (commit.offset(), config.initial_offset) {
-                (Offset::Offset(offset), _) => {
-                    let checkpoint = Checkpoint::read(offset, commit.metadata());
-                    // A commit past the end is of a topic that has been made anew since.
-                    let is_stale = checkpoint.as_ref().map_or(offset, Checkpoint::read_until) > end;
-                    if is_stale { (beginning, None) } else { (offset, checkpoint) }
+            let commit = |number| commits.get(&(name.to_owned(), number));
+            let is_added =
+                matches!(commit(0), Some((_, Some(it))) if it.shows_added(number as usize));
+            let has_traces = topic.signal != Signal::Metrics;
+            let at =
+                |offset| Checkpoint::at(offset, if has_traces { member.started } else { Time(0) });
+            let anew = |by| at(beginning).in_topic_remade_by(if has_traces { by } else { Time(0) });
+            let mut committed = None;
+            let from = match (commit(number), member.topic_ids.of(name).remade_by) {
+                (Some((_, Some(it))), by) if it.is_of_other_than(&topic.id) => {
+                    anew(by.unwrap_or(asked))
                 }
-                (_, InitialOffset::Latest) => (since_start.get(name, number).unwrap_or(end), None),
-                (_, InitialOffset::Earliest) => (beginning, None),
+                // Past the end, so the partition was cut short, or made anew in a cluster without ids.
+                (Some((offset, it)), _)
+                    if it.as_ref().map_or(*offset, Checkpoint::read_until) > end =>
+                {
+                    at(beginning)
+                }
+                (Some((_, Some(it))), _) => committed.insert(it.clone()).clone(),
+                (Some((offset, None)), _) => at(*offset),
+                (None, Some(by)) => anew(by),
+                (None, None) if is_added => at(beginning).in_added_partition(number as usize),
+                (None, None) => at(match member.config.initial_offset {
+                    InitialOffset::Latest => since_start.get(name, number).unwrap_or(end),
+                    InitialOffset::Earliest => beginning,
+                }),
             };
-            let unread_until = if topic.signal == Signal::Metrics { Time(0) } else { started };
-            let otherwise = Checkpoint::at(offset, unread_until);
-            let start = Start { topic, committed, otherwise, beginning };
-            starts.entry(number).or_default().push(start);
+            let from = from.of_topic(&topic.id);
+            starts.entry(number).or_default().push(Start { topic, committed, from, beginning });
         }
         starts.values_mut().for_each(|it| it.sort_by(|a, b| a.topic.name.cmp(&b.topic.name)));
-        Ok(Self(starts))
+        Ok(Self { starts, asked })
     }
 
     /// The bundles. One of those `before` the rebalance goes on as it was, unless another member has had it.
@@ -90,10 +100,11 @@ impl Assignment {
         self,
         mut before: Vec<Bundle>,
         scorer: &Scorer,
-        metrics: &Metrics,
+        member: &Member,
     ) -> Vec<Bundle> {
+        let metrics = &member.metrics;
         self.check_widths(metrics);
-        let count = self.0.len();
+        let count = self.starts.len();
         let bundle = |(number, starts): (i32, Vec<Start>)| {
             let topics = Vec::from_iter(starts.iter().map(|start| start.topic.clone()));
             let committed =
@@ -104,21 +115,22 @@ impl Assignment {
             };
             let kept = before.extract_if(.., is_same).next();
             let mut bundle = kept.unwrap_or_else(|| {
-                let from = starts.iter().map(|it| it.committed.as_ref().unwrap_or(&it.otherwise));
-                let partition = Partition::resume(scorer.assembler(count), from.cloned().collect());
+                let from = starts.iter().map(|it| it.from.clone());
+                let partition = Partition::resume(scorer.assembler(count), from.collect());
                 Bundle { number, topics, partition, committed: committed.unwrap_or_default() }
             });
             for (index, start) in starts.iter().enumerate() {
                 bundle.begin_at(index, start.beginning, metrics);
+                bundle.note_width(index, start.topic.width, self.asked, member);
             }
             bundle
         };
-        self.0.into_iter().map(bundle).collect()
+        self.starts.into_iter().map(bundle).collect()
     }
 
     /// Whoever has partition 0 has it of every topic, so one member sees them all.
     fn check_widths(&self, metrics: &Metrics) {
-        let topics = self.0.get(&0).into_iter().flatten().map(|start| &start.topic);
+        let topics = self.starts.get(&0).into_iter().flatten().map(|start| &start.topic);
         let topics = Vec::from_iter(topics.filter(|topic| topic.signal != Signal::Metrics));
         if let Some([one, other]) = topics.array_windows().find(|[a, b]| a.width != b.width) {
             metrics.report(
@@ -131,4 +143,44 @@ impl Assignment {
             );
         }
     }
+}
+
+/// The topics that are to be read of those `given`, by name.
+fn describe(
+    client: &Client,
+    given: &TopicPartitionList,
+    member: &Member,
+) -> KafkaResult<BTreeMap<String, Topic>> {
+    let mut topics = BTreeMap::new();
+    for name in BTreeSet::from_iter(given.elements().iter().map(|it| it.topic().to_owned())) {
+        let Some((signal, encoding)) = member.config.content_of(&name) else { continue };
+        let width = survey::width_of(client, &name, TIMEOUT)?;
+        // Asking has queued the line of the log that has the id.
+        while client::next_record(client).is_some() {}
+        let id = member.topic_ids.of(&name).id;
+        topics.insert(name.clone(), Topic { name, id, signal, encoding, width });
+    }
+    Ok(topics)
+}
+
+/// For each topic and partition that has a commit, its offset and what evalcol noted with it.
+type Commits = BTreeMap<(String, i32), (i64, Option<Checkpoint>)>;
+
+/// The commits of `partitions`, and of each topic's first, which tells whether the others are new.
+fn commits_of(client: &Client, partitions: &TopicPartitionList) -> KafkaResult<Commits> {
+    let mut question = partitions.clone();
+    for element in partitions.elements() {
+        if question.find_partition(element.topic(), 0).is_none() {
+            question.add_partition(element.topic(), 0);
+        }
+    }
+    let mut commits = Commits::new();
+    for commit in client.committed_offsets(question, TIMEOUT)?.elements() {
+        commit.error()?;
+        if let Offset::Offset(offset) = commit.offset() {
+            let checkpoint = Checkpoint::read(offset, commit.metadata());
+            commits.insert((commit.topic().to_owned(), commit.partition()), (offset, checkpoint));
+        }
+    }
+    Ok(commits)
 }

@@ -7,8 +7,10 @@ use rdkafka::error::KafkaResult;
 use rdkafka::message::{BorrowedMessage, Message as _};
 use rdkafka::{Offset, TopicPartitionList};
 
+use super::Member;
 use super::metrics::{Metrics, Problem};
 use super::survey::{Offsets, Survey};
+use crate::assembler::Departures;
 use crate::assembler::partition::{Checkpoint, Partition, Record, Shipped, Sighting, Step};
 use crate::case;
 use crate::clock::Time;
@@ -21,6 +23,8 @@ use crate::processor::Scorer;
 #[derive(Debug, Clone, PartialEq)]
 pub(super) struct Topic {
     pub name: String,
+    /// Empty if the cluster gives none.
+    pub id: String,
     pub signal: Signal,
     pub encoding: Encoding,
     /// How many partitions it has.
@@ -137,7 +141,29 @@ impl Bundle {
         );
     }
 
-    pub(super) fn observe(&mut self, survey: &Survey, polled: &Offsets, metrics: &Metrics) {
+    /// Notes how many partitions a stream's topic had when it was `asked`.
+    pub(super) fn note_width(&mut self, index: usize, width: usize, asked: Time, member: &Member) {
+        let topic = &mut self.topics[index];
+        topic.width = topic.width.max(width);
+        let grew_after = self.partition.note_width(index, width, asked);
+        if let Some(after) = grew_after.filter(|_| topic.signal != Signal::Metrics) {
+            // Until the last producer knows, some send a trace to its old partition and some to its new.
+            let wait = member.config.metadata.producer_refresh_interval;
+            self.partition.note_split(after..Time::now() + wait.0);
+            member.metrics.report(
+                Problem::AddedPartitions,
+                format_args!(
+                    "the topic {} has grown to {width} partitions, which splits traces, so those \
+                     that begin in the next {wait} count as partial; \
+                     `metadata.producer_refresh_interval` says how long",
+                    topic.name
+                ),
+            );
+        }
+    }
+
+    pub(super) fn observe(&mut self, survey: &Survey, polled: &Offsets, member: &Member) {
+        let metrics = &member.metrics;
         for index in 0..self.topics.len() {
             let of = |offsets: &Offsets| offsets.get(&self.topics[index].name, self.number);
             let [polled, beginning] = [polled, &survey.beginnings].map(|it| of(it).unwrap_or(0));
@@ -149,15 +175,25 @@ impl Bundle {
             let sighting = Sighting { ends, asked: survey.asked, answered: survey.answered };
             self.partition.observe(sighting);
         }
+        for index in 0..self.topics.len() {
+            if let Some(&width) = survey.widths.get(&self.topics[index].name) {
+                self.note_width(index, width, survey.asked, member);
+            }
+        }
     }
 
     /// Assembles, scores and ships a little.
     pub(super) fn step(&mut self, room: usize, scorer: &Scorer) -> Step {
-        self.partition.step(room, |departures, passthrough| {
-            let held = scorer.ship(departures);
-            scorer.pass_on(passthrough);
-            Shipped { receipt: Tracking::default(), held }
-        })
+        self.partition.step(room, ship_with(scorer))
+    }
+
+    /// Ships what it holds of each topic that `is_gone`.
+    pub(super) fn abandon(&mut self, is_gone: impl Fn(&Topic) -> bool, scorer: &Scorer) {
+        for (index, topic) in self.topics.iter().enumerate().filter(|(_, topic)| is_gone(topic)) {
+            self.partition.abandon(index, topic.signal == Signal::Traces, ship_with(scorer));
+            // The broker drops a deleted topic's commits. One with the old id tells the next owner why.
+            self.committed.clear();
+        }
     }
 
     /// Adds the bundle's checkpoints to `commit` unless the group has them, and returns them.
@@ -174,5 +210,13 @@ impl Bundle {
             }
         }
         Ok(checkpoints)
+    }
+}
+
+fn ship_with(scorer: &Scorer) -> impl FnOnce(Departures, Vec<Request>) -> Shipped<Tracking> {
+    |departures, passthrough| {
+        let held = scorer.ship(departures);
+        scorer.pass_on(passthrough);
+        Shipped { receipt: Tracking::default(), held }
     }
 }

@@ -10,11 +10,14 @@ use parking_lot::Mutex;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::message::BorrowedMessage;
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientConfig, ClientContext, TopicPartitionList};
 
 use super::metrics::{Metrics, Problem};
 use super::subscription;
+use super::topic_ids::{self, TopicIds};
+use crate::clock::Time;
 use crate::config::{Duration, Secret};
 use crate::receiver::KafkaConfig;
 use crate::tls::{ClientTls, Version};
@@ -37,6 +40,11 @@ pub(super) struct Events {
     pub rebalance: Mutex<Option<Rebalance>>,
     /// Set once the loop has ended.
     pub is_closing: AtomicBool,
+    /// Set once a topic has been made anew. The client keeps the old one's offsets and leader epochs.
+    pub is_outdated: AtomicBool,
+    /// Whether a line has been logged since this was cleared.
+    has_logged: AtomicBool,
+    pub topic_ids: Arc<TopicIds>,
     /// The part of the subscription that the user counts on.
     required: BTreeMap<String, String>,
     metrics: Arc<Metrics>,
@@ -58,8 +66,22 @@ impl Events {
 }
 
 impl ClientContext for Events {
-    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
-        tracing::debug!(facility, "Kafka: {message}");
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.has_logged.store(true, Relaxed);
+        if let Some(name) = self.topic_ids.learn(message, Time::now()) {
+            self.is_outdated.store(true, Relaxed);
+            self.metrics.report(
+                Problem::ExpiredRecords,
+                format_args!(
+                    "the topic {name} was made anew, and is read from its start; \
+                     records of the old one that were not read yet are lost"
+                ),
+            );
+        } else if level as i32 == RDKafkaLogLevel::Debug as i32 {
+            tracing::trace!(facility, "Kafka: {message}");
+        } else {
+            tracing::debug!(facility, "Kafka: {message}");
+        }
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
@@ -84,6 +106,18 @@ impl ConsumerContext for Events {
     }
 }
 
+/// The next record that has been fetched. Errors and lines of the log before it go to the [`Events`].
+pub(super) fn next_record(client: &Client) -> Option<BorrowedMessage<'_>> {
+    loop {
+        match client.poll(std::time::Duration::ZERO) {
+            Some(Ok(record)) => return Some(record),
+            // A poll that took a line of the log gives nothing, though more may be waiting.
+            None if !client.context().has_logged.swap(false, Relaxed) => return None,
+            Some(Err(_)) | None => {}
+        }
+    }
+}
+
 /// Checks what reading the config does not: certificates, and librdkafka's own ranges.
 pub(in crate::receiver) fn check(config: &KafkaConfig) -> Result<(), String> {
     settings(config, 0, usize::MAX)?
@@ -98,12 +132,20 @@ pub(super) fn connect(
     index: usize,
     room: usize,
     metrics: Arc<Metrics>,
+    topic_ids: Arc<TopicIds>,
 ) -> Result<Client, String> {
     let names = subscription::of(config);
     let mut required = names.clone();
     required.retain(|name, _| !config.is_optional(name));
-    let events =
-        Events { rebalance: Mutex::new(None), is_closing: false.into(), required, metrics };
+    let events = Events {
+        rebalance: Mutex::new(None),
+        is_closing: false.into(),
+        is_outdated: false.into(),
+        has_logged: false.into(),
+        topic_ids,
+        required,
+        metrics,
+    };
     let client = settings(config, index, room)?.create_with_context::<_, Client>(events);
     let client = client.map_err(|error| error.to_string())?;
     let names = Vec::from_iter(names.keys().map(String::as_str));
@@ -140,6 +182,8 @@ fn settings(config: &KafkaConfig, index: usize, room: usize) -> Result<ClientCon
         // Only for an offset that has expired. The first one is chosen by `initial_offset`.
         .set("auto.offset.reset", "earliest")
         .set("enable.metrics.push", "false")
+        .set("debug", topic_ids::DEBUG_CONTEXT)
+        .set_log_level(RDKafkaLogLevel::Debug)
         .set("session.timeout.ms", millis(config.session_timeout))
         .set("heartbeat.interval.ms", millis(config.heartbeat_interval))
         .set("socket.connection.setup.timeout.ms", millis(config.dial_timeout))

@@ -1,7 +1,9 @@
 //! One member of the consumer group: the loop that fetches, scores and commits its partitions.
 //!
-//! Invariant: open traces never leave because of a rebalance or a stop. The next owner reads them again.
+//! Invariant: open traces never leave because of a rebalance or a stop. The next owner reads them again,
+//! unless their topic is gone.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -15,8 +17,8 @@ use rdkafka::{Message as _, Offset, TopicPartitionList};
 
 use super::Member;
 use super::assignment::Assignment;
-use super::bundle::{Bundle, Rewound};
-use super::client::{Client, Rebalance};
+use super::bundle::{Bundle, Rewound, Topic};
+use super::client::{self, Client, Rebalance};
 use super::metrics::{Problem, Share};
 use super::pace::{self, Permit};
 use super::survey::{self, Offsets, Survey};
@@ -107,6 +109,7 @@ impl<'a> Consumer<'a> {
                 thread::sleep(if is_starved { REST / 10 } else { REST });
             }
         }
+        self.abandon_old_topics(&BTreeSet::new());
         match self.member.grace.get() {
             // A backend's queue may take longer than the process has left.
             Some(&grace) => self.await_delivery(Awaited::Backends, grace),
@@ -119,7 +122,33 @@ impl<'a> Consumer<'a> {
 
     fn is_beyond_repair(&self) -> bool {
         self.client.client().fatal_error().is_some()
+            || self.is_outdated()
             || self.stuck_since.is_some_and(|since| Time::now() - since > LONGEST_REBALANCE)
+    }
+
+    /// Whether the client's records and positions may be of a topic that has taken another's place.
+    fn is_outdated(&self) -> bool {
+        self.client.context().is_outdated.load(Relaxed)
+    }
+
+    /// The topics being read that the cluster says it no longer has. Deleting one causes a rebalance.
+    fn deleted_topics(&self) -> BTreeSet<String> {
+        let topics = self.bundles.iter().flat_map(|bundle| &bundle.topics);
+        let mut names = BTreeSet::from_iter(topics.map(|topic| topic.name.clone()));
+        names.retain(|name| matches!(survey::width_of(&self.client, name, HANDOVER / 4), Ok(0)));
+        names
+    }
+
+    /// Ships what is held of topics that were `deleted` or made anew.
+    fn abandon_old_topics(&mut self, deleted: &BTreeSet<String>) {
+        let is_gone = |topic: &Topic| {
+            let is_remade =
+                !topic.id.is_empty() && topic.id != self.member.topic_ids.of(&topic.name).id;
+            is_remade || deleted.contains(&topic.name)
+        };
+        for bundle in self.bundles.iter_mut().chain(&mut self.parked) {
+            bundle.abandon(is_gone, self.scorer);
+        }
     }
 
     fn follow_the_group(&mut self) {
@@ -138,10 +167,10 @@ impl<'a> Consumer<'a> {
     }
 
     fn assign(&mut self, given: &TopicPartitionList) -> KafkaResult<()> {
-        let Member { config, started, metrics, .. } = self.member;
-        let assignment = Assignment::look_up(&self.client, given, config, *started)?;
-        self.bundles =
-            assignment.into_bundles(std::mem::take(&mut self.parked), self.scorer, metrics);
+        let assignment = Assignment::look_up(&self.client, given, self.member)?;
+        self.abandon_old_topics(&BTreeSet::new());
+        let parked = std::mem::take(&mut self.parked);
+        self.bundles = assignment.into_bundles(parked, self.scorer, self.member);
         self.note_outage();
         let mut from = TopicPartitionList::new();
         for Bundle { number, topics, partition, .. } in &mut self.bundles {
@@ -154,12 +183,13 @@ impl<'a> Consumer<'a> {
         // At once, so that no successor has to choose a first offset again.
         self.commit();
         let numbers = Vec::from_iter(self.bundles.iter().map(|bundle| bundle.number));
-        tracing::info!(group = config.group_id, partitions = ?numbers, "reading from Kafka");
+        tracing::info!(group = self.member.config.group_id, partitions = ?numbers, "reading from Kafka");
         Ok(())
     }
 
     fn revoke(&mut self) -> KafkaResult<()> {
         if !self.client.assignment_lost() {
+            self.abandon_old_topics(&self.deleted_topics());
             self.await_delivery(Awaited::Traffic, HANDOVER);
             self.commit();
         }
@@ -212,9 +242,9 @@ impl<'a> Consumer<'a> {
 
     fn poll(&mut self, enough: usize) -> Result<bool, Rewound> {
         let (mut records, mut bytes) = (0, 0);
-        // Errors are reported through the client's context, which has their reasons.
         while bytes <= enough
-            && let Some(Ok(message)) = self.client.poll(Duration::ZERO)
+            && let Some(message) = client::next_record(&self.client)
+            && !self.is_outdated()
         {
             (records, bytes) = (records + 1, bytes + message.payload_len().max(64));
             if let Ok(at) = self.bundles.binary_search_by_key(&message.partition(), |it| it.number)
@@ -223,15 +253,15 @@ impl<'a> Consumer<'a> {
             }
         }
         self.member.metrics.records.inc_by(records);
-        if let Ok(survey) = self.surveys.try_recv() {
+        if !self.is_outdated()
+            && let Ok(survey) = self.surveys.try_recv()
+        {
             if survey.outage.is_some() {
                 self.outage.clone_from(&survey.outage);
                 self.note_outage();
             }
             let polled = Offsets::polled(&self.client);
-            self.bundles
-                .iter_mut()
-                .for_each(|it| it.observe(&survey, &polled, &self.member.metrics));
+            self.bundles.iter_mut().for_each(|it| it.observe(&survey, &polled, self.member));
         }
         Ok(records > 0)
     }
@@ -362,3 +392,6 @@ impl Farewell {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

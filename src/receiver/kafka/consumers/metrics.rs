@@ -25,6 +25,8 @@ pub(super) enum Problem {
     UnkeyedLogs,
     /// Topics whose records must meet have different numbers of partitions.
     UnequalPartitions,
+    /// A topic has grown, which moves trace ids between partitions.
+    AddedPartitions,
     /// A record is not OTLP.
     MalformedRecord,
     /// Records were deleted before they were delivered.

@@ -8,6 +8,7 @@ mod metrics;
 mod pace;
 mod subscription;
 mod survey;
+mod topic_ids;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -20,6 +21,7 @@ pub(in crate::receiver) use client::check;
 use consumer::Consumer;
 use metrics::{Metrics, Problem};
 use tokio_util::task::TaskTracker;
+use topic_ids::TopicIds;
 
 use crate::clock::Time;
 use crate::config::{Components, ConfigError};
@@ -57,7 +59,16 @@ impl Consumers {
                 let (config, grace) = (config.clone(), Arc::clone(&consumers.grace));
                 let is_in_touch = Arc::<AtomicBool>::default();
                 consumers.in_touch.push(Arc::clone(&is_in_touch));
-                let member = Member { config, index, room, started, metrics, grace, is_in_touch };
+                let member = Member {
+                    config,
+                    index,
+                    room,
+                    started,
+                    metrics,
+                    grace,
+                    is_in_touch,
+                    topic_ids: Arc::default(),
+                };
                 let client = member.connect().map_err(|error| written.error(error))?;
                 let running = consumers.threads.token();
                 let run = move || {
@@ -107,11 +118,13 @@ struct Member {
     grace: Arc<OnceLock<Duration>>,
     /// Whether it has joined its group, and the cluster has answered since.
     is_in_touch: Arc<AtomicBool>,
+    topic_ids: Arc<TopicIds>,
 }
 
 impl Member {
     fn connect(&self) -> Result<Client, String> {
-        client::connect(&self.config, self.index, self.room, Arc::clone(&self.metrics))
+        let (metrics, topic_ids) = (Arc::clone(&self.metrics), Arc::clone(&self.topic_ids));
+        client::connect(&self.config, self.index, self.room, metrics, topic_ids)
     }
 
     fn run(&self, first: Client, mut scorer: Scorer) {

@@ -1,6 +1,6 @@
 //! Asks the cluster where partitions begin and end. Only that tells an idle partition from a lost broker.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 use std::sync::Weak;
 use std::sync::atomic::AtomicBool;
@@ -19,6 +19,8 @@ use crate::clock::Time;
 const SURVEY_INTERVAL: Duration = Duration::from_millis(100);
 /// Beginnings move only as records expire, so one survey in this many asks for them.
 const BEGINNINGS_EVERY: u64 = 50;
+/// Well within the default `quiet`, so that a trace which added partitions split is still open when they are seen.
+const WIDTHS_INTERVAL: Duration = Duration::from_secs(2);
 
 /// An offset for each topic and partition.
 #[derive(Default)]
@@ -55,10 +57,18 @@ impl Offsets {
     }
 }
 
+/// Asks how many partitions a topic has. One that does not exist has none.
+pub(super) fn width_of(client: &Client, topic: &str, timeout: Duration) -> KafkaResult<usize> {
+    let metadata = client.fetch_metadata(Some(topic), timeout)?;
+    Ok(metadata.topics().iter().map(|it| it.partitions().len()).sum())
+}
+
 /// Where the assigned partitions ended at some moment between two times.
 pub(super) struct Survey {
     pub ends: Offsets,
     pub beginnings: Offsets,
+    /// How many partitions each topic had afterwards. Most surveys do not ask.
+    pub widths: HashMap<String, usize>,
     pub asked: Time,
     pub answered: Time,
     /// When the cluster could not be reached, if that was just before.
@@ -73,7 +83,7 @@ pub(super) fn keep_surveying(
     surveys: &Sender<Survey>,
     is_in_touch: &AtomicBool,
 ) {
-    let (mut count, mut failing_since) = (0, None);
+    let (mut count, mut failing_since, mut widths_at) = (0, None, Time(0));
     loop {
         std::thread::sleep(SURVEY_INTERVAL);
         let Some(client) = client.upgrade() else { return };
@@ -85,8 +95,15 @@ pub(super) fn keep_surveying(
                 _ => Offsets::default(),
             };
             let (asked, ends, answered) = (Time::now(), ask(Offset::End)?, Time::now());
+            let mut widths = HashMap::new();
+            if answered - widths_at >= WIDTHS_INTERVAL {
+                for topic in BTreeSet::from_iter(ends.0.keys().map(|(topic, _)| topic)) {
+                    widths.insert(topic.clone(), width_of(&client, topic, timeout)?);
+                }
+                widths_at = answered;
+            }
             let outage = failing_since.map(|since| since..asked);
-            Ok(Survey { ends, beginnings, asked, answered, outage })
+            Ok(Survey { ends, beginnings, widths, asked, answered, outage })
         });
         // With no partitions there is nothing to ask, so nothing would take back a failure.
         if client.assignment().is_ok_and(|partitions| partitions.count() > 0) {

@@ -1,0 +1,142 @@
+//! Steps a consumer by hand against librdkafka's mock cluster, into states that a broker gives only by chance.
+
+use std::num::NonZeroUsize;
+use std::time::Instant;
+
+use rdkafka::ClientConfig;
+use rdkafka::mocking::MockCluster;
+use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext, Producer as _};
+use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
+
+use super::super::metrics::Metrics;
+use super::*;
+use crate::delivery::Dispatcher;
+use crate::memory::Memory;
+use crate::processor::{Processor, Rules, Settings};
+use crate::telemetry::Telemetry;
+use crate::testing::{engine, request, span};
+
+const TOPIC: &str = "otlp_spans";
+/// Only a fault reaches it.
+const DEADLINE: Duration = Duration::from_secs(60);
+
+struct Rig {
+    member: Member,
+    processor: Processor,
+    producer: BaseProducer,
+    cluster: MockCluster<'static, DefaultProducerContext>,
+}
+
+impl Rig {
+    fn new() -> Self {
+        let cluster = MockCluster::new(1).unwrap();
+        cluster.create_topic(TOPIC, 1, 1).unwrap();
+        let brokers = cluster.bootstrap_servers();
+        let mut producer = ClientConfig::new();
+        producer.set("bootstrap.servers", &brokers).set("enable.metrics.push", "false");
+        let config = format!(
+            "{{brokers: '{brokers}', initial_offset: earliest, session_timeout: 6s, \
+             heartbeat_interval: 300ms, logs: {{topics: []}}, metrics: {{topics: []}}}}"
+        );
+        let (memory, telemetry) = (Memory::new(1 << 30), Arc::<Telemetry>::default());
+        let member = Member {
+            config: crate::config::from_str(&config).unwrap(),
+            index: 0,
+            room: 1 << 20,
+            started: Time::now(),
+            metrics: Arc::new(Metrics::new(&telemetry)),
+            grace: Arc::default(),
+            is_in_touch: Arc::default(),
+            topic_ids: Arc::default(),
+        };
+        let settings = Settings {
+            assembler: <_>::default(),
+            spans_per_trace: 1000,
+            bytes_per_trace: 1 << 20,
+            workers: NonZeroUsize::MIN,
+        };
+        let rules = Rules { engine: engine("[]").unwrap(), hold: Duration::ZERO };
+        let dispatcher = Dispatcher::new(memory.clone(), Arc::clone(&telemetry));
+        let processor =
+            Processor::start(&settings, rules, dispatcher, <_>::default(), memory, &telemetry);
+        Self {
+            member,
+            processor: processor.unwrap(),
+            producer: producer.create().unwrap(),
+            cluster,
+        }
+    }
+
+    fn write(&self, trace: u128) {
+        let request = request([span(1, 0).trace(trace)]);
+        let record = BaseRecord::to(TOPIC).key("key").payload(&request.body()[..]);
+        self.producer.send(record).map_err(|(error, _)| error).unwrap();
+        self.producer.flush(DEADLINE).unwrap();
+    }
+
+    fn consumer<'a>(&'a self, scorer: &'a mut Scorer) -> Consumer<'a> {
+        Consumer::new(&self.member, scorer, self.member.connect().unwrap()).unwrap()
+    }
+}
+
+impl Consumer<'_> {
+    /// Polls and follows the group. Nothing is polled after the rebalance that makes it `is_done`.
+    fn follow_until(&mut self, is_done: impl Fn(&mut Self) -> bool) {
+        let began = Instant::now();
+        while !is_done(self) {
+            assert!(began.elapsed() < DEADLINE, "gave up waiting");
+            thread::sleep(REST);
+            self.fetch(false);
+            self.follow_the_group();
+        }
+    }
+
+    fn fetched(&mut self) -> Option<i64> {
+        Some(self.bundles.first_mut()?.partition.streams()[0].fetched())
+    }
+}
+
+#[tokio::test]
+async fn a_partition_that_is_paused_just_after_a_rebalance_resumes_without_a_gap() {
+    let rig = Rig::new();
+    (1..=3).for_each(|trace| rig.write(trace));
+    let mut scorer = rig.processor.scorers().remove(0);
+    let mut consumer = rig.consumer(&mut scorer);
+    consumer.follow_until(|it| it.fetched().is_some());
+    // Time to fetch ahead, which the pause discards.
+    thread::sleep(Duration::from_secs(1));
+    consumer.pause_only(vec![(0, 0)]);
+    rig.write(4);
+    consumer.pause_only(Vec::new());
+    consumer.follow_until(|it| it.fetched() == Some(4));
+    assert_eq!(rig.member.metrics.records.get(), 4);
+    consumer.member.grace.get_or_init(|| Duration::ZERO);
+    consumer.run().say();
+}
+
+#[tokio::test]
+async fn a_member_that_cannot_look_up_its_offsets_leaves_so_as_to_join_anew() {
+    let rig = Rig::new();
+    rig.write(1);
+    let refusals = [RDKafkaRespErr::RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED; 1000];
+    rig.cluster.request_errors(RDKafkaApiKey::OffsetFetch, &refusals);
+    let mut scorer = rig.processor.scorers().remove(0);
+    let mut stuck = rig.consumer(&mut scorer);
+    stuck.follow_until(|it| it.stuck_since.is_some());
+    stuck.stuck_since = Some(Time::now().earlier_by(LONGEST_REBALANCE - Duration::from_secs(1)));
+    let grace = Arc::clone(&rig.member.grace);
+    thread::spawn(move || {
+        thread::sleep(DEADLINE);
+        grace.get_or_init(|| Duration::ZERO);
+    });
+    stuck.run().say();
+    assert_eq!(rig.member.grace.get(), None, "it kept the group waiting until it was stopped");
+    assert!(!rig.member.is_in_touch.load(Relaxed));
+
+    rig.cluster.clear_request_errors(RDKafkaApiKey::OffsetFetch);
+    let mut next = rig.consumer(&mut scorer);
+    next.follow_until(|it| it.fetched() == Some(1));
+    assert_ne!(next.bundles[0].topics[0].id, "", "librdkafka no longer logs a topic's id");
+    next.member.grace.get_or_init(|| Duration::ZERO);
+    next.run().say();
+}
