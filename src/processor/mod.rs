@@ -257,7 +257,7 @@ impl Processor {
             logs: Vec::new(),
             time: arriving.time,
             horizon,
-            _place: Arc::clone(&place),
+            place: Arc::clone(&place),
         };
         let mut arrivals: Vec<Arrival> =
             std::iter::repeat_with(arrival).take(self.shards.len()).collect();

@@ -121,6 +121,18 @@ async fn closing_ships_an_open_trace_as_partial() {
 }
 
 #[tokio::test]
+async fn a_shutdown_sees_a_trace_whose_worker_is_in_the_middle_of_a_round() {
+    let rig = Rig::new("quiet: 1m", NEVER);
+    let shared = rig.processor.shared().unwrap();
+    // The span without an id leaves at once, and the worker then waits here.
+    let _rules = shared.rules.write();
+    let accepted = rig.processor.accept(request([span(1, 0), span(0, 1)]));
+    assert_eq!(futures_util::FutureExt::now_or_never(accepted), Some(Ok(())));
+    std::thread::sleep(Duration::from_millis(100));
+    assert!(rig.processor.is_busy());
+}
+
+#[tokio::test]
 async fn a_request_that_does_not_fit_is_refused_whole() {
     let mut rig = Rig::new("quiet: 1ms", NEVER);
     let large = request([span(1, 0), span(2, 1).attribute("prompt", "x".repeat(100_000))]);

@@ -50,9 +50,11 @@ pub(super) struct Arrival {
     pub time: Time,
     /// Every request from before this time is ahead of this one.
     pub horizon: Time,
-    /// Its place in the queue, and the charge for its copies of logs.
-    pub _place: Arc<(OwnedSemaphorePermit, Charge)>,
+    pub place: Place,
 }
+
+/// A request's place in the queue, and the charge for its copies of logs.
+type Place = Arc<(OwnedSemaphorePermit, Charge)>;
 
 pub(super) struct Worker {
     assembler: Assembler,
@@ -76,18 +78,16 @@ impl Worker {
                 None => messages.recv().map_err(RecvTimeoutError::from),
             };
             let mut out = Departures::default();
-            match message {
-                Ok(Message::Arrival(arrival)) => {
-                    has_traffic = true;
-                    self.admit(arrival, &mut out);
-                }
-                Err(RecvTimeoutError::Timeout) => {}
+            let place = match message {
+                Ok(Message::Arrival(arrival)) => Some(self.admit(arrival, &mut out)),
+                Err(RecvTimeoutError::Timeout) => None,
                 Ok(Message::Stop) | Err(RecvTimeoutError::Disconnected) => {
                     self.release_due(self.scorer.shared.senders.horizon(), &mut out);
                     self.assembler.make_room(0, &mut out);
                     return self.ship(out);
                 }
-            }
+            };
+            has_traffic |= place.is_some();
             // A delay of evalcol's own must not be taken for a trace's silence, so the time
             // is never past that of a request which is still to be admitted.
             let horizon = self.scorer.shared.senders.horizon();
@@ -97,6 +97,8 @@ impl Worker {
             }
             self.relieve_pressure(&mut out);
             self.ship(out);
+            // Only now do the gauges show the request's traces. Until then its place keeps a shutdown waiting.
+            drop(place);
             // Waking for each request would cost more than admitting it.
             has_rested = is_caught_up && std::mem::take(&mut has_traffic);
             if has_rested && let Some(wait) = self.time_to_round() {
@@ -111,8 +113,8 @@ impl Worker {
         Some((deadline - now).saturating_add(TIMER_SLACK).max(self.next_round - now))
     }
 
-    fn admit(&mut self, arrival: Arrival, out: &mut Departures) {
-        let Arrival { spans, logs, time, horizon, _place } = arrival;
+    fn admit(&mut self, arrival: Arrival, out: &mut Departures) -> Place {
+        let Arrival { spans, logs, time, horizon, place } = arrival;
         // A worker that does not catch up must let traces leave all the same.
         let due = self.assembler.next_deadline().map(|deadline| deadline.max(self.next_round));
         if due.is_some_and(|due| due + ROUND <= horizon) {
@@ -120,6 +122,7 @@ impl Worker {
         }
         self.assembler.admit(spans, time, out);
         logs.into_iter().for_each(|log| self.assembler.admit_evidence(log, time, out));
+        place
     }
 
     fn release_due(&mut self, now: Time, out: &mut Departures) {
