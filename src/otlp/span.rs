@@ -292,13 +292,15 @@ impl Span {
     /// An encoded trace request with `spans` as they are, in this order.
     pub(crate) fn request_of<'a>(spans: impl IntoIterator<Item = &'a Span>) -> Vec<u8> {
         let (spans, mut out) = (Vec::from_iter(spans), Vec::new());
-        for run in spans.chunk_by(|left, right| left.origin().id() == right.origin().id()) {
+        for run in spans.chunk_by(|a, b| a.origin().resource_id() == b.origin().resource_id()) {
             wire::put_message(&mut out, 1, |out| {
                 out.extend_from_slice(run[0].origin().resource_fields());
-                wire::put_message(out, 2, |out| {
-                    out.extend_from_slice(run[0].origin().scope_fields());
-                    run.iter().for_each(|span| wire::put_bytes(out, 2, span.bytes()));
-                });
+                for run in run.chunk_by(|a, b| a.origin().id() == b.origin().id()) {
+                    wire::put_message(out, 2, |out| {
+                        out.extend_from_slice(run[0].origin().scope_fields());
+                        run.iter().for_each(|span| wire::put_bytes(out, 2, span.bytes()));
+                    });
+                }
             });
         }
         out

@@ -42,8 +42,9 @@ pub(super) struct Checkpoint {
 }
 
 impl Checkpoint {
-    /// The checkpoint in `file`: the default if it is new, and `None` if it is damaged.
-    pub(super) fn read(mut file: &File) -> io::Result<Option<Self>> {
+    /// The checkpoint in `file`: the default if the journal is new, and `None` if it is damaged.
+    /// It is written before any segment, so beside one it cannot be empty.
+    pub(super) fn read(mut file: &File, has_segments: bool) -> io::Result<Option<Self>> {
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)?;
         let parse = |mut bytes: &[u8]| {
@@ -53,7 +54,7 @@ impl Checkpoint {
             )
             .ok()
         };
-        Ok(if bytes.is_empty() { Some(Self::default()) } else { parse(&bytes) })
+        Ok(if bytes.is_empty() && !has_segments { Some(Self::default()) } else { parse(&bytes) })
     }
 
     pub(super) fn write(&self, file: &File) -> io::Result<()> {
@@ -94,7 +95,10 @@ impl LostTraces {
     /// Adds `ids`, first dropping the older half of the list if the newer has reached `half_bytes`.
     pub(super) fn append(&mut self, ids: &[TraceId], half_bytes: u64) -> io::Result<()> {
         if self.length >= half_bytes {
-            fs::rename(&self.path, self.path.with_extension("old"))?;
+            // The last attempt may have failed between these two steps.
+            if self.path.try_exists()? {
+                fs::rename(&self.path, self.path.with_extension("old"))?;
+            }
             (self.file, self.length) = (open_private(&self.path)?, 0);
         }
         let bytes: Vec<u8> = ids.iter().flat_map(|id| id.0).collect();

@@ -9,6 +9,7 @@ mod checkpoint;
 mod ledger;
 mod record;
 mod recovery;
+mod scan;
 mod segment;
 #[cfg(test)]
 mod tests;

@@ -115,13 +115,16 @@ impl Segment {
     pub(super) fn create(directory: &Path, number: u32, spare: Option<&Path>) -> io::Result<Self> {
         let marker = RandomState::new().hash_one(number);
         let path = directory.join(format!("{number:010}-{marker:016x}.log"));
+        // Opened first, so that a failure leaves no file with this number.
+        let file = open_private(spare.unwrap_or(&path))?;
         if let Some(spare) = spare {
             fs::rename(spare, &path)?;
         }
-        Ok(Self { number, marker, file: open_private(&path)?, path })
+        Ok(Self { number, marker, path, file })
     }
 
-    /// Every segment in `directory`, oldest first.
+    /// Every segment in `directory`, oldest first. A file that never got a frame comes before the
+    /// one that took its number over.
     pub(super) fn list(directory: &Path) -> io::Result<Vec<Self>> {
         let parse = |path: &Path| {
             let (number, marker) =
@@ -135,7 +138,7 @@ impl Segment {
                 segments.push(Self { number, marker, file: open_private(&path)?, path });
             }
         }
-        segments.sort_by_key(|segment| segment.number);
+        segments.sort_by_cached_key(|segment| (segment.number, segment.next_header(0).is_some()));
         Ok(segments)
     }
 

@@ -322,7 +322,7 @@ fn damage_costs_only_the_records_it_touches() {
         fs::write(path, bytes).unwrap();
     }
     type Harm = fn(&[PathBuf]);
-    let cases: [(_, Harm, &[u64], _); 9] = [
+    let cases: [(_, Harm, &[u64], _); 11] = [
         ("none", |_| {}, &[], false),
         (
             "a torn write",
@@ -362,6 +362,23 @@ fn damage_costs_only_the_records_it_touches() {
             &[],
             true,
         ),
+        (
+            "all of the checkpoint",
+            |files| fs::remove_file(files[0].with_file_name("checkpoint")).unwrap(),
+            &[],
+            true,
+        ),
+        (
+            "failed starts of a segment",
+            |files| {
+                for marker in 0..16 {
+                    let name = format!("0000000002-{marker:016x}.log");
+                    fs::copy(&files[0], files[0].with_file_name(name)).unwrap();
+                }
+            },
+            &[],
+            false,
+        ),
     ];
     for (case, harm, missing, is_damage) in cases {
         let directory = TempDir::new().unwrap();
@@ -395,6 +412,38 @@ fn traces_that_lost_spans_are_remembered_after_their_segments_are_gone() {
         (513..=1000).map(TraceId::from).collect::<Vec<_>>(),
         "the older ones are past the bound"
     );
+}
+
+#[test]
+fn the_list_of_lost_traces_goes_on_after_a_rotation_that_failed_halfway() {
+    let directory = TempDir::new().unwrap();
+    let path = directory.path();
+    let (mut list, _) = checkpoint::LostTraces::open(path).unwrap();
+    list.append(&[1.into()], 16).unwrap();
+    fs::rename(path.join("lost"), path.join("lost.old")).unwrap();
+    list.append(&[2.into()], 16).unwrap();
+    assert_eq!(checkpoint::LostTraces::open(path).unwrap().1, [1, 2].map(TraceId::from));
+}
+
+#[test]
+fn spans_that_wait_are_read_back_with_one_copy_of_their_resource() {
+    let scopes = (1..=100).map(|id| {
+        serde_json::json!({"scope": {"name": id.to_string()}, "spans": [{"spanId": format!("{id:016x}")}]})
+    });
+    let resource =
+        serde_json::json!({"schemaUrl": "x".repeat(1000), "scopeSpans": Vec::from_iter(scopes)});
+    let json = serde_json::json!({"resourceSpans": [resource]}).to_string();
+    let body = crate::otlp::json::to_wire(Signal::Traces, json.as_bytes()).unwrap();
+    let sent = Request::decode(Signal::Traces, body.into()).unwrap();
+    let directory = TempDir::new().unwrap();
+    let process = Process::start(directory.path());
+    process.journal.record_request(&sent, &[]).unwrap();
+    process.ship_spans(sent.spans().take(1).collect());
+    drop(process);
+    let spans = Process::start(directory.path()).recovered.spans;
+    let (waiting, want) = (Span::request_of(&spans), Vec::from_iter(sent.spans().skip(1)));
+    assert_eq!(waiting, Span::request_of(&want));
+    assert!(spans.len() == 99 && waiting.len() < sent.body().len(), "{}", waiting.len());
 }
 
 #[test]

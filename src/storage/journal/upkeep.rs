@@ -1,8 +1,8 @@
 //! The work between writes: syncing, moving waiting spans forward, and giving up old segments.
 
-use std::fs;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
+use std::{fs, io, thread};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 use prost::Message;
@@ -21,7 +21,7 @@ const IDLE: Duration = Duration::from_secs(10);
 const MAX_SPARES: usize = 4;
 
 /// Keeps the journal until it is dropped.
-pub(super) fn run(journal: &Weak<Journal>, nudges: &Receiver<()>) {
+fn run(journal: &Weak<Journal>, nudges: &Receiver<()>) {
     while nudges.recv_timeout(SYNC_INTERVAL) != Err(RecvTimeoutError::Disconnected)
         && let Some(journal) = journal.upgrade()
     {
@@ -30,6 +30,15 @@ pub(super) fn run(journal: &Weak<Journal>, nudges: &Receiver<()>) {
 }
 
 impl Journal {
+    /// Starts syncing and reusing space. Every exporter must have been enrolled.
+    pub(crate) fn start_upkeep(self: &Arc<Self>) -> io::Result<()> {
+        let (journal, nudges) = (Arc::downgrade(self), self.nudges.clone());
+        thread::Builder::new()
+            .name("journal".into())
+            .spawn(move || run(&journal, &nudges))
+            .map(drop)
+    }
+
     /// One round of upkeep. It blocks.
     pub(super) fn keep_up(&self, now: Time) {
         let _alone = self.upkeep.lock();

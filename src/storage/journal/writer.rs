@@ -2,9 +2,9 @@
 //!
 //! Invariant: a failed append leaves the journal as it was.
 
-use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::{fs, io};
 
 use super::checkpoint::{Checkpoint, LostTraces};
 use super::ledger::{Ledger, Live};
@@ -82,16 +82,14 @@ impl Writer {
     }
 
     /// A segment's first record says where the one before it ended, so that a lost ending is noticed.
-    pub(super) fn start_segment(&mut self, now: Time) -> io::Result<()> {
-        let segment = Segment::create(
-            &self.directory,
-            self.head.segment() + 1,
-            self.spares.pop().as_deref(),
-        )?;
+    fn start_segment(&mut self, now: Time) -> io::Result<()> {
+        let spare = self.spares.pop();
+        let segment = Segment::create(&self.directory, self.head.segment() + 1, spare.as_deref())
+            .inspect_err(|_| drop(spare.as_ref().map(fs::remove_file)))?;
         let started = segment
             .write(0, Header::new(Kind::Start, self.head.0, &[]), &[])
             .and_then(|()| segment.file.metadata());
-        let size = started.inspect_err(|_| drop(std::fs::remove_file(&segment.path)))?.len();
+        let size = started.inspect_err(|_| drop(fs::remove_file(&segment.path)))?.len();
         (self.head, self.is_sealed) = (Position::new(segment.number, HEADER_BYTES as u32), false);
         let live = Live::new(segment, self.head.offset(), size as u32, now);
         self.unsynced.segments.push(Arc::clone(&live.segment));
