@@ -94,10 +94,7 @@ impl Record {
         if !bytes.starts_with(b"{") {
             return Ok((binary::signal_of(&bytes), bytes));
         }
-        let converted = json::signal_of(&bytes).and_then(|signal| {
-            let signal = signal.unwrap_or(Signal::Traces);
-            Ok((signal, json::read_message(super::schema::request(signal), &bytes)?.into()))
-        });
+        let converted = json::read_any_request(&bytes).map(|(signal, wire)| (signal, wire.into()));
         converted.map_err(|fault| match position {
             Position::Line(first) => {
                 let below = memchr::memchr_iter(b'\n', &bytes[..fault.offset()]).count() as u64;

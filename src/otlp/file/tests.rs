@@ -63,6 +63,20 @@ fn every_layout_gives_the_same_requests() {
 }
 
 #[test]
+fn a_list_of_requests_and_empty_keys_of_other_signals_change_nothing() {
+    let requests = SAMPLES.map(|(_, json)| json);
+    let list = format!("[{}]", requests.join(","));
+    let padded = |json: &str| {
+        let members = &json[1..json.len() - 1];
+        format!(r#"{{"resource_logs":[],"resource_spans":[],{members},"resource_metrics":null}}"#)
+    };
+    let in_lines = format!("[\n{}\n]\n", requests.join(",\n"));
+    for file in [pretty(&list), list, in_lines, requests.map(padded).concat()] {
+        assert_eq!(read(file.as_bytes()), read(requests.join("\n").as_bytes()), "{file}");
+    }
+}
+
+#[test]
 fn a_body_that_starts_like_json_is_protobuf() {
     let padded = |length| SPANS.replace(" b", &"b".repeat(length));
     let mut bodies =
@@ -83,7 +97,12 @@ fn damage_is_named_and_costs_nothing_else() {
         (between(&SPANS[..10]), around("line 2: the line ends inside a string")),
         (between("oops"), around("line 2: expected an OTLP/JSON object")),
         (between(r#"{"name":"chat"}"#), around("line 2: not valid OTLP/JSON: the object has no")),
-        (between(&pretty("[[1],{}]")), around("line 2: expected an OTLP/JSON object, found `[`")),
+        (between(&pretty("[1,[2]]")), around("line 3: expected an OTLP/JSON object")),
+        (between("[INFO] started"), around("line 2: expected an OTLP/JSON object")),
+        (
+            between(r#"{"resourceSpans":[{}],"resourceLogs":[{}]}"#),
+            around("line 2: not valid OTLP/JSON: the object holds traces and logs"),
+        ),
         (between(&SPANS.replace("\"1\"", "[]")), around("line 2: not valid OTLP/JSON: resourceS")),
         (between(&pretty_spans.replace("\"1\"", "-1")), around("line 10: not valid OTLP/JSON")),
         (between(&pretty_spans.replace("\"1\"", "\"1")), around("line 10: the line ends inside")),

@@ -1,4 +1,4 @@
-//! Text recordings: JSON objects one after another, on a line each, pretty-printed or run together.
+//! Text recordings: JSON objects one after another, on a line each, pretty-printed, run together or in a list.
 //!
 //! Invariant: a line that starts a request is never taken for a part of the damage before it.
 
@@ -55,10 +55,14 @@ impl<'a> JsonObjects<'a> {
         !self.line.is_empty()
     }
 
-    /// Moves to the next text that is neither blank nor the rest of reported damage.
+    /// Moves to the next text that is not blank, a list's punctuation or the rest of reported damage.
     fn skip_to_content(&mut self) -> Option<()> {
         loop {
-            self.line.advance(self.line.len() - content(&self.line).len());
+            let mut rest = content(&self.line);
+            while let [b'[' | b',' | b']', after @ ..] = rest {
+                rest = content(after);
+            }
+            self.line.advance(self.line.len() - rest.len());
             if !self.line.is_empty() {
                 self.in_damage = false;
                 return Some(());
@@ -114,7 +118,6 @@ impl<'a> JsonObjects<'a> {
             _ if self.is_binary && self.line_number == 1 => {
                 "not an OTLP recording: expected JSON or protobuf, plain or in gzip or zstd"
             }
-            [b'[', ..] => "expected an OTLP/JSON object, found `[`; write one request a line",
             _ => "expected an OTLP/JSON object, found other text",
         };
         self.line.clear();

@@ -12,7 +12,7 @@ mod write;
 
 use super::{DecodeError, Signal, schema};
 
-pub(super) use read::{read_message, signal_of};
+pub(super) use read::{read_any_request, read_message};
 pub(crate) use scan::string_end;
 pub(super) use write::write_message;
 
@@ -24,8 +24,7 @@ pub fn to_wire(signal: Signal, json: &[u8]) -> Result<Vec<u8>, DecodeError> {
     let wire = read_message(schema::request(signal), json)?;
     // Unknown keys are ignored, but success for a request at the wrong address would hide a loss.
     if wire.is_empty()
-        && let Ok(Some(found)) = signal_of(json)
-        && found != signal
+        && let Some(found) = read::other_signal(json, signal)
     {
         return Err(DecodeError(format!("the request holds {found}, not {signal}")));
     }

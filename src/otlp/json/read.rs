@@ -15,36 +15,67 @@ use crate::otlp::wire::{self, Payload};
 
 /// Converts the JSON form of `message`. Blank text is an empty message.
 pub(in crate::otlp) fn read_message(message: &Message, json: &[u8]) -> Result<Vec<u8>, Fault> {
+    convert(json, |scanner, out| read_fields(scanner, message, 0, out))
+}
+
+/// Converts a request whose keys tell its signal. `{}` counts as traces; other JSON is a fault.
+pub(in crate::otlp) fn read_any_request(json: &[u8]) -> Result<(Signal, Vec<u8>), Fault> {
+    let (mut held, mut has_keys) = (None, false);
+    let wire = convert(json, |scanner, out| {
+        scanner.object(|scanner, key| {
+            has_keys = true;
+            let Some(signal) = signal_under(key) else { return scanner.skip_value() };
+            let before = out.len();
+            read_member(scanner, schema::request(signal), key, 0, out)?;
+            match held {
+                Some(first) if first != signal && 0 < before && before < out.len() => {
+                    let problem =
+                        format!("the object holds {first} and {signal}; write one for each");
+                    return Err(scanner.fault(problem));
+                }
+                _ if before == 0 => held = Some(signal),
+                _ => {}
+            }
+            Ok(())
+        })
+    })?;
+    if has_keys && held.is_none() {
+        let problem = "the object has no `resourceSpans`, `resourceLogs` or `resourceMetrics`";
+        return Err(Scanner::new(json).fault(problem));
+    }
+    Ok((held.unwrap_or(Signal::Traces), wire))
+}
+
+/// The first signal besides `expected` that the object in `json` has a key for.
+pub(super) fn other_signal(json: &[u8], expected: Signal) -> Option<Signal> {
+    let mut other = None;
+    let scanned = Scanner::new(json).object(|scanner, key| {
+        other = other.or(signal_under(key).filter(|&signal| signal != expected));
+        scanner.skip_value()
+    });
+    scanned.ok().and(other)
+}
+
+fn signal_under(key: &[u8]) -> Option<Signal> {
+    let mut signals = Signal::VARIANTS.iter().copied();
+    signals.find(|&signal| field_named(schema::request(signal), key).is_some())
+}
+
+/// What `read` writes for the one object in `json`, if there is one.
+fn convert(
+    json: &[u8],
+    read: impl FnOnce(&mut Scanner<'_>, &mut Vec<u8>) -> Result<(), Fault>,
+) -> Result<Vec<u8>, Fault> {
     let mut scanner = Scanner::new(json);
     let mut out = Vec::with_capacity(json.len());
     if scanner.peek().is_some() {
-        read_fields(&mut scanner, message, 0, &mut out)?;
+        read(&mut scanner, &mut out)?;
     }
     if scanner.peek().is_some() {
         return Err(scanner.fault("more text follows the object"));
     }
     out.shrink_to_fit();
     Ok(out)
-}
-
-/// Which signal a request holds, by its first known key. `{}` holds none; other JSON is a fault.
-pub(in crate::otlp) fn signal_of(json: &[u8]) -> Result<Option<Signal>, Fault> {
-    let (mut found, mut has_keys) = (None, false);
-    let scanned = Scanner::new(json).object(|scanner, key| {
-        has_keys = true;
-        let mut signals = Signal::VARIANTS.iter().copied();
-        found = signals.find(|&signal| field_named(schema::request(signal), key).is_some());
-        // A fault is the way to stop before the bulk of the text.
-        if found.is_some() { Err(scanner.fault("")) } else { scanner.skip_value() }
-    });
-    if found.is_none() {
-        scanned?;
-        if has_keys {
-            let problem = "the object has no `resourceSpans`, `resourceLogs` or `resourceMetrics`";
-            return Err(Scanner::new(json).fault(problem));
-        }
-    }
-    Ok(found)
 }
 
 #[inline]
@@ -70,17 +101,27 @@ fn read_fields(
     if depth > MAX_NESTING {
         return Err(scanner.fault(too_deep()));
     }
-    scanner.object(|scanner, key| {
-        let Some(field) = field_named(message, key) else { return scanner.skip_value() };
-        let read = if scanner.eat(b"null") {
-            Ok(())
-        } else if field.label == Label::Repeated {
-            read_list(scanner, message, field, depth, out)
-        } else {
-            read_value(scanner, message, field, depth, out)
-        };
-        read.map_err(|fault| fault.within(format_args!(".{}", field.name)))
-    })
+    scanner.object(|scanner, key| read_member(scanner, message, key, depth, out))
+}
+
+/// Reads the value that follows `key`.
+#[inline(always)]
+fn read_member(
+    scanner: &mut Scanner<'_>,
+    message: &Message,
+    key: &[u8],
+    depth: usize,
+    out: &mut Vec<u8>,
+) -> Result<(), Fault> {
+    let Some(field) = field_named(message, key) else { return scanner.skip_value() };
+    let read = if scanner.eat(b"null") {
+        Ok(())
+    } else if field.label == Label::Repeated {
+        read_list(scanner, message, field, depth, out)
+    } else {
+        read_value(scanner, message, field, depth, out)
+    };
+    read.map_err(|fault| fault.within(format_args!(".{}", field.name)))
 }
 
 fn read_list(

@@ -134,6 +134,10 @@ fn faults_name_their_cause() {
         ("{}{}".into(), "more text follows"),
         ("[]".into(), "expected an object"),
         (r#"{"resourceLogs":[{}]}"#.into(), "the request holds logs, not traces"),
+        (
+            r#"{"resourceSpans":[],"resourceLogs":[{}]}"#.into(),
+            "the request holds logs, not traces",
+        ),
     ] {
         let error = to_wire(Signal::Traces, json.as_bytes()).unwrap_err().0;
         assert!(error.contains(want), "{error}");
