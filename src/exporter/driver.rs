@@ -82,7 +82,7 @@ pub(super) async fn run(assignment: Assignment, memory: Memory) {
             batcher.add(parcel, content);
         }
         let deadline = Instant::now() + queue.batch.flush_timeout.0;
-        while batcher.bytes() < queue.batch.min_size()
+        while batcher.bytes() < queue.batch.min_size().min(courier.limit.load(Relaxed))
             && let Ok(Some(parcel)) = timeout_at(deadline, outbox.next()).await
         {
             batcher.add(parcel, content);

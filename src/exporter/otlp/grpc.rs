@@ -9,6 +9,7 @@ use reqwest::{Client, Url};
 use tonic::Code;
 use tonic_types::StatusExt;
 
+use super::LONGEST_ANSWER;
 use super::discreet::Discreet;
 use crate::client::{self, Answer};
 use crate::config::Duration;
@@ -118,10 +119,9 @@ impl Sink for Caller {
                 (self.client.post(self.url.clone()), self.compression.content_encoding());
             let request = client::grpc_request(post, message, coding);
             let request = request.ok_or_else(|| Remedy::Split.because("too large for gRPC"))?;
-            let answer =
-                client::exchange(request, super::LONGEST_ANSWER).await.map_err(|cause| {
-                    Remedy::Retry(None).because(client::with_tls_hint(&self.url, cause))
-                })?;
+            let answer = client::exchange(request, LONGEST_ANSWER).await.map_err(|cause| {
+                Remedy::Retry(None).because(client::with_tls_hint(&self.url, cause))
+            })?;
             read(&answer, self.signal)
         })
     }
@@ -130,6 +130,11 @@ impl Sink for Caller {
 fn read(answer: &Answer, signal: Signal) -> Result<ExportResponse, Failure> {
     let Some(status) = answer.grpc_status() else {
         let remedy = match answer.status.as_u16() {
+            // The status was not reached. Only a call that was served has a message, and a retry would double it.
+            200 if answer.body.len() >= LONGEST_ANSWER => {
+                let message = "the answer is too long to tell whether some were rejected".into();
+                return Ok(ExportResponse { rejected: 0, message });
+            }
             200 | 429 | 502..=504 => Remedy::Retry(None),
             413 => Remedy::Split,
             _ => Remedy::GiveUp,
@@ -156,8 +161,7 @@ fn read(answer: &Answer, signal: Signal) -> Result<ExportResponse, Failure> {
 }
 
 fn response(answer: &Answer, signal: Signal) -> Option<ExportResponse> {
-    const LARGEST: usize = 4 << 20;
-    ExportResponse::decode(signal, Encoding::Proto, &answer.grpc_message(LARGEST)?).ok()
+    ExportResponse::decode(signal, Encoding::Proto, &answer.grpc_message(LONGEST_ANSWER)?).ok()
 }
 
 #[cfg(test)]
@@ -194,6 +198,12 @@ mod tests {
         assert_eq!(read(&garbled, Signal::Traces).unwrap_err().remedy, Remedy::Retry(None));
         let cut_short = read(&Answer::default(), Signal::Traces);
         assert_eq!(cut_short.unwrap_err().remedy, Remedy::Retry(None));
+    }
+
+    #[test]
+    fn a_request_is_not_sent_again_for_the_length_of_its_answer() {
+        let endless = Answer { body: vec![0; LONGEST_ANSWER], ..Answer::default() };
+        assert!(read(&endless, Signal::Traces).unwrap().message.contains("too long"));
     }
 
     #[test]

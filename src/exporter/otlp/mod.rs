@@ -74,5 +74,5 @@ pub(super) use self::grpc::Grpc;
 pub(super) use self::http::Http;
 pub(super) use self::selection::{ScoreEvents, Selection, all_signals};
 
-/// As much of an answer as the Collector reads.
-const LONGEST_ANSWER: usize = 64 << 10;
+/// The limit that OTLP recommends for a response.
+const LONGEST_ANSWER: usize = 4 << 20;

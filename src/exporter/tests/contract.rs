@@ -20,6 +20,7 @@ use crate::delivery::{Intake, Refusal};
 use crate::exporter::encode::SpanEncoder;
 use crate::exporter::{ExporterConfig, check, destinations};
 use crate::listener::{Endpoint, Listener};
+use crate::otlp::response::{Encoding, ExportResponse};
 use crate::storage::journal::{Journal, Settings};
 use crate::storage::{Storage, SyncPolicy};
 use crate::telemetry::Telemetry;
@@ -306,6 +307,25 @@ async fn headers_are_sent_and_redirects_stay_on_the_host() {
         );
     }
     assert_eq!(world.received(), "");
+}
+
+#[tokio::test]
+async fn a_partial_success_is_read_however_much_it_explains() {
+    let response = ExportResponse { rejected: 1, message: "too old; ".repeat(20_000) };
+    let message = response.encode(Signal::Traces, Encoding::Proto).to_vec();
+    let framed = [&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat();
+    let router = Router::new()
+        .route("/v1/traces", axum::routing::post(message))
+        .fallback(([("grpc-status", "0")], framed));
+    let listener = Listener::bind("test", &Endpoint::localhost(0)).await.unwrap();
+    let (address, stop) = (listener.address().to_string(), CancellationToken::new());
+    tokio::spawn(listener.serve(router, stop));
+    for exporter in ["otlp_grpc: {GRPC}", "otlp_http: {HTTP}"] {
+        let world = World { grpc: address.clone(), http: address.clone(), ..World::new().await };
+        let shared = world.run(exporter, vec![of_cases([sized_case(1, 3, 10)])], false).await;
+        let counts = ["spans_exported", "rejected"].map(|name| metric(&shared, name));
+        assert_eq!(counts, [2, 1], "{exporter}");
+    }
 }
 
 #[tokio::test]

@@ -116,6 +116,15 @@ async fn what_is_refused_as_too_large_is_split_until_it_fits() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_batch_that_the_receiver_made_small_does_not_wait_to_grow() {
+    let rig = Rig::new("batch: {flush_timeout: 25m}", "{}", |request| {
+        accept_if(request.body().len() < 40_000, Remedy::Split)
+    });
+    assert_eq!(rig.deliver(cases(2, 1, 20_000)).await, [1; 2]);
+    assert_eq!(rig.deliver(cases(8, 1, 20_000)).await, [1; 10]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn every_span_is_counted_once_whatever_the_answer() {
     let partial = |rejected| Ok(ExportResponse { rejected, message: "old".into() });
     for (answer, reason, dropped) in [
