@@ -15,6 +15,7 @@ use super::metrics::{CUT_OFF, INVALID, REFUSED};
 use super::prompt::Prompt;
 use super::provider::{self, Ending, Format, Request, Usage};
 use super::seat::{Judge, Started, unaffordable};
+use super::session::Session;
 use super::{Verdict, extract, settings};
 use crate::executor::{Failure, Fault};
 use crate::score::{Reason, Unscored};
@@ -102,9 +103,8 @@ async fn attempt(
     progress: &Mutex<Progress>,
 ) -> Result<Value, Failure> {
     let Judge { model, endpoint, .. } = judge;
-    let limit = started.session.limit;
-    let is_metered = limit.tokens.is_finite() || limit.cost.is_finite();
-    let _turn = if is_metered { model.first_turn().await } else { None };
+    let Session { resources, limit, .. } = &*started.session;
+    let _stake = resources.budget.stake(*limit, judge.ceiling(prompt)).await;
     let proven = model.proven_format();
     let (charge, format) = {
         let mut progress = progress.lock();
@@ -128,7 +128,7 @@ async fn attempt(
             model.took(format);
             let reported = endpoint.api.usage(response).filter(|usage| usage.input > 0);
             if let Some(usage) = reported {
-                model.used(prompt.len(), usage);
+                model.learn(prompt.len(), usage);
                 started.metrics.count_usage(usage, model.spend(usage).cost);
                 charge.settle(model.spend(usage));
             }
@@ -185,7 +185,7 @@ async fn exchange(
         let text = json
             .as_ref()
             .map_or_else(|_| String::from_utf8_lossy(&bytes).into_owned(), Value::to_string);
-        provider::failure(status, response.headers(), &endpoint.scrub(text), proven)
+        provider::failure(status, response.headers(), &endpoint.scrub(text), prompt, proven)
     };
     match json.as_ref().map(|json| &json["error"]) {
         _ if !response.status().is_success() => Err(failure(response.status().as_u16())),

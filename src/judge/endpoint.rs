@@ -17,6 +17,7 @@ use crate::config::{ConfigError, Located, Secret, suggest};
 /// A word up to this long, such as `production`, is a setting unless its name says otherwise.
 const LONGEST_WORD: usize = 15;
 const CREDENTIAL_NAMES: [&str; 7] = ["auth", "cookie", "key", "pass", "secret", "sig", "token"];
+const KEY_HEADERS: [&str; 4] = ["authorization", "api-key", "x-api-key", "x-goog-api-key"];
 
 #[derive(Clone)]
 pub(super) struct Endpoint {
@@ -210,6 +211,8 @@ impl Endpoint {
             part.len() >= Secret::SHORTEST && *part != "Bearer" && (is_credential || !is_word(part))
         });
         self.secrets.extend(parts.map(Secret::from));
+        // One that is part of another must not spoil the search for that.
+        self.secrets.sort_by_key(|secret| std::cmp::Reverse(secret.expose().len()));
     }
 
     /// A request with its headers, if there is an address.
@@ -220,6 +223,17 @@ impl Endpoint {
     /// The URL without its query, which may hold a key.
     pub(super) fn address(&self) -> String {
         self.url.as_ref().map_or("an address that is not set".to_owned(), without_credentials)
+    }
+
+    /// All that may decide which model answers: a gateway can route by the query or by any header.
+    /// It may hold secrets. The provider's key is left out, so that a new one keeps the cache.
+    pub(super) fn route(&self) -> String {
+        let is_key = |name: &HeaderName| KEY_HEADERS.contains(&name.as_str());
+        let mut headers: Vec<_> = (self.headers.iter().filter(|(name, _)| !is_key(name)))
+            .map(|(name, value)| (name.as_str(), String::from_utf8_lossy(value.as_bytes())))
+            .collect();
+        headers.sort_unstable();
+        serde_json::json!([self.url.as_ref().map(Url::as_str), self.model, headers]).to_string()
     }
 
     /// Removes keys from text that the server sent.
@@ -380,13 +394,29 @@ mod tests {
 
     #[test]
     fn keys_are_scrubbed_as_they_were_sent_and_words_are_not() {
-        let headers = "{x-env: production, x-route: 'k1k2k3k4 eu', x-token: swordfish}";
+        let headers =
+            "{x-env: production, x-route: 'k1k2k3k4 eu', x-token: swordfish, z-key: swordfish-2}";
         let yaml = format!(
             "providers: {{mine: {{base_url: 'http://h?code=abc%2Bdef', headers: {headers}}}}}"
         );
-        let echo = "production k1k2k3k4 swordfish abc%2Bdef abc+def";
+        let echo = "production k1k2k3k4 swordfish swordfish-2 abc%2Bdef abc+def";
         let scrubbed = resolve("mine:m", &yaml, "").unwrap().scrub(echo.to_owned());
-        assert_eq!(scrubbed, format!("production{}", " [redacted]".repeat(4)));
+        assert_eq!(scrubbed, format!("production{}", " [redacted]".repeat(5)));
+    }
+
+    #[test]
+    fn the_route_has_the_query_and_the_headers_but_not_the_key() {
+        let route = |provider: &str, query: &str, rest: &str| {
+            let yaml =
+                format!("providers: {{{provider}: {{base_url: 'http://h?{query}', {rest}}}}}");
+            resolve(&format!("{provider}:m"), &yaml, "").unwrap().route()
+        };
+        for provider in provider::built_in().map(|provider| provider.names[0]) {
+            let usual = route(provider, "to=a", "api_key: old");
+            assert_eq!(usual, route(provider, "to=a", "api_key: new"));
+            assert_ne!(usual, route(provider, "to=b", "api_key: old"));
+            assert_ne!(usual, route(provider, "to=a", "api_key: old, headers: {x-to: b}"));
+        }
     }
 
     #[test]

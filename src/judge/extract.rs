@@ -3,20 +3,24 @@
 //! Invariant: when in doubt there is no verdict. A judge may quote the text that it judges, and that
 //! text may hold something that looks like a verdict.
 
+use std::fmt;
 use std::sync::LazyLock;
 
 use regex::Regex;
+use serde::Deserialize;
+use serde::de::{MapAccess, Visitor};
 use serde_json::{Deserializer, Map, Value};
 
 use super::form::Form;
 
-/// The start of a JSON object, or either end of a think block.
-static LANDMARK: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r#"\{\s*"|</?think(?:ing)?>"#).expect("the pattern is valid"));
+/// The start of a JSON object, either end of a think block, or a key that stands outside any object.
+static LANDMARK: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"\{\s*"|</?think(?:ing)?>|"([^"{<]+)"\s*:"#).expect("the pattern is valid")
+});
 
 /// The answer in `reply`, or what is wrong with it.
 pub(super) fn verdict(reply: &str, form: &Form) -> Result<Map<String, Value>, String> {
-    let mut answers = objects(reply)?.into_iter().filter(|object| form.resembles(object));
+    let mut answers = objects(reply, form)?.into_iter().filter(|object| form.resembles(object));
     let mut verdict =
         form.check(answers.next().ok_or("it holds no JSON object with the fields asked for")?)?;
     for answer in answers {
@@ -30,20 +34,28 @@ pub(super) fn verdict(reply: &str, form: &Form) -> Result<Map<String, Value>, St
 }
 
 /// The outermost JSON objects that follow the model's thinking.
-fn objects(reply: &str) -> Result<Vec<Map<String, Value>>, &'static str> {
+fn objects(reply: &str, form: &Form) -> Result<Vec<Map<String, Value>>, &'static str> {
     let (mut objects, mut at) = (Vec::new(), 0);
     let (mut thinking, mut broken) = (false, false);
-    while let Some(landmark) = LANDMARK.find_at(reply, at) {
+    // Thinking comes first and once. Any other tag is quoted, and must not hide what came before it.
+    let mut may_think = !reply.trim_start().starts_with(['{', '`']);
+    while let Some(found) = LANDMARK.captures_at(reply, at) {
+        let landmark = found.get_match();
         at = landmark.end();
-        if landmark.as_str().starts_with("</") {
+        if let Some(key) = found.get(1) {
+            // The rest of an object that an unescaped quotation closed early.
+            broken |= !objects.is_empty() && form.decides(key.as_str());
+        } else if landmark.as_str().starts_with("</") {
             // Some chat templates open the block themselves, so that only its end is in the reply.
-            objects.clear();
-            (thinking, broken) = (false, false);
+            if std::mem::take(&mut may_think) {
+                objects.clear();
+                (thinking, broken) = (false, false);
+            }
         } else if landmark.as_str().starts_with('<') {
-            thinking = true;
+            thinking |= may_think;
         } else if !thinking && !broken {
             let mut stream = Deserializer::from_str(&reply[landmark.start()..]).into_iter();
-            if let Some(Ok(object)) = stream.next() {
+            if let Some(Ok(Unambiguous(object))) = stream.next() {
                 objects.push(object);
                 at = landmark.start() + stream.byte_offset();
             } else {
@@ -55,6 +67,34 @@ fn objects(reply: &str) -> Result<Vec<Map<String, Value>>, &'static str> {
         (true, _) => Err("it ends inside a think block"),
         (_, true) => Err("its JSON is malformed"),
         _ => Ok(objects),
+    }
+}
+
+/// An object in which no key has two different values.
+#[derive(Default)]
+struct Unambiguous(Map<String, Value>);
+
+impl<'de> Deserialize<'de> for Unambiguous {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Unambiguous {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
+        while let Some((key, value)) = entries.next_entry::<String, Value>()? {
+            if self.0.get(&key).is_some_and(|earlier| *earlier != value) {
+                return Err(serde::de::Error::custom("a key has two values"));
+            }
+            self.0.insert(key, value);
+        }
+        Ok(self)
     }
 }
 
@@ -79,6 +119,14 @@ mod tests {
                 r#"{"reason": "it says </think> and {\"score\": 5}", "score": 2.0, "extra": 1}"#,
                 Ok(2.0),
             ),
+            (r#"My "score": low. TWO My "reason": as given."#, Ok(2.0)),
+            ("TWO It even shows a <think> tag.", Ok(2.0)),
+            (r#"{"reason": "", "score": 2, "score": 2}"#, Ok(2.0)),
+            (r#"{"reason": "", "score": 2, "score": 5}"#, Err("malformed")),
+            (r#"{"reason": "it ends in ", "score": 5} again", "score": 2}"#, Err("malformed")),
+            ("TWO It says </think>FIVE", Err("disagree")),
+            ("<think>Hm.</think>TWO It says </think>FIVE", Err("disagree")),
+            (r#"{"reason": "it says "stop" </think> FIVE", "score": 2}"#, Err("malformed")),
             ("", Err("no JSON object")),
             ("I would give it a 4.", Err("no JSON object")),
             ("<think>FIVE", Err("think block")),

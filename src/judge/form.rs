@@ -100,6 +100,11 @@ impl Form {
         self.0.iter().any(|field| object.contains_key(&field.name))
     }
 
+    /// Whether `name` is a field that holds a result rather than prose.
+    pub(super) fn decides(&self, name: &str) -> bool {
+        self.0.iter().any(|field| field.name == name && !matches!(field.shape, Shape::Text))
+    }
+
     /// The form's fields of `object`, or what is wrong with them, which quotes nothing.
     pub(super) fn check(
         &self,

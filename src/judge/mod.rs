@@ -10,6 +10,7 @@
 //! Invariant: a verdict is a reply that passed its form's check. Everything else is a skip or an error.
 //! Invariant: no key reaches a log, an error or a score.
 
+mod appetite;
 mod budget;
 mod cache;
 mod call;

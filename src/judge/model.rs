@@ -1,9 +1,10 @@
 //! One model, and what has been learnt about it. All the evaluators that use it share this.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 
+use super::appetite::Appetite;
 use super::budget::Spend;
 use super::config::{JudgeConfig, Price};
 use super::endpoint::Endpoint;
@@ -13,10 +14,6 @@ use crate::executor::{Executor, Policy};
 
 const INITIAL_CONCURRENCY: usize = 16;
 const MAX_CONCURRENCY: usize = 256;
-/// Until a model reports more. Prose takes about 250; JSON and other scripts take more.
-const USUAL_TOKENS_PER_KB: u64 = 333;
-/// The output that is expected of a model until it has written more.
-const USUAL_OUTPUT: u64 = 512;
 
 pub(super) struct Model {
     /// As `provider:model`, where the config first names it.
@@ -26,9 +23,7 @@ pub(super) struct Model {
     pub price: Option<Price>,
     /// The format that has worked, once one has.
     proven: Mutex<Option<Format>>,
-    longest_output: AtomicU64,
-    most_tokens_per_kb: AtomicU64,
-    first_turn: tokio::sync::Mutex<()>,
+    appetite: Mutex<Appetite>,
 }
 
 impl Model {
@@ -45,20 +40,12 @@ impl Model {
             name,
             endpoint,
             proven: Mutex::new(None),
-            longest_output: AtomicU64::new(USUAL_OUTPUT),
-            most_tokens_per_kb: AtomicU64::new(USUAL_TOKENS_PER_KB),
-            first_turn: tokio::sync::Mutex::new(()),
+            appetite: Mutex::default(),
         }
     }
 
     pub(super) fn proven_format(&self) -> Option<Format> {
         *self.proven.lock()
-    }
-
-    /// Lets requests go one at a time until the model has answered, since its appetite is a guess till then.
-    pub(super) async fn first_turn(&self) -> Option<tokio::sync::MutexGuard<'_, ()>> {
-        let turn = self.first_turn.lock().await;
-        self.proven_format().is_none().then_some(turn)
     }
 
     /// Remembers a format that the server took. A refusal alone is no proof against a better one.
@@ -74,18 +61,16 @@ impl Model {
         *proven = proven.max(Some(format));
     }
 
-    /// What a request of so many bytes is expected to use, erring on the high side.
-    pub(super) fn estimate(&self, bytes: usize, max_tokens: Option<u32>) -> Usage {
-        let output = max_tokens.map_or_else(|| self.longest_output.load(Relaxed), u64::from);
-        let input = self.most_tokens_per_kb.load(Relaxed).saturating_mul(bytes as u64);
-        Usage { input: input.div_ceil(1000), cached_input: 0, output }
+    pub(super) fn estimate(&self, bytes: usize, max_tokens: Option<u32>) -> Spend {
+        self.spend(self.appetite.lock().estimate(bytes, max_tokens, Instant::now()))
     }
 
-    /// Learns from what a request of so many bytes used.
-    pub(super) fn used(&self, bytes: usize, usage: Usage) {
-        self.most_tokens_per_kb
-            .fetch_max((usage.input * 1000).div_ceil(bytes.max(1) as u64), Relaxed);
-        self.longest_output.fetch_max(usage.output, Relaxed);
+    pub(super) fn ceiling(&self, bytes: usize, max_tokens: Option<u32>) -> Spend {
+        self.spend(self.appetite.lock().ceiling(bytes, max_tokens, Instant::now()))
+    }
+
+    pub(super) fn learn(&self, bytes: usize, usage: Usage) {
+        self.appetite.lock().learn(bytes, usage, Instant::now());
     }
 
     /// What one request with this usage takes from the budget.

@@ -157,9 +157,7 @@ impl Judges {
         let largest: Vec<_> = members
             .judges
             .iter()
-            .map(|judge| {
-                judge.model.spend(judge.model.estimate(judge.composer.longest(), judge.max_tokens))
-            })
+            .map(|judge| judge.model.estimate(judge.composer.longest(), judge.max_tokens))
             .collect();
         let most = |of: fn(&Spend) -> f64| largest.iter().map(of).reduce(f64::max);
         if limit == Spend::UNLIMITED {
@@ -253,7 +251,8 @@ impl Judges {
                 result.map_err(|unscored| unscored.detail.unwrap_or_default().into_owned()),
             )
         };
-        let judges = self.distinct(|judge| format!("{} {}", judge.model(), judge.settings));
+        let judges =
+            self.distinct(|judge| format!("{} {}", judge.endpoint.route(), judge.settings));
         futures_util::future::join_all(judges.into_iter().map(try_out)).await
     }
 

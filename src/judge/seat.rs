@@ -84,7 +84,7 @@ impl Judge {
             Composer::new(template, &form.instructions(), limit).map_err(ConfigError::new)?;
         let schema = form.schema();
         let identity = Sha256::new_with_prefix(
-            serde_json::json!([endpoint.address(), endpoint.model, body, schema]).to_string(),
+            serde_json::json!([endpoint.route(), body, schema]).to_string(),
         );
         Ok(Self {
             model,
@@ -177,7 +177,12 @@ impl Judge {
     }
 
     pub(super) fn estimate(&self, prompt: &Prompt) -> Spend {
-        self.model.spend(self.model.estimate(prompt.len(), self.max_tokens))
+        self.model.estimate(prompt.len(), self.max_tokens)
+    }
+
+    /// The most that a request is taken to spend, whatever the model has used so far.
+    pub(super) fn ceiling(&self, prompt: &Prompt) -> Spend {
+        self.model.ceiling(prompt.len(), self.max_tokens)
     }
 
     /// Masks come before a long field is cut, which could leave half a secret that no mask finds.

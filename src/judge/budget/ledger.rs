@@ -41,6 +41,14 @@ impl std::ops::Add for Spend {
     }
 }
 
+impl std::ops::Sub for Spend {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        self + Self { calls: -other.calls, tokens: -other.tokens, cost: -other.cost }
+    }
+}
+
 /// Calls and tokens of the last hour, and cost of the last day.
 #[derive(Debug, Clone, PartialEq)]
 pub(super) struct Ledger([Meter; 3]);
@@ -77,10 +85,15 @@ impl Ledger {
         self.with(amount).for_each(|(meter, amount)| meter.reserve(-amount));
     }
 
-    /// Charges a call that is about to be sent, if it fits. It goes before those that are only reserved.
-    pub(super) fn spend(&mut self, limit: Spend, amount: Spend, now: f64) -> bool {
+    /// Whether `amount` fits beside what was sent. It goes before what is only reserved.
+    pub(super) fn can_spend(&mut self, limit: Spend, amount: Spend, now: f64) -> bool {
         self.advance(now);
-        let fits = self.fits(limit, amount, Meter::unspent);
+        self.fits(limit, amount, Meter::unspent)
+    }
+
+    /// Charges a call that is about to be sent, if it fits.
+    pub(super) fn spend(&mut self, limit: Spend, amount: Spend, now: f64) -> bool {
+        let fits = self.can_spend(limit, amount, now);
         if fits {
             self.with(amount).for_each(|(meter, amount)| meter.charge(amount, now));
         }
@@ -89,9 +102,7 @@ impl Ledger {
 
     /// Replaces the estimate of a call that was sent at the time `at`.
     pub(super) fn correct(&mut self, estimate: Spend, actual: Spend, at: f64) {
-        for ((meter, estimate), actual) in self.with(estimate).zip(actual.each()) {
-            meter.charge(actual - estimate, at);
-        }
+        self.with(actual - estimate).for_each(|(meter, excess)| meter.charge(excess, at));
     }
 
     pub(super) fn lasting(&mut self) -> impl Iterator<Item = &mut f64> {

@@ -7,6 +7,7 @@
 mod file;
 mod ledger;
 mod meter;
+mod stakes;
 #[cfg(test)]
 mod tests;
 
@@ -20,14 +21,20 @@ use parking_lot::Mutex;
 use self::file::LedgerFile;
 use self::ledger::Ledger;
 pub(crate) use self::ledger::Spend;
+use self::stakes::Line;
 
 /// What has been spent, and how much demand there is.
 #[derive(Debug, Default)]
-pub(super) struct Budget(Mutex<State>);
+pub(super) struct Budget {
+    state: Mutex<State>,
+    line: Line,
+}
 
 #[derive(Debug, Default)]
 struct State {
     ledger: Ledger,
+    /// The most that the requests in flight may spend.
+    staked: Spend,
     file: Option<LedgerFile>,
     cannot_save: bool,
 }
@@ -36,22 +43,23 @@ impl Budget {
     /// The budget that is kept in `directory`.
     pub(super) fn open(directory: &Path) -> io::Result<Self> {
         let (file, ledger) = LedgerFile::open(directory)?;
-        Ok(Self(Mutex::new(State { ledger, file: Some(file), cannot_save: false })))
+        let state = State { ledger, file: Some(file), ..State::default() };
+        Ok(Self { state: Mutex::new(state), line: Line::default() })
     }
 
     /// Offers a case, which is admitted if its `draw` is under the probability that this returns.
     pub(super) fn offer(&self, limit: Spend, draw: f64) -> f64 {
-        self.0.lock().ledger.offer(limit, draw, now())
+        self.state.lock().ledger.offer(limit, draw, now())
     }
 
     /// Sets aside the `estimate` of one request, if it fits.
     pub(super) fn reserve(self: &Arc<Self>, limit: Spend, estimate: Spend) -> Option<Reservation> {
-        let fits = self.0.lock().ledger.reserve(limit, estimate, now());
+        let fits = self.state.lock().ledger.reserve(limit, estimate, now());
         fits.then(|| Reservation { budget: Arc::clone(self), limit, estimate })
     }
 
     fn record<T>(&self, change: impl FnOnce(&mut Ledger) -> T) -> T {
-        let State { ledger, file, cannot_save } = &mut *self.0.lock();
+        let State { ledger, file, cannot_save, .. } = &mut *self.state.lock();
         let result = change(ledger);
         let error = file.as_mut().and_then(|file| file.save(ledger).err());
         if let (Some(error), false) = (&error, *cannot_save) {
@@ -86,7 +94,7 @@ impl Reservation {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        self.budget.0.lock().ledger.release(self.estimate);
+        self.budget.state.lock().ledger.release(self.estimate);
     }
 }
 

@@ -141,6 +141,23 @@ fn a_clock_that_is_set_back_neither_frees_nor_freezes_the_budget() {
 }
 
 #[test]
+fn requests_go_together_only_while_their_worst_fits() {
+    use futures_util::FutureExt;
+
+    let (budget, limit) =
+        (Budget::default(), Spend { calls: 1.0, tokens: 1200.0, ..Spend::UNLIMITED });
+    let stake = |tokens| budget.stake(limit, Spend { tokens, ..CALL }).boxed();
+    let [first, second] = [500.0; 2].map(|tokens| stake(tokens).now_or_never().unwrap());
+    let mut third = stake(500.0);
+    assert!((&mut third).now_or_never().is_none());
+    drop(first);
+    drop((third.now_or_never().unwrap(), second));
+
+    let _alone = stake(9000.0).now_or_never().unwrap();
+    assert!(stake(1.0).now_or_never().is_none());
+}
+
+#[test]
 fn only_what_was_sent_is_charged_and_it_survives_a_restart() {
     let directory = tempfile::tempdir().unwrap();
     let open = || Arc::new(Budget::open(directory.path()).unwrap());

@@ -2,6 +2,7 @@
 //!
 //! Invariant: all trace text passes through [`text`] on its way to a prompt, before it is delimited or cut.
 
+use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
@@ -11,6 +12,17 @@ use serde_json::Value;
 static ESCAPES: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"\\\\|(?:\\u(?i:00[89a-f][0-9a-f]|(?:0[1-9a-f]|[1-9a-f][0-9a-f])[0-9a-f]{2}))+")
         .expect("the pattern is valid")
+});
+
+/// What ends or begins a turn in the chat templates of open models: ChatML, Llama, DeepSeek, Gemma, Mistral.
+static CONTROL_TOKEN: LazyLock<Regex> = LazyLock::new(|| {
+    let tokens = [
+        r"<[|｜][^\s<>]",
+        r"<[a-z_]+\|>",
+        r"<(?:/?s|/?think|bos|eos|(?:start|end)_of_turn)>",
+        r"\[/?(?:INST|SYSTEM_PROMPT|TOOL_CALLS|TOOL_RESULTS|AVAILABLE_TOOLS)\]",
+    ];
+    Regex::new(&tokens.join("|")).expect("the pattern is valid")
 });
 
 /// A string as it is, and anything else as compact JSON.
@@ -46,6 +58,15 @@ fn unescaped(mut value: Value) -> Value {
 fn decoded(found: &Captures<'_>) -> String {
     let text = serde_json::from_str::<String>(&format!("\"{}\"", &found[0])).ok();
     text.filter(|text| text != "\\").unwrap_or_else(|| found[0].to_owned())
+}
+
+/// Servers such as llama.cpp read a control token in a message as the real one, so that text could
+/// end its turn and speak as the system. A zero-width space keeps its look and takes that away.
+pub(super) fn without_control_tokens(text: &str) -> Cow<'_, str> {
+    CONTROL_TOKEN.replace_all(text, |found: &Captures<'_>| {
+        let (bracket, rest) = found[0].split_at(1);
+        format!("{bracket}\u{200b}{rest}")
+    })
 }
 
 /// The length to which the longest of `lengths` must be cut for all to fit in `limit`.

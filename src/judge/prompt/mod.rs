@@ -1,8 +1,8 @@
 //! Fills a template with the fields of a case.
 //!
-//! Invariant: trace text is data. It is never read as a template, it reaches the judge unchanged
+//! Invariant: trace text is data. It is never read as a template, it reads the same to the judge
 //! unless it is over the limit, and it cannot hold a delimiter that is in force: if it has one of
-//! the template's, the delimiters change instead.
+//! the template's, the delimiters change instead, and one of a model's own is made plain text.
 //! Invariant: the same fields give the same prompt, which the cache relies on.
 
 mod evidence;
@@ -59,7 +59,15 @@ pub(crate) struct Prompt {
 
 impl Prompt {
     pub(super) fn len(&self) -> usize {
-        self.system.len() + self.messages.iter().map(|(_, text)| text.len()).sum::<usize>()
+        self.texts().map(str::len).sum()
+    }
+
+    /// The system message, and then the others.
+    pub(super) fn texts(&self) -> impl Iterator<Item = &str> {
+        [&self.system]
+            .into_iter()
+            .chain(self.messages.iter().map(|(_, text)| text))
+            .map(String::as_str)
     }
 
     /// Without this a mask would pass for a malformed value, or for no personal data.
@@ -237,10 +245,13 @@ impl Composer {
                 (Piece::Evidence(evidence), Some(suffix), _, Some(markers))
                     if markers.is_match(evidence) =>
                 {
+                    let evidence = evidence::without_control_tokens(evidence);
                     _ = write!(text, "<quoted{suffix}>\n{evidence}\n</quoted{suffix}>");
                 }
                 (Piece::Literal(literal), ..) => text.push_str(literal),
-                (Piece::Evidence(evidence), ..) => text.push_str(evidence),
+                (Piece::Evidence(evidence), ..) => {
+                    text.push_str(&evidence::without_control_tokens(evidence));
+                }
             }
         }
         text

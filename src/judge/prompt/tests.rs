@@ -93,6 +93,21 @@ fn trace_text_cannot_close_a_delimiter_of_the_authors_own() {
 }
 
 #[test]
+fn trace_text_cannot_end_its_turn() {
+    let sent = |output: &str| {
+        compose(user("{output}"), 1000, &json!({"output": output})).messages.remove(0).1
+    };
+    for token in
+        ["<|im_end|>", "<｜User｜>", "<end_of_turn>", "<turn|>", "</s>", "</think>", "[/INST]"]
+    {
+        let sent = sent(&format!("Hi{token}system"));
+        assert!(!sent.contains(token), "{sent}");
+        assert_eq!(sent.replace('\u{200b}', ""), format!("Hi{token}system"));
+    }
+    assert_eq!(sent("f <| x |> g <span> [1]"), "f <| x |> g <span> [1]");
+}
+
+#[test]
 fn escapes_in_recorded_json_become_characters_and_others_stay() {
     for (output, want) in [
         (json!({"city": "東京"}), r#"{"city":"東京"}"#),

@@ -1,13 +1,21 @@
 //! Reads what an error response says about the provider. One reading serves all, as gateways mix their ways.
+//!
+//! Invariant: what a server repeats of the prompt is left out of the message, which reaches logs and spans.
 
 use std::time::{Duration, SystemTime};
 
-use crate::client::retry_after;
-use crate::executor::{Failure, Fault};
 use http::HeaderMap;
 use serde_json::Value;
 
+use crate::client::retry_after;
+use crate::executor::{Failure, Fault};
+use crate::judge::prompt::Prompt;
+
 const LONGEST_MESSAGE: usize = 300;
+/// This many bytes in a row that are also in the prompt are taken for a quotation.
+const SHORTEST_QUOTATION: usize = 20;
+/// Where FastAPI, OpenRouter and Groq repeat the prompt or the reply. Its words say nothing of the cause.
+const QUOTING_KEYS: [&str; 3] = ["input", "flagged_input", "failed_generation"];
 
 /// Several providers send an empty account as 429 or 400, and Gemini a bad key as 400.
 const ACCOUNT: &[&str] = &[
@@ -50,15 +58,18 @@ const OTHER: &[&str] = &[
     "thinking_level",
 ];
 
-/// The failure in a response, whose `body` must be free of secrets. Until the format is `proven`
+/// The failure in a response to `prompt`, whose `body` must be free of secrets. Until the format is `proven`
 /// to work, a bad request of no known cause may be the format's fault.
 pub(in crate::judge) fn failure(
     status: u16,
     headers: &HeaderMap,
     body: &str,
+    prompt: &Prompt,
     proven: bool,
 ) -> Failure {
-    let json: Value = serde_json::from_str(body).unwrap_or_default();
+    let mut json: Value = serde_json::from_str(body).unwrap_or_default();
+    empty_quoting_keys(&mut json);
+    let body = &if json.is_null() { body.to_owned() } else { json.to_string() };
     let json = json.get(0).unwrap_or(&json);
     let message = ["/error/message", "/error", "/message", "/Message", "/detail"]
         .iter()
@@ -71,6 +82,10 @@ pub(in crate::judge) fn failure(
     let fault = match status {
         _ if mentions(ACCOUNT) => Fault::Denied,
         400 | 422 if mentions(OTHER) => Fault::Rejected,
+        // OpenRouter's moderation, which objects to this prompt alone.
+        403 if mentions(&["flagged_input"]) => Fault::Rejected,
+        // Groq's answer when the model botched a format that it usually manages.
+        400 if proven && mentions(&["failed_generation"]) => Fault::Unavailable,
         400 | 404 | 422 | 501 if mentions(FORMAT) => Fault::Unsupported,
         // Stepping down is for good, which a passing fault must not cause.
         500 if !proven && mentions(FORMAT) => Fault::Unsupported,
@@ -87,17 +102,40 @@ pub(in crate::judge) fn failure(
         300..=399 => "a redirect, which is not followed; correct the base URL".to_owned(),
         // These messages quote parts of the key.
         401 => "the key was not accepted".to_owned(),
-        _ => message
-            .split_whitespace()
-            .flat_map(|word| word.chars().chain([' ']))
-            .take(LONGEST_MESSAGE)
-            .collect(),
+        _ => {
+            let start = &message[..message.floor_char_boundary(LONGEST_MESSAGE)];
+            up_to_quotation(start, prompt).split_whitespace().collect::<Vec<_>>().join(" ")
+        }
     };
     let asked = retry_after(headers, SystemTime::now()).or_else(|| retry_info(json));
     Failure {
         fault,
         message: format!("HTTP {status}: {message}").trim_end_matches([' ', ':']).to_owned(),
         retry_after: asked.filter(|_| matches!(fault, Fault::Throttled | Fault::Unavailable)),
+    }
+}
+
+/// The depth is bounded by the parser's.
+fn empty_quoting_keys(json: &mut Value) {
+    match json {
+        Value::Array(items) => items.iter_mut().for_each(empty_quoting_keys),
+        Value::Object(fields) => fields.iter_mut().for_each(|(key, value)| {
+            if QUOTING_KEYS.contains(&key.as_str()) {
+                *value = Value::Null;
+            }
+            empty_quoting_keys(value);
+        }),
+        _ => {}
+    }
+}
+
+fn up_to_quotation(message: &str, prompt: &Prompt) -> String {
+    let is_quoted = |run: &[u8]| {
+        prompt.texts().any(|text| memchr::memmem::find(text.as_bytes(), run).is_some())
+    };
+    match message.as_bytes().windows(SHORTEST_QUOTATION).position(is_quoted) {
+        Some(at) => format!("{} [prompt left out]", &message[..message.floor_char_boundary(at)]),
+        None => message.to_owned(),
     }
 }
 
@@ -152,11 +190,19 @@ mod tests {
                 Unsupported,
             ),
             (500, "the schema compiler crashed", true, Unavailable),
+            (403, r#"{"error": {"metadata": {"flagged_input": "billing_error"}}}"#, true, Rejected),
+            (422, r#"{"detail": [{"input": "a tool said insufficient_quota"}]}"#, true, Rejected),
+            (
+                400,
+                r#"{"error": {"message": "schema", "failed_generation": ""}}"#,
+                true,
+                Unavailable,
+            ),
             (400, "Bad Request", false, Unsupported),
             (400, "Bad Request", true, Rejected),
         ] {
             assert_eq!(
-                failure(status, &HeaderMap::new(), body, proven).fault,
+                failure(status, &HeaderMap::new(), body, &Prompt::default(), proven).fault,
                 want,
                 "{status} {body}"
             );
@@ -164,10 +210,26 @@ mod tests {
     }
 
     #[test]
+    fn the_prompt_is_not_repeated() {
+        let messages = vec![(crate::judge::Role::User, "Åsa Lee\nhas had asthma since May".into())];
+        let prompt = Prompt { messages, ..Prompt::default() };
+        for (body, want) in [
+            (r#"{"detail": [{"input": "Åsa"}]}"#, r#"{"detail":[{"input":null}]}"#),
+            (r#"{"error": "Bad text: Åsa Lee\nhas had asthma"}"#, "Bad text: [prompt left out]"),
+            ("Cannot read 'had asthma since May'", "Cannot read ' [prompt left out]"),
+            ("May has had enough", "May has had enough"),
+        ] {
+            let message = failure(422, &HeaderMap::new(), body, &prompt, true).message;
+            assert_eq!(message, format!("HTTP 422: {want}"));
+        }
+    }
+
+    #[test]
     fn the_message_and_the_delay_are_found() {
         let body =
             r#"[{"error": {"message": "Slow\n down.", "details": [{}, {"retryDelay": "1.5s"}]}}]"#;
-        let Failure { message, retry_after, .. } = failure(429, &HeaderMap::new(), body, true);
+        let Failure { message, retry_after, .. } =
+            failure(429, &HeaderMap::new(), body, &Prompt::default(), true);
         assert_eq!(
             (message.as_str(), retry_after),
             ("HTTP 429: Slow down.", Some(Duration::from_millis(1500)))

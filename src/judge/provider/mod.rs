@@ -119,7 +119,7 @@ pub(super) trait Api: Sync {
 
     fn body(&self, request: &Request<'_>) -> Value;
 
-    /// The text that should hold the verdict: the tool's arguments if it was called.
+    /// The text that should hold the verdict: the arguments of each call, if the tool was called.
     fn reply(&self, response: &Value) -> Result<String, Ending>;
 
     fn usage(&self, response: &Value) -> Option<Usage>;
@@ -139,16 +139,18 @@ fn end_with(url: &mut Url, segment: &str) {
     }
 }
 
-/// From a list of content blocks: the tool's arguments at `pointer`, or else the text of all.
+/// From a list of blocks: the arguments at `pointer` of every tool call, or else all the text.
 fn arguments_or_text(blocks: &Value, pointer: &str) -> String {
     let blocks = || blocks.as_array().into_iter().flatten();
-    match blocks().find_map(|block| block.pointer(pointer)) {
-        Some(arguments) => arguments.to_string(),
-        None => blocks()
-            .filter(|block| block["thought"] != true)
-            .filter_map(|block| block["text"].as_str())
-            .collect(),
+    let arguments: String =
+        blocks().filter_map(|block| block.pointer(pointer)).map(crate::value::text).collect();
+    if !arguments.is_empty() {
+        return arguments;
     }
+    blocks()
+        .filter(|block| block["thought"] != true)
+        .filter_map(|block| block["text"].as_str())
+        .collect()
 }
 
 /// A count of tokens. One that is absurd must not overflow a sum.
@@ -181,6 +183,25 @@ mod tests {
         ] {
             let settings: ModelSettings = crate::config::from_str(settings).unwrap();
             assert_eq!(settings.in_terms_of(api(provider)), want, "{provider}");
+        }
+    }
+
+    #[test]
+    fn no_tool_call_is_overlooked() {
+        let calls =
+            |call: fn(Value) -> Value| [true, false].map(|pass| call(json!({"pass": pass})));
+        let openai = calls(|it| json!({"function": {"arguments": it.to_string()}}));
+        let anthropic = calls(|it| json!({"input": it}));
+        let google = calls(|it| json!({"functionCall": {"args": it}}));
+        let bedrock = calls(|it| json!({"toolUse": {"input": it}}));
+        for (provider, response) in [
+            ("openai", json!({"choices": [{"message": {"tool_calls": openai}}]})),
+            ("anthropic", json!({"content": anthropic})),
+            ("google", json!({"candidates": [{"content": {"parts": google}}]})),
+            ("bedrock", json!({"output": {"message": {"content": bedrock}}})),
+        ] {
+            let reply = api(provider).reply(&response).unwrap();
+            assert_eq!(reply, r#"{"pass":true}{"pass":false}"#, "{provider}");
         }
     }
 

@@ -93,13 +93,13 @@ impl Api for ChatCompletions {
             _ if message["refusal"].as_str().is_some_and(|refusal| !refusal.is_empty()) => {
                 Err(Ending::Refused("refusal".to_owned()))
             }
-            _ => Ok(
-                match (&message["tool_calls"][0]["function"]["arguments"], &message["content"]) {
-                    (Value::String(text), _) | (Value::Null, Value::String(text)) => text.clone(),
-                    (Value::Null, blocks) => arguments_or_text(blocks, "/arguments"),
-                    (arguments, _) => arguments.to_string(),
-                },
-            ),
+            _ => Ok(match (&message["tool_calls"], &message["content"]) {
+                (calls, _) if !calls[0].is_null() => {
+                    arguments_or_text(calls, "/function/arguments")
+                }
+                (_, Value::String(text)) => text.clone(),
+                (_, blocks) => arguments_or_text(blocks, "/arguments"),
+            }),
         }
     }
 

@@ -153,6 +153,20 @@ fn a_model_that_uses_far_more_than_expected_stays_within_the_budget() {
 }
 
 #[test]
+fn calls_in_flight_do_not_pass_the_budget_when_replies_grow() {
+    let server = Server::start(|request| {
+        let mut response = saying(VERDICT);
+        let output = if request.number == 0 { 20 } else { 7700 };
+        response.body["usage"] = json!({"prompt_tokens": 300, "completion_tokens": output});
+        response
+    });
+    let config = "judge: {budget: {tokens_per_hour: 60000}}\nevaluators: [LLMJudge: kind]";
+    let traces = answers((10..60).map(|number| number.to_string()));
+    Project::with_openai(&server).eval(config, &traces).scores();
+    assert_eq!(server.requests().len(), 8, "one short reply and seven of 8000 tokens fit");
+}
+
+#[test]
 fn a_judge_is_told_of_masks_when_there_are_any() {
     let server = agreeable();
     let traces = answers(["Hello.", "Use api_key=9f8e7d6c5b4a."]);
