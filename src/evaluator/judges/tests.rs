@@ -96,7 +96,7 @@ fn a_document_of_escaped_json_is_shown_in_real_characters() {
     spans[1] = span(2, 1)
         .attribute("gen_ai.operation.name", "retrieval")
         .attribute("gen_ai.retrieval.documents", documents);
-    assert!(prompt("RetrievalRelevance", &spans).unwrap().contains(r#"[1] {"city":"東京"}"#));
+    assert!(prompt("RetrievalRelevance", &spans).unwrap().contains(r#"[1] {"city": "東京"}"#));
 }
 
 #[test]

@@ -6,6 +6,7 @@ use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 /// An escaped backslash, which hides no escape, or a run of escapes of characters beyond ASCII.
@@ -13,6 +14,9 @@ static ESCAPES: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"\\\\|(?:\\u(?i:00[89a-f][0-9a-f]|(?:0[1-9a-f]|[1-9a-f][0-9a-f])[0-9a-f]{2}))+")
         .expect("the pattern is valid")
 });
+
+static JSON_STRING: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r#""(?:[^"\\]|\\.)*""#).expect("the pattern is valid"));
 
 /// What ends or begins a turn in the chat templates of open models: ChatML, Llama, DeepSeek, Gemma, Mistral.
 static CONTROL_TOKEN: LazyLock<Regex> = LazyLock::new(|| {
@@ -34,6 +38,7 @@ pub(crate) fn text(value: &Value) -> String {
 }
 
 /// Libraries often record JSON inside a string with `\u` escapes, which judges read poorly.
+/// Only its strings are written anew, so that its numbers and its layout stay as they were.
 fn unescaped(mut value: Value) -> Value {
     let mut unvisited = vec![&mut value];
     while let Some(value) = unvisited.pop() {
@@ -42,8 +47,12 @@ fn unescaped(mut value: Value) -> Value {
             Value::Object(map) => unvisited.extend(map.values_mut()),
             Value::String(text) if text.contains("\\u") => {
                 // Each level doubles the backslashes, so this recursion is logarithmic at most.
-                if let Ok(inner) = serde_json::from_str(text) {
-                    *text = unescaped(inner).to_string();
+                let rewritten = |found: &Captures<'_>| match serde_json::from_str(&found[0]) {
+                    Ok(string) => unescaped(string).to_string(),
+                    Err(_) => found[0].to_owned(),
+                };
+                if serde_json::from_str::<IgnoredAny>(text).is_ok() {
+                    *text = JSON_STRING.replace_all(text, rewritten).into_owned();
                 } else if ["{\"", "[\"", "[{"].iter().any(|start| text.starts_with(start)) {
                     // JSON that the sender cut at its limit on an attribute's length.
                     *text = ESCAPES.replace_all(text, decoded).into_owned();

@@ -111,7 +111,12 @@ fn trace_text_cannot_end_its_turn() {
 fn escapes_in_recorded_json_become_characters_and_others_stay() {
     for (output, want) in [
         (json!({"city": "東京"}), r#"{"city":"東京"}"#),
-        (json!(r#"{"city": "\u6771\u4eac \ud83d\ude00"}"#), r#"{"city":"東京 😀"}"#),
+        (json!(r#"{"city": "\u6771\u4eac \ud83d\ude00"}"#), r#"{"city": "東京 😀"}"#),
+        (
+            json!(r#"["\u00e9", 1.10, 98765432109876543210]"#),
+            r#"["é", 1.10, 98765432109876543210]"#,
+        ),
+        (json!(r#"["[\"\\u00e9\"]"]"#), r#"["[\"é\"]"]"#),
         (json!({"arguments": r#"["\u00e9"]"#}), r#"{"arguments":"[\"é\"]"}"#),
         (json!(r#"{"a": "\u6771\u00e9\u0022 \\u6771 \u67"#), r#"{"a": "東é\u0022 \\u6771 \u67"#),
         (json!(r"In Python, write \u00e9."), r"In Python, write \u00e9."),
