@@ -14,13 +14,14 @@ use crate::trace::Trace;
 #[derive(Debug, Clone)]
 pub(crate) struct SpanBuilder {
     service: String,
+    scope: String,
     /// Later fields override earlier ones, as protobuf has it.
     fields: Vec<u8>,
 }
 
 /// The span `id` under `parent`, where 0 is no parent.
 pub(crate) fn span(id: u64, parent: u64) -> SpanBuilder {
-    let builder = SpanBuilder { service: "app".into(), fields: Vec::new() }
+    let builder = SpanBuilder { service: "app".into(), scope: String::new(), fields: Vec::new() }
         .field(2, Payload::Bytes(&id.to_be_bytes()));
     let builder =
         if parent == 0 { builder } else { builder.field(4, Payload::Bytes(&parent.to_be_bytes())) };
@@ -44,7 +45,12 @@ pub(crate) fn request(spans: impl IntoIterator<Item = SpanBuilder>) -> Request {
     for span in spans {
         put_message(&mut body, 1, |out| {
             put_message(out, 1, |out| put_attribute(out, 1, "service.name", &span.service.into()));
-            put_message(out, 2, |out| put_bytes(out, 2, &span.fields));
+            put_message(out, 2, |out| {
+                if !span.scope.is_empty() {
+                    put_message(out, 1, |out| put_bytes(out, 1, span.scope.as_bytes()));
+                }
+                put_bytes(out, 2, &span.fields);
+            });
         });
     }
     Request::decode(Signal::Traces, body.into()).unwrap()
@@ -93,6 +99,10 @@ impl SpanBuilder {
 
     pub(crate) fn service(self, service: &str) -> Self {
         Self { service: service.into(), ..self }
+    }
+
+    pub(crate) fn scope(self, scope: &str) -> Self {
+        Self { scope: scope.into(), ..self }
     }
 
     pub(crate) fn attribute(mut self, key: &str, value: impl Into<Value>) -> Self {

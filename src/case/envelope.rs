@@ -47,7 +47,8 @@ pub(super) fn question<'p>(value: Value, prompt: impl Fn() -> Option<&'p str>) -
         // An id to look up says less than the prompt that was made from it.
         let is_id = || !is_prose(text) && prompt().is_some_and(|prompt| !prompt.contains(text));
         // A chain that streams does not know its input when its span begins.
-        let is_useless = text.is_empty() || is_python_object(text) || is_id();
+        // A graph that resumes is given none.
+        let is_useless = text.is_empty() || text == "null" || is_python_object(text) || is_id();
         return if is_useless { Err(Gap::Unreadable) } else { Ok(value) };
     }
     if let Some(whole) = prompt().and_then(|prompt| json_within(prompt, &value)) {

@@ -201,7 +201,15 @@ impl Case<'_> {
                      input_mapping: {{context: \"tool_calls[?@.name == '{tool}'].result\"}}"
                 ))
             }
-            Field::FinishReason if self.model_requests()? > 0 => {
+            Field::ModelRequests | Field::InputTokens | Field::OutputTokens
+                if !self.outline().has_every_request(self.tree) =>
+            {
+                Some(
+                    "the SDK called functions itself, and recorded only its last request"
+                        .to_owned(),
+                )
+            }
+            Field::FinishReason if !self.outline().requests.is_empty() => {
                 Some("the final request's span does not say why the model stopped".to_owned())
             }
             _ => None,

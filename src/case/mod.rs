@@ -232,7 +232,8 @@ impl<'a> Case<'a> {
 
     /// How many requests went to a model, failed ones and sub-agents' included.
     pub fn model_requests(&self) -> Option<usize> {
-        self.whole_outline().map(|outline| outline.requests.len())
+        let outline = self.whole_outline()?;
+        outline.has_every_request(self.tree).then_some(outline.requests.len())
     }
 
     /// The tokens sent to models, cached ones included.

@@ -54,13 +54,23 @@ impl Outline {
     /// The outline of the first `count` spans of `tree`.
     pub(super) fn of(tree: Tree<'_>, count: usize) -> Self {
         let mut outline = Self::default();
+        let mut running_until = None;
         for node in tree.nodes().take_while(|node| node.index() < count) {
             let kind = convention::kind(&node);
             if kind.is_some() && outline.places.is_empty() {
                 outline.places = smallvec![Place::default(); count];
             }
             if !outline.places.is_empty() {
-                outline.places[node.index()] = outline.place(node, kind);
+                let mut place = outline.place(node, kind);
+                // An agent that ends while another still runs is that one's guardrail.
+                if kind == Some(Kind::Agent)
+                    && !place.is_inner
+                    && repeats::is_unparented_agent(&node)
+                {
+                    place.is_inner = Some(node.end()) < running_until;
+                    running_until = running_until.max(Some(node.end()));
+                }
+                outline.places[node.index()] = place;
             }
         }
         // From the inside out, so that a span around several requests is not one itself.
@@ -134,17 +144,28 @@ impl Outline {
         }
         for request in std::mem::take(&mut self.requests) {
             let span = tree.node(request.span());
-            let earlier = self
-                .requests
-                .iter_mut()
-                .rev()
-                .take(CONCURRENT)
-                .find(|earlier| repeats::is_same_request(&tree.node(earlier.span()), &span));
+            let earlier = self.requests.iter_mut().rev().take(CONCURRENT).find(|earlier| {
+                // Requests in parallel may look alike, so each takes one span of an instrumentation.
+                let is_alike =
+                    |at| tree.node(at).origin().scope_name() == span.origin().scope_name();
+                let has_one = || earlier.spans().rev().skip(1).take(CONCURRENT).any(is_alike);
+                repeats::is_same_request(&tree.node(earlier.span()), &span)
+                    && (second(&request) || !has_one())
+            });
             match earlier {
-                Some(earlier) => earlier.spans.insert_from_slice(0, &request.spans),
+                Some(earlier) if second(&request) => {
+                    earlier.spans.insert_from_slice(0, &request.spans)
+                }
+                // The earlier span is the framework's, which knows its place in the run.
+                Some(earlier) => earlier.spans.extend(request.spans),
                 None => self.requests.push(request),
             }
         }
+    }
+
+    /// Whether each request that was made has a span.
+    pub(super) fn has_every_request(&self, tree: Tree<'_>) -> bool {
+        !self.requests.iter().any(|request| repeats::hides_requests(tree.node(request.span())))
     }
 
     pub(super) fn is_empty(&self) -> bool {

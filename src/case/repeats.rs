@@ -1,7 +1,10 @@
-//! Tells when two spans record one request or call, as happens under two instrumentations.
+//! Tells when two spans record one request or call, as happens under two instrumentations, and when
+//! one span records several.
 
-use super::convention::{is_standard, usage};
-use crate::otlp::Span;
+use super::convention::{is_standard, kind, model, ran_functions, usage};
+use super::role::Kind;
+use crate::otlp::{Span, Status};
+use crate::trace::Node;
 
 /// Whether `inner` may record the same request or call as `outer`, the span around it.
 ///
@@ -22,9 +25,37 @@ pub(super) fn is_same_request(earlier: &Span, later: &Span) -> bool {
     if is_second_span(later) {
         return earlier.parent_id() == later.parent_id() && usage(earlier).is_none();
     }
-    let id = earlier.str("gen_ai.response.id");
-    earlier.origin().id() != later.origin().id()
-        && later.start() <= earlier.end()
-        && id.is_some()
-        && id == later.str("gen_ai.response.id")
+    if later.start() > earlier.end() || earlier.origin().id() == later.origin().id() {
+        return false;
+    }
+    match [earlier, later].map(|span| span.str("gen_ai.response.id")) {
+        [Some(one), Some(other)] => one == other,
+        _ => later.end() <= earlier.end() && is_twin(earlier, later),
+    }
+}
+
+/// Whether spans of two instrumentations agree on all that they say of a request.
+///
+/// A framework's callbacks set no context, so the span of the SDK that it calls is not their child.
+fn is_twin(one: &Span, other: &Span) -> bool {
+    let written = |span| usage(span).and_then(|usage| usage.output);
+    let has_lost_tokens = |span: &Span| span.has_dropped_attributes() && usage(span).is_none();
+    // One may give the name that was asked for, and the other the dated name that answered.
+    let is_one_model = |(one, other): (&str, &str)| one.contains(other) || other.contains(one);
+    one.origin().scope_name() != other.origin().scope_name()
+        && (one.status() == Status::Error) == (other.status() == Status::Error)
+        && model(one).zip(model(other)).is_none_or(is_one_model)
+        && (written(one) == written(other) || has_lost_tokens(one) || has_lost_tokens(other))
+}
+
+/// Whether the span covers a loop of requests and reports only the last, as when Google's SDK
+/// calls functions itself.
+pub(super) fn hides_requests(request: Node<'_>) -> bool {
+    request.origin().scope_name().ends_with(".google_genai")
+        && (ran_functions(&request) || request.children().any(|it| kind(&it) == Some(Kind::Tool)))
+}
+
+/// Whether the span is of an agent that OpenLLMetry puts under the workflow, whoever started it.
+pub(super) fn is_unparented_agent(agent: &Span) -> bool {
+    agent.origin().scope_name() == "opentelemetry.instrumentation.openai_agents"
 }

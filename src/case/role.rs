@@ -56,7 +56,7 @@ pub(super) enum Kind {
 impl Kind {
     /// The kind for a word that several conventions use in this sense.
     pub(super) fn named(word: &str) -> Self {
-        const WORDS: [(&str, Kind); 11] = [
+        const WORDS: [(&str, Kind); 12] = [
             ("llm", Kind::Request),
             ("chat_model", Kind::Request),
             ("generation", Kind::Request),
@@ -68,6 +68,7 @@ impl Kind {
             ("guardrail", Kind::Aside),
             ("evaluator", Kind::Aside),
             ("memory", Kind::Aside),
+            ("handoff", Kind::FrameworkTool),
         ];
         let known = WORDS.iter().find(|(known, _)| word.eq_ignore_ascii_case(known));
         known.map_or(Self::Step, |&(_, kind)| kind)

@@ -62,8 +62,9 @@ fn collect_object(value: &Value, found: &mut Vec<Message>) -> Option<()> {
         let is_named_by_role = pick(value, &["role", "_role"]).is_some();
         let has_content = CONTENT.iter().any(|key| fields.get(key).is_some());
         let is_bare = || value.as_object().is_some_and(|object| object.len() == 1);
-        let has_calls = || pick(value, &["tool_calls", "tool_call_id", "function_call"]).is_some();
-        if has_content || is_named_by_role && (is_bare() || has_calls()) {
+        let has_other =
+            || pick(value, &["tool_calls", "tool_call_id", "function_call", "refusal"]).is_some();
+        if has_content || is_named_by_role && (is_bare() || has_other()) {
             push_message(speaker, fields, found);
             return Some(());
         }
@@ -86,9 +87,16 @@ fn collect_object(value: &Value, found: &mut Vec<Message>) -> Option<()> {
 
 fn collect_body(body: &Value, found: &mut Vec<Message>) -> Option<()> {
     if let Some(choices) = pick(body, &["choices", "candidates", "generations", "replies"]) {
+        let start = found.len();
+        functions_run(body).iter().try_for_each(|message| collect(message, found))?;
+        let end = found.len();
         let choice = choices.get(0).map(|first| first.get(0).unwrap_or(first))?;
         if choice["message"].is_object() || choice["text"].is_null() {
-            return collect(choice, found);
+            collect(choice, found)?;
+            if let (earlier, [reply]) = found[start..].split_at_mut(end - start) {
+                remove_repeated(earlier, reply);
+            }
+            return Some(());
         }
         pick(choice, &["finish_reason", "generation_info", "type"])?;
         found.extend(parts(Speaker::Assistant, &choice["text"]));
@@ -113,6 +121,31 @@ fn collect_body(body: &Value, found: &mut Vec<Message>) -> Option<()> {
             Some(())
         }
         messages => collect(messages, found),
+    }
+}
+
+/// The calls that Google's SDK made before this response, and their results.
+pub(super) fn functions_run(response: &Value) -> &[Value] {
+    let history = response["automatic_function_calling_history"].as_array();
+    let history = history.map_or(&[][..], Vec::as_slice);
+    let is_tool_use = |part| matches!(Part::of(part), Part::Call(_) | Part::Result(_));
+    let mut parts = history.iter().map(|message| message["parts"].as_array());
+    let question = parts.rposition(|parts| parts.is_none_or(|it| !it.iter().any(is_tool_use)));
+    &history[question.map_or(0, |at| at + 1)..]
+}
+
+/// The chunks of a stream are joined into one reply, which then begins with the earlier turns.
+fn remove_repeated(earlier: &[Message], reply: &mut Message) {
+    let turns = || earlier.iter().filter(|said| said.role == Speaker::Assistant);
+    let calls = || turns().flat_map(|said| &said.tool_calls);
+    let count = calls().count();
+    if count > 0 && calls().eq(reply.tool_calls.iter().take(count)) {
+        reply.tool_calls.drain(..count);
+        let before: String = turns().filter_map(|said| said.content.as_deref()).collect();
+        reply.content = reply
+            .content
+            .take()
+            .map(|all| all.strip_prefix(&before).map(str::to_owned).unwrap_or(all));
     }
 }
 

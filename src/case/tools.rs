@@ -5,7 +5,7 @@
 use std::cell::OnceCell;
 
 use compact_str::CompactString;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use serde_json::{Map, Value};
 
 use super::convention::{self, Side};
@@ -80,6 +80,11 @@ impl<'c> ToolCall<'c> {
         }
         let Some(span) = self.span else { return self.asked_for()?.arguments.as_ref() };
         let read = || match self.recorded(Side::Input) {
+            // An SDK may record the call's id alone, beside an instrumentation that records the request.
+            Err(Gap::Absent) if convention::is_standard(&span) => {
+                convention::tool_call_id(&span).filter(|_| Requested::of(self.case).is_mixed)?;
+                self.asked_for()?.arguments.clone()
+            }
             // The GenAI conventions record arguments as they were, so there is nothing to make up for.
             recorded if convention::is_standard(&span) => recorded.ok(),
             Ok(value) => Some(self.with_names(&value).unwrap_or(value)),
@@ -123,9 +128,8 @@ impl<'c> ToolCall<'c> {
 
     fn asked_for(self) -> Option<&'c RequestedCall> {
         let requested = Requested::of(self.case);
-        let position = match self.span.map(|node| convention::tool_call_id(node.span())) {
-            Some(Some(id)) => *requested.by_id.get(id)?,
-            Some(None) => requested.by_turn[self.call.position]?,
+        let position = match self.span {
+            Some(_) => requested.by_turn[self.call.position]?,
             None => self.call.position,
         };
         requested.calls.get(position)
@@ -181,7 +185,17 @@ pub(super) fn calls(case: &Case<'_>) -> Option<Vec<Call>> {
     };
     if outline.calls.is_empty() && !records_calls() {
         let requested = Requested::of(case);
-        let calls = requested.calls.iter().enumerate().filter(|(_, asked)| !asked.is_answer());
+        // An output tool may have any name, but the run returns its arguments.
+        let is_returned = |at, asked: &RequestedCall| {
+            at >= requested.before_last_reply
+                && asked
+                    .arguments
+                    .as_ref()
+                    .zip(case.output())
+                    .is_some_and(|(it, out)| equal(it, out))
+        };
+        let calls = requested.calls.iter().enumerate();
+        let calls = calls.filter(|&(at, asked)| !asked.is_answer() && !is_returned(at, asked));
         let calls = calls.map(|(at, asked)| call(at, &asked.name, None, false));
         return requested.is_whole.then(|| calls.collect());
     }
@@ -199,13 +213,16 @@ pub(super) fn calls(case: &Case<'_>) -> Option<Vec<Call>> {
 #[derive(Debug, Default)]
 pub(super) struct Requested {
     calls: Vec<RequestedCall>,
-    by_id: HashMap<String, usize>,
     /// By tool, and the text of the first argument.
     by_value: HashMap<(String, String), usize>,
     /// For each of the outline's calls, the request for it, where the two can be paired off in order.
     by_turn: Vec<Option<usize>>,
     /// False if a response that may have held calls was not recorded.
     is_whole: bool,
+    /// How many of `calls` came before the last request's.
+    before_last_reply: usize,
+    /// Whether an instrumentation other than that of the tools' spans records a request.
+    is_mixed: bool,
 }
 
 impl Requested {
@@ -217,10 +234,15 @@ impl Requested {
         let mut requested = Self { is_whole: true, ..Self::default() };
         // Frameworks that record agents record their tools too, so there no span means no call.
         let has_agent = outline.all(Kind::Agent).next().is_some();
+        let of_tools =
+            outline.calls.first().map(|it| case.tree.node(it.span()).span().origin().scope_name());
         for (position, request) in outline.requests.iter().enumerate() {
             let spans = || request.spans().map(|index| case.tree.node(index));
             let reply = exchange::messages(case, request, Side::Output);
             let before = requested.calls.len();
+            requested.before_last_reply = before;
+            requested.is_mixed |=
+                of_tools.is_some_and(|scope| spans().any(|it| it.origin().scope_name() != scope));
             let gap = reply.as_ref().err().copied();
             requested.calls.extend(reply.into_iter().flatten().flat_map(|said| said.tool_calls));
             if requested.calls.len() > before || spans().any(|it| it.status() == Status::Error) {
@@ -234,7 +256,6 @@ impl Requested {
             };
         }
         for (index, call) in requested.calls.iter().enumerate() {
-            requested.by_id.extend(call.id.clone().map(|id| (id, index)));
             let first = call.arguments.as_ref().and_then(|it| it.as_object()?.values().next());
             let key = first.map(|first| (call.name.clone(), text(first).into_owned()));
             requested.by_value.extend(key.map(|key| (key, index)));
@@ -249,19 +270,37 @@ impl Requested {
             asked: Vec<usize>,
             ran: Vec<usize>,
         }
-        let mut by_name: HashMap<&str, Turns> = HashMap::default();
-        for (index, asked) in self.calls.iter().enumerate() {
-            by_name.entry(&asked.name).or_default().asked.push(index);
+        #[derive(PartialEq, Eq, Hash)]
+        enum Key<'a> {
+            /// Some providers number the calls of each reply afresh, so even ids repeat.
+            Id(&'a str),
+            Name(&'a str),
         }
-        for (index, call) in outline.calls.iter().enumerate() {
-            let name = convention::tool_name(case.tree.node(call.span()).span());
-            by_name.entry(name).or_default().ran.push(index);
+        /// How many spans may be attempts at one request. Each gets a copy of its arguments.
+        const ATTEMPTS: usize = 8;
+        let mut turns: HashMap<Key, Turns> = HashMap::default();
+        for (index, asked) in self.calls.iter().enumerate() {
+            for key in asked.id.as_deref().map(Key::Id).into_iter().chain([Key::Name(&asked.name)])
+            {
+                turns.entry(key).or_default().asked.push(index);
+            }
+        }
+        let span = |index: usize| case.tree.node(outline.calls[index].span()).span();
+        let id = |index| convention::tool_call_id(span(index));
+        for index in 0..outline.calls.len() {
+            let name = Key::Name(convention::tool_name(span(index)));
+            for key in id(index).map(Key::Id).into_iter().chain([name]) {
+                turns.entry(key).or_default().ran.push(index);
+            }
         }
         let mut pairs = vec![None; outline.calls.len()];
-        for Turns { asked, ran } in by_name.into_values() {
-            if asked.len() == ran.len() {
-                for (asked, ran) in asked.into_iter().zip(ran) {
-                    pairs[ran] = Some(asked);
+        for (key, Turns { asked, ran }) in turns {
+            let is_by_id = matches!(key, Key::Id(_));
+            if asked.len() == ran.len() || is_by_id && asked.len() == 1 && ran.len() <= ATTEMPTS {
+                for (&asked, ran) in asked.iter().cycle().zip(ran) {
+                    if is_by_id || id(ran).is_none() {
+                        pairs[ran] = Some(asked);
+                    }
                 }
             }
         }
@@ -269,7 +308,7 @@ impl Requested {
     }
 }
 
-/// What models were told that tools returned, by the id of the call.
+/// What models were told that tools returned, by the id of the call, if no other call has that id.
 #[derive(Debug)]
 pub(super) struct Results(HashMap<String, String>);
 
@@ -279,6 +318,12 @@ impl Results {
         let messages = case.outline().requests.iter().flat_map(sent);
         let results = messages
             .filter_map(|mut said| Some((said.tool_call_id.take()?, said.into_text().ok()?)));
-        Self(results.collect())
+        let (mut results, mut seen): (HashMap<_, _>, _) = (results.collect(), HashSet::default());
+        for id in case.tool_calls().into_iter().flatten().filter_map(ToolCall::id) {
+            if !seen.insert(id) {
+                results.remove(id);
+            }
+        }
+        Self(results)
     }
 }

@@ -50,7 +50,8 @@ fn count(value: &Value) -> Option<u64> {
 
 pub(super) fn total(case: &Case<'_>) -> Usage {
     const NOTHING: Usage = Usage { input: Some(0), output: Some(0) };
-    let Some(outline) = case.whole_outline() else { return Usage::default() };
+    let outline = case.whole_outline().filter(|outline| outline.has_every_request(case.tree));
+    let Some(outline) = outline else { return Usage::default() };
     let usage = |index| convention::usage(&case.tree.node(index));
     let reported = || outline.requests.iter().map(|request| request.spans().rev().find_map(usage));
     if reported().any(|usage| usage.is_some()) {

@@ -1,12 +1,13 @@
 //! The Langfuse SDKs: `langfuse.observation.*`, whose values are in the application's own shape.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Convention, Manual, Side, Source};
-use crate::case::envelope;
-use crate::case::reading::{self, Reading};
+use crate::case::message::{Message, Speaker};
+use crate::case::reading::{self, Gap, Reading};
 use crate::case::role::Kind;
 use crate::case::usage::Usage;
+use crate::case::{envelope, shape};
 use crate::otlp::{AnyValue, Span};
 
 pub(super) struct Langfuse;
@@ -32,12 +33,30 @@ impl Convention for Langfuse {
         span.str("langfuse.observation.type").map(Kind::named)
     }
 
+    /// A streamed reply is recorded as bare text, so JSON that is no message is what the model wrote.
+    fn messages(&self, source: Source<'_>, side: Side) -> Reading<Vec<Message>> {
+        let is_streamed = source.span.has_attribute("langfuse.observation.completion_start_time");
+        if side == Side::Input || !is_streamed || !source.span.is_named("OpenAI-generation") {
+            return Err(Gap::Absent);
+        }
+        let written = self.value(source, side).ok().filter(|it| it.is_object() || it.is_array());
+        let written = written.ok_or(Gap::Absent)?;
+        // The Responses API's items are kept whole, even those with no message.
+        let first = written.get(0).unwrap_or(&written);
+        if first["id"].is_string() && first["type"].is_string() {
+            return Err(Gap::Absent);
+        }
+        let as_text = |_| Ok(vec![Message::saying(Speaker::Assistant, written.to_string())]);
+        shape::messages(&written).or_else(as_text)
+    }
+
     fn value(&self, Source { span, .. }: Source<'_>, side: Side) -> Reading<Value> {
         let either = |own, trace| span.attribute(own).or_else(|| span.attribute(trace));
         match side {
             Side::Input => {
                 reading::json_or_text(either("langfuse.observation.input", "langfuse.trace.input"))
                     .map(envelope::arguments)
+                    .map(with_tools_apart)
             }
             Side::Output => reading::json_or_text(either(
                 "langfuse.observation.output",
@@ -65,4 +84,20 @@ impl Convention for Langfuse {
     fn session_id(&self, span: &Span) -> Option<Value> {
         span.attribute("langfuse.session.id").map(AnyValue::to_json)
     }
+}
+
+/// The handler for LangChain appends each tool's definition to a prompt, as a message from a tool.
+fn with_tools_apart(mut input: Value) -> Value {
+    let is_definition = |message: &Value| {
+        let definition = message["content"].get("function").unwrap_or(&message["content"]);
+        let has_schema = reading::pick(definition, &["parameters", "input_schema"]).is_some();
+        message["role"] == "tool" && message["tool_call_id"].is_null() && has_schema
+    };
+    let Some(messages) = input.as_array_mut().filter(|it| it.last().is_some_and(is_definition))
+    else {
+        return input;
+    };
+    let count = messages.iter().rposition(|it| !is_definition(it)).map_or(0, |last| last + 1);
+    let tools: Vec<_> = messages.drain(count..).map(|mut it| it["content"].take()).collect();
+    json!({"messages": input, "tools": tools})
 }

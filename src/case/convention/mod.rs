@@ -22,6 +22,7 @@ mod traceloop;
 mod vercel;
 
 pub(super) use genai::{asks_a_model, is_standard};
+pub(super) use openinference::ran_functions;
 use serde_json::{Value, json};
 
 use super::definitions::Tool;
@@ -250,7 +251,14 @@ pub(super) fn finish_reason(span: &Span) -> Option<AnyValue<'_>> {
 /// Whether the model stopped in order to call a tool, if the span says why it stopped.
 pub(super) fn ended_in_call(span: &Span) -> Option<bool> {
     let reason = text(&finish_reason(span)?.to_json()).to_ascii_lowercase();
-    Some(reason.contains("tool") || reason.contains("function_call"))
+    let has_called = reason.contains("tool") || reason.contains("function_call");
+    // These say `stop` either way: Gemini, and OpenInference of the Responses API.
+    let is_vague = || {
+        span.str("gen_ai.operation.name") == Some("generate_content")
+            || span.origin().scope_name() == openinference::GOOGLE
+            || span.is_named("Response")
+    };
+    (has_called || !is_vague()).then_some(has_called)
 }
 
 pub(super) fn usage(span: &Span) -> Option<Usage> {

@@ -11,6 +11,8 @@ use crate::case::{documents, envelope, shape, stated};
 use crate::otlp::{AnyValue, Span};
 
 const KIND: &str = "openinference.span.kind";
+/// The scope of the instrumentation of Google's Gen AI SDK.
+pub(super) const GOOGLE: &str = "openinference.instrumentation.google_genai";
 
 pub(super) struct OpenInference;
 
@@ -50,8 +52,10 @@ impl Convention for OpenInference {
         if self.kind(source.span) != Some(Kind::Request) {
             return Err(Gap::Absent);
         }
-        if source.span.has_dropped_attributes()
-            && let Ok(whole) = self.value(source, side).and_then(|body| shape::messages(&body))
+        let from_body = || self.value(source, side).and_then(|body| shape::messages(&body));
+        if (source.span.has_dropped_attributes()
+            || side == Side::Output && ran_functions(source.span))
+            && let Ok(whole) = from_body()
         {
             return Ok(whole);
         }
@@ -61,6 +65,7 @@ impl Convention for OpenInference {
             side,
         ) {
             Err(Gap::Absent) => completion(source.span, side),
+            Ok(reply) if side == Side::Output && leaves_out(&reply) => from_body().or(Ok(reply)),
             messages => messages,
         }
     }
@@ -118,11 +123,37 @@ impl Convention for OpenInference {
             span.attribute("llm.token_count.prompt"),
             span.attribute("llm.token_count.completion"),
         )
+        .or_else(|| {
+            // A long history pushes the counts past the SDK's limit on attributes, but not the body.
+            let body = span.has_dropped_attributes().then(|| Source { span, logs: &[] })?;
+            let usage = &self.value(body, Side::Output).ok()?["usage"];
+            // Only a provider that gives a total counts cached tokens as input.
+            usage.get("total_tokens").and(Usage::from_json(usage))
+        })
     }
 
     fn model<'a>(&self, span: &'a Span) -> Option<&'a str> {
         span.str("llm.request.model_name").or_else(|| span.str("llm.model_name"))
     }
+}
+
+/// Whether Google's SDK called functions between requests, all within this span.
+pub(in crate::case) fn ran_functions(span: &Span) -> bool {
+    if span.origin().scope_name() != GOOGLE {
+        return false;
+    }
+    match span.str("output.value").filter(|body| opens_json(body)) {
+        Some(body) if body.contains("\"function_response\"") => {
+            serde_json::from_str(body).map_or(true, |body| !shape::functions_run(&body).is_empty())
+        }
+        _ => span.has_attribute("message.tool_calls.0.tool_call.function.name"),
+    }
+}
+
+/// Whether the body may say more: a refusal and the arguments `{}` get no attribute.
+fn leaves_out(reply: &[Message]) -> bool {
+    reply.iter().all(Message::is_blank)
+        || reply.iter().flat_map(|said| &said.tool_calls).any(|call| call.arguments.is_none())
 }
 
 /// The prompt or the first choice of a request that completes text, which has no messages.

@@ -67,7 +67,11 @@ impl Convention for PydanticAi {
         match (side, span.attribute("final_result")) {
             (Side::Input, _) => reading::json_or_text(span.attribute("tool_arguments")),
             (Side::Output, None) => reading::any_json_or_text(span.attribute("tool_response")),
-            (Side::Output, result) => reading::json_or_text(result),
+            // A run that waits for approval or for tools elsewhere returns its requests, and no answer.
+            (Side::Output, result) => match reading::json_or_text(result)? {
+                deferred if is_deferred(&deferred) => Err(Gap::Absent),
+                answer => Ok(answer),
+            },
         }
     }
 
@@ -77,4 +81,8 @@ impl Convention for PydanticAi {
             span.attribute("gen_ai.aggregated_usage.output_tokens"),
         )
     }
+}
+
+fn is_deferred(result: &Value) -> bool {
+    ["calls", "approvals"].iter().any(|key| result[key][0]["part_kind"] == "tool-call")
 }

@@ -43,6 +43,14 @@ impl Convention for Traceloop {
         if value["kwargs"].is_object() && value.get("args").is_none() {
             let keys: &[&str] =
                 side.of(&["inputs", "input_str", "query"], &["outputs", "output", "documents"]);
+            // A chain that streams learns its input only as it runs, and reports it with its output.
+            if side == Side::Input && value["inputs"]["input"] == "" {
+                let mut end =
+                    reading::json(span.attribute("traceloop.entity.output")).unwrap_or_default();
+                if let Some(inputs) = end.pointer_mut("/kwargs/inputs") {
+                    return Ok(inputs.take());
+                }
+            }
             let key = keys.iter().find(|key| !value[key].is_null());
             return key.map(|key| value[key].take()).ok_or(reading::Gap::Absent);
         }
