@@ -35,7 +35,9 @@ pub(super) fn question(case: &Case<'_>) -> Option<Value> {
         let found = match source.messages(Side::Input) {
             Err(Gap::Absent) => own_value(case, index, Side::Input)
                 .and_then(|value| envelope::question(value, || prompt.as_deref())),
-            messages => messages.and_then(last_words).map(Value::from),
+            messages => {
+                messages.and_then(last_words).and_then(|it| uncut_in_event(case, index, it.into()))
+            }
         };
         match found {
             Ok(question) => return Some(question),
@@ -83,11 +85,9 @@ pub(super) fn answer(case: &Case<'_>) -> Option<Value> {
         let found = match source.messages(Side::Output) {
             Err(Gap::Absent) => own_value(case, index, Side::Output)
                 .and_then(|value| envelope::answer(value, || reply.as_ref(), case.is_complete())),
-            // An event may hold its text bare, where no syntax shows that it was cut.
-            messages if source.span.events().next().is_some() => {
-                messages.and_then(last_answer).and_then(|answer| whole(case, index, answer))
+            messages => {
+                messages.and_then(last_answer).and_then(|it| uncut_in_event(case, index, it))
             }
-            messages => messages.and_then(last_answer),
         };
         match found {
             // A framework that prints its result adds a line break that the model did not write.
@@ -108,6 +108,12 @@ pub(super) fn answer(case: &Case<'_>) -> Option<Value> {
 /// What a span took or returned, unless it is a placeholder or text that was cut.
 fn own_value(case: &Case<'_>, index: usize, side: Side) -> Reading<Value> {
     whole(case, index, case.source(index).value(side)?)
+}
+
+/// A message's `value`, which an event may hold as bare text, where no syntax shows that it was cut.
+fn uncut_in_event(case: &Case<'_>, index: usize, value: Value) -> Reading<Value> {
+    let has_events = case.tree.node(index).span().events().next().is_some();
+    if has_events { whole(case, index, value) } else { Ok(value) }
 }
 
 /// `value`, unless it is a placeholder, or text exactly as long as the SDK lets an attribute be.

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{Convention, Manual, Side, Source, flattened};
-use crate::case::message::Message;
+use crate::case::message::{Message, Speaker};
 use crate::case::reading::{self, Gap, Reading};
 use crate::case::role::Kind;
 use crate::case::usage::Usage;
@@ -65,6 +65,14 @@ impl Convention for OpenInference {
             side,
         ) {
             Err(Gap::Absent) => completion(source.span, side),
+            // The body was cut, but the calls have attributes of their own.
+            Ok(reply) if side == Side::Output && ran_functions(source.span) => {
+                let listed = source.span.attributes().under("message.tool_calls.");
+                let listed = reading::unflatten(listed).unwrap_or_default();
+                let tool_calls = listed.iter().filter_map(shape::requested_call).collect();
+                let calling = Message { tool_calls, ..Message::empty(Speaker::Assistant) };
+                Ok([calling, Message::empty(Speaker::Tool)].into_iter().chain(reply).collect())
+            }
             Ok(reply) if side == Side::Output && leaves_out(&reply) => from_body().or(Ok(reply)),
             messages => messages,
         }
@@ -125,7 +133,7 @@ impl Convention for OpenInference {
         )
         .or_else(|| {
             // A long history pushes the counts past the SDK's limit on attributes, but not the body.
-            let body = span.has_dropped_attributes().then(|| Source { span, logs: &[] })?;
+            let body = span.has_dropped_attributes().then_some(Source { span, logs: &[] })?;
             let usage = &self.value(body, Side::Output).ok()?["usage"];
             // Only a provider that gives a total counts cached tokens as input.
             usage.get("total_tokens").and(Usage::from_json(usage))

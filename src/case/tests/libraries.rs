@@ -124,8 +124,15 @@ fn functions_that_googles_sdk_ran_are_calls_between_requests_that_cannot_be_coun
     };
     let whole = in_body(json!([{"text": "a"}]));
     let streamed = in_body(json!([call("new")["parts"][0], {"text": "a"}]));
+    let cut = vec![
+        openinference(1, 0, "LLM")
+            .scope("openinference.instrumentation.google_genai")
+            .attribute("output.value", r#"{"candidates": [{"content": {"#)
+            .attribute("llm.output_messages.0.message.content", "a")
+            .attribute("message.tool_calls.0.tool_call.function.name", "new"),
+    ];
     let as_parent = chat(1, 0).scope("opentelemetry.instrumentation.google_genai").answered("a");
-    for spans in [whole, streamed, vec![spent(as_parent, 1), tool(2, 1, "new")]] {
+    for spans in [whole, streamed, cut, vec![spent(as_parent, 1), tool(2, 1, "new")]] {
         let trace = trace(spans);
         let case = Case::new(&trace);
         assert_eq!(case.tool_calls().unwrap().map(|it| it.name).collect::<Vec<_>>(), ["new"]);
@@ -202,4 +209,12 @@ fn calls_that_share_an_id_do_not_get_each_others_content() {
     let trace = trace([span(1, 0), asking(2, 1), ran(3), asking(4, 2), ran(5), last]);
     let first = &field(&trace, "tool_calls")[0];
     assert_eq!((&first["arguments"], &first["result"]), (&json!({"n": 1}), &Value::Null));
+}
+
+#[test]
+fn a_question_that_was_cut_in_an_event_is_unknown() {
+    for (length, is_known) in [(511, true), (512, false)] {
+        let run = agent(1, 0).event("gen_ai.user.message", json!({"content": "q".repeat(length)}));
+        assert_eq!(Case::new(&trace([run])).input().is_some(), is_known, "{length}");
+    }
 }
