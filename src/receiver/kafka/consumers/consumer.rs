@@ -193,6 +193,7 @@ impl<'a> Consumer<'a> {
             self.await_delivery(Awaited::Traffic, HANDOVER);
             self.commit();
         }
+        // librdkafka keeps a partition paused from one assignment to the next.
         self.pause_only(Vec::new());
         self.parked.append(&mut self.bundles);
         self.client.unassign()
@@ -287,7 +288,7 @@ impl<'a> Consumer<'a> {
         if streams != self.paused {
             let _ = self.client.pause(&list_of(&streams, &self.paused));
             let resumed = list_of(&self.paused, &streams);
-            // librdkafka goes back for what a pause discarded only if it had handed out a record before.
+            // A pause discarded what was fetched ahead, so go on after the last record that was taken.
             let _ = self.client.seek_partitions(resumed.clone(), Duration::ZERO);
             let _ = self.client.resume(&resumed);
             self.paused = streams;

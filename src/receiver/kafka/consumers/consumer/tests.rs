@@ -84,7 +84,11 @@ impl Consumer<'_> {
     fn follow_until(&mut self, is_done: impl Fn(&mut Self) -> bool) {
         let began = Instant::now();
         while !is_done(self) {
-            assert!(began.elapsed() < DEADLINE, "gave up waiting");
+            if began.elapsed() > DEADLINE {
+                // Or dropping the client would wait for this loop to give up its partitions.
+                self.client.context().is_closing.store(true, Relaxed);
+                panic!("gave up waiting");
+            }
             thread::sleep(REST);
             self.fetch(false);
             self.follow_the_group();
@@ -97,7 +101,7 @@ impl Consumer<'_> {
 }
 
 #[tokio::test]
-async fn a_partition_that_is_paused_just_after_a_rebalance_resumes_without_a_gap() {
+async fn a_partition_that_is_paused_at_a_rebalance_resumes_without_a_gap() {
     let rig = Rig::new();
     (1..=3).for_each(|trace| rig.write(trace));
     let mut scorer = rig.processor.scorers().remove(0);
@@ -107,7 +111,12 @@ async fn a_partition_that_is_paused_just_after_a_rebalance_resumes_without_a_gap
     thread::sleep(Duration::from_secs(1));
     consumer.pause_only(vec![(0, 0)]);
     rig.write(4);
-    consumer.pause_only(Vec::new());
+    let given = consumer.client.assignment().unwrap();
+    consumer.revoke().unwrap();
+    consumer.fetch(false);
+    consumer.assign(&given).unwrap();
+    // A client cannot close while a list of its partitions lives.
+    drop(given);
     consumer.follow_until(|it| it.fetched() == Some(4));
     assert_eq!(rig.member.metrics.records.get(), 4);
     consumer.member.grace.get_or_init(|| Duration::ZERO);
