@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Engine;
+use super::load::{SCORE_NAME_RULE, is_score_name};
 use crate::case::feedback;
 use crate::clock::Time;
 use crate::config::{ConfigError, Located, Node};
@@ -75,8 +76,8 @@ impl Engine {
                 FeedbackEntry::Settings(settings) => settings,
             };
             let FeedbackSettings { name, direction, threshold, .. } = settings.clone();
-            if name.trim().is_empty() || threshold.is_some_and(|it| !it.is_finite()) {
-                return Err(entry.error("feedback needs a name, and a `threshold` must be finite"));
+            if !is_score_name(&name) {
+                return Err(entry.error(SCORE_NAME_RULE));
             }
             if self.specs.iter().any(|spec| spec.name == name) {
                 return Err(entry.error(format!("another score is named `{name}` already")));

@@ -177,8 +177,8 @@ impl CommonKeys {
         if names.is_empty() {
             return Err(evaluator.error("this evaluator is set to give no result"));
         }
-        if names.iter().any(|name| name.trim().is_empty() || name.contains(char::is_control)) {
-            return Err(base.error("a score's name must be one line of text, and not empty"));
+        if !names.iter().all(|name| is_score_name(name)) {
+            return Err(base.error(SCORE_NAME_RULE));
         }
         let direction = self.direction.unwrap_or(profile.direction);
         if let (Direction::Neutral, Some(threshold)) = (direction, &self.threshold) {
@@ -191,6 +191,12 @@ impl CommonKeys {
             .map(|name| ScoreSpec { name, kind: profile.kind, direction, threshold })
             .collect())
     }
+}
+
+pub(super) const SCORE_NAME_RULE: &str = "a score's name must be one line of text, and not empty";
+
+pub(super) fn is_score_name(name: &str) -> bool {
+    !name.trim().is_empty() && !name.contains(char::is_control)
 }
 
 /// The scores named so far, in the config's order.

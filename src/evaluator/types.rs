@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use jsonschema::error::ValidationErrorKind;
-use jsonschema::{Retrieve, Uri, Validator};
+use jsonschema::{Retrieve, Uri, ValidationError, Validator};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
@@ -19,6 +19,12 @@ use crate::value;
 /// What a bare name in a `$ref` is resolved against.
 const BASE: &str = "types:///";
 
+const REFERENCES: [&str; 3] = ["$ref", "$dynamicRef", "$recursiveRef"];
+const UNIONS: [&str; 3] = ["anyOf", "oneOf", "allOf"];
+
+/// The deepest value for which a schema that may branch at every level is asked which rule broke.
+const DEEPEST_EXPLAINED: usize = 5;
+
 /// JSON Schemas by name. One may refer to another as `$ref: Name`.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(try_from = "IndexMap<String, Node>")]
@@ -26,6 +32,8 @@ const BASE: &str = "types:///";
 pub(crate) struct Types {
     sources: Sources,
     compiled: IndexMap<String, Schema>,
+    /// Whether any of them has a union.
+    has_union: bool,
 }
 
 impl TryFrom<IndexMap<String, Node>> for Types {
@@ -34,7 +42,8 @@ impl TryFrom<IndexMap<String, Node>> for Types {
     fn try_from(written: IndexMap<String, Node>) -> Result<Self, ConfigError> {
         let sources = written.iter().map(|(name, node)| Ok((name.clone(), node.deserialize()?)));
         let sources = Sources(Arc::new(sources.collect::<Result<_, ConfigError>>()?));
-        let mut types = Self { sources, compiled: IndexMap::new() };
+        let has_union = sources.0.values().any(|source| mentions(source, UNIONS));
+        let mut types = Self { sources, has_union, compiled: IndexMap::new() };
         for (name, node) in written {
             let schema = types.compile(&node)?;
             types.compiled.insert(name, schema);
@@ -55,11 +64,9 @@ impl Types {
     /// Compiles a schema that is written out. An error points at the keyword at fault.
     pub(super) fn compile(&self, schema: &Node) -> Result<Schema, ConfigError> {
         let options = jsonschema::options().should_validate_formats(true);
-        let built = options
-            .with_base_uri(BASE)
-            .with_retriever(self.sources.clone())
-            .build(&schema.deserialize()?);
-        built.map(|validator| Schema(Arc::new(validator))).map_err(|error| {
+        let source: Value = schema.deserialize()?;
+        let built = options.with_base_uri(BASE).with_retriever(self.sources.clone()).build(&source);
+        built.map(|validator| Schema::new(validator, &source, self.has_union)).map_err(|error| {
             let steps = error.instance_path().as_str().split('/').skip(1);
             let culprit = steps.fold(schema, |node, step| node.get(step).unwrap_or(node));
             culprit.error(format!("not a usable JSON Schema: {error}"))
@@ -85,17 +92,44 @@ impl Retrieve for Sources {
 
 /// A compiled JSON Schema.
 #[derive(Debug, Clone)]
-pub(super) struct Schema(Arc<Validator>);
+pub(super) struct Schema {
+    validator: Arc<Validator>,
+    /// Whether it has both references and unions, and so may branch at every level of a value.
+    may_branch: bool,
+}
 
 impl Schema {
+    /// `reaches_union` says that a schema outside `source`, to which it may refer, has a union.
+    pub(super) fn new(validator: Validator, source: &Value, reaches_union: bool) -> Self {
+        let may_branch =
+            mentions(source, REFERENCES) && (reaches_union || mentions(source, UNIONS));
+        Self { validator: Arc::new(validator), may_branch }
+    }
+
+    pub(super) fn admits(&self, value: &Value) -> bool {
+        self.validator.is_valid(value)
+    }
+
+    /// The first rule that `value` breaks, unless finding it could take too long. Unlike the verdict,
+    /// an error holds those of every branch of a union, which multiply with each level.
+    pub(super) fn broken_rule<'v>(&'v self, value: &'v Value) -> Option<ValidationError<'v>> {
+        if self.may_branch && is_deeper(value, DEEPEST_EXPLAINED) {
+            return None;
+        }
+        self.validator.validate(value).err()
+    }
+
     /// The verdict on `output`. Text that holds a JSON object or array passes if that value does.
     pub(super) fn check(&self, output: &Value) -> Reply {
-        if self.0.is_valid(output) {
+        if self.admits(output) {
             return true.into();
         }
         let opened = value::open(output);
-        let Err(error) = self.0.validate(opened.as_ref().unwrap_or(output)) else {
+        if opened.as_ref().is_some_and(|opened| self.admits(opened)) {
             return true.into();
+        }
+        let Some(error) = self.broken_rule(opened.as_ref().unwrap_or(output)) else {
+            return failure("the output breaks the schema at #");
         };
         let rule = error.evaluation_path().as_str();
         failure(match error.kind() {
@@ -104,5 +138,40 @@ impl Schema {
             }
             _ => ["the output breaks the schema at #", rule].concat(),
         })
+    }
+}
+
+fn mentions(schema: &Value, keywords: [&str; 3]) -> bool {
+    let text = schema.to_string();
+    keywords.iter().any(|keyword| text.contains(keyword))
+}
+
+/// Whether lists and objects nest in `value` more than `levels` deep.
+fn is_deeper(value: &Value, levels: usize) -> bool {
+    match value {
+        Value::Array(items) => levels == 0 || items.iter().any(|it| is_deeper(it, levels - 1)),
+        Value::Object(fields) => levels == 0 || fields.values().any(|it| is_deeper(it, levels - 1)),
+        _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::evaluator::testing::{answer, verdict};
+
+    #[test]
+    fn a_deep_value_fails_a_recursive_union_without_trying_every_path() {
+        let list = "{type: array, items: {$ref: Tree}}";
+        let config = format!(
+            "{{types: {{Tree: {{anyOf: [{list}, {list}]}}}}, evaluators: [MatchesSchema: Tree]}}"
+        );
+        for (depth, innermost, want) in [
+            (2, "1", "fail: the output breaks the schema at #/anyOf"),
+            (60, "1", "fail: the output breaks the schema at #"),
+            (60, "", "pass"),
+        ] {
+            let output = ["[".repeat(depth), innermost.into(), "]".repeat(depth)].concat();
+            assert_eq!(verdict(&config, &answer(&output)), want, "{depth}");
+        }
     }
 }

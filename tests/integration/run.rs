@@ -11,7 +11,8 @@ fn with_no_exporter_scores_are_shown_on_the_console() {
     let config = "assembler: {quiet: 10ms}\nevaluators: [MaxDuration: 1s]";
     let evalcol = Evalcol::start_after(only_a_receiver, directory.path(), config);
     let request = br#"{"resourceSpans": [{"scopeSpans": [{"spans": [
-        {"traceId": "0000000000000000000000000000000a", "spanId": "000000000000000b"}]}]}]}"#;
+        {"traceId": "0000000000000000000000000000000a", "spanId": "000000000000000b",
+         "startTimeUnixNano": "1000", "endTimeUnixNano": "2000"}]}]}]}"#;
     assert_eq!(evalcol.export(&json::to_wire(Signal::Traces, request).unwrap()), 200);
     wait_until("the score", || {
         let console = std::fs::read(directory.path().join("console")).unwrap();

@@ -2,16 +2,15 @@
 //!
 //! Invariant: schemas come from traffic, so none is fetched and the work and memory they cause are bounded.
 
-use std::sync::Arc;
-
 use foldhash::HashMap;
-use jsonschema::{PatternOptions, Retrieve, Uri, Validator};
+use jsonschema::{PatternOptions, Retrieve, Uri};
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{blame, calls};
+use crate::evaluator::types::Schema;
 use crate::evaluator::{Evaluator, Input, Profile, Reply};
 use crate::score::{Reason, Unscored};
 
@@ -32,7 +31,7 @@ pub(super) struct ToolArgumentsValid {
 /// Validators by their schema's text; `None` for a schema that cannot be used.
 #[derive(Debug, Default)]
 struct Compiled {
-    validators: HashMap<String, Option<Arc<Validator>>>,
+    validators: HashMap<String, Option<Schema>>,
     bytes: usize,
 }
 
@@ -68,9 +67,9 @@ impl Evaluator for ToolArgumentsValid {
                 (Err(unscored), _) => unchecked = Some(unscored.clone()),
                 (_, None) => unchecked = Some(input.missing("tool_calls")),
                 // Two agents may each have a tool of this name.
-                (Ok(all), Some(arguments)) if all.iter().any(|it| it.is_valid(arguments)) => {}
+                (Ok(all), Some(arguments)) if all.iter().any(|it| it.admits(arguments)) => {}
                 (Ok(all), Some(arguments)) => {
-                    let error = all.iter().find_map(|it| it.validate(arguments).err());
+                    let error = all.iter().find_map(|it| it.broken_rule(arguments));
                     let rule = error.as_ref().map(|error| error.evaluation_path().as_str());
                     return Ok(blame(
                         call,
@@ -89,12 +88,12 @@ impl Evaluator for ToolArgumentsValid {
 }
 
 impl ToolArgumentsValid {
-    fn validator(&self, schema: &Value) -> Option<Arc<Validator>> {
+    fn validator(&self, schema: &Value) -> Option<Schema> {
         let text = Some(schema.to_string()).filter(|text| text.len() <= CACHED_BYTES)?;
         if let Some(known) = self.compiled.lock().validators.get(&text) {
             return known.clone();
         }
-        let validator = compile(schema).map(Arc::new);
+        let validator = compile(schema);
         let mut compiled = self.compiled.lock();
         // Even the smallest validator takes some room.
         let bytes = text.len().max(256);
@@ -107,13 +106,14 @@ impl ToolArgumentsValid {
     }
 }
 
-fn compile(schema: &Value) -> Option<Validator> {
+fn compile(schema: &Value) -> Option<Schema> {
     Expansion { schema, open_references: Vec::new(), values: 0 }.visit(schema, 0)?;
     let options = jsonschema::options().with_retriever(Offline);
     options
         .with_pattern_options(PatternOptions::fancy_regex().backtrack_limit(10_000))
         .build(schema)
         .ok()
+        .map(|validator| Schema::new(validator, schema, false))
 }
 
 struct Offline;
@@ -174,7 +174,10 @@ mod tests {
             let next = json!({"$ref": format!("#/$defs/{}", level + 1)});
             doubling["$defs"][level.to_string()] = json!({"allOf": [next, next]});
         }
+        let union = with(json!({"anyOf": [{"$ref": "#"}, {"$ref": "#"}]}));
+        let deep = format!("a {}1{}", r#"{"n":"#.repeat(60), "}".repeat(60));
         for (schema, call, want) in [
+            (&union, deep.as_str(), "fail 3"),
             (&integer, r#"a {"n":1}"#, "pass"),
             (
                 &integer,

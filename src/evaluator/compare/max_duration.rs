@@ -5,9 +5,9 @@ use serde::Deserialize;
 
 use crate::config::EvalDuration;
 use crate::evaluator::{Evaluator, Input, Profile, Reply, failure};
-use crate::score::Unscored;
+use crate::score::{Reason, Unscored};
 
-/// Passes if the evaluated span took at most this long.
+/// Passes if the evaluated span took at most this long. A span with no end, or one before its start, is skipped.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct MaxDuration {
@@ -18,6 +18,10 @@ pub(super) struct MaxDuration {
 impl Evaluator for MaxDuration {
     fn evaluate(&self, input: &Input<'_>) -> Result<Reply, Unscored> {
         let (took, limit) = (input.case().duration(), self.seconds.0);
+        let span = input.case().root();
+        if took.is_zero() && (span.end().0 == 0 || span.end() < span.start()) {
+            return Err(Reason::MissingInput.because("the span has no end time after its start"));
+        }
         if took <= limit {
             return Ok(true.into());
         }
@@ -33,6 +37,19 @@ impl Evaluator for MaxDuration {
 mod tests {
     use crate::evaluator::testing::verdict;
     use crate::testing::{span, trace};
+
+    #[test]
+    fn a_span_that_was_not_timed_gets_no_verdict() {
+        for (start, end, want) in [
+            (0, 0, "missing_input"),
+            (5, 0, "missing_input"),
+            (5, 3, "missing_input"),
+            (5, 5, "pass"),
+        ] {
+            let found = verdict("MaxDuration: 1s", &trace([span(1, 0).millis(start, end)]));
+            assert!(found.starts_with(want), "{start} to {end}: {found}");
+        }
+    }
 
     #[test]
     fn the_limit_is_inclusive_and_rounded_to_the_microsecond() {
