@@ -1,6 +1,7 @@
 //! `evalcol run`: the pipeline, until a signal stops it.
 
 use std::io;
+use std::path::PathBuf;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
@@ -53,10 +54,12 @@ pub(super) fn serve(
     let served = runtime.block_on(async {
         // Before anything listens, so that no signal finds the default action in place.
         let (mut stops, mut hangups) = (Stops::listen()?, signal(SignalKind::hangup())?);
-        let service = Service::start(load()?, registry).await?;
+        let config = load()?;
+        let paths = config.paths.clone();
+        let service = Service::start(config, registry).await?;
         let reloading = async {
             while hangups.recv().await.is_some() {
-                service.reload(load());
+                service.reload(check_rereadable(&paths).and_then(|()| load()));
             }
         };
         let ended = tokio::select! {
@@ -71,6 +74,14 @@ pub(super) fn serve(
     // A write to a stalled stdout must not keep the process from exiting.
     runtime.shutdown_background();
     served
+}
+
+/// A pipe that has been read is empty, and an empty config would remove every evaluator.
+fn check_rereadable(paths: &[PathBuf]) -> Result<(), ConfigError> {
+    let stream = paths.iter().find(|path| path.metadata().is_ok_and(|it| !it.is_file()));
+    stream.map_or(Ok(()), |path| {
+        Err(ConfigError::new(format!("{} is not a file that can be read again", path.display())))
+    })
 }
 
 /// The signals that ask the process to stop.

@@ -82,7 +82,11 @@ impl RuleMaker {
         config: Result<Config, ConfigError>,
         running: &Config,
     ) -> Option<Rules> {
-        let made = config.and_then(|config| Ok((self.make(&config)?, config)));
+        let made = config.and_then(|mut config| {
+            // The exporters keep those that they started with, and the page has to agree with them.
+            config.dimensions = running.dimensions.clone();
+            Ok((self.make(&config)?, config))
+        });
         self.last_succeeded.set(made.is_ok().into());
         match made {
             Ok((rules, config)) => {

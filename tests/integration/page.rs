@@ -105,7 +105,7 @@ fn the_history_counts_each_case_once_through_a_kill_a_stop_and_a_reload() {
         (&polite["pass_rate"], &polite["failures"][0]["output"]),
         (&json!(0.5), &json!("no"))
     );
-    let more = "evaluators: [Equals: x]\nobjectives: {Equals: 1.0}\n\
+    let more = "evaluators: [Equals: x]\nobjectives: {Equals: 1.0}\ndimensions: [x]\n\
                 report_evaluators: [ConfusionMatrixEvaluator: {expected_from: output}]";
     fs::write(directory.path().join("config.yaml"), config("path: now.json", more)).unwrap();
     evalcol.signal("HUP");
@@ -124,6 +124,15 @@ fn the_history_counts_each_case_once_through_a_kill_a_stop_and_a_reload() {
     ] {
         assert_eq!(get(&evalcol, path).0, status, "{path}");
     }
+}
+
+#[test]
+fn a_config_that_is_no_file_is_not_read_again() {
+    let directory = tempfile::tempdir().unwrap();
+    let evalcol = Evalcol::start_after("ln -sf /dev/null config.yaml", directory.path(), "");
+    evalcol.logged("ready");
+    evalcol.signal("HUP");
+    assert!(evalcol.logged("reload rejected").contains("config.yaml is not a file"));
 }
 
 #[test]
