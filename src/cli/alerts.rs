@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::config_files::ConfigFiles;
-use super::outputs::{self, Output};
-use super::{Exit, Failure};
+use super::streams::show;
+use super::{Exit, Failure, outputs};
 use crate::evaluator::Registry;
 use crate::exporter;
 use crate::report::Alerts;
@@ -107,9 +107,11 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
     let text =
         format!("# Written by `evalcol alerts`. Run it again when objectives change.\n{yaml}");
     if outputs::is_stdout(&arguments.output) {
-        outputs::show(&text)?;
+        show(&text)?;
     } else {
-        Output::create(&arguments.output)?.write(text.as_bytes())?;
+        for mut file in outputs::create([&arguments.output].into_iter())? {
+            file.write(text.as_bytes())?;
+        }
     }
     Ok(Exit::Fine)
 }

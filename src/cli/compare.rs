@@ -5,6 +5,7 @@ use std::io::BufReader;
 use std::path::{Path, PathBuf};
 
 use super::outputs::{self, ReportFiles};
+use super::streams::say;
 use super::{Exit, Failure};
 use crate::report::format::comparison;
 use crate::report::{Comparison, Scores, Verdict};
@@ -34,7 +35,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
         (read(baseline)?, read(candidate)?);
     let mut changes = Comparison::of_scores(&baseline, &candidate, *tolerance);
     changes.bad_lines = first_problems + more_problems;
-    for (mut file, format) in reports.create()? {
+    for (mut file, format) in outputs::create(reports.paths())?.into_iter().zip(reports.formats()) {
         file.write(comparison::render(&changes, format).as_bytes())?;
     }
     outputs::summarise(reports.paths(), |colour| comparison::terminal(&changes, colour))?;
@@ -52,17 +53,20 @@ fn read(path: &Path) -> Result<(Scores, u64), Failure> {
     let complain = |line, why: String| {
         problems += 1;
         if problems <= PROBLEMS_SHOWN {
-            eprintln!("error: {name}: line {line}: not a score line: {}", printable(&why));
+            say(format_args!("error: {name}: line {line}: not a score line: {}", printable(&why)));
         }
     };
     let scores = File::open(path).and_then(|file| Scores::read(BufReader::new(file), complain));
     let scores = scores.map_err(|error| format!("{name}: cannot read it: {error}"))?;
     if problems > PROBLEMS_SHOWN {
-        eprintln!("error: {name}: {} more lines are not score lines", problems - PROBLEMS_SHOWN);
+        say(format_args!(
+            "error: {name}: {} more lines are not score lines",
+            problems - PROBLEMS_SHOWN
+        ));
     }
     match (scores.is_empty(), problems) {
         (true, 1..) => return Err(format!("{name} is not a score file").into()),
-        (true, 0) => eprintln!("warning: {name} holds no scores"),
+        (true, 0) => say(format_args!("warning: {name} holds no scores")),
         (false, _) => {}
     }
     Ok((scores, problems))

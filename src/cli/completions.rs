@@ -2,7 +2,8 @@
 
 use clap_complete::Shell;
 
-use super::{Exit, Failure, help, outputs};
+use super::streams::show;
+use super::{Exit, Failure, help};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -14,6 +15,6 @@ pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
     // The generator panics if a write fails, so it does not get stdout.
     let mut script = Vec::new();
     clap_complete::generate(arguments.shell, &mut help::command(), "evalcol", &mut script);
-    outputs::show(&String::from_utf8(script)?)?;
+    show(&String::from_utf8(script)?)?;
     Ok(Exit::Fine)
 }

@@ -1,7 +1,6 @@
 //! `evalcol components`: what a config can name. It prints YAML, as the Collector's command does.
 
-use std::io::{self, Write};
-
+use super::streams::show;
 use super::{Exit, Failure};
 use crate::evaluator::Registry;
 use crate::service;
@@ -20,6 +19,6 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
     } else {
         serde_saphyr::to_string(&components)?
     };
-    writeln!(io::stdout(), "{}", text.trim_end())?;
+    show(&format!("{}\n", text.trim_end()))?;
     Ok(Exit::Fine)
 }

@@ -10,7 +10,8 @@ use parking_lot::Mutex;
 
 use super::config_files::ConfigFiles;
 use super::inputs::{Inputs, progress};
-use super::outputs::{self, Output, ReportFiles};
+use super::outputs::{self, ReportFiles};
+use super::streams::say;
 use super::{Exit, Failure};
 use crate::assembler::{Departures, Roots};
 use crate::evaluator::{Engine, Registry};
@@ -49,11 +50,15 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
     let reporter = config.reporter(&engine, registry)?;
     let sources = arguments.inputs.sources()?;
     let own_paths = || arguments.scores.iter().chain(arguments.reports.paths());
-    let exported = if arguments.export { exporter::paths(&config.exporters) } else { Vec::new() };
-    if own_paths().any(|path| outputs::is_stdout(path))
-        && exported.iter().any(|path| outputs::is_stdout(path))
-    {
-        return Err("an exporter writes to stdout too; name a file in place of `-`".into());
+    let exported =
+        if arguments.export { exporter::paths_of_senders(&config.exporters) } else { Vec::new() };
+    let to_stdout = |path: &&PathBuf| outputs::is_stdout(path);
+    match (own_paths().filter(to_stdout).count(), exported.iter().filter(to_stdout).count()) {
+        (2.., _) => return Err("only one output can be stdout; name a file in place of `-`".into()),
+        (1, 1..) => {
+            return Err("an exporter writes to stdout too; name a file in place of `-`".into());
+        }
+        _ => {}
     }
     let paths = || own_paths().chain(&exported);
     let read = sources.iter().map(|source| source.path().unwrap_or(Path::new("/dev/stdin")));
@@ -72,8 +77,9 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
     if contents.spans == 0 && contents.problem_count > 0 {
         return Ok(Exit::Invalid);
     }
-    let mut scores = arguments.scores.as_deref().map(Output::create).transpose()?;
-    let reports = arguments.reports.create()?;
+    let mut files = outputs::create(own_paths())?.into_iter();
+    let mut scores = arguments.scores.as_ref().and_then(|_| files.next());
+    let reports = files.zip(arguments.reports.formats());
 
     if !judges.is_empty() {
         announce_calls(&recording, &engine, &config.assembler.roots)?;
@@ -105,7 +111,7 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
         })?;
     drop(bar);
     let accounts = backfill.map(Backfill::finish).transpose()?.unwrap_or_default();
-    judges.usage().iter().for_each(|usage| eprintln!("{usage}"));
+    judges.usage().iter().for_each(say);
 
     let mut report = reporter.report(&summary.lock());
     report.name.clone_from(&config.name);
@@ -118,7 +124,7 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
     }
     outputs::summarise(paths(), |colour| terminal::report(&report, colour))?;
     if report.cases == 0 {
-        eprintln!("error: the input holds no trace to score");
+        say("error: the input holds no trace to score");
     }
     Ok(if show_accounts(&accounts) { exit(&report) } else { Exit::Invalid })
 }
@@ -127,7 +133,7 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
 fn show_accounts(accounts: &[Account]) -> bool {
     for account in accounts {
         let level = if account.is_whole() { "" } else { "error: " };
-        eprintln!("{level}{}", printable(&account.to_string()));
+        say(format_args!("{level}{}", printable(&account.to_string())));
     }
     accounts.iter().all(Account::is_whole)
 }
@@ -146,7 +152,7 @@ fn announce_calls(recording: &Recording, engine: &Arc<Engine>, roots: &Roots) ->
     let forecast = engine.judges().rehearse(|| recording.map(roots, waiting, add))?;
     let more =
         (unknown > 0).then(|| format!("; and up to {unknown} more that require another verdict"));
-    eprintln!("About to make {forecast}{}.", more.unwrap_or_default());
+    say(format_args!("About to make {forecast}{}.", more.unwrap_or_default()));
     Ok(())
 }
 

@@ -4,13 +4,14 @@
 //! Invariant: nothing from a trace reaches the terminal as a control character.
 
 use std::fmt::{self, Write as _};
-use std::io::{self, Write as _};
+use std::io::Write as _;
 use std::sync::Arc;
 
 use console::Style;
 
 use super::config_files::ConfigFiles;
 use super::inputs::Inputs;
+use super::streams::{say, show_parts};
 use super::{Exit, Failure, inspect};
 use crate::assembler::Departures;
 use crate::evaluator::{Account, Engine, Finding, Registry};
@@ -53,10 +54,12 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
         }
         shown
     };
-    let (mut stdout, mut is_empty) = (io::stdout(), true);
-    recording.map(&config.assembler.roots, show, |shown| {
-        is_empty &= shown.is_empty();
-        stdout.write_all(shown.as_bytes())
+    let mut is_empty = true;
+    show_parts(|stdout| {
+        recording.map(&config.assembler.roots, show, |shown| {
+            is_empty &= shown.is_empty();
+            stdout.write_all(shown.as_bytes())
+        })
     })?;
     if recording.contents().problem_count > 0 {
         return Ok(Exit::Invalid);
@@ -66,7 +69,7 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
             Err("the input has no such trace or case; `evalcol inspect` lists them".into())
         }
         (true, false) => {
-            eprintln!("error: the input holds no trace to explain");
+            say("error: the input holds no trace to explain");
             Ok(Exit::Inconclusive)
         }
         (false, _) => Ok(Exit::Fine),

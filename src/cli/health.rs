@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use reqwest::Url;
 
-use super::{Exit, Failure, outputs};
+use super::streams::show;
+use super::{Exit, Failure};
 use crate::client;
 
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -39,6 +40,6 @@ pub(super) fn run(Arguments { url }: &Arguments) -> Result<Exit, Failure> {
         };
     // A name lookup that hangs must not hold up the answer.
     runtime.shutdown_background();
-    outputs::show(&format!("{}: {said}\n", client::without_credentials(url)))?;
+    show(&format!("{}: {said}\n", client::without_credentials(url)))?;
     Ok(exit)
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::Failure;
+use super::streams::say;
 use crate::recording::{Options, PassOn, Recording, Source};
 use crate::text::printable;
 
@@ -51,7 +52,7 @@ impl Inputs {
         let recording = Recording::read(sources, &options, &|bytes| bar.inc(bytes), pass_on)?;
         drop(bar);
         for problem in recording.contents().problems() {
-            eprintln!("error: {}", printable(&problem));
+            say(format_args!("error: {}", printable(&problem)));
         }
         Ok(recording)
     }

@@ -4,7 +4,7 @@
 
 use std::borrow::Cow;
 use std::fmt::{self, Write as _};
-use std::io::{self, Write as _};
+use std::io::Write as _;
 use std::time::Duration;
 
 use indexmap::IndexMap;
@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use strum::VariantArray;
 
 use super::inputs::Inputs;
+use super::streams::{say, show_parts};
 use super::{Exit, Failure};
 use crate::assembler::{Departures, Roots, Stray};
 use crate::case::{Case, Field, Role, ToolCall};
@@ -54,7 +55,7 @@ impl OnlyTrace {
 
 pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
     let recording = arguments.inputs.read(&arguments.inputs.sources()?)?;
-    let contents = recording.contents().clone();
+    let contents = recording.contents();
     let show = |departures: Departures| {
         let mut shown = String::new();
         for trace in departures.traces.iter().filter(|trace| arguments.only.admits(trace)) {
@@ -66,21 +67,23 @@ pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
         (shown, in_cases + departures.stray_counts()[Stray::Harness as usize])
     };
     let mut left_out = contents.spans;
-    let (mut stdout, mut is_empty) = (io::stdout(), true);
-    recording.map(&Roots::default(), show, |(shown, in_cases)| {
-        left_out -= in_cases;
-        is_empty &= shown.is_empty();
-        stdout.write_all(shown.as_bytes())
+    let mut is_empty = true;
+    let is_read = show_parts(|stdout| {
+        recording.map(&Roots::default(), show, |(shown, in_cases)| {
+            left_out -= in_cases;
+            is_empty &= shown.is_empty();
+            stdout.write_all(shown.as_bytes())
+        })
     })?;
     if is_empty && arguments.only.trace.is_some() {
         return Err("the input has no case of such a trace".into());
     } else if contents.spans == 0 {
-        eprintln!("note: the input has no spans");
-    } else if left_out > 0 {
+        say("note: the input has no spans");
+    } else if is_read && left_out > 0 {
         let spans = contents.spans;
-        eprintln!(
+        say(format_args!(
             "note: {left_out} of {spans} spans are not shown: they are under no root, or repeats"
-        );
+        ));
     }
     Ok(if contents.problem_count > 0 { Exit::Invalid } else { Exit::Fine })
 }

@@ -1,5 +1,8 @@
 //! The command line, a file a command. Results go to stdout; logs and progress go to stderr.
 
+// These macros panic on a closed pipe; `streams` does not.
+#![deny(clippy::print_stdout, clippy::print_stderr)]
+
 mod alerts;
 mod compare;
 mod completions;
@@ -15,6 +18,7 @@ mod inspect;
 mod outputs;
 mod run;
 mod schema;
+mod streams;
 mod validate;
 
 use std::io::{self, IsTerminal};
@@ -89,14 +93,7 @@ pub fn main_with(registry: &Registry) -> ExitCode {
         .unwrap_or_else(|error| error.exit());
     start_logging();
     let exit = dispatch(command, registry).unwrap_or_else(|failure| {
-        // The reader of stdout has seen enough, as in `evalcol schema | head`.
-        if failure
-            .downcast_ref::<io::Error>()
-            .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
-        {
-            return Exit::Fine;
-        }
-        eprintln!("error: {failure}");
+        streams::say(format_args!("error: {failure}"));
         Exit::Invalid
     });
     ExitCode::from(exit as u8)
@@ -125,6 +122,8 @@ fn start_logging() {
     tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_writer(io::stderr)
+        // It would report a closed or full stderr on stderr, and panic.
+        .log_internal_errors(false)
         .with_ansi(io::stderr().is_terminal())
         .with_target(false)
         .init();

@@ -8,6 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use super::Failure;
+use super::streams::{show, show_aside};
 use crate::report::format::Format;
 
 /// The `--report` flag.
@@ -28,8 +29,8 @@ impl ReportFiles {
         self.reports.iter().map(|(path, _)| path)
     }
 
-    pub(super) fn create(&self) -> Result<Vec<(Output<'_>, Format)>, Failure> {
-        self.reports.iter().map(|(path, format)| Ok((Output::create(path)?, *format))).collect()
+    pub(super) fn formats(&self) -> impl Iterator<Item = Format> {
+        self.reports.iter().map(|&(_, format)| format)
     }
 }
 
@@ -98,17 +99,32 @@ pub(super) struct Output<'a> {
     writer: Box<dyn Write>,
 }
 
-impl<'a> Output<'a> {
-    /// Creates or empties the file, and any directory that it needs. `-` is stdout.
-    pub(super) fn create(path: &'a Path) -> Result<Self, Failure> {
-        if is_stdout(path) {
-            return Ok(Self { path, writer: Box::new(io::stdout()) });
+/// Creates or empties each file, and any directory that it needs. `-` is stdout.
+///
+/// If one cannot be opened, the others keep what they hold.
+pub(super) fn create<'a>(
+    paths: impl Iterator<Item = &'a PathBuf>,
+) -> Result<Vec<Output<'a>>, Failure> {
+    let opened = paths.map(|path| {
+        let file = (!is_stdout(path)).then(|| open(path)).transpose();
+        Ok((path, file.map_err(|error| cannot_write(path, &error))?))
+    });
+    let emptied = |(path, file): (&'a PathBuf, Option<File>)| {
+        let Some(file) = file else { return Ok(Output { path, writer: Box::new(io::stdout()) }) };
+        if file.metadata().is_ok_and(|it| it.is_file()) {
+            file.set_len(0).map_err(|error| cannot_write(path, &error))?;
         }
-        let directory = path.parent().map_or(Ok(()), fs::create_dir_all);
-        let file = directory.and_then(|()| File::create(path));
-        Ok(Self { path, writer: Box::new(file.map_err(|error| cannot_write(path, &error))?) })
-    }
+        Ok(Output { path, writer: Box::new(file) })
+    };
+    opened.collect::<Result<Vec<_>, Failure>>()?.into_iter().map(emptied).collect()
+}
 
+fn open(path: &Path) -> io::Result<File> {
+    path.parent().filter(|parent| !parent.exists()).map_or(Ok(()), fs::create_dir_all)?;
+    File::options().write(true).create(true).truncate(false).open(path)
+}
+
+impl Output<'_> {
     pub(super) fn write(&mut self, bytes: &[u8]) -> Result<(), Failure> {
         let written = self.writer.write_all(bytes).and_then(|()| self.writer.flush());
         written.map_err(|error| cannot_write(self.path, &error))
@@ -116,7 +132,8 @@ impl<'a> Output<'a> {
 }
 
 fn cannot_write(path: &Path, error: &io::Error) -> Failure {
-    format!("cannot write {}: {error}", path.display()).into()
+    let name = if is_stdout(path) { Path::new("to stdout") } else { path };
+    format!("cannot write {}: {error}", name.display()).into()
 }
 
 /// Prints what `draw` gives when told whether to use colour: on stdout, unless one of `outputs` is that.
@@ -125,16 +142,8 @@ pub(super) fn summarise<'a>(
     draw: impl Fn(bool) -> String,
 ) -> Result<(), Failure> {
     if outputs.any(|path| is_stdout(path)) {
-        eprint!("{}", draw(console::colors_enabled_stderr()));
+        show_aside(&draw(console::colors_enabled_stderr()));
         return Ok(());
     }
-    show(&draw(console::colors_enabled()))
-}
-
-/// Prints a result for people. A reader that has left, such as `head`, must not change the exit status.
-pub(super) fn show(text: &str) -> Result<(), Failure> {
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
-    }
+    Ok(show(&draw(console::colors_enabled()))?)
 }

@@ -2,9 +2,10 @@
 //!
 //! Invariant: opens no port, and sends nothing unless `--judges` asks for it.
 
-use std::io::{self, Write};
+use std::fmt::Write;
 
 use super::config_files::ConfigFiles;
+use super::streams::{plain_lines, show};
 use super::{Exit, Failure};
 use crate::evaluator::{Engine, Registry};
 use crate::judge::{Judges, Resources};
@@ -42,7 +43,7 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
     let destinations: indexmap::IndexSet<_> =
         evaluator_destinations(&engine).chain(exported).collect();
 
-    let mut out = io::stdout().lock();
+    let mut out = String::new();
     let names: Vec<_> = engine.specs().iter().map(|spec| spec.name.as_str()).collect();
     writeln!(
         out,
@@ -63,12 +64,14 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
     for obstacle in obstacles {
         writeln!(out, "Before `run` can start: {obstacle}")?;
     }
-    if arguments.judges { try_judges(engine.judges(), &mut out) } else { Ok(Exit::Fine) }
+    show(&plain_lines(out.trim_end()))?;
+    if arguments.judges { try_judges(engine.judges()) } else { Ok(Exit::Fine) }
 }
 
-fn try_judges(judges: &Judges, out: &mut impl Write) -> Result<Exit, Failure> {
+fn try_judges(judges: &Judges) -> Result<Exit, Failure> {
     judges.start(&Resources::transient())?;
     let trials = tokio::runtime::Runtime::new()?.block_on(judges.try_out());
+    let mut out = String::new();
     writeln!(out, "\nJudges:{}", if trials.is_empty() { " none" } else { "" })?;
     for (destination, result) in &trials {
         match result {
@@ -76,6 +79,7 @@ fn try_judges(judges: &Judges, out: &mut impl Write) -> Result<Exit, Failure> {
             Err(problem) => writeln!(out, "  {destination}\n    FAILED: {}", printable(problem))?,
         }
     }
+    show(&plain_lines(out.trim_end()))?;
     Ok(if trials.iter().all(|(_, result)| result.is_ok()) { Exit::Fine } else { Exit::Invalid })
 }
 

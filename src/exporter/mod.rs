@@ -57,7 +57,7 @@ trait Exporter: fmt::Debug + Send + Sync {
         false
     }
 
-    /// The file that it writes, if it is a sender.
+    /// The file that it writes, if any.
     fn path(&self) -> Option<&Path> {
         None
     }
@@ -132,6 +132,12 @@ fn redaction_of(config: &ExporterConfig, all: &Components<ExporterConfig>) -> Op
 /// The files that the exporters write.
 pub(crate) fn paths(configs: &Components<ExporterConfig>) -> Vec<PathBuf> {
     configs.values().filter_map(|config| config.exporter().path()).map(Into::into).collect()
+}
+
+/// As [`paths`], without the exporters that listen, which a backfill does not start.
+pub(crate) fn paths_of_senders(configs: &Components<ExporterConfig>) -> Vec<PathBuf> {
+    let senders = configs.values().map(|config| config.exporter()).filter(|it| !it.listens());
+    senders.filter_map(|sender| sender.path()).map(Into::into).collect()
 }
 
 /// What the environment lacks for the exporters to start.

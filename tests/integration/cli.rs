@@ -95,6 +95,7 @@ fn exporters_may_not_share_a_file_or_write_into_the_config() {
     let directory = tempfile::tempdir().unwrap();
     for (exporters, want) in [
         ("file: {path: out}, scores: {path: ./out}", "would overwrite the output out"),
+        ("file: {path: a.json}, report: {path: a.json}", "would overwrite the output a.json"),
         ("file: {path: c.yaml, append: false}", "would overwrite the input c.yaml"),
     ] {
         fs::write(directory.path().join("c.yaml"), format!("exporters: {{{exporters}}}")).unwrap();

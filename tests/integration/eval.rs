@@ -128,6 +128,49 @@ fn input_without_a_trace_is_no_success() {
 }
 
 #[test]
+fn a_reader_that_has_left_does_not_change_the_exit_status() {
+    let job = Job::new();
+    job.write("gate.yaml", "objectives: {right: 1.0}");
+    job.write("bad.jsonl", "{\"resourceSpans\n");
+    for (arguments, want) in [
+        ("eval -c config.yaml -c gate.yaml traces.jsonl", 1),
+        ("eval -c config.yaml traces.jsonl bad.jsonl", 2),
+        ("inspect traces.jsonl", 0),
+        ("inspect traces.jsonl bad.jsonl", 2),
+        ("explain -c config.yaml traces.jsonl bad.jsonl", 2),
+        ("validate -c config.yaml", 0),
+        ("validate -c absent.yaml", 2),
+        ("alerts -c config.yaml", 0),
+        ("schema", 0),
+    ] {
+        let (_, closed) = std::io::pipe().unwrap();
+        let mut command = evalcol(&job.0);
+        command.args(arguments.split(' ')).stdout(closed.try_clone().unwrap()).stderr(closed);
+        assert_eq!(command.status().unwrap().code(), Some(want), "{arguments}");
+    }
+}
+
+#[test]
+fn an_output_keeps_nothing_of_a_longer_one_before_it() {
+    let job = Job::new();
+    job.write("scores.jsonl", &"stale\n".repeat(10_000));
+    assert_eq!(job.eval("traces.jsonl --scores scores.jsonl").status, 0);
+    assert_eq!(job.read("scores.jsonl").lines().count(), 20);
+}
+
+#[test]
+fn a_config_puts_no_control_character_on_the_terminal() {
+    let job = Job::new();
+    for (config, want) in
+        [(r#""a\e[2J": 1"#, "unknown key"), (r#"feedback: ["a\e[2J"]"#, "one line")]
+    {
+        job.write("config.yaml", config);
+        let (status, said) = job.run("validate -c config.yaml").together();
+        assert!(status == 2 && said.contains(want) && !said.contains('\x1b'), "{said:?}");
+    }
+}
+
+#[test]
 fn no_output_overwrites_an_input_or_another_output() {
     let job = Job::new();
     fs::hard_link(job.0.path().join("traces.jsonl"), job.0.path().join("link.json")).unwrap();
@@ -142,6 +185,8 @@ fn no_output_overwrites_an_input_or_another_output() {
         ("traces.jsonl --scores out/new.json --report out/new.json", "would overwrite the output"),
         ("traces.jsonl --scores out/../traces.jsonl", "would overwrite the input"),
         ("traces.jsonl --scores earlier.jsonl --report r.pdf", "must end in .json"),
+        ("traces.jsonl --scores earlier.jsonl --report config.yaml/r.md", "Not a directory"),
+        ("traces.jsonl --scores - --report -", "only one output can be stdout"),
         ("typo.jsonl --scores earlier.jsonl", "cannot read it"),
     ] {
         let ending = job.eval(arguments);

@@ -10,6 +10,7 @@ use std::time::Duration;
 use reqwest::Url;
 
 use super::{Exit, Failure, run};
+use crate::cli::streams::say;
 use crate::client;
 use crate::config::ConfigError;
 use crate::evaluator::Registry;
@@ -44,18 +45,18 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
 async fn feed(service: &Service, duration: Option<Duration>) -> Result<(), Failure> {
     let address = service.http_address().ok_or("the demo receives over HTTP")?;
     let receiver = sender::traces_url(&format!("http://{address}"))?;
-    eprintln!(
+    say(format_args!(
         "\nA made-up support agent is sending traces to {receiver}. Its canary version is worse.\nThe live page also has an hour of its made-up past."
-    );
+    ));
     for (exporter, address) in service.exporter_addresses() {
         let (what, path) = if exporter.kind() == "prometheus" {
             ("Metrics", "metrics")
         } else {
             ("Live page", "")
         };
-        eprintln!("{what}: http://{address}/{path}");
+        say(format_args!("{what}: http://{address}/{path}"));
     }
-    eprintln!("Ctrl-C stops it.\n");
+    say("Ctrl-C stops it.\n");
     sender::send(&receiver, duration).await
 }
 
@@ -64,7 +65,7 @@ fn send_elsewhere(receiver: &Url, duration: Option<Duration>) -> Result<Exit, Fa
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let mut stops = run::Stops::listen()?;
         let shown = client::without_credentials(receiver);
-        eprintln!("A made-up support agent is sending traces to {shown}. Ctrl-C stops it.");
+        say(format_args!("A made-up support agent is sending traces to {shown}. Ctrl-C stops it."));
         tokio::select! {
             sent = sender::send(receiver, duration) => sent.map(|()| Exit::Fine),
             () = stops.next() => Ok(Exit::Fine),

@@ -11,7 +11,7 @@ mod site;
 mod views;
 
 use std::num::NonZeroU32;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use schemars::JsonSchema;
@@ -123,6 +123,10 @@ impl Exporter for Page {
 
     fn listens(&self) -> bool {
         true
+    }
+
+    fn path(&self) -> Option<&Path> {
+        self.path.as_deref()
     }
 
     fn redaction(&self) -> Option<&Redaction> {
