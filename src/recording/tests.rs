@@ -18,6 +18,7 @@ fn span_line(trace: u64, id: u64, parent: u64, name: &str) -> String {
     let parent = if parent == 0 { String::new() } else { format!("{parent:016x}") };
     let span = json!({
         "traceId": format!("{trace:032x}"), "spanId": format!("{id:016x}"), "parentSpanId": parent, "name": name,
+        "startTimeUnixNano": "1000", "endTimeUnixNano": "2000",
     });
     let resource =
         json!({"attributes": [{"key": "service.name", "value": {"stringValue": "shop"}}]});
