@@ -467,6 +467,13 @@ def test_a_topic_made_anew_is_read_whole(topic, is_seen_missing):
     topic.write([14])
     _, verdicts = wait_for_traces(topic.backend, [2, 6, 8, 10, 12, 14])
     assert verdicts[14] == [expected(14, has_log=False)]
+    assert not problems(instance, "added_partitions")
+
+    # Having been made anew must not hide that it grows.
+    topic.broker.grow(topic.name, 4)
+    topic.write_part(spans_of(18), 3)
+    _, verdicts = wait_for_traces(topic.backend, [2, 6, 8, 10, 12, 14, 18])
+    assert verdicts[18] == [{"fast": 1}]
 
 
 @pytest.mark.parametrize("is_running", [True, False], ids=["running", "stopped"])

@@ -3,14 +3,13 @@
 //! Invariant: a note fits the 4096 bytes that a broker takes by default.
 //! Invariant: `history <= settled <= mixed`, and `settled <= forwarded <= counted`.
 
-use std::ops::Range;
-
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD_NO_PAD as BASE64;
 use prost::Message as _;
 
 use super::doubts::Losses;
 use super::filter::Filter;
+use super::splits::Splits;
 use crate::clock::Time;
 
 /// Begins a note, and names its format.
@@ -35,13 +34,23 @@ pub(crate) struct Checkpoint {
     pub(super) counted: i64,
     pub(super) unsettled: Unsettled,
     pub(super) losses: Losses,
-    /// When a trace's records may have gone to more than one place.
-    pub(super) split: Range<Time>,
+    pub(super) splits: Splits,
     /// Which of the topics that have had this name the offsets are of. Empty if unknown.
     pub(super) topic_id: String,
     /// How many partitions the topic had at a time. Zero if unknown.
     pub(super) width: usize,
     pub(super) width_seen: Time,
+    /// How many it had when the group first read it. Zero if unknown.
+    pub(super) first_width: usize,
+}
+
+/// Why a partition has no commit, though the group has read a topic of its name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Origin {
+    /// The topic has grown.
+    Added,
+    /// The topic took another's place by this time.
+    Remade(Time),
 }
 
 #[derive(prost::Message)]
@@ -64,10 +73,10 @@ struct Note {
     lost_until: u64,
     #[prost(fixed64, tag = "9")]
     unread_until: u64,
-    #[prost(fixed64, tag = "10")]
-    split_from: u64,
-    #[prost(fixed64, tag = "11")]
-    split_until: u64,
+    #[prost(fixed64, repeated, tag = "10")]
+    splits: Vec<u64>,
+    #[prost(uint32, tag = "11")]
+    first_width: u32,
     #[prost(string, tag = "12")]
     topic_id: String,
     #[prost(uint32, tag = "13")]
@@ -93,7 +102,7 @@ impl Checkpoint {
 
     /// For a topic that took another's place by `time`. Traces from before may have had records in both.
     pub(crate) fn in_topic_remade_by(self, time: Time) -> Self {
-        Self { split: Time(0)..time, ..self }
+        Self { splits: std::iter::once(Time(0)..time).collect(), ..self }
     }
 
     /// For partition `number` of a topic that used to have too few for it.
@@ -101,9 +110,15 @@ impl Checkpoint {
         Self { width: number, ..self }
     }
 
-    /// Whether this, of another partition, shows that partition `number` is uncommitted for being new.
-    pub(crate) fn shows_added(&self, number: usize) -> bool {
-        (1..=number).contains(&self.width) || !self.split.is_empty()
+    /// What this, of a topic's first partition, shows of partition `number` of the topic with this `id`.
+    pub(crate) fn origin_of(&self, number: usize, id: &str, noticed: Time) -> Option<Origin> {
+        if self.is_of_other_than(id) {
+            Some(Origin::Remade(noticed))
+        } else if (1..=number).contains(&self.first_width) {
+            Some(Origin::Added)
+        } else {
+            self.splits.iter().find(|it| it.start == Time(0)).map(|it| Origin::Remade(it.end))
+        }
     }
 
     /// Names the topic that the offsets are of.
@@ -138,8 +153,8 @@ impl Checkpoint {
             lost: self.losses.traces.as_bytes().to_vec(),
             lost_until: self.losses.until.0,
             unread_until: self.losses.unread_until.0,
-            split_from: self.split.start.0,
-            split_until: self.split.end.0,
+            splits: self.splits.iter().flat_map(|it| [it.start.0, it.end.0]).collect(),
+            first_width: self.first_width as u32,
             topic_id: self.topic_id.clone(),
             width: self.width as u32,
             width_seen: self.width_seen.0,
@@ -170,7 +185,14 @@ impl Checkpoint {
             counted,
             unsettled,
             losses,
-            split: Time(note.split_from)..Time(note.split_until),
+            splits: note
+                .splits
+                .as_chunks()
+                .0
+                .iter()
+                .map(|&[from, to]| Time(from)..Time(to))
+                .collect(),
+            first_width: note.first_width as usize,
             topic_id: note.topic_id,
             width: note.width as usize,
             width_seen: Time(note.width_seen),
@@ -199,10 +221,13 @@ mod tests {
 
     #[test]
     fn a_note_fits_a_commit_and_is_read_back() {
-        for (traces, longest) in [(0, 220), (2800, LARGEST_NOTE), (100_000, LARGEST_NOTE)] {
+        for (traces, longest) in [(0, 270), (2800, LARGEST_NOTE), (100_000, LARGEST_NOTE)] {
             let (now, offset) = (Time(1_800_000_000_123_456_789), 1 << 50);
             let checkpoint = Checkpoint {
-                split: Time(now.0 / 3)..Time(now.0 / 7 * 8),
+                splits: (1..9)
+                    .map(|nth| Time(now.0 / 7 * nth)..Time(now.0 / 7 * nth + 999))
+                    .collect(),
+                first_width: 500,
                 width: 1000,
                 width_seen: now,
                 ..holding(traces).of_topic("Jd0q3mXkS9+Yw1c7LhVbzg")

@@ -4,10 +4,10 @@
 //! A root starts before any span of its trace is written, so one that started after the last loss is
 //! beyond doubt. This is the only use of a sender's clock, and it can only withhold a verdict.
 
-use std::ops::Range;
 use std::time::Duration;
 
 use super::filter::Filter;
+use super::splits::Splits;
 use crate::assembler::{AssemblerConfig, Stay};
 use crate::clock::Time;
 use crate::trace::Trace;
@@ -42,17 +42,16 @@ pub(super) struct Doubts {
     pub inherited: Losses,
     /// For the next owner. The assembler remembers these exactly.
     own: Losses,
-    /// When a trace's records may have gone to more than one place.
-    pub split: Range<Time>,
+    pub splits: Splits,
     /// How far a sender's clock may be ahead.
     skew: Duration,
     longest_trace: Duration,
 }
 
 impl Doubts {
-    pub(super) fn new(inherited: Losses, config: &AssemblerConfig) -> Self {
+    pub(super) fn new(inherited: Losses, splits: Splits, config: &AssemblerConfig) -> Self {
         let (skew, longest_trace) = (config.quiet.0, config.max_hold.0);
-        Self { inherited, own: Losses::default(), split: Range::default(), skew, longest_trace }
+        Self { inherited, own: Losses::default(), splits, skew, longest_trace }
     }
 
     pub(super) fn note_loss(&mut self, stay: &Stay) {
@@ -60,20 +59,13 @@ impl Doubts {
         self.own.until = self.own.until.max(stay.last_arrival);
     }
 
-    pub(super) fn note_split(&mut self, time: Range<Time>) {
-        if self.split.is_empty() {
-            self.split = time;
-        } else if !time.is_empty() {
-            self.split = self.split.start.min(time.start)..self.split.end.max(time.end);
-        }
-    }
-
     /// Whether a `trace` that leaves `now` is in doubt.
     pub(super) fn cover(&self, trace: &Trace, now: Time) -> bool {
         let (Losses { traces, until, unread_until }, start) =
             (&self.inherited, trace.root().start());
-        let has_split_begun = !self.split.is_empty() && self.split.start <= now + self.skew;
-        (has_split_begun && start < self.split.end + self.skew)
+        self.splits
+            .iter()
+            .any(|split| split.start <= now + self.skew && start < split.end + self.skew)
             || (start < *until + self.skew && traces.may_contain(trace.id()))
             || (start < *unread_until && *unread_until - start < self.longest_trace)
     }
@@ -82,9 +74,7 @@ impl Doubts {
     pub(super) fn bequest(&mut self, now: Time) -> Losses {
         self.inherited.forget_before(now.earlier_by(self.longest_trace));
         self.own.forget_before(now.earlier_by(self.longest_trace));
-        if self.split.end + self.skew < now.earlier_by(self.longest_trace) {
-            self.split = Range::default();
-        }
+        self.splits.forget_before(now.earlier_by(self.longest_trace).earlier_by(self.skew));
         let mut all = self.inherited.clone();
         all.add_all(&self.own);
         all

@@ -13,6 +13,7 @@ mod doubts;
 mod filter;
 mod ledger;
 mod merge;
+mod splits;
 #[cfg(test)]
 mod tests;
 
@@ -20,6 +21,8 @@ use std::ops::Range;
 use std::time::Duration;
 
 pub(crate) use checkpoint::Checkpoint;
+#[cfg(feature = "kafka")]
+pub(crate) use checkpoint::Origin;
 use checkpoint::Unsettled;
 use doubts::{Doubts, Losses};
 use foldhash::HashMap;
@@ -93,8 +96,8 @@ impl<R> Partition<R> {
             unsettled.add_all(&checkpoint.unsettled);
             losses.add_all(&checkpoint.losses);
         }
-        let mut doubts = Doubts::new(losses, &assembler.config);
-        inherited.iter().for_each(|checkpoint| doubts.note_split(checkpoint.split.clone()));
+        let splits = inherited.iter().flat_map(|checkpoint| checkpoint.splits.iter()).collect();
+        let doubts = Doubts::new(losses, splits, &assembler.config);
         let streams = inherited.iter().map(|from| Stream::new(from.history, from.settled));
         let merge = Merge::new(streams.collect());
         Self {
@@ -144,6 +147,9 @@ impl<R> Partition<R> {
     pub(crate) fn note_width(&mut self, stream: usize, width: usize, asked: Time) -> Option<Time> {
         let known = &mut self.inherited[stream];
         let grew_after = (1..width).contains(&known.width).then_some(known.width_seen);
+        if known.first_width == 0 {
+            known.first_width = width;
+        }
         // The time matters only to records that are unread, and would make an idle partition commit.
         if width > known.width || (width == known.width && self.merge.lag() > 0) {
             (known.width, known.width_seen) = (width, asked);
@@ -153,7 +159,7 @@ impl<R> Partition<R> {
 
     /// Withholds verdicts from the traces that were in flight during `time`.
     pub(crate) fn note_split(&mut self, time: Range<Time>) {
-        self.doubts.note_split(time);
+        self.doubts.splits.add(time);
     }
 
     /// Learns when the cluster could not be reached. Once reading gets there, producers are given time to retry.
@@ -253,9 +259,9 @@ impl<R> Partition<R> {
         let counted: Vec<_> = counted.collect();
         if self.phase != Phase::Fresh {
             let inherited = self.inherited.iter().cloned().zip(counted);
-            let split = || self.doubts.split.clone();
+            let splits = || self.doubts.splits.clone();
             return inherited
-                .map(|(last, counted)| Checkpoint { counted, split: split(), ..last })
+                .map(|(last, counted)| Checkpoint { counted, splits: splits(), ..last })
                 .collect();
         }
         self.mark();
@@ -273,7 +279,7 @@ impl<R> Partition<R> {
             counted,
             unsettled: balance.unsettled.clone(),
             losses: losses.clone(),
-            split: self.doubts.split.clone(),
+            splits: self.doubts.splits.clone(),
             topic_id: self.inherited[stream].topic_id.clone(),
             ..self.inherited[stream]
         };

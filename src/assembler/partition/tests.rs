@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::checkpoint::Origin;
 use super::*;
 use crate::assembler::Bounds;
 use crate::testing::{SpanBuilder, evidence, request, span};
@@ -350,4 +351,42 @@ fn what_was_read_of_a_topic_that_is_gone_leaves_without_a_verdict() {
     });
     owner.deliver(&mut delivered, || true);
     assert_eq!((delivered.spans.len(), delivered.verdicts), (2, vec![]));
+}
+
+#[test]
+fn a_backlog_is_scored_between_two_times_that_its_topic_grew() {
+    let root = |id, end| (end, span(1, 0).trace(id).millis(end - 500, end));
+    let log = Log::of([root(1, 15_000), root(2, 40_000), root(3, 50_000), root(4, 85_000)]);
+    let mut first = Owner::fresh(&log);
+    first.partition.note_split(at(10_000)..at(20_000));
+    first.partition.note_split(at(80_000)..at(90_000));
+    let mut second = Owner::new(&log, &first.partition.checkpoints());
+    let mut delivered = Delivered::default();
+    (0..3).for_each(|_| second.read(SPANS, 1));
+    second.finish(&mut delivered);
+    // The third is found to have been quiet only when the fourth arrives.
+    assert_eq!(delivered.verdicts, [(2, 1, 0)]);
+}
+
+#[test]
+fn the_first_partition_tells_a_topic_that_grew_from_one_made_anew() {
+    let (log, remade_by, noticed) = (Log::default(), at(5000), at(9000));
+    let origins = |from: Checkpoint, widths: &[usize], id| {
+        let mut owner = Owner::new(&log, &[from.of_topic("id"), Checkpoint::default()]);
+        for &width in widths {
+            if let Some(after) = owner.partition.note_width(SPANS, width, at(6000)) {
+                owner.partition.note_split(after..at(8000));
+            }
+        }
+        let first = Owner::new(&log, &owner.partition.checkpoints()).partition.checkpoints();
+        [1, 2].map(|number| first[SPANS].origin_of(number, id, noticed))
+    };
+    let (plain, remade) =
+        (Checkpoint::default, || Checkpoint::default().in_topic_remade_by(remade_by));
+    let (added, anew) = (Some(Origin::Added), |by| Some(Origin::Remade(by)));
+    assert_eq!(origins(plain(), &[0, 4, 2, 4], "id"), [None, None], "some brokers were behind");
+    assert_eq!(origins(plain(), &[2, 4], "id"), [None, added]);
+    assert_eq!(origins(remade(), &[4], "id"), [anew(remade_by); 2]);
+    assert_eq!(origins(remade(), &[2, 4], "id"), [anew(remade_by), added]);
+    assert_eq!(origins(plain(), &[2], "other"), [anew(noticed); 2]);
 }

@@ -12,7 +12,7 @@ use super::bundle::{Bundle, Topic};
 use super::client::{self, Client};
 use super::metrics::{Metrics, Problem};
 use super::survey::{self, Offsets};
-use crate::assembler::partition::{Checkpoint, Partition};
+use crate::assembler::partition::{Checkpoint, Origin, Partition};
 use crate::clock::Time;
 use crate::otlp::Signal;
 use crate::processor::Scorer;
@@ -62,17 +62,20 @@ impl Assignment {
             let topic = topics[name].clone();
             let [beginning, end] = [&beginnings, &ends].map(|it| it.get(name, number).unwrap_or(0));
             let commit = |number| commits.get(&(name.to_owned(), number));
-            let is_added =
-                matches!(commit(0), Some((_, Some(it))) if it.shows_added(number as usize));
+            let remade_by = member.topic_ids.of(name).remade_by;
+            let noticed = remade_by.unwrap_or(asked);
+            let origin = commit(0)
+                .and_then(|(_, first)| {
+                    first.as_ref()?.origin_of(number as usize, &topic.id, noticed)
+                })
+                .or(remade_by.map(Origin::Remade));
             let has_traces = topic.signal != Signal::Metrics;
             let at =
                 |offset| Checkpoint::at(offset, if has_traces { member.started } else { Time(0) });
             let anew = |by| at(beginning).in_topic_remade_by(if has_traces { by } else { Time(0) });
             let mut committed = None;
-            let from = match (commit(number), member.topic_ids.of(name).remade_by) {
-                (Some((_, Some(it))), by) if it.is_of_other_than(&topic.id) => {
-                    anew(by.unwrap_or(asked))
-                }
+            let from = match (commit(number), origin) {
+                (Some((_, Some(it))), _) if it.is_of_other_than(&topic.id) => anew(noticed),
                 // Past the end, so the partition was cut short, or made anew in a cluster without ids.
                 (Some((offset, it)), _)
                     if it.as_ref().map_or(*offset, Checkpoint::read_until) > end =>
@@ -81,8 +84,8 @@ impl Assignment {
                 }
                 (Some((_, Some(it))), _) => committed.insert(it.clone()).clone(),
                 (Some((offset, None)), _) => at(*offset),
-                (None, Some(by)) => anew(by),
-                (None, None) if is_added => at(beginning).in_added_partition(number as usize),
+                (None, Some(Origin::Remade(by))) => anew(by),
+                (None, Some(Origin::Added)) => at(beginning).in_added_partition(number as usize),
                 (None, None) => at(match member.config.initial_offset {
                     InitialOffset::Latest => since_start.get(name, number).unwrap_or(end),
                     InitialOffset::Earliest => beginning,

@@ -135,7 +135,7 @@ impl<'a> Consumer<'a> {
     fn deleted_topics(&self) -> BTreeSet<String> {
         let topics = self.bundles.iter().flat_map(|bundle| &bundle.topics);
         let mut names = BTreeSet::from_iter(topics.map(|topic| topic.name.clone()));
-        names.retain(|name| matches!(survey::width_of(&self.client, name, HANDOVER / 4), Ok(0)));
+        names.retain(|name| survey::is_missing(&self.client, name, HANDOVER / 4));
         names
     }
 

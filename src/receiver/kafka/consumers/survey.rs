@@ -10,6 +10,7 @@ use std::time::Duration;
 use crossbeam_channel::Sender;
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::KafkaResult;
+use rdkafka::types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART as UNKNOWN_TOPIC;
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::client::Client;
@@ -57,10 +58,16 @@ impl Offsets {
     }
 }
 
-/// Asks how many partitions a topic has. One that does not exist has none.
+/// Asks how many partitions a topic has. A broker that cannot or may not say gives none.
 pub(super) fn width_of(client: &Client, topic: &str, timeout: Duration) -> KafkaResult<usize> {
     let metadata = client.fetch_metadata(Some(topic), timeout)?;
     Ok(metadata.topics().iter().map(|it| it.partitions().len()).sum())
+}
+
+/// Whether the cluster says that it has no such topic.
+pub(super) fn is_missing(client: &Client, topic: &str, timeout: Duration) -> bool {
+    let metadata = client.fetch_metadata(Some(topic), timeout);
+    metadata.is_ok_and(|it| it.topics().iter().any(|topic| topic.error() == Some(UNKNOWN_TOPIC)))
 }
 
 /// Where the assigned partitions ended at some moment between two times.

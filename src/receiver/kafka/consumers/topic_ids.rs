@@ -11,6 +11,8 @@ use crate::clock::Time;
 
 /// The `debug` setting under which librdkafka writes the line.
 pub(super) const DEBUG_CONTEXT: &str = "metadata";
+/// Sixteen zero bytes: what a broker gives that has no ids, even if others in its cluster do.
+const NO_ID: &str = "AAAAAAAAAAAAAAAAAAAAAA";
 
 /// Which topic has a name.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -33,7 +35,8 @@ impl TopicIds {
     /// Learns from a `line` of the log. Gives a topic's name if it says that the topic was made anew.
     pub(super) fn learn<'a>(&self, line: &'a str, now: Time) -> Option<&'a str> {
         let (before, ids) = line.split_once(" changed id from ")?;
-        let (name, id) = (before.rsplit(' ').next()?, ids.rsplit(' ').next()?);
+        let (name, id) =
+            (before.rsplit(' ').next()?, ids.rsplit(' ').next().filter(|&id| id != NO_ID)?);
         let mut all = self.0.lock();
         let known = all.entry(name.to_owned()).or_default();
         let previous = std::mem::replace(&mut known.id, id.to_owned());
@@ -41,5 +44,26 @@ impl TopicIds {
             known.remade_by = Some(now);
             name
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_another_id_shows_a_topic_made_anew() {
+        let ids = TopicIds::default();
+        for (from, to, want) in [
+            (NO_ID, "first", None),
+            ("first", NO_ID, None),
+            (NO_ID, "first", None),
+            ("first", NO_ID, None),
+            (NO_ID, "second", Some("spans")),
+        ] {
+            let line = format!("[thrd:main]: Topic spans changed id from {from} to {to}");
+            assert_eq!(ids.learn(&line, Time(1)), want, "{line}");
+        }
+        assert_eq!(ids.of("spans"), Identity { id: "second".into(), remade_by: Some(Time(1)) });
     }
 }

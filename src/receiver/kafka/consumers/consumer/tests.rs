@@ -149,3 +149,18 @@ async fn a_member_that_cannot_look_up_its_offsets_leaves_so_as_to_join_anew() {
     next.member.grace.get_or_init(|| Duration::ZERO);
     next.run().say();
 }
+
+#[tokio::test]
+async fn only_a_topic_that_is_unknown_is_taken_to_be_deleted() {
+    let rig = Rig::new();
+    let client = rig.member.connect().unwrap();
+    for (error, want) in [
+        (RDKafkaRespErr::RD_KAFKA_RESP_ERR_LEADER_NOT_AVAILABLE, false),
+        (RDKafkaRespErr::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED, false),
+        (RDKafkaRespErr::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART, true),
+    ] {
+        rig.cluster.topic_error("other", error).unwrap();
+        assert_eq!(survey::is_missing(&client, "other", DEADLINE), want, "{error:?}");
+    }
+    client.context().is_closing.store(true, Relaxed);
+}
