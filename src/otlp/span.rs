@@ -211,6 +211,17 @@ impl Span {
         Duration::from_micros(micros(self.end()).saturating_sub(micros(self.start())))
     }
 
+    /// Whether the sender gave a start, and an end that is not before it. One that it left out reads as 0.
+    #[inline]
+    pub(crate) fn is_timed(&self) -> bool {
+        /// Made-up traces count from 0, but no span of theirs is as long as this.
+        const YEAR: u64 = 365 * 24 * 3600 * 1_000_000_000;
+        match (self.start().0, self.end().0) {
+            (0, end) => (1..YEAR).contains(&end),
+            (start, end) => start <= end,
+        }
+    }
+
     /// All attributes. To look one up, [`Span::attribute`] is faster.
     #[inline]
     pub fn attributes(&self) -> Attributes<'_> {

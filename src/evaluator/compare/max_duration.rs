@@ -7,7 +7,7 @@ use crate::config::EvalDuration;
 use crate::evaluator::{Evaluator, Input, Profile, Reply, failure};
 use crate::score::{Reason, Unscored};
 
-/// Passes if the evaluated span took at most this long. A span with no end, or one before its start, is skipped.
+/// Passes if the evaluated span took at most this long. A span that lacks a time, or ends before it starts, is skipped.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct MaxDuration {
@@ -18,9 +18,8 @@ pub(super) struct MaxDuration {
 impl Evaluator for MaxDuration {
     fn evaluate(&self, input: &Input<'_>) -> Result<Reply, Unscored> {
         let (took, limit) = (input.case().duration(), self.seconds.0);
-        let span = input.case().root();
-        if took.is_zero() && (span.end().0 == 0 || span.end() < span.start()) {
-            return Err(Reason::MissingInput.because("the span has no end time after its start"));
+        if !input.case().root().is_timed() {
+            return Err(Reason::MissingInput.because("the span lacks a start, or an end after it"));
         }
         if took <= limit {
             return Ok(true.into());
@@ -44,6 +43,8 @@ mod tests {
             (0, 0, "missing_input"),
             (5, 0, "missing_input"),
             (5, 3, "missing_input"),
+            (0, 1_800_000_000_000, "missing_input"),
+            (0, 5, "pass"),
             (5, 5, "pass"),
         ] {
             let found = verdict("MaxDuration: 1s", &trace([span(1, 0).millis(start, end)]));

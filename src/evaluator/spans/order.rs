@@ -13,7 +13,7 @@ const NANOS_PER_MILLI: u64 = 1_000_000;
 
 /// Passes if each span that matches `then` started after some other span that matches `first` had ended.
 ///
-/// A trace in which nothing matches `then` is skipped as `filtered`.
+/// A trace in which nothing matches `then` is skipped as `filtered`. So is one in which a matching span lacks a time, as `missing_input`.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct SpanOrder {
@@ -33,8 +33,11 @@ impl Evaluator for SpanOrder {
         if followers.is_empty() {
             return Err(Reason::Filtered.because("no span matches `then`"));
         }
-        // A span cannot precede itself, so the runner-up stands in for the earliest.
         let leaders = self.first.matches(tree);
+        if !leaders.iter().chain(followers.iter()).all(|index| tree.node(index).is_timed()) {
+            return Err(Reason::MissingInput.because("a span lacks a start, or an end after it"));
+        }
+        // A span cannot precede itself, so the runner-up stands in for the earliest.
         let earliest_but = |excluded| {
             let others = leaders.iter().filter(|&index| Some(index) != excluded);
             others.min_by_key(|&index| {
@@ -96,6 +99,7 @@ mod tests {
             ("past its slack", vec![("a", 1000, 3000), ("b", 2000, 4000)], false, "fail 3"),
             ("only itself", vec![("ab", 1, 1)], false, "fail 2"),
             ("no leader", vec![("b", 1, 2)], false, "fail 2: span `b` ran, but no span matches"),
+            ("never ended", vec![("a", 1, 0), ("b", 3, 4)], false, "missing_input"),
             ("no follower", vec![("a", 1, 2)], false, "filtered"),
         ] {
             let children = micros.iter().zip(2..).map(|(&(name, start, end), id)| {
