@@ -81,7 +81,7 @@ pub(super) fn question<'p>(value: Value, prompt: impl Fn() -> Option<&'p str>) -
             .find_map(|inner| named_question(inner).or(inner.as_str()))
             .filter(|text| !text.is_empty()),
     };
-    text(found.ok_or(Gap::Absent)?).map(Value::from)
+    text(found.filter(|text| !is_python_object(text)).ok_or(Gap::Absent)?).map(Value::from)
 }
 
 /// The part of `prompt` that spells `value`, which was then the question and not a wrapper around it.
@@ -124,8 +124,12 @@ pub(super) fn answer<'r>(
         }
         _ => return Ok(value),
     }
-    if let Some(structured) = pick(&value, &["structured_response"]) {
+    if let Some(structured) = pick(&value, &["structured_response", "structuredResponse"]) {
         return Ok(structured.clone());
+    }
+    // The event with which Google's ADK ends a run that failed.
+    if value["error_code"].is_string() && value["invocation_id"].is_string() {
+        return Err(Gap::Absent);
     }
     let reply = reply();
     if reply.is_some_and(|reply| is_read_from(&value, reply)) {
@@ -137,7 +141,10 @@ pub(super) fn answer<'r>(
     if let Ok(messages) = shape::messages(&value) {
         return exchange::last_answer(messages);
     }
+    let has_machinery = || within(&value).into_iter().any(is_machinery);
+    // An object that stands for a stream is returned before its text is written.
     let named = ANSWER.iter().find_map(|key| value[key].as_str());
+    let named = named.filter(|text| !text.is_empty() || !has_machinery());
     let is_reply = |part: &&Value| match (part, reply) {
         (Value::String(part), Some(Value::String(reply))) => part.trim() == reply.trim(),
         (part, reply) => reply.is_some_and(|reply| equal(reply, &opened((*part).clone()))),
@@ -146,7 +153,7 @@ pub(super) fn answer<'r>(
         // A model that writes text is wrapped by the application; one that writes JSON chose the keys.
         (Some(named), Some(Value::String(_))) => Ok(opened(text(named)?.into())),
         (_, Some(reply)) if within(&value).iter().any(is_reply) => Ok(reply.clone()),
-        (_, Some(_)) if within(&value).into_iter().any(is_machinery) => Err(Gap::Unreadable),
+        (None, _) | (_, Some(_)) if has_machinery() => Err(Gap::Unreadable),
         // Only the request, which is missing, could tell which of the two this is.
         (Some(_), None) if !is_complete => Err(Gap::Absent),
         _ => Ok(value),
@@ -229,5 +236,7 @@ pub(super) fn is_python_object(text: &str) -> bool {
             && (fields == ")"
                 || fields.split_once('=').is_some_and(|(field, _)| is_name(field.trim_start())))
     });
-    is_constructor || text.starts_with('<') && text.ends_with('>') && text.contains(" at 0x")
+    is_constructor
+        || text == "<generator object>"
+        || text.starts_with('<') && text.ends_with('>') && text.contains(" at 0x")
 }

@@ -13,7 +13,7 @@ use super::message::{Message, Speaker};
 use super::outline::Operation;
 use super::reading::{self, Gap, Reading, opened};
 use super::role::Kind;
-use super::{Case, ToolCall, envelope, shape, stated};
+use super::{Case, ToolCall, envelope, habits, shape, stated};
 use crate::otlp::Status;
 use crate::value::text;
 
@@ -30,9 +30,14 @@ pub(super) fn question(case: &Case<'_>) -> Option<Value> {
     let request = case.outline().outer_requests().next();
     let prompt =
         std::cell::LazyCell::new(|| last_words(messages(case, request?, Side::Input).ok()?).ok());
+    let mut was_cut = false;
     for index in enclosing(case, Side::Input) {
         let source = case.source(index);
         let found = match source.messages(Side::Input) {
+            // A step further in takes anything, and nothing is left to tell the question by.
+            Err(Gap::Absent) if was_cut && case.outline().kind(index) == Some(Kind::Step) => {
+                continue;
+            }
             Err(Gap::Absent) => own_value(case, index, Side::Input)
                 .and_then(|value| envelope::question(value, || prompt.as_deref())),
             messages => {
@@ -40,13 +45,39 @@ pub(super) fn question(case: &Case<'_>) -> Option<Value> {
             }
         };
         match found {
+            // A chain that streams does not know its input when its span begins.
+            Ok(question) if question == r#"{"input": ""}"# => {}
             Ok(question) => return Some(question),
             Err(Gap::Redacted) => return None,
+            Err(Gap::Unreadable) if prompt.is_none() => {
+                was_cut |= reading::length_limit(source.span).is_some();
+            }
             Err(_) => {}
         }
     }
     let prompt = prompt.as_deref()?;
-    Some(search_query(case, prompt).unwrap_or_else(|| prompt.into()))
+    let question = search_query(case, prompt).or_else(|| before_rewriting(case, prompt));
+    Some(question.unwrap_or_else(|| prompt.into()))
+}
+
+/// The final request's question, if `prompt` quotes it and asks for the retriever's query.
+fn before_rewriting(case: &Case<'_>, prompt: &str) -> Option<Value> {
+    let outline = case.outline();
+    let query = case.source(outline.all(Kind::Retriever).next()?).value(Side::Input).ok()?;
+    let rewriting = messages(case, outline.outer_requests().next()?, Side::Output).ok()?;
+    let last = messages(case, outline.final_request(case.tree)?, Side::Input).ok()?;
+    let question = last_words(last).ok()?;
+    (first_choice(rewriting).ok()? == query && has_as_line(prompt, &question))
+        .then(|| question.into())
+}
+
+/// Whether a template put `text` among other lines of `prompt`, alone or after a label.
+fn has_as_line(prompt: &str, text: &str) -> bool {
+    prompt.match_indices(text).any(|(start, _)| {
+        let (before, after) = (&prompt[..start], &prompt[start + text.len()..]);
+        (before.is_empty() || before.ends_with('\n') || before.ends_with(": "))
+            && (after.starts_with('\n') || after.is_empty() && before.contains('\n'))
+    }) && !text.is_empty()
 }
 
 /// The retriever's query, if `prompt` is that query with the documents pasted around it.
@@ -56,11 +87,11 @@ fn search_query(case: &Case<'_>, prompt: &str) -> Option<Value> {
         envelope::question(case.source(retriever).value(Side::Input).ok()?, || None).ok()?;
     let is_pasted = match case.documents() {
         Some(documents) => prompt.contains(documents.first()?.as_str()),
-        // Spring AI records no documents, and puts them in a paragraph after the question.
+        // The GenAI conventions and Spring AI record no texts of documents.
         None => {
             let request = case.tree.node(case.outline().outer_requests().next()?.span());
             case.tree.node(retriever).end() <= request.start()
-                && prompt.strip_prefix(query.as_str()?)?.starts_with("\n\n")
+                && has_as_line(prompt, query.as_str()?)
         }
     };
     (is_pasted && prompt.contains(query.as_str()?)).then_some(query)
@@ -89,7 +120,13 @@ pub(super) fn answer(case: &Case<'_>) -> Option<Value> {
                 messages.and_then(last_answer).and_then(|it| uncut_in_event(case, index, it))
             }
         };
-        match found {
+        match habits::returned(case, index).map_or(found, Ok) {
+            Ok(Value::String(quoted))
+                if quoted.starts_with('"')
+                    && source.span.str("gen_ai.output.type") == Some("json") =>
+            {
+                return Some(serde_json::from_str(&quoted).unwrap_or(quoted.into()));
+            }
             // A framework that prints its result adds a line break that the model did not write.
             Ok(Value::String(printed)) if printed.ends_with('\n') => {
                 let said = reply.clone().filter(|reply| *reply == printed.trim_end_matches('\n'));
@@ -102,7 +139,7 @@ pub(super) fn answer(case: &Case<'_>) -> Option<Value> {
             Err(_) => {}
         }
     }
-    reply.clone()
+    habits::without_thoughts(case, reply.clone()?)
 }
 
 /// What a span took or returned, unless it is a placeholder or text that was cut.
@@ -170,6 +207,9 @@ pub(super) fn conversation(case: &Case<'_>) -> Option<Vec<Message>> {
 pub(super) fn messages(case: &Case<'_>, request: &Operation, side: Side) -> Reading<Vec<Message>> {
     reading::first(request.spans().map(|index| {
         let source = case.source(index);
+        if side == Side::Output && convention::misreports_reply(source.span) {
+            return Err(Gap::Unreadable);
+        }
         let from_body = || match source.value(side)? {
             Value::String(said) if envelope::is_python_object(&said) => Err(Gap::Unreadable),
             Value::String(said) => {
@@ -227,6 +267,9 @@ fn enclosing(case: &Case<'_>, side: Side) -> SmallVec<[usize; 4]> {
             _ => false,
         })
         .collect();
+    if spans.is_empty() {
+        spans.extend(habits::unnested_run(case));
+    }
     spans.reverse();
     spans.truncate(MOST_ENCLOSING);
     spans

@@ -204,10 +204,7 @@ impl Case<'_> {
             Field::ModelRequests | Field::InputTokens | Field::OutputTokens
                 if !self.outline().has_every_request(self.tree) =>
             {
-                Some(
-                    "the SDK called functions itself, and recorded only its last request"
-                        .to_owned(),
-                )
+                Some("one span may cover several requests, and records only the last".to_owned())
             }
             Field::FinishReason if !self.outline().requests.is_empty() => {
                 Some("the final request's span does not say why the model stopped".to_owned())

@@ -116,6 +116,7 @@ impl Message {
 impl RequestedCall {
     /// Whether this is how the model hands over a structured answer, rather than a tool's call.
     pub(super) fn is_answer(&self) -> bool {
-        self.name == "final_result" || self.name.starts_with("final_result_")
+        matches!(&*self.name, "final_result" | "set_model_response")
+            || self.name.starts_with("final_result_")
     }
 }

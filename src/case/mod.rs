@@ -15,6 +15,7 @@ pub(crate) mod experiment;
 pub(crate) mod feedback;
 mod field;
 mod finish;
+mod habits;
 mod message;
 mod outline;
 mod reading;

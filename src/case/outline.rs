@@ -153,10 +153,12 @@ impl Outline {
                     && (second(&request) || !has_one())
             });
             match earlier {
-                Some(earlier) if second(&request) => {
+                // The span that lies deeper is the framework's, which knows its place in the run.
+                Some(earlier)
+                    if second(&request) || span.depth() > tree.node(earlier.span()).depth() =>
+                {
                     earlier.spans.insert_from_slice(0, &request.spans)
                 }
-                // The earlier span is the framework's, which knows its place in the run.
                 Some(earlier) => earlier.spans.extend(request.spans),
                 None => self.requests.push(request),
             }

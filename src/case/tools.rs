@@ -1,6 +1,6 @@
 //! The calls of tools, from their spans or else from what a model asked for.
 //!
-//! Invariant: naming the calls that have spans parses nothing; arguments and results wait until read.
+//! Invariant: naming a call whose span has its name parses nothing; arguments and results wait until read.
 
 use std::cell::OnceCell;
 
@@ -13,7 +13,7 @@ use super::message::{RequestedCall, Speaker};
 use super::outline::{Operation, Outline};
 use super::reading::{self, Gap, opened};
 use super::role::Kind;
-use super::{Case, exchange, shape};
+use super::{Case, exchange, habits, repeats, shape};
 use crate::otlp::Status;
 use crate::trace::Node;
 use crate::value::{equal, text};
@@ -185,6 +185,11 @@ pub(super) fn calls(case: &Case<'_>) -> Option<Vec<Call>> {
     };
     if outline.calls.is_empty() && !records_calls() {
         let requested = Requested::of(case);
+        let ends_by_call = habits::ends_by_call(case);
+        // Without even that call, the model wrote code, and what the code called is not recorded.
+        if ends_by_call && requested.calls.is_empty() {
+            return None;
+        }
         // An output tool may have any name, but the run returns its arguments.
         let is_returned = |at, asked: &RequestedCall| {
             at >= requested.before_last_reply
@@ -196,17 +201,42 @@ pub(super) fn calls(case: &Case<'_>) -> Option<Vec<Call>> {
         };
         let calls = requested.calls.iter().enumerate();
         let calls = calls.filter(|&(at, asked)| !asked.is_answer() && !is_returned(at, asked));
+        let calls = calls.filter(|(_, asked)| !(ends_by_call && asked.name == "final_answer"));
         let calls = calls.map(|(at, asked)| call(at, &asked.name, None, false));
         return requested.is_whole.then(|| calls.collect());
     }
     let calls = outline.calls.iter().enumerate().map(|(position, operation)| {
         let mut spans = operation.spans().map(|index| case.tree.node(index));
-        let outermost = spans.clone().next();
-        let name = outermost.map_or("", |node| convention::tool_name(node.span()));
-        let failed = spans.any(|span| span.status() == Status::Error);
-        call(position, name, outermost.map(Node::index), failed)
+        let outermost = spans.clone().next()?;
+        let failed = spans.any(|span| convention::has_failed(&span));
+        let call = |name: &str| call(position, name, Some(outermost.index()), failed);
+        if convention::is_of_langchain_js(&outermost) {
+            return name_by_content(case, outermost.index()).map(|name| call(&name));
+        }
+        Some(call(convention::tool_name(outermost.span())))
     });
-    Some(calls.collect())
+    let mut found = Vec::with_capacity(outline.calls.len());
+    for call in calls {
+        found.push(call?);
+    }
+    Some(found)
+}
+
+/// The name in a tool's result, or else that of the one tool that was asked for with its arguments.
+fn name_by_content(case: &Case<'_>, index: usize) -> Option<String> {
+    let source = case.source(index);
+    if let Ok(result) = source.value(Side::Output)
+        && let Some(name) = result.get("lc").and(result["kwargs"]["name"].as_str())
+    {
+        return Some(name.to_owned());
+    }
+    let arguments = source.value(Side::Input).ok()?;
+    // Bounded, because this runs for each call.
+    let asked = Some(&Requested::of(case).calls).filter(|asked| asked.len() <= 256)?;
+    let mut alike =
+        asked.iter().filter(|it| it.arguments.as_ref().is_some_and(|it| equal(it, &arguments)));
+    let name = &alike.next()?.name;
+    alike.all(|other| other.name == *name).then(|| name.clone())
 }
 
 /// The calls that models asked for in this case, not counting those in the history they were sent.
@@ -245,9 +275,11 @@ impl Requested {
                 of_tools.is_some_and(|scope| spans().any(|it| it.origin().scope_name() != scope));
             let gap = reply.as_ref().err().copied();
             requested.calls.extend(reply.into_iter().flatten().flat_map(|said| said.tool_calls));
+            requested.is_whole &= !spans().any(repeats::is_overwritten);
             if requested.calls.len() > before || spans().any(|it| it.status() == Status::Error) {
                 continue;
             }
+            requested.is_whole &= !spans().all(|it| convention::is_of_responses_js(&it));
             let is_last = position + 1 == outline.requests.len();
             requested.is_whole &= match spans().find_map(|it| convention::ended_in_call(&it)) {
                 Some(true) => false,

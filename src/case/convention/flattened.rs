@@ -28,7 +28,12 @@ impl Convention for Flattened {
 
     #[inline]
     fn kind(&self, span: &Span) -> Option<Kind> {
-        let is_text = |kind: &str| kind.contains("chat") || kind.contains("completion");
+        let is_text = |kind: &str| {
+            // The last three are LiteLLM's names for the providers' other APIs.
+            ["chat", "completion", "responses", "anthropic_messages", "generate_content"]
+                .iter()
+                .any(|word| kind.contains(word))
+        };
         match span.str("llm.request.type")? {
             kind if is_text(kind) => Some(Kind::Request),
             kind if kind.contains("embed") || kind.contains("rerank") => Some(Kind::Aside),

@@ -45,6 +45,7 @@ impl Convention for GenAi {
                     Kind::Step
                 }
             }
+            "execute_tool" if is_handoff(span) => Kind::FrameworkTool,
             "execute_tool" => Kind::Tool,
             "retrieval" | "retrieve" | "vector_db_retrieve" => Kind::Retriever,
             "invoke_agent" => Kind::Agent,
@@ -56,6 +57,10 @@ impl Convention for GenAi {
 
     fn is_followed_by(&self, span: &Span) -> bool {
         is_standard(span) && !GenAiEvents.is_followed_by(span)
+    }
+
+    fn records_every_call(&self, agent: &Span) -> bool {
+        agent.origin().scope_name() == "opentelemetry.instrumentation.genai.openai_agents"
     }
 
     fn messages(&self, source: Source<'_>, side: Side) -> Reading<Vec<Message>> {
@@ -143,6 +148,12 @@ pub(in crate::case) fn asks_a_model(operation: &str) -> bool {
             | "text.completions"
             | "completion"
     )
+}
+
+/// LlamaIndex hands over to another agent with a tool of its own.
+#[inline]
+fn is_handoff(call: &Span) -> bool {
+    call.is_named("execute_tool handoff") && call.origin().scope_name().ends_with(".llama_index")
 }
 
 /// Whether the span does more than name an operation: it has a model, usage or a message.

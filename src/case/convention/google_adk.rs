@@ -1,11 +1,16 @@
 //! Google's Agent Development Kit, which keeps content under `gcp.vertex.agent.*`.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Convention, Manual, Side, Source};
+use crate::case::message::Message;
 use crate::case::reading::{self, Gap, Reading};
 use crate::case::role::Kind;
+use crate::case::shape;
 use crate::otlp::{AnyValue, Span};
+
+const EVENT: &str = "gcp.vertex.agent.event_id";
+const THOUGHT_TOKENS: &str = "gen_ai.usage.reasoning.output_tokens";
 
 pub(super) struct GoogleAdk;
 
@@ -24,12 +29,14 @@ impl Convention for GoogleAdk {
 
     #[inline]
     fn kind(&self, span: &Span) -> Option<Kind> {
-        if !span.has_attribute("gcp.vertex.agent.tool_call_args") {
+        if !span.has_attribute(EVENT) {
             return None;
         }
         // Parallel calls get one more span, which sums them up.
-        let is_own =
-            matches!(span.str("gen_ai.tool.name")?, "(merged tools)" | "transfer_to_agent");
+        let is_own = matches!(
+            span.str("gen_ai.tool.name")?,
+            "(merged tools)" | "transfer_to_agent" | "set_model_response"
+        );
         Some(if is_own { Kind::FrameworkTool } else { Kind::Tool })
     }
 
@@ -37,7 +44,25 @@ impl Convention for GoogleAdk {
         span.has_attribute("gcp.vertex.agent.llm_request")
     }
 
+    /// Version 2 records the model's thoughts as text parts, just like its answer.
+    fn messages(&self, Source { span, .. }: Source<'_>, side: Side) -> Reading<Vec<Message>> {
+        if side == Side::Input || !span.has_attribute(EVENT) || !span.has_attribute(THOUGHT_TOKENS)
+        {
+            return Err(Gap::Absent);
+        }
+        let replies = reading::json(span.attribute("gen_ai.output.messages"))?;
+        let mut messages = shape::messages(&replies)?;
+        let parts = replies[0]["parts"].as_array().into_iter().flatten();
+        if parts.filter(|part| part["type"] == "text").count() > 1 {
+            messages[0].gap = Some(Gap::Unreadable);
+        }
+        Ok(messages)
+    }
+
     fn value(&self, Source { span, .. }: Source<'_>, side: Side) -> Reading<Value> {
+        if side == Side::Input && took_nothing(span) {
+            return Ok(json!({}));
+        }
         let Some(arguments) = span.attribute("gcp.vertex.agent.tool_call_args") else {
             return unless_blank(match side {
                 Side::Input => span.attribute("gcp.vertex.agent.llm_request"),
@@ -62,6 +87,15 @@ impl Convention for GoogleAdk {
     fn session_id(&self, span: &Span) -> Option<Value> {
         span.attribute("gcp.vertex.agent.session_id").map(AnyValue::to_json)
     }
+}
+
+/// OpenInference records the result of a tool without parameters, but not its empty arguments.
+fn took_nothing(span: &Span) -> bool {
+    let arguments =
+        ["input.value", "gen_ai.tool.call.arguments", "gcp.vertex.agent.tool_call_args"];
+    [EVENT, "tool.name", "output.value"].iter().all(|key| span.has_attribute(key))
+        && !arguments.iter().any(|key| span.has_attribute(key))
+        && !span.has_dropped_attributes()
 }
 
 /// With content capture off, every value is `{}`.

@@ -49,6 +49,10 @@ impl Convention for Haystack {
         span.str("haystack.tool.name")
     }
 
+    fn has_failed(&self, span: &Span) -> bool {
+        span.attribute("haystack.tool.error").is_some_and(|flag| flag.to_json() == true)
+    }
+
     fn usage(&self, span: &Span) -> Option<Usage> {
         Usage::from_json(&reply(span)?.usage)
     }

@@ -29,11 +29,25 @@ impl Convention for LiteLlm {
             return Err(Gap::Absent);
         }
         let mut messages = GenAi.messages(source, side)?;
-        if let Some(reply) = messages.first_mut().filter(|reply| reply.tool_calls.is_empty()) {
+        let has_calls = messages.iter().any(|reply| !reply.tool_calls.is_empty());
+        let is_stale = is_borrowed(span) && super::ended_in_call(span) == Some(false);
+        if let Some(reply) = messages.first_mut().filter(|_| !has_calls && !is_stale) {
             let listed = reading::unflatten(span.attributes().under("gen_ai.completion."))?;
             let calls = listed.iter().filter_map(|it| shape::requested_call(&it["function_call"]));
             reply.tool_calls.extend(calls);
         }
         Ok(messages)
     }
+
+    /// Nothing shows whether the error or the reply came last.
+    fn misreports_reply(&self, span: &Span) -> bool {
+        is_borrowed(span) && span.has_attribute("error.type")
+    }
+}
+
+/// Whether this is the application's span, on which each request overwrites the keys of the one before.
+pub(in crate::case) fn is_borrowed(span: &Span) -> bool {
+    LiteLlm.is_followed_by(span)
+        && !span.is_named("litellm_request")
+        && span.origin().scope_name() != "litellm"
 }

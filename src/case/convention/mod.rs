@@ -22,15 +22,17 @@ mod traceloop;
 mod vercel;
 
 pub(super) use genai::{asks_a_model, is_standard};
+pub(super) use litellm::is_borrowed;
 pub(super) use openinference::ran_functions;
 use serde_json::{Value, json};
+pub(super) use traceloop::{is_of_langchain_js, is_of_responses_js};
 
 use super::definitions::Tool;
 use super::message::{Message, Speaker};
 use super::reading::{self, Gap, Reading};
 use super::role::Kind;
 use super::usage::Usage;
-use crate::otlp::{AnyValue, LogRecord, Request, Span};
+use crate::otlp::{AnyValue, LogRecord, Request, Span, Status};
 use crate::trace::Tree;
 use crate::value::text;
 
@@ -49,6 +51,14 @@ macro_rules! register {
                 specific => return specific,
             })*
             vague.or_else(|| genai::implied_kind(span))
+        }
+
+        pub(super) fn misreports_reply(span: &Span) -> bool {
+            $($convention.misreports_reply(span))||*
+        }
+
+        pub(super) fn has_failed(span: &Span) -> bool {
+            span.status() == Status::Error $(|| $convention.has_failed(span))*
         }
     };
 }
@@ -94,6 +104,16 @@ trait Convention {
     /// What was sent to a model or an agent, or what came back.
     fn messages(&self, _: Source<'_>, _: Side) -> Reading<Vec<Message>> {
         Err(Gap::Absent)
+    }
+
+    /// Whether what the span records as the model's reply is not all of it, or is an earlier one.
+    fn misreports_reply(&self, _: &Span) -> bool {
+        false
+    }
+
+    /// Whether a tool's span records a failure other than by its status.
+    fn has_failed(&self, _: &Span) -> bool {
+        false
     }
 
     /// The arguments or the result of a function or tool, without the convention's envelope.

@@ -41,8 +41,17 @@ impl Convention for OpenInference {
                 Kind::FrameworkTool
             }
             Kind::Tool if span.is_named("FinalAnswerTool") => Kind::FrameworkTool,
-            // LlamaIndex marks every method of a model, even those that only build a request.
-            Kind::Request if span.name().contains("._prepare_") => Kind::Aside,
+            Kind::Tool if is_function_tool(span) && span.str("tool.name") == Some("handoff") => {
+                Kind::FrameworkTool
+            }
+            // LlamaIndex marks every method of a model, even those that only build a request,
+            // and whatever reads a model's stream.
+            Kind::Request
+                if span.name().contains("._prepare_")
+                    || span.name_starts_with("StreamingAgentChatResponse.") =>
+            {
+                Kind::Aside
+            }
             kind => kind,
         })
     }
@@ -90,7 +99,17 @@ impl Convention for OpenInference {
             }
             typed => typed,
         };
-        if side == Side::Input { value.map(envelope::arguments) } else { value }
+        if side == Side::Output {
+            return value;
+        }
+        let mut arguments = envelope::arguments(value?);
+        if let Some(named) = arguments.as_object_mut().filter(|_| is_function_tool(span)) {
+            // The framework adds its own context to what the model asked for.
+            named.retain(|_, it| {
+                !it.as_str().is_some_and(|it| it.starts_with("<workflows.context."))
+            });
+        }
+        Ok(arguments)
     }
 
     fn documents(&self, Source { span, .. }: Source<'_>) -> Reading<Vec<String>> {
@@ -167,8 +186,18 @@ fn leaves_out(reply: &[Message]) -> bool {
 /// The prompt or the first choice of a request that completes text, which has no messages.
 fn completion(span: &Span, side: Side) -> Reading<Vec<Message>> {
     let key = side.of("llm.prompts.0.prompt.text", "llm.choices.0.completion.text");
-    let said = Message::saying(side.speaker(), span.str(key).ok_or(Gap::Absent)?);
+    let listed = || {
+        let prompts = span.attribute("llm.prompts").filter(|_| side == Side::Input)?.to_json();
+        prompts[0].as_str().map(str::to_owned)
+    };
+    let text = span.str(key).map(str::to_owned).or_else(listed);
+    let said = Message::saying(side.speaker(), text.ok_or(Gap::Absent)?);
     Ok(super::with_cuts_marked(span, vec![said]))
+}
+
+/// Whether the span is a call of one of LlamaIndex's tools.
+fn is_function_tool(span: &Span) -> bool {
+    span.name_starts_with("FunctionTool.")
 }
 
 fn opens_json(text: &str) -> bool {

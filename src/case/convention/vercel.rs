@@ -41,6 +41,12 @@ impl Convention for Vercel {
         matches!(span.origin().scope_name(), "ai" | "gen_ai") || self.kind(span).is_some()
     }
 
+    /// A call that waits for approval has no span, because it did not run.
+    fn records_every_call(&self, agent: &Span) -> bool {
+        let waits = |reply: &str| reply.contains(r#""type":"tool_approval_request""#);
+        self.is_followed_by(agent) && agent.str("gen_ai.output.messages").is_some_and(waits)
+    }
+
     fn messages(&self, Source { span, .. }: Source<'_>, side: Side) -> Reading<Vec<Message>> {
         if !span.has_attribute("ai.operationId") {
             return Err(Gap::Absent);

@@ -3,16 +3,16 @@
 use super::*;
 use crate::otlp::wire::Payload;
 
-fn fields<const N: usize>(trace: &Trace, names: [&str; N]) -> Value {
+pub(super) fn fields<const N: usize>(trace: &Trace, names: [&str; N]) -> Value {
     names.iter().map(|name| field(trace, name)).collect()
 }
 
-fn calling(name: &str, arguments: Value) -> Value {
+pub(super) fn calling(name: &str, arguments: Value) -> Value {
     let call = json!({"type": "tool_call", "id": "c", "name": name, "arguments": arguments});
     json!([{"role": "assistant", "parts": [call]}])
 }
 
-fn spent(span: SpanBuilder, tokens: i64) -> SpanBuilder {
+pub(super) fn spent(span: SpanBuilder, tokens: i64) -> SpanBuilder {
     span.attribute("gen_ai.usage.output_tokens", tokens)
 }
 
@@ -22,12 +22,17 @@ fn a_frameworks_request_and_its_sdks_count_once_side_by_side() {
     let sdk = |id| chat(id, 1).scope("openai").millis(20, 40);
     let failed = |span: SpanBuilder| span.status(Status::Error);
     let with_id = |span: SpanBuilder, id: &str| span.attribute("gen_ai.response.id", id);
+    let both = |span| spent(span, 5).attribute("gen_ai.usage.input_tokens", 9);
     let other_model = operation(3, 1, "chat").attribute("gen_ai.request.model", "x");
     for (case, spans, want) in [
         ("the same tokens", vec![spent(framework(2), 5), spent(sdk(3), 5)], 1),
         ("no tokens", vec![framework(2), sdk(3)], 1),
         ("both failed", vec![failed(framework(2)), failed(sdk(3))], 1),
         ("tokens dropped", vec![framework(2).field(10, Payload::Varint(1)), spent(sdk(3), 5)], 1),
+        ("tokens on one", vec![spent(framework(2), 5), sdk(3)], 1),
+        ("the SDK's starts with it", vec![sdk(2).millis(10, 40), framework(3)], 1),
+        ("ends a clock step later", vec![framework(2), sdk(3).millis(20, 51)], 1),
+        ("shifted", vec![both(framework(2)), both(sdk(3).millis(20, 60))], 1),
         ("two in parallel", vec![framework(2), framework(3), sdk(4), sdk(5)], 2),
         ("a second of the SDK", vec![framework(2), sdk(3), sdk(4)], 2),
         ("other tokens", vec![spent(framework(2), 5), spent(sdk(3), 6)], 2),

@@ -2,6 +2,7 @@
 
 mod counting;
 mod exchange;
+mod frameworks;
 mod libraries;
 mod retrieval;
 mod shapes;
