@@ -112,15 +112,14 @@ fn journal_of(requests: &[Request]) -> Vec<u8> {
     requests.iter().for_each(|request| journal.record_request(request, &[]).unwrap());
     let shipped = &requests[..requests.len().min(2)];
     let (name, direction) = ("tone".into(), Direction::Minimize);
-    let spec = Arc::new(ScoreSpec { name, kind: Kind::Llm, direction, threshold: Some(0.5) });
+    let spec = ScoreSpec { name, kind: Kind::Llm, direction, threshold: Some(0.5) }.intern();
     let departures = assemble(shipped);
     let cases = departures.traces.into_iter().flat_map(|trace| {
         let results =
             [Ok(Score::from(0.25).because("why")), Ok(true.into()), Err(Reason::Timeout.into())];
         let span_id = trace.root().id();
-        let evaluations = results
-            .map(|result| Evaluation { spec: Arc::clone(&spec), span_id, weight: 2.0, result })
-            .to_vec();
+        let evaluations =
+            results.map(|result| Evaluation { spec, span_id, weight: 2.0, result }).to_vec();
         let case =
             ScoredCase { trace, name: None, evaluations, stage: Stage::Pending, time: Time(7) };
         [case.clone(), ScoredCase { stage: Stage::Late, ..case }]
