@@ -37,7 +37,9 @@ public class Send {
   }
 
   public static void main(String[] arguments) {
-    try (var sdk = AutoConfiguredOpenTelemetrySdk.initialize().getOpenTelemetrySdk()) {
+    // The hook would close the SDK a second time, and sometimes get to say so on stderr.
+    var configured = AutoConfiguredOpenTelemetrySdk.builder().disableShutdownHook().build();
+    try (var sdk = configured.getOpenTelemetrySdk()) {
       var tracer = sdk.getTracer("support");
       run(tracer, "lookup_order", "Your refund of 5 € is on its way 📦", 90);
       run(tracer, "delete_database", "No.", 91);
