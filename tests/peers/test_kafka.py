@@ -316,19 +316,23 @@ def test_offsets_wait_for_the_destination(topic):
     wait_for(lambda: topic.committed() == topic.records, "the commit")
 
 
+def heavy_backlog(traces, partitions, millis_apart):
+    """A record of 30 KB for each trace, from yesterday."""
+    yesterday = time.time_ns() // 10**6 - 86_400_000
+    for trace in traces:
+        first, *others = spans_of(trace)
+        value = traces_request([first | {"traceState": "k=" + "x" * 30_000}, *others])
+        place = {"partition": trace % partitions, "timestamp": yesterday + millis_apart * trace}
+        yield place | {"value": value, "key": first["traceId"]}
+
+
 def test_a_wide_backlog_stays_whole_through_an_outage_and_a_rebalance(topic):
     """It is more than memory holds, so partitions are paused, and that outlasts their assignment."""
     topic.name += "-wide"
     topic.broker.create(**{topic.name: 64})
-    traces, yesterday = range(1, 1501), time.time_ns() // 10**6 - 86_400_000
-
-    def record(trace):
-        first, *others = spans_of(trace)
-        value = traces_request([first | {"traceState": "k=" + "x" * 30_000}, *others])
-        place = {"partition": trace % 64, "timestamp": yesterday + 20 * trace}
-        return place | {"value": value, "key": first["traceId"]}
-
-    topic.broker.write(topic.name, map(record, traces), **{"linger.ms": 2000})
+    traces = range(1, 1501)
+    records = heavy_backlog(traces, partitions=64, millis_apart=20)
+    topic.broker.write(topic.name, records, **{"linger.ms": 2000})
     topic.backend.stop()
     retry = {"initial_interval": "100ms", "max_interval": "200ms"}
     config = {"exporters": {"otlp_http": {"retry_on_failure": retry}}, "limits": {"memory_mib": 64}}
@@ -502,15 +506,8 @@ def test_added_partitions_give_no_verdict(topic, is_running):
 
 def test_a_backlog_waits_for_a_slow_phoenix(topic):
     """The scores keep their traces, which are several times what the exporter may queue."""
-    traces, yesterday = range(1, 601), time.time_ns() // 10**6 - 86_400_000
-
-    def record(trace):
-        first, *others = spans_of(trace)
-        value = traces_request([first | {"traceState": "k=" + "x" * 30_000}, *others])
-        place = {"partition": trace % 2, "timestamp": yesterday + 100 * trace}
-        return place | {"value": value, "key": first["traceId"]}
-
-    topic.broker.write(topic.name, map(record, traces))
+    traces = range(1, 601)
+    topic.broker.write(topic.name, heavy_backlog(traces, partitions=2, millis_apart=100))
     annotations, asked = [], []
 
     def answer(_path, _headers, body):
