@@ -7,15 +7,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use clap::Parser;
-use evalcol::clock::Time;
 use evalcol::evaluator::{Engine, Registry};
+use evalcol::internals::ClientTls;
+use evalcol::internals::StorageChoice;
+use evalcol::internals::Time;
+use evalcol::internals::{History, Retention, WriteBuffer};
+use evalcol::internals::{ScoredCase, Stage};
 use evalcol::otlp::{Request, Signal, json};
 use evalcol::report::Reporter;
-use evalcol::report::history::{Gathered, History, Retention};
 use evalcol::service::{Config, Service};
-use evalcol::shipment::{ScoredCase, Stage};
-use evalcol::storage::StorageChoice;
-use evalcol::tls::ClientTls;
 use evalcol::trace::Trace;
 use fastrand::Rng;
 use serde_json::json;
@@ -148,7 +148,7 @@ fn write_history(
     let (history, now) = (History::open(Some(file), retention)?, Time::now());
     let quarter = cases.len() / 4;
     for hour in (0..days * 24).rev() {
-        let mut gathered = Gathered::default();
+        let mut gathered = WriteBuffer::default();
         for minute in (60 * hour..60 * (hour + 1)).rev() {
             for case in &mut cases[minute as usize % 4 * quarter..][..quarter] {
                 case.time = Time(now.0 - minute * MINUTE);

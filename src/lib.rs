@@ -61,52 +61,46 @@
 
 #![warn(unreachable_pub)]
 
-pub mod case;
 pub mod cli;
 pub mod config;
 pub mod evaluator;
 pub mod otlp;
 pub mod query;
 pub mod report;
-pub mod score;
 pub mod service;
-pub mod trace;
 
-// Open only to the benchmarks, the fuzz targets and the integration tests.
-#[doc(hidden)]
-pub mod assembler;
-#[doc(hidden)]
-pub mod clock;
-#[doc(hidden)]
-pub mod delivery;
-#[doc(hidden)]
-pub mod memory;
-#[doc(hidden)]
-pub mod shipment;
-#[doc(hidden)]
-pub mod storage;
-#[doc(hidden)]
-pub mod telemetry;
-#[doc(hidden)]
-pub mod tls;
-#[doc(hidden)]
-pub mod value;
-
-mod allocator;
-mod client;
-mod executor;
+mod assembler;
+mod delivery;
 mod exporter;
 mod expression;
-mod judge;
-mod listener;
-mod pii;
+mod llm;
+mod model;
+mod net;
 mod processor;
 mod receiver;
-mod recording;
 mod redact;
-mod splitmix;
+mod store;
+mod telemetry;
 #[cfg(test)]
 mod testing;
-mod text;
+mod ui;
+mod util;
 
-pub use allocator::Allocator;
+pub use model::{case, score, trace};
+pub use util::allocator::Allocator;
+
+/// What the benchmarks, the fuzz targets and the integration tests need. It may change in any release.
+#[doc(hidden)]
+pub mod internals {
+    pub use crate::assembler::{Assembler, AssemblerConfig, AssemblerLimits, Released};
+    pub use crate::delivery::journal::{Journal, Recovered, Settings as JournalSettings};
+    pub use crate::delivery::storage::{Storage, StorageChoice, SyncPolicy};
+    pub use crate::delivery::{Dispatcher, Outbox, WhenFull};
+    pub use crate::model::shipment::{ScoredCase, Shipment, Stage};
+    pub use crate::model::value::text as value_text;
+    pub use crate::net::tls::{ClientTls, ServerTls};
+    pub use crate::store::{History, Retention, WriteBuffer};
+    pub use crate::telemetry::Telemetry;
+    pub use crate::util::clock::Time;
+    pub use crate::util::memory::Memory;
+}

@@ -6,9 +6,9 @@ use serde_json::Value;
 
 use crate::config::{self, ConfigError};
 use crate::evaluator::{Context, Engine, Registry};
+use crate::model::trace::Trace;
 use crate::otlp::wire::{Payload, put_bytes, put_field, put_message};
 use crate::otlp::{Request, SPAN_ATTRIBUTES, Signal, Span, SpanKind, Status, log_field};
-use crate::trace::Trace;
 
 /// A span in the making: of trace 1 and service `app`, starting at `id` ms and lasting 1 ms, unless told otherwise.
 #[derive(Debug, Clone)]

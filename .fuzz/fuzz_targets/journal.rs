@@ -10,15 +10,15 @@ use std::path::Path;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use evalcol::clock::Time;
-use evalcol::delivery::{Dispatcher, Outbox, Overflow};
-use evalcol::memory::Memory;
+use evalcol::internals::Time;
+use evalcol::internals::{Dispatcher, Outbox, WhenFull};
+use evalcol::internals::Memory;
 use evalcol::otlp::{Request, Signal};
 use evalcol::score::{Direction, Evaluation, Kind, Reason, Score, ScoreSpec};
-use evalcol::shipment::{ScoredCase, Shipment, Stage};
-use evalcol::storage::journal::{Journal, Recovered, Settings};
-use evalcol::storage::{Storage, SyncPolicy};
-use evalcol::telemetry::Telemetry;
+use evalcol::internals::{ScoredCase, Shipment, Stage};
+use evalcol::internals::{Journal, JournalSettings as Settings, Recovered};
+use evalcol::internals::{Storage, SyncPolicy};
+use evalcol::internals::Telemetry;
 use evalcol_fuzz::{assemble, recordings, sow};
 use tempfile::TempDir;
 use tokio::runtime::{Builder, Runtime};
@@ -37,7 +37,7 @@ fn open(directory: &Path) -> (Dispatcher, Outbox, Recovered) {
     let storage = Storage::open(directory.to_owned()).unwrap();
     let (journal, recovered) = Journal::open(&storage, settings, &memory, &telemetry).unwrap();
     let mut dispatcher = Dispatcher::new(memory, telemetry).with_journal(Some(journal));
-    let outbox = dispatcher.outbox("sink", Overflow::Keep);
+    let outbox = dispatcher.outbox("sink", WhenFull::Block);
     (dispatcher, outbox, recovered)
 }
 
@@ -60,7 +60,7 @@ fn check(input: &[u8]) {
     drop(dispatcher);
     RUNTIME.block_on(async {
         while let Some(parcel) = outbox.next().await {
-            parcel.settle();
+            parcel.ack();
         }
     });
     drop(outbox);

@@ -3,9 +3,9 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use evalcol::assembler::{Assembler, AssemblerConfig, Bounds, Departures};
+use evalcol::internals::{Assembler, AssemblerConfig, AssemblerLimits, Released};
 use evalcol::case::Case;
-use evalcol::clock::Time;
+use evalcol::internals::Time;
 use evalcol::otlp::file::Records;
 use evalcol::otlp::{Request, Span};
 use evalcol::trace::Trace;
@@ -40,10 +40,10 @@ pub fn sow(target: &str, seeds: impl IntoIterator<Item = Vec<u8>>) {
 }
 
 /// Sends `requests` through an assembler, and checks that each span leaves exactly once.
-pub fn assemble(requests: &[Request]) -> Departures {
-    let bounds = Bounds { spans_per_trace: 64, bytes_per_trace: 1 << 20, history_bytes: 4 << 10 };
+pub fn assemble(requests: &[Request]) -> Released {
+    let bounds = AssemblerLimits { spans_per_trace: 64, bytes_per_trace: 1 << 20, history_bytes: 4 << 10 };
     let mut assembler = Assembler::new(AssemblerConfig::default(), bounds, <_>::default());
-    let mut out = Departures::default();
+    let mut out = Released::default();
     for request in requests {
         assembler.admit(request.spans(), Time(1), &mut out);
         for (_, log) in request.log_records().filter(|(_, log)| evalcol::case::is_evidence(log)) {

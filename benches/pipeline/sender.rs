@@ -7,8 +7,8 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use bytes::Bytes;
+use evalcol::internals::ClientTls;
 use evalcol::otlp::{Signal, grpc};
-use evalcol::tls::ClientTls;
 use http::Request;
 use http_body::Frame;
 use http_body_util::{BodyExt, Full, StreamBody, combinators::BoxBody};

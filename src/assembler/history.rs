@@ -3,10 +3,10 @@
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::patience::RootKey;
-use crate::clock::Time;
+use super::adaptive_quiet::RootKey;
+use crate::model::trace::Trace;
 use crate::otlp::{Span, SpanId, TraceId};
-use crate::trace::Trace;
+use crate::util::clock::Time;
 
 /// A span id that matters to spans which arrive later under the same trace id.
 #[derive(Debug, Clone, Copy)]

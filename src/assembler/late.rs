@@ -3,9 +3,9 @@
 use foldhash::HashMap;
 
 use super::Roots;
+use super::adaptive_quiet::RootKey;
 use super::history::Departed;
-use super::patience::RootKey;
-use crate::case::experiment;
+use crate::model::case::experiment;
 use crate::otlp::{Span, SpanId};
 
 /// How a span relates to what left under its trace id.

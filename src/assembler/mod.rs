@@ -4,13 +4,11 @@
 //! Invariant: an admitted span leaves exactly once, in a trace or unscored.
 //! Invariant: a trace leaves as complete only if nothing is known to be missing from it.
 
+mod adaptive_quiet;
 mod config;
-mod departures;
 mod history;
 mod late;
-#[cfg_attr(not(feature = "kafka"), allow(dead_code))]
-pub(crate) mod partition;
-mod patience;
+mod released;
 mod shape;
 #[cfg(test)]
 mod tests;
@@ -19,24 +17,24 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use adaptive_quiet::AdaptiveQuiet;
+use adaptive_quiet::RootKey;
 pub use config::AssemblerConfig;
 pub(crate) use config::Roots;
-pub use departures::Departures;
-pub(crate) use departures::{Stay, Stray};
 use foldhash::HashMap;
 use history::History;
 use late::Kinship;
-pub(crate) use patience::Patience;
-use patience::RootKey;
+pub use released::Released;
+pub(crate) use released::{ArrivalWindow, UnscoredReason};
 use shape::Shape;
 
-use crate::clock::Time;
+use crate::model::trace::Trace;
 use crate::otlp::{LogRecord, Span, TraceId};
-use crate::trace::Trace;
+use crate::util::clock::Time;
 
 /// The bounds within which one assembler works.
 #[derive(Debug, Clone, Copy)]
-pub struct Bounds {
+pub struct AssemblerLimits {
     /// A trace with more spans than this leaves at once, as partial.
     pub spans_per_trace: usize,
     /// Likewise for bytes.
@@ -67,15 +65,15 @@ const TRACE_BYTES: usize = 2 * size_of::<(TraceId, Open)>() + 12 * size_of::<Spa
 
 /// The open traces of one shard.
 pub struct Assembler {
-    config: AssemblerConfig,
-    bounds: Bounds,
+    pub(crate) config: AssemblerConfig,
+    bounds: AssemblerLimits,
     open: HashMap<TraceId, Open>,
     /// The traces of one request share a deadline.
     timers: BTreeMap<Time, Vec<TraceId>>,
     /// How many ids are in `timers`, stale ones included.
     timer_count: usize,
     history: History,
-    patience: Arc<Patience>,
+    patience: Arc<AdaptiveQuiet>,
     recovering_until: Time,
     held_bytes: usize,
     evidence_bytes: usize,
@@ -83,7 +81,11 @@ pub struct Assembler {
 
 impl Assembler {
     /// An empty assembler. Shards share `patience`.
-    pub fn new(config: AssemblerConfig, bounds: Bounds, patience: Arc<Patience>) -> Self {
+    pub fn new(
+        config: AssemblerConfig,
+        bounds: AssemblerLimits,
+        patience: Arc<AdaptiveQuiet>,
+    ) -> Self {
         Self {
             config,
             bounds,
@@ -135,16 +137,11 @@ impl Assembler {
     }
 
     /// Takes the spans of one request.
-    pub fn admit(
-        &mut self,
-        spans: impl IntoIterator<Item = Span>,
-        now: Time,
-        out: &mut Departures,
-    ) {
+    pub fn admit(&mut self, spans: impl IntoIterator<Item = Span>, now: Time, out: &mut Released) {
         let mut late = HashMap::<TraceId, Vec<(Span, RootKey)>>::default();
         for span in spans {
             if !span.has_usable_ids() {
-                out.turn_away(span, Stray::UnusableId, now);
+                out.turn_away(span, UnscoredReason::UnusableId, now);
                 continue;
             }
             let id = span.trace_id();
@@ -154,12 +151,15 @@ impl Assembler {
             match departed.map_or(Kinship::Unrelated, |departed| {
                 late::kinship(&span, departed, &self.config.roots)
             }) {
-                Kinship::Repeat => out.turn_away(span, Stray::Repeated, now),
+                Kinship::Repeat => out.turn_away(span, UnscoredReason::Repeated, now),
                 Kinship::Late(case) => late.entry(id).or_default().push((span, case)),
                 kinship => {
                     if matches!(kinship, Kinship::Bereft) {
                         self.history.note_lost_spans(id);
-                        out.stays.push(Stay { has_lost_spans: true, ..Stay::momentary(id, now) });
+                        out.stays.push(ArrivalWindow {
+                            has_lost_spans: true,
+                            ..ArrivalWindow::momentary(id, now)
+                        });
                     }
                     self.hold(id, span.footprint(), is_returning, now, out, |open| {
                         open.pinning_since.get_or_insert(now);
@@ -174,7 +174,7 @@ impl Assembler {
     }
 
     /// Keeps a log record that carries message content with its trace.
-    pub fn admit_evidence(&mut self, log: LogRecord, now: Time, out: &mut Departures) {
+    pub fn admit_evidence(&mut self, log: LogRecord, now: Time, out: &mut Released) {
         let Some(id) = log.trace_id() else { return };
         let departed = self.history.departed(id);
         match departed.and_then(|departed| {
@@ -190,7 +190,7 @@ impl Assembler {
     }
 
     /// Lets go of every trace whose wait is over at `now`.
-    pub fn release_due(&mut self, now: Time, out: &mut Departures) {
+    pub fn release_due(&mut self, now: Time, out: &mut Released) {
         while let Some(due) = self.timers.first_entry().filter(|due| *due.key() <= now) {
             let (deadline, ids) = due.remove_entry();
             self.timer_count -= ids.len();
@@ -211,7 +211,7 @@ impl Assembler {
     }
 
     /// Lets the oldest traces go as partial until at most `bytes` are held.
-    pub(crate) fn make_room(&mut self, bytes: usize, out: &mut Departures) {
+    pub(crate) fn make_room(&mut self, bytes: usize, out: &mut Released) {
         let mut by_age: Vec<_> = self.first_arrivals().map(|(id, first)| (first, id)).collect();
         by_age.sort_unstable();
         for (_, id) in by_age {
@@ -222,12 +222,12 @@ impl Assembler {
         }
     }
 
-    fn first_arrivals(&self) -> impl Iterator<Item = (TraceId, Time)> {
+    pub(crate) fn first_arrivals(&self) -> impl Iterator<Item = (TraceId, Time)> {
         self.open.iter().map(|(&id, open)| (id, open.first_arrival))
     }
 
     /// Ends the wait of the traces that are `chosen`, as if nothing more could come for them.
-    fn release_where(&mut self, chosen: impl Fn(TraceId) -> bool, out: &mut Departures) {
+    pub(crate) fn release_where(&mut self, chosen: impl Fn(TraceId) -> bool, out: &mut Released) {
         for id in Vec::from_iter(self.open.keys().copied().filter(|&id| chosen(id))) {
             if let Some(shape) = self.take_shape(id, out) {
                 let is_whole = shape.is_whole();
@@ -243,7 +243,7 @@ impl Assembler {
         bytes: usize,
         is_returning: bool,
         now: Time,
-        out: &mut Departures,
+        out: &mut Released,
         add: impl FnOnce(&mut Open),
     ) {
         let quiet = self.config.quiet.0;
@@ -283,7 +283,7 @@ impl Assembler {
     }
 
     /// Decides whether the trace whose timer rang leaves now, or when to look again.
-    fn review(&mut self, id: TraceId, now: Time, out: &mut Departures) {
+    fn review(&mut self, id: TraceId, now: Time, out: &mut Released) {
         let Some(open) = self.open.get_mut(&id) else { return };
         let (last_arrival, recovering_until) = (open.last_arrival, self.recovering_until);
         let after = |silence: Duration| (last_arrival + silence).max(recovering_until);
@@ -293,8 +293,9 @@ impl Assembler {
         if due <= now {
             let spans = std::mem::take(&mut open.spans);
             Span::preload(&spans);
-            let shape = out
-                .straying(Stray::Repeated, |repeats| Shape::of(spans, &self.config.roots, repeats));
+            let shape = out.straying(UnscoredReason::Repeated, |repeats| {
+                Shape::of(spans, &self.config.roots, repeats)
+            });
             let is_whole = shape.is_whole();
             due = after(if is_whole {
                 self.patience.quiet_for(shape.roots(), open.had_pause, now)
@@ -323,18 +324,20 @@ impl Assembler {
         }
     }
 
-    fn release_unfinished(&mut self, id: TraceId, out: &mut Departures) {
+    fn release_unfinished(&mut self, id: TraceId, out: &mut Released) {
         if let Some(shape) = self.take_shape(id, out) {
             self.release(id, shape, false, out);
         }
     }
 
-    fn take_shape(&mut self, id: TraceId, out: &mut Departures) -> Option<Shape> {
+    fn take_shape(&mut self, id: TraceId, out: &mut Released) -> Option<Shape> {
         let spans = std::mem::take(&mut self.open.get_mut(&id)?.spans);
-        Some(out.straying(Stray::Repeated, |repeats| Shape::of(spans, &self.config.roots, repeats)))
+        Some(out.straying(UnscoredReason::Repeated, |repeats| {
+            Shape::of(spans, &self.config.roots, repeats)
+        }))
     }
 
-    fn release(&mut self, id: TraceId, shape: Shape, is_whole: bool, out: &mut Departures) {
+    fn release(&mut self, id: TraceId, shape: Shape, is_whole: bool, out: &mut Released) {
         let Some(Open { mut logs, bytes, first_arrival, last_arrival, .. }) = self.open.remove(&id)
         else {
             return;
@@ -346,7 +349,12 @@ impl Assembler {
         if !is_whole {
             self.history.note_lost_spans(id);
         }
-        out.stays.push(Stay { id, first_arrival, last_arrival, has_lost_spans: !is_whole });
+        out.stays.push(ArrivalWindow {
+            id,
+            first_arrival,
+            last_arrival,
+            has_lost_spans: !is_whole,
+        });
         self.history.note_cases(&traces, last_arrival);
         out.traces.extend(traces);
         if is_whole {
@@ -360,9 +368,9 @@ impl Assembler {
         id: TraceId,
         mut late: Vec<(Span, RootKey)>,
         now: Time,
-        out: &mut Departures,
+        out: &mut Released,
     ) {
-        let mut stay = Stay::momentary(id, now);
+        let mut stay = ArrivalWindow::momentary(id, now);
         if let Some(open) = self.open.get_mut(&id) {
             stay.first_arrival = open.first_arrival;
             let known = late.len();
@@ -380,7 +388,9 @@ impl Assembler {
         }
         self.history.note_late(id, &late);
         out.stays.push(stay);
-        out.straying(Stray::Late, |strays| strays.extend(late.into_iter().map(|(span, _)| span)));
+        out.straying(UnscoredReason::Late, |strays| {
+            strays.extend(late.into_iter().map(|(span, _)| span))
+        });
     }
 
     fn learn_from_lateness(&self, case: RootKey, last_arrival: Time, now: Time) {

@@ -3,11 +3,11 @@
 use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 
-use super::{Roots, Stray};
-use crate::case::experiment;
+use super::{Roots, UnscoredReason};
+use crate::model::case::experiment;
+use crate::model::trace::{Forest, Trace};
 use crate::otlp::{LogRecord, Span};
 use crate::query::Query;
-use crate::trace::{Forest, Trace};
 
 impl Roots {
     /// Whether `span` begins a case, judged by itself and by whether its parent is known to share its resource.
@@ -33,7 +33,7 @@ pub(super) struct Shape {
     /// Whether a span that is not a root lacks its parent.
     pub has_gap: bool,
     /// Why the spans under no root are in no case.
-    pub rest: Stray,
+    pub rest: UnscoredReason,
 }
 
 impl Shape {
@@ -67,7 +67,11 @@ impl Shape {
                 && roots.binary_search(&index).is_err()
                 && !is_entry(span)
         });
-        let rest = if is_experiment && !has_gap { Stray::Harness } else { Stray::Rootless };
+        let rest = if is_experiment && !has_gap {
+            UnscoredReason::Harness
+        } else {
+            UnscoredReason::Rootless
+        };
         Self { forest, roots, has_gap, rest }
     }
 

@@ -6,8 +6,8 @@ use crate::otlp::SpanKind::{Consumer, Server};
 use crate::otlp::wire::{Payload, put_bytes};
 use crate::testing::{SpanBuilder, request, span};
 
-const ROOMY: Bounds =
-    Bounds { spans_per_trace: 1000, bytes_per_trace: 1 << 30, history_bytes: 1 << 20 };
+const ROOMY: AssemblerLimits =
+    AssemblerLimits { spans_per_trace: 1000, bytes_per_trace: 1 << 30, history_bytes: 1 << 20 };
 const REMOTE: u32 = 0x300;
 const LOCAL: u32 = 0x100;
 
@@ -20,12 +20,12 @@ enum Step {
 use Step::{Log, MakeRoom, Refuse, Send};
 
 /// Plays steps, each at its second, and lists what leaves: `6s [1 2]` is a complete trace.
-fn play(config: &str, bounds: Bounds, steps: Vec<(u64, Step)>) -> Vec<String> {
+fn play(config: &str, bounds: AssemblerLimits, steps: Vec<(u64, Step)>) -> Vec<String> {
     let mut assembler =
         Assembler::new(crate::config::from_str(config).unwrap(), bounds, Arc::default());
     let (mut steps, mut left) = (steps.into_iter().peekable(), Vec::new());
     for second in 0..2000 {
-        let (now, mut out) = (Time(second * 1_000_000_000), Departures::default());
+        let (now, mut out) = (Time(second * 1_000_000_000), Released::default());
         assembler.release_due(now, &mut out);
         while let Some((_, step)) = steps.next_if(|(at, _)| *at == second) {
             match step {
@@ -36,7 +36,7 @@ fn play(config: &str, bounds: Bounds, steps: Vec<(u64, Step)>) -> Vec<String> {
             }
         }
         for (reason, count) in
-            <Stray as strum::VariantArray>::VARIANTS.iter().zip(out.stray_counts())
+            <UnscoredReason as strum::VariantArray>::VARIANTS.iter().zip(out.stray_counts())
         {
             left.extend((count > 0).then(|| format!("{second}s {count} {}", <&str>::from(reason))));
         }
@@ -161,7 +161,7 @@ fn settings_change_the_rules() {
 fn a_trace_past_its_bound_leaves_at_once_and_its_root_is_partial() {
     let steps = at![0 => [span(2, 1), span(3, 1), span(4, 1)], 1 => [span(1, 0)]];
     assert_eq!(
-        play("{}", Bounds { spans_per_trace: 2, ..ROOMY }, steps),
+        play("{}", AssemblerLimits { spans_per_trace: 2, ..ROOMY }, steps),
         ["0s 3 rootless", "7s [1] partial"]
     );
 }
@@ -171,20 +171,20 @@ fn healthy_traffic_does_not_push_out_the_memory_of_lost_spans() {
     let healthy = Send((2..2000).map(|trace| span(9, 0).trace(trace)).collect());
     let steps = at![0 => [span(2, 1)], 1 => MakeRoom, 2 => healthy, 20 => [span(1, 0)]];
     assert_eq!(
-        play("{}", Bounds { history_bytes: 1000, ..ROOMY }, steps).last().unwrap(),
+        play("{}", AssemblerLimits { history_bytes: 1000, ..ROOMY }, steps).last().unwrap(),
         "26s [1] partial"
     );
 }
 
 #[test]
 fn a_waiting_span_stops_keeping_its_request_allocated() {
-    let memory = crate::memory::Memory::new(1 << 20);
+    let memory = crate::util::memory::Memory::new(1 << 20);
     let sent = request([span(2, 1), span(1, 0).trace(2).attribute("prompt", "x".repeat(100_000))]);
     assert!(sent.try_charge(&memory));
     let mut assembler = Assembler::new(AssemblerConfig::default(), ROOMY, Arc::default());
-    assembler.admit(sent.spans(), Time(0), &mut Departures::default());
+    assembler.admit(sent.spans(), Time(0), &mut Released::default());
     drop(sent);
-    assembler.release_due(Time(6_000_000_000), &mut Departures::default());
+    assembler.release_due(Time(6_000_000_000), &mut Released::default());
     assert_eq!(assembler.open_traces(), 1);
     assert!((1..1000).contains(&memory.used()), "{} bytes", memory.used());
 }
@@ -225,9 +225,10 @@ proptest! {
 
 #[test]
 fn traces_that_are_let_go_for_room_leave_no_timers_to_pile_up() {
-    let bounds = Bounds { spans_per_trace: 10, bytes_per_trace: 1 << 20, history_bytes: 1 << 10 };
+    let bounds =
+        AssemblerLimits { spans_per_trace: 10, bytes_per_trace: 1 << 20, history_bytes: 1 << 10 };
     let mut assembler = Assembler::new(AssemblerConfig::default(), bounds, <_>::default());
-    let (mut out, reviewed) = (Departures::default(), Time(0) + Duration::from_secs(10));
+    let (mut out, reviewed) = (Released::default(), Time(0) + Duration::from_secs(10));
     for trace in 1..=3000 {
         assembler.admit([span(2, 1).trace(trace).build()], Time(0), &mut out);
         assembler.release_due(reviewed, &mut out);

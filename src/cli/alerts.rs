@@ -8,10 +8,10 @@ use serde_json::json;
 use super::config_files::ConfigFiles;
 use super::streams::show;
 use super::{Exit, Failure, outputs};
+use crate::delivery::storage::StorageChoice;
 use crate::evaluator::Registry;
 use crate::exporter;
 use crate::report::Alerts;
-use crate::storage::StorageChoice;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {

@@ -9,7 +9,7 @@ use super::streams::say;
 use super::{Exit, Failure};
 use crate::report::format::comparison;
 use crate::report::{Comparison, Scores, Verdict};
-use crate::text::printable;
+use crate::util::text::printable;
 
 const PROBLEMS_SHOWN: u64 = 5;
 

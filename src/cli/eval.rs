@@ -13,15 +13,15 @@ use super::inputs::{Inputs, progress};
 use super::outputs::{self, ReportFiles};
 use super::streams::say;
 use super::{Exit, Failure};
-use crate::assembler::{Departures, Roots};
+use crate::assembler::{Released, Roots};
 use crate::evaluator::{Engine, Registry};
-use crate::exporter::{self, Account, Backfill};
-use crate::judge::Resources;
-use crate::recording::{Contents, Leftovers, Recording};
+use crate::exporter::{self, Backfill, ExportTotals};
+use crate::llm::Resources;
+use crate::model::shipment::Shipment;
+use crate::receiver::file::{Contents, Recording, UnscoredCounts};
 use crate::report::format::{count, terminal};
-use crate::report::{Attendance, Report, ScoreLine, Standing};
-use crate::shipment::Shipment;
-use crate::text::printable;
+use crate::report::{DatasetCoverage, ObjectiveStatus, Report, ScoreLine};
+use crate::util::text::printable;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -89,7 +89,7 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
     let add_up = |shipment: Shipment| {
         let (mut lines, mut part) = (Vec::new(), reporter.summary());
         part.follow(&summary.lock());
-        let mut seen = Attendance::default();
+        let mut seen = DatasetCoverage::default();
         for case in &shipment.cases {
             seen.record(case);
             reporter.record(case, &mut part);
@@ -100,7 +100,7 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
         bar.inc(shipment.span_count() as u64);
         (lines, part, seen, arguments.export.then_some(shipment))
     };
-    let mut attendance = Attendance::default();
+    let mut attendance = DatasetCoverage::default();
     let scorer = (&engine, &config.assembler.roots);
     let leftovers =
         recording.score(scorer, runtime.handle(), add_up, |(lines, part, seen, shipment)| {
@@ -130,17 +130,17 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
 }
 
 /// Prints what each exporter sent, and says whether that was everything.
-fn show_accounts(accounts: &[Account]) -> bool {
+fn show_accounts(accounts: &[ExportTotals]) -> bool {
     for account in accounts {
         let level = if account.is_whole() { "" } else { "error: " };
         say(format_args!("{level}{}", printable(&account.to_string())));
     }
-    accounts.iter().all(Account::is_whole)
+    accounts.iter().all(ExportTotals::is_whole)
 }
 
 /// Goes through the recording without calling anything, to say what the judges are about to spend.
 fn announce_calls(recording: &Recording, engine: &Arc<Engine>, roots: &Roots) -> io::Result<()> {
-    let waiting = |departures: Departures| -> usize {
+    let waiting = |departures: Released| -> usize {
         let pending = departures.traces.iter().filter_map(|trace| engine.score(trace).pending);
         pending.map(|pending| pending.judges_waiting()).sum()
     };
@@ -156,7 +156,7 @@ fn announce_calls(recording: &Recording, engine: &Arc<Engine>, roots: &Roots) ->
     Ok(())
 }
 
-fn notes(report: &Report, contents: &Contents, leftovers: Leftovers) -> Vec<String> {
+fn notes(report: &Report, contents: &Contents, leftovers: UnscoredCounts) -> Vec<String> {
     let spans =
         |number, what: &str| (number > 0).then(|| format!("{} {what}.", count(number, "span")));
     let only_logs = contents.spans == 0 && contents.other_records > 0;
@@ -175,8 +175,8 @@ fn exit(report: &Report) -> Exit {
     match report.standing() {
         _ if !report.problems.is_empty() => Exit::Invalid,
         _ if !report.failed_cases.is_empty() => Exit::Missed,
-        Some(Standing::Missed) => Exit::Missed,
-        Some(Standing::NoVerdicts) => Exit::Inconclusive,
+        Some(ObjectiveStatus::Missed) => Exit::Missed,
+        Some(ObjectiveStatus::NoVerdicts) => Exit::Inconclusive,
         _ if report.cases == 0 => Exit::Inconclusive,
         _ => Exit::Fine,
     }

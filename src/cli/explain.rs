@@ -13,15 +13,15 @@ use super::config_files::ConfigFiles;
 use super::inputs::Inputs;
 use super::streams::{say, show_parts};
 use super::{Exit, Failure, inspect};
-use crate::assembler::Departures;
+use crate::assembler::Released;
 use crate::evaluator::{Account, Engine, Finding, Registry};
+use crate::model::score::{Direction, Evaluation, Outcome, ScoreValue};
+use crate::model::trace::Trace;
 use crate::report::format::number;
-use crate::score::{Direction, Evaluation, Outcome, ScoreValue};
-use crate::text::{printable, shorten};
-use crate::trace::Trace;
+use crate::util::text::{printable, shorten};
 
 /// The most bytes of one note. What would be sent outside is never cut.
-const LONGEST_NOTE: usize = 400;
+const MAX_NOTE: usize = 400;
 const INDENT: &str = "            ";
 
 #[derive(clap::Args)]
@@ -46,7 +46,7 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
         arguments.only.admits(trace) && arguments.case.as_deref().is_none_or(is_named)
     };
     let colour = console::colors_enabled();
-    let show = |departures: Departures| {
+    let show = |departures: Released| {
         let mut shown = String::new();
         for trace in departures.traces.iter().filter(is_wanted) {
             // Writing to a string cannot fail.
@@ -117,7 +117,7 @@ fn entry(out: &mut String, account: &Account, plain: &Style) -> fmt::Result {
     match finding {
         Finding::Evaluated(done) => {
             for line in done.explanation().into_iter().chain(notes.iter().map(String::as_str)) {
-                writeln!(out, "{INDENT}{}", printable(&shorten(line, LONGEST_NOTE)))?;
+                writeln!(out, "{INDENT}{}", printable(&shorten(line, MAX_NOTE)))?;
             }
         }
         Finding::Withheld { message: None, .. } => {

@@ -6,11 +6,11 @@ use reqwest::Url;
 
 use super::streams::show;
 use super::{Exit, Failure};
-use crate::client;
+use crate::net::client;
 
 const PATIENCE: Duration = Duration::from_secs(3);
 /// evalcol's own answers are a line; anything longer is some other server's.
-const LONGEST_ANSWER: usize = 200;
+const MAX_ANSWER: usize = 200;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -28,16 +28,16 @@ pub(super) fn run(Arguments { url }: &Arguments) -> Result<Exit, Failure> {
     let client = client::plain(url, PATIENCE)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let request = client.build()?.get(url.clone());
-    let (exit, said) =
-        match runtime.block_on(async { client::exchange(request, LONGEST_ANSWER).await }) {
-            Ok(answer) => {
-                let body = String::from_utf8_lossy(&answer.body);
-                let words = body.chars().take_while(|char| !char.is_control()).take(LONGEST_ANSWER);
-                let exit = if answer.status.is_success() { Exit::Fine } else { Exit::Missed };
-                (exit, format!("{} {}", answer.status.as_u16(), words.collect::<String>()))
-            }
-            Err(cause) => (Exit::Missed, format!("no answer: {cause}")),
-        };
+    let (exit, said) = match runtime.block_on(async { client::exchange(request, MAX_ANSWER).await })
+    {
+        Ok(answer) => {
+            let body = String::from_utf8_lossy(&answer.body);
+            let words = body.chars().take_while(|char| !char.is_control()).take(MAX_ANSWER);
+            let exit = if answer.status.is_success() { Exit::Fine } else { Exit::Missed };
+            (exit, format!("{} {}", answer.status.as_u16(), words.collect::<String>()))
+        }
+        Err(cause) => (Exit::Missed, format!("no answer: {cause}")),
+    };
     // A name lookup that hangs must not hold up the answer.
     runtime.shutdown_background();
     show(&format!("{}: {said}\n", client::without_credentials(url)))?;

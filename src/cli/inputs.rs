@@ -9,8 +9,8 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::Failure;
 use super::streams::say;
-use crate::recording::{Options, PassOn, Recording, Source};
-use crate::text::printable;
+use crate::receiver::file::{Options, PassOn, Recording, Source};
+use crate::util::text::printable;
 
 #[derive(clap::Args)]
 pub(super) struct Inputs {

@@ -15,12 +15,12 @@ use strum::VariantArray;
 use super::inputs::Inputs;
 use super::streams::{say, show_parts};
 use super::{Exit, Failure};
-use crate::assembler::{Departures, Roots, Stray};
-use crate::case::{Case, Field, Role, ToolCall};
+use crate::assembler::{Released, Roots, UnscoredReason};
+use crate::model::case::{Case, Field, Role, ToolCall};
+use crate::model::trace::{Node, Trace};
+use crate::model::value::text;
 use crate::otlp::{SpanId, Status, TraceId};
-use crate::text::printable;
-use crate::trace::{Node, Trace};
-use crate::value::text;
+use crate::util::text::printable;
 
 /// The most characters of one value that the tree view shows.
 const WIDEST: usize = 100;
@@ -56,7 +56,7 @@ impl OnlyTrace {
 pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
     let recording = arguments.inputs.read(&arguments.inputs.sources()?)?;
     let contents = recording.contents();
-    let show = |departures: Departures| {
+    let show = |departures: Released| {
         let mut shown = String::new();
         for trace in departures.traces.iter().filter(|trace| arguments.only.admits(trace)) {
             // Writing to a string cannot fail.
@@ -64,7 +64,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
         }
         let in_cases =
             departures.traces.iter().map(|trace| trace.spans().len() as u64).sum::<u64>();
-        (shown, in_cases + departures.stray_counts()[Stray::Harness as usize])
+        (shown, in_cases + departures.stray_counts()[UnscoredReason::Harness as usize])
     };
     let mut left_out = contents.spans;
     let mut is_empty = true;

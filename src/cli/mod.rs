@@ -88,7 +88,7 @@ pub fn main() -> ExitCode {
 
 /// As [`main`], with the evaluators of `registry` in every command.
 pub fn main_with(registry: &Registry) -> ExitCode {
-    crate::allocator::keep_buffers();
+    crate::util::allocator::keep_buffers();
     let Arguments { command } = Arguments::from_arg_matches(&help::command().get_matches())
         .unwrap_or_else(|error| error.exit());
     start_logging();

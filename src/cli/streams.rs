@@ -5,7 +5,7 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
-use crate::text::printable;
+use crate::util::text::printable;
 
 /// Prints a result on stdout.
 pub(super) fn show(text: &str) -> io::Result<()> {

@@ -8,8 +8,8 @@ use super::config_files::ConfigFiles;
 use super::streams::{plain_lines, show};
 use super::{Exit, Failure};
 use crate::evaluator::{Engine, Registry};
-use crate::judge::{Judges, Resources};
-use crate::text::printable;
+use crate::llm::{Judges, Resources};
+use crate::util::text::printable;
 use crate::{exporter, receiver};
 
 #[derive(clap::Args)]
@@ -57,12 +57,12 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
     if let Some(worst_case) = engine.judges().worst_case() {
         writeln!(out, "\nUnder `run`, {worst_case}.")?;
     }
-    let obstacles = receiver::obstacle(&config.receivers)
+    let missing_requirements = receiver::missing_requirement(&config.receivers)
         .into_iter()
-        .chain(engine.judges().obstacles(true))
-        .chain(exporter::obstacles(&config.exporters));
-    for obstacle in obstacles {
-        writeln!(out, "Before `run` can start: {obstacle}")?;
+        .chain(engine.judges().missing_requirements(true))
+        .chain(exporter::missing_requirements(&config.exporters));
+    for missing_requirement in missing_requirements {
+        writeln!(out, "Before `run` can start: {missing_requirement}")?;
     }
     show(&plain_lines(out.trim_end()))?;
     if arguments.judges { try_judges(engine.judges()) } else { Ok(Exit::Fine) }

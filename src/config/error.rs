@@ -118,7 +118,7 @@ impl ConfigError {
 
 /// The likely fix for an unknown name: the closest of `known`, or else the list.
 pub(crate) fn suggest<S: AsRef<str>>(unknown: &str, known: impl IntoIterator<Item = S>) -> String {
-    const MOST_LISTED: usize = 40;
+    const MAX_LISTED: usize = 40;
     let known: Vec<S> = known.into_iter().collect();
     let fold = |name: &str| {
         name.chars().filter(|c| c.is_alphanumeric()).take(64).collect::<String>().to_lowercase()
@@ -140,11 +140,11 @@ pub(crate) fn suggest<S: AsRef<str>>(unknown: &str, known: impl IntoIterator<Ite
         return format!("did you mean `{name}`?");
     }
     let listed: Vec<_> =
-        known.iter().take(MOST_LISTED).map(|name| format!("`{}`", name.as_ref())).collect();
+        known.iter().take(MAX_LISTED).map(|name| format!("`{}`", name.as_ref())).collect();
     match known.len() {
         0 => "remove it".to_owned(),
         1 => format!("expected {}", listed[0]),
-        2..=MOST_LISTED => format!("expected one of {}", listed.join(", ")),
+        2..=MAX_LISTED => format!("expected one of {}", listed.join(", ")),
         _ => format!("expected one of {}, ...", listed.join(", ")),
     }
 }

@@ -8,12 +8,12 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::outbox::{Cargo, Channel, Offer};
-use super::{Outbox, Overflow};
-use crate::memory::Memory;
+use super::{Outbox, WhenFull};
+use crate::delivery::journal::{Journal, Receipt};
+use crate::model::shipment::{ScoredCase, Shipment};
 use crate::otlp::Span;
-use crate::shipment::{ScoredCase, Shipment};
-use crate::storage::journal::{Journal, Receipt};
 use crate::telemetry::Telemetry;
+use crate::util::memory::Memory;
 
 /// A shipment is queued, read back and settled whole, so it is kept near this size.
 const SHIPMENT_BYTES: usize = 1 << 20;
@@ -62,7 +62,7 @@ impl Dispatcher {
     }
 
     /// Opens the outbox of the exporter with this id. It begins with what that exporter left unsettled.
-    pub fn outbox(&mut self, exporter: &str, overflow: Overflow) -> Outbox {
+    pub fn outbox(&mut self, exporter: &str, overflow: WhenFull) -> Outbox {
         self.outbox_for_part(exporter, "all", overflow, |_| true)
     }
 
@@ -71,7 +71,7 @@ impl Dispatcher {
         &mut self,
         exporter: &str,
         part: &str,
-        overflow: Overflow,
+        overflow: WhenFull,
         wants: impl Fn(&Shipment) -> bool + Send + Sync + 'static,
     ) -> Outbox {
         let channel = Arc::new(Channel::new(
@@ -88,7 +88,7 @@ impl Dispatcher {
 
     /// Whether any exporter passes traffic on, rather than scores alone.
     pub(crate) fn carries_traffic(&self) -> bool {
-        self.channels_that(Overflow::Keep).next().is_some()
+        self.channels_that(WhenFull::Block).next().is_some()
     }
 
     /// Promises that the source waits while [`Self::is_behind`], so no exporter that delivers has to shed.
@@ -101,11 +101,11 @@ impl Dispatcher {
     #[cfg_attr(not(feature = "kafka"), allow(dead_code))]
     pub(crate) fn is_behind(&self) -> bool {
         let mut full = self.channels.iter().filter(|channel| channel.is_full());
-        full.any(|channel| channel.overflow == Overflow::Keep || !channel.is_stalled())
+        full.any(|channel| channel.overflow == WhenFull::Block || !channel.is_stalled())
     }
 
     /// The shipment up to which every exporter of this kind has settled all.
-    pub(super) fn settled(&self, kind: Overflow) -> u64 {
+    pub(super) fn settled(&self, kind: WhenFull) -> u64 {
         self.channels_that(kind).map(Channel::settled).min().unwrap_or(u64::MAX)
     }
 
@@ -120,7 +120,7 @@ impl Dispatcher {
         *self.shipped.lock()
     }
 
-    fn channels_that(&self, kind: Overflow) -> impl Iterator<Item = &Channel> {
+    fn channels_that(&self, kind: WhenFull) -> impl Iterator<Item = &Channel> {
         self.channels.iter().map(Arc::as_ref).filter(move |channel| channel.overflow == kind)
     }
 
@@ -140,8 +140,8 @@ impl Dispatcher {
             if bytes >= SHIPMENT_BYTES {
                 self.ship(std::mem::take(part));
                 sent += std::mem::take(&mut bytes);
-                is_patient =
-                    is_patient && (sent < self.memory.limit() / 16 || self.wait_for_shedders());
+                is_patient = is_patient
+                    && (sent < self.memory.plan().release_burst || self.wait_for_shedders());
             }
         };
         for span in unscored {
@@ -161,7 +161,7 @@ impl Dispatcher {
     /// Says whether every exporter that sheds came to have room.
     fn wait_for_shedders(&self) -> bool {
         (0..CATCH_UP_MILLIS).any(|_| {
-            let have_room = !self.channels_that(Overflow::Shed).any(Channel::is_full);
+            let have_room = !self.channels_that(WhenFull::DropNewest).any(Channel::is_full);
             if !have_room {
                 std::thread::sleep(Duration::from_millis(1));
             }

@@ -5,18 +5,20 @@
 //! again after a restart.
 
 mod dispatcher;
+pub(crate) mod journal;
 mod outbox;
+pub(crate) mod storage;
 mod tracking;
 
 use std::time::Duration;
 
 pub use dispatcher::Dispatcher;
 use futures_util::future::BoxFuture;
-pub use outbox::{Outbox, Overflow, Parcel};
-pub(crate) use outbox::{Progress, Settler};
+pub(crate) use outbox::{Acker, Progress, ShipmentHandle};
+pub use outbox::{Outbox, WhenFull};
 #[cfg(any(test, feature = "kafka"))]
 pub(crate) use tracking::Awaited;
-pub(crate) use tracking::Tracking;
+pub(crate) use tracking::DeliveryToken;
 
 use crate::otlp::Request;
 

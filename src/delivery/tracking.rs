@@ -3,8 +3,8 @@
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use super::{Dispatcher, Overflow};
-use crate::clock::Time;
+use super::{Dispatcher, WhenFull};
+use crate::util::clock::Time;
 
 /// How long [`Awaited::All`] waits for an exporter of scores that is no backend.
 const SCORES_PATIENCE: Duration = Duration::from_secs(60);
@@ -23,18 +23,18 @@ pub(crate) enum Awaited {
 
 /// Follows spans that have been shipped, or will be. The default follows all that has been by now.
 #[derive(Debug, Default)]
-pub(crate) struct Tracking {
+pub(crate) struct DeliveryToken {
     unshipped: Weak<()>,
     /// The number of a shipment that is not before theirs, and when that was noted.
     shipped: Option<(u64, Time)>,
 }
 
-/// To be dropped once the spans that a [`Tracking`] follows have been shipped.
+/// To be dropped once the spans that a [`DeliveryToken`] follows have been shipped.
 pub(crate) struct Unshipped {
     _token: Arc<()>,
 }
 
-impl Tracking {
+impl DeliveryToken {
     /// Follows spans that will be shipped later.
     pub(crate) fn later() -> (Self, Unshipped) {
         let token = Arc::new(());
@@ -43,10 +43,10 @@ impl Tracking {
 }
 
 impl Dispatcher {
-    /// Says of each [`Tracking`] whether the `awaited` exporters had settled its spans at this moment.
+    /// Says of each [`DeliveryToken`] whether the `awaited` exporters had settled its spans at this moment.
     #[cfg_attr(not(feature = "kafka"), allow(dead_code))]
-    pub(crate) fn settlement(&self, awaited: Awaited) -> impl Fn(&mut Tracking) -> bool {
-        let (traffic, scores) = (self.settled(Overflow::Keep), self.settled(Overflow::Shed));
+    pub(crate) fn delivery_check(&self, awaited: Awaited) -> impl Fn(&mut DeliveryToken) -> bool {
+        let (traffic, scores) = (self.settled(WhenFull::Block), self.settled(WhenFull::DropNewest));
         let (backends, now) = (self.settled_by_backends(), Time::now());
         move |tracking| {
             tracking.unshipped.strong_count() == 0 && {

@@ -11,10 +11,10 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::mapping::Mapping;
-use crate::case::{Call, Case};
 use crate::config::ConfigError;
+use crate::model::case::{Call, Case};
+use crate::model::score::{Direction, Kind, Rank, Score, Unscored};
 use crate::redact::Redaction;
-use crate::score::{Direction, Kind, Rank, Score, Unscored};
 
 /// Scores cases. One instance serves every worker thread, so `evaluate` must not block.
 pub trait Evaluator: Send + Sync + 'static {
@@ -130,9 +130,9 @@ pub(super) fn verdict(passed: bool, complaint: &'static str) -> Reply {
 
 /// An explanation that depends on the config alone. It is written once, and failures then allocate nothing.
 #[derive(Debug, Default)]
-pub(super) struct Complaint(OnceLock<&'static str>);
+pub(super) struct StaticExplanation(OnceLock<&'static str>);
 
-impl Complaint {
+impl StaticExplanation {
     /// `false`, with what `write` says the first time.
     pub(super) fn failure(&self, write: impl FnOnce() -> String) -> Reply {
         /// Never freed, and shared so that a reload adds only what is new.

@@ -14,10 +14,10 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::Engine;
-use crate::case::Case;
 use crate::config::{ConfigError, Entry, Located};
-use crate::trace::Expectation;
-use crate::value;
+use crate::model::case::Case;
+use crate::model::trace::Expectation;
+use crate::model::value;
 
 /// One case of a dataset. Its text is taken as written, with no `${...}` expanded.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -150,7 +150,7 @@ mod tests {
         Config::parse("d.yaml", text)?.engine(&Registry::builtin()).map(Arc::new)
     }
 
-    fn run(name: &str, input: &str) -> crate::trace::Trace {
+    fn run(name: &str, input: &str) -> crate::model::trace::Trace {
         let root = span(1, 0).attribute("input.value", input).attribute("output.value", "yes");
         let root =
             root.attribute("input.mime_type", "application/json").attribute("eval.metadata.a", 1);

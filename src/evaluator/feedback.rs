@@ -6,15 +6,15 @@ use serde::Deserialize;
 
 use super::Engine;
 use super::load::{SCORE_NAME_RULE, is_score_name};
-use crate::case::feedback;
-use crate::clock::Time;
 use crate::config::{ConfigError, Located, Node};
-use crate::otlp::{AnyValue, Request, Span};
-use crate::score::{
+use crate::model::case::feedback;
+use crate::model::score::{
     Direction, Evaluation, Kind, Rank, Reason, Score, ScoreSpec, ScoreValue, Unscored,
 };
-use crate::shipment::{ScoredCase, Stage};
-use crate::trace::Trace;
+use crate::model::shipment::{ScoredCase, Stage};
+use crate::model::trace::Trace;
+use crate::otlp::{AnyValue, Request, Span};
+use crate::util::clock::Time;
 
 /// The name of a `gen_ai.evaluation.result` event that becomes a score, or that name with settings.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -157,7 +157,7 @@ mod tests {
 
     use super::*;
     use crate::config;
-    use crate::score::Outcome::{Error, Fail, Measured, Pass};
+    use crate::model::score::Outcome::{Error, Fail, Measured, Pass};
     use crate::testing::span;
 
     fn engine(yaml: &str) -> Result<Engine, ConfigError> {

@@ -14,8 +14,8 @@ use super::engine::Binding;
 use super::mapping::{self, Mapping};
 use super::{Context, DatasetCase, Engine, Profile, Registry, ResultNames, Scope};
 use crate::config::{self, ConfigError, Entry, Located};
+use crate::model::score::{Direction, ScoreSpec};
 use crate::query::Query;
-use crate::score::{Direction, ScoreSpec};
 
 /// Every evaluator takes these, beside its own arguments.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -308,7 +308,7 @@ fn cycle(waiting: &[Option<Arc<Binding>>], scores: &Scores) -> Option<ConfigErro
 mod tests {
     use super::*;
     use crate::evaluator::{Evaluator, Input, Reply};
-    use crate::score::{Outcome, Unscored};
+    use crate::model::score::{Outcome, Unscored};
     use crate::testing::{span, trace};
 
     /// Gives `value`.

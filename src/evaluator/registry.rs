@@ -19,7 +19,7 @@ use crate::report::{ReportEvaluator, ReportRegistry};
 #[derive(Default)]
 pub struct Context {
     /// The config's LLM judges, which each judging evaluator joins.
-    pub(crate) judges: Arc<crate::judge::Judges>,
+    pub(crate) judges: Arc<crate::llm::Judges>,
     /// The servers of remote evaluators.
     pub(crate) remotes: Arc<super::Remotes>,
     /// The top-level `types`.

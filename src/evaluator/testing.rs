@@ -6,10 +6,10 @@ use serde::Deserialize;
 
 use super::{Context, Engine, Registry, Types};
 use crate::config::{self, ConfigError, Entry};
+use crate::model::score::{Evaluation, ScoreValue};
+use crate::model::trace::Trace;
 use crate::otlp::Status;
-use crate::score::{Evaluation, ScoreValue};
 use crate::testing::{SpanBuilder, span, trace};
-use crate::trace::Trace;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -48,9 +48,12 @@ pub(crate) fn verdict(yaml: &str, trace: &Trace) -> String {
 }
 
 /// The prompt that the engine's first evaluator would send about `trace`.
-pub(crate) fn preview(engine: &Engine, trace: &Trace) -> Result<String, crate::score::Unscored> {
+pub(crate) fn preview(
+    engine: &Engine,
+    trace: &Trace,
+) -> Result<String, crate::model::score::Unscored> {
     let (binding, _) = engine.bindings().next().unwrap();
-    let case = crate::case::Case::new(trace);
+    let case = crate::model::case::Case::new(trace);
     let input = super::Input::new(&case, &binding.mapping, 0.0);
     binding.evaluator.preview(&input).unwrap()
 }

@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use super::{Reply, failure};
 use crate::config::{ConfigError, Node, suggest};
-use crate::value;
+use crate::model::value;
 
 /// What a bare name in a `$ref` is resolved against.
 const BASE: &str = "types:///";

@@ -1,7 +1,7 @@
 //! The exporters as `eval --export` runs them: with no journal and no port, and until the input ends.
 //!
 //! Invariant: a shipment waits until every lane has room, so none is shed and memory is bounded.
-//! Invariant: whatever does not arrive is in an [`Account`] or an error, and no wait is endless.
+//! Invariant: whatever does not arrive is in an [`ExportTotals`] or an error, and no wait is endless.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,18 +11,18 @@ use indexmap::IndexMap;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
-use super::counters::Tally;
+use super::helper::counters::LaneMetrics;
 use super::startup::{Purpose, start_for};
 use super::{ExporterConfig, Running, Shared};
 use crate::config::{Components, ConfigError};
 use crate::delivery::Dispatcher;
-use crate::memory::Memory;
+use crate::model::shipment::Shipment;
 use crate::report::Dimensions;
-use crate::shipment::Shipment;
-use crate::text::printable;
+use crate::util::memory::Memory;
+use crate::util::text::printable;
 
 /// How long a request may go on failing. A receiver that has taken some is more likely busy than absent.
-pub(super) fn patience(tally: &Tally) -> Duration {
+pub(super) fn patience(tally: &LaneMetrics) -> Duration {
     Duration::from_secs(if tally.exported() == 0 { 20 } else { 300 })
 }
 
@@ -73,7 +73,7 @@ impl Backfill {
     }
 
     /// Waits for all that is queued, and says what became of each exporter's items.
-    pub(crate) fn finish(self) -> io::Result<Vec<Account>> {
+    pub(crate) fn finish(self) -> io::Result<Vec<ExportTotals>> {
         let Self { dispatcher, mut running, runtime } = self;
         drop(dispatcher);
         runtime.block_on(async {
@@ -103,11 +103,11 @@ fn stop_if_hopeless(running: &Running) -> io::Result<()> {
 }
 
 /// One for each exporter and kind of item, unless there was no such item.
-fn accounts(running: &Running) -> Vec<Account> {
+fn accounts(running: &Running) -> Vec<ExportTotals> {
     let mut accounts = IndexMap::new();
     for (tally, _) in &running.accounts {
         let (exporter, items) = (tally.exporter.to_string(), noun(tally));
-        let account = accounts.entry((exporter.clone(), items.clone())).or_insert(Account {
+        let account = accounts.entry((exporter.clone(), items.clone())).or_insert(ExportTotals {
             exporter,
             items,
             exported: tally.exported(),
@@ -121,13 +121,13 @@ fn accounts(running: &Running) -> Vec<Account> {
     accounts.into_values().filter(|account| account.exported + account.lost > 0).collect()
 }
 
-fn noun(tally: &Tally) -> String {
+fn noun(tally: &LaneMetrics) -> String {
     tally.item.to_string().replace('_', " ")
 }
 
 /// What one exporter did with one kind of item.
 #[derive(Debug)]
-pub(crate) struct Account {
+pub(crate) struct ExportTotals {
     exporter: String,
     items: String,
     exported: u64,
@@ -135,14 +135,14 @@ pub(crate) struct Account {
     cause: String,
 }
 
-impl Account {
+impl ExportTotals {
     /// Whether the destination took them all.
     pub(crate) fn is_whole(&self) -> bool {
         self.lost == 0
     }
 }
 
-impl fmt::Display for Account {
+impl fmt::Display for ExportTotals {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { exporter, items, exported, lost, cause } = self;
         write!(f, "exporter {exporter} sent {exported} of {} {items}", exported + lost)?;

@@ -21,13 +21,13 @@ macro_rules! sender_config {
             headers: crate::config::Pairs,
             /// How the server is verified, and the certificate shown to it.
             #[serde(default)]
-            tls: crate::tls::ClientTls,
+            tls: crate::net::tls::ClientTls,
             /// How a request that failed for a passing reason is sent again.
             #[serde(default)]
-            retry_on_failure: crate::exporter::backoff::RetryOnFailure,
+            retry_on_failure: crate::exporter::helper::backoff::RetryOnFailure,
             /// How requests are made up and how many are sent at once.
             #[serde(default)]
-            sending_queue: crate::exporter::batch::SendingQueue,
+            sending_queue: crate::exporter::helper::batch::SendingQueue,
         }
     };
 }
@@ -60,7 +60,7 @@ exporter_types! {
     Prometheus(super::prometheus::Prometheus),
     Report(super::report::Page),
     File(super::file::File),
-    Scores(super::scores::Scores),
+    Scores(super::file::scores::Scores),
     Debug(super::debug::Console),
 }
 

@@ -12,21 +12,21 @@ use futures_util::future::BoxFuture;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::lane::{Content, Failure, Lane, Sink};
-use super::output::write_aside;
+use super::file::output::write_aside;
+use super::helper::lane::{Content, Failure, Lane, Sink};
 use super::{Context, Destination, Exporter};
-use crate::case::Case;
+use crate::model::case::Case;
+use crate::model::score::{Evaluation, Outcome, Reason, ScoreValue};
+use crate::model::shipment::{ScoredCase, Stage};
+use crate::model::value;
 use crate::otlp::response::ExportResponse;
 use crate::redact::Redaction;
 use crate::report::format::number;
-use crate::score::{Evaluation, Outcome, Reason, ScoreValue};
-use crate::shipment::{ScoredCase, Stage};
-use crate::text::{printable, shorten};
-use crate::value;
+use crate::util::text::{printable, shorten};
 
 const WIDTH: usize = 100;
-const LONGEST_NAME: usize = 48;
-const LONGEST_EXPLANATION: usize = 300;
+const MAX_NAME: usize = 48;
+const MAX_EXPLANATION: usize = 300;
 
 /// Prints each scored case on standard output, for people to read.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -117,7 +117,7 @@ impl View {
             });
         lines.extend(wrap(brief.into_iter().map(|evaluation| self.badge(evaluation))));
         lines.extend(explained.into_iter().map(|evaluation| {
-            let why = fit(evaluation.explanation().unwrap_or_default(), LONGEST_EXPLANATION);
+            let why = fit(evaluation.explanation().unwrap_or_default(), MAX_EXPLANATION);
             format!("{}  {why}", self.badge(evaluation)).trim_end().to_owned()
         }));
         lines.join("\n  ") + "\n\n"
@@ -129,14 +129,14 @@ impl View {
             .find(|&outcome| evaluations.iter().any(|evaluation| evaluation.outcome() == outcome));
         let (mark, style) = self.look(worst.unwrap_or(Outcome::Skipped));
         let root = scored.trace.root();
-        let name = fit(scored.name.as_deref().unwrap_or(root.name()), LONGEST_NAME);
+        let name = fit(scored.name.as_deref().unwrap_or(root.name()), MAX_NAME);
         let spans = match (scored.stage, scored.trace.spans().len()) {
             (Stage::Late, _) => "late scores".to_owned(),
             (Stage::Pending, count) => format!("{count} spans · more to come"),
             (Stage::Final, 1) => "1 span".to_owned(),
             (Stage::Final, count) => format!("{count} spans"),
         };
-        let (service, id) = (fit(root.origin().service(), LONGEST_NAME), scored.trace.id());
+        let (service, id) = (fit(root.origin().service(), MAX_NAME), scored.trace.id());
         let facts = format!("{service} · {:.1?} · {spans} · {id}", root.duration());
         format!("{}  {}", style.bold().apply_to(format!("{mark} {name}")), self.dim(&facts))
     }
@@ -147,10 +147,10 @@ impl View {
             Ok(ScoreValue::Bool(_)) if evaluation.outcome() != Outcome::Measured => String::new(),
             Ok(ScoreValue::Bool(boolean)) => format!(" {boolean}"),
             Ok(ScoreValue::Number(measure)) => format!(" {}", number(*measure)),
-            Ok(ScoreValue::Label(label)) => format!(" {}", fit(label, LONGEST_NAME)),
+            Ok(ScoreValue::Label(label)) => format!(" {}", fit(label, MAX_NAME)),
             Err(unscored) => format!(" ({})", unscored.reason),
         };
-        let name = fit(&evaluation.spec.name, LONGEST_NAME);
+        let name = fit(&evaluation.spec.name, MAX_NAME);
         style.apply_to(format!("{mark} {name}{result}")).to_string()
     }
 
@@ -193,7 +193,7 @@ fn wrap(badges: impl Iterator<Item = String>) -> Vec<String> {
 mod tests {
     use super::*;
     use crate::exporter::tests::{case, evaluation};
-    use crate::score::Score;
+    use crate::model::score::Score;
     use crate::testing::span;
 
     #[test]

@@ -7,22 +7,14 @@
 
 mod backend;
 mod backfill;
-mod backoff;
-mod batch;
 mod config;
-mod counters;
 mod debug;
-mod driver;
 mod encode;
 mod file;
-mod lane;
+mod helper;
 mod otlp;
-mod output;
-mod precedence;
 mod prometheus;
 mod report;
-mod rotation;
-mod scores;
 mod startup;
 #[cfg(test)]
 mod tests;
@@ -30,11 +22,9 @@ mod tests;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-pub(crate) use self::backfill::{Account, Backfill};
+pub(crate) use self::backfill::{Backfill, ExportTotals};
 pub(crate) use self::config::ExporterConfig;
-use self::lane::Lane;
-pub(crate) use self::prometheus::Readiness;
-pub(crate) use self::report::CurrentReporter;
+use self::helper::lane::Lane;
 use self::startup::Context;
 pub(crate) use self::startup::{Running, Shared, start};
 use crate::config::{ComponentId, Components, ConfigError};
@@ -48,7 +38,7 @@ trait Exporter: fmt::Debug + Send + Sync {
     }
 
     /// What the environment lacks for it to start, such as a key. That makes no config invalid.
-    fn obstacle(&self) -> Option<String> {
+    fn missing_requirement(&self) -> Option<String> {
         None
     }
 
@@ -141,8 +131,12 @@ pub(crate) fn paths_of_senders(configs: &Components<ExporterConfig>) -> Vec<Path
 }
 
 /// What the environment lacks for the exporters to start.
-pub(crate) fn obstacles(configs: &Components<ExporterConfig>) -> impl Iterator<Item = ConfigError> {
-    configs.values().filter_map(|config| Some(config.error(config.exporter().obstacle()?)))
+pub(crate) fn missing_requirements(
+    configs: &Components<ExporterConfig>,
+) -> impl Iterator<Item = ConfigError> {
+    configs
+        .values()
+        .filter_map(|config| Some(config.error(config.exporter().missing_requirement()?)))
 }
 
 /// The address of the first live page.

@@ -7,18 +7,17 @@ use axum::Router;
 use axum::routing::get;
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
-use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Context, Destination, Exporter};
-use crate::case::Case;
-use crate::listener::Endpoint;
+use crate::model::case::Case;
+use crate::model::trace::Trace;
+use crate::net::listener::Endpoint;
+use crate::net::tls::ServerTls;
 use crate::redact::Redaction;
 use crate::report::Dimensions;
-use crate::telemetry::{Breakdown, Telemetry};
-use crate::tls::ServerTls;
-use crate::trace::Trace;
+use crate::telemetry::{Breakdown, Readiness, Telemetry};
 
 /// Serves evalcol's metrics at `/metrics`, and its health at `/healthz` and `/readyz`.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -68,27 +67,10 @@ fn default_endpoint() -> Endpoint {
     Endpoint::localhost(9464)
 }
 
-type Probe = dyn Fn() -> Result<(), String> + Send + Sync;
-
-/// What `/readyz` asks. Until it is given a probe, the answer is that evalcol is starting.
-#[derive(Clone, Default)]
-pub(crate) struct Readiness(Arc<Mutex<Option<Box<Probe>>>>);
-
-impl Readiness {
-    /// From now on, `probe` says whether senders would be accepted, or why not.
-    pub(crate) fn follow(&self, probe: impl Fn() -> Result<(), String> + Send + Sync + 'static) {
-        *self.0.lock() = Some(Box::new(probe));
-    }
-
-    pub(super) fn check(&self) -> Result<(), String> {
-        self.0.lock().as_ref().map_or(Err("evalcol is starting".into()), |probe| probe())
-    }
-
-    fn answer(&self) -> (StatusCode, String) {
-        match self.check() {
-            Ok(()) => (StatusCode::OK, "ready\n".into()),
-            Err(reason) => (StatusCode::SERVICE_UNAVAILABLE, reason + "\n"),
-        }
+fn readiness_response(readiness: &Readiness) -> (StatusCode, String) {
+    match readiness.check() {
+        Ok(()) => (StatusCode::OK, "ready\n".into()),
+        Err(reason) => (StatusCode::SERVICE_UNAVAILABLE, reason + "\n"),
     }
 }
 
@@ -132,7 +114,7 @@ impl Exporter for Prometheus {
         let router = Router::new()
             .route("/metrics", get(metrics))
             .route("/healthz", get(async || "ok\n"))
-            .route("/readyz", get(move || async move { readiness.answer() }));
+            .route("/readyz", get(move || async move { readiness_response(&readiness) }));
         context.serve(&self.endpoint, self.tls.as_ref(), router)
     }
 }
@@ -166,5 +148,5 @@ fn cpu_seconds() -> Option<f64> {
 }
 
 fn resident_bytes() -> Option<f64> {
-    crate::memory::of_process("VmRSS:").map(|bytes| bytes as f64)
+    crate::util::memory::of_process("VmRSS:").map(|bytes| bytes as f64)
 }

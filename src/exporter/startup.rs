@@ -10,18 +10,20 @@ use axum::Router;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use super::counters::{Counters, Tally};
-use super::driver::{self, Assignment};
-use super::precedence::Precedence;
-use super::{CurrentReporter, ExporterConfig, Lane, Readiness, obstacles, redaction_of};
+use super::helper::counters::{Counters, LaneMetrics};
+use super::helper::driver::{self, Assignment};
+use super::helper::ordering::Precedence;
+use super::{ExporterConfig, Lane, missing_requirements, redaction_of};
 use crate::config::{ComponentId, Components, ConfigError};
 use crate::delivery::{Dispatcher, Progress};
-use crate::listener::{Endpoint, Listener};
+use crate::model::shipment::Shipment;
+use crate::net::listener::{Endpoint, Listener};
+use crate::net::tls::{Acceptor, ServerTls};
 use crate::redact::Redaction;
+use crate::report::CurrentReporter;
 use crate::report::Dimensions;
-use crate::shipment::Shipment;
+use crate::telemetry::Readiness;
 use crate::telemetry::Telemetry;
-use crate::tls::{Acceptor, ServerTls};
 
 /// The exporters at work. Dropping this stops them, and leaves what they hold unsettled.
 #[derive(Default)]
@@ -29,7 +31,7 @@ pub(crate) struct Running {
     pub(super) lanes: JoinSet<()>,
     servers: JoinSet<()>,
     addresses: Vec<(ComponentId, SocketAddr)>,
-    pub(super) accounts: Vec<(Arc<Tally>, Progress)>,
+    pub(super) accounts: Vec<(Arc<LaneMetrics>, Progress)>,
 }
 
 impl Running {
@@ -87,8 +89,8 @@ pub(super) async fn start_for(
     for (_, config) in wanted() {
         config.exporter().check().map_err(|why| config.error(why))?;
     }
-    if let Some(obstacle) = obstacles(configs).next() {
-        return Err(obstacle);
+    if let Some(missing_requirement) = missing_requirements(configs).next() {
+        return Err(missing_requirement);
     }
     let (mut running, counters) = (Running::default(), &Counters::new(&shared.telemetry));
     let mut assignments = Vec::new();

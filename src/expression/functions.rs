@@ -287,7 +287,7 @@ fn parse_json<'b, 'v>(mut arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
 }
 
 fn as_text<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
-    Ok(string(crate::value::text(&value::to_json(&*arguments[0])?).into_owned()))
+    Ok(string(crate::model::value::text(&value::to_json(&*arguments[0])?).into_owned()))
 }
 
 /// The pattern of a `matches`, compiled with the expression and not at every call.

@@ -26,9 +26,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::case::{Case, Field};
 use crate::config::suggest;
-use crate::score::{Reason, Unscored};
+use crate::model::case::{Case, Field};
+use crate::model::score::{Reason, Unscored};
 
 /// A compiled expression. In a config it is a string that names only the case's own variables.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]

@@ -1,8 +1,8 @@
 //! As much of a type as it takes to refuse, at start, a field or a word that no span has.
 
 use super::span::{OWN_FIELDS, RELATIVES, WORDS};
-use crate::case::{Case, Field};
 use crate::config::suggest;
+use crate::model::case::{Case, Field};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Shape {

@@ -10,10 +10,10 @@ use serde_json::{Value, json};
 
 use super::meter::{charge, charge_bytes};
 use super::value::{self, Boxed, as_str, unexpected};
-use crate::case::{Case, Field, Role};
-use crate::clock::Time;
+use crate::model::case::{Case, Field, Role};
+use crate::model::trace::{Node, Trace};
 use crate::otlp::{AnyValue, Attribute, Attributes};
-use crate::trace::{Node, Trace};
+use crate::util::clock::Time;
 
 /// A span's own fields. It also has those of the case that it is the root of.
 pub(super) const OWN_FIELDS: [&str; 14] = [
@@ -219,7 +219,7 @@ impl Val for AttributesView<'_> {
     fn equals(&self, other: &dyn Val) -> bool {
         let both = (other.get_type() == Self::cel_type())
             .then(|| (value::to_json(self), value::to_json(other)));
-        matches!(both, Some((Ok(left), Ok(right))) if crate::value::equal(&left, &right))
+        matches!(both, Some((Ok(left), Ok(right))) if crate::model::value::equal(&left, &right))
     }
 
     fn clone_as_boxed<'v>(&self) -> Boxed<'v>

@@ -4,10 +4,10 @@ use serde_json::{Value, json};
 
 use super::Program;
 use super::compile::DEEPEST;
-use crate::case::Case;
+use crate::model::case::Case;
+use crate::model::trace::Trace;
 use crate::otlp::{SpanKind, Status};
 use crate::testing::{span, trace};
-use crate::trace::Trace;
 
 fn sample() -> Trace {
     let operation = |id, parent, name| {

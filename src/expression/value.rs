@@ -75,7 +75,8 @@ pub(super) fn items<'b, 'v>(
 
 /// The keys of a map, sorted. Its own order differs from one process to the next.
 pub(super) fn sorted_keys<'v>(map: &(dyn Val + 'v)) -> Result<Boxed<'v>, ExecutionError> {
-    let keys = iterate(map)?.map(|key| Ok((crate::value::text(&to_json(key)?).into_owned(), key)));
+    let keys =
+        iterate(map)?.map(|key| Ok((crate::model::value::text(&to_json(key)?).into_owned(), key)));
     let mut keys: Vec<_> = keys.collect::<Result<_, ExecutionError>>()?;
     keys.sort_by(|a, b| a.0.cmp(&b.0));
     let keys: Vec<_> = keys.into_iter().map(|(_, key)| key.clone_as_boxed()).collect();
@@ -104,7 +105,7 @@ pub(super) fn to_json(value: &dyn Val) -> Result<Value, ExecutionError> {
     let not_json = || unexpected(value, "a finite number, text, boolean, list or map");
     let entry = |key: &dyn Val| {
         let item = value.as_indexer().ok_or_else(not_json)?.get(key)?;
-        Ok((crate::value::text(&to_json(key)?).into_owned(), to_json(&*item)?))
+        Ok((crate::model::value::text(&to_json(key)?).into_owned(), to_json(&*item)?))
     };
     let scalar = match value.get_type().kind() {
         Kind::List => return items(value)?.map(to_json).collect(),

@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicU64;
 use bytes::Bytes;
 
 use super::{SpanId, SpanKind, Status, TraceId};
-use crate::memory::Charge;
+use crate::util::memory::Charge;
 
 /// A range of bytes. Requests are far smaller than 4 GiB, and the index is half the size this way.
 #[derive(Debug, Clone, Copy, Default)]

@@ -16,7 +16,7 @@ const FIRST_ATTEMPT: usize = 4 << 20;
 const ZSTD_WINDOW_LOG: u32 = 24;
 
 /// How many bytes one byte of gzip can stand for.
-const MOST_GZIP_RATIO: usize = 1032;
+const MAX_GZIP_RATIO: usize = 1032;
 
 const SNAPPY_FRAME_MAGIC: &[u8] = b"\xff\x06\x00\x00sNaPpY";
 
@@ -199,7 +199,7 @@ impl Coding {
     fn read_in_one_step(self, body: &[u8], size: usize) -> Option<Vec<u8>> {
         match self {
             Self::Zstd if size > 0 => zstd::bulk::decompress(body, size).ok(),
-            Self::Gzip if size / MOST_GZIP_RATIO <= body.len() => {
+            Self::Gzip if size / MAX_GZIP_RATIO <= body.len() => {
                 let mut out = vec![0; size];
                 let mut decoder = sirocco::inflate::Decoder::new(Format::Gzip);
                 let step = decoder.decompress(body, &mut out, true).ok()?;

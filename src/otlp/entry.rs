@@ -3,7 +3,7 @@
 use super::span::time_field;
 use super::wire::{self, Payload, Reader, put_field, put_message};
 use super::{LogRecord, Request, Signal, Span};
-use crate::clock::Time;
+use crate::util::clock::Time;
 
 /// The fields of `Metric` that hold its points: a gauge, a sum, two histograms and a summary.
 const METRIC_DATA: [u32; 5] = [5, 7, 9, 10, 11];

@@ -6,7 +6,7 @@ use super::origin::resource_attributes;
 use super::span::time_field;
 use super::value::text;
 use super::{AnyValue, Attributes, SpanId, TraceId, wire};
-use crate::clock::Time;
+use crate::util::clock::Time;
 
 /// The numbers of the fields of `LogRecord`.
 pub(crate) mod log_field {

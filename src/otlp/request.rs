@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::batch::{Batch, Header, OriginHeader};
 use super::validate::{Validated, validate};
 use super::{Attributes, DecodeError, LogRecord, Signal, Span, index, log, wire};
-use crate::memory::Memory;
+use crate::util::memory::Memory;
 
 /// A valid OTLP export request in wire form. Cloning is cheap.
 #[derive(Debug, Clone)]

@@ -12,8 +12,8 @@ use super::batch::{Batch, Extent, Header, Letters, Traits};
 use super::value::text;
 use super::wire::{self, Payload, Reader};
 use super::{AnyValue, Attribute, Attributes, Origin, SpanId, TraceId};
-use crate::clock::Time;
-use crate::text::shorten;
+use crate::util::clock::Time;
+use crate::util::text::shorten;
 
 /// The field of `Span` that holds its attributes.
 pub(crate) const SPAN_ATTRIBUTES: u32 = 9;
@@ -353,8 +353,8 @@ impl Span {
 /// Names the span as explanations do: `"chat gpt-4o" (00f067aa0ba902b7)`.
 impl fmt::Display for Span {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const LONGEST_NAME: usize = 120;
-        write!(f, "\"{}\" ({})", shorten(self.name(), LONGEST_NAME), self.id())
+        const MAX_NAME: usize = 120;
+        write!(f, "\"{}\" ({})", shorten(self.name(), MAX_NAME), self.id())
     }
 }
 

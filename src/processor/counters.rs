@@ -3,7 +3,7 @@
 use prometheus::{IntCounter, IntGauge};
 use strum::VariantArray;
 
-use crate::assembler::{Departures, Stray};
+use crate::assembler::{Released, UnscoredReason};
 use crate::otlp::{Request, Signal};
 use crate::telemetry::Telemetry;
 
@@ -13,7 +13,7 @@ pub(super) struct Counters {
     metric_points: IntCounter,
     repaired: IntCounter,
     late: IntCounter,
-    /// For each [`Stray`].
+    /// For each [`UnscoredReason`].
     strays: Vec<IntCounter>,
     complete: IntCounter,
     partial: IntCounter,
@@ -48,7 +48,7 @@ impl Counters {
                 "evalcol_spans_late_total",
                 "Spans that arrived after their case had been scored.",
             ),
-            strays: Stray::VARIANTS
+            strays: UnscoredReason::VARIANTS
                 .iter()
                 .map(|reason| strays.with_label_values(&[<&str>::from(reason)]))
                 .collect(),
@@ -77,9 +77,9 @@ impl Counters {
         self.repaired.inc_by(request.repaired() as u64);
     }
 
-    pub(super) fn count_departures(&self, departures: &Departures) {
+    pub(super) fn count_departures(&self, departures: &Released) {
         let counts = departures.stray_counts();
-        self.late.inc_by(counts[Stray::Late as usize]);
+        self.late.inc_by(counts[UnscoredReason::Late as usize]);
         self.strays.iter().zip(counts).for_each(|(counter, count)| counter.inc_by(count));
         let complete = departures.traces.iter().filter(|trace| trace.complete).count();
         self.complete.inc_by(complete as u64);

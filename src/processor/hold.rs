@@ -10,11 +10,11 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::clock::Time;
-use crate::delivery::{Dispatcher, Tracking};
+use crate::delivery::{DeliveryToken, Dispatcher};
 use crate::evaluator::Pending;
-use crate::score::Reason;
-use crate::shipment::{ScoredCase, Shipment, Stage};
+use crate::model::score::Reason;
+use crate::model::shipment::{ScoredCase, Shipment, Stage};
+use crate::util::clock::Time;
 
 pub(super) struct Holds {
     dispatcher: Arc<Dispatcher>,
@@ -44,9 +44,9 @@ impl Holds {
         mut case: ScoredCase,
         mut pending: Pending,
         hold: Duration,
-    ) -> Tracking {
+    ) -> DeliveryToken {
         case.trace.detach();
-        let (tracking, unshipped) = Tracking::later();
+        let (tracking, unshipped) = DeliveryToken::later();
         let (dispatcher, mut pressure) = (Arc::clone(&self.dispatcher), self.pressure.subscribe());
         let (closing, abandoning) = (self.closing.clone(), self.abandoning.clone());
         let ship = move |case: ScoredCase, stage| {

@@ -19,11 +19,11 @@ use parking_lot::Mutex;
 use prometheus::IntCounter;
 use strum::VariantArray;
 
-use crate::case::{self, feedback};
-use crate::clock::Time;
+use crate::model::case::{self, feedback};
+use crate::model::score;
 use crate::otlp::{Entry, LogRecord, Request, Signal, Span};
-use crate::score;
 use crate::telemetry::{Telemetry, Throttle};
+use crate::util::clock::Time;
 
 /// More than a sender's retries usually come to.
 const LAPS: u8 = 5;

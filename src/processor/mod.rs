@@ -28,24 +28,24 @@ use senders::{Senders, Wanted};
 use tokio::sync::Semaphore;
 use worker::{Arrival, Inbox, Message, Worker};
 
-use crate::assembler::{Assembler, AssemblerConfig, Bounds, Departures, Patience};
-use crate::case::feedback;
-use crate::clock::Time;
+use crate::assembler::{AdaptiveQuiet, Assembler, AssemblerConfig, AssemblerLimits, Released};
+use crate::delivery::journal::{Full, Recovered};
+use crate::delivery::storage::SyncPolicy;
 use crate::delivery::{Dispatcher, Intake, Refusal};
 use crate::evaluator::Engine;
-use crate::memory::Memory;
+use crate::model::case::feedback;
+use crate::model::shipment::Shipment;
 use crate::otlp::{LogRecord, Request, Signal, TraceId};
-use crate::shipment::Shipment;
-use crate::storage::SyncPolicy;
-use crate::storage::journal::{Full, Recovered};
 use crate::telemetry::Telemetry;
+use crate::util::clock::Time;
+use crate::util::memory::{Memory, MemoryPlan};
 
 /// How many requests may wait for the workers. Senders wait for a place; their bytes are counted in [`Memory`].
 const QUEUED_REQUESTS: u32 = 256;
 
 /// What a reload may replace.
 #[derive(Clone)]
-pub(crate) struct Rules {
+pub(crate) struct ActiveEvaluators {
     /// The evaluators.
     pub engine: Arc<Engine>,
     /// How long a case's spans wait for results that come later.
@@ -69,10 +69,10 @@ pub(crate) struct Settings {
 struct Shared {
     assembler: AssemblerConfig,
     /// For all of one thread's assemblers.
-    bounds: Bounds,
-    patience: Arc<Patience>,
+    bounds: AssemblerLimits,
+    patience: Arc<AdaptiveQuiet>,
     workers: usize,
-    rules: RwLock<Rules>,
+    rules: RwLock<ActiveEvaluators>,
     dispatcher: Arc<Dispatcher>,
     holds: Holds,
     memory: Memory,
@@ -86,8 +86,10 @@ struct Shared {
 
 impl Shared {
     fn assembler(&self, count: usize) -> Assembler {
-        let bounds =
-            Bounds { history_bytes: self.bounds.history_bytes / count.max(1), ..self.bounds };
+        let bounds = AssemblerLimits {
+            history_bytes: self.bounds.history_bytes / count.max(1),
+            ..self.bounds
+        };
         Assembler::new(self.assembler.clone(), bounds, Arc::clone(&self.patience))
     }
 
@@ -121,23 +123,22 @@ impl Processor {
     /// Starts the workers on what the journal `recovered`. Results that come later are awaited on the current tokio runtime.
     pub(crate) fn start(
         settings: &Settings,
-        rules: Rules,
+        rules: ActiveEvaluators,
         dispatcher: Dispatcher,
         mut recovered: Recovered,
         memory: Memory,
         telemetry: &Telemetry,
     ) -> std::io::Result<Self> {
         let workers = settings.workers.get();
-        let bounds = Bounds {
+        let bounds = AssemblerLimits {
             spans_per_trace: settings.spans_per_trace,
-            // On its way out a trace is in memory up to three times: itself, encoded, and divided.
-            bytes_per_trace: settings.bytes_per_trace.min(memory.limit() / 5 * 2),
-            history_bytes: (memory.limit() / 56).min(32 << 20) / workers,
+            bytes_per_trace: settings.bytes_per_trace.min(memory.plan().max_trace),
+            history_bytes: memory.plan().released_traces / workers,
         };
         let disk = dispatcher
             .journal()
             .map_or(usize::MAX, |journal| journal.settings().max_bytes as usize);
-        let room = (memory.limit() / 3 * 2).min(disk / 5 * 2);
+        let room = MemoryPlan::open_traces(memory.limit()).min(disk / 5 * 2);
         let dispatcher = Arc::new(dispatcher);
         let shared = Arc::new(Shared {
             assembler: settings.assembler.clone(),
@@ -180,7 +181,7 @@ impl Processor {
     }
 
     /// Scores the traces that leave from now on by other rules.
-    pub(crate) fn replace_rules(&self, rules: Rules) {
+    pub(crate) fn replace_evaluators(&self, rules: ActiveEvaluators) {
         if let Some(shared) = self.shared() {
             *shared.rules.write() = rules;
         }
@@ -271,7 +272,7 @@ impl Processor {
         }
         // Workers rest between rounds, unless requests pile up or room has to be made.
         let is_urgent = self.places.available_permits() < QUEUED_REQUESTS as usize / 4 * 3
-            || shared.memory.used() > shared.memory.limit() / 2;
+            || shared.memory.used() > shared.memory.plan().busy_level;
         for (shard, arrival) in self.shards.iter().zip(arrivals) {
             if !(arrival.spans.is_empty() && arrival.logs.is_empty()) {
                 // Never blocks, since there is room for every place.
@@ -314,14 +315,14 @@ fn resume(
     sharding: &Sharding,
     recovered: Recovered,
     shared: &Shared,
-) -> Vec<(Assembler, Departures)> {
+) -> Vec<(Assembler, Released)> {
     let Recovered { spans, evidence, passthrough, departed, lost, .. } = recovered;
     shared.pass_on(passthrough);
     let now = Time::now();
     let resume_shard = |shard| {
         let owns = |trace: TraceId| sharding.of(trace) == shard;
         let mut assembler = shared.assembler(1);
-        let mut out = Departures::default();
+        let mut out = Released::default();
         let departed = departed.iter().filter(|case| owns(case.id())).cloned();
         assembler.remember(lost.iter().copied().filter(|&trace| owns(trace)), departed, now);
         assembler.admit(spans.iter().filter(|span| owns(span.trace_id())).cloned(), now, &mut out);

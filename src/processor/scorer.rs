@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use super::Shared;
-use crate::assembler::{Assembler, Departures};
-use crate::clock::Time;
-use crate::delivery::{Dispatcher, Tracking};
+use crate::assembler::{Assembler, Released};
+use crate::delivery::{DeliveryToken, Dispatcher};
 use crate::evaluator::Scoring;
-use crate::memory::Charge;
+use crate::model::shipment::{ScoredCase, Stage};
 use crate::otlp::{Request, TraceId};
-use crate::shipment::{ScoredCase, Stage};
+use crate::util::clock::Time;
+use crate::util::memory::Charge;
 
 /// One thread's way into the processor, past assembly. Exporters run until the last is dropped.
 ///
@@ -28,7 +28,7 @@ impl Scorer {
     }
 
     /// Scores the cases and ships everything, except the cases that it lists, which wait for a result.
-    pub(crate) fn ship(&self, out: Departures) -> Vec<(TraceId, Tracking)> {
+    pub(crate) fn ship(&self, out: Released) -> Vec<(TraceId, DeliveryToken)> {
         let Shared { rules, dispatcher, holds, counters, loops, .. } = &*self.shared;
         let mut held = Vec::new();
         if let (Some(journal), lost @ [_, ..]) = (dispatcher.journal(), &out.lost()[..]) {

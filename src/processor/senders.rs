@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 
-use crate::clock::Time;
+use crate::util::clock::Time;
 
 pub(super) struct Senders {
     /// When each request came that has not been handed to the workers yet, oldest first.

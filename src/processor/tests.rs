@@ -4,9 +4,9 @@ use std::time::Duration;
 use tokio::sync::Semaphore;
 
 use super::*;
-use crate::delivery::{Outbox, Overflow};
+use crate::delivery::{Outbox, WhenFull};
 use crate::evaluator::{Context, Engine, Evaluator, Input, Registry, Reply};
-use crate::score::Unscored;
+use crate::model::score::Unscored;
 use crate::testing::{request, span};
 
 /// Answers `true` once the test gives it a permit.
@@ -40,7 +40,7 @@ impl Rig {
         let (memory, telemetry, answers) =
             (Memory::new(100_000), Arc::<Telemetry>::default(), Arc::new(Semaphore::new(0)));
         let mut dispatcher = Dispatcher::new(memory.clone(), Arc::clone(&telemetry));
-        let outbox = dispatcher.outbox("test", Overflow::Keep);
+        let outbox = dispatcher.outbox("test", WhenFull::Block);
         let settings = Settings {
             assembler: crate::config::from_str(assembler).unwrap(),
             spans_per_trace: 1000,
@@ -50,7 +50,7 @@ impl Rig {
         let (mut registry, permits) = (Registry::default(), Arc::clone(&answers));
         registry.add_with("Slow", move |NoArguments {}, _| Ok(Slow(Arc::clone(&permits))));
         let entries: Vec<_> = crate::config::from_str("[Slow]").unwrap();
-        let rules = Rules {
+        let rules = ActiveEvaluators {
             engine: Engine::load(&entries, &[], None, &registry, &Context::default())
                 .unwrap()
                 .into(),
@@ -195,18 +195,23 @@ async fn a_request_that_waits_at_the_door_is_not_taken_for_silence() {
 async fn a_burst_leaves_in_parts_and_a_dead_exporter_of_scores_pins_few_requests() {
     let (memory, telemetry) = (Memory::new(1 << 30), Arc::<Telemetry>::default());
     let mut dispatcher = Dispatcher::new(memory.clone(), telemetry);
-    let _dead = dispatcher.outbox("scores", Overflow::Shed);
-    let mut traffic = dispatcher.outbox("traffic", Overflow::Keep);
+    let _dead = dispatcher.outbox("scores", WhenFull::DropNewest);
+    let mut traffic = dispatcher.outbox("traffic", WhenFull::Block);
     for trace in 1..=50 {
         let sent =
             request([span(1, 0), span(2, 1).trace(trace).attribute("a", "x".repeat(100_000))]);
         assert!(sent.try_charge(&memory));
-        let trace = crate::trace::Trace::from_spans(sent.spans().take(1).collect()).unwrap();
-        let (stage, time) = (crate::shipment::Stage::Final, Time(0));
-        let case =
-            crate::shipment::ScoredCase { trace, name: None, evaluations: Vec::new(), stage, time };
+        let trace = crate::model::trace::Trace::from_spans(sent.spans().take(1).collect()).unwrap();
+        let (stage, time) = (crate::model::shipment::Stage::Final, Time(0));
+        let case = crate::model::shipment::ScoredCase {
+            trace,
+            name: None,
+            evaluations: Vec::new(),
+            stage,
+            time,
+        };
         dispatcher.ship_in_parts(Vec::new(), [case].into_iter());
-        traffic.next().await.unwrap().settle();
+        traffic.next().await.unwrap().ack();
     }
     assert!(memory.used() < 1_000_000, "{}", memory.used());
     let burst = filler(1, 1 << 19).spans().next().unwrap();

@@ -9,10 +9,10 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::senders::Wanted;
 use super::{Scorer, Shared};
-use crate::assembler::{Assembler, Departures};
-use crate::clock::Time;
-use crate::memory::Charge;
+use crate::assembler::{Assembler, Released};
 use crate::otlp::{LogRecord, Span};
+use crate::util::clock::Time;
+use crate::util::memory::{Charge, MemoryPlan};
 
 /// Deadlines this close together are served by one wake-up.
 const TIMER_SLACK: Duration = Duration::from_millis(10);
@@ -77,7 +77,7 @@ impl Worker {
                 Some(wait) => messages.recv_timeout(wait.min(ROOM_INTERVAL)),
                 None => messages.recv().map_err(RecvTimeoutError::from),
             };
-            let mut out = Departures::default();
+            let mut out = Released::default();
             let place = match message {
                 Ok(Message::Arrival(arrival)) => Some(self.admit(arrival, &mut out)),
                 Err(RecvTimeoutError::Timeout) => None,
@@ -113,7 +113,7 @@ impl Worker {
         Some((deadline - now).saturating_add(TIMER_SLACK).max(self.next_round - now))
     }
 
-    fn admit(&mut self, arrival: Arrival, out: &mut Departures) -> Place {
+    fn admit(&mut self, arrival: Arrival, out: &mut Released) -> Place {
         let Arrival { spans, logs, time, horizon, place } = arrival;
         // A worker that does not catch up must let traces leave all the same.
         let due = self.assembler.next_deadline().map(|deadline| deadline.max(self.next_round));
@@ -125,7 +125,7 @@ impl Worker {
         place
     }
 
-    fn release_due(&mut self, now: Time, out: &mut Departures) {
+    fn release_due(&mut self, now: Time, out: &mut Released) {
         if let Some(refused_at) = self.scorer.shared.senders.refused_at() {
             self.assembler.recover_from(refused_at);
         }
@@ -136,10 +136,10 @@ impl Worker {
     }
 
     /// Held spans go first, then the oldest open traces.
-    fn relieve_pressure(&mut self, out: &mut Departures) {
+    fn relieve_pressure(&mut self, out: &mut Released) {
         let Shared { ref memory, ref holds, ref counters, ref senders, room, workers, .. } =
             *self.scorer.shared;
-        let room = room.min((memory.limit() - memory.aside()) / 3 * 2);
+        let room = room.min(MemoryPlan::open_traces(memory.limit() - memory.aside()));
         if memory.used().saturating_sub(memory.aside()) > room {
             holds.release_for_room();
         }
@@ -169,7 +169,7 @@ impl Worker {
         };
         if wanted.disk > 0 && keep_disk() {
             0.25
-        } else if open > memory.limit() / 64 && lack(wanted.memory) <= open {
+        } else if open > memory.plan().min_eviction && lack(wanted.memory) <= open {
             // Twice, since a body is refused before its whole size is known.
             lack(2 * wanted.memory) as f64 / open as f64
         } else {
@@ -177,7 +177,7 @@ impl Worker {
         }
     }
 
-    pub(super) fn ship(&mut self, out: Departures) {
+    pub(super) fn ship(&mut self, out: Released) {
         self.scorer.ship(out);
         self.scorer.measure([&self.assembler]);
     }

@@ -9,10 +9,10 @@ use serde_json::Value;
 
 use super::syntax::{AttributeTest, WantedRole};
 use super::{Query, SpanSet};
-use crate::case::Role;
+use crate::model::case::Role;
+use crate::model::trace::{Node, Tree};
+use crate::model::value;
 use crate::otlp::{AnyValue, Letters, SpanKind, Status};
-use crate::trace::{Node, Tree};
-use crate::value;
 
 #[derive(Debug, Clone)]
 pub(super) enum Condition {

@@ -1,8 +1,8 @@
 //! Says which span matches a query, or which came closest and what it has instead.
 
 use super::{Miss, Query};
-use crate::trace::{Node, Tree};
-use crate::value::text;
+use crate::model::trace::{Node, Tree};
+use crate::model::value::text;
 
 impl Query {
     /// A few lines for people, which may hold any text of the spans.

@@ -21,7 +21,7 @@ pub(crate) use pattern::Pattern;
 pub use set::SpanSet;
 use syntax::SpanQuery;
 
-use crate::trace::{Node, Tree};
+use crate::model::trace::{Node, Tree};
 
 /// A compiled span query. A span matches if every condition holds for it.
 #[derive(Debug, Clone, serde::Deserialize)]

@@ -2,7 +2,7 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use crate::trace::Tree;
+use crate::model::trace::Tree;
 
 /// One bit a span. Trees of up to 128 spans need no allocation.
 #[derive(Debug, PartialEq, Eq)]

@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 
 use super::Query;
 use crate::config;
+use crate::model::trace::{Node, Trace};
 use crate::otlp::{SpanKind, Status};
 use crate::testing::{span, trace};
-use crate::trace::{Node, Trace};
 
 const RELATIVES: [&str; 9] = [
     "some_child_has",

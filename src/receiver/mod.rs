@@ -3,17 +3,9 @@
 //! Invariant: a sender is told to try again exactly when that can help, since SDKs drop the rest.
 //! Invariant: a request is counted against the memory limit from its first byte.
 
-mod body;
-mod config;
-mod cors;
-mod door;
-mod grpc;
-mod http;
+pub(crate) mod file;
 mod kafka;
-mod keepalive;
-mod rejection;
-#[cfg(test)]
-mod tests;
+mod otlp;
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
@@ -22,18 +14,19 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use tokio_util::sync::CancellationToken;
 
-use self::config::Port;
-use self::door::{Door, Metrics};
+use self::otlp::config::Port;
+use self::otlp::handler::{Metrics, RequestHandler};
+use self::otlp::{grpc, http};
 use crate::config::{Components, ConfigError, Located};
 use crate::delivery::Intake;
-use crate::listener::{BindError, Listener};
-use crate::memory::Memory;
+use crate::net::listener::{BindError, Listener};
+use crate::net::tls::Acceptor;
 use crate::telemetry::Telemetry;
-use crate::tls::Acceptor;
+use crate::util::memory::Memory;
 
-pub(crate) use self::config::{OtlpConfig, ReceiverConfig};
 pub(crate) use self::kafka::{Consumers, KafkaConfig};
-pub(crate) use crate::listener::Auth;
+pub(crate) use self::otlp::config::{OtlpConfig, ReceiverConfig};
+pub(crate) use crate::net::listener::Auth;
 
 /// Why a receiver cannot start. The message names the config key.
 #[derive(Debug, thiserror::Error)]
@@ -69,7 +62,7 @@ fn is_kafka(config: &Located<ReceiverConfig>) -> bool {
 }
 
 /// Why this build cannot run receivers that are valid, if it cannot.
-pub(crate) fn obstacle(configs: &Components<ReceiverConfig>) -> Option<ConfigError> {
+pub(crate) fn missing_requirement(configs: &Components<ReceiverConfig>) -> Option<ConfigError> {
     let kafka = configs.values().find(|config| is_kafka(config) && !cfg!(feature = "kafka"))?;
     let fix = "use the container image, or install with `--features kafka`";
     Some(kafka.error(format!("this build has no Kafka client; {fix}")))
@@ -157,7 +150,7 @@ impl Receivers {
         let metrics = Metrics::new(telemetry);
         let servers = join_all(self.ports.into_iter().map(|(port, listener)| {
             tracing::info!(protocol = %port.protocol, address = %listener.address(), "receiving OTLP");
-            let door = Arc::new(Door::new(port, Arc::clone(&intake), memory.clone(), &metrics));
+            let door = Arc::new(RequestHandler::new(port, Arc::clone(&intake), memory.clone(), &metrics));
             let handler = tower::service_fn(move |request| {
                 let door = Arc::clone(&door);
                 async move {

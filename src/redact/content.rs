@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 use crate::otlp::AnyValue;
 
 /// Text longer than this describes nothing.
-const LONGEST_LABEL: usize = 256;
+const MAX_LABEL: usize = 256;
 
 type Words = LazyLock<HashSet<&'static [u8]>>;
 
@@ -110,7 +110,7 @@ fn is_among(word: &[u8], known: &Words) -> bool {
 fn is_label(value: AnyValue<'_>) -> bool {
     match value {
         AnyValue::Str(text) => {
-            text.len() <= LONGEST_LABEL && !text.trim_start().starts_with(['{', '['])
+            text.len() <= MAX_LABEL && !text.trim_start().starts_with(['{', '['])
         }
         AnyValue::Array(items) => items.iter().all(is_label),
         AnyValue::Map(_) | AnyValue::Bytes(_) => false,

@@ -12,13 +12,13 @@ use serde_json::{Map, Value};
 
 use super::escapes::Unescaped;
 use crate::otlp::json::string_end;
-use crate::pii::{self, Kind};
 use crate::query::Pattern;
+use crate::redact::pii::{self, Kind};
 
 const DEEPEST: usize = 8;
 
 /// A value up to this long is read together with its key, since `phone` before digits makes them one.
-const LONGEST_KEYED: usize = 200;
+const MAX_KEYED: usize = 200;
 
 #[derive(Debug)]
 pub(super) struct Masker {
@@ -142,7 +142,7 @@ impl Masker {
 
     fn find_plain(&self, key: &str, text: &str) -> Vec<Hit> {
         let keyed: Cow<'_, str> = match (key.len(), text.len()) {
-            (1..=LONGEST_KEYED, 1..=LONGEST_KEYED) => [key, ": ", text].concat().into(),
+            (1..=MAX_KEYED, 1..=MAX_KEYED) => [key, ": ", text].concat().into(),
             _ => text.into(),
         };
         let skip = keyed.len() - text.len();

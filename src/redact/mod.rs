@@ -6,6 +6,7 @@
 mod content;
 mod escapes;
 mod mask;
+pub(crate) mod pii;
 #[cfg(test)]
 mod tests;
 mod wire;
@@ -18,15 +19,14 @@ use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
 
 use self::mask::Masker;
-use crate::case::Case;
 use crate::config::{ConfigError, Node};
-use crate::otlp::Signal;
-use crate::pii;
-use crate::query::Pattern;
-use crate::score::{Evaluation, ScoreValue};
-use crate::shipment::ScoredCase;
+use crate::model::case::Case;
+use crate::model::score::{Evaluation, ScoreValue};
+use crate::model::shipment::ScoredCase;
 #[cfg(test)]
-use crate::trace::Trace;
+use crate::model::trace::Trace;
+use crate::otlp::Signal;
+use crate::query::Pattern;
 
 /// What is hidden from a destination. Secrets, such as API keys and tokens, are masked by any such block.
 #[derive(Debug, Default, Deserialize, JsonSchema)]

@@ -213,7 +213,7 @@ fn a_judge_sees_no_secret_unless_told_to() {
         ("redact: {mask: [email]}", Ok("[EMAIL] has [SECRET]".to_owned())),
         ("redact: {keep_attributes: [output.*]}", Ok("ann@example.com has [SECRET]".to_owned())),
         ("redact: none", Ok(format!("ann@example.com has {KEY}"))),
-        ("redact: {drop_content: true}", Err(crate::score::Reason::MissingInput)),
+        ("redact: {drop_content: true}", Err(crate::model::score::Reason::MissingInput)),
     ] {
         let yaml = format!(
             "{{judge: {{model: 'openai:m', {judge}}}, evaluators: [LLMJudge: Is polite.]}}"

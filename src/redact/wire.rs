@@ -11,17 +11,17 @@ use foldhash::{HashMap, HashSet};
 use serde_json::Value;
 
 use super::{Rules, content};
+use crate::model::trace::{Expectation, Trace};
 use crate::otlp::schema::{self, Kind, Message};
 use crate::otlp::wire::{Payload, Reader, put_bytes, put_field, put_message, single};
 use crate::otlp::{Attribute, LogRecord, Request, Signal, Span};
-use crate::trace::{Expectation, Trace};
 
 /// The field of `AnyValue` that holds text.
 const STRING_VALUE: u32 = 1;
 
 /// How many attributes and keys are remembered, and how long they may be.
-const MOST_REMEMBERED: usize = 4096;
-const LONGEST_REMEMBERED: usize = 160;
+const MAX_REMEMBERED: usize = 4096;
+const MAX_REMEMBERED_BYTES: usize = 160;
 
 pub(super) fn request(rules: &Rules, signal: Signal, body: &[u8]) -> Vec<u8> {
     let mut out = Vec::with_capacity(body.len());
@@ -135,7 +135,7 @@ impl<'a> Copier<'a> {
         masked_keys: &mut HashSet<String>,
         out: &mut Vec<u8>,
     ) {
-        let is_short = pair.len() <= LONGEST_REMEMBERED;
+        let is_short = pair.len() <= MAX_REMEMBERED_BYTES;
         match is_short.then(|| self.attributes.get(&(owner.name, pair))).flatten() {
             Some(true) => return put_bytes(out, number, pair),
             Some(false) => return,
@@ -159,7 +159,7 @@ impl<'a> Copier<'a> {
                 return;
             }
         }
-        if is_short && self.attributes.len() < MOST_REMEMBERED {
+        if is_short && self.attributes.len() < MAX_REMEMBERED {
             self.attributes.insert((owner.name, pair), stays);
         }
     }
@@ -170,7 +170,7 @@ impl<'a> Copier<'a> {
             return key.into();
         }
         let name = self.rules.masker.text("", key);
-        if matches!(name, Cow::Borrowed(_)) && self.keys_without_mask.len() < MOST_REMEMBERED {
+        if matches!(name, Cow::Borrowed(_)) && self.keys_without_mask.len() < MAX_REMEMBERED {
             self.keys_without_mask.insert(key);
         }
         name

@@ -8,12 +8,12 @@ use serde::{Deserialize, Serialize};
 
 use super::statistics::{Draw, Moments};
 use super::{Distribution, OTHER};
-use crate::score::{Evaluation, Outcome, Reason, ScoreValue};
-use crate::text::shorten;
+use crate::model::score::{Evaluation, Outcome, Reason, ScoreValue};
+use crate::util::text::shorten;
 
-const MOST_BINS: usize = 256;
-const MOST_LABELS: usize = 256;
-const LONGEST_LABEL: usize = 128;
+const MAX_BINS: usize = 256;
+const MAX_LABELS: usize = 256;
+const MAX_LABEL: usize = 128;
 
 /// How many evaluations ended in each outcome.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize)]
@@ -118,11 +118,11 @@ impl Aggregate {
             ScoreValue::Bool(boolean) => {
                 return self.booleans[usize::from(*boolean)] += evaluation.weight;
             }
-            ScoreValue::Label(label) => self.add_label(&shorten(label, LONGEST_LABEL), 1),
+            ScoreValue::Label(label) => self.add_label(&shorten(label, MAX_LABEL), 1),
             ScoreValue::Number(_) => {}
         }
         if let Some(number) = score.number() {
-            self.numbers.add(number, evaluation.weight, MOST_BINS);
+            self.numbers.add(number, evaluation.weight, MAX_BINS);
         }
     }
 
@@ -140,7 +140,7 @@ impl Aggregate {
         if let Some(total) = self.labels.get_mut(label) {
             return *total += count;
         }
-        let label = if self.labels.len() < MOST_LABELS { label } else { OTHER };
+        let label = if self.labels.len() < MAX_LABELS { label } else { OTHER };
         *self.labels.entry(label.to_owned()).or_default() += count;
     }
 
@@ -158,15 +158,15 @@ impl Aggregate {
             *self.unscored.entry(reason).or_default() += count;
         }
         self.booleans = [0, 1].map(|index| self.booleans[index] + other.booleans[index]);
-        self.numbers.merge(&other.numbers, MOST_BINS);
+        self.numbers.merge(&other.numbers, MAX_BINS);
         other.labels.iter().for_each(|(label, &count)| self.add_label(label, count));
     }
 
     /// Every score as a number.
     pub(super) fn scores(&self) -> Distribution {
         let mut scores = self.numbers.clone();
-        scores.add(0.0, self.booleans[0], MOST_BINS);
-        scores.add(1.0, self.booleans[1], MOST_BINS);
+        scores.add(0.0, self.booleans[0], MAX_BINS);
+        scores.add(1.0, self.booleans[1], MAX_BINS);
         scores
     }
 

@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::Objectives;
 use super::format::exact_percent;
-use crate::text::printable;
+use crate::util::text::printable;
 
 const TOTAL: &str = "evalcol_evaluations_total";
 const WEIGHTED: &str = "evalcol_evaluations_weighted_total";

@@ -9,12 +9,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use smallvec::SmallVec;
 
-use crate::case::Case;
+use crate::model::case::Case;
 use crate::otlp::{AnyValue, Attribute};
-use crate::text::shorten;
+use crate::util::text::shorten;
 
-const MOST_DIMENSIONS: usize = 16;
-const LONGEST_VALUE: usize = 128;
+const MAX_DIMENSIONS: usize = 16;
+const MAX_VALUE: usize = 128;
 
 /// What scores are broken down by: `service`, `version`, `model`, `environment`, or the key of any
 /// root attribute, resource attribute or metadata.
@@ -36,8 +36,8 @@ impl TryFrom<Vec<String>> for Dimensions {
     type Error = String;
 
     fn try_from(names: Vec<String>) -> Result<Self, String> {
-        if names.len() > MOST_DIMENSIONS {
-            return Err(format!("there can be at most {MOST_DIMENSIONS} dimensions"));
+        if names.len() > MAX_DIMENSIONS {
+            return Err(format!("there can be at most {MAX_DIMENSIONS} dimensions"));
         }
         for (index, name) in names.iter().enumerate() {
             if name.trim().is_empty() {
@@ -66,8 +66,8 @@ impl Dimensions {
     pub(crate) fn of<'a>(&self, case: &'a Case<'_>) -> DimensionValues<'a> {
         let usable = |value: Cow<'a, str>| match value.len() {
             0 => None,
-            1..=LONGEST_VALUE => Some(value),
-            _ => Some(shorten(&value, LONGEST_VALUE).into_owned().into()),
+            1..=MAX_VALUE => Some(value),
+            _ => Some(shorten(&value, MAX_VALUE).into_owned().into()),
         };
         let resource = OnceCell::new();
         self.0.iter().map(|name| look_up(name, case, &resource).and_then(usable)).collect()

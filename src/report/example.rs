@@ -5,14 +5,14 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::timestamp;
-use crate::case::Case;
+use crate::model::case::Case;
+use crate::model::score::{Evaluation, Reason, ScoreValue};
+use crate::model::shipment::ScoredCase;
+use crate::model::value;
 use crate::otlp::{SpanId, TraceId};
-use crate::score::{Evaluation, Reason, ScoreValue};
-use crate::shipment::ScoredCase;
-use crate::text::shorten;
-use crate::value;
+use crate::util::text::shorten;
 
-const LONGEST_TEXT: usize = 400;
+const MAX_TEXT: usize = 400;
 
 /// One evaluation that failed or broke. Its texts are cut to 400 bytes.
 #[derive(Debug, Clone, PartialEq, Deserialize, Serialize)]
@@ -50,7 +50,7 @@ impl Example {
         evaluation: &Evaluation,
         dimensions: &[(&str, &str)],
     ) -> Self {
-        let cut = |text: &str| shorten(text, LONGEST_TEXT).into_owned();
+        let cut = |text: &str| shorten(text, MAX_TEXT).into_owned();
         let mut spans = root_case.tree().root().descendants();
         let span_case =
             spans.find(|node| node.id() == evaluation.span_id).map(|node| root_case.of_span(node));

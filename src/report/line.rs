@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{Dimensions, timestamp};
-use crate::case::Case;
+use crate::model::case::Case;
+use crate::model::score::{Direction, Kind, Outcome, Reason, ScoreValue};
+use crate::model::shipment::ScoredCase;
 use crate::otlp::{SpanId, TraceId};
-use crate::score::{Direction, Kind, Outcome, Reason, ScoreValue};
-use crate::shipment::ScoredCase;
 
 /// One evaluation, as a score file holds it. What is unknown is left out.
 #[derive(Debug, Clone, PartialEq, Deserialize, Serialize)]

@@ -7,13 +7,12 @@
 mod aggregate;
 mod alerts;
 mod analysis;
-mod attendance;
 mod compare;
+mod coverage;
 mod dimensions;
 mod distribution;
 mod example;
 pub(crate) mod format;
-pub mod history;
 mod line;
 mod model;
 mod objective;
@@ -21,7 +20,7 @@ mod reporter;
 pub(crate) mod statistics;
 mod summary;
 #[cfg(test)]
-mod testing;
+pub(crate) mod testing;
 #[cfg(test)]
 mod tests;
 
@@ -32,20 +31,21 @@ pub use analysis::{
     Analysis, Counted, Curve, Finding, Group, Observations, Point, PrecisionRecallCurve,
     PrecisionRecallPoint, ReportEvaluator, Subject,
 };
-pub(crate) use attendance::{Attendance, FailedCase};
 pub(crate) use compare::{Change, Comparison, Measure, Scores, Verdict};
+pub(crate) use coverage::{DatasetCoverage, FailedCase};
 pub(crate) use dimensions::Dimensions;
 pub use distribution::Distribution;
 pub(crate) use example::Example;
 use jiff::Timestamp;
 pub(crate) use line::ScoreLine;
 pub(crate) use model::{Bucket, EvaluatorReport, Figures, Report};
-pub(crate) use objective::{ObjectiveCheck, Objectives, Standing};
+pub(crate) use objective::{ObjectiveCheck, ObjectiveStatus, Objectives};
+pub(crate) use reporter::CurrentReporter;
 pub use reporter::Reporter;
 pub(crate) use statistics::Interval;
 pub(crate) use summary::Summary;
 
-use crate::clock::Time;
+use crate::util::clock::Time;
 
 /// What stands for the values of a dimension, or the labels, that there was no room for.
 pub(crate) const OTHER: &str = "(other)";

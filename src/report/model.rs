@@ -6,13 +6,13 @@ use serde::{Deserialize, Serialize};
 use super::statistics::Z_95;
 use super::summary::Evaluator;
 use super::{
-    Aggregate, Analysis, Counts, Distribution, Example, Interval, OTHER, ObjectiveCheck, Standing,
-    Summary,
+    Aggregate, Analysis, Counts, Distribution, Example, Interval, OTHER, ObjectiveCheck,
+    ObjectiveStatus, Summary,
 };
-use crate::score::{Reason, ScoreSpec};
+use crate::model::score::{Reason, ScoreSpec};
 
 /// A breakdown or a list of labels has this many rows at most; the last then holds the rest.
-const MOST_ROWS: usize = 20;
+const MAX_ROWS: usize = 20;
 
 /// How some cases were scored.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, Serialize)]
@@ -44,7 +44,7 @@ pub(crate) struct Report {
 
 impl Report {
     /// The standing of the objective that stands worst, if there are any.
-    pub(crate) fn standing(&self) -> Option<Standing> {
+    pub(crate) fn standing(&self) -> Option<ObjectiveStatus> {
         self.objectives.iter().map(|check| check.status).max()
     }
 
@@ -199,9 +199,9 @@ fn most_common<'a, T: Default>(
 ) -> impl Iterator<Item = (Option<String>, T)> {
     let mut rows: Vec<_> = rows.into_iter().collect();
     rows.sort_by_key(|(value, row)| (*value == Some(OTHER), std::cmp::Reverse(size(row)), *value));
-    if rows.len() > MOST_ROWS {
+    if rows.len() > MAX_ROWS {
         let mut rest = T::default();
-        rows.drain(MOST_ROWS - 1..).for_each(|(_, row)| merge(&mut rest, &row));
+        rows.drain(MAX_ROWS - 1..).for_each(|(_, row)| merge(&mut rest, &row));
         rows.push((Some(OTHER), rest));
     }
     rows.into_iter().map(|(value, row)| (value.map(String::from), row))
@@ -209,10 +209,10 @@ fn most_common<'a, T: Default>(
 
 impl Spread {
     fn of(scores: &Distribution) -> Option<Self> {
-        const MOST_POINTS: usize = 12;
+        const MAX_POINTS: usize = 12;
         let ((min, max), total) = (scores.range()?, scores.weight());
         let width = round_step(max / 15.0 - min / 15.0);
-        let buckets = if scores.iter().len() <= MOST_POINTS || !width.is_normal() {
+        let buckets = if scores.iter().len() <= MAX_POINTS || !width.is_normal() {
             let point = |(score, weight)| Bucket { low: score, high: score, share: weight / total };
             scores.iter().map(point).collect()
         } else {

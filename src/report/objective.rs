@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Aggregate, Figures, Summary};
 use crate::config::{self, ConfigError, Located, Node};
-use crate::score::{Direction, ScoreSpec};
+use crate::model::score::{Direction, ScoreSpec};
 
 /// The `objectives` block: an objective for each score that has one.
 pub(crate) type Objectives = IndexMap<String, Located<Objective>>;
@@ -104,7 +104,7 @@ pub(super) fn no_such_score(name: &str, specs: &[&'static ScoreSpec]) -> String 
 /// How a pass rate stands against its objective, from the best to the worst.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Standing {
+pub(crate) enum ObjectiveStatus {
     /// No case is from the services that this part of the objective covers, while another part had cases.
     NoTraffic,
     /// The pass rate is at least the target.
@@ -131,7 +131,7 @@ pub(crate) struct ObjectiveCheck {
     /// The promised pass rate.
     pub target: f64,
     /// How it stands.
-    pub status: Standing,
+    pub status: ObjectiveStatus,
     /// What happened.
     #[serde(flatten)]
     pub figures: Figures,
@@ -161,10 +161,10 @@ impl Objective {
         let check = |(service, target, part): (Option<&String>, f64, &Aggregate)| {
             let figures = Figures::of(part);
             let status = match figures.pass_rate {
-                Some(rate) if meets(rate, target) => Standing::Met,
-                Some(_) => Standing::Missed,
-                None if had_traffic && part.counts.total() == 0 => Standing::NoTraffic,
-                None => Standing::NoVerdicts,
+                Some(rate) if meets(rate, target) => ObjectiveStatus::Met,
+                Some(_) => ObjectiveStatus::Missed,
+                None if had_traffic && part.counts.total() == 0 => ObjectiveStatus::NoTraffic,
+                None => ObjectiveStatus::NoVerdicts,
             };
             ObjectiveCheck { name: name.into(), service: service.cloned(), target, status, figures }
         };

@@ -1,16 +1,19 @@
 //! What a config asks of reports, ready to add up cases and to report on them.
 
+use std::sync::Arc;
+
+use parking_lot::RwLock;
 use smallvec::SmallVec;
 
-use super::summary::MOST_EXAMPLES;
+use super::summary::MAX_EXAMPLES;
 use super::{
     Analyses, Analysis, Dimensions, EvaluatorReport, Example, Objectives, Report, Summary,
     objective, timestamp,
 };
-use crate::case::Case;
 use crate::config::ConfigError;
-use crate::score::{Evaluation, ScoreSpec};
-use crate::shipment::ScoredCase;
+use crate::model::case::Case;
+use crate::model::score::{Evaluation, ScoreSpec};
+use crate::model::shipment::ScoredCase;
 
 /// Turns scored cases into a [`Summary`], and summaries into a [`Report`]. Threads can share one.
 #[derive(Default)]
@@ -51,12 +54,12 @@ impl Reporter {
 
     /// Adds a case, or the late part of one, to `summary`. Its earlier part may be in another summary.
     pub(crate) fn record(&self, scored: &ScoredCase, summary: &mut Summary) {
-        self.add(scored, summary, MOST_EXAMPLES);
+        self.add(scored, summary, MAX_EXAMPLES);
     }
 
     /// As [`Reporter::record`], but keeps no example. Of the case's failures, errors and skips, it
     /// gives how many there now are of the one that is rarest among cases with its dimensions.
-    pub(super) fn count(&self, scored: &ScoredCase, summary: &mut Summary) -> u64 {
+    pub(crate) fn count(&self, scored: &ScoredCase, summary: &mut Summary) -> u64 {
         self.add(scored, summary, 0)
     }
 
@@ -107,5 +110,20 @@ impl Reporter {
             analyses: self.analyses.analyse(summary, None),
             ..Report::default()
         }
+    }
+}
+
+/// The reporter of the config that is running, which a reload replaces.
+#[derive(Clone, Default)]
+pub(crate) struct CurrentReporter(Arc<RwLock<Arc<Reporter>>>);
+
+impl CurrentReporter {
+    /// Reports by `reporter` from now on.
+    pub(crate) fn replace(&self, reporter: Reporter) {
+        *self.0.write() = Arc::new(reporter);
+    }
+
+    pub(crate) fn get(&self) -> Arc<Reporter> {
+        Arc::clone(&self.0.read())
     }
 }

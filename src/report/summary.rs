@@ -10,17 +10,17 @@ use smallvec::{SmallVec, smallvec};
 
 use super::aggregate::Draws;
 use super::{Aggregate, Example, Figures, OTHER, Observations};
-use crate::case::Case;
-use crate::clock::Time;
-use crate::score::{Outcome, ScoreSpec};
-use crate::shipment::{ScoredCase, Stage};
+use crate::model::case::Case;
+use crate::model::score::{Outcome, ScoreSpec};
+use crate::model::shipment::{ScoredCase, Stage};
+use crate::util::clock::Time;
 
 /// Further values of a dimension count as [`OTHER`].
-const MOST_VALUES: usize = 256;
+const MAX_VALUES: usize = 256;
 /// Further combinations of values give up a dimension, the most varied first; each gains this much room.
-const MOST_SEGMENTS: usize = 512;
+const MAX_SEGMENTS: usize = 512;
 const ROOM_PER_DIMENSION: usize = 128;
-pub(super) const MOST_EXAMPLES: usize = 10;
+pub(super) const MAX_EXAMPLES: usize = 10;
 
 /// For each column, the index of a value or one of the two marks below.
 type Key = SmallVec<[u16; 8]>;
@@ -38,7 +38,7 @@ pub(crate) struct Summary {
     /// The times of the first and the last case, in nanoseconds.
     period: Option<(u64, u64)>,
     /// By a fingerprint of the report evaluator's settings.
-    pub(super) observations: IndexMap<String, Observations, RandomState>,
+    pub(crate) observations: IndexMap<String, Observations, RandomState>,
 }
 
 #[derive(Debug, Clone, PartialEq, Deserialize, Serialize)]
@@ -157,7 +157,7 @@ impl Summary {
             for (ours, theirs) in
                 [(&mut ours.failures, &theirs.failures), (&mut ours.errors, &theirs.errors)]
             {
-                ours.extend(theirs.iter().take(MOST_EXAMPLES.saturating_sub(ours.len())).cloned());
+                ours.extend(theirs.iter().take(MAX_EXAMPLES.saturating_sub(ours.len())).cloned());
             }
             indexes.push(index);
         }
@@ -274,12 +274,12 @@ impl Summary {
             let Some(value) = value(column) else { return UNSET };
             match known.get_index_of(value) {
                 Some(index) => index as u16,
-                None if value == OTHER || known.len() >= MOST_VALUES => OVERFLOW,
+                None if value == OTHER || known.len() >= MAX_VALUES => OVERFLOW,
                 None => known.insert_full(value.to_owned()).0 as u16,
             }
         };
         let mut key: Key = self.columns.iter_mut().map(intern).collect();
-        let mut room = MOST_SEGMENTS;
+        let mut room = MAX_SEGMENTS;
         loop {
             if let Some(index) = self.segments.get_index_of(key.as_slice()) {
                 return index;

@@ -4,8 +4,8 @@ use serde::Deserialize;
 
 use super::{Dimensions, Objectives, Report, ReportEntry, ReportRegistry, Reporter, Summary};
 use crate::config::{self, ConfigError};
-use crate::score::{Evaluation, Rank, Score, ScoreSpec, ScoreValue, Unscored};
-use crate::shipment::{ScoredCase, Stage};
+use crate::model::score::{Evaluation, Rank, Score, ScoreSpec, ScoreValue, Unscored};
+use crate::model::shipment::{ScoredCase, Stage};
 use crate::testing::{SpanBuilder, trace};
 
 #[derive(Default, Deserialize)]
@@ -22,14 +22,14 @@ fn spec(name: &str) -> &'static ScoreSpec {
 }
 
 /// The reporter of a config whose scores are `a`, `b` and `graded`, which passes from 0.5.
-pub(super) fn reporter(yaml: &str) -> Result<Reporter, ConfigError> {
+pub(crate) fn reporter(yaml: &str) -> Result<Reporter, ConfigError> {
     let (file, specs): (File, _) = (config::from_str(yaml)?, ["a", "b", "graded"].map(spec));
     let analyses = ReportRegistry::builtin().load(&file.report_evaluators, &specs)?;
     Reporter::new(&specs, file.dimensions, file.objectives, analyses)
 }
 
 /// A case of `root` alone.
-pub(super) fn case<'a>(
+pub(crate) fn case<'a>(
     root: SpanBuilder,
     results: impl IntoIterator<Item = (&'a str, Result<Score, Unscored>)>,
 ) -> ScoredCase {
@@ -41,19 +41,19 @@ pub(super) fn case<'a>(
 }
 
 /// A classifier's result, of which `good` is the best.
-pub(super) fn label(label: &str) -> Score {
+pub(crate) fn label(label: &str) -> Score {
     let good = label == "good";
     let rank = Rank { score: good.into(), highest: good, lowest: !good };
     Score { rank: Some(rank), ..ScoreValue::Label(label.into()).into() }
 }
 
-pub(super) fn summarise(reporter: &Reporter, cases: &[ScoredCase]) -> Summary {
+pub(crate) fn summarise(reporter: &Reporter, cases: &[ScoredCase]) -> Summary {
     let mut summary = reporter.summary();
     cases.iter().for_each(|case| reporter.record(case, &mut summary));
     summary
 }
 
-pub(super) fn report(yaml: &str, cases: &[ScoredCase]) -> Report {
+pub(crate) fn report(yaml: &str, cases: &[ScoredCase]) -> Report {
     let reporter = reporter(yaml).unwrap();
     reporter.report(&summarise(&reporter, cases))
 }

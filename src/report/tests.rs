@@ -2,8 +2,8 @@ use super::format::Format;
 use super::model::Breakdown;
 use super::testing::{case, label, report, reporter, summarise};
 use super::*;
-use crate::score::{Reason, Score};
-use crate::shipment::{ScoredCase, Stage};
+use crate::model::score::{Reason, Score};
+use crate::model::shipment::{ScoredCase, Stage};
 use crate::testing::span;
 
 fn verdicts(service: &str, passes: usize, failures: usize) -> Vec<ScoredCase> {
@@ -103,7 +103,7 @@ fn a_late_part_adds_evaluations_and_no_case() {
 
 #[test]
 fn each_part_of_an_objective_is_held_against_its_own_services() {
-    use Standing::{Met, Missed, NoTraffic, NoVerdicts};
+    use ObjectiveStatus::{Met, Missed, NoTraffic, NoVerdicts};
     let skipped = vec![case(span(1, 0).service("idle"), [("a", Err(Reason::Filtered.into()))])];
     let cases = [verdicts("shop", 19, 1), verdicts("search", 4, 1), skipped].concat();
     for (objective, want) in [

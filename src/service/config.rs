@@ -10,14 +10,14 @@ use serde::Deserialize;
 use super::Limits;
 use crate::assembler::AssemblerConfig;
 use crate::config::{self, ConfigError, Duration, Entry, Node};
+use crate::delivery::storage::StorageChoice;
 use crate::evaluator::{Context, Engine, Registry};
 use crate::exporter::{Backfill, ExporterConfig};
-use crate::judge::{JudgeConfig, Judges};
-use crate::memory::Memory;
+use crate::llm::{JudgeConfig, Judges};
 use crate::query::Query;
 use crate::receiver::ReceiverConfig;
 use crate::report::{Dimensions, Objectives, ReportEntry, Reporter};
-use crate::storage::StorageChoice;
+use crate::util::memory::Memory;
 
 /// An evalcol config.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -141,7 +141,7 @@ impl Config {
             }
         }
         let config = Self { source: root.clone(), ..root.deserialize()? };
-        config.limits.held_bytes()?;
+        config.limits.memory_plan()?;
         Ok(config)
     }
 
@@ -185,7 +185,7 @@ impl Config {
         &self,
         runtime: &tokio::runtime::Handle,
     ) -> Result<Backfill, ConfigError> {
-        let memory = Memory::new(self.limits.held_bytes()?);
+        let memory = Memory::new(self.limits.memory_plan()?.budget);
         Backfill::start(&self.exporters, self.dimensions.clone(), memory, runtime)
     }
 }

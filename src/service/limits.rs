@@ -6,11 +6,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::config::{ConfigError, Located};
+use crate::util::memory::ResidentPlan;
 
 const MIB: usize = 1 << 20;
-/// What the program takes before it holds a span.
-const BASELINE_MIB: usize = 24;
-const SMALLEST_MIB: usize = 64;
+const MIN_MIB: usize = 64;
 
 /// What evalcol may use.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -38,22 +37,16 @@ impl Default for Limits {
 }
 
 impl Limits {
-    /// The most resident memory.
-    pub(super) fn resident_bytes(&self) -> Result<usize, ConfigError> {
+    /// The most resident memory, and how it is divided.
+    pub(super) fn memory_plan(&self) -> Result<ResidentPlan, ConfigError> {
         let mib = match &self.memory_mib {
-            Some(mib) if **mib < SMALLEST_MIB => {
-                return Err(mib.error(format!("must be at least {SMALLEST_MIB}")));
+            Some(mib) if **mib < MIN_MIB => {
+                return Err(mib.error(format!("must be at least {MIN_MIB}")));
             }
             Some(mib) => **mib,
-            None => cgroup_limit().map_or(512, |bytes| (bytes / MIB).clamp(SMALLEST_MIB, 512)),
+            None => cgroup_limit().map_or(512, |bytes| (bytes / MIB).clamp(MIN_MIB, 512)),
         };
-        Ok(mib.saturating_mul(MIB))
-    }
-
-    /// The bytes of telemetry that may be held. The rest of the limit is for the program itself, for
-    /// buffers on their way out, and for what the allocator has not given back yet.
-    pub(super) fn held_bytes(&self) -> Result<usize, ConfigError> {
-        Ok((self.resident_bytes()? - BASELINE_MIB * MIB) / 10 * 7)
+        Ok(ResidentPlan::new(mib.saturating_mul(MIB)))
     }
 
     pub(super) fn trace_bytes(&self) -> usize {
@@ -75,9 +68,9 @@ pub(crate) struct Threads {
 
 impl Threads {
     pub(crate) fn of_this_machine() -> Self {
-        const MOST_A_SIDE: usize = 8;
+        const MAX_A_SIDE: usize = 8;
         let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-        let side = |cores: usize| at_least_one(cores.min(MOST_A_SIDE));
+        let side = |cores: usize| at_least_one(cores.min(MAX_A_SIDE));
         Self { io: side(cores.div_ceil(2)), workers: side(cores / 2) }
     }
 }

@@ -5,8 +5,8 @@ mod limits;
 mod pipeline;
 #[cfg(test)]
 mod reference;
+mod reloader;
 mod resident;
-mod rules;
 mod schema;
 
 pub use config::Config;

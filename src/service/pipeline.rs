@@ -8,22 +8,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::rules::RuleMaker;
+use super::reloader::Reloader;
 use super::{Config, resident};
-use crate::clock::Time;
 use crate::config::{ComponentId, ConfigError};
+use crate::delivery::journal::{self, Journal, Recovered};
+use crate::delivery::storage::{Storage, StorageChoice, StorageError};
 use crate::delivery::{Dispatcher, Refusal};
 use crate::evaluator::Registry;
-use crate::exporter::{self, Readiness};
-use crate::memory::Memory;
+use crate::exporter;
 use crate::processor::{self, Processor};
 use crate::receiver::{self, Consumers};
-use crate::storage::journal::{self, Journal, Recovered};
-use crate::storage::{Storage, StorageChoice, StorageError};
-use crate::telemetry::Telemetry;
+use crate::telemetry::{Readiness, Telemetry};
+use crate::util::clock::{Time, timeout_at};
+use crate::util::memory::Memory;
 
 /// The most of a shutdown that is spent waiting for results whose spans have left.
 const RESULT_GRACE: Duration = Duration::from_secs(5);
@@ -48,7 +48,7 @@ pub enum StartError {
 /// A running pipeline. It must be stopped with [`Service::stop`] for what it holds to be delivered.
 pub struct Service {
     config: Config,
-    rule_maker: RuleMaker,
+    reloader: Reloader,
     grpc_address: Option<SocketAddr>,
     http_address: Option<SocketAddr>,
     receiving: JoinHandle<()>,
@@ -66,15 +66,16 @@ impl Service {
     /// Starts the pipeline of `config` on the current runtime, with the evaluators of `registry`.
     pub async fn start(config: Config, registry: &Registry) -> Result<Self, StartError> {
         let telemetry = Arc::<Telemetry>::default();
-        let memory = Memory::new(config.limits.held_bytes()?);
-        let watch = resident::watch(memory.clone(), config.limits.resident_bytes()?)?;
+        let plan = config.limits.memory_plan()?;
+        let memory = Memory::new(plan.budget);
+        let watch = resident::watch(memory.clone(), plan)?;
         let storage = match &config.storage {
             StorageChoice::On(storage) => Some(Storage::open(storage.directory(&config.paths)?)?),
             StorageChoice::None => None,
         };
-        let rule_maker =
-            RuleMaker::new(registry.clone(), Arc::clone(&telemetry), storage.as_ref(), &memory)?;
-        let rules = rule_maker.make(&config)?;
+        let reloader =
+            Reloader::new(registry.clone(), Arc::clone(&telemetry), storage.as_ref(), &memory)?;
+        let rules = reloader.make(&config)?;
         let receivers = receiver::bind(&config.receivers).await?;
         let (journal, recovered) = open_journal(&config, storage.as_ref(), &memory, &telemetry)?;
 
@@ -85,7 +86,7 @@ impl Service {
             telemetry: Arc::clone(&telemetry),
             readiness: readiness.clone(),
             dimensions: config.dimensions.clone(),
-            reporter: rule_maker.reporter.clone(),
+            reporter: reloader.reporter.clone(),
             storage: storage.as_ref().map(|storage| storage.path().to_owned()),
         };
         let exporters = exporter::start(&config.exporters, &mut dispatcher, &shared).await?;
@@ -125,7 +126,7 @@ impl Service {
         tracing::info!("ready");
         Ok(Self {
             config,
-            rule_maker,
+            reloader,
             grpc_address,
             http_address,
             receiving,
@@ -158,8 +159,8 @@ impl Service {
     /// Takes on the evaluators and judge settings of a config that was read again. If it could not be
     /// read, or they cannot be built, that is logged and counted, and nothing changes.
     pub fn reload(&self, config: Result<Config, ConfigError>) {
-        if let Some(rules) = self.rule_maker.remake(config, &self.config) {
-            self.processor.replace_rules(rules);
+        if let Some(rules) = self.reloader.remake(config, &self.config) {
+            self.processor.replace_evaluators(rules);
         }
     }
 
@@ -167,7 +168,7 @@ impl Service {
     pub async fn stop(mut self, hurry: impl Future<Output = ()>) {
         let allowed = self.config.shutdown_timeout.0;
         // The last twentieth is for closing the journal and exiting.
-        let deadline = Instant::now() + allowed.min(Duration::from_secs(86_400)).mul_f32(0.95);
+        let deadline = Time::now() + allowed.min(Duration::from_secs(86_400)).mul_f32(0.95);
         self.readiness.follow(|| Err(Refusal::ShuttingDown.to_string()));
         let hurried = CancellationToken::new();
         let steps = async {
@@ -193,7 +194,7 @@ impl Service {
                 .await;
             let drained =
                 hurried.run_until_cancelled(timeout_at(deadline, self.exporters.drained())).await;
-            (refused_at, matches!(drained, Some(Ok(()))))
+            (refused_at, drained.flatten().is_some())
         };
         let hurry = async {
             hurry.await;

@@ -10,12 +10,12 @@ use crate::config::manual::Manual;
 use crate::config::schema::{parameters, summary};
 use crate::config::{Entry, component_types};
 use crate::evaluator::{CommonKeys, Definition, Registry};
-use crate::judge::ModelSettings;
+use crate::llm::ModelSettings;
+use crate::model::score::Direction;
+use crate::net::tls::{ClientTls, ServerTls};
 use crate::query::Query;
 use crate::redact::Redaction;
 use crate::report::{ReportEntry, ReportRegistry};
-use crate::score::Direction;
-use crate::tls::{ClientTls, ServerTls};
 
 const COMMAND: &str = "UPDATE_DOCS=1 cargo test --lib reference";
 

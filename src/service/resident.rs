@@ -10,8 +10,8 @@ use std::{io, thread};
 
 use crossbeam_channel::{RecvTimeoutError, Sender};
 
-use crate::allocator;
-use crate::memory::Memory;
+use crate::util::allocator;
+use crate::util::memory::{Memory, ResidentPlan};
 
 /// About the fastest that memory can fill, which says how soon to look again.
 const BYTES_A_MILLISECOND: usize = 2 << 20;
@@ -24,28 +24,33 @@ pub(super) struct Watch {
     _stop: Sender<()>,
 }
 
-/// Starts to watch. `memory` is the budget within the `limit`. It does nothing except on Linux.
-pub(super) fn watch(memory: Memory, limit: usize) -> io::Result<Watch> {
+/// Starts to watch. It does nothing except on Linux.
+pub(super) fn watch(memory: Memory, plan: ResidentPlan) -> io::Result<Watch> {
     let (_stop, stopped) = crossbeam_channel::bounded(0);
     let run = move || {
-        allocator::be_frugal(false);
+        allocator::set_eager_purge(false);
         let mut was_near = false;
         while let Some(mut resident) = heap_bytes() {
             // Giving pages back costs CPU, so it starts only here, and stops well below.
-            let is_near = resident > if was_near { limit / 3 } else { limit / 2 };
+            let is_near = resident > if was_near { plan.stop_purging } else { plan.start_purging };
             if is_near != std::mem::replace(&mut was_near, is_near) {
-                allocator::be_frugal(is_near);
+                allocator::set_eager_purge(is_near);
                 continue;
             }
             let counted = memory.used().saturating_sub(memory.aside());
-            let expected = if is_near { counted + limit / 32 } else { 2 * counted + SPARE_BYTES };
+            let expected = if is_near {
+                counted + plan.uncharged_allowance
+            } else {
+                2 * counted + SPARE_BYTES
+            };
             if resident > expected {
                 allocator::trim();
                 resident = heap_bytes().unwrap_or(resident);
             }
             let excess = if is_near { resident.saturating_sub(expected) } else { 0 };
-            memory.set_aside(excess.min(memory.limit() / 20 * 9));
-            let wait = (limit.saturating_sub(resident) / 2 / BYTES_A_MILLISECOND).clamp(10, 1000);
+            memory.set_aside(excess.min(memory.plan().max_uncharged));
+            let wait =
+                (plan.limit.saturating_sub(resident) / 2 / BYTES_A_MILLISECOND).clamp(10, 1000);
             if stopped.recv_timeout(Duration::from_millis(wait as u64))
                 != Err(RecvTimeoutError::Timeout)
             {
@@ -58,5 +63,5 @@ pub(super) fn watch(memory: Memory, limit: usize) -> io::Result<Watch> {
 
 /// Resident memory, without the program's code.
 fn heap_bytes() -> Option<usize> {
-    crate::memory::of_process("RssAnon:")
+    crate::util::memory::of_process("RssAnon:")
 }

@@ -2,6 +2,7 @@
 //!
 //! Invariant: they outlive any one config, so a reload resets no counter.
 
+mod readiness;
 mod scores;
 mod throttle;
 
@@ -9,12 +10,13 @@ use indexmap::IndexMap;
 use prometheus::core::Collector;
 use prometheus::proto::{Metric, MetricFamily};
 use prometheus::{IntCounter, IntCounterVec, IntGauge, Opts, Registry};
+pub(crate) use readiness::Readiness;
 pub(crate) use scores::Breakdown;
 use scores::ScoreMetrics;
 pub(crate) use throttle::Throttle;
 
-use crate::score::{Evaluation, ScoreSpec};
-use crate::trace::Trace;
+use crate::model::score::{Evaluation, ScoreSpec};
+use crate::model::trace::Trace;
 
 /// The registry, and the metrics that more than one stage touches. A stage registers its own with [`Telemetry::register`].
 pub struct Telemetry {

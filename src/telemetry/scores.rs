@@ -13,8 +13,8 @@ use prometheus::proto::{Bucket, Counter, Histogram, LabelPair, Metric, MetricFam
 use smallvec::SmallVec;
 use strum::{EnumCount, VariantArray};
 
-use crate::score::{Evaluation, Outcome, Reason, ScoreSpec, ScoreValue};
-use crate::trace::Trace;
+use crate::model::score::{Evaluation, Outcome, Reason, ScoreSpec, ScoreValue};
+use crate::model::trace::Trace;
 
 /// The label value for everything past a cap.
 const OVERFLOW: &str = "_other";

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::clock::Time;
+use crate::util::clock::Time;
 
 /// Allows one kind of message at once, and then at most once an interval.
 pub(crate) struct Throttle {

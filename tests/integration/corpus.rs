@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use evalcol::evaluator::Registry;
+use evalcol::internals::ClientTls;
 use evalcol::service::{Config, Service};
-use evalcol::tls::ClientTls;
 use serde_json::{Value, json};
 
 use crate::support::{self, Ran, root};

@@ -30,7 +30,7 @@ assembler: {{quiet: 10ms}}",
         {"traceId": trace, "spanId": "b".repeat(16), "startTimeUnixNano": 1_100_000, "endTimeUnixNano": 1_900_000,
          "parentSpanId": "a".repeat(16), "attributes": tool},
     ]);
-    let tls = evalcol::tls::ClientTls::default().client_config().unwrap();
+    let tls = evalcol::internals::ClientTls::default().client_config().unwrap();
     let client =
         reqwest::Client::builder().tls_backend_preconfigured(tls).no_proxy().build().unwrap();
     let request = client.post(format!("http://{}/v1/traces", service.http_address().unwrap()));

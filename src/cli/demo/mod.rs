@@ -11,9 +11,9 @@ use reqwest::Url;
 
 use super::{Exit, Failure, run};
 use crate::cli::streams::say;
-use crate::client;
 use crate::config::ConfigError;
 use crate::evaluator::Registry;
+use crate::net::client;
 use crate::service::{Config, Service};
 
 #[derive(clap::Args)]
@@ -33,7 +33,7 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
     let storage = tempfile::Builder::new().prefix("evalcol-demo-").tempdir()?;
     let load = || -> Result<_, ConfigError> {
         let mut config = Config::parse("the demo config", include_str!("config.yaml"))?;
-        config.storage = crate::storage::StorageChoice::at(storage.path());
+        config.storage = crate::delivery::storage::StorageChoice::at(storage.path());
         Ok(config)
     };
     past::write(&load()?, registry, storage.path())?;

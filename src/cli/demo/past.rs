@@ -6,14 +6,14 @@ use std::sync::Arc;
 use fastrand::Rng;
 
 use super::traffic;
-use crate::assembler::Departures;
+use crate::assembler::Released;
 use crate::cli::Failure;
-use crate::clock::Time;
 use crate::evaluator::Registry;
+use crate::model::shipment::{ScoredCase, Stage};
 use crate::otlp::{Request, Signal, json};
-use crate::report::history::{Gathered, History, Retention};
 use crate::service::Config;
-use crate::shipment::{ScoredCase, Stage};
+use crate::store::{History, Retention, WriteBuffer};
+use crate::util::clock::Time;
 
 /// This many traces of each version are scored, and each minute draws from those.
 const TRACES: usize = 150;
@@ -28,7 +28,7 @@ pub(super) fn write(config: &Config, registry: &Registry, storage: &Path) -> Res
     let (mut rng, now) = (Rng::with_seed(7), Time::now());
     let mut versions = [Vec::new(), Vec::new()];
     for (cases, is_canary) in versions.iter_mut().zip([false, true]) {
-        let mut departures = Departures::default();
+        let mut departures = Released::default();
         for _ in 0..TRACES {
             let text = traffic::request(&mut rng, now, is_canary).to_string();
             let wire = json::to_wire(Signal::Traces, text.as_bytes())?;
@@ -42,7 +42,7 @@ pub(super) fn write(config: &Config, registry: &Registry, storage: &Path) -> Res
     }
     let history = History::open(Some(&storage.join("report.sqlite")), Retention::default())?;
     for minutes_ago in (0..60).rev() {
-        let mut gathered = Gathered::default();
+        let mut gathered = WriteBuffer::default();
         for index in (0..CASES_A_MINUTE).rev() {
             let is_canary = minutes_ago < CANARY_MINUTES && traffic::draws_canary(&mut rng);
             let case = &mut versions[usize::from(is_canary)][rng.usize(..TRACES)];

@@ -7,8 +7,8 @@ use tokio::time::{Instant, sleep};
 
 use super::traffic;
 use crate::cli::Failure;
-use crate::client;
-use crate::clock::Time;
+use crate::net::client;
+use crate::util::clock::Time;
 
 const PAUSE: Duration = Duration::from_millis(400);
 const PATIENCE: Duration = Duration::from_secs(10);

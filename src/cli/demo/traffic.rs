@@ -5,8 +5,8 @@ use std::time::Duration;
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use crate::clock::Time;
 use crate::otlp::{SpanId, TraceId};
+use crate::util::clock::Time;
 
 /// A customer's question, the tools that it takes, and a good answer. `{}` stands for an order number.
 const CONVERSATIONS: [(&str, &[&str], &str); 4] = [

@@ -1,8 +1,8 @@
 //! What an outbox does for an exporter that is behind.
 
 use super::*;
-use crate::delivery::{Awaited, Dispatcher, Tracking};
-use crate::shipment::{ScoredCase, Stage};
+use crate::delivery::{Awaited, DeliveryToken, Dispatcher};
+use crate::model::shipment::{ScoredCase, Stage};
 use crate::testing::{span, trace};
 
 fn shipment() -> Shipment {
@@ -14,14 +14,15 @@ fn shipment() -> Shipment {
 #[test]
 fn a_paced_source_waits_for_an_exporter_of_scores_unless_that_has_stalled() {
     let mut dispatcher = Dispatcher::new(Memory::new(8), Arc::default());
-    let outbox = dispatcher.outbox("phoenix", Overflow::Yield);
+    let outbox = dispatcher.outbox("phoenix", WhenFull::SpillThenDrop);
     let queue = || outbox.channel.queue.lock();
     // Whether a shipment is queued, reading waits, and offsets wait.
     let ship = || {
         let before = queue().tickets.len();
         dispatcher.ship(shipment());
         let is_queued = queue().tickets.len() > before;
-        let is_settled = dispatcher.settlement(Awaited::Backends)(&mut Tracking::default());
+        let is_settled =
+            dispatcher.delivery_check(Awaited::Backends)(&mut DeliveryToken::default());
         [is_queued, dispatcher.is_behind(), !is_settled]
     };
     assert_eq!([ship()[0], ship()[0]], [true, false], "a sender does not wait");
@@ -31,14 +32,14 @@ fn a_paced_source_waits_for_an_exporter_of_scores_unless_that_has_stalled() {
     assert_eq!(ship(), [false; 3], "it has stalled");
     outbox.progress().note_delivery();
     assert_eq!(ship(), [true; 3], "it is back");
-    assert!(dispatcher.settlement(Awaited::Traffic)(&mut Tracking::default()));
+    assert!(dispatcher.delivery_check(Awaited::Traffic)(&mut DeliveryToken::default()));
 }
 
 #[tokio::test]
 async fn spans_are_copied_for_an_exporter_that_is_behind_and_not_for_one_that_settles_late() {
     for (keeps_parcels, want_copies) in [(true, BEHIND), (false, 0)] {
         let mut dispatcher = Dispatcher::new(Memory::new(1 << 30), Arc::default());
-        let mut outbox = dispatcher.outbox("scores", Overflow::Shed);
+        let mut outbox = dispatcher.outbox("scores", WhenFull::DropNewest);
         let (shipment, mut kept, mut copies) = (shipment(), Vec::new(), 0);
         let case = &shipment.cases[0];
         let original = case.trace.root().bytes().as_ptr();

@@ -8,13 +8,13 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::{Binding, Engine, Gate, Job, Pending, Progress, draw};
-use crate::case::{Case, Field};
 use crate::config::Located;
 use crate::evaluator::Input;
+use crate::model::case::{Case, Field};
+use crate::model::score::{Evaluation, Reason};
+use crate::model::trace::Trace;
+use crate::model::value::text;
 use crate::otlp::Span;
-use crate::score::{Evaluation, Reason};
-use crate::trace::Trace;
-use crate::value::text;
 
 /// What became of one score, or of one evaluator that was not called.
 pub(crate) struct Account {

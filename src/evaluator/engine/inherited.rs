@@ -6,9 +6,9 @@
 use foldhash::HashMap;
 
 use super::{Binding, Engine, Gate, Job, Progress, Scope, draw};
-use crate::case::Case;
+use crate::model::case::Case;
+use crate::model::score::{self, Outcome, Score, ScoreSpec, ScoreValue};
 use crate::otlp::{Span, SpanId};
-use crate::score::{self, Outcome, Score, ScoreSpec, ScoreValue};
 
 /// What one span says under one score's name. An error has neither.
 #[derive(Default)]

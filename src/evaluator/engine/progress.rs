@@ -11,11 +11,11 @@ use futures_util::{FutureExt, StreamExt};
 
 use super::inherited::Inherited;
 use super::{Binding, Engine, explain, panicked};
-use crate::case::Case;
 use crate::evaluator::Results;
+use crate::model::case::Case;
+use crate::model::score::{Evaluation, Reason, Unscored};
+use crate::model::trace::Trace;
 use crate::otlp::SpanId;
-use crate::score::{Evaluation, Reason, Unscored};
-use crate::trace::Trace;
 
 /// One evaluator at work on one span.
 pub(super) struct Job {
@@ -95,7 +95,7 @@ impl Pending {
     pub(crate) fn judges_waiting(&self) -> usize {
         let kinds =
             self.progress.blocked.iter().map(|&index| self.engine.bindings[index].profile.kind);
-        kinds.filter(|kind| *kind == crate::score::Kind::Llm).count()
+        kinds.filter(|kind| *kind == crate::model::score::Kind::Llm).count()
     }
 
     /// The next evaluations to finish, or `None` after the last. Nothing is lost if this is cancelled.

@@ -11,10 +11,10 @@ use serde::Deserialize;
 use super::{Engine, Scoring, draw};
 use crate::evaluator::testing::{agent_run, describe, load};
 use crate::evaluator::{Evaluator, Input, Registry, Reply};
+use crate::model::score::{Evaluation, Outcome, Reason, Unscored};
+use crate::model::trace::Trace;
 use crate::otlp::Status;
-use crate::score::{Evaluation, Outcome, Reason, Unscored};
 use crate::testing::{span, trace};
-use crate::trace::Trace;
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]

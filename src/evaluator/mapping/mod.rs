@@ -11,10 +11,10 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::Profile;
-use crate::case::{Case, Field};
 use crate::config::{ConfigError, Located, Node, suggest};
 use crate::expression::Program;
-use crate::score::{Kind, Unscored};
+use crate::model::case::{Case, Field};
+use crate::model::score::{Kind, Unscored};
 
 /// An evaluator's mapping as it is written.
 pub(super) type Written = IndexMap<String, Located<Source>>;

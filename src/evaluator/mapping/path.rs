@@ -8,14 +8,14 @@ use std::str::FromStr;
 use serde_json::Value;
 use serde_json_path::JsonPath;
 
-use crate::case::{Case, Field};
 use crate::config::suggest;
-use crate::score::Unscored;
-use crate::value;
+use crate::model::case::{Case, Field};
+use crate::model::score::Unscored;
+use crate::model::value;
 
 /// The start of a path into the attributes of the evaluated span.
 const ATTRIBUTES: &str = "attributes";
-const MOST_STEPS: usize = 64;
+const MAX_STEPS: usize = 64;
 
 #[derive(Debug)]
 pub(in crate::evaluator) struct Path {
@@ -48,8 +48,8 @@ impl FromStr for Path {
             let (step, after) = rest.split_at(step_length(rest));
             // Each descent multiplies the matches by the depth of the value.
             descents += step.matches("..").count();
-            if descents > 1 || steps.len() == MOST_STEPS {
-                return Err(format!("a path can have one `..` and {MOST_STEPS} steps at most"));
+            if descents > 1 || steps.len() == MAX_STEPS {
+                return Err(format!("a path can have one `..` and {MAX_STEPS} steps at most"));
             }
             steps.push(step.parse().map_err(|why| format!("not a path at `{step}`: {why}"))?);
             rest = after;

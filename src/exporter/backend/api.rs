@@ -8,13 +8,13 @@ use http::header::CONTENT_TYPE;
 use indexmap::IndexMap;
 use reqwest::{Client, Url};
 
-use crate::client::{self, Answer};
 use crate::config::{Duration, Environment, Secret};
-use crate::exporter::lane::{Failure, Remedy};
-use crate::tls::ClientTls;
+use crate::exporter::helper::lane::{Failure, Remedy};
+use crate::net::client::{self, Answer};
+use crate::net::tls::ClientTls;
 
 /// Room for a reply that lists every record of a request.
-const LONGEST_ANSWER: usize = 4 << 20;
+const MAX_ANSWER: usize = 4 << 20;
 
 pub(super) type Headers = IndexMap<String, Secret>;
 
@@ -80,7 +80,7 @@ impl Api {
             .client
             .post(client::join(&self.base, path))
             .header(CONTENT_TYPE, "application/json");
-        let answer = client::exchange(request.body(json), LONGEST_ANSWER).await;
+        let answer = client::exchange(request.body(json), MAX_ANSWER).await;
         answer.map_err(|cause| Remedy::Retry(None).because(cause))
     }
 

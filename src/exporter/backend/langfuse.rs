@@ -17,14 +17,14 @@ use serde_json::{Map, Value, json};
 
 use super::api::{self, Api, Headers, setting};
 use super::{Backend, Records, Remark, as_array, fingerprint};
-use crate::client::Answer;
 use crate::config::{Environment, Secret};
 use crate::exporter::Lane;
-use crate::exporter::lane::{Failure, Remedy, Sink};
+use crate::exporter::helper::lane::{Failure, Remedy, Sink};
+use crate::model::score::ScoreValue;
+use crate::net::client::Answer;
 use crate::otlp::Span;
 use crate::otlp::response::ExportResponse;
 use crate::report::timestamp;
-use crate::score::ScoreValue;
 
 /// Langfuse takes 1,000,000 bytes, and an array is a byte longer than its lines.
 const MAX_BYTES: usize = 999_999;

@@ -28,14 +28,14 @@ macro_rules! backend_config {
             fn lane(
                 &self,
                 records: super::Records,
-                sink: impl crate::exporter::lane::Sink,
+                sink: impl crate::exporter::helper::lane::Sink,
                 max_bytes: usize,
             ) -> Result<crate::exporter::Lane, String> {
                 self.retry_on_failure.check()?;
                 self.sending_queue.check()?;
-                let content = crate::exporter::lane::Content::Records(records);
+                let content = crate::exporter::helper::lane::Content::Records(records);
                 Ok(crate::exporter::Lane {
-                    overflow: crate::delivery::Overflow::Yield,
+                    overflow: crate::delivery::WhenFull::SpillThenDrop,
                     queue: self.sending_queue.within(max_bytes),
                     retry: self.retry_on_failure,
                     ..crate::exporter::Lane::local(content, std::sync::Arc::new(sink))
@@ -48,7 +48,7 @@ macro_rules! backend_config {
                 self.lanes(&crate::config::process_environment).map(drop)
             }
 
-            fn obstacle(&self) -> Option<String> {
+            fn missing_requirement(&self) -> Option<String> {
                 self.missing_key(&crate::config::process_environment).map(Into::into)
             }
 
@@ -89,18 +89,18 @@ use sha2::{Digest, Sha256};
 pub(super) use self::langfuse::Langfuse;
 pub(super) use self::phoenix::Phoenix;
 use super::{Destination, Lane};
-use crate::case::feedback;
-use crate::client::without_credentials;
-use crate::clock::Time;
 use crate::config::Environment;
+use crate::model::case::feedback;
+use crate::model::score::{Evaluation, Score};
+use crate::model::shipment::ScoredCase;
+use crate::net::client::without_credentials;
 use crate::otlp::{Span, SpanId, TraceId};
 use crate::redact::Redaction;
-use crate::score::{Evaluation, Score};
-use crate::shipment::ScoredCase;
-use crate::text::shorten;
+use crate::util::clock::Time;
+use crate::util::text::shorten;
 
 /// With this, a record fits the smallest limit on a request even if every character is escaped.
-const LONGEST_EXPLANATION: usize = 100_000;
+const MAX_EXPLANATION: usize = 100_000;
 
 /// What differs between backends. Each reads the variables that its own client reads.
 trait Backend {
@@ -167,7 +167,7 @@ struct Remark<'a> {
 
 impl Remark<'_> {
     fn explanation(&self) -> Option<Cow<'_, str>> {
-        self.score.explanation.as_deref().map(|text| shorten(text, LONGEST_EXPLANATION))
+        self.score.explanation.as_deref().map(|text| shorten(text, MAX_EXPLANATION))
     }
 
     /// The evaluator's own, and what neither backend has a field for.

@@ -15,10 +15,10 @@ use tokio::time::{Instant, sleep_until};
 
 use super::api::{self, Api, Headers, setting};
 use super::{Backend, Records, Remark, Target, as_array};
-use crate::client::{self, without_credentials};
 use crate::config::{Environment, Secret};
 use crate::exporter::Lane;
-use crate::exporter::lane::{Failure, Sink};
+use crate::exporter::helper::lane::{Failure, Sink};
+use crate::net::client::{self, without_credentials};
 use crate::otlp::response::ExportResponse;
 
 const OTLP_PATH: &str = "/v1/traces";

@@ -5,11 +5,13 @@
 use foldhash::{HashMap, HashSet};
 
 use super::{Value, put_attribute};
-use crate::exporter::lane::results;
+use crate::exporter::helper::lane::results;
+use crate::model::score::{
+    Evaluation, FAILED, FIELDS, Outcome, ScoreSpec, ScoreValue, name_and_field,
+};
+use crate::model::shipment::ScoredCase;
 use crate::otlp::wire::{Payload, Reader};
 use crate::otlp::{AnyValue, Attribute, EVAL_PREFIX, SPAN_ATTRIBUTES, Span};
-use crate::score::{Evaluation, FAILED, FIELDS, Outcome, ScoreSpec, ScoreValue, name_and_field};
-use crate::shipment::ScoredCase;
 
 const PENDING: &str = "eval.pending";
 

@@ -4,12 +4,12 @@ use foldhash::HashMap;
 use indexmap::IndexMap;
 
 use super::{Value, put_attribute};
-use crate::case::feedback;
-use crate::exporter::lane::results;
+use crate::exporter::helper::lane::results;
+use crate::model::case::feedback;
+use crate::model::score::Evaluation;
+use crate::model::shipment::ScoredCase;
 use crate::otlp::wire::{Payload, put_bytes, put_field, put_message};
 use crate::otlp::{SCOPE_ATTRIBUTES, Span, log_field};
-use crate::score::Evaluation;
-use crate::shipment::ScoredCase;
 
 const INFO: u64 = 9;
 const WARN: u64 = 13;

@@ -11,11 +11,11 @@ use foldhash::HashMap;
 use super::attributes::{
     ScoreWriter, Summary, failed_upstream, pending_upstream, write_without_stale,
 };
-use crate::exporter::lane::results;
+use crate::exporter::helper::lane::results;
+use crate::model::score::{Evaluation, Outcome};
+use crate::model::shipment::{ScoredCase, Stage};
 use crate::otlp::wire::{bytes_field_len, put_header};
 use crate::otlp::{Origin, Span};
-use crate::score::{Evaluation, Outcome};
-use crate::shipment::{ScoredCase, Stage};
 
 const RESOURCE_SPANS: u32 = 1;
 const SCOPE_SPANS: u32 = 2;

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
 use crate::config::Secret;
-use crate::exporter::lane::{Failure, Sink};
+use crate::exporter::helper::lane::{Failure, Sink};
 use crate::otlp::response::ExportResponse;
 
 /// `sink`, with `secrets` removed from all that it reports.

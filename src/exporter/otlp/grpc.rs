@@ -9,11 +9,11 @@ use reqwest::{Client, Url};
 use tonic::Code;
 use tonic_types::StatusExt;
 
-use super::LONGEST_ANSWER;
+use super::MAX_ANSWER;
 use super::discreet::Discreet;
-use crate::client::{self, Answer};
 use crate::config::Duration;
-use crate::exporter::lane::{Failure, Remedy, Sink};
+use crate::exporter::helper::lane::{Failure, Remedy, Sink};
+use crate::net::client::{self, Answer};
 use crate::otlp::Signal;
 use crate::otlp::compression::Compression;
 use crate::otlp::grpc::export_path;
@@ -46,16 +46,12 @@ struct Keepalive {
 
 impl Default for Keepalive {
     fn default() -> Self {
-        Self {
-            time: SHORTEST_SILENCE,
-            timeout: Duration::from_secs(10),
-            permit_without_stream: false,
-        }
+        Self { time: MIN_SILENCE, timeout: Duration::from_secs(10), permit_without_stream: false }
     }
 }
 
 /// gRPC clients never ping more often.
-const SHORTEST_SILENCE: Duration = Duration::from_secs(10);
+const MIN_SILENCE: Duration = Duration::from_secs(10);
 
 fn default_timeout() -> Duration {
     Duration::from_secs(5)
@@ -90,7 +86,7 @@ impl Grpc {
         let mut builder = client::for_grpc(&url, &self.headers.0, &self.tls, self.timeout.0)?;
         if let Some(Keepalive { time, timeout, permit_without_stream }) = self.keepalive {
             builder = builder
-                .http2_keep_alive_interval(time.max(SHORTEST_SILENCE).0)
+                .http2_keep_alive_interval(time.max(MIN_SILENCE).0)
                 .http2_keep_alive_while_idle(permit_without_stream);
             if !timeout.is_zero() {
                 builder = builder.http2_keep_alive_timeout(timeout.0);
@@ -119,7 +115,7 @@ impl Sink for Caller {
                 (self.client.post(self.url.clone()), self.compression.content_encoding());
             let request = client::grpc_request(post, message, coding);
             let request = request.ok_or_else(|| Remedy::Split.because("too large for gRPC"))?;
-            let answer = client::exchange(request, LONGEST_ANSWER).await.map_err(|cause| {
+            let answer = client::exchange(request, MAX_ANSWER).await.map_err(|cause| {
                 Remedy::Retry(None).because(client::with_tls_hint(&self.url, cause))
             })?;
             read(&answer, self.signal)
@@ -131,7 +127,7 @@ fn read(answer: &Answer, signal: Signal) -> Result<ExportResponse, Failure> {
     let Some(status) = answer.grpc_status() else {
         let remedy = match answer.status.as_u16() {
             // The status was not reached. Only a call that was served has a message, and a retry would double it.
-            200 if answer.body.len() >= LONGEST_ANSWER => {
+            200 if answer.body.len() >= MAX_ANSWER => {
                 let message = "the answer is too long to tell whether some were rejected".into();
                 return Ok(ExportResponse { rejected: 0, message });
             }
@@ -161,7 +157,7 @@ fn read(answer: &Answer, signal: Signal) -> Result<ExportResponse, Failure> {
 }
 
 fn response(answer: &Answer, signal: Signal) -> Option<ExportResponse> {
-    ExportResponse::decode(signal, Encoding::Proto, &answer.grpc_message(LONGEST_ANSWER)?).ok()
+    ExportResponse::decode(signal, Encoding::Proto, &answer.grpc_message(MAX_ANSWER)?).ok()
 }
 
 #[cfg(test)]
@@ -202,7 +198,7 @@ mod tests {
 
     #[test]
     fn a_request_is_not_sent_again_for_the_length_of_its_answer() {
-        let endless = Answer { body: vec![0; LONGEST_ANSWER], ..Answer::default() };
+        let endless = Answer { body: vec![0; MAX_ANSWER], ..Answer::default() };
         assert!(read(&endless, Signal::Traces).unwrap().message.contains("too long"));
     }
 

@@ -8,9 +8,9 @@ use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use reqwest::{Client, ClientBuilder, Proxy, Url};
 
 use super::discreet::Discreet;
-use crate::client::{self, Answer};
 use crate::config::Duration;
-use crate::exporter::lane::{Failure, Remedy, Sink};
+use crate::exporter::helper::lane::{Failure, Remedy, Sink};
+use crate::net::client::{self, Answer};
 use crate::otlp::Signal;
 use crate::otlp::compression::Compression;
 use crate::otlp::response::{Encoding, ExportResponse, status_message};
@@ -159,7 +159,7 @@ impl Sink for Poster {
             request = request.header(CONTENT_ENCODING, coding);
         }
         Box::pin(async move {
-            let answer = client::exchange(request, super::LONGEST_ANSWER).await;
+            let answer = client::exchange(request, super::MAX_ANSWER).await;
             let answer = answer.map_err(|cause| Remedy::Retry(None).because(cause))?;
             read(&answer, self.signal, self.encoding, SystemTime::now())
         })

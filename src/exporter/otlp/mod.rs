@@ -75,4 +75,4 @@ pub(super) use self::http::Http;
 pub(super) use self::selection::{ScoreEvents, Selection, all_signals};
 
 /// The limit that OTLP recommends for a response.
-const LONGEST_ANSWER: usize = 4 << 20;
+const MAX_ANSWER: usize = 4 << 20;

@@ -5,9 +5,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use strum::VariantArray;
 
-use crate::delivery::Overflow;
+use crate::delivery::WhenFull;
 use crate::exporter::Destination;
-use crate::exporter::lane::Content;
+use crate::exporter::helper::lane::Content;
 use crate::otlp::Signal;
 
 /// Which scores become `gen_ai.evaluation.result` log records.
@@ -50,8 +50,8 @@ impl Selection<'_> {
     }
 
     /// An exporter of scores alone never pushes back on senders.
-    pub(crate) fn overflow(self) -> Overflow {
-        if self.signals.is_empty() { Overflow::Shed } else { Overflow::Keep }
+    pub(crate) fn overflow(self) -> WhenFull {
+        if self.signals.is_empty() { WhenFull::DropNewest } else { WhenFull::Block }
     }
 
     pub(crate) fn check(self) -> Result<(), String> {

@@ -1,14 +1,8 @@
 //! The `report` exporter: a history of scores, the page that shows it, and its API.
 //!
 //! Invariant: a case is redacted before anything of it is counted or stored.
-//! Invariant: the page shows prompts, so anywhere but on loopback it needs a token.
 
-mod guard;
-mod live;
-mod scene;
-mod selection;
-mod site;
-mod views;
+mod writer;
 
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
@@ -17,19 +11,19 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use self::guard::Guard;
-pub(crate) use self::live::CurrentReporter;
-use self::live::{Live, ReportFile};
-use super::counters::Item;
-use super::output::Output;
+use self::writer::{HistoryWriter, ReportFile};
+use super::file::output::Output;
+use super::helper::counters::Item;
 use super::{Context, Destination, Exporter};
 use crate::config::Duration;
-use crate::delivery::Overflow;
-use crate::listener::{Auth, Endpoint};
+use crate::delivery::WhenFull;
+use crate::net::listener::{Auth, Endpoint};
+use crate::net::tls::ServerTls;
 use crate::redact::Redaction;
 use crate::report::format::Format;
-use crate::report::history::{History, Retention};
-use crate::tls::ServerTls;
+use crate::store::{History, Retention};
+use crate::ui::{self, Guard, PageState};
+use crate::util::clock::Time;
 
 /// Keeps a history of scores with a sample of failing traces, and serves the [live page](live-page.md).
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -96,11 +90,11 @@ impl Page {
         Ok(Guard::new(self.auth.clone(), hosts.chain([self.endpoint.to_string()])))
     }
 
-    fn file(&self) -> Result<Option<ReportFile>, String> {
-        let Some(path) = self.path.clone() else { return Ok(None) };
-        Output::check(&path)?;
-        let format = Format::of(&path)?;
-        Ok(Some(ReportFile { path, format, interval: self.interval.0, window: self.window.0 }))
+    /// The path and the format of the report file, if there is one.
+    fn file(&self) -> Result<Option<(PathBuf, Format)>, String> {
+        let Some(path) = &self.path else { return Ok(None) };
+        Output::check(path)?;
+        Ok(Some((path.clone(), Format::of(path)?)))
     }
 }
 
@@ -167,13 +161,34 @@ impl Exporter for Page {
         let outbox = context.dispatcher.outbox_for_part(
             context.id.as_str(),
             Item::Scores.into(),
-            Overflow::Shed,
+            WhenFull::DropNewest,
             |shipment| !shipment.cases.is_empty(),
         );
         let tally = context.counters.tally(context.id, Item::Scores);
-        let live = Arc::new(Live::new(history, outbox.settler(), tally, context.shared));
-        let gather = Arc::clone(&live).run(outbox, counted, self.redact.clone(), self.file()?);
-        context.lanes.spawn(gather);
-        context.serve(&self.endpoint, self.tls.as_ref(), site::router(live, self.guard()?))
+        let (history, reporter) = (Arc::new(history), context.shared.reporter.clone());
+        let writer = Arc::new(HistoryWriter::new(
+            Arc::clone(&history),
+            outbox.acker(),
+            tally,
+            reporter.clone(),
+        ));
+        let flushed = Arc::clone(&writer);
+        let state = Arc::new(PageState {
+            history,
+            flush: Box::new(move || flushed.write()),
+            reporter,
+            telemetry: Arc::clone(&context.shared.telemetry),
+            readiness: context.shared.readiness.clone(),
+            started: Time::now(),
+        });
+        let file = self.file()?.map(|(path, format)| ReportFile {
+            path,
+            format,
+            interval: self.interval.0,
+            window: self.window.0,
+            source: Arc::clone(&state),
+        });
+        context.lanes.spawn(writer.run(outbox, counted, self.redact.clone(), file));
+        context.serve(&self.endpoint, self.tls.as_ref(), ui::router(state, self.guard()?))
     }
 }

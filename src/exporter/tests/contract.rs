@@ -16,15 +16,15 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::*;
 use crate::config::{Components, component_types, from_str};
+use crate::delivery::journal::{Journal, Settings};
+use crate::delivery::storage::{Storage, SyncPolicy};
 use crate::delivery::{Intake, Refusal};
 use crate::exporter::encode::SpanEncoder;
 use crate::exporter::{ExporterConfig, check, destinations};
-use crate::listener::{Endpoint, Listener};
+use crate::model::trace::Trace;
+use crate::net::listener::{Endpoint, Listener};
 use crate::otlp::response::{Encoding, ExportResponse};
-use crate::storage::journal::{Journal, Settings};
-use crate::storage::{Storage, SyncPolicy};
 use crate::telemetry::Telemetry;
-use crate::trace::Trace;
 
 /// Keeps what it is sent, unless it is down.
 #[derive(Default)]
@@ -367,7 +367,7 @@ async fn prometheus_serves_metrics_and_health() {
     let shared = Shared::default();
     let mut dispatcher = dispatcher(&shared);
     let running = start("prometheus: {endpoint: '127.0.0.1:0'}", &mut dispatcher, &shared).await;
-    let tls = crate::tls::ClientTls::default().client_config().unwrap();
+    let tls = crate::net::tls::ClientTls::default().client_config().unwrap();
     let client =
         reqwest::Client::builder().tls_backend_preconfigured(tls).no_proxy().build().unwrap();
     let get = async |path| {

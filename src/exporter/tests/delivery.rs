@@ -10,8 +10,8 @@ use tokio::time::{Instant, sleep};
 
 use super::*;
 use crate::exporter::Context;
-use crate::exporter::counters::Counters;
-use crate::exporter::lane::{Content, Failure, Lane, Remedy, Sink};
+use crate::exporter::helper::counters::Counters;
+use crate::exporter::helper::lane::{Content, Failure, Lane, Remedy, Sink};
 use crate::otlp::response::ExportResponse;
 use crate::otlp::wire::Payload;
 use crate::redact::Redaction;
@@ -67,7 +67,10 @@ impl Rig {
             });
         }
         for assignment in assignments {
-            lanes.spawn(crate::exporter::driver::run(assignment, dispatcher.memory().clone()));
+            lanes.spawn(crate::exporter::helper::driver::run(
+                assignment,
+                dispatcher.memory().clone(),
+            ));
         }
         Self { dispatcher, shared, taken, _lanes: lanes }
     }

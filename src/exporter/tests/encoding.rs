@@ -5,9 +5,9 @@ use prost::Message;
 
 use super::*;
 use crate::exporter::encode::{SpanEncoder, halve, score_events};
+use crate::model::score::{Reason, ScoreValue};
 use crate::otlp::Span;
 use crate::otlp::wire::Payload;
-use crate::score::{Reason, ScoreValue};
 
 fn encode(cases: &[ScoredCase]) -> Request {
     let (body, _) = SpanEncoder::default().encode([].iter(), cases.iter(), usize::MAX).remove(0);

@@ -9,13 +9,13 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{Running, Shared};
-use crate::clock::Time;
 use crate::delivery::Dispatcher;
-use crate::memory::Memory;
+use crate::model::score::{Evaluation, Score, ScoreSpec, Unscored};
+use crate::model::shipment::{ScoredCase, Shipment, Stage};
 use crate::otlp::{Request, Signal, SpanId, json};
-use crate::score::{Evaluation, Score, ScoreSpec, Unscored};
-use crate::shipment::{ScoredCase, Shipment, Stage};
 use crate::testing::{SpanBuilder, span, trace};
+use crate::util::clock::Time;
+use crate::util::memory::Memory;
 
 pub(super) fn evaluation(name: &str, span: u64, result: Result<Score, Unscored>) -> Evaluation {
     let spec = ScoreSpec { name: name.into(), ..ScoreSpec::default() }.intern();

@@ -8,7 +8,7 @@ use bytes::{Buf as _, Bytes};
 
 use super::{Input, Layout, MAX_RECORD_BYTES, Position, Record, RecordError};
 use crate::otlp::json::string_end;
-use crate::text::without_byte_order_mark;
+use crate::util::text::without_byte_order_mark;
 
 /// Finds top-level objects by their brackets, and leaves the rest of the syntax to decoding.
 pub(super) struct JsonObjects<'a> {

@@ -6,7 +6,7 @@ use std::borrow::Cow;
 use std::fmt;
 
 use crate::otlp::DecodeError;
-use crate::text::without_byte_order_mark;
+use crate::util::text::without_byte_order_mark;
 
 /// How deep the value of an unknown key may nest.
 const MAX_SKIPPED_NESTING: usize = 256;

@@ -3,7 +3,7 @@
 use super::KafkaConfig;
 use crate::config::{Components, ConfigError};
 use crate::processor::Processor;
-use crate::receiver::{ReceiverConfig, obstacle};
+use crate::receiver::{ReceiverConfig, missing_requirement};
 use crate::telemetry::Telemetry;
 
 pub(in crate::receiver) fn check(_: &KafkaConfig) -> Result<(), String> {
@@ -20,7 +20,7 @@ impl Consumers {
         _: &Processor,
         _: &Telemetry,
     ) -> Result<Self, ConfigError> {
-        obstacle(configs).map_or(Ok(Self), Err)
+        missing_requirement(configs).map_or(Ok(Self), Err)
     }
 
     /// Has nothing to wait for.

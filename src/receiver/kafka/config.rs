@@ -5,9 +5,9 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::topics::{TopicName, Topics};
 use crate::config::{self, ConfigError, Duration, Node, Secret};
+use crate::net::tls::ClientTls;
 use crate::otlp::Signal;
 use crate::otlp::response::Encoding;
-use crate::tls::ClientTls;
 
 /// Reads OTLP from Kafka as a member of a consumer group.
 #[derive(Debug, Clone, PartialEq, Deserialize, Serialize, JsonSchema)]

@@ -1,7 +1,7 @@
 //! Reads OTLP from Kafka, which then stands in for the journal.
 //!
 //! Each thread is a member of the consumer group, and assembles and scores the partitions it is given.
-//! How a partition is handed over without loss or fragments is in [`crate::assembler::partition`].
+//! How a partition is handed over without loss or fragments is in `partition`.
 //!
 //! Invariant: an offset is committed only once everything before it has been delivered.
 
@@ -11,6 +11,8 @@ mod config;
 mod consumers;
 #[cfg(feature = "kafka")]
 mod consumers;
+#[cfg(feature = "kafka")]
+mod partition;
 mod topics;
 
 pub(crate) use self::config::KafkaConfig;

@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 
 use super::confusion::{matrix, pairs};
 use super::{Analysis, Finding, Observations, ReportEvaluator, Subject};
-use crate::score::{Evaluation, Outcome, Score, ScoreValue};
-use crate::value;
+use crate::model::score::{Evaluation, Outcome, Score, ScoreValue};
+use crate::model::value;
 
-const MOST_DISAGREEMENTS: usize = 100;
+const MAX_DISAGREEMENTS: usize = 100;
 
 /// Holds a score against people's labels in metadata: accuracy, Cohen's kappa, a confusion matrix,
 /// precision and recall by class, and the traces on which they disagree.
@@ -73,7 +73,7 @@ impl ReportEvaluator for Agreement {
                 .iter()
                 .map(move |id| vec![json!(id), json!(key.first()), json!(key.last())])
         });
-        let disagreements: Vec<_> = disagreements.take(MOST_DISAGREEMENTS).collect();
+        let disagreements: Vec<_> = disagreements.take(MAX_DISAGREEMENTS).collect();
         let (shown, all) = (disagreements.len() as f64, cases - agreed);
         let note = (shown < all).then(|| format!("The first {shown} of {all}."));
         let disagreements = table(["trace", "person", "judge"], disagreements.into_iter());

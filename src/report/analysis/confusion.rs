@@ -8,11 +8,11 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Analysis, Finding, Observations, ReportEvaluator, Subject};
-use crate::score::ScoreValue;
-use crate::value;
+use crate::model::score::ScoreValue;
+use crate::model::value;
 
 /// A matrix has a cell for each pair, so free text as classes must not be drawn in full.
-const MOST_CLASSES: usize = 500;
+const MAX_CLASSES: usize = 500;
 
 /// Where a class is read from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -147,7 +147,7 @@ pub(super) fn matrix(title: &str, seen: &Observations) -> Analysis {
     }
     let mut classes: Vec<_> = uses.keys().copied().collect();
     classes.sort_by_key(|class| std::cmp::Reverse(uses[class]));
-    classes.truncate(MOST_CLASSES);
+    classes.truncate(MAX_CLASSES);
     classes.sort_unstable();
     let mut matrix = vec![vec![0; classes.len()]; classes.len()];
     for (expected, predicted, count) in pairs(seen) {
@@ -155,8 +155,8 @@ pub(super) fn matrix(title: &str, seen: &Observations) -> Analysis {
             matrix[row][column] = count;
         }
     }
-    let note = (uses.len() > MOST_CLASSES).then(|| {
-        format!("Only the {MOST_CLASSES} most common of {} classes are shown.", uses.len())
+    let note = (uses.len() > MAX_CLASSES).then(|| {
+        format!("Only the {MAX_CLASSES} most common of {} classes are shown.", uses.len())
     });
     let class_labels = classes.into_iter().map(String::from).collect();
     Analysis::new(title, Finding::ConfusionMatrix { class_labels, matrix }).noting(note)

@@ -10,9 +10,9 @@ use super::{
     Analysis, Curve, Finding, Observations, Point, PrecisionRecallCurve, PrecisionRecallPoint,
     ReportEvaluator, Subject,
 };
-use crate::case::Case;
+use crate::model::case::Case;
+use crate::model::score::ScoreValue;
 use crate::otlp::Span;
-use crate::score::ScoreValue;
 
 const POSITIVE: &str = "positive";
 const NEGATIVE: &str = "negative";

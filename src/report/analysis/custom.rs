@@ -7,13 +7,13 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Analysis, Finding, Group, Observations, ReportEvaluator, Subject};
-use crate::case::Field;
 use crate::config::{ConfigError, Node};
 use crate::expression::Program;
+use crate::model::case::Field;
+use crate::model::score::{Outcome, Reason, Unscored};
+use crate::model::value;
 use crate::report::dimensions;
 use crate::report::format::count;
-use crate::score::{Outcome, Reason, Unscored};
-use crate::value;
 
 /// The dimensions that an expression can name, besides `model`, which is a field of the case.
 const DIMENSIONS: [&str; 3] = ["service", "version", "environment"];

@@ -20,8 +20,8 @@ pub use output::{Analysis, Curve, Finding, Point, PrecisionRecallCurve, Precisio
 pub(crate) use registry::{ReportEntry, ReportRegistry};
 pub(crate) use running::Analyses;
 
-use crate::case::Case;
-use crate::score::{Evaluation, Score};
+use crate::model::case::Case;
+use crate::model::score::{Evaluation, Score};
 
 /// An analysis over the cases of a report.
 ///

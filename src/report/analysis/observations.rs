@@ -11,17 +11,17 @@ use smallvec::SmallVec;
 
 use crate::otlp::TraceId;
 use crate::report::Distribution;
-use crate::text::shorten;
+use crate::util::text::shorten;
 
-const MOST_GROUPS: usize = 10_000;
+const MAX_GROUPS: usize = 10_000;
 /// The distinct numbers that all groups share, and the fewest that one of them gets.
-const MOST_BINS: usize = 65_536;
+const MAX_BINS: usize = 65_536;
 const FEWEST_BINS: usize = 64;
 /// The same, in each stored part of a history.
-const MOST_STORED_BINS: usize = 1024;
-const MOST_STORED_GROUPS: usize = 1024;
-const MOST_TRACES: usize = 100;
-const LONGEST_KEY: usize = 256;
+const MAX_STORED_BINS: usize = 1024;
+const MAX_STORED_GROUPS: usize = 1024;
+const MAX_TRACES: usize = 100;
+const MAX_KEY: usize = 256;
 
 /// Cases in groups, each under a key of any number of texts.
 ///
@@ -60,7 +60,7 @@ impl Counted<'_> {
 
     /// Keeps a trace as an example of the group.
     pub fn cite(&mut self, trace: TraceId) {
-        if self.group.traces.len() < MOST_TRACES {
+        if self.group.traces.len() < MAX_TRACES {
             self.group.traces.push(trace);
         }
     }
@@ -88,20 +88,20 @@ impl Observations {
         for (key, theirs) in &other.groups {
             if let Some((ours, most_bins)) = self.admit(key, theirs.count) {
                 ours.values.merge(&theirs.values, most_bins);
-                let room = MOST_TRACES.saturating_sub(ours.traces.len());
+                let room = MAX_TRACES.saturating_sub(ours.traces.len());
                 ours.traces.extend(theirs.traces.iter().take(room));
             }
         }
     }
 
     /// Keeps as few groups, the largest, and as few numbers as a window of many parts can afford to read.
-    pub(in crate::report) fn compact(&mut self) {
-        if self.groups.len() > MOST_STORED_GROUPS {
+    pub(crate) fn compact(&mut self) {
+        if self.groups.len() > MAX_STORED_GROUPS {
             self.groups.sort_by_key(|_, group| Reverse(group.count));
-            let rare = self.groups.drain(MOST_STORED_GROUPS..);
+            let rare = self.groups.drain(MAX_STORED_GROUPS..);
             self.left_out += rare.map(|(_, group)| group.count).sum::<u64>();
         }
-        let most_bins = (MOST_STORED_BINS / self.groups.len().max(1)).max(FEWEST_BINS);
+        let most_bins = (MAX_STORED_BINS / self.groups.len().max(1)).max(FEWEST_BINS);
         self.groups.values_mut().for_each(|group| group.values.fit(most_bins));
     }
 
@@ -114,7 +114,7 @@ impl Observations {
     fn admit(&mut self, key: &[impl AsRef<str>], cases: u64) -> Option<(&mut Group, usize)> {
         let index = match self.groups.get_index_of(&Key(key)) {
             Some(index) => index,
-            None if self.groups.len() < MOST_GROUPS => {
+            None if self.groups.len() < MAX_GROUPS => {
                 let key = key.iter().map(|part| part.as_ref().to_owned()).collect();
                 self.groups.insert_full(key, Group::default()).0
             }
@@ -123,7 +123,7 @@ impl Observations {
                 return None;
             }
         };
-        let most_bins = (MOST_BINS / self.groups.len()).max(FEWEST_BINS);
+        let most_bins = (MAX_BINS / self.groups.len()).max(FEWEST_BINS);
         let group = &mut self.groups[index];
         group.count += cases;
         Some((group, most_bins))
@@ -132,7 +132,7 @@ impl Observations {
 
 /// A long text is cut, and its checksum keeps it apart from others that start the same.
 fn bounded<'a>(key: &[&'a str]) -> SmallVec<[Cow<'a, str>; 2]> {
-    let part = |text: &'a str| match shorten(text, LONGEST_KEY) {
+    let part = |text: &'a str| match shorten(text, MAX_KEY) {
         Cow::Owned(start) => format!("{start}{:08x}", crc32fast::hash(text.as_bytes())).into(),
         whole => whole,
     };

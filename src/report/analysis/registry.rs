@@ -14,8 +14,8 @@ use super::curves::{KolmogorovSmirnov, PrecisionRecall, RocAuc};
 use super::custom::{Scalar, Table};
 use super::{Analyses, ReportEvaluator};
 use crate::config::{ConfigError, Entry, Node};
+use crate::model::score::ScoreSpec;
 use crate::report::objective::no_such_score;
-use crate::score::ScoreSpec;
 
 /// One item of `report_evaluators`.
 #[derive(Debug, Clone, Deserialize)]

@@ -11,14 +11,14 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::{Analysis, Observations, ReportEvaluator, Subject};
-use crate::case::Case;
+use crate::model::case::Case;
+use crate::model::score::{Evaluation, Score, Unscored};
+use crate::model::shipment::{ScoredCase, Stage};
 use crate::otlp::{SpanId, TraceId};
 use crate::report::Summary;
-use crate::score::{Evaluation, Score, Unscored};
-use crate::shipment::{ScoredCase, Stage};
 
 /// How many scores wait for late ones of their case; the oldest then go.
-const MOST_WAITING: usize = 50_000;
+const MAX_WAITING: usize = 50_000;
 
 /// A config's report evaluators.
 #[derive(Default)]
@@ -154,7 +154,7 @@ impl Waiting {
             self.count += new.len();
             self.by_case.entry(id).or_default().extend(new);
         }
-        while self.count > MOST_WAITING
+        while self.count > MAX_WAITING
             && let Some(oldest) = self.oldest_first.pop_front()
         {
             self.count -= self.by_case.remove(&oldest).map_or(0, |gone| gone.len());

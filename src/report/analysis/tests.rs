@@ -1,9 +1,9 @@
 use serde_json::{Value, json};
 
 use super::Finding;
+use crate::model::score::{Reason, Score};
+use crate::model::shipment::{ScoredCase, Stage};
 use crate::report::testing::{case, label, report};
-use crate::score::{Reason, Score};
-use crate::shipment::{ScoredCase, Stage};
 use crate::testing::span;
 
 /// The analyses of one report evaluator, as JSON.

@@ -7,12 +7,12 @@ use indexmap::IndexMap;
 use sha2::{Digest, Sha256};
 
 use super::{Comparison, Measure, Pair, Side};
+use crate::model::score::{Outcome, ScoreValue};
 use crate::report::ScoreLine;
 use crate::report::aggregate::Draws;
-use crate::score::{Outcome, ScoreValue};
-use crate::text::without_byte_order_mark;
+use crate::util::text::without_byte_order_mark;
 
-const LONGEST_LINE: u64 = 64 << 20;
+const MAX_LINE: u64 = 64 << 20;
 
 /// The scores of a file. Lines are of one case if they have the same `case` or, lacking one, `trace_id`.
 #[derive(Debug, Default)]
@@ -33,10 +33,10 @@ impl Scores {
         let (mut scores, mut bytes) = (Self::default(), Vec::new());
         for number in 1.. {
             bytes.clear();
-            match input.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut bytes)? as u64 {
+            match input.by_ref().take(MAX_LINE).read_until(b'\n', &mut bytes)? as u64 {
                 0 => break,
-                LONGEST_LINE => {
-                    let limit = LONGEST_LINE >> 20;
+                MAX_LINE => {
+                    let limit = MAX_LINE >> 20;
                     return Err(io::Error::other(format!(
                         "line {number} is longer than {limit} MiB"
                     )));

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::aggregate::Means;
 use super::statistics::Moments;
 use super::{Counts, Interval, Summary};
-use crate::score::Direction;
+use crate::model::score::Direction;
 
 /// How a candidate's scores differ from a baseline's.
 #[derive(Debug, Clone, PartialEq, Deserialize, Serialize)]

@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 use super::Verdict::{Improved, Inconclusive, NotJudged, Regressed, Steady};
 use super::*;
+use crate::model::score::Outcome;
 use crate::report::{ScoreLine, format};
-use crate::score::Outcome;
 
 fn line(fields: Value) -> ScoreLine<'static> {
     let mut line = json!({"trace_id": "0".repeat(32), "span_id": "0".repeat(16), "name": "x", "outcome": "pass"});

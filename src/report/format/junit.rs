@@ -6,9 +6,9 @@ use super::tables;
 use super::terminal::Screen;
 use super::words::{exact_percent, markup, percent_beside};
 use crate::report::{
-    Change, Comparison, EvaluatorReport, ObjectiveCheck, Report, Standing, Verdict,
+    Change, Comparison, EvaluatorReport, ObjectiveCheck, ObjectiveStatus, Report, Verdict,
 };
-use crate::text::printable;
+use crate::util::text::printable;
 
 #[derive(Clone, Copy, PartialEq, strum::Display)]
 #[strum(serialize_all = "snake_case")]
@@ -108,14 +108,14 @@ fn tests_of(evaluator: &EvaluatorReport, report: &Report) -> Vec<Test> {
 
 fn trouble(check: &ObjectiveCheck) -> Option<(Trouble, String)> {
     Some(match check.status {
-        Standing::Met => return None,
-        Standing::Missed => {
+        ObjectiveStatus::Met => return None,
+        ObjectiveStatus::Missed => {
             let rate = percent_beside(check.figures.pass_rate?, Some(check.target));
             let target = exact_percent(check.target);
             (Trouble::Failure, format!("the pass rate is {rate}, under the objective of {target}"))
         }
-        Standing::NoVerdicts => (Trouble::Error, "nothing passed or failed".into()),
-        Standing::NoTraffic => (Trouble::Skipped, "there was no traffic".into()),
+        ObjectiveStatus::NoVerdicts => (Trouble::Error, "nothing passed or failed".into()),
+        ObjectiveStatus::NoTraffic => (Trouble::Skipped, "there was no traffic".into()),
     })
 }
 

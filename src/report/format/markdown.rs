@@ -2,7 +2,7 @@
 
 use super::tables::{self, Table, Tone};
 use crate::report::Report;
-use crate::text::printable;
+use crate::util::text::printable;
 
 const EXAMPLES: usize = 5;
 

@@ -7,11 +7,11 @@ use serde_json::Value;
 use super::words::{
     NOTHING, count, exact_percent, integer, number, percent, percent_beside, percent_range,
 };
+use crate::model::score::ScoreValue;
+use crate::model::value;
 use crate::report::{
-    Analysis, EvaluatorReport, Example, Figures, Finding, ObjectiveCheck, Report, Standing,
+    Analysis, EvaluatorReport, Example, Figures, Finding, ObjectiveCheck, ObjectiveStatus, Report,
 };
-use crate::score::ScoreValue;
-use crate::value;
 
 /// What colour says about a piece of text.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, strum::IntoStaticStr)]
@@ -127,22 +127,21 @@ pub(super) fn plain(text: impl Into<String>) -> Cell {
 /// The report in a sentence.
 pub(crate) fn verdict(report: &Report) -> Option<Cell> {
     let with = |status| report.objectives.iter().filter(|it| it.status == status).count() as u64;
-    let all = count(report.objectives.len() as u64 - with(Standing::NoTraffic), "objective");
+    let all = count(report.objectives.len() as u64 - with(ObjectiveStatus::NoTraffic), "objective");
     let failed = count(report.failed_cases.len() as u64, "case") + " gave no output";
     Some(match report.standing() {
-        Some(Standing::Missed) if !report.failed_cases.is_empty() => {
-            Tone::Bad.of(format!("{} of {all} missed, and {failed}", with(Standing::Missed)))
+        Some(ObjectiveStatus::Missed) if !report.failed_cases.is_empty() => {
+            Tone::Bad.of(format!("{} of {all} missed, and {failed}", with(ObjectiveStatus::Missed)))
         }
         _ if !report.failed_cases.is_empty() => Tone::Bad.of(failed),
-        Some(Standing::Missed) => {
-            Tone::Bad.of(format!("{} of {all} missed", with(Standing::Missed)))
+        Some(ObjectiveStatus::Missed) => {
+            Tone::Bad.of(format!("{} of {all} missed", with(ObjectiveStatus::Missed)))
         }
         _ if !report.problems.is_empty() => Tone::Bad.of("Some input could not be read"),
         _ if report.cases == 0 => Tone::Warning.of("There was no trace to score"),
-        Some(Standing::NoVerdicts) => {
-            Tone::Warning.of(format!("{} of {all} had no verdict", with(Standing::NoVerdicts)))
-        }
-        Some(_) => Tone::Good.of(format!("{} of {all} met", with(Standing::Met))),
+        Some(ObjectiveStatus::NoVerdicts) => Tone::Warning
+            .of(format!("{} of {all} had no verdict", with(ObjectiveStatus::NoVerdicts))),
+        Some(_) => Tone::Good.of(format!("{} of {all} met", with(ObjectiveStatus::Met))),
         None => return None,
     })
 }
@@ -185,12 +184,12 @@ pub(crate) fn evaluators(evaluators: &[EvaluatorReport], report: &Report) -> Tab
 }
 
 /// A standing in a word or two.
-pub(crate) fn standing(status: Standing) -> Cell {
+pub(crate) fn standing(status: ObjectiveStatus) -> Cell {
     match status {
-        Standing::Met => Tone::Good.of("met"),
-        Standing::Missed => Tone::Bad.of("missed"),
-        Standing::NoVerdicts => Tone::Warning.of("no verdicts"),
-        Standing::NoTraffic => Tone::Muted.of("no traffic"),
+        ObjectiveStatus::Met => Tone::Good.of("met"),
+        ObjectiveStatus::Missed => Tone::Bad.of("missed"),
+        ObjectiveStatus::NoVerdicts => Tone::Warning.of("no verdicts"),
+        ObjectiveStatus::NoTraffic => Tone::Muted.of("no traffic"),
     }
 }
 

@@ -4,12 +4,12 @@ use console::{Alignment, Style, measure_text_width, pad_str, truncate_str};
 
 use super::tables::{self, Cell, Table, Tone, plain};
 use crate::report::{EvaluatorReport, Report};
-use crate::text::printable;
+use crate::util::text::printable;
 
 const EXAMPLES: usize = 3;
 const WIDEST_CELL: usize = 100;
-const MOST_COLUMNS: usize = 16;
-const MOST_ROWS: usize = 40;
+const MAX_COLUMNS: usize = 16;
+const MAX_ROWS: usize = 40;
 
 /// Text for a terminal, in the making.
 #[derive(Debug, Default)]
@@ -95,9 +95,9 @@ pub(crate) fn report(report: &Report, colour: bool) -> String {
             screen.heading(&plain(format!("{}: {}", analysis.title, value.text)));
         } else if let Some(mut table) = tables::analysis(analysis) {
             screen.heading(&plain(&analysis.title));
-            let too_wide = table.columns.len() > MOST_COLUMNS;
+            let too_wide = table.columns.len() > MAX_COLUMNS;
             let hidden =
-                table.rows.split_off(if too_wide { 0 } else { table.rows.len().min(MOST_ROWS) });
+                table.rows.split_off(if too_wide { 0 } else { table.rows.len().min(MAX_ROWS) });
             screen.table(&table);
             if !hidden.is_empty() {
                 screen.line(&Tone::Muted.of("Too large to show in full; see --report."));

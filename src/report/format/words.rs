@@ -1,7 +1,7 @@
 //! Numbers and foreign text, as people read them.
 
 use crate::report::Interval;
-use crate::text::printable;
+use crate::util::text::printable;
 
 /// What stands for a number that is undefined.
 pub(super) const NOTHING: &str = "-";

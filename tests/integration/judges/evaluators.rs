@@ -19,7 +19,12 @@ fn results(evaluators: &str) -> Vec<String> {
         assert_eq!(line["kind"], "llm");
         let parts = ["name", "outcome", "value", "score", "explanation"]
             .map(|key| line.get(key).filter(|value| !value.is_null()));
-        parts.into_iter().flatten().map(evalcol::value::text).collect::<Vec<_>>().join(" ")
+        parts
+            .into_iter()
+            .flatten()
+            .map(evalcol::internals::value_text)
+            .collect::<Vec<_>>()
+            .join(" ")
     };
     ran.scores().into_iter().map(summary).collect()
 }

@@ -60,8 +60,7 @@ impl Ran {
 
 /// A span of trace `trace`, under span 1 unless it is that span.
 fn span(trace: usize, id: usize, attributes: Value) -> Value {
-    let attribute =
-        |(key, value)| json!({"key": key, "value": {"stringValue": evalcol::value::text(value)}});
+    let attribute = |(key, value)| json!({"key": key, "value": {"stringValue": evalcol::internals::value_text(value)}});
     json!({
         "traceId": format!("{trace:032x}"),
         "spanId": format!("{id:016x}"),

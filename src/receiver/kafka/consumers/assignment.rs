@@ -12,11 +12,11 @@ use super::bundle::{Bundle, Topic};
 use super::client::{self, Client};
 use super::metrics::{Metrics, Problem};
 use super::survey::{self, Offsets};
-use crate::assembler::partition::{Checkpoint, Origin, Partition};
-use crate::clock::Time;
 use crate::otlp::Signal;
 use crate::processor::Scorer;
 use crate::receiver::kafka::config::InitialOffset;
+use crate::receiver::kafka::partition::{Checkpoint, Origin, Partition};
+use crate::util::clock::Time;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 

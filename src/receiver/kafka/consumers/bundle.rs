@@ -10,14 +10,14 @@ use rdkafka::{Offset, TopicPartitionList};
 use super::Member;
 use super::metrics::{Metrics, Problem};
 use super::survey::{Offsets, Survey};
-use crate::assembler::Departures;
-use crate::assembler::partition::{Checkpoint, Partition, Record, Shipped, Sighting, Step};
-use crate::case;
-use crate::clock::Time;
-use crate::delivery::Tracking;
+use crate::assembler::Released;
+use crate::delivery::DeliveryToken;
+use crate::model::case;
 use crate::otlp::response::Encoding;
 use crate::otlp::{Request, Signal, json};
 use crate::processor::Scorer;
+use crate::receiver::kafka::partition::{Checkpoint, Partition, Record, Shipped, Sighting, Step};
+use crate::util::clock::Time;
 
 /// A topic that is read.
 #[derive(Debug, Clone, PartialEq)]
@@ -65,7 +65,7 @@ pub(super) struct Bundle {
     pub number: i32,
     /// One for each of the partition's streams.
     pub topics: Vec<Topic>,
-    pub partition: Partition<Tracking>,
+    pub partition: Partition<DeliveryToken>,
     /// What the group has, as far as is known; empty unless it has one for every topic.
     pub committed: Vec<Checkpoint>,
 }
@@ -213,10 +213,10 @@ impl Bundle {
     }
 }
 
-fn ship_with(scorer: &Scorer) -> impl FnOnce(Departures, Vec<Request>) -> Shipped<Tracking> {
+fn ship_with(scorer: &Scorer) -> impl FnOnce(Released, Vec<Request>) -> Shipped<DeliveryToken> {
     |departures, passthrough| {
         let held = scorer.ship(departures);
         scorer.pass_on(passthrough);
-        Shipped { receipt: Tracking::default(), held }
+        Shipped { receipt: DeliveryToken::default(), held }
     }
 }

@@ -17,10 +17,10 @@ use rdkafka::{ClientConfig, ClientContext, TopicPartitionList};
 use super::metrics::{Metrics, Problem};
 use super::subscription;
 use super::topic_ids::{self, TopicIds};
-use crate::clock::Time;
 use crate::config::{Duration, Secret};
+use crate::net::tls::{ClientTls, Version};
 use crate::receiver::KafkaConfig;
-use crate::tls::{ClientTls, Version};
+use crate::util::clock::Time;
 
 /// The most that librdkafka fetches ahead for one consumer.
 const PREFETCH_BYTES: usize = 8 << 20;

@@ -22,22 +22,22 @@ use super::client::{self, Client, Rebalance};
 use super::metrics::{Problem, Share};
 use super::pace::{self, Permit};
 use super::survey::{self, Offsets, Survey};
-use crate::assembler::partition::Step;
-use crate::clock::Time;
 use crate::delivery::Awaited;
 use crate::processor::Scorer;
+use crate::receiver::kafka::partition::Step;
+use crate::util::clock::Time;
 
 /// How long the loop rests when it has nothing to do. What comes meanwhile is taken in one go.
 const REST: Duration = Duration::from_millis(20);
 /// A member that does not poll misses rebalances, and is put out of the group in the end.
-const LONGEST_WITHOUT_POLL: Duration = Duration::from_millis(200);
+const MAX_WITHOUT_POLL: Duration = Duration::from_millis(200);
 /// Fetched records are few enough to be still in the CPU's cache when they are assembled.
 const POLL_BYTES: usize = 512 << 10;
 const SETTLE_INTERVAL: Duration = Duration::from_millis(100);
 /// How long a rebalance waits for what has left to be delivered, which the next owner would send again.
 const HANDOVER: Duration = Duration::from_secs(8);
 /// The group waits for a member to take its partitions, so one that cannot, as when they are gone, joins anew.
-const LONGEST_REBALANCE: Duration = Duration::from_secs(30);
+const MAX_REBALANCE: Duration = Duration::from_secs(30);
 
 /// A bundle's number, and the index of a topic in it.
 type StreamId = (i32, usize);
@@ -123,7 +123,7 @@ impl<'a> Consumer<'a> {
     fn is_beyond_repair(&self) -> bool {
         self.client.client().fatal_error().is_some()
             || self.is_outdated()
-            || self.stuck_since.is_some_and(|since| Time::now() - since > LONGEST_REBALANCE)
+            || self.stuck_since.is_some_and(|since| Time::now() - since > MAX_REBALANCE)
     }
 
     /// Whether the client's records and positions may be of a topic that has taken another's place.
@@ -162,7 +162,7 @@ impl<'a> Consumer<'a> {
             self.member.is_in_touch.store(false, Relaxed);
             self.member.metrics.report(Problem::Broker, format_args!("cannot rebalance: {error}"));
             self.client.context().rebalance.lock().get_or_insert(rebalance);
-            thread::sleep(LONGEST_WITHOUT_POLL);
+            thread::sleep(MAX_WITHOUT_POLL);
         }
     }
 
@@ -209,7 +209,7 @@ impl<'a> Consumer<'a> {
         let waiting = Vec::from_iter(streams);
         let total = waiting.iter().map(|(_, bytes)| bytes).sum::<usize>();
         let is_full = total >= room;
-        if is_full && !is_starved && Time::now() - self.polled_at < LONGEST_WITHOUT_POLL {
+        if is_full && !is_starved && Time::now() - self.polled_at < MAX_WITHOUT_POLL {
             return false;
         }
         // Pausing discards what was fetched ahead, so it is only for a stream that crowds others out.
@@ -331,7 +331,7 @@ impl<'a> Consumer<'a> {
 
     /// Says whether everything that left is settled.
     fn settle(&mut self, awaited: Awaited) -> bool {
-        let is_settled = self.scorer.dispatcher().settlement(awaited);
+        let is_settled = self.scorer.dispatcher().delivery_check(awaited);
         self.bundles.iter_mut().for_each(|bundle| bundle.partition.settle(&is_settled));
         self.bundles.iter_mut().all(|bundle| bundle.partition.receipts().next().is_none())
     }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use prometheus::{IntCounter, IntGauge};
 use strum::{EnumCount, VariantArray};
 
-use crate::clock::Time;
 use crate::telemetry::{Telemetry, Throttle};
+use crate::util::clock::Time;
 
 /// How often one kind of problem is logged at most.
 const LOG_INTERVAL: Duration = Duration::from_secs(60);

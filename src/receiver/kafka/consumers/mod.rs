@@ -23,11 +23,11 @@ use metrics::{Metrics, Problem};
 use tokio_util::task::TaskTracker;
 use topic_ids::TopicIds;
 
-use crate::clock::Time;
 use crate::config::{Components, ConfigError};
 use crate::processor::{Processor, Scorer};
 use crate::receiver::{KafkaConfig, ReceiverConfig};
 use crate::telemetry::Telemetry;
+use crate::util::clock::Time;
 
 /// The wait before a client that is beyond repair is replaced.
 const REJOIN: Duration = Duration::from_secs(5);
@@ -54,7 +54,7 @@ impl Consumers {
             let count = scorers.len() * configs.len();
             for (index, scorer) in scorers.into_iter().enumerate() {
                 scorer.dispatcher().pace();
-                let room = scorer.dispatcher().memory().limit() / 8 / count;
+                let room = scorer.dispatcher().memory().plan().kafka_prefetch / count;
                 let metrics = Arc::clone(metrics.get_or_init(|| Arc::new(Metrics::new(telemetry))));
                 let (config, grace) = (config.clone(), Arc::clone(&consumers.grace));
                 let is_in_touch = Arc::<AtomicBool>::default();

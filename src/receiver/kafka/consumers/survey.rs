@@ -14,7 +14,7 @@ use rdkafka::types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART as U
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::client::Client;
-use crate::clock::Time;
+use crate::util::clock::Time;
 
 /// Records wait for the next survey, so this adds to the delay of live traffic.
 const SURVEY_INTERVAL: Duration = Duration::from_millis(100);

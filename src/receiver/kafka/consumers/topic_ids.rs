@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use parking_lot::Mutex;
 
-use crate::clock::Time;
+use crate::util::clock::Time;
 
 /// The `debug` setting under which librdkafka writes the line.
 pub(super) const DEBUG_CONTEXT: &str = "metadata";

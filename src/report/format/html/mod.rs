@@ -15,8 +15,8 @@ pub(crate) use parts::{
 use super::comparison as changes;
 use super::tables::{self, Cell, Tone};
 use super::words::{exact_percent, integer, markup, number, percent, percent_range, round_percent};
+use crate::model::score::{Direction, Outcome, Score};
 use crate::report::{Comparison, EvaluatorReport, Example, Figures, Report};
-use crate::score::{Direction, Outcome, Score};
 
 pub(super) fn report(report: &Report) -> String {
     let title = report.name.as_deref().unwrap_or("Evaluation report");

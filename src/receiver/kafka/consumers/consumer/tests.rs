@@ -11,10 +11,10 @@ use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 use super::super::metrics::Metrics;
 use super::*;
 use crate::delivery::Dispatcher;
-use crate::memory::Memory;
-use crate::processor::{Processor, Rules, Settings};
+use crate::processor::{ActiveEvaluators, Processor, Settings};
 use crate::telemetry::Telemetry;
 use crate::testing::{engine, request, span};
+use crate::util::memory::Memory;
 
 const TOPIC: &str = "otlp_spans";
 /// Only a fault reaches it.
@@ -55,7 +55,7 @@ impl Rig {
             bytes_per_trace: 1 << 20,
             workers: NonZeroUsize::MIN,
         };
-        let rules = Rules { engine: engine("[]").unwrap(), hold: Duration::ZERO };
+        let rules = ActiveEvaluators { engine: engine("[]").unwrap(), hold: Duration::ZERO };
         let dispatcher = Dispatcher::new(memory.clone(), Arc::clone(&telemetry));
         let processor =
             Processor::start(&settings, rules, dispatcher, <_>::default(), memory, &telemetry);
@@ -132,7 +132,7 @@ async fn a_member_that_cannot_look_up_its_offsets_leaves_so_as_to_join_anew() {
     let mut scorer = rig.processor.scorers().remove(0);
     let mut stuck = rig.consumer(&mut scorer);
     stuck.follow_until(|it| it.stuck_since.is_some());
-    stuck.stuck_since = Some(Time::now().earlier_by(LONGEST_REBALANCE - Duration::from_secs(1)));
+    stuck.stuck_since = Some(Time::now().earlier_by(MAX_REBALANCE - Duration::from_secs(1)));
     let grace = Arc::clone(&rig.member.grace);
     thread::spawn(move || {
         thread::sleep(DEADLINE);

@@ -1,0 +1,153 @@
+//! Reads shipments back, for an exporter that fell behind or was cut off by a restart.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use prost::Message;
+
+use super::Journal;
+use super::record::{Carried, Item, StoredShipment};
+use super::segment::{Header, Kind, Position, Segment};
+use crate::model::shipment::Shipment;
+use crate::otlp::{Request, Signal, Span};
+use crate::util::memory::Memory;
+
+/// The request in a record of any kind that holds one.
+pub(super) fn request_in(kind: Kind, body: Bytes) -> Option<Request> {
+    let (signal, body) = match kind {
+        Kind::Traces => (Signal::Traces, body),
+        Kind::Logs => (Signal::Logs, body),
+        Kind::Metrics => (Signal::Metrics, body),
+        Kind::Carried => (Signal::Traces, Carried::decode(body).ok()?.request),
+        Kind::Start | Kind::Shipment | Kind::Evidence => return None,
+    };
+    Request::decode(signal, body).ok()
+}
+
+impl Segment {
+    pub(super) fn frame_bytes_at(&self, offset: u32) -> usize {
+        self.header_at(offset).map_or(0, |header| header.frame_bytes() as usize)
+    }
+
+    pub(super) fn request_at(&self, offset: u32) -> Option<Request> {
+        let header = self.header_at(offset)?;
+        request_in(header.kind, self.body(offset, header)?)
+    }
+}
+
+/// A reader of the journal's shipments. Its calls block.
+pub(crate) struct Backlog {
+    journal: Arc<Journal>,
+    memory: Memory,
+    next: Position,
+    cache: Vec<(Position, Option<Request>)>,
+}
+
+impl Backlog {
+    /// Starts at `from`, and counts what it reads against `memory`.
+    pub(crate) fn new(journal: Arc<Journal>, memory: Memory, from: Position) -> Self {
+        Self { journal, memory, next: from, cache: Vec::new() }
+    }
+
+    /// The next shipment whose number is above `after` and at most `through`.
+    pub(crate) fn next(&mut self, after: u64, through: u64) -> Option<(u64, Shipment)> {
+        loop {
+            let (segment, offset, header) = self.next_record()?;
+            if header.kind != Kind::Shipment || header.tag <= after {
+                continue;
+            }
+            if header.tag > through {
+                return None;
+            }
+            match self.read(&segment, offset, header) {
+                Some(shipment) => return Some((header.tag, shipment)),
+                None => self.journal.metrics.note_damage(Position::new(segment.number, offset)),
+            }
+        }
+    }
+
+    pub(super) fn read(
+        &mut self,
+        segment: &Segment,
+        offset: u32,
+        header: Header,
+    ) -> Option<Shipment> {
+        let stored = StoredShipment::decode(segment.body(offset, header)?).ok()?;
+        // Each request is read once, and a few spans are copied out of it, so that little more than the shipment is held.
+        let mut wanted = indexmap::IndexMap::<Position, Vec<usize>>::new();
+        stored
+            .items
+            .iter()
+            .for_each(|(position, index)| wanted.entry(position).or_default().push(index));
+        wanted.sort_keys();
+        let mut items: foldhash::HashMap<_, _> = wanted
+            .into_iter()
+            .map(|(position, indexes)| (position, self.items(position, &indexes).into_iter()))
+            .collect();
+        Some(stored.restore(|position, _| items.get_mut(&position)?.next()))
+    }
+
+    fn items(&mut self, position: Position, indexes: &[usize]) -> Vec<Item> {
+        match self.request(position) {
+            Some(request) if request.signal() == Signal::Traces => {
+                let mut spans: Vec<Span> =
+                    indexes.iter().filter_map(|&index| request.span(index)).collect();
+                if spans.iter().map(Span::footprint).sum::<usize>() < request.footprint() / 4 * 3 {
+                    Span::detach(&mut spans);
+                }
+                spans.into_iter().map(Item::Span).collect()
+            }
+            request => request.into_iter().map(Item::Whole).collect(),
+        }
+    }
+
+    fn request(&mut self, position: Position) -> Option<Request> {
+        if let Some((_, request)) = self.cache.iter().find(|(cached, _)| *cached == position) {
+            return request.clone();
+        }
+        // A segment that is gone held only what the exporters of traffic had settled.
+        let segment = Arc::clone(
+            &self.journal.writer.lock().ledger.segments.get(&position.segment())?.segment,
+        );
+        let reserved = self.memory.reserve(segment.frame_bytes_at(position.offset()));
+        let request = segment.request_at(position.offset());
+        drop(reserved);
+        match &request {
+            Some(request) => request.charge(&self.memory),
+            None => self.journal.metrics.note_damage(position),
+        }
+        self.cache.push((position, request.clone()));
+        let cached_bytes = |cache: &[(_, Option<Request>)]| {
+            cache.iter().flat_map(|(_, one)| one).map(Request::footprint).sum::<usize>()
+        };
+        while self.cache.len() > 64 || cached_bytes(&self.cache) > self.memory.plan().backlog_cache
+        {
+            // Requests are read in order, so the earliest is the least likely to be wanted again.
+            let oldest = (0..self.cache.len()).min_by_key(|&index| self.cache[index].0);
+            self.cache.swap_remove(oldest.unwrap_or_default());
+        }
+        request
+    }
+
+    fn next_record(&mut self) -> Option<(Arc<Segment>, u32, Header)> {
+        loop {
+            let (segment, end) = {
+                let writer = self.journal.writer.lock();
+                let (_, live) = writer.ledger.segments.range(self.next.segment()..).next()?;
+                (Arc::clone(&live.segment), live.end)
+            };
+            let from = if segment.number == self.next.segment() { self.next.offset() } else { 0 };
+            match (from < end)
+                .then(|| segment.next_header(from))
+                .flatten()
+                .filter(|&(offset, _)| offset < end)
+            {
+                Some((offset, header)) => {
+                    self.next = Position::new(segment.number, offset + header.frame_bytes());
+                    return Some((segment, offset, header));
+                }
+                None => self.next = Position::new(segment.number + 1, 0),
+            }
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! The small files beside the segments: how far things have come, and which traces lost spans.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use bytes::{Buf, BufMut};
+use prost::Message;
+
+use crate::otlp::TraceId;
+use crate::util::fs::open_private;
+
+/// How far things have come. It is rewritten in place, which works on a full disk.
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Checkpoint {
+    /// Segments below this number are no longer part of the journal.
+    #[prost(uint32, tag = "1")]
+    pub floor: u32,
+    /// Records reach at least this position, which tells damage at the end from a torn write.
+    #[prost(uint64, tag = "2")]
+    pub written: u64,
+    /// For each exporter, the shipment up to which it has settled all.
+    #[prost(btree_map = "string, uint64", tag = "3")]
+    pub cursors: BTreeMap<String, u64>,
+    /// The lowest cursor among the exporters that carry traffic.
+    #[prost(uint64, tag = "4")]
+    pub settled: u64,
+    /// Whether the process is running, or was when it died.
+    #[prost(bool, tag = "5")]
+    pub is_running: bool,
+    /// While the floor is not past this segment, the journal lacks a record that could not be written.
+    #[prost(uint32, optional, tag = "6")]
+    pub incomplete_through: Option<u32>,
+    /// The machine's boot id, if acknowledgements did not wait for the disk.
+    #[prost(string, tag = "7")]
+    pub unsynced_boot: String,
+    /// When a request was last recorded, in nanoseconds since the Unix epoch; 0 for never.
+    #[prost(uint64, tag = "8")]
+    pub last_request: u64,
+}
+
+impl Checkpoint {
+    /// The checkpoint in `file`: the default if the journal is new, and `None` if it is damaged.
+    /// It is written before any segment, so beside one it cannot be empty.
+    pub(super) fn read(mut file: &File, has_segments: bool) -> io::Result<Option<Self>> {
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes)?;
+        let parse = |mut bytes: &[u8]| {
+            let (length, checksum) = (bytes.try_get_u32().ok()?, bytes.try_get_u32().ok()?);
+            Self::decode(
+                bytes.get(..length as usize).filter(|body| crc32fast::hash(body) == checksum)?,
+            )
+            .ok()
+        };
+        Ok(if bytes.is_empty() && !has_segments { Some(Self::default()) } else { parse(&bytes) })
+    }
+
+    pub(super) fn write(&self, file: &File) -> io::Result<()> {
+        let body = self.encode_to_vec();
+        let mut bytes = Vec::with_capacity(8 + body.len());
+        bytes.put_u32(body.len() as u32);
+        bytes.put_u32(crc32fast::hash(&body));
+        bytes.extend(body);
+        file.write_all_at(&bytes, 0)
+    }
+}
+
+/// The ids of the latest traces that lost spans, so that a root which comes after a restart is still partial.
+pub(super) struct LostTraces {
+    path: PathBuf,
+    pub file: File,
+    length: u64,
+}
+
+impl LostTraces {
+    const ID_BYTES: usize = size_of::<TraceId>();
+
+    /// Opens the list, and gives its ids, oldest first.
+    pub(super) fn open(directory: &Path) -> io::Result<(Self, Vec<TraceId>)> {
+        let path = directory.join("lost");
+        let file = open_private(&path)?;
+        let (older, newer) =
+            (fs::read(path.with_extension("old")).unwrap_or_default(), fs::read(&path)?);
+        let ids = [&older, &newer]
+            .into_iter()
+            .flat_map(|bytes| bytes.as_chunks().0)
+            .copied()
+            .map(TraceId)
+            .collect();
+        Ok((Self { path, file, length: (newer.len() - newer.len() % Self::ID_BYTES) as u64 }, ids))
+    }
+
+    /// Adds `ids`, first dropping the older half of the list if the newer has reached `half_bytes`.
+    pub(super) fn append(&mut self, ids: &[TraceId], half_bytes: u64) -> io::Result<()> {
+        if self.length >= half_bytes {
+            // The last attempt may have failed between these two steps.
+            if self.path.try_exists()? {
+                fs::rename(&self.path, self.path.with_extension("old"))?;
+            }
+            (self.file, self.length) = (open_private(&self.path)?, 0);
+        }
+        let bytes: Vec<u8> = ids.iter().flat_map(|id| id.0).collect();
+        self.file.write_all_at(&bytes, self.length)?;
+        self.length += bytes.len() as u64;
+        Ok(())
+    }
+}

@@ -1,0 +1,163 @@
+//! Evaluators of what an agent did: its tool calls, model requests and tokens, in every convention.
+//!
+//! Invariant: a trace with no GenAI span is skipped, and so is one that does not say what was called.
+//! Invariant: an explanation quotes the config, span names and schemas, never an argument.
+
+mod argument_correctness;
+mod max_model_requests;
+mod max_tokens;
+mod max_tool_calls;
+mod no_tool_loop;
+mod not_cut_off;
+mod tool_arguments_valid;
+mod tool_correctness;
+mod trajectory_match;
+
+use super::spans;
+use crate::evaluator::{Input, Profile, Registry, Reply, failure};
+use crate::model::case::{Call, ToolCall};
+use crate::model::score::{Reason, Unscored};
+
+pub(super) fn register(registry: &mut Registry) {
+    registry
+        .add::<tool_correctness::ToolCorrectness>("ToolCorrectness")
+        .example("[lookup_order, issue_refund]");
+    registry
+        .add::<trajectory_match::TrajectoryMatch>("TrajectoryMatch")
+        .example("{expected_trajectory: [lookup_order, issue_refund], threshold: 0.8}");
+    registry
+        .add::<argument_correctness::ArgumentCorrectness>("ArgumentCorrectness")
+        .example("{tool_name: issue_refund, expected_arguments: {currency: EUR}}");
+    registry.add::<tool_arguments_valid::ToolArgumentsValid>("ToolArgumentsValid");
+    registry.add::<no_tool_loop::NoToolLoop>("NoToolLoop");
+    registry.add::<max_tool_calls::MaxToolCalls>("MaxToolCalls").example("10");
+    registry.add::<max_model_requests::MaxModelRequests>("MaxModelRequests").example("5");
+    registry.add_with("MaxTokens", max_tokens::MaxTokens::checked).example("20000");
+    registry.add::<not_cut_off::NotCutOff>("NotCutOff");
+}
+
+/// The case's tool calls, in order.
+fn calls<'a>(
+    input: &'a Input<'a>,
+    include_failed: bool,
+) -> Result<impl DoubleEndedIterator<Item = ToolCall<'a>> + Clone + use<'a>, Unscored> {
+    let case = input.case();
+    let calls = match input.mapped("tool_calls").transpose()? {
+        None => case.calls().ok_or_else(|| missing(input, "tool_calls"))?,
+        Some(mapped) => {
+            // A path with a single match gives no list.
+            let items = mapped.as_array().map_or(std::slice::from_ref(&*mapped), Vec::as_slice);
+            let given = items.iter().map(Call::given).collect::<Option<_>>().ok_or_else(|| {
+                Reason::InvalidInput.because("`tool_calls` must be names, or objects with a `name`")
+            })?;
+            input.mapped_calls.get_or_init(|| given)
+        }
+    };
+    Ok(calls
+        .iter()
+        .map(|call| call.within(case))
+        .filter(move |call| include_failed || !call.failed))
+}
+
+/// A field that is a count.
+fn count(input: &Input<'_>, field: &str) -> Result<u64, Unscored> {
+    let own = || input.case().field(field).ok_or_else(|| missing(input, field));
+    let value = input.mapped(field).unwrap_or_else(own)?;
+    value.as_u64().ok_or_else(|| Reason::InvalidInput.because(format!("`{field}` is not a count")))
+}
+
+/// The profile of an evaluator that reads the tool calls, or these counts, of a whole trace.
+fn reading(fields: &[&'static str]) -> Profile {
+    let input_type = Some(if fields == ["tool_calls"] { "array" } else { "integer" });
+    Profile { input_type, runs_on_partial: false, ..Profile::of_fields(fields) }
+}
+
+fn missing(input: &Input<'_>, field: &str) -> Unscored {
+    if input.case().is_genai() {
+        input.missing(field)
+    } else {
+        Reason::MissingInput.because("the trace has no GenAI span")
+    }
+}
+
+/// A failure that names `call` and goes on with `what` and `detail`.
+fn blame(call: ToolCall<'_>, what: &str, detail: &str) -> Reply {
+    match call.span {
+        Some(span) => spans::blame(&span, what, detail),
+        // Its name may come from a log, and explanations go on spans.
+        None => failure(["a call that the model asked for ", what, detail].concat()),
+    }
+}
+
+/// Spans for the tests of these evaluators.
+#[cfg(test)]
+mod testing {
+    use crate::model::trace::Trace;
+    use crate::otlp::Status;
+    use crate::testing::{SpanBuilder, span, trace};
+
+    pub(crate) fn agent() -> SpanBuilder {
+        span(1, 0).attribute("gen_ai.operation.name", "invoke_agent")
+    }
+
+    pub(crate) fn chat(id: u64) -> SpanBuilder {
+        span(id, 1)
+            .attribute("gen_ai.operation.name", "chat")
+            .attribute("gen_ai.request.model", "m")
+    }
+
+    /// `call` is a tool's name, then `!` if it failed, then perhaps a space and its arguments.
+    pub(crate) fn tool(id: u64, call: &str) -> SpanBuilder {
+        let (written, arguments) = call.split_once(' ').unzip();
+        let written = written.unwrap_or(call);
+        let name = written.trim_end_matches('!');
+        let tool = span(id, 1)
+            .name(name)
+            .attribute("gen_ai.operation.name", "execute_tool")
+            .attribute("gen_ai.tool.name", name)
+            .status(if name == written { Status::Ok } else { Status::Error });
+        arguments
+            .into_iter()
+            .fold(tool, |it, json| it.attribute("gen_ai.tool.call.arguments", json))
+    }
+
+    /// An agent over these calls, whose spans have the ids 2, 3 and so on.
+    pub(crate) fn run(calls: &[&str]) -> Trace {
+        trace([agent()].into_iter().chain(calls.iter().zip(2..).map(|(call, id)| tool(id, call))))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::testing::{chat, run};
+    use crate::evaluator::testing::{agent_run, verdict};
+    use crate::testing::{span, trace};
+
+    const ALL: [&str; 9] = [
+        "ToolCorrectness: []",
+        "TrajectoryMatch: []",
+        "ArgumentCorrectness: {tool_name: a, expected_arguments: {}}",
+        "MaxToolCalls: 1",
+        "NoToolLoop",
+        "ToolArgumentsValid",
+        "MaxModelRequests: 1",
+        "MaxTokens: 1",
+        "NotCutOff",
+    ];
+
+    #[test]
+    fn nothing_is_scored_without_evidence() {
+        let mut partial = run(&["a {}"]);
+        partial.complete = false;
+        let unrecorded =
+            trace([span(1, 0), chat(2).attribute("gen_ai.response.finish_reasons", "tool_calls")]);
+        for evaluator in ALL {
+            let plain = verdict(evaluator, &agent_run());
+            assert_eq!(plain, "missing_input: the trace has no GenAI span", "{evaluator}");
+            assert_eq!(verdict(evaluator, &partial), "partial_trace", "{evaluator}");
+        }
+        for evaluator in &ALL[..6] {
+            assert!(verdict(evaluator, &unrecorded).starts_with("missing_input"), "{evaluator}");
+        }
+    }
+}

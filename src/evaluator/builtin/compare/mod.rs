@@ -1,0 +1,56 @@
+//! Pydantic Evals' comparisons of the output and the duration.
+//!
+//! Invariant: an explanation quotes the config, never the output.
+
+mod contains;
+mod equals;
+mod equals_expected;
+mod is_instance;
+mod max_duration;
+
+use std::borrow::Cow;
+
+use serde_json::Value;
+
+use crate::evaluator::{Input, Registry};
+use crate::model::score::Unscored;
+use crate::model::value::wide;
+use crate::util::text::shorten_with;
+
+pub(super) fn register(registry: &mut Registry) {
+    registry
+        .add_with("Equals", |arguments, _| Ok(equals::Equals::new(arguments)))
+        .example("approved");
+    registry.add::<equals_expected::EqualsExpected>("EqualsExpected");
+    registry
+        .add_with("Contains", |arguments, _| Ok(contains::Contains::new(arguments)))
+        .example("{value: refund, case_sensitive: false}");
+    registry
+        .add_with("IsInstance", |arguments, context| {
+            Ok(is_instance::IsInstance::new(arguments, context))
+        })
+        .example("str");
+    registry.add::<max_duration::MaxDuration>("MaxDuration").example("2s");
+}
+
+/// The output, with every digit of any integer beyond 64 bits that the application stated in it.
+fn exact_output<'a>(input: &Input<'a>) -> Result<Cow<'a, Value>, Unscored> {
+    let output = input.get("output")?;
+    Ok(restored(input, &output, OUTPUT_KEYS).map_or(output, Cow::Owned))
+}
+
+/// Where the root states a field: as an application writes it, and as an experiment does.
+const OUTPUT_KEYS: [&str; 2] = ["output.value", "output"];
+const EXPECTED_KEYS: [&str; 2] = ["eval.expected_output", "expected_output"];
+
+/// `value` with the digits that parsing may have cost it, if one of `keys` has its text.
+fn restored(input: &Input<'_>, value: &Value, keys: [&str; 2]) -> Option<Value> {
+    let restore = |key| wide::restore(value, input.case().root().str(key)?);
+    wide::may_be_rounded(value).then(|| keys.into_iter().find_map(restore))?
+}
+
+/// A value from the config, as short JSON.
+fn quote(value: &Value) -> String {
+    const LONGEST: usize = 100;
+    shorten_with(&crate::model::value::json(value), LONGEST, "...").into_owned()
+}

@@ -1,0 +1,178 @@
+//! Evaluators that ask a language model. Each is a prompt and a form; [`Judged`] runs them all.
+
+mod classification;
+mod g_eval;
+mod llm_judge;
+mod prebuilt;
+mod source;
+mod structured;
+#[cfg(test)]
+mod tests;
+
+use std::borrow::Cow;
+use std::fmt::Write;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use indexmap::IndexMap;
+use serde_json::{Map, Value};
+
+use self::source::Source;
+use crate::config::ConfigError;
+use crate::evaluator::{Context, Evaluator, Input, Profile, Registry, Reply};
+use crate::llm::{Asked, Brief, Judge, Template, Verdict};
+use crate::model::score::{Kind, Rank, Reason, Score, ScoreValue, Unscored};
+
+pub(super) fn register(registry: &mut Registry) {
+    registry
+        .add_with("LLMJudge", llm_judge::build)
+        .example("The answer is polite and promises no refund.");
+    registry.add_with("GEval", g_eval::build).example(
+        "criteria: How easy the answer is to act on.\nevaluation_steps:\n  - Find what the user must do next.\n  - Check that each step is concrete and in order.\nthreshold: 4",
+    );
+    registry
+        .add_with("StructuredJudge", structured::build)
+        .example("questions:\n  greets: The answer greets the customer.\n  cites_policy: The answer names the policy that it relies on.");
+    registry.add_with("ClassificationEvaluator", classification::build).example(
+        "name: tone\nprompt_template: \"What is the tone of this reply? <reply>{output}</reply>\"\nchoices: {friendly: 1, neutral: 0.5, rude: 0}",
+    );
+    prebuilt::register(registry);
+}
+
+/// An evaluator whose results are fields of a judge's verdict.
+struct Judged {
+    judge: Arc<Judge>,
+    /// For each of the judge's fields, where it comes from unless it is mapped.
+    sources: Vec<Source>,
+    readings: Arc<[Reading]>,
+    profile: Profile,
+}
+
+/// How one result is read from a verdict.
+#[derive(Default)]
+struct Reading {
+    field: String,
+    /// The field that explains it.
+    explanation: Option<&'static str>,
+    /// The standing of each label that has a score.
+    ranks: IndexMap<String, Rank>,
+}
+
+impl Judged {
+    fn new(
+        context: &Context,
+        brief: Brief,
+        readings: Vec<Reading>,
+        profile: Profile,
+    ) -> Result<Self, ConfigError> {
+        let judge = context.judges.appoint(brief)?;
+        let profile = Profile {
+            kind: Kind::Llm,
+            ranks: readings.iter().flat_map(|reading| reading.ranks.clone()).collect(),
+            destination: Some(judge.destination()),
+            redaction: judge.redaction().clone(),
+            inputs: judge.fields().iter().cloned().map(Cow::Owned).collect(),
+            ..profile
+        };
+        let sources = judge.fields().iter().map(|field| Source::usual_for(field)).collect();
+        Ok(Self { judge, sources, readings: readings.into(), profile })
+    }
+
+    fn fields<'a>(&'a self, input: &Input<'a>) -> Result<Vec<(&'a str, Cow<'a, Value>)>, Unscored> {
+        let fields = self.judge.fields().iter().zip(&self.sources);
+        fields.map(|(name, source)| Ok((name.as_str(), source.read(name, input)?))).collect()
+    }
+
+    /// Hands `read` the fields that the judge may see. Masks alone are left to it, since most cases never pass the budget.
+    fn with_fields<T>(
+        &self,
+        input: &Input<'_>,
+        read: impl FnOnce(&[(&str, Cow<'_, Value>)]) -> Result<T, Unscored>,
+    ) -> Result<T, Unscored> {
+        match self.judge.redaction() {
+            redaction if redaction.removes() => {
+                input.redacted(redaction, |input| read(&self.fields(input)?))
+            }
+            _ => read(&self.fields(input)?),
+        }
+    }
+}
+
+impl Evaluator for Judged {
+    fn evaluate(&self, input: &Input<'_>) -> Result<Reply, Unscored> {
+        let Asked { probability, cut, verdict } =
+            self.with_fields(input, |fields| self.judge.ask(fields, input.draw()))?;
+        let (readings, judge) = (Arc::clone(&self.readings), Arc::clone(&self.judge));
+        let results = verdict.map(move |verdict| {
+            let verdict = verdict?;
+            Ok(readings
+                .iter()
+                .map(|reading| reading.score(&verdict, judge.model(), &cut))
+                .collect())
+        });
+        Ok(Reply::Later { probability, results: results.boxed() })
+    }
+
+    fn preview(&self, input: &Input<'_>) -> Option<Result<String, Unscored>> {
+        Some(
+            self.with_fields(input, |fields| self.judge.prompt(fields))
+                .map(|prompt| prompt.to_string()),
+        )
+    }
+
+    fn profile(&self) -> Profile {
+        Profile {
+            runs_on_partial: self.sources.iter().all(|source| *source == Source::Field),
+            ..self.profile.clone()
+        }
+    }
+}
+
+impl Reading {
+    fn score(
+        &self,
+        verdict: &Verdict,
+        model: &str,
+        cut: &[(String, usize)],
+    ) -> Result<Score, Unscored> {
+        let value =
+            verdict.get(&self.field).and_then(|value| serde::Deserialize::deserialize(value).ok());
+        let value: ScoreValue =
+            value.ok_or_else(|| Reason::JudgeError.because("the cached verdict is damaged"))?;
+        let rank = if let ScoreValue::Label(label) = &value {
+            self.ranks.get(&**label).copied()
+        } else {
+            None
+        };
+        let mut explanation = self
+            .explanation
+            .and_then(|field| verdict.get(field)?.as_str())
+            .unwrap_or_default()
+            .to_owned();
+        let mut metadata = Map::from_iter([("model".to_owned(), model.into())]);
+        // Spans and events carry no metadata, so the explanation says it too.
+        for (field, bytes) in cut {
+            _ = write!(
+                explanation,
+                " [{field} was truncated: the judge did not see {bytes} bytes of it]"
+            );
+            metadata.entry("truncated").or_insert(Value::Null)[field] = (*bytes).into();
+        }
+        let explanation = Some(explanation.trim()).filter(|text| !text.is_empty());
+        let explanation = explanation.map(|text| text.to_owned().into());
+        Ok(Score { rank, explanation, metadata: Some(Box::new(metadata)), ..value.into() })
+    }
+}
+
+/// The prompt of Pydantic Evals' judges: `instructions`, and the fields that were asked for in its order.
+fn sections(instructions: &str, include_input: bool, include_expected_output: bool) -> Template {
+    let sections = [
+        (include_input, "Input", "input"),
+        (true, "Output", "output"),
+        (include_expected_output, "ExpectedOutput", "expected_output"),
+    ];
+    let included = sections.into_iter().filter(|(included, ..)| *included);
+    included.fold(Template::default().instruct(instructions), |template, (_, tag, field)| {
+        template.field(tag, field)
+    })
+}

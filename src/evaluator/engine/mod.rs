@@ -1,0 +1,378 @@
+//! Runs a config's evaluators on a trace. Live traffic and files both come through here.
+//!
+//! Invariant: every evaluator ends in exactly one evaluation for each of its results and each span
+//! that it applies to, whatever it does; a panic is its own error. Only an inherited score has none.
+
+mod explain;
+mod inherited;
+mod progress;
+#[cfg(test)]
+mod tests;
+
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+pub(crate) use self::explain::{Account, Finding};
+pub use self::progress::Pending;
+use self::progress::{Gate, Job, Progress};
+use super::dataset::Dataset;
+use super::mapping::Mapping;
+use super::{Evaluator, Input, Profile, Remotes, Reply, Results};
+use crate::config::Located;
+use crate::llm::Judges;
+use crate::model::case::Case;
+use crate::model::score::{Evaluation, Outcome, Reason, Score, ScoreSpec, ScoreValue, Unscored};
+use crate::model::trace::Trace;
+use crate::otlp::{Span, TraceId};
+use crate::query::{Query, SpanSet};
+
+/// Most spans that the subtrees of one evaluator with `scope: span` may add up to in one case. In a
+/// chain that sum is quadratic, and would hold up every other trace of the worker.
+const MAX_SUBTREE_SPANS: usize = 64_000_000;
+
+/// What an evaluator scores.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Scope {
+    /// Each root, with its tree.
+    #[default]
+    Trace,
+    /// Each span that `when` matches, with its subtree as the tree.
+    Span,
+}
+
+/// An evaluator with the keys that every evaluator takes.
+pub(crate) struct Binding {
+    /// The evaluator's kind, and where the config asks for it.
+    pub name: Located<String>,
+    pub evaluator: Box<dyn Evaluator>,
+    pub profile: Profile,
+    pub mapping: Mapping,
+    /// Its results, as indexes into the engine's specs.
+    pub specs: Range<usize>,
+    pub scope: Scope,
+    pub when: Option<Query>,
+    pub sample: f64,
+    /// Indexes into the engine's specs.
+    pub requires: Vec<usize>,
+}
+
+/// A config's evaluators, ready to run.
+#[derive(Default)]
+pub struct Engine {
+    when: Option<Query>,
+    pub(super) specs: Vec<&'static ScoreSpec>,
+    bindings: Vec<Arc<Binding>>,
+    pub(super) dataset: Dataset,
+    pub(super) remotes: Arc<Remotes>,
+    /// By spec: whether some evaluator requires it.
+    is_required: Vec<bool>,
+    /// By score name: the index of its spec, and of its binding.
+    places: HashMap<String, (usize, usize)>,
+    pub(super) judges: Arc<Judges>,
+    pub(super) feedback: super::feedback::Listed,
+}
+
+/// The evaluations of one trace.
+pub struct Scoring {
+    /// The case's name, if it has one.
+    pub name: Option<Arc<str>>,
+    /// Those that are known now.
+    pub evaluations: Vec<Evaluation>,
+    /// Those that come later, if any.
+    pub pending: Option<Pending>,
+}
+
+impl Engine {
+    /// Each of `bindings` must come after those whose results it requires.
+    pub(crate) fn new(
+        when: Option<Query>,
+        specs: Vec<&'static ScoreSpec>,
+        bindings: Vec<Arc<Binding>>,
+    ) -> Self {
+        let mut is_required = vec![false; specs.len()];
+        for &spec in bindings.iter().flat_map(|binding| &binding.requires) {
+            is_required[spec] = true;
+        }
+        let mut places = HashMap::default();
+        for (index, binding) in bindings.iter().enumerate() {
+            places.extend(
+                binding.specs.clone().map(|spec| (specs[spec].name.clone(), (spec, index))),
+            );
+        }
+        Self { when, specs, bindings, is_required, places, ..Self::default() }
+    }
+
+    /// The LLM judges among the evaluators. They make no call until they are started.
+    pub(crate) fn judges(&self) -> &Judges {
+        &self.judges
+    }
+
+    /// Every score that the engine gives, in the config's order, then those of a dataset's cases, and then feedback.
+    pub fn specs(&self) -> &[&'static ScoreSpec] {
+        &self.specs
+    }
+
+    /// Every evaluator with its scores: the shared ones in the order that they run, then each case's own.
+    pub(crate) fn bindings(&self) -> impl Iterator<Item = (&Binding, &[&'static ScoreSpec])> {
+        let of_cases = self.dataset.cases().iter().filter_map(|case| case.engine.as_deref());
+        let shared_scores = self.is_required.len();
+        let engines = std::iter::once((self, 0)).chain(of_cases.map(move |it| (it, shared_scores)));
+        engines.flat_map(|(engine, first_own)| {
+            let own =
+                engine.bindings.iter().filter(move |binding| binding.specs.start >= first_own);
+            own.map(|binding| (&**binding, &engine.specs[binding.specs.clone()]))
+        })
+    }
+
+    /// The servers of the remote evaluators.
+    pub(crate) fn remotes(&self) -> &Remotes {
+        &self.remotes
+    }
+
+    /// The `cases` of the config.
+    pub(crate) fn dataset(&self) -> &Dataset {
+        &self.dataset
+    }
+
+    /// Runs every evaluator on `trace`, whatever scores it has.
+    pub fn score(self: &Arc<Self>, trace: &Trace) -> Scoring {
+        self.score_beyond(trace, &[]).0
+    }
+
+    /// Adds to the scores that `trace` came with. Also says how many of those were taken as they are.
+    pub(crate) fn score_missing(self: &Arc<Self>, trace: &Trace) -> (Scoring, usize) {
+        self.score_beyond(trace, trace.spans())
+    }
+
+    /// Gives every score that is not on one of the `trusted` spans.
+    fn score_beyond(self: &Arc<Self>, trace: &Trace, trusted: &[Span]) -> (Scoring, usize) {
+        let case = Case::new(trace);
+        let engine = self.engine_for(trace, &case);
+        let mut progress =
+            Progress { evaluations: Vec::with_capacity(engine.specs.len()), ..Progress::default() };
+        engine.inherit(&case, trusted, &mut progress);
+        let inherited = progress.inherited.len();
+        engine.begin(&case, self.when.as_ref(), &mut progress);
+        case.remember_model();
+        let evaluations = std::mem::take(&mut progress.evaluations);
+        let pending = (!progress.jobs.is_empty())
+            .then(|| Pending { engine: Arc::clone(engine), progress: Box::new(progress) });
+        (Scoring { name: name(trace, &case), evaluations, pending }, inherited)
+    }
+
+    /// The name that scoring would give the case of `trace`.
+    pub(crate) fn name_of(self: &Arc<Self>, trace: &Trace) -> Option<Arc<str>> {
+        let case = Case::new(trace);
+        self.engine_for(trace, &case);
+        name(trace, &case)
+    }
+
+    /// Gives `trace` what its case in the dataset expects, and returns the engine for that case.
+    fn engine_for<'a>(self: &'a Arc<Self>, trace: &Trace, case: &Case<'_>) -> &'a Arc<Self> {
+        let Some(listed) = self.dataset.find(case) else { return self };
+        trace.set_expectation(&listed.expectation);
+        listed.engine.as_ref().unwrap_or(self)
+    }
+
+    /// Runs every evaluator that needs to wait for no other, unless the whole case is to be skipped.
+    fn begin(&self, case: &Case<'_>, when: Option<&Query>, progress: &mut Progress) {
+        let skip = if case.is_of_experiment() && case.task_error().is_some() {
+            Reason::MissingInput.because("the task raised an error")
+        } else if when.is_some_and(|when| !when.matches_any(case.tree())) {
+            unmatched(case)
+        } else {
+            return self.advance(case, 0..self.bindings.len(), progress);
+        };
+        for binding in &self.bindings {
+            let job = Job { weight: 1.0, ..Job::sampled(binding, case) };
+            self.skip_case(&job, &skip, progress);
+        }
+    }
+
+    /// Ends an evaluator's work on a whole case, except for the scores that an earlier hop gave.
+    fn skip_case(&self, job: &Job, why: &Unscored, progress: &mut Progress) {
+        for spec in job.specs.clone() {
+            if !progress.inherited.has_anywhere(spec) {
+                self.record_one(job, spec, Err(why.clone()), progress);
+            }
+        }
+    }
+
+    /// Runs each of `bindings`, or sets it aside if it requires a result that is still out.
+    fn advance(
+        &self,
+        case: &Case<'_>,
+        bindings: impl IntoIterator<Item = usize>,
+        progress: &mut Progress,
+    ) {
+        let draw = draw(case.root().trace_id());
+        for index in bindings {
+            let binding = &self.bindings[index];
+            if binding.scope == Scope::Trace && progress.inherited.covers(binding, case.root().id())
+            {
+                continue;
+            }
+            let waits = binding.requires.iter().any(|required| self.is_out(*required, progress));
+            match admit(binding, case, draw) {
+                Err(skip) => self.skip_case(&Job::sampled(binding, case), &skip, progress),
+                Ok(_) if waits => progress.blocked.push(index),
+                Ok(None) => self.run(binding, case, draw, progress),
+                Ok(Some(spans)) => {
+                    for span in spans.iter() {
+                        self.run(binding, &case.of_span(case.tree().node(span)), draw, progress);
+                    }
+                }
+            }
+        }
+    }
+
+    fn is_out(&self, spec: usize, progress: &Progress) -> bool {
+        progress.jobs.values().any(|job| job.specs.contains(&spec))
+            || progress.blocked.iter().any(|&blocked| self.bindings[blocked].specs.contains(&spec))
+    }
+
+    fn run(&self, binding: &Binding, case: &Case<'_>, draw: f64, progress: &mut Progress) {
+        let mut job = Job::sampled(binding, case);
+        if progress.inherited.covers(binding, job.span_id) {
+            return;
+        }
+        for &required in &binding.requires {
+            let own_span = (binding.scope == Scope::Span).then_some(job.span_id);
+            let gate = progress
+                .gates
+                .get(&(required, own_span))
+                .or_else(|| progress.gates.get(&(required, None)));
+            let Gate { passed, weight } =
+                gate.copied().unwrap_or(Gate { passed: false, weight: 1.0 });
+            // Samples nest, so the rarest one in the chain is the chance of getting here.
+            job.weight = if weight == 0.0 { 0.0 } else { job.weight.max(weight) };
+            if !passed {
+                let skip = Reason::RequirementFailed
+                    .because(format!("{} did not pass", self.specs[required].name));
+                return self.record(job, Err(skip), progress);
+            }
+        }
+        let input = Input::new(case, &binding.mapping, draw * job.weight);
+        match progress.withheld.as_ref().and_then(|_| binding.evaluator.preview(&input)) {
+            Some(Ok(message)) => return progress.withhold(job, message),
+            Some(Err(unscored)) => return self.record(job, Err(unscored), progress),
+            None => {}
+        }
+        match catch_unwind(AssertUnwindSafe(|| binding.evaluator.evaluate(&input)))
+            .unwrap_or_else(|_| Err(panicked()))
+        {
+            Ok(Reply::One(score)) if job.specs.len() == 1 => {
+                self.record_one(&job, job.specs.start, Ok(score), progress)
+            }
+            Ok(Reply::One(score)) => self.record(job, Ok(vec![Ok(score)]), progress),
+            Ok(Reply::Several(results)) => self.record(job, Ok(results), progress),
+            Ok(Reply::Later { probability, results }) => {
+                progress.start(Job { weight: job.weight / probability, ..job }, results)
+            }
+            Err(unscored) => self.record(job, Err(unscored), progress),
+        }
+    }
+
+    fn record(&self, job: Job, results: Result<Results, Unscored>, progress: &mut Progress) {
+        match results {
+            Ok(results) if results.len() == job.specs.len() => {
+                job.specs
+                    .clone()
+                    .zip(results)
+                    .for_each(|(spec, result)| self.record_one(&job, spec, result, progress));
+            }
+            Ok(results) => {
+                let detail =
+                    format!("gave {} results for {} names", results.len(), job.specs.len());
+                self.record(job, Err(Reason::EvaluatorError.because(detail)), progress);
+            }
+            Err(unscored) => {
+                for (spec, unscored) in
+                    job.specs.clone().zip(std::iter::repeat_n(unscored, job.specs.len()))
+                {
+                    self.record_one(&job, spec, Err(unscored), progress);
+                }
+            }
+        }
+    }
+
+    fn record_one(
+        &self,
+        job: &Job,
+        spec: usize,
+        result: Result<Score, Unscored>,
+        progress: &mut Progress,
+    ) {
+        if progress.inherited.has(spec, job.span_id) {
+            return;
+        }
+        let (weight, result) = match result {
+            Ok(Score { value: ScoreValue::Number(number), .. }) if !number.is_finite() => (
+                job.weight,
+                Err(Reason::EvaluatorError.because("the score is not a finite number")),
+            ),
+            // The cases that were taken up stand for these.
+            Err(Unscored { reason: Reason::SampledOut | Reason::Budget, .. }) => (0.0, result),
+            result => (job.weight, result),
+        };
+        let evaluation =
+            Evaluation { spec: self.specs[spec], span_id: job.span_id, weight, result };
+        if self.is_required[spec] {
+            let gate = Gate { passed: evaluation.outcome() == Outcome::Pass, weight };
+            progress.set_gate(spec, job.span_id, gate);
+        }
+        progress.evaluations.push(evaluation);
+    }
+}
+
+/// Why `binding` skips the case, or else the spans that it scores if that is not just the root.
+fn admit(binding: &Binding, case: &Case<'_>, draw: f64) -> Result<Option<SpanSet>, Unscored> {
+    if draw >= binding.sample {
+        return Err(Reason::SampledOut.into());
+    }
+    let matching = binding.when.as_ref().map(|when| when.matches(case.tree()));
+    if matching.as_ref().is_some_and(SpanSet::is_empty) {
+        return Err(unmatched(case));
+    }
+    match binding.scope {
+        Scope::Trace if case.is_complete() || binding.profile.runs_on_partial => Ok(None),
+        Scope::Span if case.is_complete() => {
+            let spans = matching.unwrap_or_else(|| SpanSet::all(case.tree()));
+            let below = |span| case.tree().node(span).descendant_count();
+            let total: usize = spans.iter().map(below).sum();
+            if total > MAX_SUBTREE_SPANS && !binding.profile.reads_no_subtree {
+                let detail = "the spans to score are nested too deeply; select fewer with `when`";
+                return Err(Reason::InvalidInput.because(detail));
+            }
+            Ok(Some(spans))
+        }
+        _ => Err(Reason::PartialTrace.into()),
+    }
+}
+
+/// In a partial trace, the span that `when` asks for may be among the missing.
+fn unmatched(case: &Case<'_>) -> Unscored {
+    if case.is_complete() { Reason::Filtered } else { Reason::PartialTrace }.into()
+}
+
+/// The dataset's name for a case wins over the application's.
+fn name(trace: &Trace, case: &Case<'_>) -> Option<Arc<str>> {
+    let listed = trace.expectation().map(|expectation| Arc::clone(&expectation.name));
+    listed.or_else(|| case.name().map(Arc::from))
+}
+
+fn panicked() -> Unscored {
+    Reason::EvaluatorError.because("the evaluator panicked")
+}
+
+/// A trace's place from 0 up to 1. Upstream samplers use the id's bits as they are, so these are mixed,
+/// by a function that must never change: instances of any version have to agree.
+fn draw(trace_id: TraceId) -> f64 {
+    use crate::util::splitmix::{GAMMA, finalise as mix};
+    let id = trace_id.number();
+    (mix(mix((id >> 64) as u64 ^ GAMMA) ^ id as u64) >> 11) as f64 / (1_u64 << 53) as f64
+}

@@ -1,0 +1,88 @@
+//! What Pydantic AI adds to the GenAI conventions: a run's result, and tool spans that are no calls.
+
+use serde_json::Value;
+
+use super::{Convention, Manual, Side, Source};
+use crate::model::case::message::{Message, Speaker};
+use crate::model::case::reading::{self, Gap, Reading};
+use crate::model::case::role::Kind;
+use crate::model::case::shape;
+use crate::model::case::usage::Usage;
+use crate::otlp::Span;
+
+pub(super) struct PydanticAi;
+
+impl Convention for PydanticAi {
+    fn manual(&self) -> &'static Manual {
+        &Manual {
+            name: "Pydantic AI",
+            capture: "pass InstrumentationSettings(include_content=True)",
+            input: &["pydantic_ai.all_messages"],
+            output: &["final_result"],
+            tools: &["tool_arguments"],
+            ..Manual::NO_KEYS
+        }
+    }
+
+    #[inline]
+    fn kind(&self, span: &Span) -> Option<Kind> {
+        const OUTPUT_FUNCTION: &str = "running output function";
+        if !span.has_attribute("gen_ai.tool.name") {
+            return None;
+        }
+        if span.has_attribute("pydantic_ai.tool.deferral.name")
+            || span.is_named(OUTPUT_FUNCTION)
+            || span.str("logfire.msg").is_some_and(|message| message.starts_with(OUTPUT_FUNCTION))
+        {
+            return Some(Kind::FrameworkTool);
+        }
+        span.is_named("running tool").then_some(Kind::Tool)
+    }
+
+    fn is_followed_by(&self, span: &Span) -> bool {
+        span.origin().scope_name() == "pydantic-ai"
+    }
+
+    fn records_every_call(&self, agent: &Span) -> bool {
+        self.is_followed_by(agent) || agent.has_attribute("pydantic_ai.all_messages")
+    }
+
+    /// The run's history, as far as the question that began the run.
+    fn messages(&self, Source { span, .. }: Source<'_>, side: Side) -> Reading<Vec<Message>> {
+        if side == Side::Output {
+            return Err(Gap::Absent);
+        }
+        let history = reading::json(span.attribute("pydantic_ai.all_messages"))?;
+        let history = history.as_array().ok_or(Gap::Unreadable)?;
+        let first_new = span.attribute("pydantic_ai.new_message_index").and_then(|it| it.as_f64());
+        let first_new = first_new.map_or(0, |index| index as usize);
+        let asked = history
+            .iter()
+            .enumerate()
+            .take_while(|(index, message)| *index < first_new || message["role"] != "assistant");
+        Ok(asked.flat_map(|(_, message)| shape::message(Speaker::User, message)).collect())
+    }
+
+    fn value(&self, Source { span, .. }: Source<'_>, side: Side) -> Reading<Value> {
+        match (side, span.attribute("final_result")) {
+            (Side::Input, _) => reading::json_or_text(span.attribute("tool_arguments")),
+            (Side::Output, None) => reading::any_json_or_text(span.attribute("tool_response")),
+            // A run that waits for approval or for tools elsewhere returns its requests, and no answer.
+            (Side::Output, result) => match reading::json_or_text(result)? {
+                deferred if is_deferred(&deferred) => Err(Gap::Absent),
+                answer => Ok(answer),
+            },
+        }
+    }
+
+    fn usage(&self, span: &Span) -> Option<Usage> {
+        Usage::of(
+            span.attribute("gen_ai.aggregated_usage.input_tokens"),
+            span.attribute("gen_ai.aggregated_usage.output_tokens"),
+        )
+    }
+}
+
+fn is_deferred(result: &Value) -> bool {
+    ["calls", "approvals"].iter().any(|key| result[key][0]["part_kind"] == "tool-call")
+}

@@ -1,0 +1,324 @@
+//! The case that a span tree holds: its question, its answer and what happened between.
+//!
+//! `convention` reads one span, `outline` says which spans matter, and the rest put the two together.
+//!
+//! Invariant: a field is worked out once, and only if it is read.
+//! Invariant: in a partial case, a field comes from the root alone or is unknown.
+//! Invariant: content that was redacted or cut short is unknown, and nothing earlier stands in for it.
+
+mod convention;
+mod definitions;
+mod documents;
+mod envelope;
+mod exchange;
+pub(crate) mod experiment;
+pub(crate) mod feedback;
+mod field;
+mod finish;
+mod habits;
+mod message;
+mod outline;
+mod reading;
+mod repeats;
+mod role;
+mod shape;
+mod stated;
+#[cfg(test)]
+mod tests;
+mod tools;
+mod usage;
+
+use std::cell::OnceCell;
+use std::time::Duration;
+
+pub(crate) use convention::evidence_in;
+pub use convention::is_evidence;
+use convention::{Side, Source};
+pub use definitions::Tool;
+pub(crate) use field::Field;
+pub use finish::FinishReason;
+pub use message::{Message, RequestedCall, Speaker};
+use outline::Outline;
+pub use role::Role;
+use serde_json::Value;
+pub(crate) use tools::Call;
+pub use tools::ToolCall;
+
+use crate::model::trace::{Expectation, Node, Trace, Tree};
+use crate::otlp::{Span, Status};
+
+/// What evaluators see of one root, or of one span when their scope is `span`.
+///
+/// An accessor gives `None` when the trace does not say.
+#[derive(Debug)]
+pub struct Case<'a> {
+    trace: &'a Trace,
+    root: &'a Span,
+    tree: Tree<'a>,
+    is_complete: bool,
+    outline: OnceCell<Outline>,
+    input: OnceCell<Option<Value>>,
+    output: OnceCell<Option<Value>>,
+    expected_output: OnceCell<Option<Value>>,
+    metadata: OnceCell<Value>,
+    tool_calls: OnceCell<Option<Vec<tools::Call>>>,
+    seldom: OnceCell<Box<Seldom>>,
+}
+
+/// What most configs never read, kept apart so that a case is cheap to make.
+#[derive(Debug, Default)]
+struct Seldom {
+    raw: [OnceCell<Option<Value>>; 2],
+    conversation: OnceCell<Option<Vec<Message>>>,
+    documents: OnceCell<Option<Vec<String>>>,
+    tools: OnceCell<Option<Vec<Tool>>>,
+    requested: OnceCell<tools::Requested>,
+    results: OnceCell<tools::Results>,
+    usage: OnceCell<usage::Usage>,
+    session_id: OnceCell<Option<String>>,
+    json: [OnceCell<Option<Value>>; 4],
+}
+
+impl<'a> Case<'a> {
+    /// The case of the trace's root.
+    pub fn new(trace: &'a Trace) -> Self {
+        let whole = Self::over(trace, trace.tree());
+        if !experiment::is_case(trace.root()) {
+            return whole;
+        }
+        match experiment::task(trace.tree()) {
+            Some(tree) => Self { tree, ..whole },
+            None => Self { is_complete: false, ..whole },
+        }
+    }
+
+    /// The case of one of this case's spans, with its subtree as the tree.
+    pub fn of_span(&self, node: Node<'a>) -> Self {
+        Self::over(self.trace, node.subtree())
+    }
+
+    /// The case of `tree`, which is part of `trace`.
+    pub(crate) fn over(trace: &'a Trace, tree: Tree<'a>) -> Self {
+        Self {
+            trace,
+            root: tree.root().span(),
+            tree,
+            is_complete: trace.complete,
+            outline: OnceCell::new(),
+            input: OnceCell::new(),
+            output: OnceCell::new(),
+            expected_output: OnceCell::new(),
+            metadata: OnceCell::new(),
+            tool_calls: OnceCell::new(),
+            seldom: OnceCell::new(),
+        }
+    }
+
+    pub(crate) fn trace(&self) -> &'a Trace {
+        self.trace
+    }
+
+    /// The span tree.
+    pub fn tree(&self) -> Tree<'a> {
+        self.tree
+    }
+
+    /// The span that is evaluated.
+    pub fn root(&self) -> &'a Span {
+        self.root
+    }
+
+    /// False if spans are known to be missing.
+    pub fn is_complete(&self) -> bool {
+        self.is_complete
+    }
+
+    /// Whether any span follows a GenAI convention.
+    pub fn is_genai(&self) -> bool {
+        !self.outline().is_empty()
+    }
+
+    /// The name that the application gave the case, in `eval.case`, or that its experiment did.
+    pub fn name(&self) -> Option<&'a str> {
+        let in_experiment = || experiment::name(self.experiment()?);
+        self.root().str("eval.case").or_else(in_experiment)
+    }
+
+    /// What the task raised, if this is a failed run of an experiment's or a dataset's case.
+    pub fn task_error(&self) -> Option<&'a str> {
+        let has_raised = match self.experiment() {
+            Some(case) => experiment::task_raised(case),
+            None => self.expectation().is_some() && self.root.status() == Status::Error,
+        };
+        has_raised.then(|| self.root.status_message())
+    }
+
+    /// Whether this is a case of a Pydantic Evals experiment.
+    pub(crate) fn is_of_experiment(&self) -> bool {
+        self.experiment().is_some()
+    }
+
+    /// What an experiment recorded about this case under `key`, such as `metrics` or `attributes`.
+    pub(crate) fn experiment_value(&self, key: &str) -> Option<Value> {
+        experiment::value(self.experiment()?, key).ok()
+    }
+
+    /// The user's question.
+    pub fn input(&self) -> Option<&Value> {
+        self.input.get_or_init(|| exchange::question(self)).as_ref()
+    }
+
+    /// The final answer.
+    pub fn output(&self) -> Option<&Value> {
+        self.output.get_or_init(|| exchange::answer(self)).as_ref()
+    }
+
+    /// What the application itself was called with, in its own shape.
+    pub fn raw_input(&self) -> Option<&Value> {
+        self.seldom().raw[0].get_or_init(|| exchange::raw(self, Side::Input)).as_ref()
+    }
+
+    /// What the application itself returned, in its own shape.
+    pub fn raw_output(&self) -> Option<&Value> {
+        self.seldom().raw[1].get_or_init(|| exchange::raw(self, Side::Output)).as_ref()
+    }
+
+    /// The answer that was wanted.
+    pub fn expected_output(&self) -> Option<&Value> {
+        let stated = || self.expected_output.get_or_init(|| stated::expected_output(self.root));
+        let listed = self.expectation().and_then(|listed| listed.expected_output.as_ref());
+        listed.or_else(|| stated().as_ref())
+    }
+
+    /// What the application says about the case, and over that what its dataset says.
+    pub fn metadata(&self) -> &Value {
+        self.metadata.get_or_init(|| {
+            let listed = self.expectation().and_then(|listed| listed.metadata.clone());
+            match (stated::metadata(self.root), listed) {
+                (Value::Object(stated), Some(Value::Object(listed))) => {
+                    stated.into_iter().chain(listed).collect()
+                }
+                (stated, listed) => listed.unwrap_or(stated),
+            }
+        })
+    }
+
+    /// Every message up to and including the answer: instructions, earlier turns and tool use.
+    pub fn conversation(&self) -> Option<&[Message]> {
+        self.seldom().conversation.get_or_init(|| exchange::conversation(self)).as_deref()
+    }
+
+    /// The texts that retrievers found, in order.
+    pub fn documents(&self) -> Option<&[String]> {
+        self.seldom().documents.get_or_init(|| documents::retrieved(self)).as_deref()
+    }
+
+    /// The calls of the application's tools, by start time, sub-agents' included.
+    ///
+    /// Where no tool has a span, these are the calls that the model asked for.
+    pub fn tool_calls(
+        &self,
+    ) -> Option<impl DoubleEndedIterator<Item = ToolCall<'_>> + ExactSizeIterator + Clone> {
+        Some(self.calls()?.iter().map(|call| call.within(self)))
+    }
+
+    pub(crate) fn calls(&self) -> Option<&[Call]> {
+        self.tool_calls.get_or_init(|| tools::calls(self)).as_deref()
+    }
+
+    /// The tools that the model was offered.
+    pub fn tools(&self) -> Option<&[Tool]> {
+        self.seldom().tools.get_or_init(|| definitions::offered(self)).as_deref()
+    }
+
+    /// How many requests went to a model, failed ones and sub-agents' included.
+    pub fn model_requests(&self) -> Option<usize> {
+        let outline = self.whole_outline()?;
+        outline.has_every_request(self.tree).then_some(outline.requests.len())
+    }
+
+    /// The tokens sent to models, cached ones included.
+    pub fn input_tokens(&self) -> Option<u64> {
+        self.usage().input
+    }
+
+    /// The tokens that models wrote.
+    pub fn output_tokens(&self) -> Option<u64> {
+        self.usage().output
+    }
+
+    /// The model that gave the answer, by the name it was asked for if that is recorded.
+    pub fn model(&self) -> Option<&'a str> {
+        usage::model(self)
+    }
+
+    /// Why the model ended its final reply.
+    pub fn finish_reason(&self) -> Option<FinishReason> {
+        finish::reason(self)
+    }
+
+    /// Leaves with the trace where its model is named, if that is known by now, so that whoever
+    /// reads [`Case::model`] later need not look at every span again.
+    pub(crate) fn remember_model(&self) {
+        if let Some(outline) = self.outline.get().filter(|_| self.is_whole_trace()) {
+            usage::remember_model(self, outline);
+        }
+    }
+
+    fn is_whole_trace(&self) -> bool {
+        self.tree.spans().len() == self.trace.spans().len()
+    }
+
+    /// The id of the conversation that this case is a turn of.
+    pub fn session_id(&self) -> Option<&str> {
+        let outermost = || {
+            let nodes = self.tree.nodes().take_while(|node| node.index() < self.readable_spans());
+            let found = nodes.filter_map(|node| Some((node, convention::session_id(&node)?)));
+            found.min_by_key(|(node, _)| node.depth()).map(|(_, id)| id)
+        };
+        self.seldom().session_id.get_or_init(outermost).as_deref()
+    }
+
+    /// How long the root took or, in an experiment, the task.
+    pub fn duration(&self) -> Duration {
+        let seconds = self.experiment().and_then(|case| case.attribute("task_duration")?.as_f64());
+        let recorded = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        recorded.unwrap_or_else(|| self.tree.root().duration())
+    }
+
+    fn experiment(&self) -> Option<&'a Span> {
+        experiment::is_case(self.root).then_some(self.root)
+    }
+
+    /// A dataset speaks of the whole case, and not of each span in it.
+    fn expectation(&self) -> Option<&'a Expectation> {
+        self.trace.expectation().filter(|_| self.root.id() == self.trace.root().id())
+    }
+
+    fn usage(&self) -> &usage::Usage {
+        self.seldom().usage.get_or_init(|| usage::total(self))
+    }
+
+    fn seldom(&self) -> &Seldom {
+        self.seldom.get_or_init(Box::default)
+    }
+
+    /// How many spans, from the root on, fields may come from.
+    fn readable_spans(&self) -> usize {
+        if self.is_complete() { self.tree.spans().len() } else { 1 }
+    }
+
+    fn outline(&self) -> &Outline {
+        self.outline.get_or_init(|| Outline::of(self.tree, self.readable_spans()))
+    }
+
+    /// The outline, if things can be counted in it: no span is missing, and some are GenAI spans.
+    fn whole_outline(&self) -> Option<&Outline> {
+        (self.is_complete() && self.is_genai()).then(|| self.outline())
+    }
+
+    fn source(&self, index: usize) -> Source<'a> {
+        let span = self.tree.node(index).span();
+        Source { span, logs: self.trace.logs_of(span.id()) }
+    }
+}

@@ -1,0 +1,298 @@
+//! Summaries over time and a sample of failing traces, in SQLite.
+//!
+//! Invariant: a case is added to one row of each of [`WIDTHS`] in one transaction, so any span of
+//! time is read from at most [`MAX_PARTS`] rows, and they agree.
+//! Invariant: the number of rows is bounded, and so are the bytes of the sample.
+
+mod gathered;
+mod sample;
+#[cfg(test)]
+mod tests;
+
+use std::path::Path;
+use std::time::Duration;
+
+pub use gathered::WriteBuffer;
+use indexmap::IndexMap;
+use parking_lot::Mutex;
+use rusqlite::{Connection, OptionalExtension, params};
+pub(crate) use sample::Cause;
+
+use crate::model::shipment::ScoredCase;
+use crate::otlp::TraceId;
+use crate::report::{Observations, Summary};
+use crate::util::clock::Time;
+use crate::util::fs::open_private;
+
+const SCHEMA_VERSION: i64 = 1;
+const SCHEMA: &str = "
+    CREATE TABLE summaries (
+        width INTEGER NOT NULL, start INTEGER NOT NULL, body BLOB NOT NULL,
+        PRIMARY KEY (width, start));
+    CREATE TABLE traces (
+        id INTEGER PRIMARY KEY, trace_id BLOB NOT NULL, time INTEGER NOT NULL,
+        dimensions TEXT NOT NULL, body BLOB NOT NULL);
+    CREATE INDEX traces_by_id ON traces (trace_id);
+    CREATE INDEX traces_by_time ON traces (time);
+    CREATE TABLE samples (
+        score TEXT NOT NULL, cause TEXT NOT NULL, time INTEGER NOT NULL,
+        trace INTEGER NOT NULL REFERENCES traces ON DELETE CASCADE,
+        PRIMARY KEY (score, cause, time, trace)) WITHOUT ROWID;
+    CREATE INDEX samples_by_trace ON samples (trace);
+    CREATE TABLE progress (shipment INTEGER NOT NULL);
+    INSERT INTO progress VALUES (0);";
+const SETTINGS: &str = "
+    PRAGMA journal_mode = WAL;
+    PRAGMA synchronous = NORMAL;
+    PRAGMA foreign_keys = ON;
+    PRAGMA secure_delete = ON;
+    PRAGMA temp_store = MEMORY;";
+
+/// The traces in the order in which they are worth keeping: the newest, and then those with a sample
+/// that has few others like it, both in its hour and at all. So a check that always fails cannot
+/// push out one that failed once.
+const EVICT: &str = "
+    WITH crowded AS (
+        SELECT trace,
+            row_number() OVER (PARTITION BY score, cause, traces.time / 3600, dimensions ORDER BY trace DESC)
+            * count(*) OVER (PARTITION BY score, cause) AS crowding
+        FROM samples JOIN traces ON traces.id = trace
+    ), ranked AS (
+        SELECT id, count(*) OVER so_far AS place, sum(length(body)) OVER so_far AS bytes
+        FROM traces JOIN (SELECT trace, min(crowding) AS crowding FROM crowded GROUP BY trace) ON trace = id
+        WINDOW so_far AS (ORDER BY id > (SELECT max(id) FROM traces) - ?1 / 4 DESC, crowding, id DESC)
+    )
+    DELETE FROM traces WHERE id IN (SELECT id FROM ranked WHERE place > ?1 OR bytes > ?2)";
+
+/// The lengths of time that summaries are kept for, in seconds. Each divides the next.
+const WIDTHS: [i64; 5] = [60, 600, 3600, 6 * 3600, 24 * 3600];
+/// A window is read from the finest summaries of which it needs no more than this.
+const MAX_PARTS: i64 = 60;
+/// Of each width, so that minutes are kept for a day and hours for two months.
+const MAX_ROWS: i64 = 1500;
+const MAX_SAMPLE_BYTES: i64 = 64 << 20;
+
+/// Why the history cannot be read or written.
+#[derive(Debug, thiserror::Error)]
+pub enum HistoryError {
+    /// A later version of evalcol wrote the file.
+    #[error(
+        "a later evalcol wrote it (schema version {0}, and this one reads {SCHEMA_VERSION}); upgrade, or remove the file"
+    )]
+    LaterVersion(i64),
+    /// SQLite failed.
+    #[error(transparent)]
+    Database(#[from] rusqlite::Error),
+    /// The file system failed.
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+}
+
+type Result<T> = std::result::Result<T, HistoryError>;
+
+/// How much is kept.
+#[derive(Debug, Clone, Copy)]
+pub struct Retention {
+    /// For how long.
+    pub age: Duration,
+    /// How many sampled traces.
+    pub traces: u32,
+}
+
+impl Default for Retention {
+    fn default() -> Self {
+        Self { age: Duration::from_secs(7 * 86_400), traces: 2000 }
+    }
+}
+
+/// A span of time in seconds since the Unix epoch, made of whole steps.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Window {
+    /// Its first second.
+    pub from: i64,
+    /// The first second after it.
+    pub to: i64,
+    /// The width of its parts.
+    pub step: i64,
+}
+
+impl Window {
+    /// The finest window that covers the `length` before `end`, of those that are still kept at `now`.
+    pub(crate) fn ending(end: Time, length: Duration, now: Time) -> Self {
+        let (end, now) = (seconds(end.min(now)), seconds(now));
+        let length = (length.as_secs() as i64).clamp(1, MAX_ROWS * WIDTHS[4]);
+        let fits =
+            |step: &i64| length <= MAX_PARTS * step && now - (end - length) < MAX_ROWS * step;
+        let step = WIDTHS.into_iter().find(fits).unwrap_or(WIDTHS[4]);
+        let floor = |time: i64| time - time.rem_euclid(step);
+        Self { from: floor(end - length), to: floor(end) + step, step }
+    }
+}
+
+fn seconds(time: Time) -> i64 {
+    (time.0 / 1_000_000_000) as i64
+}
+
+/// The store. Its calls block.
+pub struct History {
+    connection: Mutex<Connection>,
+    retention: Retention,
+}
+
+impl History {
+    /// Opens or creates a file that only its owner can read, or else keeps everything in memory.
+    pub fn open(path: Option<&Path>, retention: Retention) -> Result<Self> {
+        // SQLite gives its other files the permissions of this one.
+        path.map(open_private).transpose()?;
+        let mut connection = path.map_or_else(Connection::open_in_memory, Connection::open)?;
+        let version = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
+        if version > SCHEMA_VERSION {
+            return Err(HistoryError::LaterVersion(version));
+        }
+        connection.execute_batch(SETTINGS)?;
+        if version == 0 {
+            let transaction = connection.transaction()?;
+            transaction.execute_batch(SCHEMA)?;
+            transaction.pragma_update(None, "user_version", SCHEMA_VERSION)?;
+            transaction.commit()?;
+        }
+        Ok(Self { connection: Mutex::new(connection), retention })
+    }
+
+    /// The [`WriteBuffer::shipment`] that was written last.
+    pub(crate) fn last_shipment(&self) -> Result<u64> {
+        let select = "SELECT shipment FROM progress";
+        Ok(self.connection.lock().query_row(select, [], |row| row.get::<_, i64>(0))? as u64)
+    }
+
+    /// Adds all of `gathered` or none of it, and forgets what is too old at `now`.
+    pub fn write(&self, gathered: &WriteBuffer, now: Time) -> Result<()> {
+        let mut connection = self.connection.lock();
+        let transaction = connection.transaction()?;
+        add_summaries(&transaction, gathered)?;
+        add_samples(&transaction, gathered, self.retention.traces.into())?;
+        if let Some(shipment) = gathered.shipment {
+            transaction.execute("UPDATE progress SET shipment = ?", [shipment as i64])?;
+        }
+        let (now, age) = (seconds(now), self.retention.age.as_secs().min(1 << 40) as i64);
+        for width in WIDTHS {
+            transaction
+                .prepare_cached("DELETE FROM summaries WHERE width = ? AND start < ?")?
+                .execute([width, now - age.min(MAX_ROWS * width) - width])?;
+        }
+        transaction.prepare_cached("DELETE FROM traces WHERE time < ?")?.execute([now - age])?;
+        Ok(transaction.commit()?)
+    }
+
+    /// Hands `take` the start and the summary of each step of `window` that had cases, oldest first.
+    pub(crate) fn read(&self, window: Window, mut take: impl FnMut(i64, Summary)) -> Result<()> {
+        let rows: Vec<(i64, Vec<u8>)> = self
+            .connection
+            .lock()
+            .prepare_cached(
+                "SELECT start, body FROM summaries WHERE width = ? AND start >= ? AND start < ? ORDER BY start",
+            )?
+            .query_map([window.step, window.from, window.to], |row| Ok((row.get(0)?, row.get(1)?)))?
+            .collect::<rusqlite::Result<_>>()?;
+        for (start, body) in rows {
+            unpack(&body).into_iter().for_each(|summary| take(start, summary));
+        }
+        Ok(())
+    }
+
+    /// The latest `most` sampled cases of `window` in which `score` had `cause`, and whose
+    /// dimensions have the values in `filters`, where an empty value stands for none.
+    pub(crate) fn samples(
+        &self,
+        (score, cause): (&str, Cause),
+        window: Window,
+        filters: &IndexMap<String, String>,
+        most: usize,
+    ) -> Result<Vec<ScoredCase>> {
+        let connection = self.connection.lock();
+        let mut select = connection.prepare_cached(
+            "SELECT trace_id, dimensions, id FROM samples JOIN traces ON id = trace
+             WHERE score = ? AND cause = ? AND samples.time >= ? AND samples.time < ?
+             ORDER BY samples.time DESC, trace DESC",
+        )?;
+        let mut rows = select.query(params![score, cause.name(), window.from, window.to])?;
+        let mut found = IndexMap::<Vec<u8>, i64>::new();
+        while found.len() < most
+            && let Some(row) = rows.next()?
+        {
+            let has: IndexMap<String, String> =
+                serde_json::from_str(&row.get::<_, String>(1)?).unwrap_or_default();
+            if filters.iter().all(|(name, want)| has.get(name).map_or("", String::as_str) == want) {
+                found.entry(row.get(0)?).or_insert(row.get(2)?);
+            }
+        }
+        let mut select = connection.prepare_cached("SELECT body FROM traces WHERE id = ?")?;
+        let bodies = found.values().map(|id| select.query_row([id], |row| row.get(0)));
+        unpack_cases(bodies)
+    }
+
+    /// The sampled cases of one trace, and their late parts, the latest first.
+    pub(crate) fn trace(&self, id: TraceId) -> Result<Vec<ScoredCase>> {
+        let connection = self.connection.lock();
+        let mut select = connection.prepare_cached(
+            "SELECT body FROM traces WHERE trace_id = ? ORDER BY id DESC LIMIT 50",
+        )?;
+        unpack_cases(select.query_map([id.0], |row| row.get(0))?)
+    }
+}
+
+fn add_summaries(connection: &Connection, gathered: &WriteBuffer) -> Result<()> {
+    let mut select =
+        connection.prepare_cached("SELECT body FROM summaries WHERE width = ? AND start = ?")?;
+    let mut insert = connection.prepare_cached("REPLACE INTO summaries VALUES (?, ?, ?)")?;
+    let minutes: Vec<_> = gathered.minutes.iter().collect();
+    for width in WIDTHS {
+        for run in minutes.chunk_by(|(a, _), (b, _)| *a / width == *b / width) {
+            let (start, mut sum) = (run[0].0 / width * width, run[0].1.clone());
+            run[1..].iter().for_each(|(_, part)| sum.merge(part));
+            let stored: Option<Vec<u8>> =
+                select.query_row([width, start], |row| row.get(0)).optional()?;
+            stored.as_deref().and_then(unpack).inspect(|stored| sum.merge(stored));
+            sum.observations.values_mut().for_each(Observations::compact);
+            let json = serde_json::to_vec(&sum).map_err(std::io::Error::from)?;
+            insert.execute(params![width, start, zstd::bulk::compress(&json, 1)?])?;
+        }
+    }
+    Ok(())
+}
+
+fn add_samples(connection: &Connection, gathered: &WriteBuffer, most: i64) -> Result<()> {
+    if gathered.samples.is_empty() {
+        return Ok(());
+    }
+    let mut insert_trace =
+        connection.prepare_cached("INSERT INTO traces VALUES (NULL, ?, ?, ?, ?)")?;
+    let mut insert_sample =
+        connection.prepare_cached("REPLACE INTO samples VALUES (?, ?, ?, ?)")?;
+    let mut compressor = zstd::bulk::Compressor::new(1)?;
+    for sample in &gathered.samples {
+        let (time, body) = (seconds(sample.time), compressor.compress(&sample.body)?);
+        let id = insert_trace.insert(params![sample.trace_id.0, time, sample.dimensions, body])?;
+        for (spec, cause) in &sample.causes {
+            insert_sample.execute(params![spec.name, cause.name(), time, id])?;
+        }
+    }
+    let measure = "SELECT count(*) > ? OR total(length(body)) > ? FROM traces";
+    if connection.query_row(measure, [most, MAX_SAMPLE_BYTES], |row| row.get(0))? {
+        // A little more than is needed, so that the sample is not ranked at every write.
+        connection.execute(EVICT, [most - most / 8, MAX_SAMPLE_BYTES / 8 * 7])?;
+    }
+    Ok(())
+}
+
+fn unpack(body: &[u8]) -> Option<Summary> {
+    let summary = zstd::decode_all(body).and_then(|json| Ok(serde_json::from_slice(&json)?));
+    summary.inspect_err(|error| tracing::warn!("skipping a damaged summary: {error}")).ok()
+}
+
+fn unpack_cases(
+    bodies: impl Iterator<Item = rusqlite::Result<Vec<u8>>>,
+) -> Result<Vec<ScoredCase>> {
+    let unpack = |body: Vec<u8>| sample::decode(&zstd::decode_all(&body[..]).ok()?);
+    Ok(bodies.filter_map(|body| body.map(unpack).transpose()).collect::<rusqlite::Result<_>>()?)
+}

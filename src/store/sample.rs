@@ -1,0 +1,113 @@
+//! A sampled case in the form that is stored.
+//!
+//! Invariant: spans stay in wire form, so no message is parsed until somebody looks at it.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+use crate::model::case::Case;
+use crate::model::score::{Evaluation, Outcome, Reason, Score, ScoreSpec, Unscored};
+use crate::model::shipment::{ScoredCase, Stage};
+use crate::model::trace::Trace;
+use crate::otlp::{LogRecord, Request, Signal, Span, SpanId, TraceId, wire};
+use crate::report::Dimensions;
+use crate::util::clock::Time;
+
+/// Of a larger trace, only the root is kept.
+const LARGEST_TRACE: usize = 4 << 20;
+
+// The fields of a body.
+const SPANS: u32 = 1;
+const LOG: u32 = 2;
+const FACTS: u32 = 3;
+
+/// The case's name, its time, whether it is complete and whether it is late; and its evaluations.
+type Facts = (Option<Arc<str>>, u64, bool, bool, Vec<StoredEvaluation>);
+type StoredEvaluation = (&'static ScoreSpec, SpanId, f64, Result<Score, Unscored>);
+
+/// What makes an evaluation worth a look.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Cause {
+    /// It failed.
+    Fail,
+    /// It was skipped, or broke.
+    Unscored(Reason),
+}
+
+impl Cause {
+    /// The cause of `evaluation`, unless it passed or only measured.
+    pub(crate) fn of(evaluation: &Evaluation) -> Option<Self> {
+        match &evaluation.result {
+            Err(unscored) => Some(Self::Unscored(unscored.reason)),
+            Ok(_) => (evaluation.outcome() == Outcome::Fail).then_some(Self::Fail),
+        }
+    }
+
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Fail => "fail",
+            Self::Unscored(reason) => reason.into(),
+        }
+    }
+}
+
+pub(super) struct Sample {
+    pub trace_id: TraceId,
+    pub time: Time,
+    /// A JSON object, which always has `service`.
+    pub dimensions: String,
+    pub causes: Vec<(&'static ScoreSpec, Cause)>,
+    pub body: Vec<u8>,
+}
+
+impl Sample {
+    pub(super) fn of(scored: &ScoredCase, dimensions: &Dimensions) -> Self {
+        let case = Case::new(&scored.trace);
+        let mut values: IndexMap<_, _> = dimensions.known(&case).collect();
+        values.insert("service", case.root().origin().service().into());
+        let causes = scored.evaluations.iter();
+        Self {
+            trace_id: scored.trace.id(),
+            time: scored.time,
+            dimensions: serde_json::json!(values).to_string(),
+            causes: causes.filter_map(|it| Some((it.spec, Cause::of(it)?))).collect(),
+            body: encode(scored),
+        }
+    }
+}
+
+fn encode(scored: &ScoredCase) -> Vec<u8> {
+    let alone = (scored.trace.footprint() > LARGEST_TRACE).then(|| scored.trace.root_alone());
+    let (trace, mut body) = (alone.as_ref().unwrap_or(&scored.trace), Vec::new());
+    wire::put_bytes(&mut body, SPANS, &Span::request_of(trace.spans()));
+    trace.logs.iter().for_each(|log| wire::put_bytes(&mut body, LOG, log.bytes()));
+    let evaluations = scored.evaluations.iter();
+    let facts: Facts = (
+        scored.name.clone(),
+        scored.time.0,
+        trace.complete,
+        scored.stage == Stage::Late,
+        evaluations.map(|it| (it.spec, it.span_id, it.weight, it.result.clone())).collect(),
+    );
+    wire::put_bytes(&mut body, FACTS, &serde_json::to_vec(&facts).unwrap_or_default());
+    body
+}
+
+pub(super) fn decode(body: &[u8]) -> Option<ScoredCase> {
+    let (name, time, complete, is_late, evaluations): Facts =
+        serde_json::from_slice(wire::single(body, FACTS)).ok()?;
+    let request =
+        Request::decode(Signal::Traces, wire::single(body, SPANS).to_vec().into()).ok()?;
+    let mut trace = Trace::from_spans(request.spans().collect())?;
+    trace.logs = wire::repeated(body, LOG).map(|log| LogRecord(log.into())).collect();
+    trace.complete = complete;
+    let evaluation = |(spec, span_id, weight, result)| Evaluation { spec, span_id, weight, result };
+    Some(ScoredCase {
+        trace,
+        name,
+        evaluations: evaluations.into_iter().map(evaluation).collect(),
+        stage: if is_late { Stage::Late } else { Stage::Final },
+        time: Time(time),
+    })
+}

@@ -1,0 +1,9 @@
+//! Small tools that know nothing about telemetry.
+
+pub(crate) mod allocator;
+pub(crate) mod clock;
+pub(crate) mod fs;
+pub(crate) mod generational;
+pub(crate) mod memory;
+pub(crate) mod splitmix;
+pub(crate) mod text;
