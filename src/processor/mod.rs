@@ -25,7 +25,7 @@ use loops::Loops;
 use parking_lot::{Mutex, RwLock};
 pub(crate) use scorer::Scorer;
 use senders::{Senders, Wanted};
-use tokio::sync::Semaphore;
+use tokio::sync::{Notify, Semaphore};
 use worker::{Arrival, Inbox, Message, Worker};
 
 use crate::assembler::{AdaptiveQuiet, Assembler, AssemblerConfig, AssemblerLimits, Released};
@@ -82,6 +82,8 @@ struct Shared {
     loops: Loops,
     senders: Senders,
     feedback: Mutex<feedback::Seen>,
+    /// Notified when a thread releases its last open trace.
+    emptied: Notify,
 }
 
 impl Shared {
@@ -154,6 +156,7 @@ impl Processor {
             loops: Loops::new(telemetry),
             senders: Senders::new(workers),
             feedback: Mutex::new(std::mem::take(&mut recovered.feedback)),
+            emptied: Notify::new(),
         });
         if recovered.expect_retries {
             shared.note_refusal(Wanted::default());
@@ -198,6 +201,23 @@ impl Processor {
     pub(crate) fn is_busy(&self) -> bool {
         self.places.available_permits() < QUEUED_REQUESTS as usize
             || self.shared().is_some_and(|shared| shared.counters.open_traces.get() > 0)
+    }
+
+    /// Completes once no trace is open and no request is on its way to a worker.
+    pub(crate) async fn idle(&self) {
+        let Some(shared) = self.shared() else { return };
+        let has_open_traces = || shared.counters.open_traces.get() > 0;
+        loop {
+            let emptied = shared.emptied.notified();
+            if !has_open_traces() {
+                // A request keeps its permit until the gauge shows its traces.
+                let _permits = self.places.acquire_many(QUEUED_REQUESTS).await;
+                if !has_open_traces() {
+                    return;
+                }
+            }
+            emptied.await;
+        }
     }
 
     /// When a sender was last told to retry, if ever.

@@ -67,6 +67,9 @@ impl Scorer {
         let before = std::mem::replace(&mut self.published, (traces, bytes));
         self.shared.counters.open_traces.add(traces as i64 - before.0 as i64);
         self.shared.counters.open_bytes.add(bytes as i64 - before.1 as i64);
+        if traces == 0 && before.0 > 0 {
+            self.shared.emptied.notify_waiters();
+        }
     }
 }
 

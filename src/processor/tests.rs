@@ -121,6 +121,16 @@ async fn closing_ships_an_open_trace_as_partial() {
 }
 
 #[tokio::test]
+async fn the_processor_is_idle_once_its_last_trace_is_released() {
+    let mut rig = Rig::new("quiet: 50ms", NEVER);
+    rig.processor.accept(request((1..=8).map(|trace| span(1, 0).trace(trace)))).await.unwrap();
+    rig.processor.idle().await;
+    assert_eq!(rig.processor.shared().unwrap().counters.open_traces.get(), 0);
+    rig.answers.add_permits(8);
+    assert_eq!(rig.next().await.unwrap(), "1 Final pass");
+}
+
+#[tokio::test]
 async fn a_shutdown_sees_a_trace_whose_worker_is_in_the_middle_of_a_round() {
     let rig = Rig::new("quiet: 1m", NEVER);
     let shared = rig.processor.shared().unwrap();
