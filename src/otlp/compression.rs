@@ -1,22 +1,18 @@
 //! Compresses bodies for sending, and decompresses them within a limit.
 //!
-//! Invariant: a body over the limit is refused without being held in memory. Beyond a small first
-//! attempt, room is asked for before it is used.
+//! Invariant: a body over the limit is refused without being held in memory. Apart from a small
+//! first attempt, memory is reserved before it is used.
 
 use std::borrow::Cow;
 use std::io::{self, Read, Write as _};
 
-use sirocco::Format;
-use sirocco::deflate::Level;
+use libdeflater::{CompressionLvl, Compressor};
 
-/// How much of a body of unknown size is decompressed before room is asked for.
+/// How much of a body of unknown size is decompressed before memory is reserved for it.
 const FIRST_ATTEMPT: usize = 4 << 20;
 
 /// The longest history that a zstd stream may make the decoder keep: 16 MiB, twice HTTP's limit.
 const ZSTD_WINDOW_LOG: u32 = 24;
-
-/// How many bytes one byte of gzip can stand for.
-const MAX_GZIP_RATIO: usize = 1032;
 
 const SNAPPY_FRAME_MAGIC: &[u8] = b"\xff\x06\x00\x00sNaPpY";
 
@@ -72,10 +68,9 @@ impl Compression {
 
     /// Compresses `body` at the fastest level.
     pub fn compress(self, body: &[u8]) -> io::Result<Cow<'_, [u8]>> {
-        let deflate = |format| sirocco::compress(format, Level::new(1), body).into();
         Ok(match self {
             Self::None => body.into(),
-            Self::Gzip => deflate(Format::Gzip),
+            Self::Gzip => deflate(body, Compressor::gzip_compress)?.into(),
             Self::Zstd => zstd::bulk::compress(body, 1)?.into(),
             Self::Snappy => snap::raw::Encoder::new().compress_vec(body)?.into(),
             Self::SnappyFramed => {
@@ -83,7 +78,7 @@ impl Compression {
                 snap::read::FrameEncoder::new(body).read_to_end(&mut out)?;
                 out.into()
             }
-            Self::Zlib | Self::Deflate => deflate(Format::Zlib),
+            Self::Zlib | Self::Deflate => deflate(body, Compressor::zlib_compress)?.into(),
             Self::Lz4 => {
                 let mut encoder = lz4_flex::frame::FrameEncoder::new(Vec::new());
                 encoder.write_all(body)?;
@@ -91,6 +86,20 @@ impl Compression {
             }
         })
     }
+}
+
+/// Compresses `body` with `write`, which chooses between the gzip and the zlib wrapper.
+fn deflate(
+    body: &[u8],
+    write: fn(&mut Compressor, &[u8], &mut [u8]) -> Result<usize, libdeflater::CompressionError>,
+) -> io::Result<Vec<u8>> {
+    let mut compressor = Compressor::new(CompressionLvl::new(1).unwrap_or_default());
+    // The gzip wrapper is the longer of the two.
+    let mut out = vec![0; compressor.gzip_compress_bound(body.len())];
+    let length = write(&mut compressor, body, &mut out).map_err(io::Error::other)?;
+    out.truncate(length);
+    out.shrink_to_fit();
+    Ok(out)
 }
 
 /// How a received body is compressed. Parses from a `Content-Encoding` or `grpc-encoding` header.
@@ -120,7 +129,7 @@ pub enum DecompressError {
     /// It passes the limit, so sending it again is of no use.
     #[error("the body is larger than {0} bytes once decompressed")]
     TooLarge(usize),
-    /// The caller had no room for it now.
+    /// The caller could not reserve memory for it now.
     #[error("there is no memory for the decompressed body")]
     NoRoom,
     /// It is damaged, or not in this coding.
@@ -131,18 +140,18 @@ pub enum DecompressError {
 impl Coding {
     /// Decompresses `body` to at most `limit` bytes.
     ///
-    /// `make_room` is told the size of the result, and may refuse it. A later call replaces an
-    /// earlier one.
+    /// `reserve` is told the size of the result, and may refuse it. If it is called again, the new
+    /// size replaces the earlier one.
     pub(crate) fn decompress(
         self,
         body: &[u8],
         limit: usize,
-        mut make_room: impl FnMut(usize) -> bool,
+        mut reserve: impl FnMut(usize) -> bool,
     ) -> Result<Vec<u8>, DecompressError> {
         let corrupt = |error| DecompressError::Corrupt(self, error);
         let mut admit = |size| match size {
             _ if size > limit => Err(DecompressError::TooLarge(limit)),
-            _ if make_room(size) => Ok(()),
+            _ if reserve(size) => Ok(()),
             _ => Err(DecompressError::NoRoom),
         };
         if self == Self::Snappy && !body.starts_with(SNAPPY_FRAME_MAGIC) {
@@ -150,7 +159,8 @@ impl Coding {
             let block = snap::raw::Decoder::new().decompress_vec(body);
             return block.map_err(|error| corrupt(error.into()));
         }
-        // A gzip trailer is noise if the body was cut, so only the stream can prove it too large.
+        // A truncated gzip body ends in bytes that are not its size, so a size over the limit is
+        // believed only from zstd.
         match self.stated_size(body).filter(|&size| size <= limit || self == Self::Zstd) {
             Some(size) => {
                 admit(size)?;
@@ -159,12 +169,13 @@ impl Coding {
                 }
             }
             None => {
-                let most = FIRST_ATTEMPT.min(limit);
-                if let Some(out) = self.read(body, 0, most).map_err(corrupt)? {
+                let max = FIRST_ATTEMPT.min(limit);
+                if let Some(out) = self.read(body, 0, max).map_err(corrupt)? {
                     return admit(out.len()).map(|()| out);
                 }
             }
         }
+        // The size is unknown or was misstated, so a first pass measures it and keeps nothing.
         let mut measured =
             self.stream(body).map_err(corrupt)?.take((limit as u64).saturating_add(1));
         let size = io::copy(&mut measured, &mut io::sink()).map_err(corrupt)? as usize;
@@ -182,32 +193,20 @@ impl Coding {
         }
     }
 
-    /// Decompresses `body`, unless that gives more than `most` bytes.
-    fn read(self, body: &[u8], expected: usize, most: usize) -> io::Result<Option<Vec<u8>>> {
-        // If that fails, the stream will tell why.
-        if let Some(out) = self.read_in_one_step(body, expected) {
+    /// Decompresses `body`, unless that gives more than `max` bytes.
+    fn read(self, body: &[u8], expected: usize, max: usize) -> io::Result<Option<Vec<u8>>> {
+        // A zstd frame of known size needs no history buffer, so its window may be of any size.
+        if self == Self::Zstd
+            && expected > 0
+            && let Ok(out) = zstd::bulk::decompress(body, expected)
+        {
             return Ok(Some(out));
         }
         let mut stream = self.stream(body)?;
         let mut out = Vec::with_capacity(expected);
-        stream.by_ref().take(most as u64).read_to_end(&mut out)?;
+        stream.by_ref().take(max as u64).read_to_end(&mut out)?;
         out.shrink_to_fit();
         Ok((stream.read(&mut [0])? == 0).then_some(out))
-    }
-
-    /// Faster than a stream, since it needs no history buffer. For a body of the `size` that it states.
-    fn read_in_one_step(self, body: &[u8], size: usize) -> Option<Vec<u8>> {
-        match self {
-            Self::Zstd if size > 0 => zstd::bulk::decompress(body, size).ok(),
-            Self::Gzip if size / MAX_GZIP_RATIO <= body.len() => {
-                let mut out = vec![0; size];
-                let mut decoder = sirocco::inflate::Decoder::new(Format::Gzip);
-                let step = decoder.decompress(body, &mut out, true).ok()?;
-                (step.done && step.consumed == body.len() && step.output.len() == size)
-                    .then_some(out)
-            }
-            _ => None,
-        }
     }
 
     fn stream(self, body: &[u8]) -> io::Result<Box<dyn Read + '_>> {
@@ -247,16 +246,16 @@ mod tests {
     }
 
     #[test]
-    fn the_limit_is_exact_and_room_is_asked_for() {
+    fn the_limit_is_exact_and_memory_is_reserved() {
         let plain = b"span ".repeat(2_000);
         for (name, body) in forms(&plain) {
             let coding: Coding = name.parse().unwrap();
-            let mut room = 0;
+            let mut reserved = 0;
             let out = coding.decompress(&body, plain.len(), |size| {
-                room = size;
+                reserved = size;
                 true
             });
-            assert_eq!((out.unwrap(), room), (plain.clone(), plain.len()), "{name}");
+            assert_eq!((out.unwrap(), reserved), (plain.clone(), plain.len()), "{name}");
             let over = coding.decompress(&body, plain.len() - 1, |_| true);
             assert!(matches!(over, Err(DecompressError::TooLarge(_))), "{name}");
             let refused = coding.decompress(&body, plain.len(), |_| false);
@@ -281,7 +280,7 @@ mod tests {
             Coding::Zstd.decompress(&body, size, |asked| asked == size).unwrap().len(),
             size
         );
-        let over = Coding::Zstd.decompress(&body, size - 1, |_| panic!("no room is needed"));
+        let over = Coding::Zstd.decompress(&body, size - 1, |_| panic!("no memory is needed"));
         assert!(matches!(over, Err(DecompressError::TooLarge(_))));
     }
 }
