@@ -14,6 +14,7 @@ mod layers;
 mod library;
 mod manual;
 mod page;
+mod released_formats;
 mod reliability;
 mod run;
 mod support;
