@@ -31,20 +31,21 @@ fn none_blank<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Secret>,
 }
 
 impl Auth {
-    /// Whether `headers` carry one of the tokens as a bearer's.
+    /// Whether `headers` carry one of the tokens as `Authorization: Bearer`.
     pub(crate) fn admits(&self, headers: &HeaderMap) -> bool {
-        credentials(headers, b"bearer ").is_some_and(|token| self.knows(token))
+        credentials(headers, b"bearer ").is_some_and(|token| self.has_token(token))
     }
 
-    /// Whether they carry one as the password of any user, which is how a browser can give it.
+    /// Whether `headers` carry one of the tokens as the password of Basic authentication, which
+    /// is what a browser can send. The user name is ignored.
     pub(crate) fn admits_password(&self, headers: &HeaderMap) -> bool {
         let pair = credentials(headers, b"basic ").and_then(|it| BASE64_STANDARD.decode(it).ok());
         let pair = pair.unwrap_or_default();
-        pair.splitn(2, |&byte| byte == b':').nth(1).is_some_and(|password| self.knows(password))
+        pair.splitn(2, |&byte| byte == b':').nth(1).is_some_and(|password| self.has_token(password))
     }
 
-    fn knows(&self, offered: &[u8]) -> bool {
-        // Digests have one length, so not even a token's length shows.
+    fn has_token(&self, offered: &[u8]) -> bool {
+        // All digests have the same length, so the timing does not reveal a token's length either.
         let digest = |token: &[u8]| Sha256::digest(token.trim_ascii());
         let offered = digest(offered);
         let known = self.bearer_tokens.iter().fold(Choice::from(0), |known, token| {

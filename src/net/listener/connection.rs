@@ -9,37 +9,38 @@ use hyper_util::server::conn::auto;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt as _;
 
 use super::{Handler, Limits};
 use crate::net::tls::Acceptor;
+use crate::util::clock::{Time, sleep_until};
 
 /// How long requests in progress get to finish once the connection is closing.
 const CLOSING_GRACE: Duration = Duration::from_secs(5);
 
 /// How long a closing connection with no request waits for the client to hang up. Idle gRPC
 /// clients can take seconds to notice.
-const CLOSING_IDLE: Duration = Duration::from_millis(250);
+const CLOSING_IDLE_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// Bounds the headers of a request, and the buffer that an idle connection keeps.
 const HTTP1_BUFFER_BYTES: usize = 64 << 10;
 
 /// What a listener's connections share.
-pub(super) struct Settings {
+pub(super) struct ConnectionContext {
     pub tls: Option<Acceptor>,
     pub limits: Limits,
     pub stop: CancellationToken,
 }
 
-impl Settings {
+impl ConnectionContext {
     async fn should_close(&self, activity: &Activity) {
         self.stop.run_until_cancelled(activity.idle_for(self.limits.idle_timeout)).await;
     }
 
-    /// Ends when a new connection has grown too old. Those made together do not all end together.
-    async fn outlived(&self) {
+    /// Sleeps for `max_age`, with jitter so that connections made together do not close together.
+    async fn max_age_reached(&self) {
         match self.limits.max_age {
             Some(age) => tokio::time::sleep(age.mul_f64(0.9 + fastrand::f64() / 5.0)).await,
             None => std::future::pending().await,
@@ -47,32 +48,38 @@ impl Settings {
     }
 }
 
-/// How many requests a connection has in progress, and when the last one ended.
-pub(super) struct Activity(Mutex<(usize, Instant)>);
+/// Tracks whether a connection is idle, and since when.
+pub(super) struct Activity(Mutex<ActivityState>);
+
+struct ActivityState {
+    in_progress: usize,
+    /// When the last request ended or, before the first, when the connection was accepted.
+    last_active: Time,
+}
 
 /// Marks a request in progress until it is dropped.
-struct Busy(Arc<Activity>);
+struct RequestGuard(Arc<Activity>);
 
 impl Activity {
     pub(super) fn new() -> Self {
-        Self(Mutex::new((0, Instant::now())))
+        Self(Mutex::new(ActivityState { in_progress: 0, last_active: Time::now() }))
     }
 
-    pub(super) fn idle_since(&self) -> Option<Instant> {
-        let (requests, since) = *self.0.lock();
-        (requests == 0).then_some(since)
+    pub(super) fn idle_since(&self) -> Option<Time> {
+        let state = self.0.lock();
+        (state.in_progress == 0).then_some(state.last_active)
     }
 
-    fn begin(self: &Arc<Self>) -> Busy {
-        self.0.lock().0 += 1;
-        Busy(Arc::clone(self))
+    fn begin_request(self: &Arc<Self>) -> RequestGuard {
+        self.0.lock().in_progress += 1;
+        RequestGuard(Arc::clone(self))
     }
 
     /// Ends once no request has been in progress for `length`.
     async fn idle_for(&self, length: Duration) {
         loop {
             let since = self.idle_since();
-            sleep_until(since.unwrap_or_else(Instant::now) + length).await;
+            sleep_until(since.unwrap_or_else(Time::now) + length).await;
             if since.is_some() && since == self.idle_since() {
                 return;
             }
@@ -80,43 +87,44 @@ impl Activity {
     }
 }
 
-impl Drop for Busy {
+impl Drop for RequestGuard {
     fn drop(&mut self) {
         let mut state = self.0.0.lock();
-        *state = (state.0 - 1, Instant::now());
+        state.in_progress -= 1;
+        state.last_active = Time::now();
     }
 }
 
 pub(super) async fn serve(
     stream: TcpStream,
     handler: impl Handler,
-    settings: Arc<Settings>,
+    context: Arc<ConnectionContext>,
     activity: Arc<Activity>,
 ) {
     tokio::select! {
         _ = stream.readable() => {}
-        () = settings.should_close(&activity) => return,
+        () = context.should_close(&activity) => return,
     }
-    // Boxed, so that until the client speaks it costs only a socket and a small task.
-    Box::pin(converse(stream, handler, &settings, &activity)).await;
+    // The future is boxed, so that a client that has sent nothing costs only a socket and a small task.
+    Box::pin(handshake_and_serve(stream, handler, &context, &activity)).await;
 }
 
-async fn converse(
+async fn handshake_and_serve(
     stream: TcpStream,
     handler: impl Handler,
-    settings: &Settings,
+    context: &ConnectionContext,
     activity: &Arc<Activity>,
 ) {
     let _best_effort = stream.set_nodelay(true);
-    let Some(tls) = &settings.tls else {
-        return serve_http(stream, handler, settings, activity).await;
+    let Some(tls) = &context.tls else {
+        return serve_http(stream, handler, context, activity).await;
     };
     let handshake = tokio::select! {
         handshake = Box::pin(tls.accept(stream)) => handshake,
-        () = settings.should_close(activity) => return,
+        () = context.should_close(activity) => return,
     };
     match handshake {
-        Ok(stream) => Box::pin(serve_http(stream, handler, settings, activity)).await,
+        Ok(stream) => Box::pin(serve_http(stream, handler, context, activity)).await,
         Err(error) => tracing::debug!("a TLS handshake failed: {error}"),
     }
 }
@@ -124,20 +132,20 @@ async fn converse(
 async fn serve_http(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     handler: impl Handler,
-    settings: &Settings,
+    context: &ConnectionContext,
     activity: &Arc<Activity>,
 ) {
     let tracked = Arc::clone(activity);
     let service = hyper::service::service_fn(move |request| {
-        let (busy, response) = (tracked.begin(), handler.clone().oneshot(request));
+        let (guard, response) = (tracked.begin_request(), handler.clone().oneshot(request));
         async move {
-            let _busy = busy;
+            let _guard = guard;
             response.await
         }
     });
     let mut builder = auto::Builder::new(TokioExecutor::new());
-    let limits = settings.limits;
-    builder.http1().max_buf_size(HTTP1_BUFFER_BYTES).keep_alive(limits.reuses_http1);
+    let limits = context.limits;
+    builder.http1().max_buf_size(HTTP1_BUFFER_BYTES).keep_alive(limits.http1_keep_alive);
     builder
         .http2()
         .timer(TokioTimer::new())
@@ -147,14 +155,14 @@ async fn serve_http(
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
     let grace = tokio::select! {
         _ = connection.as_mut() => return,
-        () = settings.should_close(activity) => CLOSING_GRACE,
-        () = settings.outlived() => limits.max_age_grace.unwrap_or(limits.idle_timeout),
+        () = context.should_close(activity) => CLOSING_GRACE,
+        () = context.max_age_reached() => limits.max_age_grace.unwrap_or(limits.idle_timeout),
     };
     connection.as_mut().graceful_shutdown();
-    // A request that has only just arrived, and an answer not yet sent, get a moment too.
+    // The first sleep gives time to a request that has only just arrived, and to an unsent response.
     let quiet = async {
-        tokio::time::sleep(CLOSING_IDLE).await;
-        activity.idle_for(CLOSING_IDLE).await;
+        tokio::time::sleep(CLOSING_IDLE_TIMEOUT).await;
+        activity.idle_for(CLOSING_IDLE_TIMEOUT).await;
     };
     tokio::select! {
         _ = connection => {}

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::net::{TcpListener, TcpSocket};
 
-/// Room for a burst of new connections while the accept loop is busy.
+/// How many new connections may queue while the accept loop is busy.
 const BACKLOG: u32 = 1024;
 
 /// `host:port`. `localhost` is both 127.0.0.1 and ::1, an empty host is 0.0.0.0, and port 0 is any free port.
@@ -26,12 +26,13 @@ impl Endpoint {
         Self { host: "localhost".into(), port }
     }
 
-    /// Whether only this machine can connect. What another name resolves to may change.
+    /// Whether only this machine can connect. Host names other than `localhost` do not count,
+    /// since what they resolve to may change.
     pub(crate) fn is_loopback(&self) -> bool {
         self.host == "localhost" || self.ip().is_some_and(|ip| ip.is_loopback())
     }
 
-    /// An address at which this machine reaches it.
+    /// The address that a client on this machine should connect to.
     pub(crate) fn reachable(&self) -> Self {
         let is_any = self.host.is_empty() || self.ip().is_some_and(|ip| ip.is_unspecified());
         if is_any { Self::localhost(self.port) } else { self.clone() }

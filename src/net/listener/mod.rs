@@ -1,6 +1,6 @@
 //! The accept loop behind every port: HTTP/1.1 and HTTP/2, TLS, connection limits, graceful stop.
 //!
-//! Invariant: idle connections never keep a new one out; at the limit, the longest idle is closed.
+//! Invariant: idle connections never keep a new one out; at the limit, the one idle longest is closed.
 //! Invariant: listeners leave file descriptors for the journal and the exporters.
 
 mod auth;
@@ -23,7 +23,7 @@ use tokio::net::TcpListener;
 use tokio::task::{self, AbortHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
 
-use self::connection::{Activity, Settings};
+use self::connection::{Activity, ConnectionContext};
 use crate::net::tls::Acceptor;
 
 pub(crate) use auth::Auth;
@@ -32,9 +32,9 @@ pub(crate) use endpoint::Endpoint;
 /// How long to wait after a failed accept, which would otherwise fail again at once.
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(50);
 
-/// The most connections of one listener: a fifth of the files that the process may open. The
+/// One listener may use a fifth of the file descriptors that the process may open. The
 /// soft limit, often 1,024, is raised first.
-static CONNECTION_CEILING: LazyLock<usize> = LazyLock::new(|| {
+static MAX_CONNECTIONS_BY_RLIMIT: LazyLock<usize> = LazyLock::new(|| {
     rlimit::increase_nofile_limit(1 << 20).map_or(usize::MAX, |files| (files / 5) as usize)
 });
 
@@ -68,22 +68,22 @@ pub(crate) struct Limits {
     pub max_connections: usize,
     /// How long one may stay open with no request in progress. Handshakes and unfinished headers count as idle.
     pub idle_timeout: Duration,
-    /// After about how long one is closed in good order, however busy.
+    /// A connection is closed gracefully at about this age, even if it is busy.
     pub max_age: Option<Duration>,
-    /// How long its requests then get, if not `idle_timeout`.
+    /// How long its requests then get to finish. The default is `idle_timeout`.
     pub max_age_grace: Option<Duration>,
-    /// After how much silence an HTTP/2 client is pinged.
+    /// An HTTP/2 client that has been silent for this long is pinged.
     pub ping_after: Option<Duration>,
-    /// How long it may take to answer.
+    /// How long the client may take to answer a ping.
     pub ping_timeout: Duration,
     /// How many requests one HTTP/2 connection may have in progress.
     pub max_streams: u32,
     /// Whether an HTTP/1.1 connection serves more than one request.
-    pub reuses_http1: bool,
+    pub http1_keep_alive: bool,
 }
 
 impl Limits {
-    /// Room for a large fleet of senders, and for ones that export only every few minutes.
+    /// Enough for a large fleet of senders, and for senders that export only every few minutes.
     pub(crate) const DEFAULT: Self = Self {
         max_connections: 2048,
         idle_timeout: Duration::from_secs(300),
@@ -92,7 +92,7 @@ impl Limits {
         ping_after: None,
         ping_timeout: Duration::from_secs(20),
         max_streams: 200,
-        reuses_http1: true,
+        http1_keep_alive: true,
     };
 }
 
@@ -148,8 +148,8 @@ impl Listener {
     /// Serves until `stop`, then closes the port and gives requests in progress a few seconds to finish.
     pub(crate) async fn serve(self, handler: impl Handler, stop: CancellationToken) {
         let Self { sockets, address, tls, limits } = self;
-        let most = limits.max_connections.min(*CONNECTION_CEILING);
-        let settings = Arc::new(Settings { tls, limits, stop: stop.clone() });
+        let max = limits.max_connections.min(*MAX_CONNECTIONS_BY_RLIMIT);
+        let context = Arc::new(ConnectionContext { tls, limits, stop: stop.clone() });
         let mut incoming =
             stream::select_all(sockets.into_iter().map(|socket| {
                 stream::poll_fn(move |context| socket.poll_accept(context).map(Some))
@@ -163,13 +163,13 @@ impl Listener {
                     open.by_task.remove(&ended.map_or_else(|error| error.id(), |(id, ())| id));
                 }
                 Some(accepted) = incoming.next() => match accepted {
-                    Ok((stream, _)) if open.by_task.len() < most || open.close_longest_idle() => {
+                    Ok((stream, _)) if open.by_task.len() < max || open.close_longest_idle() => {
                         let activity = Arc::new(Activity::new());
-                        let serve = connection::serve(stream, handler.clone(), Arc::clone(&settings), Arc::clone(&activity));
+                        let serve = connection::serve(stream, handler.clone(), Arc::clone(&context), Arc::clone(&activity));
                         let task = open.tasks.spawn(serve);
                         open.by_task.insert(task.id(), (activity, task));
                     }
-                    Ok((_, peer)) => tracing::debug!("{address}: turned {peer} away: {most} connections are busy"),
+                    Ok((_, peer)) => tracing::debug!("{address}: turned {peer} away: {max} connections are busy"),
                     Err(error) => {
                         tracing::debug!("{address}: cannot accept a connection: {error}");
                         tokio::time::sleep(ACCEPT_BACKOFF).await;
@@ -189,7 +189,7 @@ struct Connections {
 }
 
 impl Connections {
-    /// Says whether there was an idle connection to close.
+    /// Closes the connection that has been idle longest. Returns false if all are busy.
     fn close_longest_idle(&mut self) -> bool {
         let idle = self
             .by_task

@@ -19,7 +19,7 @@ use super::pem::{Identity, Pem, Reloading};
 use super::{DEFAULT_RELOAD_INTERVAL, TlsError, Version, provider};
 use crate::config::{Duration, Secret};
 
-/// Read at the first handshake that needs them.
+/// The system's CA certificates, which are read at the first handshake that needs them.
 static SYSTEM_AUTHORITIES: LazyLock<RootCertStore> = LazyLock::new(|| {
     let mut store = RootCertStore::empty();
     store.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
@@ -79,7 +79,7 @@ impl Default for ClientTls {
 }
 
 impl ClientTls {
-    /// Whether authorities of its own are named.
+    /// Whether `ca_file` or `ca_pem` is set.
     pub(crate) fn has_authority(&self) -> bool {
         self.ca_file.is_some() || self.ca_pem.is_some()
     }
@@ -89,7 +89,7 @@ impl ClientTls {
         self.insecure && !self.has_authority()
     }
 
-    /// Reads the certificates into a config that follows their rotation by itself.
+    /// Reads the certificates into a config that reloads them when their files change.
     ///
     /// It offers HTTP/2 and HTTP/1.1. Acting on [`Self::is_off`] is left to the caller.
     pub fn client_config(&self) -> Result<ClientConfig, TlsError> {
@@ -120,7 +120,7 @@ impl ClientTls {
         let name = self.server_name_override.clone().filter(|name| !name.is_empty());
         let name = name.map(ServerName::try_from).transpose();
         Ok(Verifier {
-            trusts_anyone: self.insecure_skip_verify,
+            skips_verification: self.insecure_skip_verify,
             trusts_system: ca.is_none() || self.include_system_ca_certs_pool,
             authorities: ca.map(watch).transpose()?,
             name: name.map_err(|error| TlsError(format!("tls.server_name_override: {error}")))?,
@@ -142,7 +142,7 @@ impl ResolvesClientCert for Reloading<CertifiedKey> {
 /// rustls's own checks, against authorities that can change and a name that can be overridden.
 #[derive(Debug)]
 struct Verifier {
-    trusts_anyone: bool,
+    skips_verification: bool,
     trusts_system: bool,
     authorities: Option<Reloading<RootCertStore>>,
     name: Option<ServerName<'static>>,
@@ -158,7 +158,7 @@ impl ServerCertVerifier for Verifier {
         _ocsp_response: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        if self.trusts_anyone {
+        if self.skips_verification {
             return Ok(ServerCertVerified::assertion());
         }
         let cert = ParsedCertificate::try_from(end_entity)?;

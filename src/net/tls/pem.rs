@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{fmt, fs};
 
 use parking_lot::Mutex;
@@ -13,9 +13,10 @@ use rustls::sign::CertifiedKey;
 
 use super::{TlsError, provider};
 use crate::config::Secret;
+use crate::util::clock::Time;
 use crate::util::text::without_byte_order_mark;
 
-/// PEM text, given by the config key `NAME_file` or its twin `NAME_pem`.
+/// PEM text, given by the config key `NAME_file` or `NAME_pem`.
 #[derive(Clone)]
 pub(super) enum Pem {
     File(&'static str, PathBuf),
@@ -100,7 +101,7 @@ type Load<T> = dyn Fn() -> Result<T, TlsError> + Send + Sync;
 
 /// A value made from PEM files, and made again when they have changed.
 ///
-/// Files are looked at during a handshake, at most once an interval, so no task has to watch them.
+/// The files are checked during a handshake, at most once in each interval, so no task has to watch them.
 pub(super) struct Reloading<T> {
     sources: Vec<Pem>,
     load: Box<Load<T>>,
@@ -111,7 +112,7 @@ pub(super) struct Reloading<T> {
 struct Latest<T> {
     value: Arc<T>,
     contents: Vec<Option<Vec<u8>>>,
-    checked: Instant,
+    checked: Time,
 }
 
 impl<T> Reloading<T> {
@@ -121,14 +122,15 @@ impl<T> Reloading<T> {
         load: impl Fn() -> Result<T, TlsError> + Send + Sync + 'static,
     ) -> Result<Self, TlsError> {
         let contents = contents(&sources);
-        let latest = Latest { value: Arc::new(load()?), contents, checked: Instant::now() };
+        let latest = Latest { value: Arc::new(load()?), contents, checked: Time::now() };
         Ok(Self { sources, load: Box::new(load), interval, latest: Mutex::new(latest) })
     }
 
     pub(super) fn current(&self) -> Arc<T> {
         let mut latest = self.latest.lock();
-        if latest.checked.elapsed() >= self.interval {
-            latest.checked = Instant::now();
+        let now = Time::now();
+        if now - latest.checked >= self.interval {
+            latest.checked = now;
             let contents = contents(&self.sources);
             if contents != latest.contents {
                 latest.contents = contents;

@@ -89,12 +89,12 @@ fn server_config(
     Ok(config)
 }
 
-/// Makes the server's side of handshakes, with the latest certificates.
+/// Performs the server's side of handshakes, with the latest certificates.
 #[derive(Debug, Clone)]
 pub struct Acceptor(Arc<Reloading<ServerConfig>>);
 
 impl Acceptor {
-    /// Shakes hands over `stream`.
+    /// Performs the handshake on `stream`.
     pub async fn accept<S: AsyncRead + AsyncWrite + Unpin>(
         &self,
         stream: S,

@@ -18,7 +18,7 @@ fn client(yaml: &str) -> ClientConfig {
     tls.client_config().unwrap()
 }
 
-async fn shake_hands(server: &Acceptor, client: &ClientConfig, host: &'static str) -> bool {
+async fn handshake_succeeds(server: &Acceptor, client: &ClientConfig, host: &'static str) -> bool {
     let (near, far) = tokio::io::duplex(1 << 16);
     let connect =
         TlsConnector::from(Arc::new(client.clone())).connect(host.try_into().unwrap(), near);
@@ -27,7 +27,7 @@ async fn shake_hands(server: &Acceptor, client: &ClientConfig, host: &'static st
 }
 
 #[tokio::test]
-async fn only_trusted_peers_shake_hands() {
+async fn only_trusted_peers_complete_a_handshake() {
     let plain = server("{cert_file: DATA/a.crt, key_file: DATA/a.key, min_version: 1.3}").unwrap();
     let mutual =
         server("{cert_file: DATA/a.crt, key_file: DATA/a.key, client_ca_file: DATA/b-ca.crt}")
@@ -54,7 +54,7 @@ async fn only_trusted_peers_shake_hands() {
             true,
         ),
     ] {
-        assert_eq!(shake_hands(server, &client(yaml), host).await, want, "{yaml} to {host}");
+        assert_eq!(handshake_succeeds(server, &client(yaml), host).await, want, "{yaml} to {host}");
     }
 }
 
@@ -82,11 +82,14 @@ async fn rotated_files_are_picked_up_and_broken_ones_are_not() {
     };
 
     install("b.crt", "live.crt");
-    assert!(shake_hands(&rotating_server, &fixed_client("a"), "localhost").await, "half rotated");
+    assert!(
+        handshake_succeeds(&rotating_server, &fixed_client("a"), "localhost").await,
+        "half rotated"
+    );
     install_all("b");
-    assert!(shake_hands(&rotating_server, &fixed_client("b"), "localhost").await);
-    assert!(!shake_hands(&rotating_server, &fixed_client("a"), "localhost").await);
-    assert!(shake_hands(&rotating_server, &rotating_client, "localhost").await);
+    assert!(handshake_succeeds(&rotating_server, &fixed_client("b"), "localhost").await);
+    assert!(!handshake_succeeds(&rotating_server, &fixed_client("a"), "localhost").await);
+    assert!(handshake_succeeds(&rotating_server, &rotating_client, "localhost").await);
 }
 
 #[test]
