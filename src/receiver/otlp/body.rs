@@ -1,6 +1,6 @@
-//! Gathers the body of a request into one buffer.
+//! Reads the body of a request into one buffer.
 //!
-//! Invariant: memory is charged as bytes arrive, never on a sender's word.
+//! Invariant: memory is charged as bytes arrive, never for the length that a sender declares.
 
 use std::pin::Pin;
 use std::time::Duration;
@@ -11,38 +11,38 @@ use http_body_util::BodyExt as _;
 use hyper::body::Incoming;
 use tokio::time::{Sleep, sleep};
 
-use super::handler::{Held, RequestHandler};
+use super::handler::{ChargedBody, RequestHandler};
 use super::rejection::Rejection;
 
-/// How much of a stated length is allocated at once. Pages stay untouched until they are filled.
-const TRUSTED_BYTES: usize = 1 << 20;
+/// How much of the declared length is allocated up front. The pages are not touched until they are filled.
+const MAX_PREALLOCATED_BYTES: usize = 1 << 20;
 
-/// Past that, the buffer is at most this many times what has arrived.
-const GROWTH: usize = 16;
+/// A larger buffer is at most this many times the bytes that have arrived.
+const MAX_GROWTH_FACTOR: usize = 16;
 
-/// Roughly what a request costs besides its body, so that many slow, empty ones are bounded too.
+/// Roughly what a request costs besides its body. Charging it bounds the number of slow, empty requests.
 const REQUEST_OVERHEAD: usize = 8 << 10;
 
-/// The unread part of a body.
-pub(super) struct Body {
+/// Reads the body of one request, within the read timeout.
+pub(super) struct BodyReader {
     frames: Incoming,
     pending: Bytes,
     /// One timer for all frames, since setting one costs a system call.
     deadline: Pin<Box<Sleep>>,
 }
 
-impl Body {
+impl BodyReader {
     pub(super) fn new(frames: Incoming, read_timeout: Duration) -> Self {
         Self { frames, pending: Bytes::new(), deadline: Box::pin(sleep(read_timeout)) }
     }
 
     /// The `Content-Length`, before anything is read.
-    pub(super) fn stated_length(&self) -> Option<usize> {
+    pub(super) fn content_length(&self) -> Option<usize> {
         self.frames.size_hint().exact().map(|length| length.try_into().unwrap_or(usize::MAX))
     }
 
     /// The next bytes, or `None` at the end.
-    async fn chunk(&mut self) -> Result<Option<Bytes>, Rejection> {
+    async fn next_chunk(&mut self) -> Result<Option<Bytes>, Rejection> {
         while self.pending.is_empty() {
             let frame = tokio::select! {
                 biased;
@@ -56,10 +56,12 @@ impl Body {
     }
 
     /// The next `N` bytes, or `None` if the body ends first.
-    pub(super) async fn prefix<const N: usize>(&mut self) -> Result<Option<[u8; N]>, Rejection> {
+    pub(super) async fn read_prefix<const N: usize>(
+        &mut self,
+    ) -> Result<Option<[u8; N]>, Rejection> {
         let (mut prefix, mut filled) = ([0; N], 0);
         while filled < N {
-            let Some(mut chunk) = self.chunk().await? else { return Ok(None) };
+            let Some(mut chunk) = self.next_chunk().await? else { return Ok(None) };
             let part = chunk.split_to(chunk.len().min(N - filled));
             prefix[filled..][..part.len()].copy_from_slice(&part);
             filled += part.len();
@@ -68,37 +70,37 @@ impl Body {
         Ok(Some(prefix))
     }
 
-    /// All that is left, which the sender says is `stated` bytes.
-    pub(super) async fn rest(
+    /// Reads the rest of the body, which the sender says is `declared` bytes long.
+    pub(super) async fn read_to_end(
         &mut self,
-        stated: Option<usize>,
-        door: &RequestHandler,
-    ) -> Result<Held, Rejection> {
-        door.check_size(stated.unwrap_or(0))?;
-        let mut charge = door.reserve(REQUEST_OVERHEAD)?;
+        declared: Option<usize>,
+        handler: &RequestHandler,
+    ) -> Result<ChargedBody, Rejection> {
+        handler.check_size(declared.unwrap_or(0))?;
+        let mut charge = handler.reserve(REQUEST_OVERHEAD)?;
         let mut bytes = Vec::new();
-        while let Some(chunk) = self.chunk().await? {
+        while let Some(chunk) = self.next_chunk().await? {
             let length = bytes.len() + chunk.len();
-            door.check_size(length)?;
-            door.grow(&mut charge, chunk.len())?;
-            if let Some(stated) =
-                stated.filter(|&stated| length > bytes.capacity() && length <= stated)
+            handler.check_size(length)?;
+            handler.grow(&mut charge, chunk.len())?;
+            if let Some(declared) = declared
+                && length > bytes.capacity()
+                && length <= declared
             {
-                bytes.reserve_exact(
-                    stated.min(TRUSTED_BYTES.max(length.saturating_mul(GROWTH))) - bytes.len(),
-                );
+                let trusted = MAX_PREALLOCATED_BYTES.max(length.saturating_mul(MAX_GROWTH_FACTOR));
+                bytes.reserve_exact(declared.min(trusted) - bytes.len());
             }
             bytes.extend_from_slice(&chunk);
         }
         bytes.shrink_to_fit();
-        Ok(Held { bytes, charge })
+        Ok(ChargedBody { bytes, charge })
     }
 
-    /// Reads on in the background and keeps nothing. An HTTP/1.1 sender that is cut off while it
-    /// writes never sees the answer, and so retries what can never succeed.
+    /// Reads and drops the rest in the background. An HTTP/1.1 sender that is cut off while it
+    /// writes never sees the response, so it would retry a request that can never succeed.
     pub(super) fn discard(mut self) {
         if !self.frames.is_end_stream() {
-            tokio::spawn(async move { while let Ok(Some(_)) = self.chunk().await {} });
+            tokio::spawn(async move { while let Ok(Some(_)) = self.next_chunk().await {} });
         }
     }
 }

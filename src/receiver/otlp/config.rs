@@ -1,41 +1,27 @@
-//! The `receivers` block.
+//! The config of an `otlp` receiver.
 
 use std::num::NonZeroU32;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
-use super::cors::Cors;
+use super::cors::{Cors, CorsPolicy};
 use super::keepalive::{GrpcKeepalive, HttpKeepalive};
+use super::port::{PortSettings, Protocol};
 use crate::config::{self, Duration};
-use crate::net::listener::{Endpoint, Limits};
+use crate::net::listener::{Auth, Endpoint, Limits};
 use crate::net::tls::ServerTls;
 use crate::otlp::Signal;
-use crate::receiver::{Auth, KafkaConfig, Protocol};
 
 const DEFAULT_MAX_MIB: u32 = 64;
 const DEFAULT_READ_TIMEOUT: Duration = Duration::from_secs(30);
-
-/// A receiver of any type.
-#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum ReceiverConfig {
-    /// Receives traces, logs and metrics as OTLP, over gRPC and HTTP.
-    Otlp(Box<OtlpConfig>),
-    /// Reads traces, logs and metrics from Kafka, sharing the work with other instances; see [Kafka](kafka.md).
-    Kafka(#[serde(deserialize_with = "KafkaConfig::read")] Box<KafkaConfig>),
-}
-
-impl config::Component for ReceiverConfig {
-    const NOUN: &'static str = "receiver";
-}
 
 /// Receives OTLP: traces, logs and metrics.
 #[derive(Debug, Clone, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct OtlpConfig {
     /// The protocols to serve. One that is left out is off; without this key, both are on.
-    #[serde(deserialize_with = "at_least_one")]
+    #[serde(deserialize_with = "valid_protocols")]
     pub protocols: Protocols,
 }
 
@@ -59,50 +45,28 @@ impl Default for OtlpConfig {
 }
 
 impl OtlpConfig {
-    pub(in crate::receiver) fn ports(&self) -> impl Iterator<Item = Port> + use<> {
+    pub(super) fn ports(&self) -> impl Iterator<Item = PortSettings> + use<> {
         let Protocols { grpc, http } = self.protocols.clone();
-        grpc.map(Port::from).into_iter().chain(http.map(Port::from))
+        grpc.map(PortSettings::from).into_iter().chain(http.map(PortSettings::from))
     }
 }
 
-fn at_least_one<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Protocols, D::Error> {
+fn valid_protocols<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Protocols, D::Error> {
     match Protocols::deserialize(deserializer)? {
         Protocols { grpc: None, http: None } => {
             Err(de::Error::custom("no protocol is on; add `grpc:` or `http:` under `protocols`"))
         }
-        Protocols { http: Some(http), .. } if http.has_path_twice() => {
+        Protocols { http: Some(http), .. } if http.has_duplicate_path() => {
             Err(de::Error::custom("each signal needs a `*_url_path` of its own"))
         }
         protocols => Ok(protocols),
     }
 }
 
-/// One protocol's settings, in the terms that both share.
-#[derive(Debug)]
-pub(in crate::receiver) struct Port {
-    pub protocol: Protocol,
-    pub endpoint: Endpoint,
-    pub tls: Option<ServerTls>,
-    pub auth: Option<Auth>,
-    pub connections: Limits,
-    pub read_timeout: std::time::Duration,
-    pub max_bytes: usize,
-    /// The key that sets `max_bytes`.
-    pub max_bytes_key: &'static str,
-    /// Where each signal is sent.
-    pub paths: [(Signal, String); 3],
-    pub cors: Option<Cors>,
-}
-
-impl Port {
-    /// The signal that is sent to `path`.
-    pub(in crate::receiver) fn signal_at(&self, path: &str) -> Option<Signal> {
-        self.paths.iter().find(|(_, served)| served == path).map(|&(signal, _)| signal)
-    }
-}
-
-/// Declares a protocol's config. The two differ in their port, in the Collector's name and unit for
-/// the size limit, and in a few keys of their own; `#[serde(flatten)]` would lose the line numbers of errors.
+/// Declares a protocol's config: the keys that gRPC and HTTP share, and then its own.
+///
+/// The two differ in their default port, and in the Collector's name and unit for the size limit.
+/// This is a macro because `#[serde(flatten)]` would lose the line numbers of errors.
 macro_rules! protocol_config {
     ($(#[$doc:meta])* $name:ident, $protocol:ident, $port:literal, $(#[$size_doc:meta])* $size:ident, $unit:expr,
      $($(#[$own_doc:meta])* $own:ident: $type:ty = $default:expr,)*) => {
@@ -120,7 +84,7 @@ macro_rules! protocol_config {
             /// Ask senders for a token.
             #[serde(deserialize_with = "config::present")]
             pub auth: Option<Auth>,
-            /// How many connections may be open. At the limit, the longest idle makes way for a new one.
+            /// How many connections may be open. At the limit, the one that has been idle longest is closed for a new one.
             pub max_connections: NonZeroU32,
             /// How long a connection may stay open without a request.
             #[serde(deserialize_with = "positive")]
@@ -153,17 +117,17 @@ macro_rules! protocol_config {
             }
         }
 
-        impl From<$name> for Port {
+        impl From<$name> for PortSettings {
             fn from(config: $name) -> Self {
                 Self {
                     protocol: Protocol::$protocol,
-                    connections: config.limits(Limits {
+                    connection_limits: config.limits(Limits {
                         max_connections: config.max_connections.get() as usize,
                         idle_timeout: config.idle_timeout.0,
                         ..Limits::DEFAULT
                     }),
                     paths: [Signal::Traces, Signal::Logs, Signal::Metrics].map(|it| (it, config.path(it))),
-                    cors: config.cors(),
+                    cors: config.cors().map(CorsPolicy::new),
                     endpoint: config.endpoint,
                     tls: config.tls,
                     auth: config.auth,
@@ -233,7 +197,7 @@ impl HttpConfig {
         format!("/{}", path.trim_start_matches('/'))
     }
 
-    fn has_path_twice(&self) -> bool {
+    fn has_duplicate_path(&self) -> bool {
         let [a, b, c] = [Signal::Traces, Signal::Logs, Signal::Metrics].map(|it| self.path(it));
         a == b || b == c || a == c
     }
@@ -261,7 +225,7 @@ fn no_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Er
     }
 }
 
-/// The Collector reads a zero timeout as none, but here a client is never waited for without end.
+/// The Collector reads zero as no timeout, but evalcol never waits for a client forever.
 fn positive<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
     let duration =
         Some(Duration::deserialize(deserializer)?).filter(|duration| !duration.is_zero());

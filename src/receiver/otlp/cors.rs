@@ -1,19 +1,25 @@
-//! Lets pages on other origins send OTLP/HTTP, by the Collector's `cors` keys.
+//! Lets pages on other origins send OTLP/HTTP, configured with the Collector's `cors` keys.
 //!
 //! Invariant: an origin that is not listed gets no `Access-Control-*` header, so its browser sends nothing.
 
+use std::convert::Infallible;
+use std::time::Duration;
+
+use axum::response::Response;
+use futures_util::FutureExt as _;
 use http::header::{
-    ACCESS_CONTROL_ALLOW_CREDENTIALS, ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_METHODS,
-    ACCESS_CONTROL_ALLOW_ORIGIN, ACCESS_CONTROL_EXPOSE_HEADERS, ACCESS_CONTROL_MAX_AGE,
-    ACCESS_CONTROL_REQUEST_HEADERS, ACCESS_CONTROL_REQUEST_METHOD, ORIGIN, VARY,
+    ACCESS_CONTROL_REQUEST_HEADERS, ACCESS_CONTROL_REQUEST_METHOD, ORIGIN, RETRY_AFTER,
 };
-use http::request::Parts;
-use http::{HeaderMap, HeaderValue, Method};
+use http::{HeaderMap, Method, Request, StatusCode};
+use hyper::body::Incoming;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use tower::{Layer as _, ServiceExt as _};
+use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer, ExposeHeaders};
 
-/// What a sender of OTLP needs whatever is configured.
-const USUAL_HEADERS: [&str; 4] = ["accept", "content-type", "content-encoding", "x-requested-with"];
+/// The request headers that every OTLP sender needs.
+const ALWAYS_ALLOWED_HEADERS: [&str; 4] =
+    ["accept", "content-type", "content-encoding", "x-requested-with"];
 
 /// Which web pages may send.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -38,7 +44,7 @@ struct Origin(String);
 impl TryFrom<String> for Origin {
     type Error = &'static str;
 
-    /// Refuses what could match nothing, since a browser would then lose its spans in silence.
+    /// Refuses a pattern that can never match, since a browser would then silently lose its spans.
     fn try_from(text: String) -> Result<Self, Self::Error> {
         let origin = text.trim().trim_end_matches('/').to_ascii_lowercase();
         let (scheme, host) = origin.split_once("://").unwrap_or(("", &origin));
@@ -53,37 +59,12 @@ impl TryFrom<String> for Origin {
 }
 
 impl Cors {
-    /// Whether a browser is only asking if it may send. It does so without credentials.
-    pub(super) fn is_preflight(request: &Parts) -> bool {
-        request.method == Method::OPTIONS
-            && request.headers.contains_key(ACCESS_CONTROL_REQUEST_METHOD)
-    }
-
-    /// Adds to `answer` what the page that made `request` is allowed.
-    pub(super) fn grant(&self, request: &Parts, answer: &mut HeaderMap) {
-        answer.insert(VARY, HeaderValue::from_static("Origin, Access-Control-Request-Headers"));
-        let origin = request.headers.get(ORIGIN);
-        let Some(origin) = origin.filter(|it| it.to_str().is_ok_and(|it| self.allows_origin(it)))
-        else {
-            return;
-        };
-        if Self::is_preflight(request) {
-            let asked = request.headers.get(ACCESS_CONTROL_REQUEST_HEADERS);
-            if !asked.is_none_or(|it| it.to_str().is_ok_and(|names| self.allows_headers(names))) {
-                return;
-            }
-            answer.insert(ACCESS_CONTROL_ALLOW_METHODS, HeaderValue::from_static("POST"));
-            answer.extend(asked.map(|names| (ACCESS_CONTROL_ALLOW_HEADERS, names.clone())));
-            answer.extend(self.max_age.map(|seconds| (ACCESS_CONTROL_MAX_AGE, seconds.into())));
-        } else {
-            let names = self.exposed_headers.iter().map(String::as_str).chain(["Retry-After"]);
-            for name in names.filter_map(|name| name.parse().ok()) {
-                answer.append(ACCESS_CONTROL_EXPOSE_HEADERS, name);
-            }
-        }
-        answer.insert(ACCESS_CONTROL_ALLOW_ORIGIN, origin.clone());
-        // `sendBeacon`, which web SDKs use, always asks for this.
-        answer.insert(ACCESS_CONTROL_ALLOW_CREDENTIALS, HeaderValue::from_static("true"));
+    /// Whether the request's origin is listed and, for a preflight, every header that it asks for.
+    fn allows(&self, request: &HeaderMap, is_preflight: bool) -> bool {
+        let origin = request.get(ORIGIN).and_then(|origin| origin.to_str().ok());
+        let asked = request.get(ACCESS_CONTROL_REQUEST_HEADERS).filter(|_| is_preflight);
+        origin.is_some_and(|origin| self.allows_origin(origin))
+            && asked.is_none_or(|it| it.to_str().is_ok_and(|names| self.allows_headers(names)))
     }
 
     fn allows_origin(&self, origin: &str) -> bool {
@@ -95,8 +76,64 @@ impl Cors {
     }
 
     fn allows_headers(&self, names: &str) -> bool {
-        let allowed = || self.allowed_headers.iter().map(String::as_str).chain(USUAL_HEADERS);
+        let allowed =
+            || self.allowed_headers.iter().map(String::as_str).chain(ALWAYS_ALLOWED_HEADERS);
         let mut names = names.split(',').map(str::trim).filter(|name| !name.is_empty());
         names.all(|name| allowed().any(|it| it == "*" || it.eq_ignore_ascii_case(name)))
+    }
+}
+
+/// Applies a [`Cors`] config to requests.
+///
+/// A `CorsLayer` sends most of its headers even to an origin that it refuses, so there is one layer
+/// for allowed requests and one for the rest.
+#[derive(Debug)]
+pub(super) struct CorsPolicy {
+    config: Cors,
+    allow: CorsLayer,
+    deny: CorsLayer,
+}
+
+impl CorsPolicy {
+    pub(super) fn new(config: Cors) -> Self {
+        let deny = CorsLayer::new().vary([ORIGIN, ACCESS_CONTROL_REQUEST_HEADERS]);
+        let exposed = config.exposed_headers.iter().flat_map(|names| names.split(','));
+        let exposed = exposed.filter_map(|name| name.trim().parse().ok()).chain([RETRY_AFTER]);
+        // Web SDKs use `sendBeacon`, which always needs credentials to be allowed. The layer then
+        // panics if any of its lists is a lone `*`. None can be: the origin and the request headers
+        // are mirrored, and the exposed headers always include `Retry-After`.
+        let mut allow = deny
+            .clone()
+            .allow_credentials(true)
+            .allow_origin(AllowOrigin::mirror_request())
+            .allow_headers(AllowHeaders::mirror_request())
+            .allow_methods(Method::POST)
+            .expose_headers(ExposeHeaders::list(exposed));
+        if let Some(seconds) = config.max_age {
+            allow = allow.max_age(Duration::from_secs(seconds.into()));
+        }
+        Self { config, allow, deny }
+    }
+
+    /// Answers a preflight, which carries no token. Any other request goes to `next`, and its
+    /// response gets the CORS headers.
+    pub(super) async fn handle<F: Future<Output = Response>>(
+        &self,
+        request: Request<Incoming>,
+        next: impl Fn(Request<Incoming>) -> F,
+    ) -> Response {
+        let is_options = request.method() == Method::OPTIONS;
+        // The layer takes every OPTIONS request for a preflight, and would answer it with success.
+        if is_options && !request.headers().contains_key(ACCESS_CONTROL_REQUEST_METHOD) {
+            return next(request).await;
+        }
+        let is_allowed = self.config.allows(request.headers(), is_options);
+        let layer = if is_allowed { &self.allow } else { &self.deny };
+        let next = tower::service_fn(|request| next(request).map(Ok::<_, Infallible>));
+        let Ok(mut response) = layer.layer(next).oneshot(request).await;
+        if is_options {
+            *response.status_mut() = StatusCode::NO_CONTENT;
+        }
+        response
     }
 }

@@ -1,7 +1,7 @@
 //! OTLP over gRPC: the three unary `Export` methods.
 //!
-//! The one message of a call is read here and not by tonic's decoder, which allocates what the
-//! sender states, cannot be charged to the memory limit, and calls an oversized message retryable.
+//! This module reads a call's message itself. tonic's decoder allocates whatever length the sender
+//! declares, cannot be charged to the memory limit, and reports an oversized message as retryable.
 
 use std::future::ready;
 
@@ -16,8 +16,8 @@ use tonic::Status;
 use tonic::metadata::GRPC_CONTENT_TYPE;
 use tonic_types::{ErrorDetails, StatusExt as _};
 
-use super::body::Body;
-use super::handler::{self, Form, RequestHandler};
+use super::body::BodyReader;
+use super::handler::{BodyFormat, RequestHandler, parse_coding};
 use super::rejection::Rejection;
 use crate::otlp::grpc::PREFIX_BYTES;
 use crate::otlp::response::Encoding;
@@ -25,20 +25,17 @@ use crate::otlp::response::Encoding;
 const NOT_GRPC: &str = "this port serves OTLP over gRPC; OTLP/HTTP has its own port, usually 4318";
 const METHODS: &str = "only the Export methods of OTLP traces, logs and metrics are served";
 
-pub(in crate::receiver) async fn answer(
-    door: &RequestHandler,
-    request: http::Request<Incoming>,
-) -> Response {
+pub(super) async fn handle(handler: &RequestHandler, request: http::Request<Incoming>) -> Response {
     let (head, body) = request.into_parts();
-    let mut body = Body::new(body, door.port.read_timeout);
-    let received = receive(door, &head, &mut body).await;
-    door.count(received.as_ref().err());
+    let mut body = BodyReader::new(body, handler.port.read_timeout);
+    let received = receive(handler, &head, &mut body).await;
+    handler.record_outcome(received.as_ref().err());
     let mut response = match received {
         Ok(()) => success(),
         // The sender does not speak gRPC, and would read a gRPC status as 200 OK.
         Err(rejection @ (Rejection::WrongContentType(_) | Rejection::WrongMethod)) => {
             body.discard();
-            return super::http::refuse(&rejection, None);
+            return super::http::error_response(&rejection, None);
         }
         Err(rejection) => status(&rejection).into_http(),
     };
@@ -47,7 +44,11 @@ pub(in crate::receiver) async fn answer(
     response
 }
 
-async fn receive(door: &RequestHandler, head: &Parts, body: &mut Body) -> Result<(), Rejection> {
+async fn receive(
+    handler: &RequestHandler,
+    head: &Parts,
+    body: &mut BodyReader,
+) -> Result<(), Rejection> {
     let content_type = head.headers.get(CONTENT_TYPE).map(HeaderValue::as_bytes);
     let content_type = content_type.and_then(|text| text.split(|&byte| byte == b';').next());
     if !matches!(content_type, Some(b"application/grpc" | b"application/grpc+proto")) {
@@ -56,13 +57,14 @@ async fn receive(door: &RequestHandler, head: &Parts, body: &mut Body) -> Result
     if head.method != Method::POST {
         return Err(Rejection::WrongMethod);
     }
-    door.authenticate(&head.headers)?;
-    let signal = door.port.signal_at(head.uri.path()).ok_or(Rejection::UnknownPath(METHODS))?;
-    let named_coding = handler::coding(head.headers.get("grpc-encoding"))?;
+    handler.authenticate(&head.headers)?;
+    let signal = handler.port.signal_at(head.uri.path()).ok_or(Rejection::UnknownPath(METHODS))?;
+    let named_coding = parse_coding(head.headers.get("grpc-encoding"))?;
 
     let not_one_message =
         || Rejection::malformed("the call does not hold exactly one gRPC message");
-    let [flag, length @ ..] = body.prefix::<PREFIX_BYTES>().await?.ok_or_else(not_one_message)?;
+    let [flag, length @ ..] =
+        body.read_prefix::<PREFIX_BYTES>().await?.ok_or_else(not_one_message)?;
     let coding = match (flag, named_coding) {
         (0, _) => None,
         (1, Some(coding)) => Some(coding),
@@ -73,11 +75,13 @@ async fn receive(door: &RequestHandler, head: &Parts, body: &mut Body) -> Result
         }
     };
     let length = u32::from_be_bytes(length) as usize;
-    let message = body.rest(Some(length), door).await?;
+    let message = body.read_to_end(Some(length), handler).await?;
     if message.bytes.len() != length {
         return Err(not_one_message());
     }
-    door.admit(Form { signal, encoding: Encoding::Proto, coding }, message).await
+    handler
+        .decode_and_submit(BodyFormat { signal, encoding: Encoding::Proto, coding }, message)
+        .await
 }
 
 /// An empty export response, then the status OK.

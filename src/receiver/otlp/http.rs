@@ -3,12 +3,11 @@
 use axum::response::{IntoResponse as _, Response};
 use http::header::{ALLOW, CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::request::Parts;
-use http::{HeaderValue, Method, StatusCode, Version};
+use http::{HeaderValue, Method, Request, Version};
 use hyper::body::Incoming;
 
-use super::body::Body;
-use super::cors::Cors;
-use super::handler::{self, Form, RequestHandler};
+use super::body::BodyReader;
+use super::handler::{BodyFormat, RequestHandler, parse_coding};
 use super::rejection::Rejection;
 use crate::otlp::response::{Encoding, ExportResponse, encode_status};
 
@@ -16,50 +15,43 @@ const PATHS: &str = "OTLP/HTTP is served at /v1/traces, /v1/logs and /v1/metrics
      gRPC has its own port";
 const CONTENT_TYPES: &str = "the content type must be application/x-protobuf or application/json";
 
-pub(in crate::receiver) async fn answer(
-    door: &RequestHandler,
-    request: http::Request<Incoming>,
-) -> Response {
-    let (head, body) = request.into_parts();
-    let Some(cors) = &door.port.cors else { return export(door, &head, body).await };
-    let mut response = if Cors::is_preflight(&head) {
-        StatusCode::NO_CONTENT.into_response()
-    } else {
-        export(door, &head, body).await
-    };
-    cors.grant(&head, response.headers_mut());
-    response
+pub(super) async fn handle(handler: &RequestHandler, request: Request<Incoming>) -> Response {
+    match &handler.port.cors {
+        Some(cors) => cors.handle(request, |request| export(handler, request)).await,
+        None => export(handler, request).await,
+    }
 }
 
-async fn export(door: &RequestHandler, head: &Parts, body: Incoming) -> Response {
-    let mut body = Body::new(body, door.port.read_timeout);
+async fn export(handler: &RequestHandler, request: Request<Incoming>) -> Response {
+    let (head, body) = request.into_parts();
+    let mut body = BodyReader::new(body, handler.port.read_timeout);
     let content_type = head.headers.get(CONTENT_TYPE).and_then(|header| header.to_str().ok());
     let encoding = content_type.and_then(Encoding::from_content_type);
-    let received = receive(door, head, encoding, &mut body).await;
-    door.count(received.as_ref().err());
+    let received = receive(handler, &head, encoding, &mut body).await;
+    handler.record_outcome(received.as_ref().err());
     received.unwrap_or_else(|rejection| {
         if head.version < Version::HTTP_2 {
             body.discard();
         }
-        refuse(&rejection, encoding)
+        error_response(&rejection, encoding)
     })
 }
 
 async fn receive(
-    door: &RequestHandler,
+    handler: &RequestHandler,
     head: &Parts,
     encoding: Option<Encoding>,
-    body: &mut Body,
+    body: &mut BodyReader,
 ) -> Result<Response, Rejection> {
-    door.authenticate(&head.headers)?;
-    let signal = door.port.signal_at(head.uri.path()).ok_or(Rejection::UnknownPath(PATHS))?;
+    handler.authenticate(&head.headers)?;
+    let signal = handler.port.signal_at(head.uri.path()).ok_or(Rejection::UnknownPath(PATHS))?;
     if head.method != Method::POST {
         return Err(Rejection::WrongMethod);
     }
     let encoding = encoding.ok_or(Rejection::WrongContentType(CONTENT_TYPES))?;
-    let coding = handler::coding(head.headers.get(CONTENT_ENCODING))?;
-    let content = body.rest(body.stated_length(), door).await?;
-    door.admit(Form { signal, encoding, coding }, content).await?;
+    let coding = parse_coding(head.headers.get(CONTENT_ENCODING))?;
+    let content = body.read_to_end(body.content_length(), handler).await?;
+    handler.decode_and_submit(BodyFormat { signal, encoding, coding }, content).await?;
     Ok(encoded(encoding, ExportResponse::default().encode(signal, encoding)))
 }
 
@@ -67,8 +59,8 @@ fn encoded(encoding: Encoding, body: Vec<u8>) -> Response {
     ([(CONTENT_TYPE, HeaderValue::from_static(encoding.content_type()))], body).into_response()
 }
 
-/// A `google.rpc.Status` in the request's encoding, or plain text for what is no OTLP request.
-pub(in crate::receiver) fn refuse(rejection: &Rejection, encoding: Option<Encoding>) -> Response {
+/// A `google.rpc.Status` in the request's encoding, or plain text if the request is not OTLP.
+pub(super) fn error_response(rejection: &Rejection, encoding: Option<Encoding>) -> Response {
     let ((status, code), message) = (rejection.status(), rejection.to_string());
     let mut response = match encoding.filter(|_| !matches!(rejection, Rejection::WrongMethod)) {
         Some(encoding) => encoded(encoding, encode_status(code, &message, encoding)),

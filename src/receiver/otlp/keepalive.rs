@@ -14,7 +14,7 @@ use crate::net::listener::Limits;
 pub(crate) struct GrpcKeepalive {
     /// When evalcol pings and closes connections.
     server_parameters: ServerParameters,
-    /// Which pings a client may send. evalcol answers all, so it permits whatever this does.
+    /// Which pings a client may send. evalcol answers every ping, so these keys have no effect.
     enforcement_policy: EnforcementPolicy,
 }
 
@@ -23,7 +23,7 @@ pub(crate) struct GrpcKeepalive {
 struct ServerParameters {
     /// Replaces `idle_timeout`.
     max_connection_idle: Option<Duration>,
-    /// A client is asked to connect anew after this long, give or take a tenth, so that a load balancer can move it.
+    /// A client is asked to reconnect after this long, give or take a tenth, so that a load balancer can move it.
     max_connection_age: Option<Duration>,
     /// How long its requests in progress then get. By default `idle_timeout`.
     max_connection_age_grace: Option<Duration>,
@@ -44,13 +44,13 @@ struct EnforcementPolicy {
 
 impl GrpcKeepalive {
     pub(super) fn applied_to(&self, limits: Limits) -> Limits {
-        let wanted = &self.server_parameters;
+        let server = &self.server_parameters;
         Limits {
-            idle_timeout: given(wanted.max_connection_idle).unwrap_or(limits.idle_timeout),
-            max_age: given(wanted.max_connection_age),
-            max_age_grace: given(wanted.max_connection_age_grace),
-            ping_after: given(wanted.time),
-            ping_timeout: given(wanted.timeout).unwrap_or(limits.ping_timeout),
+            idle_timeout: non_zero(server.max_connection_idle).unwrap_or(limits.idle_timeout),
+            max_age: non_zero(server.max_connection_age),
+            max_age_grace: non_zero(server.max_connection_age_grace),
+            ping_after: non_zero(server.time),
+            ping_timeout: non_zero(server.timeout).unwrap_or(limits.ping_timeout),
             ..limits
         }
     }
@@ -69,13 +69,13 @@ pub(crate) struct HttpKeepalive {
 impl HttpKeepalive {
     pub(super) fn applied_to(&self, limits: Limits) -> Limits {
         Limits {
-            idle_timeout: given(self.idle_timeout).unwrap_or(limits.idle_timeout),
-            reuses_http1: self.enabled != Some(false),
+            idle_timeout: non_zero(self.idle_timeout).unwrap_or(limits.idle_timeout),
+            http1_keep_alive: self.enabled != Some(false),
             ..limits
         }
     }
 }
 
-fn given(duration: Option<Duration>) -> Option<std::time::Duration> {
+fn non_zero(duration: Option<Duration>) -> Option<std::time::Duration> {
     duration.map(|duration| duration.0).filter(|duration| !duration.is_zero())
 }

@@ -1,4 +1,4 @@
-//! Each way that a request can be turned down, and its status in both protocols.
+//! Each way that a request can be rejected, and its status in both protocols.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use tonic::Code;
 use crate::delivery::Refusal;
 use crate::otlp::DecodeError;
 
-/// Why a request was not taken. The message goes to the sender and to the log.
+/// Why a request was not accepted. The message goes to the sender and to the log.
 #[derive(Debug, thiserror::Error, strum::EnumDiscriminants)]
 #[strum_discriminants(
     name(Reason),
@@ -16,7 +16,7 @@ use crate::otlp::DecodeError;
     derive(strum::IntoStaticStr, strum::VariantArray)
 )]
 #[strum_discriminants(strum(serialize_all = "snake_case"))]
-pub(in crate::receiver) enum Rejection {
+pub(super) enum Rejection {
     #[error("a valid token is needed in the header `Authorization: Bearer TOKEN`")]
     Unauthenticated,
     #[error("{0}")]
@@ -42,7 +42,7 @@ impl Rejection {
         Self::Malformed(DecodeError(problem.to_string()))
     }
 
-    /// Senders retry only on a few statuses, which 408 is not among.
+    /// The HTTP and gRPC statuses. A slow body gets 503, because senders do not retry on 408.
     pub(super) fn status(&self) -> (StatusCode, Code) {
         match self {
             Self::Unauthenticated => (StatusCode::UNAUTHORIZED, Code::Unauthenticated),

@@ -1,6 +1,8 @@
 //! The Collector's keys for browsers, paths and connections.
 
 use super::*;
+use crate::config::Components;
+use crate::receiver::ReceiverConfig;
 
 async fn start(grpc: &str, http: &str) -> Server {
     let at = "endpoint: 'localhost:0'";
@@ -40,6 +42,34 @@ async fn only_listed_origins_and_headers_pass_a_preflight() {
         assert_eq!(answer.status, status);
         assert_eq!(answer.headers["access-control-allow-origin"], "http://a");
     }
+}
+
+#[tokio::test]
+async fn wildcards_and_odd_header_names_work_with_credentials() {
+    for (exposed, want) in [
+        ("[]", "retry-after"),
+        ("['*']", "*,retry-after"),
+        ("['X-A, x-b', '', 'no name']", "x-a,x-b,retry-after"),
+    ] {
+        let keys = "allowed_origins: ['*'], allowed_headers: ['*']";
+        let server = start("", &format!("cors: {{{keys}, exposed_headers: {exposed}}}")).await;
+        let answer = server.post("/v1/logs", &[JSON, ("origin", "http://a")], b"{}").await;
+        let granted = ["allow-origin", "allow-credentials", "expose-headers"]
+            .map(|name| &answer.headers[format!("access-control-{name}")]);
+        assert_eq!(granted, ["http://a", "true", want]);
+    }
+}
+
+#[tokio::test]
+async fn cors_grants_nothing_to_other_origins_and_leaves_plain_options_refused() {
+    let server = start("", "cors: {allowed_origins: ['http://a']}").await;
+    let answer = server.post("/v1/logs", &[JSON, ("origin", "http://b")], b"{}").await;
+    assert_eq!(answer.status, 200);
+    assert_eq!(answer.headers["vary"], "origin, access-control-request-headers");
+    assert!(!answer.headers.keys().any(|name| name.as_str().starts_with("access-control-")));
+
+    let (client, url) = (client("{}").build().unwrap(), format!("http://{}/v1/logs", server.http));
+    assert_eq!(send(client.request(::http::Method::OPTIONS, url), &[], b"").await.status, 405);
 }
 
 #[tokio::test]

@@ -2,6 +2,8 @@ mod codec;
 mod collector_keys;
 
 use std::io::Write as _;
+use std::net::SocketAddr;
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -12,18 +14,22 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt as _, AsyncWriteExt as _};
 use tokio::net::TcpStream;
+use tokio_util::sync::CancellationToken;
 use tonic::Code;
 use tonic::codec::CompressionEncoding;
 use tonic_types::StatusExt as _;
 
 use self::codec::RawCodec;
-use crate::delivery::Refusal;
+use super::OtlpConfig;
+use crate::delivery::{Intake, Refusal};
 use crate::net::tls::ClientTls;
 use crate::otlp::compression::Compression;
 use crate::otlp::grpc::export_path;
 use crate::otlp::response::{Encoding, status_message};
 use crate::otlp::{Request, Signal, json};
-use crate::receiver::*;
+use crate::receiver::bind;
+use crate::telemetry::Telemetry;
+use crate::util::memory::Memory;
 
 const SPANS: &str = r#"{"resourceSpans":[{"scopeSpans":[{"spans":[{"name":"chat"}]}]}]}"#;
 const LOGS: &str = r#"{"resourceLogs":[{"scopeLogs":[{"logRecords":[{"eventName":"e"}]}]}]}"#;
@@ -323,7 +329,7 @@ async fn a_busy_pipeline_asks_for_a_retry() {
 }
 
 #[tokio::test]
-async fn memory_is_a_passing_limit_unless_the_request_can_never_fit() {
+async fn a_full_memory_asks_for_a_retry_unless_the_request_can_never_fit() {
     let server = Server::start("", MIB).await;
     let (fits, never_fits) = (sized(MIB / 4), sized(MIB / 2 + 1));
     let taken = server.memory.charge(MIB - MIB / 8);
@@ -341,16 +347,16 @@ async fn memory_is_a_passing_limit_unless_the_request_can_never_fit() {
 
 #[tokio::test]
 async fn slow_overstated_and_chunked_bodies() {
-    let (hasty, patient) =
+    let (short_timeout, long_timeout) =
         (Server::start("read_timeout: 20ms", 64 * MIB).await, Server::plain().await);
     let chunks = |data: &str| {
         format!("Transfer-Encoding: chunked\r\n\r\n{:x}\r\n{data}\r\n0\r\n\r\n", data.len())
     };
     for (server, rest, want) in [
-        (&hasty, "Content-Length: 100\r\n\r\n{".to_owned(), "HTTP/1.1 503"),
-        (&patient, "Content-Length: 99999999999\r\n\r\n".to_owned(), "HTTP/1.1 413"),
-        (&patient, chunks(SPANS), "HTTP/1.1 200"),
-        (&patient, chunks(&" ".repeat(MIB + 1)), "HTTP/1.1 413"),
+        (&short_timeout, "Content-Length: 100\r\n\r\n{".to_owned(), "HTTP/1.1 503"),
+        (&long_timeout, "Content-Length: 99999999999\r\n\r\n".to_owned(), "HTTP/1.1 413"),
+        (&long_timeout, chunks(SPANS), "HTTP/1.1 200"),
+        (&long_timeout, chunks(&" ".repeat(MIB + 1)), "HTTP/1.1 413"),
     ] {
         let mut stream = TcpStream::connect(server.http).await.unwrap();
         let text = format!(
