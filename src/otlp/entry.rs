@@ -1,4 +1,4 @@
-//! The spans, log records or metrics of a request, seen alike: every signal nests them the same way.
+//! The spans, log records or metrics of a request, in one view. Every signal nests them the same way.
 
 use super::span::time_field;
 use super::wire::{self, Payload, Reader, put_field, put_message};
@@ -8,7 +8,7 @@ use crate::util::clock::Time;
 /// The fields of `Metric` that hold its points: a gauge, a sum, two histograms and a summary.
 const METRIC_DATA: [u32; 5] = [5, 7, 9, 10, 11];
 
-/// A span, a log record or a metric, as encoded, with what it was sent under.
+/// A span, a log record or a metric, as encoded, with its resource and scope.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Entry<'a> {
     /// The `Resource` message.
@@ -55,35 +55,37 @@ impl Request {
         })
     }
 
-    /// A copy that lacks the entries that are out, or `None` if none is.
-    pub(crate) fn without(&self, is_out: impl FnMut(Entry<'_>) -> bool) -> Option<Self> {
-        let verdicts: Vec<bool> = self.entries().map(is_out).collect();
-        if !verdicts.contains(&true) {
+    /// A copy without the entries that `should_drop` picks, or `None` if it picks none.
+    pub(crate) fn without(&self, should_drop: impl FnMut(Entry<'_>) -> bool) -> Option<Self> {
+        let drops: Vec<bool> = self.entries().map(should_drop).collect();
+        if !drops.contains(&true) {
             return None;
         }
         let mut body = Vec::new();
-        copy_kept(self.body(), &[1, 2, 2], &mut verdicts.into_iter(), &mut body);
+        copy_kept(self.body(), &[1, 2, 2], &mut drops.into_iter(), &mut body);
         Self::decode(self.signal(), body.into()).ok()
     }
 }
 
-/// Copies `message` without the entries, at the end of `path`, that are out. Says whether any is left.
+/// Copies `message`, except the entries for which `drops` yields true. Returns whether any entry is left.
+///
+/// `path` is the field numbers that lead from `message` to its entries.
 fn copy_kept(
     message: &[u8],
     path: &[u32],
-    are_out: &mut impl Iterator<Item = bool>,
+    drops: &mut impl Iterator<Item = bool>,
     out: &mut Vec<u8>,
 ) -> bool {
     let Some((&leading, deeper)) = path.split_first() else {
         out.extend_from_slice(message);
-        return are_out.next() != Some(true);
+        return drops.next() != Some(true);
     };
     let mut has_any = false;
     for (number, payload) in Reader::new(message) {
         match payload {
             Payload::Bytes(child) if number == leading => {
                 let before = out.len();
-                if put_message(out, number, |out| copy_kept(child, deeper, are_out, out)) {
+                if put_message(out, number, |out| copy_kept(child, deeper, drops, out)) {
                     has_any = true;
                 } else {
                     out.truncate(before);

@@ -1,14 +1,16 @@
 //! Finds the spans of a trace request, checking their bytes in the same pass.
 //!
-//! The check is a shortcut for ordinary requests and never explains itself: at anything else it gives
-//! up, `validate` repairs or refuses the request, and the result is indexed unchecked.
+//! The check is a fast path for ordinary requests, and reports no reason when it fails. `validate`
+//! then repairs or refuses the request, and its output is indexed without the check.
 
 use std::hash::BuildHasher;
 use std::sync::LazyLock;
 
 use bytes::Bytes;
 
-use super::batch::{Batch, Extent, Header, Letters, NO_ATTRIBUTES, OriginHeader, Traits};
+use super::indexed_body::{
+    Extent, HeaderFlags, IndexedBody, Letters, NO_ATTRIBUTES, OriginHeader, SpanHeader,
+};
 use super::origin::resource_attributes;
 use super::validate::is_clean;
 use super::wire::{self, Field, Payload, Reader};
@@ -18,23 +20,24 @@ use super::{Attribute, EVAL_PREFIX, SPAN_ATTRIBUTES, SpanId, SpanKind, Status, T
 static ORIGIN_HASHER: LazyLock<foldhash::quality::RandomState> = LazyLock::new(Default::default);
 
 /// The index of `body`, if it is valid as it stands.
-pub(super) fn check_and_index(body: &Bytes) -> Option<Batch> {
+pub(super) fn check_and_index(body: &Bytes) -> Option<IndexedBody> {
     Indexer::<true>::run(body)
 }
 
 /// The index of a `body` that has been validated. Only a malformed field gives `None`.
-pub(super) fn index_validated(body: &Bytes) -> Option<Batch> {
+pub(super) fn index_validated(body: &Bytes) -> Option<IndexedBody> {
     Indexer::<false>::run(body)
 }
 
 struct Indexer<'a, const CHECK: bool> {
     body: &'a [u8],
-    batch: Batch,
+    indexed: IndexedBody,
 }
 
 impl<'a, const CHECK: bool> Indexer<'a, CHECK> {
-    fn run(body: &'a Bytes) -> Option<Batch> {
-        let mut indexer = Self { body, batch: Batch { body: body.clone(), ..Batch::default() } };
+    fn run(body: &'a Bytes) -> Option<IndexedBody> {
+        let mut indexer =
+            Self { body, indexed: IndexedBody { body: body.clone(), ..IndexedBody::default() } };
         let mut reader = Reader::new(body);
         while let Some(field) = reader.field().ok()? {
             match field {
@@ -42,8 +45,8 @@ impl<'a, const CHECK: bool> Indexer<'a, CHECK> {
                 _ => Self::require(|| false)?,
             }
         }
-        indexer.batch.headers.shrink_to_fit();
-        Some(indexer.batch)
+        indexer.indexed.headers.shrink_to_fit();
+        Some(indexer.indexed)
     }
 
     #[inline(always)]
@@ -53,7 +56,7 @@ impl<'a, const CHECK: bool> Indexer<'a, CHECK> {
 
     fn resource_spans(&mut self, message: &[u8]) -> Option<()> {
         let resource = self.envelope(message, &schema::RESOURCE_SPANS)?;
-        let envelopes = &self.batch.envelopes;
+        let envelopes = &self.indexed.envelopes;
         let resource_id = ORIGIN_HASHER.hash_one(resource.within(envelopes));
         let service = resource_attributes(resource.within(envelopes))
             .str("service.name")
@@ -62,13 +65,16 @@ impl<'a, const CHECK: bool> Indexer<'a, CHECK> {
             service.map(|name| Extent::of(name.as_bytes(), envelopes)).unwrap_or_default();
         for scope_spans in wire::repeated(message, 2) {
             let scope = self.envelope(scope_spans, &schema::SCOPE_SPANS)?;
-            let id = ORIGIN_HASHER.hash_one((resource_id, scope.within(&self.batch.envelopes)));
-            let origin = self.batch.origins.len() as u32;
-            self.batch.origins.push(OriginHeader { resource, scope, service, resource_id, id });
+            let id = ORIGIN_HASHER.hash_one((resource_id, scope.within(&self.indexed.envelopes)));
+            let origin = self.indexed.origins.len() as u32;
+            self.indexed.origins.push(OriginHeader { resource, scope, service, resource_id, id });
             for span in wire::repeated(scope_spans, 2) {
-                let header =
-                    Header { origin, message: Extent::of(span, self.body), ..Self::span(span)? };
-                self.batch.headers.push(header);
+                let header = SpanHeader {
+                    origin,
+                    message: Extent::of(span, self.body),
+                    ..Self::span(span)?
+                };
+                self.indexed.headers.push(header);
             }
         }
         Some(())
@@ -76,7 +82,7 @@ impl<'a, const CHECK: bool> Indexer<'a, CHECK> {
 
     /// Copies every field of `message` but its children, which are field 2 at both levels.
     fn envelope(&mut self, message: &[u8], kind: &'static schema::Message) -> Option<Extent> {
-        let envelopes = &mut self.batch.envelopes;
+        let envelopes = &mut self.indexed.envelopes;
         let start = envelopes.len();
         let mut reader = Reader::new(message);
         while let Some(field) = reader.field().ok()? {
@@ -89,8 +95,8 @@ impl<'a, const CHECK: bool> Indexer<'a, CHECK> {
     }
 
     #[inline]
-    fn span(message: &[u8]) -> Option<Header> {
-        let mut header = Header { first_attribute: NO_ATTRIBUTES, ..Header::default() };
+    fn span(message: &[u8]) -> Option<SpanHeader> {
+        let mut header = SpanHeader { first_attribute: NO_ATTRIBUTES, ..SpanHeader::default() };
         let mut reader = Reader::new(message);
         loop {
             let before = reader.rest();
@@ -111,7 +117,7 @@ impl<'a, const CHECK: bool> Indexer<'a, CHECK> {
                     })?;
                     header.keys.insert(key);
                     if key.starts_with(EVAL_PREFIX.as_bytes()) {
-                        header.traits |= Traits::HAS_EVAL_ATTRIBUTES;
+                        header.flags |= HeaderFlags::HAS_EVAL_ATTRIBUTES;
                     }
                     if header.first_attribute == NO_ATTRIBUTES {
                         header.first_attribute = Extent::of(encoded, message).start;
@@ -122,7 +128,7 @@ impl<'a, const CHECK: bool> Indexer<'a, CHECK> {
                     header.name = Extent::of(name, message);
                     header.name_letters = Letters::of(name);
                 }
-                _ if read_number(&mut header, field) => {}
+                _ if read_scalar(&mut header, field) => {}
                 _ => {
                     Self::require(|| is_clean(&schema::SPAN, encoded))?;
                     read_nested(&mut header, field);
@@ -151,30 +157,30 @@ fn key_of_scalar(message: &[u8]) -> Option<&[u8]> {
 
 /// Records a field that needs no check beyond its wire type, and says whether `field` is one.
 #[inline(always)]
-fn read_number(header: &mut Header, field: Field<'_>) -> bool {
-    fn id<T: Default>(id: Option<T>, bytes: &[u8], traits: &mut Traits) -> T {
+fn read_scalar(header: &mut SpanHeader, field: Field<'_>) -> bool {
+    fn id<T: Default>(id: Option<T>, bytes: &[u8], flags: &mut HeaderFlags) -> T {
         if id.is_none() && !bytes.is_empty() {
-            *traits |= Traits::HAS_MALFORMED_ID;
+            *flags |= HeaderFlags::HAS_MALFORMED_ID;
         }
         id.unwrap_or_default()
     }
-    let traits = &mut header.traits;
+    let flags = &mut header.flags;
     match field {
         (1, Payload::Bytes(bytes)) => {
-            header.trace_id = id(TraceId::from_slice(bytes), bytes, traits)
+            header.trace_id = id(TraceId::from_slice(bytes), bytes, flags)
         }
-        (2, Payload::Bytes(bytes)) => header.span_id = id(SpanId::from_slice(bytes), bytes, traits),
+        (2, Payload::Bytes(bytes)) => header.span_id = id(SpanId::from_slice(bytes), bytes, flags),
         (4, Payload::Bytes(bytes)) => {
-            header.parent_id = id(SpanId::from_slice(bytes), bytes, traits)
+            header.parent_id = id(SpanId::from_slice(bytes), bytes, flags)
         }
         (6, Payload::Varint(kind)) => {
             header.kind = SpanKind::from_repr(kind as usize).unwrap_or_default()
         }
         (7, Payload::Fixed64(nanos)) => header.start = nanos,
         (8, Payload::Fixed64(nanos)) => header.end = nanos,
-        (16, Payload::Fixed32(flags)) => {
-            traits.set(Traits::KNOWS_WHERE_PARENT_IS, flags & 0x100 != 0);
-            traits.set(Traits::HAS_REMOTE_PARENT, flags & 0x200 != 0);
+        (16, Payload::Fixed32(bits)) => {
+            flags.set(HeaderFlags::KNOWS_IF_PARENT_IS_REMOTE, bits & 0x100 != 0);
+            flags.set(HeaderFlags::HAS_REMOTE_PARENT, bits & 0x200 != 0);
         }
         (10 | 12 | 14, Payload::Varint(_)) | (15, Payload::Bytes([])) => {}
         _ => return false,
@@ -182,9 +188,9 @@ fn read_number(header: &mut Header, field: Field<'_>) -> bool {
     true
 }
 
-fn read_nested(header: &mut Header, field: Field<'_>) {
+fn read_nested(header: &mut SpanHeader, field: Field<'_>) {
     match field {
-        (11, _) => header.traits |= Traits::HAS_EVENTS,
+        (11, _) => header.flags |= HeaderFlags::HAS_EVENTS,
         (15, Payload::Bytes(status)) => {
             for field in Reader::new(status) {
                 if let (3, Payload::Varint(code)) = field {
@@ -202,7 +208,7 @@ fn is_utf8(bytes: &[u8]) -> bool {
 }
 
 /// Most strings are short and ASCII, which is quicker to see than to set up a full check.
-/// `is_ascii` takes the last 31 bytes one at a time, where this lets its last word overlap.
+/// `is_ascii` reads the last 31 bytes one at a time; this reads them as words, the last one overlapping.
 #[inline(always)]
 fn is_short_ascii(bytes: &[u8]) -> bool {
     match bytes.last_chunk() {

@@ -1,12 +1,12 @@
 //! OTLP in its wire form: validation, borrowed views, and conversion to and from JSON.
 
-mod batch;
 pub mod compression;
 mod entry;
 pub mod file;
 pub mod grpc;
 mod id;
 mod index;
+mod indexed_body;
 pub mod json;
 mod log;
 mod origin;
@@ -20,9 +20,9 @@ pub(crate) mod validate;
 mod value;
 pub mod wire;
 
-pub(crate) use batch::Letters;
 pub(crate) use entry::Entry;
 pub use id::{SpanId, TraceId};
+pub(crate) use indexed_body::Letters;
 pub use log::LogRecord;
 pub(crate) use log::log_field;
 pub use origin::Origin;

@@ -1,6 +1,6 @@
 //! Where a span comes from: its resource and its instrumentation scope.
 
-use super::batch::{Batch, Extent, OriginHeader};
+use super::indexed_body::{Extent, IndexedBody, OriginHeader};
 use super::value::text;
 use super::{Attributes, wire};
 
@@ -52,9 +52,9 @@ impl<'a> Origin<'a> {
         self.header.scope.within(self.envelopes)
     }
 
-    pub(super) fn copy_into(self, batch: &mut Batch) -> u32 {
+    pub(super) fn copy_into(self, indexed: &mut IndexedBody) -> u32 {
         let mut copy = |part: Extent| {
-            Extent::appended(&mut batch.envelopes, |out| {
+            Extent::appended(&mut indexed.envelopes, |out| {
                 out.extend_from_slice(part.within(self.envelopes))
             })
         };
@@ -65,8 +65,8 @@ impl<'a> Origin<'a> {
             service: copy(service),
             ..*self.header
         };
-        batch.origins.push(header);
-        batch.origins.len() as u32 - 1
+        indexed.origins.push(header);
+        indexed.origins.len() as u32 - 1
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 
-use super::batch::{Batch, Header, OriginHeader};
+use super::indexed_body::{IndexedBody, OriginHeader, SpanHeader};
 use super::validate::{Validated, validate};
 use super::{Attributes, DecodeError, LogRecord, Signal, Span, index, log, wire};
 use crate::util::memory::Memory;
@@ -16,7 +16,7 @@ pub struct Request {
     signal: Signal,
     items: usize,
     repaired: usize,
-    batch: Arc<Batch>,
+    indexed: Arc<IndexedBody>,
 }
 
 impl Request {
@@ -26,31 +26,36 @@ impl Request {
             return Err(DecodeError("the request is larger than 4 GiB".into()));
         }
         if signal == Signal::Traces
-            && let Some(batch) = index::check_and_index(&body)
+            && let Some(indexed) = index::check_and_index(&body)
         {
-            return Ok(Self::of_spans(batch));
+            return Ok(Self::of_spans(indexed));
         }
         let Validated { body, items, repaired } = validate(signal, body)?;
         if signal == Signal::Traces {
             return Ok(Self { repaired, ..Self::of_valid_spans(body)? });
         }
-        Ok(Self { signal, items, repaired, batch: Arc::new(Batch { body, ..Batch::default() }) })
+        Ok(Self {
+            signal,
+            items,
+            repaired,
+            indexed: Arc::new(IndexedBody { body, ..IndexedBody::default() }),
+        })
     }
 
     /// A trace request of under 4 GiB whose spans have been validated before.
     pub(crate) fn of_valid_spans(body: Bytes) -> Result<Self, DecodeError> {
-        let batch = u32::try_from(body.len()).ok().and_then(|_| index::index_validated(&body));
-        batch
+        let indexed = u32::try_from(body.len()).ok().and_then(|_| index::index_validated(&body));
+        indexed
             .map(Self::of_spans)
             .ok_or_else(|| DecodeError("the spans are damaged or pass 4 GiB".into()))
     }
 
-    fn of_spans(batch: Batch) -> Self {
+    fn of_spans(indexed: IndexedBody) -> Self {
         Self {
             signal: Signal::Traces,
-            items: batch.headers.len(),
+            items: indexed.headers.len(),
             repaired: 0,
-            batch: Arc::new(batch),
+            indexed: Arc::new(indexed),
         }
     }
 
@@ -62,7 +67,8 @@ impl Request {
         let scopes = wire::repeated(body, 1).flat_map(|resource| wire::repeated(resource, 2));
         scopes
             .map(|scope| {
-                size_of::<OriginHeader>() + wire::repeated(scope, 2).count() * size_of::<Header>()
+                size_of::<OriginHeader>()
+                    + wire::repeated(scope, 2).count() * size_of::<SpanHeader>()
             })
             .sum()
     }
@@ -74,7 +80,7 @@ impl Request {
 
     /// The encoded request.
     pub fn body(&self) -> &Bytes {
-        &self.batch.body
+        &self.indexed.body
     }
 
     /// How many spans, log records or data points it holds.
@@ -89,44 +95,44 @@ impl Request {
 
     /// The bytes that stay allocated while the request or any of its spans is held.
     pub(crate) fn footprint(&self) -> usize {
-        self.batch.footprint()
+        self.indexed.footprint()
     }
 
     /// Counts the request against `memory` for as long as it or any of its spans is held; false if it does not fit.
     /// It is counted only once.
     #[must_use]
     pub(crate) fn try_charge(&self, memory: &Memory) -> bool {
-        self.batch.charge.get().is_some()
+        self.indexed.charge.get().is_some()
             || memory
                 .try_charge(self.footprint())
-                .is_some_and(|charge| self.batch.charge.set(charge).is_ok())
+                .is_some_and(|charge| self.indexed.charge.set(charge).is_ok())
     }
 
     /// As [`Request::try_charge`], for a request that must be held whether or not it fits.
     pub(crate) fn charge(&self, memory: &Memory) {
-        self.batch.charge.get_or_init(|| memory.charge(self.footprint()));
+        self.indexed.charge.get_or_init(|| memory.charge(self.footprint()));
     }
 
-    /// Gives its spans serials that count up from `first`.
+    /// Numbers the spans with serials that count up from `first`; see [`Span::serial`].
     pub(crate) fn number_from(&self, first: u64) {
-        self.batch.first_serial.store(first, Relaxed);
+        self.indexed.first_serial.store(first, Relaxed);
     }
 
     /// The serial of a request that is passed on whole.
     pub(crate) fn serial(&self) -> u64 {
-        self.batch.first_serial.load(Relaxed)
+        self.indexed.first_serial.load(Relaxed)
     }
 
     /// The span at `index` of [`Request::spans`].
     pub fn span(&self, index: usize) -> Option<Span> {
-        (index < self.batch.headers.len())
-            .then(|| Span { batch: Arc::clone(&self.batch), index: index as u32 })
+        (index < self.indexed.headers.len())
+            .then(|| Span { indexed: Arc::clone(&self.indexed), index: index as u32 })
     }
 
     /// The spans, in the order sent; none for other signals.
     pub fn spans(&self) -> impl ExactSizeIterator<Item = Span> {
-        (0..self.batch.headers.len() as u32)
-            .map(|index| Span { batch: Arc::clone(&self.batch), index })
+        (0..self.indexed.headers.len() as u32)
+            .map(|index| Span { indexed: Arc::clone(&self.indexed), index })
     }
 
     /// The log records, each with the attributes of its resource; none for other signals.

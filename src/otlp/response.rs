@@ -54,7 +54,7 @@ impl Encoding {
 
     fn decode(self, message: &Message, body: &[u8]) -> Result<Vec<u8>, DecodeError> {
         match self {
-            Self::Proto => validate::census(message, body).map(|_| body.to_vec()),
+            Self::Proto => validate::check_message(message, body).map(|_| body.to_vec()),
             Self::Json => Ok(json::read_message(message, body)?),
         }
     }

@@ -9,13 +9,13 @@ use Kind::{Sfixed64, Sint32, Text, Uint32, Uint64};
 /// A protobuf message type.
 pub(crate) struct Message {
     pub name: &'static str,
-    pub fields: &'static [Field],
+    pub fields: &'static [FieldDescriptor],
     /// Whether this is what OTLP counts: a span, a log record or a data point.
     pub is_item: bool,
 }
 
 /// One field of a [`Message`].
-pub(crate) struct Field {
+pub(crate) struct FieldDescriptor {
     pub number: u32,
     /// The name in OTLP/JSON.
     pub name: &'static str,
@@ -60,7 +60,7 @@ pub(crate) enum Label {
 impl Message {
     /// The field with this `number`, if this version of OTLP has one.
     #[inline]
-    pub(crate) fn field(&self, number: u32) -> Option<&Field> {
+    pub(crate) fn field(&self, number: u32) -> Option<&FieldDescriptor> {
         // Numbers rise from 1 with few gaps, so the first or second probe decides.
         let candidates = &self.fields[..self.fields.len().min(number as usize)];
         let nearest = candidates.iter().rfind(|field| field.number <= number)?;
@@ -104,7 +104,7 @@ macro_rules! messages {
     })*) => {$(
         $visibility static $id: Message = Message {
             name: $name,
-            fields: &[$(Field { number: $number, name: $field, kind: $kind, label: Label::$label },)*],
+            fields: &[$(FieldDescriptor { number: $number, name: $field, kind: $kind, label: Label::$label },)*],
             is_item: messages!(@is_item $($item)?),
         };
     )*};

@@ -8,7 +8,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::batch::{Batch, Extent, Header, Letters, Traits};
+use super::indexed_body::{Extent, HeaderFlags, IndexedBody, Letters, SpanHeader};
 use super::value::text;
 use super::wire::{self, Payload, Reader};
 use super::{AnyValue, Attribute, Attributes, Origin, SpanId, TraceId};
@@ -22,7 +22,7 @@ pub(crate) const SCOPE_ATTRIBUTES: u32 = 3;
 /// How the keys of evalcol's own attributes start.
 pub(crate) const EVAL_PREFIX: &str = "eval.";
 
-/// A span's part in a call.
+/// A span's role in a call.
 #[derive(
     Debug,
     Clone,
@@ -76,31 +76,31 @@ pub enum Status {
 /// One span. Cloning is cheap, and keeps the request that it came in allocated.
 #[derive(Clone)]
 pub struct Span {
-    pub(super) batch: Arc<Batch>,
+    pub(super) indexed: Arc<IndexedBody>,
     pub(super) index: u32,
 }
 
 impl Span {
     #[inline]
-    fn header(&self) -> &Header {
-        &self.batch.headers[self.index as usize]
+    fn header(&self) -> &SpanHeader {
+        &self.indexed.headers[self.index as usize]
     }
 
     #[inline]
-    fn has(&self, traits: Traits) -> bool {
-        self.header().traits.contains(traits)
+    fn has(&self, flags: HeaderFlags) -> bool {
+        self.header().flags.contains(flags)
     }
 
     /// The encoded `Span` message, unknown fields included.
     #[inline]
     pub fn bytes(&self) -> &[u8] {
-        self.header().message.within(&self.batch.body)
+        self.header().message.within(&self.indexed.body)
     }
 
     /// The bytes that holding this span costs, its index entry included.
     #[inline]
     pub(crate) fn footprint(&self) -> usize {
-        self.bytes().len() + size_of::<Header>() + size_of::<Self>()
+        self.bytes().len() + size_of::<SpanHeader>() + size_of::<Self>()
     }
 
     /// The trace that the span belongs to.
@@ -124,7 +124,7 @@ impl Span {
     /// Whether an id has a length that strict receivers refuse.
     #[inline]
     pub(crate) fn has_malformed_id(&self) -> bool {
-        self.has(Traits::HAS_MALFORMED_ID)
+        self.has(HeaderFlags::HAS_MALFORMED_ID)
     }
 
     /// Whether the ids can place the span in a tree.
@@ -136,8 +136,8 @@ impl Span {
     /// Whether the parent is in another process: the flags say so or, without them, the kind suggests it.
     #[inline]
     pub(crate) fn claims_remote_parent(&self) -> bool {
-        if self.has(Traits::KNOWS_WHERE_PARENT_IS) {
-            self.has(Traits::HAS_REMOTE_PARENT)
+        if self.has(HeaderFlags::KNOWS_IF_PARENT_IS_REMOTE) {
+            self.has(HeaderFlags::HAS_REMOTE_PARENT)
         } else {
             matches!(self.kind(), SpanKind::Server | SpanKind::Consumer)
         }
@@ -162,17 +162,17 @@ impl Span {
             && self.name_bytes().starts_with(prefix.as_bytes())
     }
 
-    /// Whether the name is `name`. Likewise.
+    /// Whether the name is `name`. Most spans are ruled out by its length, without being read.
     #[inline(always)]
     pub(crate) fn is_named(&self, name: &str) -> bool {
         let Extent { start, end } = self.header().name;
         (end - start) as usize == name.len() && self.name_bytes() == name.as_bytes()
     }
 
-    /// False if no text of these `letters` can be part of the name.
+    /// Returns false if the name cannot contain a text that has these bytes.
     #[inline(always)]
     pub(crate) fn name_may_have(&self, letters: Letters) -> bool {
-        self.header().name_letters.include(letters)
+        self.header().name_letters.contains_all(letters)
     }
 
     /// The kind.
@@ -211,10 +211,10 @@ impl Span {
         Duration::from_micros(micros(self.end()).saturating_sub(micros(self.start())))
     }
 
-    /// Whether the sender gave a start, and an end that is not before it. One that it left out reads as 0.
+    /// Whether the sender gave a start, and an end that is not before it. A missing time reads as 0.
     #[inline]
     pub(crate) fn is_timed(&self) -> bool {
-        /// Made-up traces count from 0, but no span of theirs is as long as this.
+        /// A synthetic trace may start at time 0, but none of its spans lasts this long.
         const YEAR: u64 = 365 * 24 * 3600 * 1_000_000_000;
         match (self.start().0, self.end().0) {
             (0, end) => (1..YEAR).contains(&end),
@@ -259,7 +259,7 @@ impl Span {
     /// Whether any key starts with [`EVAL_PREFIX`], as those of scores do. This does not read the span.
     #[inline]
     pub(crate) fn has_eval_attributes(&self) -> bool {
-        self.has(Traits::HAS_EVAL_ATTRIBUTES)
+        self.has(HeaderFlags::HAS_EVAL_ATTRIBUTES)
     }
 
     /// Whether the sender left attributes out, because the span had more than its limit.
@@ -269,20 +269,21 @@ impl Span {
 
     /// The span's events, in the order sent.
     pub fn events(&self) -> impl Iterator<Item = Event<'_>> {
-        wire::repeated(if self.has(Traits::HAS_EVENTS) { self.bytes() } else { &[] }, 11).map(Event)
+        wire::repeated(if self.has(HeaderFlags::HAS_EVENTS) { self.bytes() } else { &[] }, 11)
+            .map(Event)
     }
 
     /// The resource and scope that the span was sent under.
     #[inline]
     pub fn origin(&self) -> Origin<'_> {
         Origin {
-            envelopes: &self.batch.envelopes,
-            header: &self.batch.origins[self.header().origin as usize],
+            envelopes: &self.indexed.envelopes,
+            header: &self.indexed.origins[self.header().origin as usize],
         }
     }
 
-    /// Reads a little of each span, for spans that have left the CPU's cache while they waited. The
-    /// reads do not depend on one another, so their misses overlap, where later ones would queue.
+    /// Prefetches the start of each span, which may have left the CPU's cache while it waited.
+    /// These reads are independent, so their cache misses overlap; later reads would miss one by one.
     pub(crate) fn preload(spans: &[Span]) {
         const CACHE_LINE: usize = 64;
         const SPANS: usize = 64;
@@ -296,8 +297,8 @@ impl Span {
     /// The number by which the journal knows the span, wherever its bytes have been copied to.
     #[inline]
     pub(crate) fn serial(&self) -> u64 {
-        let copied = self.batch.copied_serials.get(self.index as usize).copied();
-        copied.unwrap_or_else(|| self.batch.first_serial.load(Relaxed) + u64::from(self.index))
+        let copied = self.indexed.copied_serials.get(self.index as usize).copied();
+        copied.unwrap_or_else(|| self.indexed.first_serial.load(Relaxed) + u64::from(self.index))
     }
 
     /// An encoded trace request with `spans` as they are, in this order.
@@ -319,34 +320,34 @@ impl Span {
 
     /// Copies `spans` to storage of their own, so that they no longer keep their requests allocated.
     ///
-    /// Gives the bytes that this takes beyond their footprints, such as for copies of their resources.
+    /// Returns how many bytes this takes beyond their footprints, such as for copies of their resources.
     pub(crate) fn detach(spans: &mut [Span]) -> usize {
         let mut spans: Vec<&mut Span> =
-            spans.iter_mut().filter(|span| span.batch.copied_serials.is_empty()).collect();
+            spans.iter_mut().filter(|span| span.indexed.copied_serials.is_empty()).collect();
         let mut body = Vec::with_capacity(spans.iter().map(|span| span.bytes().len()).sum());
-        let mut batch = Batch {
+        let mut indexed = IndexedBody {
             headers: Vec::with_capacity(spans.len()),
             copied_serials: spans.iter().map(|span| span.serial()).collect(),
-            ..Batch::default()
+            ..IndexedBody::default()
         };
         let mut origins = HashMap::default();
         for span in &spans {
             let origin = *origins
                 .entry(span.origin().id())
-                .or_insert_with(|| span.origin().copy_into(&mut batch));
+                .or_insert_with(|| span.origin().copy_into(&mut indexed));
             let message = Extent::appended(&mut body, |body| body.extend_from_slice(span.bytes()));
-            batch.headers.push(Header { message, origin, ..*span.header() });
+            indexed.headers.push(SpanHeader { message, origin, ..*span.header() });
         }
-        batch.body = body.into();
-        if let Some(charge) = spans.first().and_then(|span| span.batch.charge.get()) {
-            batch.charge = charge.memory().charge(batch.footprint()).into();
+        indexed.body = body.into();
+        if let Some(charge) = spans.first().and_then(|span| span.indexed.charge.get()) {
+            indexed.charge = charge.memory().charge(indexed.footprint()).into();
         }
-        let batch = Arc::new(batch);
+        let indexed = Arc::new(indexed);
         for (span, index) in spans.iter_mut().zip(0..) {
-            **span = Span { batch: Arc::clone(&batch), index };
+            **span = Span { indexed: Arc::clone(&indexed), index };
         }
-        let counted = batch.body.len() + spans.len() * size_of::<Header>();
-        if spans.is_empty() { 0 } else { batch.footprint() - counted }
+        let counted = indexed.body.len() + spans.len() * size_of::<SpanHeader>();
+        if spans.is_empty() { 0 } else { indexed.footprint() - counted }
     }
 }
 

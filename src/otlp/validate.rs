@@ -5,7 +5,7 @@
 
 use bytes::Bytes;
 
-use super::schema::{self, Field, Kind, Label, Message};
+use super::schema::{self, FieldDescriptor, Kind, Label, Message};
 use super::wire::{self, Malformed, Payload, Reader};
 use super::{DecodeError, Signal};
 
@@ -28,7 +28,7 @@ pub(crate) struct Validated {
 /// Checks the structure, wire types and nesting of `body`, and repairs strings that are not UTF-8.
 pub(crate) fn validate(signal: Signal, body: Bytes) -> Result<Validated, DecodeError> {
     let request = schema::request(signal);
-    let Census { items, bad_strings } = census(request, &body)?;
+    let Counts { items, bad_strings } = check_message(request, &body)?;
     if bad_strings == 0 {
         return Ok(Validated { body, items, repaired: 0 });
     }
@@ -39,31 +39,31 @@ pub(crate) fn validate(signal: Signal, body: Bytes) -> Result<Validated, DecodeE
 
 /// What a well-formed message holds.
 #[derive(Default)]
-pub(super) struct Census {
+pub(super) struct Counts {
     pub items: usize,
     pub bad_strings: usize,
 }
 
-/// Checks that `bytes` are a `message`.
-pub(super) fn census(message: &Message, bytes: &[u8]) -> Result<Census, DecodeError> {
-    let mut census = Census::default();
-    census.visit(message, bytes, 0)?;
-    Ok(census)
+/// Checks that `bytes` are a `message`, and counts what it holds.
+pub(super) fn check_message(message: &Message, bytes: &[u8]) -> Result<Counts, DecodeError> {
+    let mut counts = Counts::default();
+    counts.visit(message, bytes, 0)?;
+    Ok(counts)
 }
 
 /// Whether `fields` of a span, or of a `message` above one, need neither repair nor refusal.
 pub(super) fn is_clean(message: &Message, fields: &[u8]) -> bool {
     const SPAN_DEPTH: usize = 3;
-    let mut census = Census::default();
-    census.visit(message, fields, SPAN_DEPTH).is_ok() && census.bad_strings == 0
+    let mut counts = Counts::default();
+    counts.visit(message, fields, SPAN_DEPTH).is_ok() && counts.bad_strings == 0
 }
 
-/// The complaint about a request that passes [`MAX_NESTING`].
+/// The error message for a request that exceeds [`MAX_NESTING`].
 pub(super) fn too_deep() -> String {
     format!("a value is nested more than {MAX_NESTING} messages deep")
 }
 
-impl Census {
+impl Counts {
     fn visit(&mut self, message: &Message, bytes: &[u8], depth: usize) -> Result<(), DecodeError> {
         if depth > MAX_NESTING {
             return Err(DecodeError(too_deep()));
@@ -110,7 +110,7 @@ pub(super) fn unpack(
     mut packed: &[u8],
 ) -> impl Iterator<Item = Result<Payload<'static>, Malformed>> {
     std::iter::from_fn(move || {
-        // Taken, so that the list ends after an error.
+        // `packed` is restored only on success, so that the list ends after an error.
         let bytes = std::mem::take(&mut packed);
         if bytes.is_empty() {
             return None;
@@ -130,7 +130,7 @@ pub(super) fn unpack(
 }
 
 #[cold]
-fn wrong_wire_type(message: &Message, field: &Field) -> DecodeError {
+fn wrong_wire_type(message: &Message, field: &FieldDescriptor) -> DecodeError {
     let (message, field) = (message.name, field.name);
     DecodeError(format!("not valid OTLP protobuf: {message}.{field} has the wrong wire type"))
 }

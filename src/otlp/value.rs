@@ -115,7 +115,7 @@ impl<'a> Attribute<'a> {
         Self::plain(message).unwrap_or_else(|| Self::in_any_layout(message))
     }
 
-    /// Views a message that is laid out as every SDK does it: the key, the value, and no more.
+    /// Views a message that is laid out as every SDK writes it: the key, the value, and no more.
     #[inline(always)]
     pub(super) fn plain(message: &'a [u8]) -> Option<Self> {
         let mut reader = Reader::new(message);

@@ -4,15 +4,15 @@
 
 use std::io::Read as _;
 
-use super::{Input, Layout, MAX_RECORD_BYTES, Position, Record, RecordError, read_up_to};
-use crate::otlp::validate::census;
+use super::{Input, MAX_RECORD_BYTES, Position, Record, RecordError, RecordLayout, read_up_to};
+use crate::otlp::validate::check_message;
 use crate::otlp::wire::{self, Reader};
 use crate::otlp::{Signal, schema};
 
-const CUT: &str = "the file ends in the middle of this record";
+const TRUNCATED: &str = "the file ends in the middle of this record";
 
-/// Reads what precedes a record's content. Gives the bytes that belong to the record, and the
-/// length of the rest.
+/// Reads what precedes a record's content. Returns those of the bytes read that are part
+/// of the record, and how many more follow.
 type ReadHeader = fn(&mut Input<'_>) -> Result<(Vec<u8>, u64), &'static str>;
 
 /// Records that each start with their length.
@@ -26,7 +26,7 @@ impl<'a> Framed<'a> {
     /// The Collector's layout: four big-endian bytes of length, then the content.
     pub(super) fn length_prefixed(input: Input<'a>) -> Self {
         let read_header: ReadHeader = |input| {
-            let prefix = read_up_to(input, 4).try_into().map_err(|_| CUT)?;
+            let prefix = read_up_to(input, 4).try_into().map_err(|_| TRUNCATED)?;
             Ok((Vec::new(), u32::from_be_bytes(prefix).into()))
         };
         Self { input: Some(input), read_header, count: 0 }
@@ -45,21 +45,21 @@ impl<'a> Framed<'a> {
                     break;
                 }
             }
-            let length = Reader::new(&header[1..]).varint().map_err(|_| CUT)?;
+            let length = Reader::new(&header[1..]).varint().map_err(|_| TRUNCATED)?;
             Ok((header, length))
         };
         Self { input: Some(input), read_header, count: 0 }
     }
 
     fn read_record(&self, input: &mut Input<'_>) -> Result<Record, RecordError> {
-        let position = self.reached();
+        let position = self.current_position();
         let fail = |problem| RecordError::new(position, problem);
         let (start, length) = (self.read_header)(input).map_err(fail)?;
         if length > MAX_RECORD_BYTES as u64 {
             return Err(RecordError::too_large(position));
         }
         let mut bytes = vec![0; start.len() + length as usize];
-        start.as_slice().chain(input).read_exact(&mut bytes).map_err(|_| fail(CUT))?;
+        start.as_slice().chain(input).read_exact(&mut bytes).map_err(|_| fail(TRUNCATED))?;
         Ok(Record { position, bytes: bytes.into() })
     }
 }
@@ -77,16 +77,16 @@ impl Iterator for Framed<'_> {
     }
 }
 
-impl Layout for Framed<'_> {
-    fn reached(&self) -> Position {
+impl RecordLayout for Framed<'_> {
+    fn current_position(&self) -> Position {
         Position::Record(self.count.max(1))
     }
 }
 
 /// Which signal a protobuf request holds.
 ///
-/// The three share their envelopes, so the first entry decides: nearly always, only one of span,
-/// log record and metric has its wire types.
+/// The three signals have the same envelopes, so the first entry decides. Its wire types nearly
+/// always fit only one of span, log record and metric.
 pub(super) fn signal_of(request: &[u8]) -> Signal {
     use Signal::{Logs, Metrics, Traces};
     let scopes = wire::repeated(request, 1).flat_map(|resource| wire::repeated(resource, 2));
@@ -96,7 +96,7 @@ pub(super) fn signal_of(request: &[u8]) -> Signal {
     let likeliest_first =
         if has_trace_id { [Traces, Metrics, Logs] } else { [Logs, Metrics, Traces] };
     let fits = likeliest_first.into_iter().filter_map(|signal| {
-        Some((signal, census(schema::scope_entry(signal), entry).ok()?.bad_strings))
+        Some((signal, check_message(schema::scope_entry(signal), entry).ok()?.bad_strings))
     });
     fits.min_by_key(|&(_, bad_strings)| bad_strings).map_or(Traces, |(signal, _)| signal)
 }

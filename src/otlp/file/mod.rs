@@ -1,6 +1,6 @@
 //! Reads recorded OTLP from a stream, a record at a time, in whatever form it was saved.
 //!
-//! Invariant: only one record is in memory, and a bad record costs no other that can be found.
+//! Invariant: only one record is in memory, and reading continues after a bad record if the next can be found.
 //! Invariant: iteration only finds where records end; the work is in [`Record::decode`], which
 //! any thread can do.
 
@@ -58,7 +58,7 @@ pub struct RecordError {
 }
 
 impl RecordError {
-    /// Blames `problem` on what is at `position`.
+    /// An error about what is at `position`.
     pub fn new(position: Position, problem: impl fmt::Display) -> Self {
         Self { position, problem: problem.to_string() }
     }
@@ -95,63 +95,63 @@ impl Record {
             return Ok((binary::signal_of(&bytes), bytes));
         }
         let converted = json::read_any_request(&bytes).map(|(signal, wire)| (signal, wire.into()));
-        converted.map_err(|fault| match position {
+        converted.map_err(|error| match position {
             Position::Line(first) => {
-                let below = memchr::memchr_iter(b'\n', &bytes[..fault.offset()]).count() as u64;
-                RecordError::new(Position::Line(first + below), fault)
+                let below = memchr::memchr_iter(b'\n', &bytes[..error.offset()]).count() as u64;
+                RecordError::new(Position::Line(first + below), error)
             }
-            Position::Record(_) => RecordError::new(position, DecodeError::from(fault)),
+            Position::Record(_) => RecordError::new(position, DecodeError::from(error)),
         })
     }
 }
 
 /// The records of a recording, with an error in place of each part that is damaged.
 pub struct Records<'a> {
-    layout: Box<dyn Layout + Send + 'a>,
-    failure: Option<Failure>,
+    layout: Box<dyn RecordLayout + Send + 'a>,
+    first_error: Option<FirstError>,
 }
 
 /// A way of laying records out in a stream.
-trait Layout: Iterator<Item = Result<Record, RecordError>> {
-    /// How far reading has come.
-    fn reached(&self) -> Position;
+trait RecordLayout: Iterator<Item = Result<Record, RecordError>> {
+    /// The position that reading has reached.
+    fn current_position(&self) -> Position;
 }
 
 type Input<'a> = Box<dyn BufRead + Send + 'a>;
 
 /// The first error from the stream or its decompression.
-type Failure = Arc<OnceLock<io::Error>>;
+type FirstError = Arc<OnceLock<io::Error>>;
 
 impl<'a> Records<'a> {
     /// Starts reading `input`, whose first bytes tell its compression and layout.
     pub fn new(input: impl Read + Send + 'a) -> Self {
-        let failure = Failure::default();
-        let (head, input) = open(input, &failure);
+        let first_error = FirstError::default();
+        let (head, input) = open(input, &first_error);
         let (head, input) = match head[..] {
             _ if head.starts_with(GZIP_MAGIC) => {
-                open(flate2::bufread::MultiGzDecoder::new(input), &failure)
+                open(flate2::bufread::MultiGzDecoder::new(input), &first_error)
             }
             // A zstd frame, or the skippable frame that parallel compressors put first.
             [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
                 match zstd::Decoder::with_buffer(input) {
-                    Ok(decoder) => open(decoder, &failure),
+                    Ok(decoder) => open(decoder, &first_error),
                     Err(error) => {
-                        failure.get_or_init(|| error);
-                        open(io::empty(), &failure)
+                        first_error.get_or_init(|| error);
+                        open(io::empty(), &first_error)
                     }
                 }
             }
             _ => (head, input),
         };
         let is_binary = |byte: &u8| byte.is_ascii_control() && !byte.is_ascii_whitespace();
-        let layout: Box<dyn Layout + Send + 'a> = match head[..] {
+        let layout: Box<dyn RecordLayout + Send + 'a> = match head[..] {
             // The high byte of a length. Text never starts so.
             [0..=8, ..] => Box::new(binary::Framed::length_prefixed(input)),
             // The tag that starts a request is also a line break.
             [b'\n', ..] if head.iter().any(is_binary) => Box::new(binary::Framed::request(input)),
             _ => Box::new(text::JsonObjects::new(input, head.iter().any(is_binary))),
         };
-        Self { layout, failure: Some(failure) }
+        Self { layout, first_error: Some(first_error) }
     }
 }
 
@@ -160,15 +160,15 @@ impl Iterator for Records<'_> {
 
     fn next(&mut self) -> Option<Self::Item> {
         self.layout.next().or_else(|| {
-            let problem = format!("cannot read further: {}", self.failure.take()?.get()?);
-            Some(Err(RecordError::new(self.layout.reached(), problem)))
+            let problem = format!("cannot read further: {}", self.first_error.take()?.get()?);
+            Some(Err(RecordError::new(self.layout.current_position(), problem)))
         })
     }
 }
 
 /// Buffers `input`, and gives a copy of its first bytes.
-fn open<'a>(input: impl Read + Send + 'a, failure: &Failure) -> (Vec<u8>, Input<'a>) {
-    let mut input = UntilFailure { input: Some(input), failure: Arc::clone(failure) };
+fn open<'a>(input: impl Read + Send + 'a, first_error: &FirstError) -> (Vec<u8>, Input<'a>) {
+    let mut input = EndAtError { input: Some(input), first_error: Arc::clone(first_error) };
     let head = read_up_to(&mut input, HEAD_BYTES);
     let whole = Cursor::new(head.clone()).chain(input);
     (head, Box::new(BufReader::with_capacity(BUFFER_BYTES, whole)))
@@ -182,19 +182,19 @@ fn read_up_to(input: &mut impl Read, count: u64) -> Vec<u8> {
 }
 
 /// Turns an error into the end of the stream, so that all that came before it is still read.
-struct UntilFailure<R> {
+struct EndAtError<R> {
     input: Option<R>,
-    failure: Failure,
+    first_error: FirstError,
 }
 
-impl<R: Read> Read for UntilFailure<R> {
+impl<R: Read> Read for EndAtError<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while let Some(input) = &mut self.input {
             match input.read(buffer) {
                 Ok(count) => return Ok(count),
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 Err(error) => {
-                    self.failure.get_or_init(|| error);
+                    self.first_error.get_or_init(|| error);
                     self.input = None;
                 }
             }

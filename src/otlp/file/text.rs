@@ -6,7 +6,7 @@ use std::io::{BufRead as _, Read as _};
 
 use bytes::{Buf as _, Bytes};
 
-use super::{Input, Layout, MAX_RECORD_BYTES, Position, Record, RecordError};
+use super::{Input, MAX_RECORD_BYTES, Position, Record, RecordError, RecordLayout};
 use crate::otlp::json::string_end;
 use crate::util::text::without_byte_order_mark;
 
@@ -16,10 +16,10 @@ pub(super) struct JsonObjects<'a> {
     /// What is left of the current line.
     line: Bytes,
     line_number: u64,
-    /// Of the whole current line. The next is likely to be about as long.
+    /// The length of the whole current line. The next is likely to be about as long.
     line_length: usize,
     /// The current line passed the limit, so its end is missing.
-    line_is_cut: bool,
+    line_is_truncated: bool,
     /// Lines may still belong to damage that has been reported.
     in_damage: bool,
     /// The stream does not start like text, and no request has been found in it yet.
@@ -34,7 +34,7 @@ impl<'a> JsonObjects<'a> {
             line,
             line_number: 0,
             line_length: 0,
-            line_is_cut: false,
+            line_is_truncated: false,
             in_damage: false,
             is_binary,
         }
@@ -45,8 +45,8 @@ impl<'a> JsonObjects<'a> {
         let mut line = Vec::with_capacity(self.line_length + self.line_length / 4);
         let _never_fails =
             (&mut self.input).take(MAX_RECORD_BYTES as u64).read_until(b'\n', &mut line);
-        self.line_is_cut = line.len() == MAX_RECORD_BYTES && !line.ends_with(b"\n");
-        if self.line_is_cut {
+        self.line_is_truncated = line.len() == MAX_RECORD_BYTES && !line.ends_with(b"\n");
+        if self.line_is_truncated {
             let _never_fails = self.input.skip_until(b'\n');
         }
         self.line_number += u64::from(!line.is_empty());
@@ -80,7 +80,7 @@ impl<'a> JsonObjects<'a> {
 
     /// Reads the object that starts the current line's remainder.
     fn object(&mut self) -> Result<Record, RecordError> {
-        let position = self.reached();
+        let position = self.current_position();
         let mut earlier_lines = Vec::new();
         let mut depth = 0;
         loop {
@@ -93,14 +93,14 @@ impl<'a> JsonObjects<'a> {
                 }
                 return Ok(Record { position, bytes });
             }
-            if self.line_is_cut || earlier_lines.len() + self.line.len() > MAX_RECORD_BYTES {
+            if self.line_is_truncated || earlier_lines.len() + self.line.len() > MAX_RECORD_BYTES {
                 self.line.clear();
                 return Err(RecordError::too_large(position));
             }
             if scanned == Scanned::InString {
                 self.line.clear();
                 let problem = "the line ends inside a string: the record is cut short or damaged";
-                return Err(RecordError::new(self.reached(), problem));
+                return Err(RecordError::new(self.current_position(), problem));
             }
             earlier_lines.extend_from_slice(&self.line);
             if !self.next_line() || starts_another(&earlier_lines, &self.line) {
@@ -111,8 +111,8 @@ impl<'a> JsonObjects<'a> {
     }
 
     /// Reports text that is no object, and passes over its line.
-    fn stray_text(&mut self) -> RecordError {
-        let position = self.reached();
+    fn unexpected_text(&mut self) -> RecordError {
+        let position = self.current_position();
         let problem = match self.line[..] {
             [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => "the file is UTF-16; save it as UTF-8",
             _ if self.is_binary && self.line_number == 1 => {
@@ -130,15 +130,15 @@ impl Iterator for JsonObjects<'_> {
 
     fn next(&mut self) -> Option<Self::Item> {
         self.skip_to_content()?;
-        let record = if self.line[0] == b'{' { self.object() } else { Err(self.stray_text()) };
+        let record = if self.line[0] == b'{' { self.object() } else { Err(self.unexpected_text()) };
         self.in_damage = record.is_err();
         self.is_binary &= self.in_damage;
         Some(record)
     }
 }
 
-impl Layout for JsonObjects<'_> {
-    fn reached(&self) -> Position {
+impl RecordLayout for JsonObjects<'_> {
+    fn current_position(&self) -> Position {
         Position::Line(self.line_number.max(1))
     }
 }
@@ -149,7 +149,7 @@ fn content(line: &[u8]) -> &[u8] {
     without_byte_order_mark(line).trim_ascii_start()
 }
 
-/// Whether `line` starts like `{"resourceSpans"` and its kin, which no inner object does.
+/// Whether `line` starts like `{"resourceSpans"` or the same for another signal. No inner object does.
 fn starts_request(line: &[u8]) -> bool {
     let key = content(line).strip_prefix(b"{").map(<[u8]>::trim_ascii_start);
     let rest = key.and_then(|key| key.strip_prefix(b"\"resource"));

@@ -22,7 +22,7 @@ pub(super) use write::write_message;
 /// validation, which every request passes next, repairs and counts it as it does for protobuf.
 pub fn to_wire(signal: Signal, json: &[u8]) -> Result<Vec<u8>, DecodeError> {
     let wire = read_message(schema::request(signal), json)?;
-    // Unknown keys are ignored, but success for a request at the wrong address would hide a loss.
+    // Unknown keys are ignored, but accepting a request that was sent to another signal's path would hide its loss.
     if wire.is_empty()
         && let Some(found) = read::other_signal(json, signal)
     {

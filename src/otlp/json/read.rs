@@ -1,25 +1,25 @@
 //! Reads OTLP/JSON and writes wire form as it goes, led by the schema.
 //!
 //! Invariant: recursion is bounded by [`MAX_NESTING`].
-//! Invariant: a fault names fields, and never quotes a value.
+//! Invariant: an error names fields, and never quotes a value.
 
 use base64::Engine as _;
 use base64::engine::general_purpose::{STANDARD_PAD_INDIFFERENT, URL_SAFE_PAD_INDIFFERENT};
 use strum::VariantArray as _;
 
-use super::scan::{Fault, Scanner, parse};
+use super::scan::{JsonError, Scanner, parse};
 use crate::otlp::Signal;
-use crate::otlp::schema::{self, Field, Kind, Label, Message};
+use crate::otlp::schema::{self, FieldDescriptor, Kind, Label, Message};
 use crate::otlp::validate::{MAX_NESTING, too_deep};
 use crate::otlp::wire::{self, Payload};
 
 /// Converts the JSON form of `message`. Blank text is an empty message.
-pub(in crate::otlp) fn read_message(message: &Message, json: &[u8]) -> Result<Vec<u8>, Fault> {
+pub(in crate::otlp) fn read_message(message: &Message, json: &[u8]) -> Result<Vec<u8>, JsonError> {
     convert(json, |scanner, out| read_fields(scanner, message, 0, out))
 }
 
-/// Converts a request whose keys tell its signal. `{}` counts as traces; other JSON is a fault.
-pub(in crate::otlp) fn read_any_request(json: &[u8]) -> Result<(Signal, Vec<u8>), Fault> {
+/// Converts a request whose keys tell its signal. `{}` counts as traces; other JSON is an error.
+pub(in crate::otlp) fn read_any_request(json: &[u8]) -> Result<(Signal, Vec<u8>), JsonError> {
     let (mut held, mut has_keys) = (None, false);
     let wire = convert(json, |scanner, out| {
         scanner.object(|scanner, key| {
@@ -31,7 +31,7 @@ pub(in crate::otlp) fn read_any_request(json: &[u8]) -> Result<(Signal, Vec<u8>)
                 Some(first) if first != signal && 0 < before && before < out.len() => {
                     let problem =
                         format!("the object holds {first} and {signal}; write one for each");
-                    return Err(scanner.fault(problem));
+                    return Err(scanner.error(problem));
                 }
                 _ if before == 0 => held = Some(signal),
                 _ => {}
@@ -41,7 +41,7 @@ pub(in crate::otlp) fn read_any_request(json: &[u8]) -> Result<(Signal, Vec<u8>)
     })?;
     if has_keys && held.is_none() {
         let problem = "the object has no `resourceSpans`, `resourceLogs` or `resourceMetrics`";
-        return Err(Scanner::new(json).fault(problem));
+        return Err(Scanner::new(json).error(problem));
     }
     Ok((held.unwrap_or(Signal::Traces), wire))
 }
@@ -64,22 +64,22 @@ fn signal_under(key: &[u8]) -> Option<Signal> {
 /// What `read` writes for the one object in `json`, if there is one.
 fn convert(
     json: &[u8],
-    read: impl FnOnce(&mut Scanner<'_>, &mut Vec<u8>) -> Result<(), Fault>,
-) -> Result<Vec<u8>, Fault> {
+    read: impl FnOnce(&mut Scanner<'_>, &mut Vec<u8>) -> Result<(), JsonError>,
+) -> Result<Vec<u8>, JsonError> {
     let mut scanner = Scanner::new(json);
     let mut out = Vec::with_capacity(json.len());
     if scanner.peek().is_some() {
         read(&mut scanner, &mut out)?;
     }
     if scanner.peek().is_some() {
-        return Err(scanner.fault("more text follows the object"));
+        return Err(scanner.error("more text follows the object"));
     }
     out.shrink_to_fit();
     Ok(out)
 }
 
 #[inline]
-fn field_named<'m>(message: &'m Message, key: &[u8]) -> Option<&'m Field> {
+fn field_named<'m>(message: &'m Message, key: &[u8]) -> Option<&'m FieldDescriptor> {
     let fields = || message.fields.iter();
     fields()
         .find(|field| field.name.as_bytes() == key)
@@ -97,9 +97,9 @@ fn read_fields(
     message: &Message,
     depth: usize,
     out: &mut Vec<u8>,
-) -> Result<(), Fault> {
+) -> Result<(), JsonError> {
     if depth > MAX_NESTING {
-        return Err(scanner.fault(too_deep()));
+        return Err(scanner.error(too_deep()));
     }
     scanner.object(|scanner, key| read_member(scanner, message, key, depth, out))
 }
@@ -112,7 +112,7 @@ fn read_member(
     key: &[u8],
     depth: usize,
     out: &mut Vec<u8>,
-) -> Result<(), Fault> {
+) -> Result<(), JsonError> {
     let Some(field) = field_named(message, key) else { return scanner.skip_value() };
     let read = if scanner.eat(b"null") {
         Ok(())
@@ -121,16 +121,16 @@ fn read_member(
     } else {
         read_value(scanner, message, field, depth, out)
     };
-    read.map_err(|fault| fault.within(format_args!(".{}", field.name)))
+    read.map_err(|error| error.within(format_args!(".{}", field.name)))
 }
 
 fn read_list(
     scanner: &mut Scanner<'_>,
     message: &Message,
-    field: &Field,
+    field: &FieldDescriptor,
     depth: usize,
     out: &mut Vec<u8>,
-) -> Result<(), Fault> {
+) -> Result<(), JsonError> {
     if !field.kind.is_carried_by(Payload::Bytes(&[])) {
         return wire::put_message(out, field.number, |out| read_packed(scanner, field.kind, out));
     }
@@ -144,14 +144,14 @@ fn read_list(
                 }
             }
             _ => read_value(scanner, message, field, depth, out)
-                .map_err(|fault| fault.within(format_args!("[{index}]")))?,
+                .map_err(|error| error.within(format_args!("[{index}]")))?,
         }
         index += 1;
         Ok(())
     })
 }
 
-fn read_packed(scanner: &mut Scanner<'_>, kind: Kind, out: &mut Vec<u8>) -> Result<(), Fault> {
+fn read_packed(scanner: &mut Scanner<'_>, kind: Kind, out: &mut Vec<u8>) -> Result<(), JsonError> {
     scanner.list(|scanner| {
         match encode_number(kind, &scanner.number()?) {
             Some(Payload::Varint(value)) => wire::put_varint(out, value),
@@ -166,10 +166,10 @@ fn read_packed(scanner: &mut Scanner<'_>, kind: Kind, out: &mut Vec<u8>) -> Resu
 fn read_value(
     scanner: &mut Scanner<'_>,
     message: &Message,
-    field: &Field,
+    field: &FieldDescriptor,
     depth: usize,
     out: &mut Vec<u8>,
-) -> Result<(), Fault> {
+) -> Result<(), JsonError> {
     let number = field.number;
     match field.kind {
         Kind::Nested(nested) => {
@@ -195,7 +195,7 @@ fn read_value(
 }
 
 /// An id of the wrong length is kept, as it is in protobuf: its span travels on unscored.
-fn read_id(scanner: &mut Scanner<'_>, out: &mut Vec<u8>) -> Result<(), Fault> {
+fn read_id(scanner: &mut Scanner<'_>, out: &mut Vec<u8>) -> Result<(), JsonError> {
     let text = scanner.string()?;
     let digit = |digit: u8| char::from(digit).to_digit(16);
     let (pairs, odd) = text.strip_prefix(b"0x").unwrap_or(&text).as_chunks();
@@ -206,7 +206,7 @@ fn read_id(scanner: &mut Scanner<'_>, out: &mut Vec<u8>) -> Result<(), Fault> {
     if decoded.is_some() && odd.is_empty() {
         return Ok(());
     }
-    Err(scanner.fault(match base64(&text).map(|id| id.len()) {
+    Err(scanner.error(match base64(&text).map(|id| id.len()) {
         Some(8 | 16) => {
             "the id is base64, as stock protobuf JSON printers write it, but OTLP/JSON ids are \
              hex; send hex ids or protobuf"
@@ -222,9 +222,9 @@ fn base64(text: &[u8]) -> Option<Vec<u8>> {
 fn read_number(
     scanner: &mut Scanner<'_>,
     message: &Message,
-    field: &Field,
+    field: &FieldDescriptor,
     out: &mut Vec<u8>,
-) -> Result<(), Fault> {
+) -> Result<(), JsonError> {
     let spelling = scanner.number()?;
     // JavaScript calls every whole number an integer, even 1e21. The oneof's double can hold it.
     let as_double = || {
@@ -240,8 +240,8 @@ fn read_number(
     Ok(())
 }
 
-fn bad_number(scanner: &Scanner<'_>, kind: Kind) -> Fault {
-    scanner.fault(match kind {
+fn bad_number(scanner: &Scanner<'_>, kind: Kind) -> JsonError {
+    scanner.error(match kind {
         Kind::Double => "expected a number".to_owned(),
         Kind::Enum(names) => format!("expected an integer, or a name like {}", names[1]),
         _ => "expected a whole number within the field's range".to_owned(),

@@ -11,28 +11,28 @@ use crate::util::text::without_byte_order_mark;
 /// How deep the value of an unknown key may nest.
 const MAX_SKIPPED_NESTING: usize = 256;
 
-/// How many steps of the path to a fault are shown.
+/// How many steps of the path to an error are shown.
 const MAX_PATH_STEPS: usize = 12;
 
 /// What is wrong with a JSON text, and where. Boxed, so that results stay small.
 #[derive(Debug)]
-pub(in crate::otlp) struct Fault(Box<Details>);
+pub(in crate::otlp) struct JsonError(Box<ErrorDetails>);
 
 #[derive(Debug)]
-struct Details {
+struct ErrorDetails {
     problem: String,
     offset: usize,
     /// Innermost step first.
     path: Vec<String>,
 }
 
-impl Fault {
-    /// How many bytes of the text precede the fault.
+impl JsonError {
+    /// How many bytes of the text precede the error.
     pub(crate) fn offset(&self) -> usize {
         self.0.offset
     }
 
-    /// Notes that the fault lies within a field (`.name`) or a list element (`[0]`).
+    /// Notes that the error lies within a field (`.name`) or a list element (`[0]`).
     #[cold]
     pub(super) fn within(mut self, step: fmt::Arguments<'_>) -> Self {
         self.0.path.push(step.to_string());
@@ -40,9 +40,9 @@ impl Fault {
     }
 }
 
-impl fmt::Display for Fault {
+impl fmt::Display for JsonError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Details { problem, path, .. } = &*self.0;
+        let ErrorDetails { problem, path, .. } = &*self.0;
         let path: String = path.iter().rev().take(MAX_PATH_STEPS).map(String::as_str).collect();
         match path.strip_prefix('.') {
             Some(path) => write!(f, "not valid OTLP/JSON: {path}: {problem}"),
@@ -51,9 +51,9 @@ impl fmt::Display for Fault {
     }
 }
 
-impl From<Fault> for DecodeError {
-    fn from(fault: Fault) -> Self {
-        Self(format!("{fault} (at byte {})", fault.offset()))
+impl From<JsonError> for DecodeError {
+    fn from(error: JsonError) -> Self {
+        Self(format!("{error} (at byte {})", error.offset()))
     }
 }
 
@@ -68,17 +68,17 @@ impl<'a> Scanner<'a> {
     }
 
     #[cold]
-    pub(super) fn fault(&self, problem: impl Into<String>) -> Fault {
+    pub(super) fn error(&self, problem: impl Into<String>) -> JsonError {
         let offset = self.text.len() - self.rest.len();
-        Fault(Box::new(Details { problem: problem.into(), offset, path: Vec::new() }))
+        JsonError(Box::new(ErrorDetails { problem: problem.into(), offset, path: Vec::new() }))
     }
 
     #[cold]
-    pub(super) fn expected(&self, what: &str) -> Fault {
+    pub(super) fn expected(&self, what: &str) -> JsonError {
         if self.rest.is_empty() {
-            return self.fault("the text ends early");
+            return self.error("the text ends early");
         }
-        self.fault(format!("expected {what}"))
+        self.error(format!("expected {what}"))
     }
 
     /// The first byte of the next token.
@@ -99,8 +99,8 @@ impl<'a> Scanner<'a> {
     #[inline]
     pub(super) fn object(
         &mut self,
-        mut member: impl FnMut(&mut Self, &[u8]) -> Result<(), Fault>,
-    ) -> Result<(), Fault> {
+        mut member: impl FnMut(&mut Self, &[u8]) -> Result<(), JsonError>,
+    ) -> Result<(), JsonError> {
         self.sequence(b"{", b"}", "an object", |scanner| {
             let key = scanner.string()?;
             if !scanner.eat(b":") {
@@ -114,8 +114,8 @@ impl<'a> Scanner<'a> {
     #[inline]
     pub(super) fn list(
         &mut self,
-        element: impl FnMut(&mut Self) -> Result<(), Fault>,
-    ) -> Result<(), Fault> {
+        element: impl FnMut(&mut Self) -> Result<(), JsonError>,
+    ) -> Result<(), JsonError> {
         self.sequence(b"[", b"]", "a list", element)
     }
 
@@ -125,8 +125,8 @@ impl<'a> Scanner<'a> {
         open: &[u8; 1],
         close: &[u8; 1],
         what: &str,
-        mut entry: impl FnMut(&mut Self) -> Result<(), Fault>,
-    ) -> Result<(), Fault> {
+        mut entry: impl FnMut(&mut Self) -> Result<(), JsonError>,
+    ) -> Result<(), JsonError> {
         if !self.eat(open) {
             return Err(self.expected(what));
         }
@@ -146,7 +146,7 @@ impl<'a> Scanner<'a> {
 
     /// Reads a string, which is borrowed unless it has escapes.
     #[inline]
-    pub(super) fn string(&mut self) -> Result<Cow<'a, [u8]>, Fault> {
+    pub(super) fn string(&mut self) -> Result<Cow<'a, [u8]>, JsonError> {
         self.open_string()?;
         let (run, closed) = self.plain_run()?;
         if closed {
@@ -159,7 +159,7 @@ impl<'a> Scanner<'a> {
 
     /// Reads a string, and appends its content to `out`.
     #[inline]
-    pub(super) fn string_into(&mut self, out: &mut Vec<u8>) -> Result<(), Fault> {
+    pub(super) fn string_into(&mut self, out: &mut Vec<u8>) -> Result<(), JsonError> {
         self.open_string()?;
         let (run, closed) = self.plain_run()?;
         out.extend_from_slice(run);
@@ -167,15 +167,15 @@ impl<'a> Scanner<'a> {
     }
 
     #[inline]
-    fn open_string(&mut self) -> Result<(), Fault> {
+    fn open_string(&mut self) -> Result<(), JsonError> {
         if self.eat(b"\"") { Ok(()) } else { Err(self.expected("a string")) }
     }
 
     /// Reads up to and past a quote or a backslash, and says whether it was the quote.
     #[inline]
-    fn plain_run(&mut self) -> Result<(&'a [u8], bool), Fault> {
+    fn plain_run(&mut self) -> Result<(&'a [u8], bool), JsonError> {
         let Some(length) = quote_or_backslash(self.rest) else {
-            return Err(self.fault("the text ends early, inside a string"));
+            return Err(self.error("the text ends early, inside a string"));
         };
         let (run, closed) = (&self.rest[..length], self.rest[length] == b'"');
         self.rest = &self.rest[length + 1..];
@@ -183,7 +183,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// Reads the rest of a string, from just after a backslash.
-    fn finish_string(&mut self, out: &mut Vec<u8>) -> Result<(), Fault> {
+    fn finish_string(&mut self, out: &mut Vec<u8>) -> Result<(), JsonError> {
         loop {
             self.escape(out)?;
             let (run, closed) = self.plain_run()?;
@@ -195,7 +195,7 @@ impl<'a> Scanner<'a> {
     }
 
     #[inline]
-    fn escape(&mut self, out: &mut Vec<u8>) -> Result<(), Fault> {
+    fn escape(&mut self, out: &mut Vec<u8>) -> Result<(), JsonError> {
         out.push(match self.rest.first() {
             Some(&byte @ (b'"' | b'\\' | b'/')) => byte,
             Some(b'n') => b'\n',
@@ -209,7 +209,7 @@ impl<'a> Scanner<'a> {
         Ok(())
     }
 
-    fn unicode_escape(&mut self, out: &mut Vec<u8>) -> Result<(), Fault> {
+    fn unicode_escape(&mut self, out: &mut Vec<u8>) -> Result<(), JsonError> {
         let (mut code, rest) =
             code_unit(self.rest, b"u").ok_or_else(|| self.expected("an escape after `\\`"))?;
         self.rest = rest;
@@ -231,7 +231,7 @@ impl<'a> Scanner<'a> {
 
     /// Reads the spelling of a number, quoted or bare. The caller parses it.
     #[inline]
-    pub(super) fn number(&mut self) -> Result<Cow<'a, [u8]>, Fault> {
+    pub(super) fn number(&mut self) -> Result<Cow<'a, [u8]>, JsonError> {
         if self.peek() == Some(b'"') {
             return self.string();
         }
@@ -245,14 +245,14 @@ impl<'a> Scanner<'a> {
     }
 
     /// Passes over a value of any type.
-    pub(super) fn skip_value(&mut self) -> Result<(), Fault> {
+    pub(super) fn skip_value(&mut self) -> Result<(), JsonError> {
         self.skip_nested(0)
     }
 
-    fn skip_nested(&mut self, depth: usize) -> Result<(), Fault> {
+    fn skip_nested(&mut self, depth: usize) -> Result<(), JsonError> {
         if depth > MAX_SKIPPED_NESTING {
             return Err(
-                self.fault(format!("a value is nested more than {MAX_SKIPPED_NESTING} deep"))
+                self.error(format!("a value is nested more than {MAX_SKIPPED_NESTING} deep"))
             );
         }
         match self.peek() {

@@ -115,7 +115,7 @@ fn broken_text_is_repaired_and_counted() {
 }
 
 #[test]
-fn faults_name_their_cause() {
+fn errors_name_their_cause() {
     let lists = r#""arrayValue":{"values":[{"#.repeat(MAX_NESTING);
     for (json, want) in [
         (with_span(r#""spanId":"APBnqgupArc=""#), "spans[0].spanId: the id is base64"),

@@ -8,24 +8,25 @@ use std::iter;
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 
-use crate::otlp::schema::{Field, Kind, Label, Message};
+use crate::otlp::schema::{FieldDescriptor, Kind, Label, Message};
 use crate::otlp::validate::unpack;
 use crate::otlp::wire::{Payload, Reader};
 
 /// Appends the JSON form of `bytes`, a validated `message`.
 pub(in crate::otlp) fn write_message(message: &Message, bytes: &[u8], out: &mut Vec<u8>) {
-    let layout = Layout::of(message, bytes);
+    let occurrences = FieldOccurrences::of(message, bytes);
     let mut written = 0_u32;
     out.push(b'{');
     let mut reader = Reader::new(bytes);
     while let Some((number, first)) = reader.next() {
         let Some(field) = message.field(number) else { continue };
-        let displaced = field.label == Label::Oneof && reader.rest().len() > layout.after_oneof;
+        let displaced =
+            field.label == Label::Oneof && reader.rest().len() > occurrences.after_oneof;
         if displaced || written & 1 << number != 0 {
             continue;
         }
         written |= 1 << number;
-        let later = if layout.recurring & 1 << number == 0 { &[] } else { reader.rest() };
+        let later = if occurrences.recurring & 1 << number == 0 { &[] } else { reader.rest() };
         let later = Reader::new(later).filter(|&(found, _)| found == number);
         write_field(field, iter::once(first).chain(later.map(|(_, payload)| payload)), out);
     }
@@ -33,33 +34,33 @@ pub(in crate::otlp) fn write_message(message: &Message, bytes: &[u8], out: &mut 
 }
 
 /// What must be known of a message before its first field is written.
-struct Layout {
+struct FieldOccurrences {
     /// A bit for each field number that occurs more than once.
     recurring: u32,
-    /// How many bytes follow the field that settles the oneof.
+    /// How many bytes follow the field that decides the oneof.
     after_oneof: usize,
 }
 
-impl Layout {
+impl FieldOccurrences {
     fn of(message: &Message, bytes: &[u8]) -> Self {
-        let mut layout = Self { recurring: 0, after_oneof: 0 };
+        let mut occurrences = Self { recurring: 0, after_oneof: 0 };
         let (mut seen, mut chosen) = (0_u32, 0);
         let mut reader = Reader::new(bytes);
         while let Some((number, _)) = reader.next() {
             let Some(field) = message.field(number) else { continue };
-            layout.recurring |= seen & 1 << number;
+            occurrences.recurring |= seen & 1 << number;
             seen |= 1 << number;
             if field.label == Label::Oneof && number != chosen {
-                (chosen, layout.after_oneof) = (number, reader.rest().len());
+                (chosen, occurrences.after_oneof) = (number, reader.rest().len());
             }
         }
-        layout
+        occurrences
     }
 }
 
 /// Writes `"key":value,` from every occurrence of a field, or nothing for a default.
 fn write_field<'a>(
-    field: &Field,
+    field: &FieldDescriptor,
     occurrences: impl Iterator<Item = Payload<'a>>,
     out: &mut Vec<u8>,
 ) {

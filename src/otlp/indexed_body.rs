@@ -1,6 +1,6 @@
 //! The storage behind [`Span`](super::Span): a request's bytes and an index into them.
 //!
-//! Invariant: a batch never changes once built, and every range in its index lies within it.
+//! Invariant: the bytes and the index never change once built, and every range in the index is in bounds.
 
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
@@ -38,7 +38,7 @@ impl Extent {
     }
 }
 
-/// A summary of a span's attribute keys that answers most lookups of absent keys without reading the span.
+/// A Bloom filter of a span's attribute keys. It answers most lookups of absent keys without reading the span.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct KeyFilter([u64; 2]);
 
@@ -70,7 +70,7 @@ impl KeyFilter {
     }
 }
 
-/// Roughly which bytes a text has. It rules out most searches in a span's name without reading that.
+/// The set of the bytes in a text, modulo 32. It rules out most searches of a span's name without reading the name.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Letters(u32);
 
@@ -81,26 +81,26 @@ impl Letters {
     }
 
     #[inline(always)]
-    pub(super) fn include(self, part: Self) -> bool {
+    pub(super) fn contains_all(self, part: Self) -> bool {
         part.0 & !self.0 == 0
     }
 }
 
-/// Past the end of every span.
+/// An offset past the end of every span, so that slicing from it finds no attributes.
 pub(super) const NO_ATTRIBUTES: u32 = u32::MAX;
 
 /// The fields of a span that assembly and most queries need.
 #[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Header {
+pub(super) struct SpanHeader {
     pub trace_id: TraceId,
     pub span_id: SpanId,
     pub parent_id: SpanId,
     pub start: u64,
     pub end: u64,
     pub keys: KeyFilter,
-    /// The span's message, within the batch's body.
+    /// The span's message, within the body.
     pub message: Extent,
-    /// Within the message.
+    /// The span's name, within the message.
     pub name: Extent,
     pub name_letters: Letters,
     /// Where the attributes begin within the message, or [`NO_ATTRIBUTES`].
@@ -108,16 +108,16 @@ pub(super) struct Header {
     pub origin: u32,
     pub kind: SpanKind,
     pub status: Status,
-    pub traits: Traits,
+    pub flags: HeaderFlags,
 }
 
-// There is one for every span that waits.
-const _: () = assert!(size_of::<Header>() == 96);
+// Every span in memory has a header, so its size must not grow unnoticed.
+const _: () = assert!(size_of::<SpanHeader>() == 96);
 
 bitflags::bitflags! {
     #[derive(Debug, Clone, Copy, Default)]
-    pub(super) struct Traits: u8 {
-        const KNOWS_WHERE_PARENT_IS = 1;
+    pub(super) struct HeaderFlags: u8 {
+        const KNOWS_IF_PARENT_IS_REMOTE = 1;
         const HAS_REMOTE_PARENT = 1 << 1;
         const HAS_EVENTS = 1 << 2;
         const HAS_EVAL_ATTRIBUTES = 1 << 3;
@@ -125,7 +125,7 @@ bitflags::bitflags! {
     }
 }
 
-/// Where the resource and scope that some spans share lie in the batch's envelopes.
+/// A resource and scope that some spans share, as ranges of [`IndexedBody::envelopes`].
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct OriginHeader {
     /// Every field of `ResourceSpans` but its scopes.
@@ -138,9 +138,10 @@ pub(super) struct OriginHeader {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Batch {
+pub(super) struct IndexedBody {
     pub body: Bytes,
-    pub headers: Vec<Header>,
+    pub headers: Vec<SpanHeader>,
+    /// Copies of the resource and scope fields, without the spans between them.
     pub envelopes: Vec<u8>,
     pub origins: Vec<OriginHeader>,
     pub charge: OnceLock<Charge>,
@@ -150,13 +151,13 @@ pub(super) struct Batch {
     pub copied_serials: Vec<u64>,
 }
 
-impl Batch {
-    /// The bytes that this batch keeps allocated.
+impl IndexedBody {
+    /// The bytes that this keeps allocated.
     pub(super) fn footprint(&self) -> usize {
         size_of::<Self>()
             + self.body.len()
             + self.envelopes.capacity()
-            + self.headers.capacity() * size_of::<Header>()
+            + self.headers.capacity() * size_of::<SpanHeader>()
             + self.origins.capacity() * size_of::<OriginHeader>()
     }
 }
