@@ -2,7 +2,7 @@
 
 use super::ConfigError;
 
-const LACKING: &[(&[&str], &str)] = &[
+const UNSUPPORTED_KEYS: &[(&[&str], &str)] = &[
     (
         &["auth", "authenticator"],
         "there are no extensions; a receiver takes `auth: {bearer_tokens: [..]}`, and an exporter \
@@ -45,10 +45,11 @@ const LACKING: &[(&[&str], &str)] = &[
     (&["group_by"], "an exporter writes one file; remove it"),
 ];
 
-/// Replaces the guess at a misspelling, if `error` is about a key that was spelt as meant.
-pub(super) fn explained(error: ConfigError) -> ConfigError {
-    let lacking = LACKING.iter().flat_map(|(keys, fix)| keys.iter().map(move |key| (key, fix)));
-    let text = lacking.into_iter().find_map(|(key, fix)| {
+/// If `error` is about one of these keys, replaces its spelling suggestion with what to do instead.
+pub(super) fn explain_unsupported_key(error: ConfigError) -> ConfigError {
+    let unsupported =
+        UNSUPPORTED_KEYS.iter().flat_map(|(keys, fix)| keys.iter().map(move |key| (key, fix)));
+    let text = unsupported.into_iter().find_map(|(key, fix)| {
         let (place, _) = error.text.split_once(&format!("unknown key `{key}`"))?;
         Some(format!("{place}the Collector's `{key}` is not supported: {fix}"))
     });

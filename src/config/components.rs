@@ -55,7 +55,7 @@ impl<T: Component> TryFrom<Node> for Components<T> {
                 return Err(body.error(format!("unknown {} `{kind}`; {fix}", T::NOUN)));
             }
             let settings = body.with_entries([(kind.to_owned(), body.clone())]).deserialize();
-            Ok((id, settings.map_err(super::collector::explained)?))
+            Ok((id, settings.map_err(super::collector::explain_unsupported_key)?))
         };
         bodies.into_iter().map(component).collect::<Result<_, _>>().map(Self)
     }

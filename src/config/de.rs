@@ -2,8 +2,8 @@
 //!
 //! Invariant: each step into a child points the child's errors at the child, so the innermost wins.
 //!
-//! What is generic here is compiled once for each config type, and all of it is resident. So a method
-//! calls only the part of the visitor that its shape needs, and the rest is in plain functions.
+//! Generic code here is compiled once for each config type, which adds to resident memory. So each
+//! method calls only the visitor methods that it needs, and the rest is in non-generic functions.
 
 use serde::de::value::StrDeserializer;
 use serde::de::{self, DeserializeSeed, Deserializer, Error, Expected, Unexpected, Visitor};
@@ -64,7 +64,7 @@ impl<'de> Deserializer<'de> for &Node {
         visitor: V,
     ) -> Result<V::Value, ConfigError> {
         if name == located::NODE {
-            located::hand_over(self.clone());
+            located::put_in_slot(self.clone());
             return visitor.visit_unit();
         }
         visitor.visit_newtype_struct(self)
@@ -165,7 +165,7 @@ fn too_long(expected: usize, found: usize) -> ConfigError {
     ConfigError::new(format!("expected {expected} items, found {found}"))
 }
 
-/// Out of line, so that all fields of one type share it.
+/// This is not inlined, so that all fields of one type share it.
 #[inline(never)]
 fn read<'de, S: DeserializeSeed<'de>>(seed: S, node: &Node) -> Result<S::Value, ConfigError> {
     seed.deserialize(node).map_err(|error| node.locate(error))

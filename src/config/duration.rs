@@ -8,8 +8,8 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize, Serializer};
 
 const DAY: f64 = 86_400.0;
-/// A hundred years: adding any duration to a clock reading cannot overflow.
-const LONGEST: time::Duration = time::Duration::from_secs(100 * 365 * 86_400);
+/// A hundred years, so that adding a duration to the current time cannot overflow.
+const MAX_DURATION: time::Duration = time::Duration::from_secs(100 * 365 * 86_400);
 
 /// A length of time with units: `200ms`, `1.5s`, `1m30s`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
@@ -43,7 +43,7 @@ impl TryFrom<String> for EvalDuration {
             .parse()
             .ok()
             .or_else(|| iso_8601(text))
-            .or_else(|| clock(text))
+            .or_else(|| hours_minutes_seconds(text))
             .or_else(|| with_units(text).map(|duration| duration.as_secs_f64()))
             .and_then(round_to_micros);
         checked(text, parsed, "`2s`, `1.5` (seconds), `PT1.5S` or `00:01:30`").map(Self)
@@ -56,7 +56,7 @@ fn checked(
     examples: &str,
 ) -> Result<time::Duration, String> {
     match parsed {
-        Some(duration) if duration <= LONGEST => Ok(duration),
+        Some(duration) if duration <= MAX_DURATION => Ok(duration),
         Some(_) => Err("a duration can be at most 100 years".to_owned()),
         None if text.starts_with('-') => Err("a duration cannot be negative".to_owned()),
         None => Err(format!("`{text}` is not a duration; write it like {examples}")),
@@ -64,7 +64,7 @@ fn checked(
 }
 
 fn with_units(text: &str) -> Option<time::Duration> {
-    // humantime reads `M` as months, where a slip for minutes is far likelier.
+    // humantime reads `M` as months, but it is far more likely a typo for minutes.
     humantime::parse_duration(text).ok().filter(|_| !text.contains('M'))
 }
 
@@ -95,7 +95,7 @@ fn sum_of_units(mut text: &str, units: &[(char, f64)]) -> Option<f64> {
 }
 
 /// `HH:MM:SS`, after an optional `2 days, ` as Python prints it.
-fn clock(text: &str) -> Option<f64> {
+fn hours_minutes_seconds(text: &str) -> Option<f64> {
     let (days, time) = text.split_once('d').map_or(("0", text), |(days, rest)| {
         (days.trim_end(), rest.trim_start_matches("ay").trim_start_matches(['s', ',', ' ']))
     });
@@ -111,7 +111,7 @@ fn decimal(text: &str) -> Option<f64> {
 }
 
 impl Duration {
-    /// So many seconds.
+    /// A duration of whole seconds.
     pub const fn from_secs(seconds: u64) -> Self {
         Self(time::Duration::from_secs(seconds))
     }

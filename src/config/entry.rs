@@ -15,7 +15,7 @@ use super::{ConfigError, Located, Node, suggest};
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "Node")]
 pub(crate) struct Entry {
-    /// What is asked for.
+    /// The name, such as that of an evaluator.
     pub name: Located<String>,
     /// Its arguments, as written.
     pub arguments: Arguments,
@@ -136,7 +136,7 @@ impl Entry {
     }
 }
 
-/// Only the forms: whoever knows the names narrows this with [`Entry::schema`].
+/// This describes only the forms. The code that knows the names narrows it with [`Entry::schema`].
 impl JsonSchema for Entry {
     fn schema_name() -> Cow<'static, str> {
         "Entry".into()

@@ -12,16 +12,16 @@ use serde::de::{Expected, Unexpected};
 pub struct Location {
     file: Option<Arc<str>>,
     line: usize,
-    /// Inside a variable's value, whose own lines mean nothing to the reader.
+    /// Whether `line` is fixed. It is inside a variable's value, whose own lines mean nothing to the user.
     pinned: bool,
-    path: Option<Arc<Step>>,
-    /// What may explain any error about the value here.
+    path: Option<Arc<PathSegment>>,
+    /// A hint that is added to any error about this value.
     note: Option<Arc<str>>,
 }
 
 /// The last step of a key path; siblings share what comes before.
-struct Step {
-    parent: Option<Arc<Step>>,
+struct PathSegment {
+    parent: Option<Arc<PathSegment>>,
     text: String,
 }
 
@@ -38,7 +38,7 @@ impl Location {
         Self { pinned: true, ..self.clone() }
     }
 
-    pub(super) fn noting(self, note: Option<String>) -> Self {
+    pub(super) fn with_note(self, note: Option<String>) -> Self {
         Self { note: note.map(Arc::from), ..self }
     }
 
@@ -64,7 +64,10 @@ impl Location {
     }
 
     fn step(&self, text: String) -> Self {
-        Self { path: Some(Arc::new(Step { parent: self.path.clone(), text })), ..self.clone() }
+        Self {
+            path: Some(Arc::new(PathSegment { parent: self.path.clone(), text })),
+            ..self.clone()
+        }
     }
 
     /// An error that points here.
@@ -77,7 +80,7 @@ impl Location {
     }
 
     /// Whether `text` is already an error about this location's file and line.
-    pub(super) fn begins(&self, text: &str) -> bool {
+    pub(super) fn is_prefix_of(&self, text: &str) -> bool {
         self.file.as_ref().is_some_and(|file| text.starts_with(&format!("{file}:{}: ", self.line)))
     }
 }
@@ -129,7 +132,7 @@ pub(crate) fn suggest<S: AsRef<str>>(unknown: &str, known: impl IntoIterator<Ite
         .map(|name| {
             let folded = fold(name.as_ref());
             let similarity = strsim::normalized_damerau_levenshtein(&typed, &folded);
-            // `memory` for `memory_mib`: a part left off is a likelier slip than its length suggests.
+            // `memory` for `memory_mib`: leaving a part off is a likelier mistake than the edit distance suggests.
             let part = typed.len().min(folded.len()) >= 4
                 && (folded.contains(&typed) || typed.contains(&folded));
             (if part { similarity.max(0.6 + similarity / 10.0) } else { similarity }, name.as_ref())

@@ -20,7 +20,7 @@ pub(super) const NODE: &str = "$evalcol::config::Node";
 
 thread_local!(static SLOT: Cell<Option<Node>> = const { Cell::new(None) });
 
-pub(super) fn hand_over(node: Node) {
+pub(super) fn put_in_slot(node: Node) {
     SLOT.set(Some(node));
 }
 
@@ -43,7 +43,7 @@ impl<'de> Visitor<'de> for NodeVisitor {
         Ok(SLOT.take().unwrap_or_default())
     }
 
-    /// Any other deserializer comes this way, and has no location to give.
+    /// Deserializers other than [`Node`] call this. They have no location to give.
     fn visit_newtype_struct<D: Deserializer<'de>>(self, deserializer: D) -> Result<Node, D::Error> {
         serde_json::Value::deserialize(deserializer).map(|json| Node::from(&json))
     }

@@ -53,7 +53,7 @@ impl<'a> Manual<'a> {
         if rows.is_empty() { rows } else { format!("{HEADER}{rows}") }
     }
 
-    /// The keys of a block alone.
+    /// The keys of a block, without those of the blocks in it.
     pub(crate) fn outline(&self, block: &'a Value) -> String {
         let rows =
             parameters(block).map(|(key, schema)| self.row("", block, key, &schema["default"]));

@@ -50,7 +50,7 @@ pub(crate) use pairs::Pairs;
 pub use secret::Secret;
 pub(crate) use substitute::Environment;
 
-/// Largest file, and most text that aliases and references may expand to.
+/// The limit on the size of a file, and on the text that aliases and references expand to.
 const MAX_BYTES: usize = 64 << 20;
 
 /// Reads and merges files in order: maps merge, and anything else is replaced.
@@ -73,7 +73,8 @@ pub fn load(paths: &[PathBuf]) -> Result<Node, ConfigError> {
     Ok(merged)
 }
 
-/// The top-level lists of `earlier` that `later` sets too. A dataset file has `evaluators: []` unasked.
+/// The non-empty top-level lists of `earlier` that `later` replaces. That is easy to do by accident,
+/// because a dataset file is written with `evaluators: []` even if it has none.
 fn replaced_lists<'a>(earlier: &'a Node, later: &'a Node) -> impl Iterator<Item = &'a Node> {
     let entries = earlier.as_map().into_iter().flatten();
     let replaced = entries.filter_map(|(key, value)| later.get(key).and(Some(value)));
@@ -103,7 +104,7 @@ pub(crate) fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     T::deserialize(deserializer).map(Some)
 }
 
-/// For `#[serde(default = "config::yes")]` on a switch that is on.
+/// For `#[serde(default = "config::yes")]` on a boolean that is true by default.
 pub(crate) fn yes() -> bool {
     true
 }

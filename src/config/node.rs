@@ -23,7 +23,7 @@ pub struct Node {
 pub(super) enum Value {
     #[default]
     Null,
-    /// Nothing after a key or a `-`. It reads as a null, but may be a slip where `null` cannot be.
+    /// Nothing after a key or a `-`. It reads as a null, but unlike `null` it may be an oversight.
     Blank,
     Bool(bool),
     Negative(i64),
@@ -103,7 +103,7 @@ impl Node {
         (self.with_entries(named), self.with_entries(rest))
     }
 
-    /// Lays `later` over this value: maps merge, and anything else is replaced.
+    /// Merges `later` into this value: maps merge, and anything else is replaced.
     /// A key with no body counts as an empty map, so it does not erase an earlier one.
     pub(crate) fn merge(self, later: Node) -> Node {
         match (self.as_map(), later.as_map()) {
@@ -138,7 +138,7 @@ impl Node {
     /// Points `error` at this node, unless it already points somewhere.
     #[cold]
     pub(crate) fn locate(&self, error: ConfigError) -> ConfigError {
-        // Serde flattens the error of a `try_from` to text, so a located one is known by how it begins.
+        // Serde flattens the error of a `try_from` to text, so only its prefix shows that it has a location.
         if error.located || self.is_subject_of(&error.text) {
             return ConfigError { located: true, ..error };
         }
@@ -146,7 +146,7 @@ impl Node {
     }
 
     fn is_subject_of(&self, text: &str) -> bool {
-        self.location.begins(text) || self.children().any(|child| child.is_subject_of(text))
+        self.location.is_prefix_of(text) || self.children().any(|child| child.is_subject_of(text))
     }
 }
 

@@ -57,7 +57,7 @@ pub(super) fn dataset_scalar(text: &str, location: Location) -> Node {
         }
         (_, Value::Unsigned(_) | Value::Negative(_) | Value::Float(_)) => {
             let note = "a file with `cases` is YAML 1.1, where a number is written like `1.0e-3`";
-            return Node::string(text, node.location.noting(Some(note.to_owned())));
+            return Node::string(text, node.location.with_note(Some(note.to_owned())));
         }
         _ => {}
     }

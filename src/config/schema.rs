@@ -26,7 +26,7 @@ pub(crate) fn summary(schema: &Value) -> String {
     description(&json!({"description": text.split("\n\n").next()}))
 }
 
-/// Rustdoc's links lead nowhere outside rustdoc.
+/// Turns rustdoc's links into plain code spans, since they lead nowhere outside rustdoc.
 pub(super) fn without_code_links(text: &str) -> String {
     let mut plain = String::new();
     let mut rest = text;

@@ -17,7 +17,7 @@ impl Secret {
     /// A shorter value is more likely a setting than a credential, and removing it would mangle text.
     pub(crate) const SHORTEST: usize = 6;
 
-    /// `text`, which a server sent, without any of `secrets`.
+    /// Redacts each of `secrets` from `text`, such as an error message that a server sent.
     pub(crate) fn scrub(secrets: &[Self], mut text: String) -> String {
         for Self(secret) in secrets {
             if text.contains(secret) {

@@ -14,7 +14,7 @@ const MAX_REFERENCES: usize = 100_000;
 pub(crate) type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 /// What a reference points at, not yet expanded itself.
-pub(super) struct Source {
+pub(super) struct Resolved {
     pub text: String,
     pub file: Option<String>,
 }
@@ -40,12 +40,12 @@ impl<'a> Expander<'a> {
         }
     }
 
-    /// The source of `text`, if all of it is one reference.
+    /// What `text` points at, if all of it is one reference.
     pub(super) fn whole_reference(
         &mut self,
         text: &str,
         at: &Location,
-    ) -> Result<Option<Source>, ConfigError> {
+    ) -> Result<Option<Resolved>, ConfigError> {
         match split_reference(text) {
             Some((reference, "")) => self.resolve(reference, at).map(Some),
             _ => Ok(None),
@@ -59,8 +59,9 @@ impl<'a> Expander<'a> {
             expanded.push_str(&text[..dollar]);
             text = &text[dollar..];
             if let Some((reference, rest)) = split_reference(text) {
-                let source = self.resolve(reference, at)?;
-                expanded.push_str(&self.nested(at, |expander| expander.expand(&source.text, at))?);
+                let resolved = self.resolve(reference, at)?;
+                expanded
+                    .push_str(&self.nested(at, |expander| expander.expand(&resolved.text, at))?);
                 text = rest;
             } else if text.starts_with("${") {
                 return Err(
@@ -74,7 +75,7 @@ impl<'a> Expander<'a> {
         Ok(expanded + text)
     }
 
-    /// What an error about the value just expanded should add.
+    /// A note to add to any error about the value just expanded, such as that a variable is not set.
     pub(super) fn take_note(&mut self) -> Option<String> {
         self.note.take()
     }
@@ -96,33 +97,33 @@ impl<'a> Expander<'a> {
         result
     }
 
-    fn resolve(&mut self, reference: &str, at: &Location) -> Result<Source, ConfigError> {
+    fn resolve(&mut self, reference: &str, at: &Location) -> Result<Resolved, ConfigError> {
         let reference = self.nested(at, |expander| expander.expand(reference, at))?;
-        let source = match reference.strip_prefix("file:") {
+        let resolved = match reference.strip_prefix("file:") {
             Some(path) => {
                 let text = super::read(Path::new(path))
                     .map_err(|error| at.error(format!("cannot read `{path}`: {error}")))?;
-                // Editors add these; none belongs to the key or prompt in the file.
+                // Editors add byte-order marks and line endings, which are not part of the key or prompt in the file.
                 let text = text
                     .trim_start_matches('\u{feff}')
                     .trim_end_matches(['\r', '\n'])
                     .replace("\r\n", "\n");
-                Source { text, file: Some(path.to_owned()) }
+                Resolved { text, file: Some(path.to_owned()) }
             }
-            None => Source {
+            None => Resolved {
                 text: self.variable(reference.strip_prefix("env:").unwrap_or(&reference), at)?,
                 file: None,
             },
         };
         self.references += 1;
-        self.bytes += source.text.len();
+        self.bytes += resolved.text.len();
         if self.references > MAX_REFERENCES || self.bytes > MAX_BYTES {
             let mib = MAX_BYTES >> 20;
             return Err(at.error(format!(
                 "references expand more than {MAX_REFERENCES} times or to over {mib} MiB"
             )));
         }
-        Ok(source)
+        Ok(resolved)
     }
 
     fn variable(&mut self, reference: &str, at: &Location) -> Result<String, ConfigError> {

@@ -185,7 +185,7 @@ fn a_key_with_no_body_is_on_and_an_absent_one_is_off() {
 }
 
 #[test]
-fn a_value_can_be_blamed_after_parsing() {
+fn an_error_can_point_at_a_value_after_parsing() {
     let sample = sample("list:\n- port: 1\nids:\n  otlp/a: 1").unwrap();
     assert_eq!(sample.list[0].error("no").to_string(), "c.yaml:2: list[0]: no");
     let (id, node) = sample.ids.first_key_value().unwrap();

@@ -20,18 +20,18 @@ pub(super) fn parse(
     text: &str,
     environment: Environment<'_>,
 ) -> Result<Node, ConfigError> {
-    let mut budget = Budget::default();
-    Builder::new(text, Some(&mut Expander::new(environment)), &mut budget)
+    let mut budget = SizeBudget::default();
+    TreeBuilder::new(text, Some(&mut Expander::new(environment)), &mut budget)
         .document(&Location::in_file(name), 0)
 }
 
 #[derive(Default)]
-struct Budget {
+struct SizeBudget {
     values: usize,
     bytes: usize,
 }
 
-impl Budget {
+impl SizeBudget {
     fn spend(&mut self, bytes: usize, depth: usize, at: &Location) -> Result<(), ConfigError> {
         self.values += 1;
         self.bytes += bytes;
@@ -54,7 +54,7 @@ impl Budget {
     }
 }
 
-struct Builder<'a, 'env> {
+struct TreeBuilder<'a, 'env> {
     text: &'a str,
     events: Parser<'a, StrInput<'a>>,
     anchors: HashMap<usize, Node>,
@@ -62,14 +62,14 @@ struct Builder<'a, 'env> {
     plain: fn(&str, Location) -> Node,
     /// `None` where `$` is plain text.
     expander: Option<&'a mut Expander<'env>>,
-    budget: &'a mut Budget,
+    budget: &'a mut SizeBudget,
 }
 
-impl<'a, 'env> Builder<'a, 'env> {
+impl<'a, 'env> TreeBuilder<'a, 'env> {
     fn new(
         text: &'a str,
         expander: Option<&'a mut Expander<'env>>,
-        budget: &'a mut Budget,
+        budget: &'a mut SizeBudget,
     ) -> Self {
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
         let is_dataset = text.lines().any(|line| line.starts_with("cases:"));
@@ -108,7 +108,7 @@ impl<'a, 'env> Builder<'a, 'env> {
         loop {
             match self.events.next() {
                 Some(Ok((Event::Comment { .. }, _))) => {}
-                Some(Ok((event, span))) if has_false_space(&event) => {
+                Some(Ok((event, span))) if has_no_break_space(&event) => {
                     let problem = "a no-break space, as pasted from a web page; replace it with a plain space";
                     return Err(at.on_line(span.start.line()).without_path().error(problem));
                 }
@@ -256,7 +256,7 @@ impl<'a, 'env> Builder<'a, 'env> {
             let here = at.key(&key).on_line(line);
             self.budget.spend(key.len(), depth, &here)?;
             let (event, _) = self.next(&here)?;
-            // The cases of a dataset file are recorded text, where `${..}` is no reference.
+            // The cases of a dataset file are recorded text, where `${..}` is not a reference.
             let paused = self.expander.take_if(|_| depth == 0 && key == "cases");
             let value = self.node(event, here, depth + 1)?;
             self.expander = self.expander.take().or(paused);
@@ -294,44 +294,45 @@ fn substitute(
     at: Location,
     depth: usize,
     expander: &mut Expander<'_>,
-    budget: &mut Budget,
+    budget: &mut SizeBudget,
 ) -> Result<Node, ConfigError> {
-    let Some(source) = expander.whole_reference(text, &at)? else {
+    let Some(resolved) = expander.whole_reference(text, &at)? else {
         let expanded = expander.expand(text, &at)?;
-        return Ok(Node::string(&expanded, at.noting(expander.take_note())));
+        return Ok(Node::string(&expanded, at.with_note(expander.take_note())));
     };
-    let inner = source.file.as_deref().map_or_else(|| at.pinned(), |file| at.moved_to(file));
+    let inner = resolved.file.as_deref().map_or_else(|| at.pinned(), |file| at.moved_to(file));
     // The shape is read before expanding, so that what a nested reference holds cannot change it.
-    let shape = Builder::new(&source.text, None, budget).document(&inner, depth);
+    let shape = TreeBuilder::new(&resolved.text, None, budget).document(&inner, depth);
     expander.nested(&at, |expander| match shape {
         Ok(shape) if shape.as_list().is_some() || shape.as_map().is_some() => {
-            let value =
-                Builder::new(&source.text, Some(expander), budget).document(&inner, depth)?.value;
-            let text = expander.expand(&source.text, &at)?;
+            let value = TreeBuilder::new(&resolved.text, Some(expander), budget)
+                .document(&inner, depth)?
+                .value;
+            let text = expander.expand(&resolved.text, &at)?;
             Ok(Node {
                 value,
                 text: Some(text.into()),
-                location: at.clone().noting(expander.take_note()),
+                location: at.clone().with_note(expander.take_note()),
             })
         }
-        _ if source.text.contains('$') => {
-            substitute(&source.text, at.clone(), depth, expander, budget)
+        _ if resolved.text.contains('$') => {
+            substitute(&resolved.text, at.clone(), depth, expander, budget)
         }
         _ => {
-            let value = match plain_scalar(&source.text, inner).value {
+            let value = match plain_scalar(&resolved.text, inner).value {
                 Value::Blank => Value::Text,
                 value => value,
             };
             // A single line may be a secret, which a syntax error could quote.
             let not_yaml =
-                shape.err().filter(|_| source.file.is_some() && source.text.contains('\n'));
+                shape.err().filter(|_| resolved.file.is_some() && resolved.text.contains('\n'));
             let note = not_yaml
                 .map(|error| format!("read as text because of {error}"))
                 .or(expander.take_note());
             Ok(Node {
                 value,
-                text: Some(source.text.as_str().into()),
-                location: at.clone().noting(note),
+                text: Some(resolved.text.as_str().into()),
+                location: at.clone().with_note(note),
             })
         }
     })
@@ -344,7 +345,7 @@ fn has_unknown_tag(event: &Event<'_>) -> bool {
 }
 
 /// Whether a no-break space stands where YAML needs a real one, which turns structure into text.
-fn has_false_space(event: &Event<'_>) -> bool {
+fn has_no_break_space(event: &Event<'_>) -> bool {
     let Some((text, ScalarStyle::Plain { .. })) = event.scalar() else { return false };
     let first_word = text.split(' ').next().unwrap_or_default();
     text.trim_start_matches('-').starts_with('\u{a0}') || first_word.contains(":\u{a0}")
