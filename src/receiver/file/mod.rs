@@ -2,7 +2,7 @@
 //!
 //! Invariant: memory is bounded by [`Options::memory`] and the largest record and trace, not by the input.
 //! Invariant: the same input gives the same traces in the same order, however many workers there are.
-//! Invariant: a bad record or file is a counted problem, and costs nothing else.
+//! Invariant: a bad record or file is counted as a problem, and the rest of the input is still read.
 
 mod batch;
 mod ordered;
@@ -17,31 +17,32 @@ use std::num::NonZero;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use batch::{Batch, Piece};
 use parking_lot::Mutex;
-pub(crate) use scoring::UnscoredCounts;
-pub(crate) use source::Source;
-use source::{Numbered, Reader};
-use spill::Spill;
 
+use self::batch::{TraceBatch, TraceItem};
+use self::source::{NumberedRecord, SourceReader};
+use self::spill::Spill;
 use crate::assembler::{Released, Roots};
 use crate::model::case::{evidence_in, feedback};
 use crate::model::shipment::Shipment;
 use crate::otlp::file::{Record, RecordError};
 use crate::otlp::{Request, Signal};
 
-/// How many problems are kept to be shown.
-const PROBLEMS_SHOWN: usize = 20;
+pub(crate) use self::scoring::UnscoredCounts;
+pub(crate) use self::source::Source;
 
-/// Takes what is in no trace: logs, metrics and spans with unusable ids. An error ends the reading.
+/// How many problems are kept to be shown.
+const MAX_PROBLEMS_SHOWN: usize = 20;
+
+/// Receives what belongs to no trace: logs, metrics and spans with unusable ids. An error ends the reading.
 pub(crate) type PassOn<'a> = &'a (dyn Fn(Shipment) -> io::Result<()> + Sync);
 
-/// What reading may use.
+/// The resources that reading a recording may use.
 #[derive(Debug, Clone)]
 pub(crate) struct Options {
     /// How many threads decode, and later work on traces.
     pub workers: NonZero<usize>,
-    /// How many bytes of spans stay in memory. Past this, all go to a temporary file.
+    /// How many bytes of spans stay in memory. If there are more, all of them go to a temporary file.
     pub memory: usize,
     /// Where that file goes.
     pub temporary_directory: PathBuf,
@@ -57,7 +58,7 @@ impl Default for Options {
     }
 }
 
-/// What the input held.
+/// Counts of what the input held.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Contents {
     /// How many spans there are.
@@ -68,7 +69,7 @@ pub(crate) struct Contents {
     pub other_records: u64,
     /// How many files and records could not be read.
     pub problem_count: u64,
-    /// The first of them, each after its place in the input.
+    /// The first few problems, each with the ordinal of its record.
     problems: Vec<(u64, String)>,
 }
 
@@ -82,7 +83,7 @@ impl Contents {
 
     fn add_problem(&mut self, ordinal: u64, problem: String) {
         self.problem_count += 1;
-        if self.problems.len() < PROBLEMS_SHOWN {
+        if self.problems.len() < MAX_PROBLEMS_SHOWN {
             self.problems.push((ordinal, problem));
         }
     }
@@ -94,7 +95,7 @@ impl Contents {
         self.problem_count += other.problem_count;
         self.problems.extend(other.problems);
         self.problems.sort();
-        self.problems.truncate(PROBLEMS_SHOWN);
+        self.problems.truncate(MAX_PROBLEMS_SHOWN);
     }
 }
 
@@ -102,13 +103,13 @@ impl Contents {
 pub(crate) struct Recording {
     contents: Contents,
     workers: usize,
-    /// What is in memory; nothing, if anything was spilled.
-    pieces: Vec<Piece>,
+    /// The spans and logs that are in memory. This is empty if anything was spilled.
+    items: Vec<TraceItem>,
     spill: Spill,
 }
 
 impl Recording {
-    /// Reads all of `sources`, telling `progress` of each further number of bytes.
+    /// Reads all of `sources`, and calls `progress` with the number of bytes after each read.
     /// What a recording does not keep is given to `pass_on`.
     ///
     /// It fails only if the temporary file cannot be written; bad input is in [`Recording::contents`].
@@ -119,29 +120,29 @@ impl Recording {
         pass_on: PassOn<'_>,
     ) -> io::Result<Self> {
         let workers = options.workers.get();
-        let intake = Intake {
-            reader: Mutex::new(Reader::new(sources, progress)),
+        let loader = Loader {
+            reader: Mutex::new(SourceReader::new(sources, progress)),
             spill: Spill::new(options.temporary_directory.clone()),
             total_bytes: AtomicUsize::new(0),
             options,
             pass_on,
         };
-        let shares: Vec<_> = std::thread::scope(|scope| {
-            let threads: Vec<_> = (0..workers).map(|_| scope.spawn(|| intake.work())).collect();
+        let outputs: Vec<_> = std::thread::scope(|scope| {
+            let threads: Vec<_> = (0..workers).map(|_| scope.spawn(|| loader.work())).collect();
             threads.into_iter().map(ordered::join).collect()
         });
-        let (mut contents, mut pieces) = (Contents::default(), Vec::new());
-        for share in shares {
-            let mut share = share?;
-            contents.merge(share.contents);
-            pieces.append(&mut share.pieces);
+        let (mut contents, mut items) = (Contents::default(), Vec::new());
+        for output in outputs {
+            let mut output = output?;
+            contents.merge(output.contents);
+            items.append(&mut output.items);
         }
-        if intake.is_too_large() {
-            intake.spill.write_run(&mut pieces)?;
-            pieces.shrink_to_fit();
+        if loader.exceeds_memory() {
+            loader.spill.write_run(&mut items)?;
+            items.shrink_to_fit();
         }
-        batch::sort_in_input_order(&mut pieces);
-        Ok(Self { contents, workers, pieces, spill: intake.spill })
+        batch::sort_in_input_order(&mut items);
+        Ok(Self { contents, workers, items, spill: loader.spill })
     }
 
     /// What the input held.
@@ -151,22 +152,22 @@ impl Recording {
 
     /// Runs `work` on batches of traces on every worker, and gives the results to `take` in order.
     ///
-    /// Traces come in the order of the input if that fits in memory, and else in that of their ids.
+    /// Traces come in the order of the input if that fits in memory, and otherwise sorted by id.
     pub(crate) fn map<T: Send, E: From<io::Error>>(
         &self,
         roots: &Roots,
         work: impl Fn(Released) -> T + Sync,
         mut take: impl FnMut(T) -> Result<(), E>,
     ) -> Result<(), E> {
-        let batches = batch::batches(&self.pieces).map(Ok).chain(self.spill.batches()?);
-        let work = |batch: io::Result<Batch>| io::Result::Ok(work(batch?.assemble(roots)?));
+        let batches = batch::batches(&self.items).map(Ok).chain(self.spill.batches()?);
+        let work = |batch: io::Result<TraceBatch>| io::Result::Ok(work(batch?.assemble(roots)?));
         ordered::map(batches, self.workers, work, |result| take(result?))
     }
 }
 
 /// What the workers share while they read.
-struct Intake<'a> {
-    reader: Mutex<Reader<'a>>,
+struct Loader<'a> {
+    reader: Mutex<SourceReader<'a>>,
     spill: Spill,
     total_bytes: AtomicUsize,
     options: &'a Options,
@@ -175,48 +176,49 @@ struct Intake<'a> {
 
 /// What one worker has read and not spilled.
 #[derive(Default)]
-struct Share {
+struct WorkerOutput {
     contents: Contents,
-    pieces: Vec<Piece>,
+    items: Vec<TraceItem>,
     bytes: usize,
 }
 
-impl Intake<'_> {
-    fn is_too_large(&self) -> bool {
+impl Loader<'_> {
+    fn exceeds_memory(&self) -> bool {
         self.total_bytes.load(Relaxed) > self.options.memory
     }
 
-    /// Small runs are written while they are in the CPU's cache. They grow, so that there are not too many.
+    /// How large a run gets before it is spilled. A small run is written while it is still in the
+    /// CPU's cache. Runs grow with the input, so that there are not too many to merge.
     fn run_bytes(&self) -> usize {
         let Options { memory, workers, .. } = *self.options;
         (self.total_bytes.load(Relaxed) / 64).max(memory / 16).min(memory / workers)
     }
 
-    fn work(&self) -> io::Result<Share> {
-        let mut share = Share::default();
+    fn work(&self) -> io::Result<WorkerOutput> {
+        let mut output = WorkerOutput::default();
         loop {
             let records = self.reader.lock().next_records();
             if records.is_empty() {
-                return Ok(share);
+                return Ok(output);
             }
-            let before = share.bytes;
-            for Numbered { ordinal, source, record } in records {
+            let before = output.bytes;
+            for NumberedRecord { ordinal, source, record } in records {
                 match record.and_then(|record| decode(record).map_err(|error| error.to_string())) {
                     Ok(request) => {
-                        let rest = share.add(ordinal, request);
+                        let rest = output.add(ordinal, request);
                         if !rest.is_empty() {
                             (self.pass_on)(rest)?;
                         }
                     }
                     Err(problem) => {
-                        share.contents.add_problem(ordinal, format!("{source}: {problem}"));
+                        output.contents.add_problem(ordinal, format!("{source}: {problem}"));
                     }
                 }
             }
-            self.total_bytes.fetch_add(share.bytes - before, Relaxed);
-            if self.is_too_large() && share.bytes > self.run_bytes() {
-                self.spill.write_run(&mut share.pieces)?;
-                share.bytes = 0;
+            self.total_bytes.fetch_add(output.bytes - before, Relaxed);
+            if self.exceeds_memory() && output.bytes > self.run_bytes() {
+                self.spill.write_run(&mut output.items)?;
+                output.bytes = 0;
             }
         }
     }
@@ -228,14 +230,14 @@ fn decode(record: Record) -> Result<Request, RecordError> {
     Request::decode(signal, body).map_err(|error| RecordError::new(position, error))
 }
 
-impl Share {
+impl WorkerOutput {
     /// Keeps what belongs to a trace, and returns what can only be passed on.
     fn add(&mut self, ordinal: u64, request: Request) -> Shipment {
-        let (before, mut rest) = (self.pieces.len(), Shipment::default());
+        let (before, mut rest) = (self.items.len(), Shipment::default());
         if request.signal() == Signal::Traces {
             for span in request.spans() {
                 if span.has_usable_ids() {
-                    self.pieces.push(Piece::span(ordinal, span));
+                    self.items.push(TraceItem::span(ordinal, span));
                 } else {
                     rest.unscored.push(span);
                 }
@@ -247,15 +249,15 @@ impl Share {
             self.contents.other_records += 1;
             for log in evidence_in(&request) {
                 self.bytes += log.footprint();
-                self.pieces.extend(Piece::log(ordinal, log));
+                self.items.extend(TraceItem::log(ordinal, log));
             }
             for event in feedback::events(&request, |_| true) {
                 self.bytes += event.footprint();
-                self.pieces.push(Piece::span(ordinal, event));
+                self.items.push(TraceItem::span(ordinal, event));
             }
             rest.passthrough.push(request);
         }
-        self.bytes += (self.pieces.len() - before) * size_of::<Piece>();
+        self.bytes += (self.items.len() - before) * size_of::<TraceItem>();
         rest
     }
 }

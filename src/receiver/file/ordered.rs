@@ -1,4 +1,4 @@
-//! A parallel map that keeps the order, and runs only a little ahead of whoever takes the results.
+//! A parallel map that keeps the order, and runs only a little ahead of the consumer of its results.
 
 use std::thread::{self, ScopedJoinHandle};
 
@@ -14,26 +14,26 @@ pub(super) fn map<I: Send, T: Send, E>(
 ) -> Result<(), E> {
     let (items, work) = (&Mutex::new(items.fuse()), &work);
     thread::scope(|scope| {
-        // A place in this queue is taken with each item, and later filled with its result.
-        let (places, queue) = bounded(workers + 2);
-        for places in std::iter::repeat_n(places, workers) {
+        // For each item, a worker queues a slot, which it later fills with the result.
+        let (slots, queue) = bounded(workers + 2);
+        for slots in std::iter::repeat_n(slots, workers) {
             scope.spawn(move || {
                 let claim = || {
                     let mut items = items.lock();
-                    let (item, (result, place)) = (items.next()?, bounded(1));
-                    places.send(place).ok().map(|()| (item, result))
+                    let (item, (result, slot)) = (items.next()?, bounded(1));
+                    slots.send(slot).ok().map(|()| (item, result))
                 };
                 while let Some((item, result)) = claim() {
                     let _unwanted = result.send(work(item));
                 }
             });
         }
-        // A place stays empty only if its worker panicked, which the scope then passes on.
-        queue.into_iter().map_while(|place| place.recv().ok()).try_for_each(take)
+        // A slot stays empty only if its worker panicked, and the scope then propagates the panic.
+        queue.into_iter().map_while(|slot| slot.recv().ok()).try_for_each(take)
     })
 }
 
-/// What a thread returned; its panic goes on in this one.
+/// Returns the result of `thread`, or resumes its panic on this thread.
 pub(super) fn join<T>(thread: ScopedJoinHandle<'_, T>) -> T {
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

@@ -16,27 +16,27 @@ use crate::evaluator::{Engine, Scoring};
 use crate::model::shipment::{ScoredCase, Shipment, Stage};
 use crate::otlp::Span;
 
-/// Reading goes on until this many cases wait for results, or cases of this many bytes.
-const MAX_WAITING: usize = 1024;
-const MAX_WAITING_BYTES: usize = 32 << 20;
+/// Reading pauses when the cases that wait for results pass this count or this size.
+const MAX_PENDING_CASES: usize = 1024;
+const MAX_PENDING_BYTES: usize = 32 << 20;
 
 /// The spans of a recording that are in no case.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct UnscoredCounts {
-    /// No root leads to these.
+    /// Spans that descend from no root.
     pub rootless: u64,
-    /// These are further copies of a span.
+    /// Duplicates of another span.
     pub repeated: u64,
 }
 
-/// A case whose last results are on their way, and the bytes that it holds.
-type Waiting = (JoinHandle<ScoredCase>, usize);
+/// A case that is waiting for results, and the bytes that it holds.
+type PendingCase = (JoinHandle<ScoredCase>, usize);
 
 impl Recording {
     /// Scores every case. As in [`Recording::map`], `work` gets batches and `take` its results in order;
     /// a case that had to wait, as for a judge, comes later than those around it. Every span is in one batch, once.
     ///
-    /// Such results are awaited on `runtime`, which must have threads of its own.
+    /// Slow results are awaited on `runtime`, which must have threads of its own.
     pub(crate) fn score<T: Send, E: From<io::Error>>(
         &self,
         (engine, roots): (&Arc<Engine>, &Roots),
@@ -44,51 +44,53 @@ impl Recording {
         work: impl Fn(Shipment) -> T + Sync,
         mut take: impl FnMut(T) -> Result<(), E>,
     ) -> Result<UnscoredCounts, E> {
-        let (mut leftovers, mut queue) = (UnscoredCounts::default(), Queue::default());
-        let score = |mut departures: Released| {
-            let (counts, unscored) = (departures.stray_counts(), take_strays(&mut departures));
-            let (cases, waiting) = start(departures, engine, runtime);
+        let (mut unscored_counts, mut queue) = (UnscoredCounts::default(), PendingCases::default());
+        let score = |mut released: Released| {
+            let (counts, unscored) = (released.stray_counts(), take_unscored(&mut released));
+            let (cases, waiting) = start_scoring(released, engine, runtime);
             (work(Shipment { unscored, cases, ..Shipment::default() }), waiting, counts)
         };
         self.map(roots, score, |(result, waiting, counts)| {
-            leftovers.rootless += counts[UnscoredReason::Rootless as usize];
-            leftovers.repeated += counts[UnscoredReason::Repeated as usize];
+            unscored_counts.rootless += counts[UnscoredReason::Rootless as usize];
+            unscored_counts.repeated += counts[UnscoredReason::Repeated as usize];
             take(result)?;
             queue.extend(waiting);
             while queue.is_full() {
-                take(work(queue.oldest(runtime)?))?;
+                take(work(queue.wait_for_oldest(runtime)?))?;
             }
             Ok::<_, E>(())
         })?;
         while !queue.cases.is_empty() {
-            take(work(queue.oldest(runtime)?))?;
+            take(work(queue.wait_for_oldest(runtime)?))?;
         }
-        Ok(leftovers)
+        Ok(unscored_counts)
     }
 }
 
-/// The spans that are in no case, without further copies of any span.
-fn take_strays(departures: &mut Released) -> Vec<Span> {
-    let mut strays = std::mem::take(&mut departures.strays);
-    if departures.stray_counts()[UnscoredReason::Repeated as usize] > 0 {
+/// The spans that are in no case, without duplicates.
+fn take_unscored(released: &mut Released) -> Vec<Span> {
+    let mut spans = std::mem::take(&mut released.strays);
+    if released.stray_counts()[UnscoredReason::Repeated as usize] > 0 {
         let key = |span: &Span| (span.trace_id(), span.id());
-        let in_cases = departures.traces.iter().flat_map(|trace| trace.spans());
+        let in_cases = released.traces.iter().flat_map(|trace| trace.spans());
         let mut seen: foldhash::HashSet<_> = in_cases.map(key).collect();
-        strays.retain(|span| seen.insert(key(span)));
+        spans.retain(|span| seen.insert(key(span)));
     }
-    strays
+    spans
 }
 
-/// Runs the evaluators, and sets each case that then has results out going at once: an evaluator
-/// with a full queue may wait for earlier calls to end.
-fn start(
-    departures: Released,
+/// Runs the evaluators, and returns the finished cases and the pending ones.
+///
+/// A pending case is spawned at once, because an evaluator with a full queue may block the next
+/// trace until earlier calls have ended.
+fn start_scoring(
+    released: Released,
     engine: &Arc<Engine>,
     runtime: &Handle,
-) -> (Vec<ScoredCase>, Vec<Waiting>) {
+) -> (Vec<ScoredCase>, Vec<PendingCase>) {
     let _context = runtime.enter();
-    let (mut done, mut waiting) = (Vec::with_capacity(departures.traces.len()), Vec::new());
-    for trace in departures.traces {
+    let (mut done, mut waiting) = (Vec::with_capacity(released.traces.len()), Vec::new());
+    for trace in released.traces {
         engine.judges().wait_for_room();
         engine.remotes().wait_for_room();
         let Scoring { name, evaluations, pending } = engine.score(&trace);
@@ -112,7 +114,7 @@ fn start(
         };
         waiting.push((runtime.spawn(finish), bytes));
     }
-    done.extend(departures.feedback.into_iter().filter_map(|event| {
+    done.extend(released.feedback.into_iter().filter_map(|event| {
         let time = event.end();
         engine.score_feedback(event, time)
     }));
@@ -120,25 +122,25 @@ fn start(
 }
 
 #[derive(Default)]
-struct Queue {
-    cases: VecDeque<Waiting>,
+struct PendingCases {
+    cases: VecDeque<PendingCase>,
     bytes: usize,
 }
 
-impl Queue {
-    fn extend(&mut self, cases: Vec<Waiting>) {
+impl PendingCases {
+    fn extend(&mut self, cases: Vec<PendingCase>) {
         self.bytes += cases.iter().map(|(_, bytes)| bytes).sum::<usize>();
         self.cases.extend(cases);
     }
 
     fn is_full(&self) -> bool {
-        self.cases.len() > MAX_WAITING || self.bytes > MAX_WAITING_BYTES
+        self.cases.len() > MAX_PENDING_CASES || self.bytes > MAX_PENDING_BYTES
     }
 
     /// Waits for the few oldest cases.
-    fn oldest(&mut self, runtime: &Handle) -> io::Result<Shipment> {
+    fn wait_for_oldest(&mut self, runtime: &Handle) -> io::Result<Shipment> {
         let few = self.cases.len().min(16);
-        let finish = |(case, bytes): Waiting| {
+        let finish = |(case, bytes): PendingCase| {
             self.bytes -= bytes;
             Ok(runtime.block_on(case)?)
         };

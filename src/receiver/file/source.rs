@@ -9,7 +9,7 @@ use std::{fmt, slice};
 use crate::otlp::file::{Record, Records};
 
 /// How many bytes of records a worker takes at a time.
-const BYTES_A_TURN: usize = 256 << 10;
+const BYTES_PER_READ: usize = 256 << 10;
 
 /// One stream of records.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -23,12 +23,12 @@ pub(crate) enum Source {
 impl Source {
     /// The sources that command-line arguments name, each once.
     ///
-    /// `-` is standard input. A directory is every file under it by name, hidden ones aside.
+    /// `-` is standard input. A directory stands for the files under it that are not hidden, sorted by name.
     pub(crate) fn expand(paths: &[PathBuf]) -> io::Result<Vec<Self>> {
         let (mut sources, mut seen) = (Vec::new(), HashSet::new());
         let mut waiting: Vec<_> = paths.iter().rev().cloned().collect();
         while let Some(path) = waiting.pop() {
-            // Also what keeps a link to a parent directory from being followed for ever.
+            // This also keeps a link to a parent directory from being followed forever.
             if !seen.insert(fs::canonicalize(&path).unwrap_or_else(|_| path.clone())) {
                 continue;
             }
@@ -75,7 +75,7 @@ impl fmt::Display for Source {
     }
 }
 
-/// Last name first.
+/// The entries that are not hidden, in reverse order of name, since the caller pops them off a stack.
 fn visible_entries(directory: &Path) -> io::Result<Vec<PathBuf>> {
     let mut entries = fs::read_dir(directory)?.collect::<io::Result<Vec<_>>>()?;
     entries.retain(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
@@ -83,35 +83,35 @@ fn visible_entries(directory: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(entries.iter().rev().map(fs::DirEntry::path).collect())
 }
 
-/// A record, or what is wrong in its place, with its place in the whole input.
-pub(super) struct Numbered<'a> {
+/// A record or a read error, with its ordinal in the whole input.
+pub(super) struct NumberedRecord<'a> {
     pub ordinal: u64,
     pub source: &'a Source,
     pub record: Result<Record, String>,
 }
 
 /// The records of several sources, one after another.
-pub(super) struct Reader<'a> {
+pub(super) struct SourceReader<'a> {
     waiting: slice::Iter<'a, Source>,
     current: Option<(&'a Source, Records<'a>)>,
     progress: &'a (dyn Fn(u64) + Sync),
     ordinal: u64,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> SourceReader<'a> {
     pub(super) fn new(sources: &'a [Source], progress: &'a (dyn Fn(u64) + Sync)) -> Self {
         Self { waiting: sources.iter(), current: None, progress, ordinal: 0 }
     }
 
-    /// Enough records to be worth a turn at the lock; none at the end.
-    pub(super) fn next_records(&mut self) -> Vec<Numbered<'a>> {
+    /// Reads enough records to be worth taking the lock for. The result is empty at the end of the input.
+    pub(super) fn next_records(&mut self) -> Vec<NumberedRecord<'a>> {
         let (mut records, mut bytes) = (Vec::new(), 0);
-        while bytes < BYTES_A_TURN
+        while bytes < BYTES_PER_READ
             && let Some((source, record)) = self.next_record()
         {
-            bytes += size_of::<Numbered<'_>>() + record.as_ref().map_or(0, Record::size);
+            bytes += size_of::<NumberedRecord<'_>>() + record.as_ref().map_or(0, Record::size);
             self.ordinal += 1;
-            records.push(Numbered { ordinal: self.ordinal, source, record });
+            records.push(NumberedRecord { ordinal: self.ordinal, source, record });
         }
         records
     }
@@ -127,7 +127,7 @@ impl<'a> Reader<'a> {
             let source = self.waiting.next()?;
             match source.open() {
                 Ok(input) => {
-                    let counted = Counted { input, progress: self.progress };
+                    let counted = ProgressReader { input, progress: self.progress };
                     self.current = Some((source, Records::new(counted)));
                 }
                 Err(error) => return Some((source, Err(format!("cannot read it: {error}")))),
@@ -136,12 +136,12 @@ impl<'a> Reader<'a> {
     }
 }
 
-struct Counted<'a> {
+struct ProgressReader<'a> {
     input: Box<dyn Read + Send>,
     progress: &'a (dyn Fn(u64) + Sync),
 }
 
-impl Read for Counted<'_> {
+impl Read for ProgressReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.input.read(buffer).inspect(|&count| (self.progress)(count as u64))
     }

@@ -2,8 +2,9 @@
 //!
 //! Invariant: its files have no name and only their owner can read them, so no prompt outlives the process.
 //!
-//! Workers write at once, each to a file that is free. A file is a series of runs, each sorted by trace id and then by place in the input. A run is a
-//! series of frames, each a [`Head`] and then a log record or an export request of one trace's spans.
+//! Workers write in parallel, each to a file that no other is using. A file is a series of runs.
+//! A run is a series of frames, sorted by trace id and then by input order. A frame is a
+//! [`FrameHeader`] and then either a log record or an export request with spans of one trace.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -15,16 +16,16 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::batch::{Batch, Item, Piece};
+use super::batch::{SpanOrLog, TraceBatch, TraceItem};
 use crate::otlp::wire::{bytes_field_len, put_bytes, put_header};
 use crate::otlp::{LogRecord, Span, TraceId};
 
-/// What the buffers of all runs together may take while they are merged.
+/// The total size of the runs' read buffers during the merge.
 const MERGE_BYTES: usize = 16 << 20;
 
 pub(super) struct Spill {
     directory: PathBuf,
-    /// Those that no worker is writing to.
+    /// The files that no worker is writing to.
     files: Mutex<Vec<Arc<File>>>,
     runs: Mutex<Vec<Run>>,
 }
@@ -35,27 +36,27 @@ impl Spill {
         Self { directory, files: Mutex::default(), runs: Mutex::default() }
     }
 
-    /// Moves `pieces` to a file.
-    pub(super) fn write_run(&self, pieces: &mut Vec<Piece>) -> io::Result<()> {
-        pieces.sort_by_key(|piece| (piece.trace_id, piece.ordinal));
-        let written = self.append(pieces).map_err(|error| {
+    /// Moves `items` to a file.
+    pub(super) fn write_run(&self, items: &mut Vec<TraceItem>) -> io::Result<()> {
+        items.sort_by_key(|item| (item.trace_id, item.ordinal));
+        let written = self.append(items).map_err(|error| {
             io::Error::other(format!(
                 "cannot write a temporary file in {}: {error}; set TMPDIR to a directory with room for the input",
                 self.directory.display()
             ))
         });
-        pieces.clear();
+        items.clear();
         written
     }
 
-    fn append(&self, pieces: &[Piece]) -> io::Result<()> {
+    fn append(&self, items: &[TraceItem]) -> io::Result<()> {
         const WRITE_BYTES: usize = 256 << 10;
         let free = self.files.lock().pop();
         let mut file =
             free.map_or_else(|| tempfile::tempfile_in(&self.directory).map(Arc::new), Ok)?;
         let start = file.stream_position()?;
         let mut buffer = Vec::with_capacity(2 * WRITE_BYTES);
-        for frame in pieces.chunk_by(share_a_frame) {
+        for frame in items.chunk_by(share_a_frame) {
             put_frame(&mut buffer, frame);
             if buffer.len() >= WRITE_BYTES {
                 file.write_all(&buffer)?;
@@ -69,8 +70,10 @@ impl Spill {
         Ok(())
     }
 
-    /// Everything that was written, by trace id.
-    pub(super) fn batches(&self) -> io::Result<impl Iterator<Item = io::Result<Batch>> + Send> {
+    /// Reads back everything that was written, sorted by trace id.
+    pub(super) fn batches(
+        &self,
+    ) -> io::Result<impl Iterator<Item = io::Result<TraceBatch>> + Send> {
         let mut merge = Merge::default();
         let runs = self.runs.lock().clone();
         let capacity = (MERGE_BYTES / runs.len().max(1)).clamp(4096, 1 << 16);
@@ -82,25 +85,25 @@ impl Spill {
     }
 }
 
-fn share_a_frame(a: &Piece, b: &Piece) -> bool {
-    let same_origin = || match (&a.item, &b.item) {
-        (Item::Span(a), Item::Span(b)) => a.origin().id() == b.origin().id(),
+fn share_a_frame(a: &TraceItem, b: &TraceItem) -> bool {
+    let same_origin = || match (&a.content, &b.content) {
+        (SpanOrLog::Span(a), SpanOrLog::Span(b)) => a.origin().id() == b.origin().id(),
         _ => false,
     };
-    // No other run can hold a record between two that follow one another.
+    // The ordinals must be adjacent, so that no record of another run sorts between the two.
     a.trace_id == b.trace_id && b.ordinal <= a.ordinal + 1 && same_origin()
 }
 
 /// What a frame starts with. Frames sort by it.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Head {
+struct FrameHeader {
     trace_id: TraceId,
     ordinal: u64,
     is_log: bool,
     length: u64,
 }
 
-impl Head {
+impl FrameHeader {
     fn write(&self, out: &mut Vec<u8>) {
         out.extend_from_slice(&self.trace_id.0);
         out.extend_from_slice(&self.ordinal.to_le_bytes());
@@ -122,24 +125,25 @@ impl Head {
     }
 }
 
-fn put_frame(out: &mut Vec<u8>, frame: &[Piece]) {
-    let Piece { trace_id, ordinal, ref item } = frame[0];
-    let head = |is_log, length: usize| Head { trace_id, ordinal, is_log, length: length as u64 };
-    let origin = match item {
-        Item::Span(first) => first.origin(),
-        Item::Log(log) => {
-            head(true, log.bytes().len()).write(out);
+fn put_frame(out: &mut Vec<u8>, frame: &[TraceItem]) {
+    let TraceItem { trace_id, ordinal, ref content } = frame[0];
+    let header =
+        |is_log, length: usize| FrameHeader { trace_id, ordinal, is_log, length: length as u64 };
+    let origin = match content {
+        SpanOrLog::Span(first) => first.origin(),
+        SpanOrLog::Log(log) => {
+            header(true, log.bytes().len()).write(out);
             return out.extend_from_slice(log.bytes());
         }
     };
-    let spans = frame.iter().filter_map(|piece| match &piece.item {
-        Item::Span(span) => Some(Span::bytes(span)),
-        Item::Log(_) => None,
+    let spans = frame.iter().filter_map(|item| match &item.content {
+        SpanOrLog::Span(span) => Some(Span::bytes(span)),
+        SpanOrLog::Log(_) => None,
     });
     let scope_length = origin.scope_fields().len()
         + spans.clone().map(|span| bytes_field_len(2, span.len())).sum::<usize>();
     let resource_length = origin.resource_fields().len() + bytes_field_len(2, scope_length);
-    head(false, bytes_field_len(1, resource_length)).write(out);
+    header(false, bytes_field_len(1, resource_length)).write(out);
     put_header(out, 1, resource_length);
     out.extend_from_slice(origin.resource_fields());
     put_header(out, 2, scope_length);
@@ -147,7 +151,7 @@ fn put_frame(out: &mut Vec<u8>, frame: &[Piece]) {
     spans.for_each(|span| put_bytes(out, 2, span));
 }
 
-/// The part of a file that is left of one run.
+/// The unread part of one run.
 #[derive(Clone)]
 struct Run {
     file: Arc<File>,
@@ -167,36 +171,39 @@ impl Read for Run {
 struct Merge {
     runs: Vec<BufReader<Run>>,
     /// The next frame of each run that has one.
-    heads: BinaryHeap<Reverse<(Head, usize)>>,
+    headers: BinaryHeap<Reverse<(FrameHeader, usize)>>,
 }
 
 impl Merge {
     fn advance(&mut self, index: usize) -> io::Result<()> {
         let run = &mut self.runs[index];
         if !run.fill_buf()?.is_empty() {
-            self.heads.push(Reverse((Head::read(run)?, index)));
+            self.headers.push(Reverse((FrameHeader::read(run)?, index)));
         }
         Ok(())
     }
 
-    fn next_batch(&mut self) -> io::Result<Option<Batch>> {
-        let mut batch = Batch::with_room_for_encoded();
-        while self.heads.peek().is_some_and(|Reverse((head, _))| batch.admit(head.trace_id))
-            && let Some(Reverse((head, index))) = self.heads.pop()
+    fn next_batch(&mut self) -> io::Result<Option<TraceBatch>> {
+        let mut batch = TraceBatch::with_encoded_capacity();
+        while self
+            .headers
+            .peek()
+            .is_some_and(|Reverse((header, _))| batch.enter_trace(header.trace_id))
+            && let Some(Reverse((header, index))) = self.headers.pop()
         {
             let mut log = Vec::new();
-            // Requests that are laid end to end are one request.
-            let target = if head.is_log { &mut log } else { &mut batch.encoded };
-            let mut frame = self.runs[index].by_ref().take(head.length);
+            // Concatenated protobuf requests are one valid request.
+            let target = if header.is_log { &mut log } else { &mut batch.encoded };
+            let mut frame = self.runs[index].by_ref().take(header.length);
             frame.read_to_end(target)?;
             if frame.limit() > 0 {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
-            if head.is_log {
-                batch.add(Item::Log(LogRecord(log.into())));
+            if header.is_log {
+                batch.add(SpanOrLog::Log(LogRecord(log.into())));
             }
             self.advance(index)?;
         }
-        Ok(batch.if_any())
+        Ok(batch.non_empty())
     }
 }

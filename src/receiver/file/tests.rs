@@ -40,7 +40,7 @@ fn read(path: &Path, workers: usize, memory: usize) -> (Contents, Vec<Trace>) {
         traces.extend(batch);
         io::Result::Ok(())
     };
-    recording.map(&Roots::Local, |departures| departures.traces, keep).unwrap();
+    recording.map(&Roots::Local, |released| released.traces, keep).unwrap();
     (contents, traces)
 }
 
@@ -105,29 +105,30 @@ fn a_missing_temporary_directory_is_named_with_the_fix() {
 }
 
 #[test]
-fn workers_stop_when_the_taker_fails() {
+fn workers_stop_when_the_consumer_fails() {
     let fail_at_ten = |item| if item < 10 { Ok(()) } else { Err(item) };
     assert_eq!(ordered::map(0_u64.., 3, |item| item, fail_at_ten), Err(10));
 }
 
 /// Answers only once 300 calls are in flight, and then out of order.
 #[derive(Deserialize, JsonSchema)]
-struct Crowd {
+struct Barrier {
     #[serde(skip)]
     calls: Arc<(AtomicUsize, CancellationToken)>,
 }
 
-impl Evaluator for Crowd {
+impl Evaluator for Barrier {
     fn evaluate(&self, input: &Input<'_>) -> Result<Reply, Unscored> {
         let (calls, id) = (Arc::clone(&self.calls), input.case().root().trace_id().number());
         let results = async move {
-            let (count, crowded) = &*calls;
+            let (count, all_in_flight) = &*calls;
             if count.fetch_add(1, Relaxed) >= 300 {
-                crowded.cancel();
+                all_in_flight.cancel();
             }
-            let in_time =
-                tokio::time::timeout(Duration::from_secs(60), crowded.cancelled()).await.is_ok();
-            crowded.cancel();
+            let in_time = tokio::time::timeout(Duration::from_secs(60), all_in_flight.cancelled())
+                .await
+                .is_ok();
+            all_in_flight.cancel();
             for _ in 0..(7 - id % 8) {
                 tokio::task::yield_now().await;
             }
@@ -140,8 +141,8 @@ impl Evaluator for Crowd {
 #[test]
 fn hundreds_of_slow_results_are_awaited_at_once_and_handed_over_in_order() {
     let mut registry = Registry::builtin();
-    registry.add::<Crowd>("Crowd");
-    let engine = crate::evaluator::testing::load("[Crowd, MaxDuration: 1s]", &registry).unwrap();
+    registry.add::<Barrier>("Barrier");
+    let engine = crate::evaluator::testing::load("[Barrier, MaxDuration: 1s]", &registry).unwrap();
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, (1..=2000).map(|id| span_line(id, 1, 0, "root")).collect::<String>()).unwrap();
     let sources = [Source::File(file.path().into())];
@@ -156,6 +157,6 @@ fn hundreds_of_slow_results_are_awaited_at_once_and_handed_over_in_order() {
     for ScoredCase { evaluations, .. } in cases {
         let got: Vec<_> =
             evaluations.iter().map(|it| (it.spec.name.as_str(), it.outcome())).collect();
-        assert_eq!(got, [("Crowd", Outcome::Pass), ("MaxDuration", Outcome::Pass)]);
+        assert_eq!(got, [("Barrier", Outcome::Pass), ("MaxDuration", Outcome::Pass)]);
     }
 }
