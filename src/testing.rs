@@ -10,12 +10,12 @@ use crate::model::trace::Trace;
 use crate::otlp::wire::{Payload, put_bytes, put_field, put_message};
 use crate::otlp::{Request, SPAN_ATTRIBUTES, Signal, Span, SpanKind, Status, log_field};
 
-/// A span in the making: of trace 1 and service `app`, starting at `id` ms and lasting 1 ms, unless told otherwise.
+/// Builds a span. By default it is in trace 1 and service `app`, starts at `id` ms and lasts 1 ms.
 #[derive(Debug, Clone)]
 pub(crate) struct SpanBuilder {
     service: String,
     scope: String,
-    /// Later fields override earlier ones, as protobuf has it.
+    /// The encoded protobuf fields. A later field overrides an earlier one with the same number.
     fields: Vec<u8>,
 }
 
@@ -67,6 +67,7 @@ pub(crate) fn evidence(trace: u128, text: &str) -> Request {
 }
 
 impl SpanBuilder {
+    /// Appends any field of the `Span` message, by its protobuf number.
     pub(crate) fn field(mut self, number: u32, payload: Payload<'_>) -> Self {
         put_field(&mut self.fields, number, payload);
         self

@@ -13,7 +13,7 @@ use crate::otlp::{EVAL_PREFIX, SpanId};
 
 /// The attribute of a scored root that says whether any evaluation of its case failed.
 pub(crate) const FAILED: &str = "eval.failed";
-/// How the keys of a score's attributes end.
+/// The suffixes of a score's attributes, `eval.NAME.FIELD`.
 pub(crate) const FIELDS: [&str; 4] = ["score", "label", "explanation", "error"];
 
 /// The two parts of an attribute's key, if it is `eval.NAME.FIELD`.
@@ -85,9 +85,9 @@ pub enum Reason {
     MissingInput,
     /// Spans of the trace are missing.
     PartialTrace,
-    /// The judge's budget passed over this case.
+    /// The judge's budget did not allow for this case.
     Budget,
-    /// There was no room to queue the evaluation.
+    /// The queue of evaluations was full.
     Overload,
     /// evalcol stopped before the result came.
     Shutdown,
@@ -112,7 +112,7 @@ impl Reason {
         }
     }
 
-    /// This reason with its particulars, which must not quote message text.
+    /// This reason with a detail, which must not quote message text.
     pub fn because(self, detail: impl Into<Cow<'static, str>>) -> Unscored {
         Unscored { reason: self, detail: Some(detail.into()) }
     }
@@ -123,7 +123,7 @@ impl Reason {
 pub struct Unscored {
     /// The cause, as counted in metrics.
     pub reason: Reason,
-    /// The particulars, for people.
+    /// The detail, for people.
     pub detail: Option<Cow<'static, str>>,
 }
 
@@ -215,7 +215,7 @@ pub struct Score {
     pub metadata: Option<Box<Map<String, Value>>>,
 }
 
-/// The standing of a label among a classifier's choices.
+/// How a label ranks among a classifier's choices.
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize, Serialize)]
 pub struct Rank {
     /// The label's score.
@@ -291,12 +291,13 @@ impl<'de> Deserialize<'de> for &'static ScoreSpec {
 impl ScoreSpec {
     /// The process's one copy of this spec, which is never freed. Only configs make specs, so they are few.
     ///
-    /// Every evaluation refers to one, and threads would contend for a count of references.
+    /// Every evaluation refers to a spec. With an `Arc`, threads would contend for its reference
+    /// count.
     pub fn intern(self) -> &'static Self {
         static BY_NAME: Mutex<BTreeMap<&str, Vec<&ScoreSpec>>> = Mutex::new(BTreeMap::new());
         let mut by_name = BY_NAME.lock();
-        let mut namesakes = by_name.get(&*self.name).into_iter().flatten();
-        namesakes.find(|known| ***known == self).copied().unwrap_or_else(|| {
+        let mut same_name = by_name.get(&*self.name).into_iter().flatten();
+        same_name.find(|known| ***known == self).copied().unwrap_or_else(|| {
             let spec = &*Box::leak(Box::new(self));
             by_name.entry(&spec.name).or_default().push(spec);
             spec
@@ -329,7 +330,8 @@ pub struct Evaluation {
     pub spec: &'static ScoreSpec,
     /// The evaluated span: the root, unless the evaluator's scope is `span`.
     pub span_id: SpanId,
-    /// How many cases this stands for: 1 over the chance that it was sampled, and 0 if it was passed over.
+    /// How many cases this stands for: the inverse of its chance of being sampled, or 0 if it was
+    /// not sampled.
     pub weight: f64,
     /// The score, or why there is none.
     pub result: Result<Score, Unscored>,
@@ -353,7 +355,7 @@ impl Evaluation {
         }
     }
 
-    /// The score's explanation, or the particulars of a skip or an error.
+    /// The score's explanation, or the detail of a skip or an error.
     pub fn explanation(&self) -> Option<&str> {
         match &self.result {
             Ok(score) => score.explanation.as_deref(),

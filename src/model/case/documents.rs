@@ -1,21 +1,24 @@
-//! The texts that retrievers found, or else the tools that play their part.
+//! The texts that retrievers found or, without a retriever, that search tools found.
 //!
 //! Invariant: the list is whole or unknown, since a judge would take a missing document for a missing fact.
 
 use std::sync::LazyLock;
 
 use regex::Regex;
-use serde_json::Value;
 
 use super::Case;
+use super::content::Missing;
 use super::convention::Side;
-use super::reading::{Gap, Reading, intact, pick};
-use super::role::Kind;
+use super::envelope::document_texts;
+use super::kind::GenAiKind;
 use crate::otlp::Status;
 
 pub(super) fn retrieved(case: &Case<'_>) -> Option<Vec<String>> {
-    let retrievers: Vec<_> =
-        case.whole_outline()?.all(Kind::Retriever).map(|index| case.tree.node(index)).collect();
+    let retrievers: Vec<_> = case
+        .complete_outline()?
+        .all(GenAiKind::Retriever)
+        .map(|index| case.tree.node(index))
+        .collect();
     if retrievers.is_empty() {
         return found_by_tools(case);
     }
@@ -24,9 +27,11 @@ pub(super) fn retrieved(case: &Case<'_>) -> Option<Vec<String>> {
         if node.index() < covered_until {
             continue;
         }
-        let source = case.source(node.index());
+        let source = case.span_with_logs(node.index());
         let documents = match source.documents() {
-            Err(Gap::Absent) => source.value(Side::Output).and_then(|value| texts(&value)),
+            Err(Missing::Absent) => {
+                source.value(Side::Output).and_then(|value| document_texts(&value))
+            }
             documents => documents,
         };
         let has_inner = retrievers.get(position + 1).is_some_and(|&next| node.is_ancestor_of(next));
@@ -36,7 +41,7 @@ pub(super) fn retrieved(case: &Case<'_>) -> Option<Vec<String>> {
                 covered_until = node.index() + node.descendant_count() + 1;
                 found.push((node.start(), documents));
             }
-            Err(Gap::Absent) if has_inner || node.status() == Status::Error => {}
+            Err(Missing::Absent) if has_inner || node.status() == Status::Error => {}
             Err(_) => return None,
         }
     }
@@ -44,13 +49,15 @@ pub(super) fn retrieved(case: &Case<'_>) -> Option<Vec<String>> {
     (!found.is_empty()).then(|| found.into_iter().flat_map(|(_, texts)| texts).collect())
 }
 
-/// The results of the tool calls, if all are searches for documents: another tool may add facts.
+/// The results of the tool calls, if every call is a search for documents. Any other tool might add
+/// facts that the list would lack.
 fn found_by_tools(case: &Case<'_>) -> Option<Vec<String>> {
     let calls = case.tool_calls()?.filter(|call| !call.failed);
     if calls.clone().next().is_none() || !calls.clone().all(|call| is_search(call.name)) {
         return None;
     }
-    let found = calls.map(|call| texts(call.result()?).ok()).collect::<Option<Vec<_>>>()?;
+    let found =
+        calls.map(|call| document_texts(call.result()?).ok()).collect::<Option<Vec<_>>>()?;
     Some(found.into_iter().flatten().filter(|text| !text.is_empty()).collect())
 }
 
@@ -63,42 +70,4 @@ fn is_search(tool: &str) -> bool {
     });
     let letters = tool.replace(['_', '-', ' '], "").to_ascii_lowercase();
     NAME.as_ref().is_some_and(|name| name.is_match(&letters))
-}
-
-/// The texts in a list of documents, in the shape of any framework or vector store.
-pub(super) fn texts(value: &Value) -> Reading<Vec<String>> {
-    const LISTS: [&str; 7] =
-        ["documents", "docs", "results", "matches", "nodes", "hits", "passages"];
-    match pick(value, &LISTS).unwrap_or(value) {
-        Value::Array(items) => match items.as_slice() {
-            // Chroma answers each query with a list of its own.
-            [only @ Value::Array(_)] if only[0].is_string() => texts(only),
-            _ => items.iter().map(text).collect(),
-        },
-        document => Ok(vec![text(document)?]),
-    }
-}
-
-fn text(document: &Value) -> Reading<String> {
-    const TEXT: [&str; 13] = [
-        "page_content",
-        "pageContent",
-        "content",
-        "text",
-        "document",
-        "chunk",
-        "passage",
-        "body",
-        "snippet",
-        "node",
-        "kwargs",
-        "payload",
-        "metadata",
-    ];
-    match document {
-        Value::String(text) => intact(text).map(str::to_owned),
-        // A document with its score.
-        Value::Array(pair) => text(pair.first().ok_or(Gap::Unreadable)?),
-        _ => text(pick(document, &TEXT).ok_or(Gap::Unreadable)?),
-    }
 }

@@ -1,16 +1,19 @@
-//! Finds the question in an application's arguments, and the answer in what it returned.
+//! Unwraps an application's own values: the question in its arguments, the answer in what it
+//! returned, and the texts in a retriever's result.
 //!
-//! These values have any shape, so what the model was sent and what it said are the evidence for which
-//! part is meant. Without evidence, only keys whose names leave no doubt count.
+//! These values can have any structure, so they are compared with the model's prompt and reply to
+//! find the part that is meant. Without a prompt or a reply, only keys with unambiguous names
+//! count.
 
 use serde_json::{Number, Value};
 
-use super::message::{Message, Speaker};
-use super::reading::{Gap, Reading, intact, opened, pick};
-use super::{exchange, shape};
+use super::chat_format;
+use super::content::{Missing, Recorded, intact, parse_if_json, pick};
+use super::message::{Message, Speaker, last_answer, last_user_text};
 use crate::model::value::equal;
 
-const QUESTION: [&str; 12] = [
+/// The keys under which applications pass the question, the likeliest first.
+const QUESTION_KEYS: [&str; 12] = [
     "question",
     "query",
     "user_input",
@@ -24,10 +27,11 @@ const QUESTION: [&str; 12] = [
     "prompt",
     "task",
 ];
-const ANSWER: [&str; 7] =
+/// The keys under which applications return the answer, the likeliest first.
+const ANSWER_KEYS: [&str; 7] =
     ["answer", "output", "response", "result", "final_output", "generation", "raw"];
-/// How far into a value its question or answer may lie.
-const DEPTH: usize = 6;
+/// How many levels of a value are searched for its question or answer.
+const MAX_DEPTH: usize = 6;
 
 /// A function's arguments without the `{args, kwargs}` around them, where that loses nothing.
 pub(super) fn arguments(mut call: Value) -> Value {
@@ -41,15 +45,15 @@ pub(super) fn arguments(mut call: Value) -> Value {
     }
 }
 
-/// `prompt` gives the user's message in the first model request.
-pub(super) fn question<'p>(value: Value, prompt: impl Fn() -> Option<&'p str>) -> Reading<Value> {
+/// The question in an application's arguments. `prompt` gives the user's message in the first model
+/// request.
+pub(super) fn question<'p>(value: Value, prompt: impl Fn() -> Option<&'p str>) -> Recorded<Value> {
     if let Value::String(text) = &value {
-        // An id to look up says less than the prompt that was made from it.
+        // If the argument is only an id, the prompt that was built from it is the better question.
         let is_id = || !is_prose(text) && prompt().is_some_and(|prompt| !prompt.contains(text));
-        // A chain that streams does not know its input when its span begins.
-        // A graph that resumes is given none.
+        // A streaming chain records an empty input, and a resumed graph records `null`.
         let is_useless = text.is_empty() || text == "null" || is_python_object(text) || is_id();
-        return if is_useless { Err(Gap::Unreadable) } else { Ok(value) };
+        return if is_useless { Err(Missing::Unreadable) } else { Ok(value) };
     }
     if let Some(whole) = prompt().and_then(|prompt| json_within(prompt, &value)) {
         return Ok(whole.into());
@@ -57,12 +61,12 @@ pub(super) fn question<'p>(value: Value, prompt: impl Fn() -> Option<&'p str>) -
     let direct = [&value, &value["kwargs"], &value["args"][0]];
     // Messages that do not end with the user's are the history, and the question is beside them.
     let ends_in_question =
-        |said: &Vec<Message>| said.last().is_some_and(|it| it.role == Speaker::User);
-    let mut lists = direct.iter().filter_map(|value| shape::messages(value).ok());
+        |messages: &Vec<Message>| messages.last().is_some_and(|it| it.role == Speaker::User);
+    let mut lists = direct.iter().filter_map(|value| chat_format::messages(value).ok());
     if let Some(messages) = lists.find(ends_in_question) {
-        return exchange::last_words(messages).map(Value::from);
+        return last_user_text(messages).map(Value::from);
     }
-    let values = within(&value);
+    let values = nested_values(&value);
     let texts = || values.iter().filter_map(|value| value.as_str()).filter(|text| !text.is_empty());
     let named_directly = direct.into_iter().find_map(named_question);
     let found = match prompt() {
@@ -81,10 +85,11 @@ pub(super) fn question<'p>(value: Value, prompt: impl Fn() -> Option<&'p str>) -
             .find_map(|inner| named_question(inner).or(inner.as_str()))
             .filter(|text| !text.is_empty()),
     };
-    text(found.filter(|text| !is_python_object(text)).ok_or(Gap::Absent)?).map(Value::from)
+    intact(found.filter(|text| !is_python_object(text)).ok_or(Missing::Absent)?).map(Value::from)
 }
 
-/// The part of `prompt` that spells `value`, which was then the question and not a wrapper around it.
+/// The part of `prompt` that is `value` written as JSON. If there is one, all of `value` is the
+/// question.
 fn json_within<'p>(prompt: &'p str, value: &Value) -> Option<&'p str> {
     let opener = match value {
         Value::Object(fields) if !fields.is_empty() => '{',
@@ -99,18 +104,18 @@ fn json_within<'p>(prompt: &'p str, value: &Value) -> Option<&'p str> {
 }
 
 fn named_question(arguments: &Value) -> Option<&str> {
-    QUESTION.iter().find_map(|key| arguments[key].as_str().filter(|text| !text.is_empty()))
+    QUESTION_KEYS.iter().find_map(|key| arguments[key].as_str().filter(|text| !text.is_empty()))
 }
 
-/// `reply` gives the answer of the final model request.
+/// The answer in what an application returned. `reply` gives the answer of the final model request.
 pub(super) fn answer<'r>(
     value: Value,
     reply: impl Fn() -> Option<&'r Value>,
     is_complete: bool,
-) -> Reading<Value> {
+) -> Recorded<Value> {
     match &value {
-        Value::Null => return Err(Gap::Absent),
-        Value::String(text) if is_python_object(text) => return Err(Gap::Unreadable),
+        Value::Null => return Err(Missing::Absent),
+        Value::String(text) if is_python_object(text) => return Err(Missing::Unreadable),
         Value::Array(_) | Value::Object(_) => {}
         // A number or a boolean may be recorded as its text, and only the model's reply shows that.
         Value::String(text) => {
@@ -119,62 +124,63 @@ pub(super) fn answer<'r>(
                 .ok()
                 .or_else(|| text.parse().ok().map(Value::Bool));
             let typed =
-                scalar.filter(|scalar| reply().is_some_and(|reply| is_read_from(scalar, reply)));
-            return Ok(typed.unwrap_or_else(|| opened(value)));
+                scalar.filter(|scalar| reply().is_some_and(|reply| is_parsed_reply(scalar, reply)));
+            return Ok(typed.unwrap_or_else(|| parse_if_json(value)));
         }
         _ => return Ok(value),
     }
     if let Some(structured) = pick(&value, &["structured_response", "structuredResponse"]) {
         return Ok(structured.clone());
     }
-    // The event with which Google's ADK ends a run that failed.
+    // Google's ADK ends a failed run with this event.
     if value["error_code"].is_string() && value["invocation_id"].is_string() {
-        return Err(Gap::Absent);
+        return Err(Missing::Absent);
     }
     let reply = reply();
-    if reply.is_some_and(|reply| is_read_from(&value, reply)) {
+    if reply.is_some_and(|reply| is_parsed_reply(&value, reply)) {
         return Ok(value);
     }
     if let Some(reply) = reply.filter(|reply| is_streamed(reply, &value)) {
         return Ok(reply.clone());
     }
-    if let Ok(messages) = shape::messages(&value) {
-        return exchange::last_answer(messages);
+    if let Ok(messages) = chat_format::messages(&value) {
+        return last_answer(messages);
     }
-    let has_machinery = || within(&value).into_iter().any(is_machinery);
+    let has_internals = || nested_values(&value).into_iter().any(is_framework_internal);
     // An object that stands for a stream is returned before its text is written.
-    let named = ANSWER.iter().find_map(|key| value[key].as_str());
-    let named = named.filter(|text| !text.is_empty() || !has_machinery());
+    let named = ANSWER_KEYS.iter().find_map(|key| value[key].as_str());
+    let named = named.filter(|text| !text.is_empty() || !has_internals());
     let is_reply = |part: &&Value| match (part, reply) {
         (Value::String(part), Some(Value::String(reply))) => part.trim() == reply.trim(),
-        (part, reply) => reply.is_some_and(|reply| equal(reply, &opened((*part).clone()))),
+        (part, reply) => reply.is_some_and(|reply| equal(reply, &parse_if_json((*part).clone()))),
     };
     match (named, reply) {
-        // A model that writes text is wrapped by the application; one that writes JSON chose the keys.
-        (Some(named), Some(Value::String(_))) => Ok(opened(text(named)?.into())),
-        (_, Some(reply)) if within(&value).iter().any(is_reply) => Ok(reply.clone()),
-        (None, _) | (_, Some(_)) if has_machinery() => Err(Gap::Unreadable),
-        // Only the request, which is missing, could tell which of the two this is.
-        (Some(_), None) if !is_complete => Err(Gap::Absent),
+        // If the model wrote text, the application added the object around it. If the model wrote
+        // JSON, the object is part of the answer.
+        (Some(named), Some(Value::String(_))) => Ok(parse_if_json(intact(named)?.into())),
+        (_, Some(reply)) if nested_values(&value).iter().any(is_reply) => Ok(reply.clone()),
+        (None, _) | (_, Some(_)) if has_internals() => Err(Missing::Unreadable),
+        // Only the missing request could show whether the object is a wrapper or the answer.
+        (Some(_), None) if !is_complete => Err(Missing::Absent),
         _ => Ok(value),
     }
 }
 
-/// Whether `value` lists the pieces in which a generator passed `reply` on.
+/// Whether `value` is the list of chunks in which a generator streamed `reply`.
 fn is_streamed(reply: &Value, value: &Value) -> bool {
     let pieces = value.as_array().filter(|pieces| pieces.len() > 1);
     let joined = pieces.and_then(|it| it.iter().map(Value::as_str).collect::<Option<String>>());
-    joined.is_some_and(|joined| equal(reply, &opened(joined.into())))
+    joined.is_some_and(|joined| equal(reply, &parse_if_json(joined.into())))
 }
 
 /// Whether `value` is the model's structured reply, as it is or as a framework parsed it.
-fn is_read_from(value: &Value, reply: &Value) -> bool {
-    let Some(said) = reply.as_str() else {
+fn is_parsed_reply(value: &Value, reply: &Value) -> bool {
+    let Some(text) = reply.as_str() else {
         // An output tool takes an object, so any other type comes under this key.
         return equal(reply, value)
             || reply.get("response").is_some_and(|inner| equal(inner, value));
     };
-    let fenced = said.split("```").nth(1).map(|block| block.trim_start_matches("json"));
+    let fenced = text.split("```").nth(1).map(|block| block.trim_start_matches("json"));
     fenced.and_then(|block| serde_json::from_str::<Value>(block).ok()).is_some_and(|written| {
         // Parsing may have added defaults.
         let is_kept = |(key, field): (&String, &Value)| equal(field, &value[key]);
@@ -185,8 +191,9 @@ fn is_read_from(value: &Value, reply: &Value) -> bool {
     })
 }
 
-/// Whether a value that holds this is a framework's: a stream's chunks, a graph's updates, its objects.
-fn is_machinery(part: &Value) -> bool {
+/// Whether `part` belongs to a framework's internals: a stream's chunk, a graph's update or a
+/// printed object.
+fn is_framework_internal(part: &Value) -> bool {
     let has_both = |one, other| part.get(one).and(part.get(other)).is_some();
     part.as_str().is_some_and(is_python_object)
         || has_both("delta", "index")
@@ -198,18 +205,15 @@ fn is_prose(text: &str) -> bool {
     text.contains([' ', '?']) || !text.is_ascii()
 }
 
-fn text(text: &str) -> Reading<String> {
-    intact(text).map(str::to_owned)
-}
-
+/// The one item of `items`, if there is exactly one.
 fn only<T>(mut items: impl Iterator<Item = T>) -> Option<T> {
     items.next().filter(|_| items.next().is_none())
 }
 
-/// `value` and what it holds, the shallowest first.
-fn within(value: &Value) -> Vec<&Value> {
+/// `value` and everything nested in it, breadth first.
+fn nested_values(value: &Value) -> Vec<&Value> {
     let (mut values, mut start) = (vec![value], 0);
-    for _ in 0..DEPTH {
+    for _ in 0..MAX_DEPTH {
         let end = values.len();
         for index in start..end {
             match values[index] {
@@ -231,7 +235,8 @@ pub(super) fn is_python_object(text: &str) -> bool {
     let is_constructor = text.split_once('(').is_some_and(|(class, fields)| {
         class.starts_with(|c: char| c.is_ascii_uppercase())
             && is_name(class)
-            // Words after the closing bracket make it a sentence about code. With none, it was cut.
+            // Text that goes on after the closing bracket is a sentence about code. Text with no
+            // closing bracket is an object that was truncated.
             && (fields.trim_end().ends_with(')') || text.matches('(').count() > text.matches(')').count())
             && (fields == ")"
                 || fields.split_once('=').is_some_and(|(field, _)| is_name(field.trim_start())))
@@ -239,4 +244,42 @@ pub(super) fn is_python_object(text: &str) -> bool {
     is_constructor
         || text == "<generator object>"
         || text.starts_with('<') && text.ends_with('>') && text.contains(" at 0x")
+}
+
+/// The texts in a list of documents, in the format of any framework or vector store.
+pub(super) fn document_texts(value: &Value) -> Recorded<Vec<String>> {
+    const LISTS: [&str; 7] =
+        ["documents", "docs", "results", "matches", "nodes", "hits", "passages"];
+    match pick(value, &LISTS).unwrap_or(value) {
+        Value::Array(items) => match items.as_slice() {
+            // Chroma answers each query with a list of its own.
+            [only @ Value::Array(_)] if only[0].is_string() => document_texts(only),
+            _ => items.iter().map(document_text).collect(),
+        },
+        document => Ok(vec![document_text(document)?]),
+    }
+}
+
+fn document_text(document: &Value) -> Recorded<String> {
+    const TEXT: [&str; 13] = [
+        "page_content",
+        "pageContent",
+        "content",
+        "text",
+        "document",
+        "chunk",
+        "passage",
+        "body",
+        "snippet",
+        "node",
+        "kwargs",
+        "payload",
+        "metadata",
+    ];
+    match document {
+        Value::String(text) => intact(text).map(str::to_owned),
+        // A document with its score.
+        Value::Array(pair) => document_text(pair.first().ok_or(Missing::Unreadable)?),
+        _ => document_text(pick(document, &TEXT).ok_or(Missing::Unreadable)?),
+    }
 }

@@ -1,19 +1,23 @@
 //! Finds the question, the answer and the conversation.
 //!
-//! The outermost span that records one wins: a value stated on the root, then an agent or workflow
-//! around the model requests, and last the first request's question or the final request's answer.
+//! The outermost span that records a value wins. A value stated on the root comes first. Next comes
+//! an agent or workflow around the model requests. Last comes the first request's question, or the
+//! final request's answer.
 //!
-//! Invariant: a sub-agent's messages are never the case's, and neither is a request before the final one.
+//! Invariant: a sub-agent's messages are never the question or the answer.
+//! Invariant: the answer never comes from a request before the final one.
+
+use std::cell::LazyCell;
 
 use serde_json::Value;
 use smallvec::SmallVec;
 
+use super::content::{self, Missing, Recorded};
 use super::convention::{self, Side};
-use super::message::{Message, Speaker};
+use super::kind::GenAiKind;
+use super::message::{Message, Speaker, first_choice, last_answer, last_user_text};
 use super::outline::Operation;
-use super::reading::{self, Gap, Reading, opened};
-use super::role::Kind;
-use super::{Case, ToolCall, envelope, habits, shape, stated};
+use super::{Case, ToolCall, chat_format, envelope, quirks, stated};
 use crate::model::value::text;
 use crate::otlp::Status;
 
@@ -27,46 +31,50 @@ pub(super) fn question(case: &Case<'_>) -> Option<Value> {
     if let Some(call) = root_call(case) {
         return call.arguments().cloned();
     }
-    let request = case.outline().outer_requests().next();
-    let prompt =
-        std::cell::LazyCell::new(|| last_words(messages(case, request?, Side::Input).ok()?).ok());
-    let mut was_cut = false;
+    let request = case.outline().top_level_requests().next();
+    let prompt = LazyCell::new(|| last_user_text(messages(case, request?, Side::Input).ok()?).ok());
+    let mut was_truncated = false;
     for index in enclosing(case, Side::Input) {
-        let source = case.source(index);
+        let source = case.span_with_logs(index);
         let found = match source.messages(Side::Input) {
-            // A step further in takes anything, and nothing is left to tell the question by.
-            Err(Gap::Absent) if was_cut && case.outline().kind(index) == Some(Kind::Step) => {
+            // The outer question was truncated and there is no prompt to compare with, so an inner
+            // step's input could be anything.
+            Err(Missing::Absent)
+                if was_truncated && case.outline().kind(index) == Some(GenAiKind::Step) =>
+            {
                 continue;
             }
-            Err(Gap::Absent) => own_value(case, index, Side::Input)
+            Err(Missing::Absent) => own_value(case, index, Side::Input)
                 .and_then(|value| envelope::question(value, || prompt.as_deref())),
-            messages => {
-                messages.and_then(last_words).and_then(|it| uncut_in_event(case, index, it.into()))
-            }
+            messages => messages
+                .and_then(last_user_text)
+                .and_then(|it| untruncated_in_event(case, index, it.into())),
         };
         match found {
             // A chain that streams does not know its input when its span begins.
             Ok(question) if question == r#"{"input": ""}"# => {}
             Ok(question) => return Some(question),
-            Err(Gap::Redacted) => return None,
-            Err(Gap::Unreadable) if prompt.is_none() => {
-                was_cut |= reading::length_limit(source.span).is_some();
+            Err(Missing::Redacted) => return None,
+            Err(Missing::Unreadable) if prompt.is_none() => {
+                was_truncated |= content::length_limit(source.span).is_some();
             }
             Err(_) => {}
         }
     }
     let prompt = prompt.as_deref()?;
-    let question = search_query(case, prompt).or_else(|| before_rewriting(case, prompt));
+    let question = search_query(case, prompt).or_else(|| question_before_rewrite(case, prompt));
     Some(question.unwrap_or_else(|| prompt.into()))
 }
 
-/// The final request's question, if `prompt` quotes it and asks for the retriever's query.
-fn before_rewriting(case: &Case<'_>, prompt: &str) -> Option<Value> {
+/// The final request's question, if the first request only rewrote it into the retriever's query.
+/// `prompt` is that first request's message, which must quote the question.
+fn question_before_rewrite(case: &Case<'_>, prompt: &str) -> Option<Value> {
     let outline = case.outline();
-    let query = case.source(outline.all(Kind::Retriever).next()?).value(Side::Input).ok()?;
-    let rewriting = messages(case, outline.outer_requests().next()?, Side::Output).ok()?;
+    let query =
+        case.span_with_logs(outline.all(GenAiKind::Retriever).next()?).value(Side::Input).ok()?;
+    let rewriting = messages(case, outline.top_level_requests().next()?, Side::Output).ok()?;
     let last = messages(case, outline.final_request(case.tree)?, Side::Input).ok()?;
-    let question = last_words(last).ok()?;
+    let question = last_user_text(last).ok()?;
     (first_choice(rewriting).ok()? == query && has_as_line(prompt, &question))
         .then(|| question.into())
 }
@@ -82,14 +90,15 @@ fn has_as_line(prompt: &str, text: &str) -> bool {
 
 /// The retriever's query, if `prompt` is that query with the documents pasted around it.
 fn search_query(case: &Case<'_>, prompt: &str) -> Option<Value> {
-    let retriever = case.outline().all(Kind::Retriever).next()?;
+    let retriever = case.outline().all(GenAiKind::Retriever).next()?;
     let query =
-        envelope::question(case.source(retriever).value(Side::Input).ok()?, || None).ok()?;
+        envelope::question(case.span_with_logs(retriever).value(Side::Input).ok()?, || None)
+            .ok()?;
     let is_pasted = match case.documents() {
         Some(documents) => prompt.contains(documents.first()?.as_str()),
         // The GenAI conventions and Spring AI record no texts of documents.
         None => {
-            let request = case.tree.node(case.outline().outer_requests().next()?.span());
+            let request = case.tree.node(case.outline().top_level_requests().next()?.span());
             case.tree.node(retriever).end() <= request.start()
                 && has_as_line(prompt, query.as_str()?)
         }
@@ -104,7 +113,7 @@ pub(super) fn answer(case: &Case<'_>) -> Option<Value> {
     if let Some(call) = root_call(case) {
         return call.result().cloned();
     }
-    let reply = std::cell::LazyCell::new(|| {
+    let reply = LazyCell::new(|| {
         let request = case.outline().final_request(case.tree)?;
         if request.spans().any(|index| case.tree.node(index).status() == Status::Error) {
             return None;
@@ -112,15 +121,15 @@ pub(super) fn answer(case: &Case<'_>) -> Option<Value> {
         first_choice(messages(case, request, Side::Output).ok()?).ok()
     });
     for index in enclosing(case, Side::Output) {
-        let source = case.source(index);
+        let source = case.span_with_logs(index);
         let found = match source.messages(Side::Output) {
-            Err(Gap::Absent) => own_value(case, index, Side::Output)
+            Err(Missing::Absent) => own_value(case, index, Side::Output)
                 .and_then(|value| envelope::answer(value, || reply.as_ref(), case.is_complete())),
             messages => {
-                messages.and_then(last_answer).and_then(|it| uncut_in_event(case, index, it))
+                messages.and_then(last_answer).and_then(|it| untruncated_in_event(case, index, it))
             }
         };
-        match habits::returned(case, index).map_or(found, Ok) {
+        match quirks::smolagents_result(case, index).map_or(found, Ok) {
             Ok(Value::String(quoted))
                 if quoted.starts_with('"')
                     && source.span.str("gen_ai.output.type") == Some("json") =>
@@ -129,106 +138,113 @@ pub(super) fn answer(case: &Case<'_>) -> Option<Value> {
             }
             // A framework that prints its result adds a line break that the model did not write.
             Ok(Value::String(printed)) if printed.ends_with('\n') => {
-                let said = reply.clone().filter(|reply| *reply == printed.trim_end_matches('\n'));
-                return Some(said.unwrap_or(printed.into()));
+                let trimmed =
+                    reply.clone().filter(|reply| *reply == printed.trim_end_matches('\n'));
+                return Some(trimmed.unwrap_or(printed.into()));
             }
             Ok(answer) => return Some(answer),
-            Err(Gap::Redacted) => return None,
+            Err(Missing::Redacted) => return None,
             // Whatever the model said last, a run that failed did not return it.
             Err(_) if source.span.status() == Status::Error => return None,
             Err(_) => {}
         }
     }
-    habits::without_thoughts(case, reply.clone()?)
+    quirks::without_thoughts(case, reply.clone()?)
 }
 
-/// What a span took or returned, unless it is a placeholder or text that was cut.
-fn own_value(case: &Case<'_>, index: usize, side: Side) -> Reading<Value> {
-    whole(case, index, case.source(index).value(side)?)
+/// What a span took or returned, unless it is a placeholder or truncated text.
+fn own_value(case: &Case<'_>, index: usize, side: Side) -> Recorded<Value> {
+    untruncated(case, index, case.span_with_logs(index).value(side)?)
 }
 
-/// A message's `value`, which an event may hold as bare text, where no syntax shows that it was cut.
-fn uncut_in_event(case: &Case<'_>, index: usize, value: Value) -> Reading<Value> {
+/// Checks the text of a message for truncation if it may come from an event. An event can hold bare
+/// text, which has no syntax to show that it was truncated.
+fn untruncated_in_event(case: &Case<'_>, index: usize, value: Value) -> Recorded<Value> {
     let has_events = case.tree.node(index).span().events().next().is_some();
-    if has_events { whole(case, index, value) } else { Ok(value) }
+    if has_events { untruncated(case, index, value) } else { Ok(value) }
 }
 
 /// `value`, unless it is a placeholder, or text exactly as long as the SDK lets an attribute be.
-fn whole(case: &Case<'_>, index: usize, value: Value) -> Reading<Value> {
+fn untruncated(case: &Case<'_>, index: usize, value: Value) -> Recorded<Value> {
     let Some(text) = value.as_str() else { return Ok(value) };
-    let length = reading::intact(text)?.chars().count();
+    let length = content::intact(text)?.chars().count();
     let request = case.outline().final_request(case.tree).map(Operation::span);
     let mut spans = std::iter::once(index).chain(request).map(|at| case.tree.node(at));
-    let is_cut = spans.any(|span| reading::length_limit(&span) == Some(length));
-    if is_cut { Err(Gap::Unreadable) } else { Ok(value) }
+    let is_truncated = spans.any(|span| content::length_limit(&span) == Some(length));
+    if is_truncated { Err(Missing::Unreadable) } else { Ok(value) }
 }
 
+/// The outermost recorded input or output, with the application's envelope still around it.
 pub(super) fn raw(case: &Case<'_>, side: Side) -> Option<Value> {
     if let Some(stated) = stated::value(case.root(), side) {
         return stated.ok();
     }
     let root = case.outline().kind(0).map(|_| 0);
     let values = root.into_iter().chain(enclosing(case, side)).map(|at| own_value(case, at, side));
-    values.into_iter().find(|value| !matches!(value, Err(Gap::Absent)))?.ok()
+    values.into_iter().find(|value| !matches!(value, Err(Missing::Absent)))?.ok()
 }
 
 pub(super) fn conversation(case: &Case<'_>) -> Option<Vec<Message>> {
     let request = case.outline().final_request(case.tree);
     let recorded = match request.map(|request| messages(case, request, Side::Input)) {
-        None | Some(Err(Gap::Absent)) => {
+        None | Some(Err(Missing::Absent)) => {
             let around = enclosing(case, Side::Input).into_iter();
-            reading::first(around.map(|index| case.source(index).messages(Side::Input)))
+            content::first(around.map(|index| case.span_with_logs(index).messages(Side::Input)))
         }
         Some(recorded) => recorded,
     };
     let mut conversation = match recorded {
         Ok(messages) => messages,
         // With spans missing, the question and the answer need not be all that was said.
-        Err(Gap::Absent) if case.is_complete() && case.output().is_some() => Vec::new(),
+        Err(Missing::Absent) if case.is_complete() && case.output().is_some() => Vec::new(),
         Err(_) => return None,
     };
     // A provider that keeps the history is sent only what is new.
     if !conversation.iter().any(|message| message.role == Speaker::User) {
-        let start = conversation.iter().take_while(|said| said.role == Speaker::System).count();
-        conversation.insert(start, Message::saying(Speaker::User, text(case.input()?)));
+        let start =
+            conversation.iter().take_while(|message| message.role == Speaker::System).count();
+        conversation.insert(start, Message::with_text(Speaker::User, text(case.input()?)));
     }
     match case.output() {
-        Some(answer) => conversation.push(Message::saying(Speaker::Assistant, text(answer))),
-        // It may end in a call of a tool, but not in a reply that is unknown.
+        Some(answer) => conversation.push(Message::with_text(Speaker::Assistant, text(answer))),
+        // Without an answer, the conversation may still end in a tool call, but the final reply
+        // must have been recorded.
         None => conversation.extend(messages(case, request?, Side::Output).ok()?),
     }
-    let has_words = |said: &Message| said.role == Speaker::User && said.content.is_some();
-    let is_whole = conversation.iter().all(|message| message.gap.is_none());
+    let has_user_text =
+        |message: &Message| message.role == Speaker::User && message.content.is_some();
+    let is_complete = conversation.iter().all(|message| message.missing.is_none());
     conversation.retain(|message| !message.is_blank());
-    (is_whole && conversation.iter().any(has_words)).then_some(conversation)
+    (is_complete && conversation.iter().any(has_user_text)).then_some(conversation)
 }
 
 /// What was sent in a request, or what came back.
-pub(super) fn messages(case: &Case<'_>, request: &Operation, side: Side) -> Reading<Vec<Message>> {
-    reading::first(request.spans().map(|index| {
-        let source = case.source(index);
+pub(super) fn messages(case: &Case<'_>, request: &Operation, side: Side) -> Recorded<Vec<Message>> {
+    content::first(request.spans().map(|index| {
+        let source = case.span_with_logs(index);
         if side == Side::Output && convention::misreports_reply(source.span) {
-            return Err(Gap::Unreadable);
+            return Err(Missing::Unreadable);
         }
         let from_body = || match source.value(side)? {
-            Value::String(said) if envelope::is_python_object(&said) => Err(Gap::Unreadable),
-            Value::String(said) => {
-                let said = vec![Message::saying(side.speaker(), said)];
-                Ok(convention::with_cuts_marked(source.span, said))
+            Value::String(text) if envelope::is_python_object(&text) => Err(Missing::Unreadable),
+            Value::String(text) => {
+                let message = Message::with_text(side.speaker(), text);
+                Ok(convention::mark_truncated(source.span, vec![message]))
             }
-            body => shape::messages(&body),
+            body => chat_format::messages(&body),
         };
         match source.messages(side) {
-            Err(Gap::Redacted) => Err(Gap::Redacted),
-            Err(gap) => from_body().map_err(|other| other.max(gap)),
+            Err(Missing::Redacted) => Err(Missing::Redacted),
+            Err(missing) => from_body().map_err(|other| other.max(missing)),
             found => found,
         }
     }))
 }
 
-/// With a tool's span as the root, its arguments and result are the input and output.
+/// The root's tool call, if the root is a tool's span. Its arguments and result are then the input
+/// and output.
 fn root_call<'c>(case: &'c Case<'_>) -> Option<ToolCall<'c>> {
-    if case.outline().kind(0) != Some(Kind::Tool) {
+    if case.outline().kind(0) != Some(GenAiKind::Tool) {
         return None;
     }
     case.tool_calls()?.find(|call| call.span.is_some_and(|span| span.index() == 0))
@@ -240,10 +256,10 @@ fn enclosing(case: &Case<'_>, side: Side) -> SmallVec<[usize; 4]> {
     if outline.is_empty() {
         return SmallVec::new();
     }
-    let requests = || outline.outer_requests().map(Operation::span);
+    let requests = || outline.top_level_requests().map(Operation::span);
     let runs = || {
-        let runs = outline.all(Kind::Agent).chain(outline.all(Kind::Step));
-        runs.filter(|&index| outline.is_outer(index)).map(|index| tree.node(index))
+        let runs = outline.all(GenAiKind::Agent).chain(outline.all(GenAiKind::Step));
+        runs.filter(|&index| outline.is_top_level(index)).map(|index| tree.node(index))
     };
     let anchor = match side {
         Side::Input => requests().next().or_else(|| runs().map(|run| run.index()).min()),
@@ -252,56 +268,25 @@ fn enclosing(case: &Case<'_>, side: Side) -> SmallVec<[usize; 4]> {
         }),
     };
     let anchor = tree.node(anchor.unwrap_or(0));
-    let extremes = requests().min().zip(requests().max());
+    let first_and_last = requests().min().zip(requests().max());
     let holds_all_requests = |index| {
         let holds = |request| tree.node(index).is_ancestor_of(tree.node(request));
-        extremes.is_none_or(|(first, last)| holds(first) && holds(last))
+        first_and_last.is_none_or(|(first, last)| holds(first) && holds(last))
     };
     let mut spans: SmallVec<_> = std::iter::once(anchor)
         .chain(anchor.ancestors())
         .map(|node| node.index())
         .filter(|&index| match outline.kind(index) {
-            Some(Kind::Agent) => true,
-            Some(Kind::Step) => holds_all_requests(index),
-            Some(Kind::Retriever) => index == 0,
+            Some(GenAiKind::Agent) => true,
+            Some(GenAiKind::Step) => holds_all_requests(index),
+            Some(GenAiKind::Retriever) => index == 0,
             _ => false,
         })
         .collect();
     if spans.is_empty() {
-        spans.extend(habits::unnested_run(case));
+        spans.extend(quirks::unnested_chain(case));
     }
     spans.reverse();
     spans.truncate(MAX_ENCLOSING);
     spans
-}
-
-/// The text of the user's last message.
-pub(super) fn last_words(messages: Vec<Message>) -> Reading<String> {
-    messages.into_iter().rfind(|said| said.role == Speaker::User).ok_or(Gap::Absent)?.into_text()
-}
-
-/// The answer that a run's messages end in.
-pub(super) fn last_answer(mut messages: Vec<Message>) -> Reading<Value> {
-    answer_in(messages.pop().ok_or(Gap::Absent)?)
-}
-
-/// The answer in one response, whose messages are either choices or the pieces of one reply.
-fn first_choice(mut messages: Vec<Message>) -> Reading<Value> {
-    let last_result = messages.iter().rposition(|said| said.role != Speaker::Assistant);
-    messages.drain(..last_result.map_or(0, |at| at + 1));
-    let calling = messages.iter().position(|said| !said.tool_calls.is_empty());
-    let chosen = calling.or_else(|| messages.iter().position(|said| !said.is_blank()));
-    answer_in(messages.swap_remove(chosen.ok_or(Gap::Absent)?))
-}
-
-/// What a model says before it calls a tool is no answer.
-fn answer_in(message: Message) -> Reading<Value> {
-    if message.role != Speaker::Assistant {
-        Err(Gap::Absent)
-    } else if message.tool_calls.is_empty() {
-        message.into_text().map(|said| opened(said.into()))
-    } else {
-        let mut calls = message.tool_calls.into_iter();
-        calls.find(|call| call.is_answer()).and_then(|call| call.arguments).ok_or(Gap::Absent)
-    }
 }

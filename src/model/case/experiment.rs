@@ -9,7 +9,7 @@
 
 use serde_json::Value;
 
-use super::reading::{self, Gap, Reading};
+use super::content::{self, Missing, Recorded};
 use crate::model::trace::Tree;
 use crate::otlp::{AnyValue, Span, Status};
 
@@ -42,21 +42,22 @@ pub(super) fn task_raised(case: &Span) -> bool {
     case.status() == Status::Error && !case.has_attribute("output")
 }
 
-/// An attribute as it was before Logfire wrote it, which is as JSON text if its schema names such a type.
-pub(super) fn value(case: &Span, key: &str) -> Reading<Value> {
-    let text = match case.attribute(key).ok_or(Gap::Absent)? {
-        AnyValue::Str(text) => reading::intact(text)?,
+/// The original value of an attribute. Logfire writes a structured value as JSON text, and records
+/// its type in `logfire.json_schema`.
+pub(super) fn value(case: &Span, key: &str) -> Recorded<Value> {
+    let text = match case.attribute(key).ok_or(Missing::Absent)? {
+        AnyValue::Str(text) => content::intact(text)?,
         other => return Ok(other.to_json()),
     };
-    let parsed = || serde_json::from_str(text).map_err(|_| Gap::Unreadable);
+    let parsed = || serde_json::from_str(text).map_err(|_| Missing::Unreadable);
 
-    let schema = reading::json(case.attribute("logfire.json_schema"));
+    let schema = content::json(case.attribute("logfire.json_schema"));
     match schema.as_ref().map(|schema| schema["properties"][key]["type"].as_str()) {
         Ok(None) => Ok(text.into()),
         Ok(Some("object" | "array" | "null")) => parsed(),
-        // A date or an enum, say, which is quoted as JSON or else stands bare.
+        // This is a type such as a date or an enum, which may be written with or without quotes.
         Ok(Some("string")) => parsed().ok().filter(Value::is_string).map_or(Ok(text.into()), Ok),
         Ok(Some(_)) => parsed().or(Ok(text.into())),
-        Err(_) => reading::json_or_text(case.attribute(key)),
+        Err(_) => content::json_or_text(case.attribute(key)),
     }
 }

@@ -1,9 +1,10 @@
-//! `gen_ai.evaluation.result` events, each as a span that stands for the trace that it is about.
+//! Turns `gen_ai.evaluation.result` log events into spans, so that they can be handled as feedback.
 //!
-//! Feedback comes long after its trace has left. As a span with the event's ids, resource and
-//! attributes, it goes through the journal, reports and exporters like the late part of any case.
+//! Feedback arrives long after its trace was released. Each event becomes a span with the event's
+//! ids, resource and attributes. That span passes through the journal, the reports and the
+//! exporters like the late results of any case.
 //!
-//! Invariant: the same event always gives the same bytes, so a repeat can be told.
+//! Invariant: the same event always gives the same bytes, so a duplicate can be detected.
 //! Invariant: an event that any evalcol wrote is never feedback.
 
 use std::sync::LazyLock;
@@ -15,6 +16,7 @@ use crate::otlp::{
     Attributes, LogRecord, Request, SCOPE_ATTRIBUTES, SPAN_ATTRIBUTES, Signal, Span, SpanId,
     TraceId, log_field,
 };
+use crate::util::generational::GenerationalMap;
 
 /// The name of the event that carries a score.
 pub(crate) const EVENT: &str = "gen_ai.evaluation.result";
@@ -23,13 +25,14 @@ const SCOPE: &str = "evalcol.feedback";
 pub(crate) const NAME: &str = "gen_ai.evaluation.name";
 /// The attribute that only evalcol's events have.
 pub(crate) const OUTCOME: &str = "eval.outcome";
-/// The attribute of their scope that holds [`this_process`].
+/// The scope attribute of evalcol's events that holds [`this_process`].
 pub(crate) const PROCESS: &str = "evalcol.process";
 
-/// A random id, by which this process knows its own events when they come back.
+/// A random id that lets this process recognise its own events when they come back.
 pub(crate) fn this_process() -> &'static str {
     static ID: LazyLock<String> = LazyLock::new(|| {
-        // Processes that start alike must differ, so the seed is the operating system's.
+        // Processes that start identically must get different ids, so the seed comes from the
+        // operating system.
         format!("{:016x}", std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ()))
     });
     &ID
@@ -45,12 +48,13 @@ pub(crate) fn is_score(log: LogRecord<&[u8]>) -> bool {
     log.event_name() == EVENT && log.attributes().str(OUTCOME).is_some()
 }
 
-/// The field of a span, its trace state, that has an entry for each id that was made up.
-const MADE_UP: u32 = 3;
+/// The number of the span's `trace_state` field. It lists the ids that the event lacked, and that
+/// were derived from its digest instead.
+const TRACE_STATE: u32 = 3;
 const NO_TRACE: &str = "trace=none";
 const NO_SPAN: &str = "span=none";
 
-/// The events in `request` whose score's name is wanted.
+/// A span for each event in `request` whose score has a wanted name.
 pub(crate) fn events(request: &Request, is_wanted: impl Fn(&str) -> bool) -> Vec<Span> {
     let mut body = Vec::new();
     let logs: &[u8] = if request.signal() == Signal::Logs { request.body() } else { &[] };
@@ -77,12 +81,16 @@ pub(crate) fn events(request: &Request, is_wanted: impl Fn(&str) -> bool) -> Vec
 
 fn put_span(out: &mut Vec<u8>, log: LogRecord<&[u8]>) {
     // An event may name only a response, or nothing at all.
-    let made_up = Sha256::digest(log.bytes());
-    put_bytes(out, 1, log.trace_id().as_ref().map_or(&made_up[..16], |id| &id.0));
-    put_bytes(out, 2, log.span_id().as_ref().map_or(&made_up[16..24], |id| &id.0));
+    let digest = Sha256::digest(log.bytes());
+    put_bytes(out, 1, log.trace_id().as_ref().map_or(&digest[..16], |id| &id.0));
+    put_bytes(out, 2, log.span_id().as_ref().map_or(&digest[16..24], |id| &id.0));
     let absent =
         [log.trace_id().is_none().then_some(NO_TRACE), log.span_id().is_none().then_some(NO_SPAN)];
-    put_bytes(out, MADE_UP, absent.into_iter().flatten().collect::<Vec<_>>().join(",").as_bytes());
+    put_bytes(
+        out,
+        TRACE_STATE,
+        absent.into_iter().flatten().collect::<Vec<_>>().join(",").as_bytes(),
+    );
     put_bytes(out, 5, EVENT.as_bytes());
     for start_or_end in [7, 8] {
         put_field(out, start_or_end, Payload::Fixed64(log.time().0));
@@ -98,25 +106,34 @@ pub(crate) fn is_event(span: &Span) -> bool {
 
 /// The trace and the span that `event` itself named.
 pub(crate) fn named_ids(event: &Span) -> (Option<TraceId>, Option<SpanId>) {
-    let made_up = wire::single(event.bytes(), MADE_UP).split(|&byte| byte == b',');
-    let is_named = |mark: &str| made_up.clone().all(|entry| entry != mark.as_bytes());
+    let absent = wire::single(event.bytes(), TRACE_STATE).split(|&byte| byte == b',');
+    let is_named = |mark: &str| absent.clone().all(|entry| entry != mark.as_bytes());
     (is_named(NO_TRACE).then(|| event.trace_id()), is_named(NO_SPAN).then(|| event.id()))
 }
 
-/// The events that came last, by which a sender's retry is known.
-#[derive(Debug, Default)]
-pub(crate) struct Seen([foldhash::HashSet<[u8; 16]>; 2]);
+/// Digests of the most recent events, which show when a sender retries one.
+#[derive(Debug)]
+pub(crate) struct Seen(GenerationalMap<[u8; 16], ()>);
+
+impl Default for Seen {
+    fn default() -> Self {
+        Self(GenerationalMap::new(1 << 15))
+    }
+}
 
 impl Seen {
-    /// Notes `event`, and says whether it is new. One without a time cannot be told from its like.
+    /// Remembers `event`, and returns whether it is new.
     pub(crate) fn note(&mut self, event: &Span) -> bool {
-        const GENERATION: usize = 1 << 15;
-        let [young, old] = &mut self.0;
-        if young.len() >= GENERATION {
-            *old = std::mem::take(young);
+        // Without a time, a retry looks just like a second event with the same score.
+        if event.end().0 == 0 {
+            return true;
         }
         let digest: [u8; 32] = Sha256::digest(event.bytes()).into();
         let key = std::array::from_fn(|index| digest[index]);
-        event.end().0 == 0 || !old.contains(&key) && young.insert(key)
+        let is_new = self.0.get(&key).is_none();
+        if is_new {
+            self.0.insert(key, ());
+        }
+        is_new
     }
 }

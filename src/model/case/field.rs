@@ -1,13 +1,14 @@
 //! A case's fields by name, and where to look when one is missing.
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
 use std::fmt;
 
 use serde_json::{Value, json};
 use strum::{Display, EnumString, IntoStaticStr, VariantArray, VariantNames};
 
+use super::kind::GenAiKind;
 use super::outline::Operation;
-use super::role::Kind;
 use super::{Case, FinishReason, convention};
 use crate::model::score::{Reason, Unscored};
 use crate::otlp::Status;
@@ -47,7 +48,7 @@ pub(crate) enum Field {
 }
 
 impl Field {
-    /// Whether libraries leave it out when their content capture is off.
+    /// Whether libraries leave this field out when their content capture is off.
     fn is_content(self) -> bool {
         use Field::*;
         matches!(
@@ -55,9 +56,7 @@ impl Field {
             Input | Output | RawInput | RawOutput | Conversation | Documents | ToolCalls | Tools
         )
     }
-}
 
-impl Field {
     /// The field with this name. Phoenix's `expected` is another name for `expected_output`.
     #[inline]
     pub(crate) fn named(name: &str) -> Option<Self> {
@@ -89,9 +88,12 @@ impl Case<'_> {
 
     /// A field as JSON, with `duration` in seconds; `None` if it is unknown in this case.
     pub(crate) fn get(&self, field: Field) -> Option<Cow<'_, Value>> {
-        let kept = |slot: usize, build: &dyn Fn() -> Option<Value>| {
-            self.seldom().json[slot].get_or_init(build).as_ref().map(Cow::Borrowed)
-        };
+        fn cached(
+            cell: &OnceCell<Option<Value>>,
+            build: impl FnOnce() -> Option<Value>,
+        ) -> Option<Cow<'_, Value>> {
+            cell.get_or_init(build).as_ref().map(Cow::Borrowed)
+        }
         let owned = |value: Value| Some(Cow::Owned(value));
         match field {
             Field::Input => self.input().map(Cow::Borrowed),
@@ -100,10 +102,14 @@ impl Case<'_> {
             Field::Metadata => Some(Cow::Borrowed(self.metadata())),
             Field::RawInput => self.raw_input().map(Cow::Borrowed),
             Field::RawOutput => self.raw_output().map(Cow::Borrowed),
-            Field::Conversation => kept(0, &|| Some(json!(self.conversation()?))),
-            Field::Documents => kept(1, &|| Some(json!(self.documents()?))),
-            Field::Tools => kept(2, &|| Some(json!(self.tools()?))),
-            Field::ToolCalls => kept(3, &|| self.tool_calls_json()),
+            Field::Conversation => {
+                cached(&self.cold().conversation_json, || Some(json!(self.conversation()?)))
+            }
+            Field::Documents => {
+                cached(&self.cold().documents_json, || Some(json!(self.documents()?)))
+            }
+            Field::Tools => cached(&self.cold().tools_json, || Some(json!(self.tools()?))),
+            Field::ToolCalls => cached(&self.cold().tool_calls_json, || self.tool_calls_json()),
             Field::ModelRequests => owned(self.model_requests()?.into()),
             Field::InputTokens => owned(self.input_tokens()?.into()),
             Field::OutputTokens => owned(self.output_tokens()?.into()),
@@ -128,7 +134,7 @@ impl Case<'_> {
     }
 
     /// Where `field` is looked for in the conventions that this case's spans follow.
-    pub(crate) fn search(&self, field: Field) -> Search {
+    pub(crate) fn search(&self, field: Field) -> FieldSearch {
         let stated: &[&str] = match field {
             Field::Input | Field::RawInput => &["input.value"],
             Field::Output | Field::RawOutput => &["output.value"],
@@ -137,43 +143,43 @@ impl Case<'_> {
             Field::Metadata => &["eval.metadata.*"],
             _ => &[],
         };
-        let mut search = Search {
-            places: Vec::new(),
+        let mut search = FieldSearch {
+            keys_read: Vec::new(),
             capture_settings: Vec::new(),
-            root_alone: !self.is_complete(),
+            root_only: !self.is_complete(),
             cause: self.cause_of_absence(field),
         };
         if search.cause.is_some() && field != Field::Documents {
             return search;
         }
         if !stated.is_empty() {
-            search.places.push(("the root span", stated));
+            search.keys_read.push(("the root span", stated));
         }
-        for manual in convention::followed_by(self.tree) {
+        for help in convention::followed_by(self.tree) {
             let keys = match field {
-                Field::Input | Field::RawInput | Field::Conversation => manual.input,
-                Field::Output | Field::RawOutput => manual.output,
-                Field::ToolCalls | Field::Tools => manual.tools,
-                Field::Documents => manual.documents,
-                Field::InputTokens | Field::OutputTokens => manual.tokens,
-                Field::Model | Field::ModelRequests => manual.model,
-                Field::SessionId => manual.session,
+                Field::Input | Field::RawInput | Field::Conversation => help.input,
+                Field::Output | Field::RawOutput => help.output,
+                Field::ToolCalls | Field::Tools => help.tools,
+                Field::Documents => help.documents,
+                Field::InputTokens | Field::OutputTokens => help.tokens,
+                Field::Model | Field::ModelRequests => help.model,
+                Field::SessionId => help.session,
                 Field::ExpectedOutput | Field::Metadata | Field::Duration | Field::FinishReason => {
                     &[]
                 }
             };
             if !keys.is_empty() {
-                search.places.push((manual.name, keys));
+                search.keys_read.push((help.name, keys));
             }
         }
         if field.is_content() && self.input().and(self.output()).is_none() {
-            let manuals = convention::capturing(self.tree).into_iter();
-            search.capture_settings = manuals.map(|manual| (manual.name, manual.capture)).collect();
+            let conventions = convention::capture_settings_for(self.tree).into_iter();
+            search.capture_settings = conventions.map(|help| (help.name, help.capture)).collect();
         }
         search
     }
 
-    /// Why `field` is unknown, where keys and content capture would not tell.
+    /// Why `field` is unknown, if the cause is neither a missing key nor content capture being off.
     fn cause_of_absence(&self, field: Field) -> Option<String> {
         if !self.is_complete() {
             return None;
@@ -192,7 +198,7 @@ impl Case<'_> {
                     })
             }
             Field::Documents => {
-                if self.outline().all(Kind::Retriever).next().is_some() {
+                if self.outline().all(GenAiKind::Retriever).next().is_some() {
                     return None;
                 }
                 let tool = self.tool_calls()?.find(|call| call.result().is_some())?.name;
@@ -216,30 +222,31 @@ impl Case<'_> {
 
 /// Where a field was looked for. It displays as a few lines for people.
 #[derive(Debug, Clone)]
-pub(crate) struct Search {
+pub(crate) struct FieldSearch {
     /// The keys that were read, under the name of their convention.
-    pub places: Vec<(&'static str, &'static [&'static str])>,
+    pub keys_read: Vec<(&'static str, &'static [&'static str])>,
     /// How to turn content capture on in each convention, if it seems to be off.
     pub capture_settings: Vec<(&'static str, &'static str)>,
     /// Whether spans are missing, so that only the root was read.
-    pub root_alone: bool,
-    /// What the trace shows of why the field is not there.
+    pub root_only: bool,
+    /// Why the field is missing, if the trace shows that.
     pub cause: Option<String>,
 }
 
-impl fmt::Display for Search {
+impl fmt::Display for FieldSearch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let partial =
-            self.root_alone.then(|| "spans are missing, so only the root was read".into());
-        let nowhere = (self.places.is_empty() && self.cause.is_none())
+        let partial = self.root_only.then(|| "spans are missing, so only the root was read".into());
+        let nowhere = (self.keys_read.is_empty() && self.cause.is_none())
             .then(|| "no span follows a convention that records it".to_owned());
-        let places =
-            self.places.iter().map(|(name, keys)| format!("looked in {name}: {}", keys.join(", ")));
+        let keys_read = self
+            .keys_read
+            .iter()
+            .map(|(name, keys)| format!("looked in {name}: {}", keys.join(", ")));
         let settings = self
             .capture_settings
             .iter()
             .map(|(name, setting)| format!("to record content with {name}: {setting}"));
-        let lines = partial.into_iter().chain(nowhere).chain(places).chain(self.cause.clone());
+        let lines = partial.into_iter().chain(nowhere).chain(keys_read).chain(self.cause.clone());
         let lines: Vec<_> = lines.chain(settings).collect();
         f.write_str(&lines.join("\n"))
     }

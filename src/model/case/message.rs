@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use super::reading::{self, Gap, Reading};
+use super::content::{self, Missing, Recorded, parse_if_json};
 
 /// Who a message is from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, strum::IntoStaticStr)]
@@ -58,7 +58,7 @@ pub struct Message {
     pub tool_call_id: Option<String>,
     /// Why some of its text is missing, if some is.
     #[serde(skip)]
-    pub(super) gap: Option<Gap>,
+    pub(super) missing: Option<Missing>,
 }
 
 /// A call of a tool, as the model asked for it.
@@ -75,20 +75,20 @@ pub struct RequestedCall {
 
 impl Message {
     pub(super) fn empty(role: Speaker) -> Self {
-        Self { role, content: None, tool_calls: Vec::new(), tool_call_id: None, gap: None }
+        Self { role, content: None, tool_calls: Vec::new(), tool_call_id: None, missing: None }
     }
 
-    pub(super) fn saying(role: Speaker, text: impl Into<String> + AsRef<str>) -> Self {
+    pub(super) fn with_text(role: Speaker, text: impl Into<String> + AsRef<str>) -> Self {
         let mut message = Self::empty(role);
         message.add_text(Some(text));
         message
     }
 
-    /// Adds a text part; `None` is one whose text was left out.
+    /// Adds a text part. `None` stands for a part whose text was left out.
     pub(super) fn add_text(&mut self, text: Option<impl Into<String> + AsRef<str>>) {
-        let Some(text) = text else { return self.gap = Some(Gap::Redacted) };
-        match (reading::intact(text.as_ref()), &mut self.content) {
-            (Err(gap), _) => self.gap = self.gap.max(Some(gap)),
+        let Some(text) = text else { return self.missing = Some(Missing::Redacted) };
+        match (content::intact(text.as_ref()), &mut self.content) {
+            (Err(missing), _) => self.missing = self.missing.max(Some(missing)),
             (Ok(_), None) => self.content = Some(text.into()),
             (Ok(more), Some(content)) => {
                 // A model's parts continue one another, even within a sentence.
@@ -101,22 +101,58 @@ impl Message {
     }
 
     pub(super) fn is_blank(&self) -> bool {
-        self.content.is_none() && self.tool_calls.is_empty() && self.gap.is_none()
+        self.content.is_none() && self.tool_calls.is_empty() && self.missing.is_none()
     }
 
-    /// The whole text.
-    pub(super) fn into_text(self) -> Reading<String> {
-        match self.gap {
-            Some(gap) => Err(gap),
-            None => self.content.ok_or(Gap::Absent),
+    /// The text, unless some or all of it is missing.
+    pub(super) fn into_text(self) -> Recorded<String> {
+        match self.missing {
+            Some(missing) => Err(missing),
+            None => self.content.ok_or(Missing::Absent),
         }
     }
 }
 
 impl RequestedCall {
-    /// Whether this is how the model hands over a structured answer, rather than a tool's call.
+    /// Whether the model uses this call to return a structured answer, so that no real tool runs.
     pub(super) fn is_answer(&self) -> bool {
         matches!(&*self.name, "final_result" | "set_model_response")
             || self.name.starts_with("final_result_")
+    }
+}
+
+/// The text of the user's last message.
+pub(super) fn last_user_text(messages: Vec<Message>) -> Recorded<String> {
+    messages
+        .into_iter()
+        .rfind(|message| message.role == Speaker::User)
+        .ok_or(Missing::Absent)?
+        .into_text()
+}
+
+/// The answer that a run's messages end in.
+pub(super) fn last_answer(mut messages: Vec<Message>) -> Recorded<Value> {
+    answer_in(messages.pop().ok_or(Missing::Absent)?)
+}
+
+/// The answer in one response. Its messages are either alternative choices or the pieces of one
+/// reply.
+pub(super) fn first_choice(mut messages: Vec<Message>) -> Recorded<Value> {
+    let last_result = messages.iter().rposition(|message| message.role != Speaker::Assistant);
+    messages.drain(..last_result.map_or(0, |at| at + 1));
+    let calling = messages.iter().position(|message| !message.tool_calls.is_empty());
+    let chosen = calling.or_else(|| messages.iter().position(|message| !message.is_blank()));
+    answer_in(messages.swap_remove(chosen.ok_or(Missing::Absent)?))
+}
+
+/// The answer in one message. Text that comes with a tool call is not an answer.
+fn answer_in(message: Message) -> Recorded<Value> {
+    if message.role != Speaker::Assistant {
+        Err(Missing::Absent)
+    } else if message.tool_calls.is_empty() {
+        message.into_text().map(|text| parse_if_json(text.into()))
+    } else {
+        let mut calls = message.tool_calls.into_iter();
+        calls.find(|call| call.is_answer()).and_then(|call| call.arguments).ok_or(Missing::Absent)
     }
 }

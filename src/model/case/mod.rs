@@ -1,48 +1,52 @@
 //! The case that a span tree holds: its question, its answer and what happened between.
 //!
-//! `convention` reads one span, `outline` says which spans matter, and the rest put the two together.
+//! `convention` reads single spans, and `outline` finds the spans that matter. The other modules
+//! combine the two into the fields of a case.
 //!
 //! Invariant: a field is worked out once, and only if it is read.
 //! Invariant: in a partial case, a field comes from the root alone or is unknown.
-//! Invariant: content that was redacted or cut short is unknown, and nothing earlier stands in for it.
+//! Invariant: redacted or truncated content is unknown, and no earlier message replaces it.
 
+mod chat_format;
+mod content;
 mod convention;
-mod definitions;
 mod documents;
+mod duplicates;
 mod envelope;
 mod exchange;
 pub(crate) mod experiment;
 pub(crate) mod feedback;
 mod field;
-mod finish;
-mod habits;
+mod finish_reason;
+mod kind;
 mod message;
 mod outline;
-mod reading;
-mod repeats;
+mod quirks;
+mod requested_calls;
 mod role;
-mod shape;
 mod stated;
 #[cfg(test)]
 mod tests;
-mod tools;
+mod tool_calls;
+mod tool_definitions;
 mod usage;
 
 use std::cell::OnceCell;
 use std::time::Duration;
 
+use serde_json::Value;
+
 pub(crate) use convention::evidence_in;
 pub use convention::is_evidence;
-use convention::{Side, Source};
-pub use definitions::Tool;
+use convention::{Side, SpanWithLogs, Usage};
 pub(crate) use field::Field;
-pub use finish::FinishReason;
+pub use finish_reason::FinishReason;
 pub use message::{Message, RequestedCall, Speaker};
 use outline::Outline;
 pub use role::Role;
-use serde_json::Value;
-pub(crate) use tools::Call;
-pub use tools::ToolCall;
+pub(crate) use tool_calls::Call;
+pub use tool_calls::ToolCall;
+pub use tool_definitions::Tool;
 
 use crate::model::trace::{Expectation, Node, Trace, Tree};
 use crate::otlp::{Span, Status};
@@ -61,22 +65,26 @@ pub struct Case<'a> {
     output: OnceCell<Option<Value>>,
     expected_output: OnceCell<Option<Value>>,
     metadata: OnceCell<Value>,
-    tool_calls: OnceCell<Option<Vec<tools::Call>>>,
-    seldom: OnceCell<Box<Seldom>>,
+    tool_calls: OnceCell<Option<Vec<Call>>>,
+    cold: OnceCell<Box<ColdFields>>,
 }
 
-/// What most configs never read, kept apart so that a case is cheap to make.
+/// The fields that most configs never read. They are boxed, so that a case is cheap to create.
 #[derive(Debug, Default)]
-struct Seldom {
-    raw: [OnceCell<Option<Value>>; 2],
+struct ColdFields {
+    raw_input: OnceCell<Option<Value>>,
+    raw_output: OnceCell<Option<Value>>,
     conversation: OnceCell<Option<Vec<Message>>>,
     documents: OnceCell<Option<Vec<String>>>,
     tools: OnceCell<Option<Vec<Tool>>>,
-    requested: OnceCell<tools::Requested>,
-    results: OnceCell<tools::Results>,
-    usage: OnceCell<usage::Usage>,
+    requested: OnceCell<requested_calls::RequestedCalls>,
+    results: OnceCell<tool_calls::ToolResults>,
+    usage: OnceCell<Usage>,
     session_id: OnceCell<Option<String>>,
-    json: [OnceCell<Option<Value>>; 4],
+    conversation_json: OnceCell<Option<Value>>,
+    documents_json: OnceCell<Option<Value>>,
+    tools_json: OnceCell<Option<Value>>,
+    tool_calls_json: OnceCell<Option<Value>>,
 }
 
 impl<'a> Case<'a> {
@@ -110,7 +118,7 @@ impl<'a> Case<'a> {
             expected_output: OnceCell::new(),
             metadata: OnceCell::new(),
             tool_calls: OnceCell::new(),
-            seldom: OnceCell::new(),
+            cold: OnceCell::new(),
         }
     }
 
@@ -175,12 +183,12 @@ impl<'a> Case<'a> {
 
     /// What the application itself was called with, in its own shape.
     pub fn raw_input(&self) -> Option<&Value> {
-        self.seldom().raw[0].get_or_init(|| exchange::raw(self, Side::Input)).as_ref()
+        self.cold().raw_input.get_or_init(|| exchange::raw(self, Side::Input)).as_ref()
     }
 
     /// What the application itself returned, in its own shape.
     pub fn raw_output(&self) -> Option<&Value> {
-        self.seldom().raw[1].get_or_init(|| exchange::raw(self, Side::Output)).as_ref()
+        self.cold().raw_output.get_or_init(|| exchange::raw(self, Side::Output)).as_ref()
     }
 
     /// The answer that was wanted.
@@ -190,7 +198,7 @@ impl<'a> Case<'a> {
         listed.or_else(|| stated().as_ref())
     }
 
-    /// What the application says about the case, and over that what its dataset says.
+    /// The metadata that the application recorded, overridden by the dataset's.
     pub fn metadata(&self) -> &Value {
         self.metadata.get_or_init(|| {
             let listed = self.expectation().and_then(|listed| listed.metadata.clone());
@@ -205,12 +213,12 @@ impl<'a> Case<'a> {
 
     /// Every message up to and including the answer: instructions, earlier turns and tool use.
     pub fn conversation(&self) -> Option<&[Message]> {
-        self.seldom().conversation.get_or_init(|| exchange::conversation(self)).as_deref()
+        self.cold().conversation.get_or_init(|| exchange::conversation(self)).as_deref()
     }
 
     /// The texts that retrievers found, in order.
     pub fn documents(&self) -> Option<&[String]> {
-        self.seldom().documents.get_or_init(|| documents::retrieved(self)).as_deref()
+        self.cold().documents.get_or_init(|| documents::retrieved(self)).as_deref()
     }
 
     /// The calls of the application's tools, by start time, sub-agents' included.
@@ -219,21 +227,21 @@ impl<'a> Case<'a> {
     pub fn tool_calls(
         &self,
     ) -> Option<impl DoubleEndedIterator<Item = ToolCall<'_>> + ExactSizeIterator + Clone> {
-        Some(self.calls()?.iter().map(|call| call.within(self)))
+        Some(self.calls()?.iter().map(|call| call.view(self)))
     }
 
     pub(crate) fn calls(&self) -> Option<&[Call]> {
-        self.tool_calls.get_or_init(|| tools::calls(self)).as_deref()
+        self.tool_calls.get_or_init(|| tool_calls::calls(self)).as_deref()
     }
 
     /// The tools that the model was offered.
     pub fn tools(&self) -> Option<&[Tool]> {
-        self.seldom().tools.get_or_init(|| definitions::offered(self)).as_deref()
+        self.cold().tools.get_or_init(|| tool_definitions::offered(self)).as_deref()
     }
 
     /// How many requests went to a model, failed ones and sub-agents' included.
     pub fn model_requests(&self) -> Option<usize> {
-        let outline = self.whole_outline()?;
+        let outline = self.complete_outline()?;
         outline.has_every_request(self.tree).then_some(outline.requests.len())
     }
 
@@ -254,11 +262,11 @@ impl<'a> Case<'a> {
 
     /// Why the model ended its final reply.
     pub fn finish_reason(&self) -> Option<FinishReason> {
-        finish::reason(self)
+        finish_reason::reason(self)
     }
 
-    /// Leaves with the trace where its model is named, if that is known by now, so that whoever
-    /// reads [`Case::model`] later need not look at every span again.
+    /// Caches in the trace which span names the model, if the outline has been built. A later
+    /// [`Case::model`] then need not scan every span again.
     pub(crate) fn remember_model(&self) {
         if let Some(outline) = self.outline.get().filter(|_| self.is_whole_trace()) {
             usage::remember_model(self, outline);
@@ -276,7 +284,7 @@ impl<'a> Case<'a> {
             let found = nodes.filter_map(|node| Some((node, convention::session_id(&node)?)));
             found.min_by_key(|(node, _)| node.depth()).map(|(_, id)| id)
         };
-        self.seldom().session_id.get_or_init(outermost).as_deref()
+        self.cold().session_id.get_or_init(outermost).as_deref()
     }
 
     /// How long the root took or, in an experiment, the task.
@@ -290,17 +298,17 @@ impl<'a> Case<'a> {
         experiment::is_case(self.root).then_some(self.root)
     }
 
-    /// A dataset speaks of the whole case, and not of each span in it.
+    /// The dataset's entry. It applies to the root's case only, not to the case of a span below it.
     fn expectation(&self) -> Option<&'a Expectation> {
         self.trace.expectation().filter(|_| self.root.id() == self.trace.root().id())
     }
 
-    fn usage(&self) -> &usage::Usage {
-        self.seldom().usage.get_or_init(|| usage::total(self))
+    fn usage(&self) -> &Usage {
+        self.cold().usage.get_or_init(|| usage::total(self))
     }
 
-    fn seldom(&self) -> &Seldom {
-        self.seldom.get_or_init(Box::default)
+    fn cold(&self) -> &ColdFields {
+        self.cold.get_or_init(Box::default)
     }
 
     /// How many spans, from the root on, fields may come from.
@@ -312,13 +320,14 @@ impl<'a> Case<'a> {
         self.outline.get_or_init(|| Outline::of(self.tree, self.readable_spans()))
     }
 
-    /// The outline, if things can be counted in it: no span is missing, and some are GenAI spans.
-    fn whole_outline(&self) -> Option<&Outline> {
+    /// The outline, if counts taken from it are right: no span is missing, and some are GenAI
+    /// spans.
+    fn complete_outline(&self) -> Option<&Outline> {
         (self.is_complete() && self.is_genai()).then(|| self.outline())
     }
 
-    fn source(&self, index: usize) -> Source<'a> {
+    fn span_with_logs(&self, index: usize) -> SpanWithLogs<'a> {
         let span = self.tree.node(index).span();
-        Source { span, logs: self.trace.logs_of(span.id()) }
+        SpanWithLogs { span, logs: self.trace.logs_of(span.id()) }
     }
 }

@@ -5,33 +5,35 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use super::role::Kind;
-use super::{convention, repeats};
+use super::kind::GenAiKind;
+use super::{convention, duplicates};
 use crate::model::trace::{Node, Tree};
 
 /// The GenAI spans of a case, by their index in its tree.
 #[derive(Debug, Default)]
 pub(super) struct Outline {
-    /// One for each span, or none if no span is a GenAI span.
-    places: SmallVec<[Place; 16]>,
-    /// By start time.
+    /// One entry for each span. It is empty if no span is a GenAI span.
+    infos: SmallVec<[SpanInfo; 16]>,
+    /// The model requests, by start time.
     pub requests: SmallVec<[Operation; 4]>,
-    /// By start time.
+    /// The tool calls, by start time.
     pub calls: SmallVec<[Operation; 4]>,
 }
 
+/// What the outline knows about one span.
 #[derive(Debug, Clone, Copy, Default)]
-struct Place {
-    kind: Option<Kind>,
-    /// Whether the span serves a tool, a retriever or a guardrail instead of talking to the user.
-    is_inner: bool,
-    /// The nearest span above that is more than a step.
-    within: Option<u32>,
-    /// Whether an operation has this span already.
-    is_taken: bool,
+struct SpanInfo {
+    kind: Option<GenAiKind>,
+    /// Whether the span is nested in a tool, a retriever or a guardrail, so that it does not talk
+    /// to the user.
+    is_nested: bool,
+    /// The nearest GenAI ancestor that is not a plain step.
+    container: Option<u32>,
+    /// Whether the span already belongs to an operation.
+    is_assigned: bool,
 }
 
-/// One request or call.
+/// One model request or tool call.
 #[derive(Debug)]
 pub(super) struct Operation {
     /// Every span that records it, innermost first.
@@ -39,7 +41,7 @@ pub(super) struct Operation {
 }
 
 impl Operation {
-    /// The span that stands for it.
+    /// The span that represents the operation: the innermost, or the deepest of siblings.
     pub(super) fn span(&self) -> usize {
         self.spans[0] as usize
     }
@@ -57,32 +59,32 @@ impl Outline {
         let mut running_until = None;
         for node in tree.nodes().take_while(|node| node.index() < count) {
             let kind = convention::kind(&node);
-            if kind.is_some() && outline.places.is_empty() {
-                outline.places = smallvec![Place::default(); count];
+            if kind.is_some() && outline.infos.is_empty() {
+                outline.infos = smallvec![SpanInfo::default(); count];
             }
-            if !outline.places.is_empty() {
-                let mut place = outline.place(node, kind);
+            if !outline.infos.is_empty() {
+                let mut info = outline.classify(node, kind);
                 // An agent that ends while another still runs is that one's guardrail.
-                if kind == Some(Kind::Agent)
-                    && !place.is_inner
-                    && repeats::is_unparented_agent(&node)
+                if kind == Some(GenAiKind::Agent)
+                    && !info.is_nested
+                    && convention::is_unparented_agent(&node)
                 {
-                    place.is_inner = Some(node.end()) < running_until;
+                    info.is_nested = Some(node.end()) < running_until;
                     running_until = running_until.max(Some(node.end()));
                 }
-                outline.places[node.index()] = place;
+                outline.infos[node.index()] = info;
             }
         }
-        // From the inside out, so that a span around several requests is not one itself.
-        for node in (0..outline.places.len()).rev().map(|index| tree.node(index)) {
-            match outline.places[node.index()] {
-                Place { is_taken: true, .. } => {}
-                Place { kind: Some(Kind::Request), .. } => {
-                    let request = outline.take(tree, node);
+        // Inner spans go first, so that a span around several requests is not counted as another.
+        for node in (0..outline.infos.len()).rev().map(|index| tree.node(index)) {
+            match outline.infos[node.index()] {
+                SpanInfo { is_assigned: true, .. } => {}
+                SpanInfo { kind: Some(GenAiKind::Request), .. } => {
+                    let request = outline.claim_operation(tree, node);
                     outline.requests.push(request);
                 }
-                Place { kind: Some(Kind::Tool), .. } => {
-                    let call = outline.take(tree, node);
+                SpanInfo { kind: Some(GenAiKind::Tool), .. } => {
+                    let call = outline.claim_operation(tree, node);
                     outline.calls.push(call);
                 }
                 _ => {}
@@ -98,64 +100,71 @@ impl Outline {
         outline
     }
 
-    fn place(&self, node: Node<'_>, kind: Option<Kind>) -> Place {
-        let Some(parent) = node.parent() else { return Place { kind, ..Place::default() } };
-        let above = self.places[parent.index()];
-        let serves = matches!(above.kind, Some(Kind::Tool | Kind::Retriever | Kind::Aside));
-        let within = match above.kind {
-            None | Some(Kind::Step) => above.within,
+    fn classify(&self, node: Node<'_>, kind: Option<GenAiKind>) -> SpanInfo {
+        let Some(parent) = node.parent() else { return SpanInfo { kind, ..SpanInfo::default() } };
+        let above = self.infos[parent.index()];
+        let is_helper = matches!(
+            above.kind,
+            Some(GenAiKind::Tool | GenAiKind::Retriever | GenAiKind::Auxiliary)
+        );
+        let container = match above.kind {
+            None | Some(GenAiKind::Step) => above.container,
             Some(_) => Some(parent.index() as u32),
         };
-        let is_inner = above.is_inner || serves && parent.index() > 0;
-        Place { kind, is_inner, within, is_taken: false }
+        let is_nested = above.is_nested || is_helper && parent.index() > 0;
+        SpanInfo { kind, is_nested, container, is_assigned: false }
     }
 
     /// The operation of `inner`, with the spans around it that record the same thing.
-    fn take<'a>(&mut self, tree: Tree<'a>, mut inner: Node<'a>) -> Operation {
+    fn claim_operation<'a>(&mut self, tree: Tree<'a>, mut inner: Node<'a>) -> Operation {
         let mut spans = smallvec![inner.index() as u32];
         let kind = self.kind(inner.index());
-        while let Some(index) = self.places[inner.index()].within {
-            let (outer, place) = (tree.node(index as usize), &mut self.places[index as usize]);
+        while let Some(index) = self.infos[inner.index()].container {
+            let (outer, info) = (tree.node(index as usize), &mut self.infos[index as usize]);
             let same_tool = || convention::tool_name(&outer) == convention::tool_name(&inner);
-            if place.kind != kind
-                || place.is_taken
-                || kind == Some(Kind::Tool) && !same_tool()
-                || !repeats::may_repeat(&outer, &inner)
+            if info.kind != kind
+                || info.is_assigned
+                || kind == Some(GenAiKind::Tool) && !same_tool()
+                || !duplicates::may_be_duplicate(&outer, &inner)
             {
                 break;
             }
-            place.is_taken = true;
+            info.is_assigned = true;
             spans.push(index);
             inner = outer;
         }
         Operation { spans }
     }
 
-    /// Joins requests whose second span lies beside the first instead of inside it.
+    /// Merges requests that were recorded by two spans, of which neither is inside the other.
     fn join_siblings(&mut self, tree: Tree<'_>) {
         /// How many requests may start while one is streaming.
-        const CONCURRENT: usize = 32;
-        let second = |request: &Operation| repeats::is_second_span(&tree.node(request.span()));
+        const MAX_CONCURRENT: usize = 32;
+        let ends_stream =
+            |request: &Operation| duplicates::is_stream_end(&tree.node(request.span()));
         let first = tree.node(self.requests.first().map_or(0, Operation::span)).span().origin();
-        let is_foreign =
+        let has_other_origin =
             |request: &Operation| tree.node(request.span()).origin().id() != first.id();
-        if !self.requests.iter().any(|request| is_foreign(request) || second(request)) {
+        if !self.requests.iter().any(|request| has_other_origin(request) || ends_stream(request)) {
             return;
         }
         for request in std::mem::take(&mut self.requests) {
             let span = tree.node(request.span());
-            let earlier = self.requests.iter_mut().rev().take(CONCURRENT).find(|earlier| {
-                // Requests in parallel may look alike, so each takes one span of an instrumentation.
+            let earlier = self.requests.iter_mut().rev().take(MAX_CONCURRENT).find(|earlier| {
+                // Parallel requests may look alike, so each takes at most one span from each
+                // instrumentation.
                 let is_alike =
                     |at| tree.node(at).origin().scope_name() == span.origin().scope_name();
-                let has_one = || earlier.spans().rev().skip(1).take(CONCURRENT).any(is_alike);
-                repeats::is_same_request(&tree.node(earlier.span()), &span)
-                    && (second(&request) || !has_one())
+                let has_one = || earlier.spans().rev().skip(1).take(MAX_CONCURRENT).any(is_alike);
+                duplicates::is_same_request(&tree.node(earlier.span()), &span)
+                    && (ends_stream(&request) || !has_one())
             });
             match earlier {
-                // The span that lies deeper is the framework's, which knows its place in the run.
+                // The deeper span is the framework's. It represents the request, because its
+                // ancestors show which agent or tool made it.
                 Some(earlier)
-                    if second(&request) || span.depth() > tree.node(earlier.span()).depth() =>
+                    if ends_stream(&request)
+                        || span.depth() > tree.node(earlier.span()).depth() =>
                 {
                     earlier.spans.insert_from_slice(0, &request.spans)
                 }
@@ -167,34 +176,37 @@ impl Outline {
 
     /// Whether each request that was made has a span.
     pub(super) fn has_every_request(&self, tree: Tree<'_>) -> bool {
-        !self.requests.iter().any(|request| repeats::hides_requests(tree.node(request.span())))
+        !self
+            .requests
+            .iter()
+            .any(|request| duplicates::covers_several_requests(tree.node(request.span())))
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.places.is_empty()
+        self.infos.is_empty()
     }
 
-    pub(super) fn kind(&self, index: usize) -> Option<Kind> {
-        self.places.get(index)?.kind
+    pub(super) fn kind(&self, index: usize) -> Option<GenAiKind> {
+        self.infos.get(index)?.kind
     }
 
     /// The spans of one kind, parents first.
-    pub(super) fn all(&self, kind: Kind) -> impl Iterator<Item = usize> {
-        (0..self.places.len()).filter(move |&index| self.places[index].kind == Some(kind))
+    pub(super) fn all(&self, kind: GenAiKind) -> impl Iterator<Item = usize> {
+        (0..self.infos.len()).filter(move |&index| self.infos[index].kind == Some(kind))
     }
 
     /// Whether the span is part of the exchange with the user.
-    pub(super) fn is_outer(&self, index: usize) -> bool {
-        !self.places[index].is_inner
+    pub(super) fn is_top_level(&self, index: usize) -> bool {
+        !self.infos[index].is_nested
     }
 
     /// The requests that are not a sub-agent's or a guardrail's, by start time.
-    pub(super) fn outer_requests(&self) -> impl Iterator<Item = &Operation> {
-        self.requests.iter().filter(|request| self.is_outer(request.span()))
+    pub(super) fn top_level_requests(&self) -> impl Iterator<Item = &Operation> {
+        self.requests.iter().filter(|request| self.is_top_level(request.span()))
     }
 
-    /// The outer request that ended last.
+    /// The top-level request that ended last.
     pub(super) fn final_request(&self, tree: Tree<'_>) -> Option<&Operation> {
-        self.outer_requests().max_by_key(|request| tree.node(request.span()).end())
+        self.top_level_requests().max_by_key(|request| tree.node(request.span()).end())
     }
 }

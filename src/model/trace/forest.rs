@@ -18,16 +18,16 @@ pub(crate) struct Forest {
     parents: PerSpan<Option<u32>>,
 }
 
-/// The links that only cutting needs.
+/// A span's links to its children and siblings, which only [`Forest::cut`] needs.
 #[derive(Clone, Copy, Default)]
-struct Branch {
+struct ChildLinks {
     is_root: bool,
     first_child: Option<u32>,
     next_sibling: Option<u32>,
 }
 
 impl Forest {
-    /// Of spans that share an id, the last is kept and the others go to `superseded`.
+    /// Links `spans`. If several share an id, the last is kept and the others go to `superseded`.
     pub(crate) fn new(mut spans: Vec<Span>, superseded: &mut Vec<Span>) -> Self {
         let mut by_id: PerSpan<_> = spans.iter().map(|span| span.id().number()).zip(0..).collect();
         by_id.sort_unstable_by_key(|&(id, _)| id);
@@ -60,37 +60,40 @@ impl Forest {
         self.parents[index].map(|parent| &self.spans[parent as usize])
     }
 
-    /// The trace under each of `roots`, which ends where another root begins. Spans under none go to `rest`.
+    /// Builds the trace under each of `roots`. A trace ends where another root begins. Spans under
+    /// no root go to `rest`.
     pub(crate) fn cut(self, roots: &[usize], rest: &mut Vec<Span>) -> SmallVec<[Trace; 1]> {
-        let branches = self.branches(roots);
+        let child_links = self.child_links(roots);
         let mut list = self.spans;
         let mut spans: PerSpan<_> = list.drain(..).map(Some).collect();
-        // With one root nearly every span is in its trace, which so takes the list over.
+        // With one root, nearly every span ends up in its trace, so that trace reuses the
+        // allocation.
         let mut list = Some(list).filter(|_| roots.len() == 1);
-        let mut walk = |&root| walk(root, &branches, &mut spans, list.take().unwrap_or_default());
+        let mut walk =
+            |&root| walk(root, &child_links, &mut spans, list.take().unwrap_or_default());
         let traces = roots.iter().map(&mut walk).collect();
         rest.extend(spans.into_iter().flatten());
         traces
     }
 
-    fn branches(&self, roots: &[usize]) -> PerSpan<Branch> {
-        let mut branches: PerSpan<_> = smallvec![Branch::default(); self.spans.len()];
+    fn child_links(&self, roots: &[usize]) -> PerSpan<ChildLinks> {
+        let mut child_links: PerSpan<_> = smallvec![ChildLinks::default(); self.spans.len()];
         for &root in roots {
-            branches[root].is_root = true;
+            child_links[root].is_root = true;
         }
         let started = |&(_, index): &(u64, u32)| (self.spans[index as usize].start(), index);
         let mut by_start: PerSpan<_> = self.by_id.iter().map(started).collect();
-        // Stable, so ties stay in the order of their ids.
+        // The sort is stable, so ties stay in the order of their ids.
         by_start.sort_by_key(|&(start, _)| start);
         for &(_, child) in by_start.iter().rev() {
             if let (Some(parent), false) =
-                (self.parents[child as usize], branches[child as usize].is_root)
+                (self.parents[child as usize], child_links[child as usize].is_root)
             {
-                branches[child as usize].next_sibling =
-                    branches[parent as usize].first_child.replace(child);
+                child_links[child as usize].next_sibling =
+                    child_links[parent as usize].first_child.replace(child);
             }
         }
-        branches
+        child_links
     }
 }
 
@@ -99,7 +102,12 @@ fn index_of(by_id: &[(u64, u32)], id: SpanId) -> Option<u32> {
 }
 
 /// Moves the spans under `root` into a trace, depth first and without recursion.
-fn walk(root: usize, branches: &[Branch], spans: &mut [Option<Span>], list: Vec<Span>) -> Trace {
+fn walk(
+    root: usize,
+    child_links: &[ChildLinks],
+    spans: &mut [Option<Span>],
+    list: Vec<Span>,
+) -> Trace {
     let mut trace = Trace {
         positions: Vec::with_capacity(list.capacity()),
         spans: list,
@@ -111,11 +119,11 @@ fn walk(root: usize, branches: &[Branch], spans: &mut [Option<Span>], list: Vec<
     let mut to_visit = PerSpan::from_slice(&[(root as u32, 0, 0_u32)]);
     while let Some((index, parent_at, depth)) = to_visit.pop() {
         let at = trace.spans.len() as u32;
-        let branch = branches[index as usize];
+        let links = child_links[index as usize];
         trace.spans.extend(spans[index as usize].take());
         trace.positions.push(Position { parent_distance: at - parent_at, depth, descendants: 0 });
-        to_visit.extend(branch.next_sibling.map(|sibling| (sibling, parent_at, depth)));
-        to_visit.extend(branch.first_child.map(|child| (child, at, depth + 1)));
+        to_visit.extend(links.next_sibling.map(|sibling| (sibling, parent_at, depth)));
+        to_visit.extend(links.first_child.map(|child| (child, at, depth + 1)));
     }
     for at in (1..trace.positions.len()).rev() {
         let Position { parent_distance, descendants, .. } = trace.positions[at];

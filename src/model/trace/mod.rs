@@ -8,11 +8,15 @@ mod tree;
 
 use std::sync::{Arc, OnceLock};
 
-pub(crate) use forest::Forest;
 use serde_json::Value;
+
+pub(crate) use forest::Forest;
 pub use tree::{Node, Tree};
 
 use crate::otlp::{LogRecord, Span, SpanId, TraceId};
+
+/// JavaScript's SDK rounds the start of a span down to a whole millisecond, but not the end.
+pub(crate) const JS_CLOCK_STEP_NANOS: u64 = 1_000_000;
 
 /// Where a span sits among the spans stored around it.
 #[derive(Debug, Clone, Copy)]
@@ -33,20 +37,21 @@ pub struct Trace {
     /// False if spans of the trace are known to be missing.
     pub(crate) complete: bool,
     expectation: OnceLock<Arc<Expectation>>,
-    /// The index of the first span that may name the model, or that there is none, once that is known.
+    /// A cache of the index of the first span that may name the model. `None` means that there is
+    /// no such span.
     pub(crate) model_span: OnceLock<Option<u32>>,
 }
 
 /// What a dataset says about one of its cases.
 #[derive(Debug)]
 pub(crate) struct Expectation {
-    /// The case's place in the dataset.
+    /// The case's index in the dataset.
     pub index: usize,
     /// The case's name.
     pub name: Arc<str>,
     /// The answer that is wanted.
     pub expected_output: Option<Value>,
-    /// Whatever else it says.
+    /// The case's metadata.
     pub metadata: Option<Value>,
 }
 
@@ -97,7 +102,7 @@ impl Trace {
         &from[..from.partition_point(|log| log.span_id() == Some(span))]
     }
 
-    /// The bytes that holding this trace costs.
+    /// How many bytes of memory this trace holds.
     pub(crate) fn footprint(&self) -> usize {
         self.spans
             .iter()
@@ -111,7 +116,7 @@ impl Trace {
         Span::detach(&mut self.spans);
     }
 
-    /// A partial trace of the root alone, in storage of its own.
+    /// A partial trace with only the root, copied so that it does not keep its request in memory.
     pub(crate) fn root_alone(&self) -> Self {
         let positions = vec![Position { descendants: 0, ..self.positions[0] }];
         let mut alone = Self {

@@ -7,8 +7,8 @@ use crate::otlp::Span;
 
 /// A span with everything below it.
 ///
-/// In a case of an experiment, the top span only frames the others: [`Tree::nodes`] leaves it out,
-/// and its children have depth 0 and no parent.
+/// In a case of an experiment, the top span is only a frame around the task's spans:
+/// [`Tree::nodes`] leaves it out, and its children have depth 0 and no parent.
 #[derive(Debug, Clone, Copy)]
 pub struct Tree<'a> {
     pub(super) spans: &'a [Span],
@@ -123,7 +123,7 @@ impl<'a> Node<'a> {
         }
     }
 
-    /// The tree that this span frames.
+    /// The tree of this span's descendants, with the span itself only as a frame.
     pub(crate) fn contents(self) -> Tree<'a> {
         Tree { first: 1, ..self.subtree() }
     }

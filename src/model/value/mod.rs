@@ -39,7 +39,7 @@ fn equal_numbers(left: &Number, right: &Number) -> bool {
     }
 }
 
-/// A string as it is; anything else as compact JSON.
+/// The text of a string, or compact JSON for any other value.
 pub fn text(value: &Value) -> Cow<'_, str> {
     match value {
         Value::String(text) => Cow::Borrowed(wide::digits(text).unwrap_or(text)),
@@ -47,7 +47,7 @@ pub fn text(value: &Value) -> Cow<'_, str> {
     }
 }
 
-/// The object or array that `value` holds as text, if it is such a text.
+/// Parses `value` if it is a string that holds a JSON object or array.
 pub(crate) fn open(value: &Value) -> Option<Value> {
     let text = value.as_str().filter(|text| text.trim_start().starts_with(['{', '[']))?;
     serde_json::from_str(text).ok()
@@ -80,7 +80,8 @@ fn write_json(value: &Value, out: &mut String) {
             out.push('}');
         }
         Value::Number(number) if number.is_f64() => {
-            // Rust takes to an exponent where Python does, but gives it no sign and no padding.
+            // Rust switches to an exponent at the same sizes as Python, but writes it without a
+            // plus sign or padding.
             let text = format!("{:?}", number.as_f64().unwrap_or_default());
             match text.split_once('e').and_then(|(m, e)| Some((m, e.parse::<i32>().ok()?))) {
                 Some((mantissa, exponent)) => out.push_str(&format!("{mantissa}e{exponent:+03}")),

@@ -1,7 +1,9 @@
 //! Integers beyond 64 bits, which a JSON parser rounds to doubles.
 //!
-//! Comparisons hold such an integer as a string of its digits behind a mark, and the functions of
-//! [`super`] treat that as the number. Invariant: marked values never leave the comparison.
+//! During a comparison, such an integer is held as a string: a marker character and then its
+//! digits. The functions of [`super`] treat that string as the number.
+//!
+//! Invariant: marked values never leave the comparison.
 
 use std::sync::LazyLock;
 
@@ -13,7 +15,7 @@ use serde_json::{Number, Value};
 use crate::config::{ConfigError, Node};
 
 /// A noncharacter, which Unicode sets aside for a program's own use.
-const MARK: char = '\u{fdd0}';
+const MARKER: char = '\u{fdd0}';
 
 /// A value in a config, with integers of any size.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -66,7 +68,7 @@ pub(crate) fn restore(rounded: &Value, source: &str) -> Option<Value> {
 fn marked(token: &str) -> Option<String> {
     let is_wide =
         is_integer(token) && token.parse::<i64>().is_err() && token.parse::<u64>().is_err();
-    is_wide.then(|| format!("{MARK}{token}"))
+    is_wide.then(|| format!("{MARKER}{token}"))
 }
 
 fn is_integer(token: &str) -> bool {
@@ -77,7 +79,7 @@ fn is_integer(token: &str) -> bool {
 /// The digits, if `text` stands for a wide integer.
 #[inline]
 pub(super) fn digits(text: &str) -> Option<&str> {
-    text.strip_prefix(MARK).filter(|digits| is_integer(digits))
+    text.strip_prefix(MARKER).filter(|digits| is_integer(digits))
 }
 
 /// Whether `text` stands for exactly this double.

@@ -47,7 +47,7 @@ enum Occurrence {
     #[default]
     First,
     Last,
-    /// No call is at a negative position.
+    /// A negative position is accepted, and matches no call.
     At(i64),
 }
 
@@ -109,7 +109,7 @@ impl Evaluator for ArgumentCorrectness {
     }
 
     fn profile(&self) -> Profile {
-        super::reading(&["tool_calls"])
+        super::profile("array", &["tool_calls"])
     }
 }
 

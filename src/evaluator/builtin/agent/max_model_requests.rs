@@ -7,11 +7,11 @@ use super::count;
 use crate::evaluator::{Evaluator, Input, Profile, Reply, failure};
 use crate::model::score::Unscored;
 
-/// Passes if models were asked at most this often. Failed requests and sub-agents' count; embeddings do not.
+/// Passes if models were asked at most this often. Failed requests and those of sub-agents count; embeddings do not.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct MaxModelRequests {
-    /// The most requests that pass.
+    /// The maximum number of requests.
     max_requests: u64,
 }
 
@@ -25,7 +25,7 @@ impl Evaluator for MaxModelRequests {
     }
 
     fn profile(&self) -> Profile {
-        super::reading(&["model_requests"])
+        super::profile("integer", &["model_requests"])
     }
 }
 

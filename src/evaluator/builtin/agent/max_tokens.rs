@@ -12,16 +12,16 @@ use crate::model::score::Unscored;
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct MaxTokens {
-    /// The most input plus output tokens that pass.
+    /// The maximum number of input plus output tokens.
     max_tokens: Option<u64>,
-    /// The most input tokens that pass, cached ones included.
+    /// The maximum number of input tokens, cached ones included.
     max_input_tokens: Option<u64>,
-    /// The most output tokens that pass.
+    /// The maximum number of output tokens.
     max_output_tokens: Option<u64>,
 }
 
 impl MaxTokens {
-    pub(super) fn checked(self, _: &Context) -> Result<Self, ConfigError> {
+    pub(super) fn validated(self, _: &Context) -> Result<Self, ConfigError> {
         match self.max_tokens.or(self.max_input_tokens).or(self.max_output_tokens) {
             Some(_) => Ok(self),
             None => Err(ConfigError::new("give a limit, as in `MaxTokens: 20000`")),
@@ -49,7 +49,7 @@ impl Evaluator for MaxTokens {
     }
 
     fn profile(&self) -> Profile {
-        super::reading(&["input_tokens", "output_tokens"])
+        super::profile("integer", &["input_tokens", "output_tokens"])
     }
 }
 

@@ -11,7 +11,7 @@ use crate::model::score::Unscored;
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct MaxToolCalls {
-    /// The most calls that pass.
+    /// The maximum number of calls.
     max_calls: usize,
     /// Whether calls that ended in an error count.
     #[serde(default = "crate::config::yes")]
@@ -27,7 +27,7 @@ impl Evaluator for MaxToolCalls {
     }
 
     fn profile(&self) -> Profile {
-        super::reading(&["tool_calls"])
+        super::profile("array", &["tool_calls"])
     }
 }
 

@@ -32,7 +32,7 @@ pub(super) fn register(registry: &mut Registry) {
     registry.add::<no_tool_loop::NoToolLoop>("NoToolLoop");
     registry.add::<max_tool_calls::MaxToolCalls>("MaxToolCalls").example("10");
     registry.add::<max_model_requests::MaxModelRequests>("MaxModelRequests").example("5");
-    registry.add_with("MaxTokens", max_tokens::MaxTokens::checked).example("20000");
+    registry.add_with("MaxTokens", max_tokens::MaxTokens::validated).example("20000");
     registry.add::<not_cut_off::NotCutOff>("NotCutOff");
 }
 
@@ -45,33 +45,32 @@ fn calls<'a>(
     let calls = match input.mapped("tool_calls").transpose()? {
         None => case.calls().ok_or_else(|| missing(input, "tool_calls"))?,
         Some(mapped) => {
-            // A path with a single match gives no list.
+            // A path with a single match gives the item itself, not a list.
             let items = mapped.as_array().map_or(std::slice::from_ref(&*mapped), Vec::as_slice);
-            let given = items.iter().map(Call::given).collect::<Option<_>>().ok_or_else(|| {
-                Reason::InvalidInput.because("`tool_calls` must be names, or objects with a `name`")
-            })?;
+            let given =
+                items.iter().map(Call::from_json).collect::<Option<_>>().ok_or_else(|| {
+                    Reason::InvalidInput
+                        .because("`tool_calls` must be names, or objects with a `name`")
+                })?;
             input.mapped_calls.get_or_init(|| given)
         }
     };
-    Ok(calls
-        .iter()
-        .map(|call| call.within(case))
-        .filter(move |call| include_failed || !call.failed))
+    Ok(calls.iter().map(|call| call.view(case)).filter(move |call| include_failed || !call.failed))
 }
 
-/// A field that is a count.
+/// Reads a field that must be a count.
 fn count(input: &Input<'_>, field: &str) -> Result<u64, Unscored> {
     let own = || input.case().field(field).ok_or_else(|| missing(input, field));
     let value = input.mapped(field).unwrap_or_else(own)?;
     value.as_u64().ok_or_else(|| Reason::InvalidInput.because(format!("`{field}` is not a count")))
 }
 
-/// The profile of an evaluator that reads the tool calls, or these counts, of a whole trace.
-fn reading(fields: &[&'static str]) -> Profile {
-    let input_type = Some(if fields == ["tool_calls"] { "array" } else { "integer" });
-    Profile { input_type, runs_on_partial: false, ..Profile::of_fields(fields) }
+/// The profile of an evaluator that needs a complete trace, and whose `fields` have this JSON Schema type.
+fn profile(input_type: &'static str, fields: &[&'static str]) -> Profile {
+    Profile { input_type: Some(input_type), runs_on_partial: false, ..Profile::of_fields(fields) }
 }
 
+/// The skip for a case that lacks `field`.
 fn missing(input: &Input<'_>, field: &str) -> Unscored {
     if input.case().is_genai() {
         input.missing(field)
@@ -80,11 +79,12 @@ fn missing(input: &Input<'_>, field: &str) -> Unscored {
     }
 }
 
-/// A failure that names `call` and goes on with `what` and `detail`.
+/// A failure whose explanation names `call`, followed by `what` and `detail`.
 fn blame(call: ToolCall<'_>, what: &str, detail: &str) -> Reply {
     match call.span {
         Some(span) => spans::blame(&span, what, detail),
-        // Its name may come from a log, and explanations go on spans.
+        // The name is left out. It may come from a log record, whose content must not be copied to
+        // a span.
         None => failure(["a call that the model asked for ", what, detail].concat()),
     }
 }
@@ -146,7 +146,7 @@ mod tests {
     ];
 
     #[test]
-    fn nothing_is_scored_without_evidence() {
+    fn nothing_is_scored_when_the_trace_does_not_record_it() {
         let mut partial = run(&["a {}"]);
         partial.complete = false;
         let unrecorded =

@@ -58,7 +58,7 @@ impl Evaluator for NoToolLoop {
     }
 
     fn profile(&self) -> Profile {
-        super::reading(&["tool_calls"])
+        super::profile("array", &["tool_calls"])
     }
 }
 

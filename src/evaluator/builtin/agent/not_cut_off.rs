@@ -32,7 +32,7 @@ impl Evaluator for NotCutOff {
     }
 
     fn profile(&self) -> Profile {
-        Profile { input_type: Some("string"), ..super::reading(&["finish_reason"]) }
+        super::profile("string", &["finish_reason"])
     }
 }
 

@@ -14,23 +14,23 @@ use crate::evaluator::types::Schema;
 use crate::evaluator::{Evaluator, Input, Profile, Reply};
 use crate::model::score::{Reason, Unscored};
 
-/// The most text of schemas that stays compiled, which is also the largest schema.
-const CACHED_BYTES: usize = 512 << 10;
-/// The most values in a schema, and their deepest nesting, with each reference written out.
-const EXPANDED_VALUES: usize = 100_000;
-const EXPANDED_DEPTH: usize = 200;
+/// The limit on the total text of the cached schemas, and so also on the size of one schema.
+const MAX_CACHED_BYTES: usize = 512 << 10;
+/// The limits on the number of values in a schema and on their nesting, with references expanded.
+const MAX_EXPANDED_VALUES: usize = 100_000;
+const MAX_EXPANDED_DEPTH: usize = 200;
 
 /// Passes if the arguments of every tool call, failed or not, fit the schema that the model was given.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ToolArgumentsValid {
     #[serde(skip)]
-    compiled: Mutex<Compiled>,
+    cache: Mutex<ValidatorCache>,
 }
 
-/// Validators by their schema's text; `None` for a schema that cannot be used.
+/// Validators by their schema's text. `None` marks a schema that cannot be used.
 #[derive(Debug, Default)]
-struct Compiled {
+struct ValidatorCache {
     validators: HashMap<String, Option<Schema>>,
     bytes: usize,
 }
@@ -83,32 +83,32 @@ impl Evaluator for ToolArgumentsValid {
     }
 
     fn profile(&self) -> Profile {
-        super::reading(&["tool_calls"])
+        super::profile("array", &["tool_calls"])
     }
 }
 
 impl ToolArgumentsValid {
     fn validator(&self, schema: &Value) -> Option<Schema> {
-        let text = Some(schema.to_string()).filter(|text| text.len() <= CACHED_BYTES)?;
-        if let Some(known) = self.compiled.lock().validators.get(&text) {
+        let text = Some(schema.to_string()).filter(|text| text.len() <= MAX_CACHED_BYTES)?;
+        if let Some(known) = self.cache.lock().validators.get(&text) {
             return known.clone();
         }
         let validator = compile(schema);
-        let mut compiled = self.compiled.lock();
-        // Even the smallest validator takes some room.
+        let mut cache = self.cache.lock();
+        // Even the smallest validator takes some memory.
         let bytes = text.len().max(256);
-        if compiled.bytes + bytes > CACHED_BYTES {
-            *compiled = Compiled::default();
+        if cache.bytes + bytes > MAX_CACHED_BYTES {
+            *cache = ValidatorCache::default();
         }
-        compiled.bytes += bytes;
-        compiled.validators.insert(text, validator.clone());
+        cache.bytes += bytes;
+        cache.validators.insert(text, validator.clone());
         validator
     }
 }
 
 fn compile(schema: &Value) -> Option<Schema> {
     Expansion { schema, open_references: Vec::new(), values: 0 }.visit(schema, 0)?;
-    let options = jsonschema::options().with_retriever(Offline);
+    let options = jsonschema::options().with_retriever(NoFetch);
     options
         .with_pattern_options(PatternOptions::fancy_regex().backtrack_limit(10_000))
         .build(schema)
@@ -116,15 +116,17 @@ fn compile(schema: &Value) -> Option<Schema> {
         .map(|validator| Schema::new(validator, schema, false))
 }
 
-struct Offline;
+/// Refuses to fetch any schema that a `$ref` names.
+struct NoFetch;
 
-impl Retrieve for Offline {
+impl Retrieve for NoFetch {
     fn retrieve(&self, _: &Uri<String>) -> Result<Value, Box<dyn std::error::Error + Send + Sync>> {
         Err("no schema is fetched".into())
     }
 }
 
-/// Measures a schema with its references written out, since a few of them can stand for billions of checks.
+/// Measures a schema with its references expanded. A few references can stand for billions of
+/// checks.
 struct Expansion<'s> {
     schema: &'s Value,
     open_references: Vec<&'s str>,
@@ -132,9 +134,10 @@ struct Expansion<'s> {
 }
 
 impl<'s> Expansion<'s> {
+    /// Gives `None` if a limit is exceeded or a reference does not resolve.
     fn visit(&mut self, value: &'s Value, depth: usize) -> Option<()> {
         self.values += 1;
-        if self.values > EXPANDED_VALUES || depth > EXPANDED_DEPTH {
+        if self.values > MAX_EXPANDED_VALUES || depth > MAX_EXPANDED_DEPTH {
             return None;
         }
         if let Some(reference) = value["$ref"].as_str()
@@ -154,12 +157,12 @@ impl<'s> Expansion<'s> {
 mod tests {
     use serde_json::{Value, json};
 
-    use super::{CACHED_BYTES, ToolArgumentsValid};
+    use super::{MAX_CACHED_BYTES, ToolArgumentsValid};
     use crate::evaluator::builtin::agent::testing::{agent, chat, tool};
     use crate::evaluator::testing::verdict;
-    use crate::testing::trace;
+    use crate::testing::{SpanBuilder, trace};
 
-    fn offering(schema: &Value) -> crate::testing::SpanBuilder {
+    fn offering(schema: &Value) -> SpanBuilder {
         let tools = json!([{"name": "a", "parameters": schema}]).to_string();
         chat(2).attribute("gen_ai.tool.definitions", tools)
     }
@@ -210,12 +213,11 @@ mod tests {
 
     #[test]
     fn the_cache_is_bounded() {
-        let evaluator = ToolArgumentsValid { compiled: Default::default() };
+        let evaluator = ToolArgumentsValid { cache: Default::default() };
         for number in 0..20 {
-            let schema =
-                json!({"title": number.to_string(), "description": "x".repeat(CACHED_BYTES / 4)});
+            let schema = json!({"title": number.to_string(), "description": "x".repeat(MAX_CACHED_BYTES / 4)});
             assert!(evaluator.validator(&schema).is_some());
-            assert!((1..=3).contains(&evaluator.compiled.lock().validators.len()));
+            assert!((1..=3).contains(&evaluator.cache.lock().validators.len()));
         }
     }
 }

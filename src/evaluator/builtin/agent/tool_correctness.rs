@@ -24,17 +24,18 @@ pub(super) struct ToolCorrectness {
 
 impl Evaluator for ToolCorrectness {
     fn evaluate(&self, input: &Input<'_>) -> Result<Reply, Unscored> {
-        let mut awaited: SmallVec<[&str; 8]> = self.expected_tools.iter().map(|it| &**it).collect();
+        let mut unmatched: SmallVec<[&str; 8]> =
+            self.expected_tools.iter().map(|it| &**it).collect();
         let mut extra = None;
         for call in calls(input, self.include_failed)? {
-            match awaited.iter().position(|&name| name == call.name) {
-                Some(at) => _ = awaited.remove(at),
+            match unmatched.iter().position(|&name| name == call.name) {
+                Some(at) => _ = unmatched.remove(at),
                 None => extra = extra.or(Some(call)),
             }
         }
         Ok(match extra.filter(|_| !self.allow_extra) {
-            _ if !awaited.is_empty() => {
-                failure(["expected calls are missing: ", &awaited.join(", ")].concat())
+            _ if !unmatched.is_empty() => {
+                failure(["expected calls are missing: ", &unmatched.join(", ")].concat())
             }
             Some(call) => blame(call, "was not expected", ""),
             None => true.into(),
@@ -42,7 +43,7 @@ impl Evaluator for ToolCorrectness {
     }
 
     fn profile(&self) -> Profile {
-        super::reading(&["tool_calls"])
+        super::profile("array", &["tool_calls"])
     }
 }
 

@@ -51,10 +51,11 @@ impl Evaluator for TrajectoryMatch {
     }
 
     fn profile(&self) -> Profile {
-        Profile { numeric: true, ..super::reading(&["tool_calls"]) }
+        Profile { numeric: true, ..super::profile("array", &["tool_calls"]) }
     }
 }
 
+/// The length of the longest common subsequence, computed one row of the table at a time.
 fn common_subsequence(called: &[&str], expected: &[String]) -> usize {
     let mut longest: SmallVec<[usize; 8]> = smallvec![0; expected.len() + 1];
     for name in called {
@@ -69,14 +70,15 @@ fn common_subsequence(called: &[&str], expected: &[String]) -> usize {
     longest[expected.len()]
 }
 
+/// How many names the two lists share, counting repeats.
 fn overlap(called: &[&str], expected: &[String]) -> usize {
-    let mut awaited: SmallVec<[&String; 8]> = expected.iter().collect();
+    let mut unmatched: SmallVec<[&String; 8]> = expected.iter().collect();
     for name in called {
-        if let Some(at) = awaited.iter().position(|wanted| wanted == name) {
-            awaited.swap_remove(at);
+        if let Some(at) = unmatched.iter().position(|wanted| wanted == name) {
+            unmatched.swap_remove(at);
         }
     }
-    expected.len() - awaited.len()
+    expected.len() - unmatched.len()
 }
 
 #[cfg(test)]

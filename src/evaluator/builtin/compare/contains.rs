@@ -30,7 +30,7 @@ pub(super) struct Contains {
     value: Value,
     as_strings: bool,
     needle: Needle,
-    complaint: StaticExplanation,
+    explanation: StaticExplanation,
 }
 
 impl Contains {
@@ -38,7 +38,7 @@ impl Contains {
         Arguments { value: Literal(value), case_sensitive, as_strings }: Arguments,
     ) -> Self {
         let needle = Needle::new(&value::text(&value), case_sensitive);
-        Self { value, as_strings, needle, complaint: StaticExplanation::default() }
+        Self { value, as_strings, needle, explanation: StaticExplanation::default() }
     }
 
     fn is_in(&self, output: &Value) -> bool {
@@ -61,7 +61,9 @@ impl Evaluator for Contains {
         if self.is_in(&*exact_output(input)?) {
             return Ok(true.into());
         }
-        Ok(self.complaint.failure(|| format!("the output does not contain {}", quote(&self.value))))
+        Ok(self
+            .explanation
+            .failure(|| format!("the output does not contain {}", quote(&self.value))))
     }
 
     fn profile(&self) -> Profile {
@@ -71,10 +73,10 @@ impl Evaluator for Contains {
 
 /// A text to search for.
 struct Needle {
-    /// In lower case, unless case matters.
+    /// Finds the text, which is in lower case unless `case_sensitive` is set.
     finder: Finder<'static>,
     case_sensitive: bool,
-    /// Finds an ASCII needle in either case, which spares a lower-case copy of the output.
+    /// Finds an ASCII needle in either case, which avoids a lower-case copy of the output.
     either_case: Option<Regex>,
 }
 
@@ -97,7 +99,8 @@ impl Needle {
     }
 }
 
-/// Only `İ` and the kelvin sign are outside ASCII and yet have an ASCII letter in their lower case.
+/// Whether `text` has a non-ASCII letter whose lower case contains an ASCII one. Only `İ` and the
+/// kelvin sign are such letters.
 fn lowers_into_ascii(text: &str) -> bool {
     let has = |letter: &str| memmem::find(text.as_bytes(), letter.as_bytes()).is_some();
     !text.is_ascii() && (has("\u{130}") || has("\u{212a}"))

@@ -11,7 +11,7 @@ use crate::model::value::{self, wide::Literal};
 
 /// Passes if the output equals a value. `42` equals `42.0` but not `"42"`, and key order does not matter.
 ///
-/// Integers beyond 64 bits are exact in an output that the root states; in a mapped one or a model's answer they are rounded to doubles.
+/// Integers beyond 64 bits are compared exactly if the root span states the output. In a mapped output or a model's answer, they are rounded to doubles.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Arguments {
@@ -21,12 +21,12 @@ pub(super) struct Arguments {
 
 pub(super) struct Equals {
     value: Value,
-    complaint: StaticExplanation,
+    explanation: StaticExplanation,
 }
 
 impl Equals {
     pub(super) fn new(Arguments { value: Literal(value) }: Arguments) -> Self {
-        Self { complaint: StaticExplanation::default(), value }
+        Self { explanation: StaticExplanation::default(), value }
     }
 }
 
@@ -35,7 +35,7 @@ impl Evaluator for Equals {
         if value::equal(&*exact_output(input)?, &self.value) {
             return Ok(true.into());
         }
-        Ok(self.complaint.failure(|| format!("the output is not {}", quote(&self.value))))
+        Ok(self.explanation.failure(|| format!("the output is not {}", quote(&self.value))))
     }
 
     fn profile(&self) -> Profile {

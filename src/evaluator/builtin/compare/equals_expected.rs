@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{EXPECTED_KEYS, OUTPUT_KEYS, restored};
+use super::{EXPECTED_KEYS, OUTPUT_KEYS, restore_wide_integers};
 use crate::evaluator::{Evaluator, Input, Profile, Reply, verdict};
 use crate::model::score::Unscored;
 use crate::model::value;
@@ -20,9 +20,13 @@ impl Evaluator for EqualsExpected {
             return Err(input.missing("expected_output"));
         }
         let output = input.get("output")?;
-        // A dataset's expectation has no text to go back to, and then both stay rounded.
-        let exact =
-            restored(input, &output, OUTPUT_KEYS).zip(restored(input, &expected, EXPECTED_KEYS));
+        // An expected output from a dataset has no source text to restore digits from. Both values
+        // then stay rounded.
+        let exact = restore_wide_integers(input, &output, OUTPUT_KEYS).zip(restore_wide_integers(
+            input,
+            &expected,
+            EXPECTED_KEYS,
+        ));
         let equal = match &exact {
             Some((output, expected)) => value::equal(output, expected),
             None => value::equal(&output, &expected),

@@ -21,48 +21,48 @@ pub(super) struct Arguments {
 
 pub(super) struct IsInstance {
     name: String,
-    wanted: Wanted,
+    expected: ExpectedType,
 }
 
-enum Wanted {
+enum ExpectedType {
     Anything,
     Builtin(Type),
     Declared(Schema),
-    /// A Python class that nothing describes, with the likely fix.
+    /// A Python class with no schema under `types`. The text suggests a fix.
     Unknown(String),
 }
 
 impl IsInstance {
     pub(super) fn new(Arguments { type_name: name }: Arguments, context: &Context) -> Self {
-        let wanted = match (context.types.get(&name), name.parse()) {
-            (Some(schema), _) => Wanted::Declared(schema),
-            (None, Ok(builtin)) => Wanted::Builtin(builtin),
-            _ if name == "object" => Wanted::Anything,
+        let expected = match (context.types.get(&name), name.parse()) {
+            (Some(schema), _) => ExpectedType::Declared(schema),
+            (None, Ok(builtin)) => ExpectedType::Builtin(builtin),
+            _ if name == "object" => ExpectedType::Anything,
             _ => {
                 let known = Type::VARIANTS.iter().copied().chain(context.types.names());
-                Wanted::Unknown(suggest(&name, known))
+                ExpectedType::Unknown(suggest(&name, known))
             }
         };
-        Self { name, wanted }
+        Self { name, expected }
     }
 }
 
 impl Evaluator for IsInstance {
     fn evaluate(&self, input: &Input<'_>) -> Result<Reply, Unscored> {
-        if let Wanted::Declared(schema) = &self.wanted {
+        if let ExpectedType::Declared(schema) = &self.expected {
             return Ok(schema.check(&*input.get("output")?));
         }
         let found = Type::of(&*exact_output(input)?);
-        Ok(match self.wanted {
-            Wanted::Anything => true.into(),
-            Wanted::Builtin(wanted) if wanted == found => true.into(),
+        Ok(match self.expected {
+            ExpectedType::Anything => true.into(),
+            ExpectedType::Builtin(expected) if expected == found => true.into(),
             _ => failure(["the output is of type ", found.into(), ", not ", &self.name].concat()),
         })
     }
 
     fn profile(&self) -> Profile {
         let mut profile = Profile::of_fields(&["output"]);
-        if let Wanted::Unknown(fix) = &self.wanted {
+        if let ExpectedType::Unknown(fix) = &self.expected {
             profile.warnings.push(format!(
                 "this cannot pass, since traces carry no class names and `{}` has no JSON Schema \
                  under the top-level `types`; {fix}",

@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use crate::evaluator::{Input, Registry};
 use crate::model::score::Unscored;
-use crate::model::value::wide;
+use crate::model::value::{self, wide};
 use crate::util::text::shorten_with;
 
 pub(super) fn register(registry: &mut Registry) {
@@ -36,21 +36,22 @@ pub(super) fn register(registry: &mut Registry) {
 /// The output, with every digit of any integer beyond 64 bits that the application stated in it.
 fn exact_output<'a>(input: &Input<'a>) -> Result<Cow<'a, Value>, Unscored> {
     let output = input.get("output")?;
-    Ok(restored(input, &output, OUTPUT_KEYS).map_or(output, Cow::Owned))
+    Ok(restore_wide_integers(input, &output, OUTPUT_KEYS).map_or(output, Cow::Owned))
 }
 
-/// Where the root states a field: as an application writes it, and as an experiment does.
+/// The root's attributes that state a field: first an application's key, then an experiment's.
 const OUTPUT_KEYS: [&str; 2] = ["output.value", "output"];
 const EXPECTED_KEYS: [&str; 2] = ["eval.expected_output", "expected_output"];
 
-/// `value` with the digits that parsing may have cost it, if one of `keys` has its text.
-fn restored(input: &Input<'_>, value: &Value, keys: [&str; 2]) -> Option<Value> {
+/// `value` with its wide integers restored, if parsing rounded any and one of `keys` holds its
+/// source text.
+fn restore_wide_integers(input: &Input<'_>, value: &Value, keys: [&str; 2]) -> Option<Value> {
     let restore = |key| wide::restore(value, input.case().root().str(key)?);
     wide::may_be_rounded(value).then(|| keys.into_iter().find_map(restore))?
 }
 
 /// A value from the config, as short JSON.
 fn quote(value: &Value) -> String {
-    const LONGEST: usize = 100;
-    shorten_with(&crate::model::value::json(value), LONGEST, "...").into_owned()
+    const MAX_BYTES: usize = 100;
+    shorten_with(&value::json(value), MAX_BYTES, "...").into_owned()
 }

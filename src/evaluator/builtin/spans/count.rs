@@ -9,22 +9,22 @@ use crate::evaluator::{Context, Evaluator, Input, Reply, failure};
 use crate::model::score::Unscored;
 use crate::query::Query;
 
-/// Passes if the number of matching spans is within bounds. A failure names the first span too many.
+/// Passes if the number of matching spans is within bounds. A failure names the first span over the maximum.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct SpanCount {
     /// The spans to count; by default all.
     #[serde(default)]
     query: Query,
-    /// The fewest that pass.
+    /// The minimum count, which itself passes.
     #[serde(default)]
     min: usize,
-    /// The most that pass.
+    /// The maximum count, which itself passes.
     max: Option<usize>,
 }
 
 impl SpanCount {
-    pub(super) fn checked(self, _: &Context) -> Result<Self, ConfigError> {
+    pub(super) fn validated(self, _: &Context) -> Result<Self, ConfigError> {
         match self.max {
             None if self.min == 0 => {
                 Err(ConfigError::new("any count would pass; give `max`, or a `min` of 1 or more"))

@@ -14,9 +14,10 @@ use crate::query::{Miss, Query};
 pub(super) struct HasMatchingSpan {
     /// What one span must match.
     query: Query,
-    /// If no span came close, it is always the first condition that was missed.
+    /// The explanation for when no span comes close. It always names the first condition, so it is
+    /// built once.
     #[serde(skip)]
-    complaint: StaticExplanation,
+    explanation: StaticExplanation,
 }
 
 impl Evaluator for HasMatchingSpan {
@@ -27,7 +28,7 @@ impl Evaluator for HasMatchingSpan {
                 blame(&span, "came closest, but does not meet ", condition)
             }
             Err(Miss { closest: None, condition }) => {
-                self.complaint.failure(|| format!("no span meets {condition}"))
+                self.explanation.failure(|| format!("no span meets {condition}"))
             }
         })
     }

@@ -24,19 +24,19 @@ pub(super) fn register(registry: &mut Registry) {
         .add::<all_match::AllSpansMatch>("AllSpansMatch")
         .example("{where: {has_role: tool}, query: {max_duration: 2s}}");
     registry
-        .add_with("SpanCount", count::SpanCount::checked)
+        .add_with("SpanCount", count::SpanCount::validated)
         .example("{query: {has_role: tool}, max: 10}");
     registry
         .add::<order::SpanOrder>("SpanOrder")
         .example("{first: {name_contains: verify}, then: {name_contains: refund}}");
 }
 
-/// Most bytes of a span's name that an explanation repeats. Some libraries name a span by its SQL.
-const MAX_NAME: usize = 100;
+/// The maximum bytes of a span's name in an explanation. Some libraries name a span by its SQL.
+const MAX_NAME_BYTES: usize = 100;
 
-/// A failure that reads ``span `NAME` `` and goes on with `what` and `detail`.
+/// A failure whose explanation is ``span `NAME` ``, followed by `what` and `detail`.
 pub(super) fn blame(span: &Span, what: &str, detail: &str) -> Reply {
-    let name = shorten_with(span.name(), MAX_NAME, "...");
+    let name = shorten_with(span.name(), MAX_NAME_BYTES, "...");
     let explanation = ["span `", &name, "` ", what, detail].concat();
     Score::from(false).because(explanation).blaming(span.id()).into()
 }

@@ -6,14 +6,13 @@ use serde::Deserialize;
 use super::blame;
 use crate::evaluator::{Evaluator, Input, Reply};
 use crate::model::score::{Reason, Unscored};
+use crate::model::trace::JS_CLOCK_STEP_NANOS;
 use crate::otlp::Span;
 use crate::query::Query;
 
-const NANOS_PER_MILLI: u64 = 1_000_000;
-
 /// Passes if each span that matches `then` started after some other span that matches `first` had ended.
 ///
-/// A trace in which nothing matches `then` is skipped as `filtered`. So is one in which a matching span lacks a time, as `missing_input`.
+/// A trace in which nothing matches `then` is skipped as `filtered`. A trace in which a matching span lacks a time is skipped as `missing_input`.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct SpanOrder {
@@ -21,7 +20,7 @@ pub(super) struct SpanOrder {
     first: Query,
     /// What may happen only afterwards.
     then: Query,
-    /// The `first` span need only have started earlier, as a parent or a concurrent call has.
+    /// If true, the `first` span only has to start earlier, so it may be a parent or a concurrent call.
     #[serde(default)]
     allow_overlap: bool,
 }
@@ -29,28 +28,31 @@ pub(super) struct SpanOrder {
 impl Evaluator for SpanOrder {
     fn evaluate(&self, input: &Input<'_>) -> Result<Reply, Unscored> {
         let tree = input.case().tree();
-        let followers = self.then.matches(tree);
-        if followers.is_empty() {
+        let successors = self.then.matches(tree);
+        if successors.is_empty() {
             return Err(Reason::Filtered.because("no span matches `then`"));
         }
-        let leaders = self.first.matches(tree);
-        if !leaders.iter().chain(followers.iter()).all(|index| tree.node(index).is_timed()) {
+        let predecessors = self.first.matches(tree);
+        if !predecessors.iter().chain(successors.iter()).all(|index| tree.node(index).is_timed()) {
             return Err(Reason::MissingInput.because("a span lacks a start, or an end after it"));
         }
-        // A span cannot precede itself, so the runner-up stands in for the earliest.
-        let earliest_but = |excluded| {
-            let others = leaders.iter().filter(|&index| Some(index) != excluded);
+        // A span cannot precede itself, so the earliest span is compared with the second earliest.
+        let earliest_except = |excluded| {
+            let others = predecessors.iter().filter(|&index| Some(index) != excluded);
             others.min_by_key(|&index| {
                 let span = tree.node(index);
                 if self.allow_overlap { span.start() } else { span.end() }
             })
         };
-        let earliest = earliest_but(None);
+        let earliest = earliest_except(None);
         let is_early = |&index: &usize| {
-            let leader = if earliest == Some(index) { earliest_but(earliest) } else { earliest };
-            !leader.is_some_and(|leader| self.precedes(&tree.node(leader), &tree.node(index)))
+            let predecessor =
+                if earliest == Some(index) { earliest_except(earliest) } else { earliest };
+            !predecessor.is_some_and(|predecessor| {
+                self.precedes(&tree.node(predecessor), &tree.node(index))
+            })
         };
-        let offenders = followers.iter().filter(is_early).map(|index| tree.node(index));
+        let offenders = successors.iter().filter(is_early).map(|index| tree.node(index));
         let Some(offender) = offenders.min_by_key(|span| span.start()) else {
             return Ok(true.into());
         };
@@ -64,14 +66,15 @@ impl Evaluator for SpanOrder {
 }
 
 impl SpanOrder {
-    fn precedes(&self, leader: &Span, follower: &Span) -> bool {
-        let start = follower.start().0;
+    fn precedes(&self, predecessor: &Span, successor: &Span) -> bool {
+        let start = successor.start().0;
         if self.allow_overlap {
-            return leader.start().0 < start;
+            return predecessor.start().0 < start;
         }
-        // JavaScript's SDK cuts a start down to the millisecond, but not an end.
-        let slack = if start.is_multiple_of(NANOS_PER_MILLI) { NANOS_PER_MILLI - 1 } else { 0 };
-        leader.start().0 <= start && leader.end().0.saturating_sub(slack) <= start
+        // A start on a whole millisecond may have been rounded down.
+        let slack =
+            if start.is_multiple_of(JS_CLOCK_STEP_NANOS) { JS_CLOCK_STEP_NANOS - 1 } else { 0 };
+        predecessor.start().0 <= start && predecessor.end().0.saturating_sub(slack) <= start
     }
 }
 
@@ -82,7 +85,7 @@ mod tests {
     use crate::testing::{span, trace};
 
     #[test]
-    fn every_follower_needs_a_leader_that_is_over() {
+    fn every_then_span_needs_a_first_span_that_has_ended() {
         for (case, micros, overlap, want) in [
             ("in order", vec![("a", 1, 2), ("b", 3, 4), ("a", 5, 6)], false, "pass"),
             ("back to back", vec![("a", 1, 2), ("b", 2, 4)], false, "pass"),

@@ -19,7 +19,7 @@ impl Evaluator for ExactMatch {
     }
 
     fn profile(&self) -> Profile {
-        super::comparing("string")
+        super::comparison_profile("string")
     }
 }
 

@@ -8,13 +8,13 @@ use super::with_texts;
 use crate::evaluator::{Evaluator, Input, Profile, Reply};
 use crate::model::score::{Direction, Reason, Unscored};
 
-/// Most pairs of characters to compare: two texts of 20,000.
+/// The maximum number of character pairs to compare, which allows two texts of 20,000.
 const MAX_PAIRS: usize = 20_000 * 20_000;
-const WORD: usize = u64::BITS as usize;
+const WORD_BITS: usize = u64::BITS as usize;
 
 /// The number of characters to insert, delete or replace to turn the output into the expected text. Lower is better.
 ///
-/// Between what the texts share at both ends, their lengths may multiply to 20,000 squared; more is an `invalid_input` error.
+/// The common prefix and suffix are removed first. If the remaining lengths multiply to more than 20,000 squared, the result is an `invalid_input` error.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Levenshtein {
@@ -35,11 +35,15 @@ impl Evaluator for Levenshtein {
     }
 
     fn profile(&self) -> Profile {
-        Profile { direction: Direction::Minimize, numeric: true, ..super::comparing("string") }
+        Profile {
+            direction: Direction::Minimize,
+            numeric: true,
+            ..super::comparison_profile("string")
+        }
     }
 }
 
-/// `None` if it would cost too much.
+/// The edit distance in characters, or `None` if computing it would exceed [`MAX_PAIRS`].
 fn distance(left: &str, right: &str) -> Option<usize> {
     let start = shared_bytes(left.chars(), right.chars());
     let (left, right) = (&left[start..], &right[start..]);
@@ -52,7 +56,7 @@ fn distance(left: &str, right: &str) -> Option<usize> {
     if short_length == 0 {
         return Some(long_length);
     }
-    let pairs = short_length.max(WORD).saturating_mul(long_length);
+    let pairs = short_length.max(WORD_BITS).saturating_mul(long_length);
     (pairs <= MAX_PAIRS).then(|| bit_parallel(short, long))
 }
 
@@ -60,8 +64,9 @@ fn shared_bytes(left: impl Iterator<Item = char>, right: impl Iterator<Item = ch
     left.zip(right).take_while(|(left, right)| left == right).map(|(c, _)| c.len_utf8()).sum()
 }
 
-/// Myers' algorithm: a band of 64 rows of the table is held as bits that say where it rises and
-/// falls, and hands the steps along its bottom edge to the next band.
+/// Myers' bit-parallel algorithm. The distance table is computed in bands of 64 rows. Each column
+/// of a band is two bit masks, which mark where the distance rises or falls from the row above.
+/// `edge` carries the differences along the bottom row to the next band.
 fn bit_parallel(rows: &str, columns: &str) -> usize {
     let mut symbols = HashMap::default();
     let rows: Vec<usize> = rows
@@ -75,7 +80,7 @@ fn bit_parallel(rows: &str, columns: &str) -> usize {
     let mut edge: Vec<(u32, i8)> =
         columns.chars().map(|character| (symbol(character), 1)).collect();
     let mut rows_with = vec![0_u64; symbols.len() + 1];
-    for band in rows.chunks(WORD) {
+    for band in rows.chunks(WORD_BITS) {
         band.iter().enumerate().for_each(|(row, &symbol)| rows_with[symbol] |= 1 << row);
         let bottom = 1 << (band.len() - 1);
         let (mut rises, mut falls) = (u64::MAX, 0);

@@ -12,10 +12,10 @@ use crate::query::Pattern;
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct MatchesRegex {
-    /// In Python's syntax, without lookaround and backreferences.
+    /// The regular expression, in Python's syntax, without lookaround and backreferences.
     pattern: Pattern,
     #[serde(skip)]
-    complaint: StaticExplanation,
+    explanation: StaticExplanation,
     /// Phoenix's word for `evaluation_name`.
     name: Option<String>,
     /// Whether a result of `false` is explained.
@@ -31,7 +31,7 @@ impl Evaluator for MatchesRegex {
             return Ok(found.into());
         }
         Ok(self
-            .complaint
+            .explanation
             .failure(|| format!("nothing in the output matches {}", self.pattern.source())))
     }
 

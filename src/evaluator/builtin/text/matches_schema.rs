@@ -10,7 +10,7 @@ use crate::model::score::Unscored;
 
 /// Passes if the output, or the JSON object or array in its text, is valid under a JSON Schema. `format` is checked.
 ///
-/// A failure names the rule that broke, except in an output over 5 levels deep under a schema with both references and unions.
+/// A failure names the rule that was broken, unless the output is over 5 levels deep and the schema has both references and unions.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Arguments {

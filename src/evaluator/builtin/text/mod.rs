@@ -10,6 +10,8 @@ mod matches_schema;
 mod no_pii;
 mod precision_recall;
 
+use std::borrow::Cow;
+
 use serde_json::Value;
 
 use crate::evaluator::{Input, Profile, Registry};
@@ -26,8 +28,8 @@ pub(super) fn register(registry: &mut Registry) {
     registry
         .add_with("MatchesSchema", matches_schema::MatchesSchema::new)
         .example("{schema: {type: object, required: [answer]}}");
-    registry.add_with("PrecisionRecallFScore", precision_recall::PrecisionRecallFScore::checked);
-    registry.add_with("NoPii", no_pii::NoPii::checked);
+    registry.add_with("PrecisionRecallFScore", precision_recall::PrecisionRecallFScore::validated);
+    registry.add_with("NoPii", no_pii::NoPii::validated);
 }
 
 /// Gives `compare` the texts of `output` and `expected`. As in Phoenix, other types are an error.
@@ -41,14 +43,14 @@ fn with_texts<T>(input: &Input<'_>, compare: impl FnOnce(&str, &str) -> T) -> Re
 }
 
 /// The profile of an evaluator whose `output` and `expected` must be of this JSON Schema type.
-fn comparing(input_type: &'static str) -> Profile {
+fn comparison_profile(input_type: &'static str) -> Profile {
     Profile { input_type: Some(input_type), ..Profile::of_fields(&["output", "expected"]) }
 }
 
-type Field<'a> = std::borrow::Cow<'a, Value>;
-
-/// A `null` expectation is none, as for `EqualsExpected`.
-fn output_and_expected<'a>(input: &Input<'a>) -> Result<(Field<'a>, Field<'a>), Unscored> {
+/// The two inputs. An expected output of `null` counts as missing, as in `EqualsExpected`.
+fn output_and_expected<'a>(
+    input: &Input<'a>,
+) -> Result<(Cow<'a, Value>, Cow<'a, Value>), Unscored> {
     match input.get("expected")? {
         expected if expected.is_null() => Err(input.missing("expected_output")),
         expected => Ok((input.get("output")?, expected)),

@@ -12,7 +12,7 @@ use crate::model::score::Unscored;
 use crate::model::value;
 use crate::redact::pii::{self, Kind};
 
-/// Passes if the output holds no personal data or secret that can be told by its form. A failure names the kinds, never the values.
+/// Passes if the output holds no personal data or secret that can be recognised by its format. A failure names the kinds, never the values.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct NoPii {
@@ -26,17 +26,16 @@ fn every_kind() -> Vec<Kind> {
 }
 
 impl NoPii {
-    pub(super) fn checked(self, _: &Context) -> Result<Self, ConfigError> {
+    pub(super) fn validated(self, _: &Context) -> Result<Self, ConfigError> {
         if self.kinds.is_empty() {
             return Err(ConfigError::new("`kinds` is empty; leave it out to look for all"));
         }
         Ok(self)
     }
 
-    /// Strings are searched as they are, without JSON's escapes; a key may label its value.
+    /// Searches strings without their JSON escapes. A scalar is searched together with its key,
+    /// which may show what it is.
     fn search(&self, value: &Value, found: &mut BTreeSet<Kind>) {
-        let mut scan =
-            |text: &str| found.extend(pii::find(text, &self.kinds).iter().map(|at| at.kind));
         match value {
             Value::Array(items) => items.iter().for_each(|item| self.search(item, found)),
             Value::Object(entries) => {
@@ -49,7 +48,9 @@ impl NoPii {
                     }
                 }
             }
-            scalar => scan(&value::text(scalar)),
+            scalar => {
+                found.extend(pii::find(&value::text(scalar), &self.kinds).iter().map(|at| at.kind))
+            }
         }
     }
 }

@@ -67,14 +67,14 @@ impl<'a> Label<'a> {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Counts {
-    hits: f64,
+struct ClassCounts {
+    true_positives: f64,
     predicted: f64,
     expected: f64,
 }
 
 impl PrecisionRecallFScore {
-    pub(super) fn checked(self, _: &Context) -> Result<Self, ConfigError> {
+    pub(super) fn validated(self, _: &Context) -> Result<Self, ConfigError> {
         if self.beta <= 0.0 {
             return Err(ConfigError::new("`beta` must be above 0"));
         }
@@ -84,7 +84,8 @@ impl PrecisionRecallFScore {
         Ok(self)
     }
 
-    fn scores(&self, classes: &IndexMap<Label<'_>, Counts>) -> Result<[f64; 3], Unscored> {
+    /// Precision, recall and F-score, averaged over the classes.
+    fn scores(&self, classes: &IndexMap<Label<'_>, ClassCounts>) -> Result<[f64; 3], Unscored> {
         let is_binary =
             classes.len() == 2 && [0, 1].iter().all(|&n| classes.contains_key(&Label::Integer(n)));
         let implied = (is_binary && self.average == Average::Macro).then_some(Label::Integer(1));
@@ -92,26 +93,33 @@ impl PrecisionRecallFScore {
             let absent = || Reason::InvalidInput.because("`positive_label` is in neither list");
             return classes.get(&positive).map(|&counts| self.of_class(counts)).ok_or_else(absent);
         }
-        let total = |part: &dyn Fn(Counts) -> f64| classes.values().copied().map(part).sum::<f64>();
+        let total =
+            |part: &dyn Fn(ClassCounts) -> f64| classes.values().copied().map(part).sum::<f64>();
         let items = total(&|class| class.expected);
-        let mean = |weight: fn(Counts) -> f64| {
+        let mean = |weight: fn(ClassCounts) -> f64| {
             [0, 1, 2]
                 .map(|at| total(&|class| self.of_class(class)[at] * weight(class)) / total(&weight))
         };
         Ok(match self.average {
             Average::Macro => mean(|_| 1.0),
             Average::Weighted => mean(|class| class.expected),
-            Average::Micro => self.of_class(Counts {
-                hits: total(&|class| class.hits),
+            Average::Micro => self.of_class(ClassCounts {
+                true_positives: total(&|class| class.true_positives),
                 predicted: items,
                 expected: items,
             }),
         })
     }
 
-    fn of_class(&self, Counts { hits, predicted, expected }: Counts) -> [f64; 3] {
-        let divide = |above, below| if below == 0.0 { self.zero_division } else { above / below };
-        let (precision, recall) = (divide(hits, predicted), divide(hits, expected));
+    fn of_class(
+        &self,
+        ClassCounts { true_positives, predicted, expected }: ClassCounts,
+    ) -> [f64; 3] {
+        let divide = |numerator, denominator| {
+            if denominator == 0.0 { self.zero_division } else { numerator / denominator }
+        };
+        let (precision, recall) =
+            (divide(true_positives, predicted), divide(true_positives, expected));
         if precision == 0.0 && recall == 0.0 {
             return [0.0; 3];
         }
@@ -142,12 +150,12 @@ impl Evaluator for PrecisionRecallFScore {
                 expected.len()
             )));
         }
-        let mut classes = IndexMap::<_, Counts>::new();
+        let mut classes = IndexMap::<_, ClassCounts>::new();
         for (given, wanted) in output.into_iter().zip(expected) {
             classes.entry(given).or_default().predicted += 1.0;
             let class = classes.entry(wanted).or_default();
             class.expected += 1.0;
-            class.hits += f64::from(given == wanted);
+            class.true_positives += f64::from(given == wanted);
         }
         Ok(Reply::Several(self.scores(&classes)?.map(|score| Ok(score.into())).into()))
     }
@@ -161,7 +169,7 @@ impl Evaluator for PrecisionRecallFScore {
         let f = format!("f{}", self.beta).replace('.', "_");
         let names = ["precision", "recall", &f].map(|name| [name, suffix].concat());
         let results = ResultNames::Prefixed(names.into());
-        Profile { results, numeric: true, ..super::comparing("array") }
+        Profile { results, numeric: true, ..super::comparison_profile("array") }
     }
 }
 

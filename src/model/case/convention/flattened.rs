@@ -3,18 +3,18 @@
 
 use serde_json::{Value, json};
 
-use super::{Convention, Manual, Side, Source, genai};
+use super::{Convention, ConventionHelp, Side, SpanWithLogs, genai};
+use crate::model::case::chat_format;
+use crate::model::case::content::{self, Missing, Recorded};
+use crate::model::case::kind::GenAiKind;
 use crate::model::case::message::{Message, Speaker};
-use crate::model::case::reading::{self, Gap, Reading};
-use crate::model::case::role::Kind;
-use crate::model::case::shape;
 use crate::otlp::{AnyValue, Span};
 
 pub(super) struct Flattened;
 
 impl Convention for Flattened {
-    fn manual(&self) -> &'static Manual {
-        &Manual {
+    fn help(&self) -> &'static ConventionHelp {
+        &ConventionHelp {
             name: "early GenAI",
             capture: "with OpenLLMetry, set TRACELOOP_TRACE_CONTENT=true",
             input: &["gen_ai.prompt.*.content", "gen_ai.prompt"],
@@ -22,12 +22,12 @@ impl Convention for Flattened {
             tools: &["gen_ai.completion.*.tool_calls.*", "llm.request.functions.*"],
             tokens: &["gen_ai.usage.prompt_tokens", "gen_ai.usage.completion_tokens"],
             model: &["gen_ai.request.model"],
-            ..Manual::NO_KEYS
+            ..ConventionHelp::NO_KEYS
         }
     }
 
     #[inline]
-    fn kind(&self, span: &Span) -> Option<Kind> {
+    fn kind(&self, span: &Span) -> Option<GenAiKind> {
         let is_text = |kind: &str| {
             // The last three are LiteLLM's names for the providers' other APIs.
             ["chat", "completion", "responses", "anthropic_messages", "generate_content"]
@@ -35,23 +35,23 @@ impl Convention for Flattened {
                 .any(|word| kind.contains(word))
         };
         match span.str("llm.request.type")? {
-            kind if is_text(kind) => Some(Kind::Request),
-            kind if kind.contains("embed") || kind.contains("rerank") => Some(Kind::Aside),
+            kind if is_text(kind) => Some(GenAiKind::Request),
+            kind if kind.contains("embed") || kind.contains("rerank") => Some(GenAiKind::Auxiliary),
             _ => None,
         }
     }
 
-    fn messages(&self, source: Source<'_>, side: Side) -> Reading<Vec<Message>> {
+    fn messages(&self, source: SpanWithLogs<'_>, side: Side) -> Recorded<Vec<Message>> {
         messages(source.span, ["gen_ai.prompt.", "gen_ai.completion."], side)
     }
 
-    fn value(&self, source: Source<'_>, side: Side) -> Reading<Value> {
-        let key = side.of("gen_ai.prompt", "gen_ai.completion");
-        reading::json_or_text(genai::anywhere(source, key))
+    fn value(&self, source: SpanWithLogs<'_>, side: Side) -> Recorded<Value> {
+        let key = side.select("gen_ai.prompt", "gen_ai.completion");
+        content::json_or_text(genai::find_attribute(source, key))
     }
 
-    fn tools(&self, source: Source<'_>) -> Option<Value> {
-        let listed = reading::unflatten(source.span.attributes().under("llm.request.functions."));
+    fn tools(&self, source: SpanWithLogs<'_>) -> Option<Value> {
+        let listed = content::unflatten(source.span.attributes().under("llm.request.functions."));
         listed.ok().map(Value::from)
     }
 
@@ -61,14 +61,18 @@ impl Convention for Flattened {
 }
 
 /// The messages that are spread over the keys under one of `prefixes`, the input's and the output's.
-pub(super) fn messages(span: &Span, prefixes: [&str; 2], side: Side) -> Reading<Vec<Message>> {
+pub(super) fn messages(span: &Span, prefixes: [&str; 2], side: Side) -> Recorded<Vec<Message>> {
     let [input, output] = prefixes;
-    let items = reading::unflatten(span.attributes().under(side.of(input, output)))?;
+    let items = content::unflatten(span.attributes().under(side.select(input, output)))?;
     let mut messages = Vec::new();
     if side == Side::Input && span.has_dropped_attributes() {
-        // At its limit an SDK drops the oldest attributes or the newest. The output is written last.
-        span.attributes().under(output).next().ok_or(Gap::Unreadable)?;
-        messages.push(Message { gap: Some(Gap::Unreadable), ..Message::empty(Speaker::System) });
+        // At its limit an SDK drops either the oldest attributes or the newest. The output is
+        // written last, so if it is present, the end of the input is too.
+        span.attributes().under(output).next().ok_or(Missing::Unreadable)?;
+        messages.push(Message {
+            missing: Some(Missing::Unreadable),
+            ..Message::empty(Speaker::System)
+        });
     }
     for mut item in items {
         let mut item = item.get_mut("message").map(Value::take).unwrap_or(item);
@@ -79,15 +83,15 @@ pub(super) fn messages(span: &Span, prefixes: [&str; 2], side: Side) -> Reading<
         if item["user"].is_string() && item["content"].is_null() {
             item["content"] = item["user"].take();
         }
-        // OpenInference's keys for the form of a call that came before `tool_calls`.
+        // OpenInference uses these keys for `function_call`, which came before `tool_calls`.
         if item["function_call_name"].is_string() {
             let (name, arguments) =
                 (&item["function_call_name"], &item["function_call_arguments_json"]);
             item["function_call"] = json!({"name": name, "arguments": arguments});
         }
-        messages.extend(shape::message(side.speaker(), &item));
+        messages.extend(chat_format::message(side.speaker(), &item));
     }
-    Ok(super::with_cuts_marked(span, messages))
+    Ok(super::mark_truncated(span, messages))
 }
 
 /// Content that is not plain text is written as the JSON of the provider's list of parts.

@@ -6,17 +6,16 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::genai_events::{self, GenAiEvents};
-use super::{Convention, Manual, Side, Source};
+use super::{Convention, ConventionHelp, Side, SpanWithLogs, Usage};
+use crate::model::case::content::{self, Missing, Recorded};
+use crate::model::case::kind::GenAiKind;
 use crate::model::case::message::{Message, Speaker};
-use crate::model::case::reading::{self, Gap, Reading};
-use crate::model::case::role::Kind;
-use crate::model::case::usage::Usage;
-use crate::model::case::{documents, shape};
+use crate::model::case::{chat_format, envelope};
 use crate::otlp::{AnyValue, Span};
 
 pub(super) const DETAILS_EVENT: &str = "gen_ai.client.inference.operation.details";
 
-pub(super) const MANUAL: Manual = Manual {
+pub(super) const HELP: ConventionHelp = ConventionHelp {
     name: "OpenTelemetry GenAI",
     capture: "set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_ONLY",
     input: &["gen_ai.input.messages"],
@@ -31,70 +30,74 @@ pub(super) const MANUAL: Manual = Manual {
 pub(super) struct GenAi;
 
 impl Convention for GenAi {
-    fn manual(&self) -> &'static Manual {
-        &MANUAL
+    fn help(&self) -> &'static ConventionHelp {
+        &HELP
     }
 
     #[inline]
-    fn kind(&self, span: &Span) -> Option<Kind> {
+    fn kind(&self, span: &Span) -> Option<GenAiKind> {
         Some(match span.str("gen_ai.operation.name")? {
-            operation if asks_a_model(operation) => {
+            operation if is_model_request(operation) => {
                 if shows_a_request(span) {
-                    Kind::Request
+                    GenAiKind::Request
                 } else {
-                    Kind::Step
+                    GenAiKind::Step
                 }
             }
-            "execute_tool" if is_handoff(span) => Kind::FrameworkTool,
-            "execute_tool" => Kind::Tool,
-            "retrieval" | "retrieve" | "vector_db_retrieve" => Kind::Retriever,
-            "invoke_agent" => Kind::Agent,
-            "embeddings" | "embedding" | "embed" | "rerank" | "create_agent" => Kind::Aside,
-            other if other.ends_with("_memory") => Kind::Aside,
-            _ => Kind::Step,
+            "execute_tool" if is_handoff(span) => GenAiKind::FrameworkTool,
+            "execute_tool" => GenAiKind::Tool,
+            "retrieval" | "retrieve" | "vector_db_retrieve" => GenAiKind::Retriever,
+            "invoke_agent" => GenAiKind::Agent,
+            "embeddings" | "embedding" | "embed" | "rerank" | "create_agent" => {
+                GenAiKind::Auxiliary
+            }
+            other if other.ends_with("_memory") => GenAiKind::Auxiliary,
+            _ => GenAiKind::Step,
         })
     }
 
     fn is_followed_by(&self, span: &Span) -> bool {
-        is_standard(span) && !GenAiEvents.is_followed_by(span)
+        names_operation(span) && !GenAiEvents.is_followed_by(span)
     }
 
     fn records_every_call(&self, agent: &Span) -> bool {
         agent.origin().scope_name() == "opentelemetry.instrumentation.genai.openai_agents"
     }
 
-    fn messages(&self, source: Source<'_>, side: Side) -> Reading<Vec<Message>> {
+    fn messages(&self, source: SpanWithLogs<'_>, side: Side) -> Recorded<Vec<Message>> {
         if side == Side::Output {
-            return read_messages(anywhere(source, "gen_ai.output.messages"));
+            return read_messages(find_attribute(source, "gen_ai.output.messages"));
         }
-        let mut messages = read_messages(anywhere(source, "gen_ai.input.messages"))?;
+        let mut messages = read_messages(find_attribute(source, "gen_ai.input.messages"))?;
         if messages.first().is_none_or(|first| first.role != Speaker::System)
-            && let Ok(parts) = reading::json_or_text(anywhere(source, "gen_ai.system_instructions"))
+            && let Ok(parts) =
+                content::json_or_text(find_attribute(source, "gen_ai.system_instructions"))
         {
-            messages.splice(..0, shape::parts(Speaker::System, &parts));
+            messages.splice(..0, chat_format::parts(Speaker::System, &parts));
         }
         Ok(messages)
     }
 
-    fn value(&self, Source { span, .. }: Source<'_>, side: Side) -> Reading<Value> {
+    fn value(&self, SpanWithLogs { span, .. }: SpanWithLogs<'_>, side: Side) -> Recorded<Value> {
         match side {
-            Side::Output => reading::any_json_or_text(span.attribute("gen_ai.tool.call.result")),
+            Side::Output => content::any_json_or_text(span.attribute("gen_ai.tool.call.result")),
             Side::Input => match span.attribute("gen_ai.tool.call.arguments") {
-                None => reading::json_or_text(span.attribute("gen_ai.retrieval.query.text")),
-                arguments => reading::json_or_text(arguments),
+                None => content::json_or_text(span.attribute("gen_ai.retrieval.query.text")),
+                arguments => content::json_or_text(arguments),
             },
         }
     }
 
-    fn documents(&self, source: Source<'_>) -> Reading<Vec<String>> {
-        // The convention defines ids and scores only, and then another attribute may have the texts.
-        let listed = reading::json(source.span.attribute("gen_ai.retrieval.documents"))?;
-        documents::texts(&listed)
-            .map_err(|gap| if gap == Gap::Redacted { gap } else { Gap::Absent })
+    fn documents(&self, source: SpanWithLogs<'_>) -> Recorded<Vec<String>> {
+        // The convention requires only ids and scores. If there are no texts here, another
+        // attribute may have them.
+        let listed = content::json(source.span.attribute("gen_ai.retrieval.documents"))?;
+        envelope::document_texts(&listed)
+            .map_err(|missing| if missing == Missing::Redacted { missing } else { Missing::Absent })
     }
 
-    fn tools(&self, source: Source<'_>) -> Option<Value> {
-        reading::json(anywhere(source, "gen_ai.tool.definitions")).ok().or_else(|| {
+    fn tools(&self, source: SpanWithLogs<'_>) -> Option<Value> {
+        content::json(find_attribute(source, "gen_ai.tool.definitions")).ok().or_else(|| {
             let schema = source.span.str("gen_ai.tool.json_schema")?;
             Some(super::definition(source.span, source.span.str("gen_ai.tool.description"), schema))
         })
@@ -131,13 +134,13 @@ impl Convention for GenAi {
 }
 
 /// Whether the span names its operation, as the convention requires.
-pub(in crate::model::case) fn is_standard(span: &Span) -> bool {
+pub(in crate::model::case) fn names_operation(span: &Span) -> bool {
     span.has_attribute("gen_ai.operation.name")
 }
 
 /// Whether a `gen_ai.operation.name` is that of a request to a model.
 #[inline]
-pub(in crate::model::case) fn asks_a_model(operation: &str) -> bool {
+pub(in crate::model::case) fn is_model_request(operation: &str) -> bool {
     matches!(
         operation,
         "chat"
@@ -158,7 +161,7 @@ fn is_handoff(call: &Span) -> bool {
 
 /// Whether the span does more than name an operation: it has a model, usage or a message.
 fn shows_a_request(span: &Span) -> bool {
-    let has = |key| anywhere(Source { span, logs: &[] }, key).is_some();
+    let has = |key| find_attribute(SpanWithLogs { span, logs: &[] }, key).is_some();
     GenAi.model(span).is_some()
         || GenAi.usage(span).is_some()
         || has("gen_ai.input.messages")
@@ -166,35 +169,37 @@ fn shows_a_request(span: &Span) -> bool {
         || span.events().any(|event| genai_events::is_message(event.name()))
 }
 
-/// The kind of a span that no convention names.
+/// The kind of a span that no convention classifies, guessed from its other keys.
 #[inline]
-pub(super) fn implied_kind(span: &Span) -> Option<Kind> {
+pub(super) fn implied_kind(span: &Span) -> Option<GenAiKind> {
     if span.has_attribute("gen_ai.tool.name") && span.name().starts_with("execute_tool ") {
-        return Some(Kind::Tool);
+        return Some(GenAiKind::Tool);
     }
     let model = span.str("gen_ai.request.model")?;
     let is_embedding = model.contains("embed") || span.name().contains("embed");
-    Some(if is_embedding { Kind::Aside } else { Kind::Request })
+    Some(if is_embedding { GenAiKind::Auxiliary } else { GenAiKind::Request })
 }
 
-/// Content is on the span, on a span event or in a log event, under the same key.
+/// Looks for `key` on the span, then on its events, then in its log records.
 #[inline(always)]
-pub(super) fn anywhere<'a>(source: Source<'a>, key: &str) -> Option<AnyValue<'a>> {
+pub(super) fn find_attribute<'a>(source: SpanWithLogs<'a>, key: &str) -> Option<AnyValue<'a>> {
     source.span.attribute(key).or_else(|| {
         let events = source.span.events().map(|event| event.attributes());
         events.chain(source.logs.iter().map(|log| log.attributes())).find_map(|it| it.get(key))
     })
 }
 
-fn read_messages(value: Option<AnyValue<'_>>) -> Reading<Vec<Message>> {
+fn read_messages(value: Option<AnyValue<'_>>) -> Recorded<Vec<Message>> {
     if let Some(message) = value.and_then(AnyValue::as_str).and_then(plain_message) {
         return Ok(vec![message]);
     }
-    match reading::json(value)? {
-        Value::Array(items) if items.is_empty() => Err(Gap::Absent),
+    match content::json(value)? {
+        Value::Array(items) if items.is_empty() => Err(Missing::Absent),
         // An array attribute can hold only strings, so each message is JSON text of its own.
-        Value::Array(items) => shape::messages(&items.into_iter().map(reading::opened).collect()),
-        other => shape::messages(&other),
+        Value::Array(items) => {
+            chat_format::messages(&items.into_iter().map(content::parse_if_json).collect())
+        }
+        other => chat_format::messages(&other),
     }
 }
 
@@ -216,5 +221,5 @@ fn plain_message(json: &str) -> Option<Message> {
         content: Cow<'a, str>,
     }
     let [Plain { role, parts: [part], .. }] = serde_json::from_str(json).ok()?;
-    (part.r#type == "text").then_some(Message::saying(Speaker::named(role)?, part.content))
+    (part.r#type == "text").then_some(Message::with_text(Speaker::named(role)?, part.content))
 }

@@ -2,63 +2,66 @@
 
 use serde_json::Value;
 
-use super::{Convention, Manual, Side, Source, genai};
+use super::{Convention, ConventionHelp, Side, SpanWithLogs, genai};
+use crate::model::case::chat_format;
+use crate::model::case::content::{self, Missing, Recorded};
 use crate::model::case::message::{Message, Speaker};
-use crate::model::case::reading::{self, Gap, Reading};
-use crate::model::case::shape;
 use crate::otlp::{AnyValue, Attributes, Span};
 
 pub(super) struct GenAiEvents;
 
 impl Convention for GenAiEvents {
-    fn manual(&self) -> &'static Manual {
-        &Manual {
+    fn help(&self) -> &'static ConventionHelp {
+        &ConventionHelp {
             name: "GenAI events",
             capture: "set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=true, and export logs \
                       to evalcol as well as spans",
             input: &["gen_ai.user.message"],
             output: &["gen_ai.choice"],
             tools: &["gen_ai.tool.name", "gen_ai.tool.message", "gen_ai.choice"],
-            ..genai::MANUAL
+            ..genai::HELP
         }
     }
 
     /// `gen_ai.system` was renamed in the version that replaced these events.
     fn is_followed_by(&self, span: &Span) -> bool {
         span.has_attribute("gen_ai.system")
-            && super::is_standard(span)
+            && super::names_operation(span)
             && !span.has_attribute("gen_ai.provider.name")
     }
 
-    fn messages(&self, source: Source<'_>, side: Side) -> Reading<Vec<Message>> {
+    fn messages(&self, source: SpanWithLogs<'_>, side: Side) -> Recorded<Vec<Message>> {
         // The choice of a step in a loop is one turn of the model, not what the run returned.
-        let chooser = (side == Side::Output).then(|| super::kind(source.span)).flatten();
-        if chooser == Some(super::Kind::Step) {
-            return Err(Gap::Absent);
+        let kind = (side == Side::Output).then(|| super::kind(source.span)).flatten();
+        if kind == Some(super::GenAiKind::Step) {
+            return Err(Missing::Absent);
         }
         let mut messages = Vec::new();
         for event in events(source) {
             let Some(speaker) = speaker(event.name, side) else { continue };
-            match event.message(chooser == Some(super::Kind::Agent)) {
-                Ok(message) => messages.extend(shape::message(speaker, &message)),
-                Err(gap) => messages.push(Message { gap: Some(gap), ..Message::empty(speaker) }),
+            match event.message(kind == Some(super::GenAiKind::Agent)) {
+                Ok(message) => messages.extend(chat_format::message(speaker, &message)),
+                Err(missing) => {
+                    messages.push(Message { missing: Some(missing), ..Message::empty(speaker) })
+                }
             }
         }
         // With content off, a message keeps its role and loses its text.
         for message in messages.iter_mut().filter(|message| message.is_blank()) {
-            message.gap = (message.role != Speaker::User).then_some(Gap::Redacted);
+            message.missing = (message.role != Speaker::User).then_some(Missing::Redacted);
         }
-        if messages.is_empty() { Err(Gap::Absent) } else { Ok(messages) }
+        if messages.is_empty() { Err(Missing::Absent) } else { Ok(messages) }
     }
 
     /// On a tool's span, the tool message holds the arguments and the choice holds the result.
-    fn value(&self, source: Source<'_>, side: Side) -> Reading<Value> {
+    fn value(&self, source: SpanWithLogs<'_>, side: Side) -> Recorded<Value> {
         if !source.span.has_attribute("gen_ai.tool.name") {
-            return Err(Gap::Absent);
+            return Err(Missing::Absent);
         }
-        let (name, key) = side.of(("gen_ai.tool.message", "content"), ("gen_ai.choice", "message"));
-        let event = events(source).find(|event| event.name == name).ok_or(Gap::Absent)?;
-        reading::json_or_text(event.attributes.get(key))
+        let (name, key) =
+            side.select(("gen_ai.tool.message", "content"), ("gen_ai.choice", "message"));
+        let event = events(source).find(|event| event.name == name).ok_or(Missing::Absent)?;
+        content::json_or_text(event.attributes.get(key))
     }
 }
 
@@ -81,7 +84,7 @@ struct Event<'a> {
 }
 
 /// The span's own events or, if it has no message among them, its logs.
-fn events(Source { span, logs }: Source<'_>) -> impl Iterator<Item = Event<'_>> {
+fn events(SpanWithLogs { span, logs }: SpanWithLogs<'_>) -> impl Iterator<Item = Event<'_>> {
     let own = span.events().map(|event| Event {
         name: event.name(),
         attributes: event.attributes(),
@@ -96,10 +99,12 @@ fn events(Source { span, logs }: Source<'_>) -> impl Iterator<Item = Event<'_>> 
 }
 
 impl Event<'_> {
-    /// The message's fields, which are the body or else the attributes. An agent's result
-    /// `is_printed`, so a list there is the answer and not its parts.
-    fn message(&self, is_printed: bool) -> Reading<Value> {
-        let content = match reading::json_or_text(Some(self.body)) {
+    /// The message's fields, from the body or else from the attributes.
+    ///
+    /// `is_printed` is true for an agent's printed result. A list there is the answer itself, not a
+    /// list of message parts.
+    fn message(&self, is_printed: bool) -> Recorded<Value> {
+        let content = match content::json_or_text(Some(self.body)) {
             Ok(mut body) if body.is_object() => {
                 // A choice wraps its message; Gemini's content is a message of its own.
                 let inner = ["message", "content"].into_iter().find(|key| {
@@ -107,10 +112,12 @@ impl Event<'_> {
                 });
                 return Ok(inner.map(|key| body[key].take()).unwrap_or(body));
             }
-            Err(Gap::Absent) => {
+            Err(Missing::Absent) => {
                 let text = self.attributes.get("content").or(self.attributes.get("message"));
-                match reading::json_or_text(text).map_err(|gap| gap.max(Gap::Unreadable))? {
-                    parts if !is_printed && shape::is_parts(&parts) => parts,
+                match content::json_or_text(text)
+                    .map_err(|missing| missing.max(Missing::Unreadable))?
+                {
+                    parts if !is_printed && chat_format::is_parts(&parts) => parts,
                     _ => text.map(AnyValue::to_json).unwrap_or_default(),
                 }
             }

@@ -2,34 +2,34 @@
 
 use serde_json::{Value, json};
 
-use super::{Convention, Manual, Side, Source};
+use super::{Convention, ConventionHelp, Side, SpanWithLogs};
+use crate::model::case::chat_format;
+use crate::model::case::content::{self, Missing, Recorded};
+use crate::model::case::kind::GenAiKind;
 use crate::model::case::message::Message;
-use crate::model::case::reading::{self, Gap, Reading};
-use crate::model::case::role::Kind;
-use crate::model::case::shape;
 use crate::otlp::{AnyValue, Span};
 
-const EVENT: &str = "gcp.vertex.agent.event_id";
+const EVENT_ID: &str = "gcp.vertex.agent.event_id";
 const THOUGHT_TOKENS: &str = "gen_ai.usage.reasoning.output_tokens";
 
 pub(super) struct GoogleAdk;
 
 impl Convention for GoogleAdk {
-    fn manual(&self) -> &'static Manual {
-        &Manual {
+    fn help(&self) -> &'static ConventionHelp {
+        &ConventionHelp {
             name: "Google ADK",
             capture: "set ADK_CAPTURE_MESSAGE_CONTENT_IN_SPANS=true",
             input: &["gcp.vertex.agent.llm_request"],
             output: &["gcp.vertex.agent.llm_response"],
             tools: &["gcp.vertex.agent.tool_call_args"],
             session: &["gcp.vertex.agent.session_id"],
-            ..Manual::NO_KEYS
+            ..ConventionHelp::NO_KEYS
         }
     }
 
     #[inline]
-    fn kind(&self, span: &Span) -> Option<Kind> {
-        if !span.has_attribute(EVENT) {
+    fn kind(&self, span: &Span) -> Option<GenAiKind> {
+        if !span.has_attribute(EVENT_ID) {
             return None;
         }
         // Parallel calls get one more span, which sums them up.
@@ -37,7 +37,7 @@ impl Convention for GoogleAdk {
             span.str("gen_ai.tool.name")?,
             "(merged tools)" | "transfer_to_agent" | "set_model_response"
         );
-        Some(if is_own { Kind::FrameworkTool } else { Kind::Tool })
+        Some(if is_own { GenAiKind::FrameworkTool } else { GenAiKind::Tool })
     }
 
     fn is_followed_by(&self, span: &Span) -> bool {
@@ -45,22 +45,28 @@ impl Convention for GoogleAdk {
     }
 
     /// Version 2 records the model's thoughts as text parts, just like its answer.
-    fn messages(&self, Source { span, .. }: Source<'_>, side: Side) -> Reading<Vec<Message>> {
-        if side == Side::Input || !span.has_attribute(EVENT) || !span.has_attribute(THOUGHT_TOKENS)
+    fn messages(
+        &self,
+        SpanWithLogs { span, .. }: SpanWithLogs<'_>,
+        side: Side,
+    ) -> Recorded<Vec<Message>> {
+        if side == Side::Input
+            || !span.has_attribute(EVENT_ID)
+            || !span.has_attribute(THOUGHT_TOKENS)
         {
-            return Err(Gap::Absent);
+            return Err(Missing::Absent);
         }
-        let replies = reading::json(span.attribute("gen_ai.output.messages"))?;
-        let mut messages = shape::messages(&replies)?;
+        let replies = content::json(span.attribute("gen_ai.output.messages"))?;
+        let mut messages = chat_format::messages(&replies)?;
         let parts = replies[0]["parts"].as_array().into_iter().flatten();
         if parts.filter(|part| part["type"] == "text").count() > 1 {
-            messages[0].gap = Some(Gap::Unreadable);
+            messages[0].missing = Some(Missing::Unreadable);
         }
         Ok(messages)
     }
 
-    fn value(&self, Source { span, .. }: Source<'_>, side: Side) -> Reading<Value> {
-        if side == Side::Input && took_nothing(span) {
+    fn value(&self, SpanWithLogs { span, .. }: SpanWithLogs<'_>, side: Side) -> Recorded<Value> {
+        if side == Side::Input && has_no_arguments(span) {
             return Ok(json!({}));
         }
         let Some(arguments) = span.attribute("gcp.vertex.agent.tool_call_args") else {
@@ -71,14 +77,14 @@ impl Convention for GoogleAdk {
         };
         let result = span.attribute("gcp.vertex.agent.tool_response");
         match side {
-            // Beside a result, `{}` is what a tool without parameters was called with.
-            Side::Input if unless_blank(result).is_ok() => reading::json(Some(arguments)),
+            // If there is a result, content capture is on, so `{}` really means no arguments.
+            Side::Input if unless_blank(result).is_ok() => content::json(Some(arguments)),
             Side::Input => unless_blank(Some(arguments)),
             Side::Output => unless_blank(result),
         }
     }
 
-    fn tools(&self, source: Source<'_>) -> Option<Value> {
+    fn tools(&self, source: SpanWithLogs<'_>) -> Option<Value> {
         let mut request =
             unless_blank(source.span.attribute("gcp.vertex.agent.llm_request")).ok()?;
         Some(request.pointer_mut("/config/tools")?.take())
@@ -90,19 +96,19 @@ impl Convention for GoogleAdk {
 }
 
 /// OpenInference records the result of a tool without parameters, but not its empty arguments.
-fn took_nothing(span: &Span) -> bool {
+fn has_no_arguments(span: &Span) -> bool {
     let arguments =
         ["input.value", "gen_ai.tool.call.arguments", "gcp.vertex.agent.tool_call_args"];
-    [EVENT, "tool.name", "output.value"].iter().all(|key| span.has_attribute(key))
+    [EVENT_ID, "tool.name", "output.value"].iter().all(|key| span.has_attribute(key))
         && !arguments.iter().any(|key| span.has_attribute(key))
         && !span.has_dropped_attributes()
 }
 
 /// With content capture off, every value is `{}`.
-fn unless_blank(value: Option<AnyValue<'_>>) -> Reading<Value> {
+fn unless_blank(value: Option<AnyValue<'_>>) -> Recorded<Value> {
     if value.and_then(AnyValue::as_str) == Some("{}") {
-        Err(Gap::Absent)
+        Err(Missing::Absent)
     } else {
-        reading::json(value)
+        content::json(value)
     }
 }

@@ -3,18 +3,17 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Convention, Manual, Side, Source};
-use crate::model::case::reading::{self, Reading};
-use crate::model::case::role::Kind;
-use crate::model::case::usage::Usage;
+use super::{Convention, ConventionHelp, Side, SpanWithLogs, Usage};
+use crate::model::case::content::{self, Recorded};
+use crate::model::case::kind::GenAiKind;
 use crate::otlp::{AnyValue, Span, SpanKind};
 
 pub(super) struct Haystack;
 
 impl Convention for Haystack {
-    fn manual(&self) -> &'static Manual {
+    fn help(&self) -> &'static ConventionHelp {
         const OUTPUT: &[&str] = &["haystack.component.output", "haystack.agent.step.llm.output"];
-        &Manual {
+        &ConventionHelp {
             name: "Haystack",
             capture: "set HAYSTACK_CONTENT_TRACING_ENABLED=true",
             input: &["haystack.pipeline.input_data", "haystack.agent.input"],
@@ -28,21 +27,23 @@ impl Convention for Haystack {
     }
 
     #[inline]
-    fn kind(&self, span: &Span) -> Option<Kind> {
+    fn kind(&self, span: &Span) -> Option<GenAiKind> {
         let class = || span.str("haystack.component.type").unwrap_or_default();
         Some(match operation(span)? {
-            b"agent.run" => Kind::Agent,
-            b"agent.step.tool" => Kind::Tool,
-            b"agent.step.llm" | b"chat_generator.run" => Kind::Request,
-            _ if class().ends_with("Generator") => Kind::Request,
-            _ if class().ends_with("Retriever") => Kind::Retriever,
-            _ if class().ends_with("Embedder") || class().ends_with("Ranker") => Kind::Aside,
-            _ => Kind::Step,
+            b"agent.run" => GenAiKind::Agent,
+            b"agent.step.tool" => GenAiKind::Tool,
+            b"agent.step.llm" | b"chat_generator.run" => GenAiKind::Request,
+            _ if class().ends_with("Generator") => GenAiKind::Request,
+            _ if class().ends_with("Retriever") => GenAiKind::Retriever,
+            _ if class().ends_with("Embedder") || class().ends_with("Ranker") => {
+                GenAiKind::Auxiliary
+            }
+            _ => GenAiKind::Step,
         })
     }
 
-    fn value(&self, source: Source<'_>, side: Side) -> Reading<Value> {
-        reading::json_or_text(content(source.span, side))
+    fn value(&self, source: SpanWithLogs<'_>, side: Side) -> Recorded<Value> {
+        content::json_or_text(content(source.span, side))
     }
 
     fn tool_name<'a>(&self, span: &'a Span) -> Option<&'a str> {
@@ -69,10 +70,10 @@ fn operation(span: &Span) -> Option<&[u8]> {
     is_its_own.then(|| &span.name_bytes()[PREFIX.len()..])
 }
 
-/// Each kind of span has keys of its own, which end alike.
+/// The input or output. Each kind of span has its own keys for them, but the suffixes are the same.
 fn content(span: &Span, side: Side) -> Option<AnyValue<'_>> {
     operation(span)?;
-    let ending = side.of(".input", ".output");
+    let ending = side.select(".input", ".output");
     let mut own = span.attributes().under("haystack.");
     own.find(|(key, _)| key.trim_end_matches("_data").ends_with(ending)).map(|(_, value)| value)
 }

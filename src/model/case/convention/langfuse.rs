@@ -2,19 +2,18 @@
 
 use serde_json::{Value, json};
 
-use super::{Convention, Manual, Side, Source};
+use super::{Convention, ConventionHelp, Side, SpanWithLogs, Usage};
+use crate::model::case::content::{self, Missing, Recorded};
+use crate::model::case::kind::GenAiKind;
 use crate::model::case::message::{Message, Speaker};
-use crate::model::case::reading::{self, Gap, Reading};
-use crate::model::case::role::Kind;
-use crate::model::case::usage::Usage;
-use crate::model::case::{envelope, shape};
+use crate::model::case::{chat_format, envelope};
 use crate::otlp::{AnyValue, Span};
 
 pub(super) struct Langfuse;
 
 impl Convention for Langfuse {
-    fn manual(&self) -> &'static Manual {
-        &Manual {
+    fn help(&self) -> &'static ConventionHelp {
+        &ConventionHelp {
             name: "Langfuse",
             capture: "set LANGFUSE_OBSERVE_DECORATOR_IO_CAPTURE_ENABLED=true, and leave \
                       capture_input and capture_output on",
@@ -29,36 +28,37 @@ impl Convention for Langfuse {
     }
 
     #[inline]
-    fn kind(&self, span: &Span) -> Option<Kind> {
-        span.str("langfuse.observation.type").map(Kind::named)
+    fn kind(&self, span: &Span) -> Option<GenAiKind> {
+        span.str("langfuse.observation.type").map(GenAiKind::named)
     }
 
-    /// A streamed reply is recorded as bare text, so JSON that is no message is what the model wrote.
-    fn messages(&self, source: Source<'_>, side: Side) -> Reading<Vec<Message>> {
+    /// A streamed reply is recorded as bare text. If it is JSON but not a message, the model wrote
+    /// that JSON.
+    fn messages(&self, source: SpanWithLogs<'_>, side: Side) -> Recorded<Vec<Message>> {
         let is_streamed = source.span.has_attribute("langfuse.observation.completion_start_time");
         if side == Side::Input || !is_streamed || !source.span.is_named("OpenAI-generation") {
-            return Err(Gap::Absent);
+            return Err(Missing::Absent);
         }
         let written = self.value(source, side).ok().filter(|it| it.is_object() || it.is_array());
-        let written = written.ok_or(Gap::Absent)?;
+        let written = written.ok_or(Missing::Absent)?;
         // The Responses API's items are kept whole, even those with no message.
         let first = written.get(0).unwrap_or(&written);
         if first["id"].is_string() && first["type"].is_string() {
-            return Err(Gap::Absent);
+            return Err(Missing::Absent);
         }
-        let as_text = |_| Ok(vec![Message::saying(Speaker::Assistant, written.to_string())]);
-        shape::messages(&written).or_else(as_text)
+        let as_text = |_| Ok(vec![Message::with_text(Speaker::Assistant, written.to_string())]);
+        chat_format::messages(&written).or_else(as_text)
     }
 
-    fn value(&self, Source { span, .. }: Source<'_>, side: Side) -> Reading<Value> {
+    fn value(&self, SpanWithLogs { span, .. }: SpanWithLogs<'_>, side: Side) -> Recorded<Value> {
         let either = |own, trace| span.attribute(own).or_else(|| span.attribute(trace));
         match side {
             Side::Input => {
-                reading::json_or_text(either("langfuse.observation.input", "langfuse.trace.input"))
+                content::json_or_text(either("langfuse.observation.input", "langfuse.trace.input"))
                     .map(envelope::arguments)
-                    .map(with_tools_apart)
+                    .map(separate_tools)
             }
-            Side::Output => reading::json_or_text(either(
+            Side::Output => content::json_or_text(either(
                 "langfuse.observation.output",
                 "langfuse.trace.output",
             )),
@@ -66,7 +66,7 @@ impl Convention for Langfuse {
     }
 
     fn usage(&self, span: &Span) -> Option<Usage> {
-        let details = reading::json(span.attribute("langfuse.observation.usage_details")).ok()?;
+        let details = content::json(span.attribute("langfuse.observation.usage_details")).ok()?;
         // In Langfuse's own names each token is in one bucket: `input`, `input_cache_read` and so on.
         let buckets = |side: &str| {
             details.get(side)?;
@@ -86,11 +86,12 @@ impl Convention for Langfuse {
     }
 }
 
-/// The handler for LangChain appends each tool's definition to a prompt, as a message from a tool.
-fn with_tools_apart(mut input: Value) -> Value {
+/// Separates tool definitions from messages. The handler for LangChain appends each definition to
+/// the prompt as a tool message.
+fn separate_tools(mut input: Value) -> Value {
     let is_definition = |message: &Value| {
         let definition = message["content"].get("function").unwrap_or(&message["content"]);
-        let has_schema = reading::pick(definition, &["parameters", "input_schema"]).is_some();
+        let has_schema = content::pick(definition, &["parameters", "input_schema"]).is_some();
         message["role"] == "tool" && message["tool_call_id"].is_null() && has_schema
     };
     let Some(messages) = input.as_array_mut().filter(|it| it.last().is_some_and(is_definition))

@@ -4,9 +4,9 @@
 use serde_json::Value;
 
 use super::flattened::Flattened;
-use super::{Convention, Manual, Side, Source};
-use crate::model::case::reading::{Gap, Reading};
-use crate::model::case::role::Kind;
+use super::{Convention, ConventionHelp, Side, SpanWithLogs};
+use crate::model::case::content::{Missing, Recorded};
+use crate::model::case::kind::GenAiKind;
 use crate::otlp::Span;
 
 const KIND: &str = "langsmith.span.kind";
@@ -14,28 +14,31 @@ const KIND: &str = "langsmith.span.kind";
 pub(super) struct LangSmith;
 
 impl Convention for LangSmith {
-    fn manual(&self) -> &'static Manual {
-        &Manual {
+    fn help(&self) -> &'static ConventionHelp {
+        &ConventionHelp {
             name: "LangSmith",
             capture: "unset LANGSMITH_HIDE_INPUTS and LANGSMITH_HIDE_OUTPUTS",
             input: &["gen_ai.prompt"],
             output: &["gen_ai.completion"],
             documents: &["gen_ai.completion of retriever runs"],
             session: &["langsmith.metadata.session_id", "langsmith.metadata.thread_id"],
-            ..Manual::NO_KEYS
+            ..ConventionHelp::NO_KEYS
         }
     }
 
     #[inline]
-    fn kind(&self, span: &Span) -> Option<Kind> {
-        // It gives a prompt template the operation `chat`.
-        span.str(KIND).map(|kind| if kind == "prompt" { Kind::Aside } else { Kind::named(kind) })
+    fn kind(&self, span: &Span) -> Option<GenAiKind> {
+        // LangSmith gives a prompt template the operation `chat`, which must not count as a
+        // request.
+        span.str(KIND).map(|kind| {
+            if kind == "prompt" { GenAiKind::Auxiliary } else { GenAiKind::named(kind) }
+        })
     }
 
     /// A result that is not an object is recorded under `output`.
-    fn value(&self, source: Source<'_>, side: Side) -> Reading<Value> {
+    fn value(&self, source: SpanWithLogs<'_>, side: Side) -> Recorded<Value> {
         if side == Side::Input || !source.span.has_attribute(KIND) {
-            return Err(Gap::Absent);
+            return Err(Missing::Absent);
         }
         let mut result = Flattened.value(source, side)?;
         let is_wrapped = result.as_object().is_some_and(|fields| fields.len() == 1);

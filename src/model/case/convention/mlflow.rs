@@ -2,18 +2,17 @@
 
 use serde_json::Value;
 
-use super::{Convention, Manual, Side, Source};
+use super::{Convention, ConventionHelp, Side, SpanWithLogs, Usage};
+use crate::model::case::content::{self, Recorded};
 use crate::model::case::envelope;
-use crate::model::case::reading::{self, Reading};
-use crate::model::case::role::Kind;
-use crate::model::case::usage::Usage;
+use crate::model::case::kind::GenAiKind;
 use crate::otlp::Span;
 
 pub(super) struct Mlflow;
 
 impl Convention for Mlflow {
-    fn manual(&self) -> &'static Manual {
-        &Manual {
+    fn help(&self) -> &'static ConventionHelp {
+        &ConventionHelp {
             name: "MLflow",
             input: &["mlflow.spanInputs"],
             output: &["mlflow.spanOutputs"],
@@ -22,33 +21,33 @@ impl Convention for Mlflow {
             tokens: &["mlflow.chat.tokenUsage"],
             model: &["mlflow.llm.model"],
             session: &["session.id"],
-            ..Manual::NO_KEYS
+            ..ConventionHelp::NO_KEYS
         }
     }
 
     #[inline]
-    fn kind(&self, span: &Span) -> Option<Kind> {
-        span.str("mlflow.spanType").map(|word| Kind::named(word.trim_matches('"')))
+    fn kind(&self, span: &Span) -> Option<GenAiKind> {
+        span.str("mlflow.spanType").map(|word| GenAiKind::named(word.trim_matches('"')))
     }
 
-    fn value(&self, Source { span, .. }: Source<'_>, side: Side) -> Reading<Value> {
+    fn value(&self, SpanWithLogs { span, .. }: SpanWithLogs<'_>, side: Side) -> Recorded<Value> {
         match side {
             Side::Input => {
-                reading::json(span.attribute("mlflow.spanInputs")).map(envelope::arguments)
+                content::json(span.attribute("mlflow.spanInputs")).map(envelope::arguments)
             }
-            Side::Output => reading::json(span.attribute("mlflow.spanOutputs")),
+            Side::Output => content::json(span.attribute("mlflow.spanOutputs")),
         }
     }
 
     /// The request's own list comes first, since MLflow's copy keeps only part of each schema.
-    fn tools(&self, source: Source<'_>) -> Option<Value> {
-        let copy = reading::json(source.span.attribute("mlflow.chat.tools")).ok()?;
+    fn tools(&self, source: SpanWithLogs<'_>) -> Option<Value> {
+        let copy = content::json(source.span.attribute("mlflow.chat.tools")).ok()?;
         let request = self.value(source, Side::Input).ok();
         Some(request.and_then(|mut request| Some(request.get_mut("tools")?.take())).unwrap_or(copy))
     }
 
     fn usage(&self, span: &Span) -> Option<Usage> {
-        Usage::from_json(&reading::json(span.attribute("mlflow.chat.tokenUsage")).ok()?)
+        Usage::from_json(&content::json(span.attribute("mlflow.chat.tokenUsage")).ok()?)
     }
 
     fn model<'a>(&self, span: &'a Span) -> Option<&'a str> {

@@ -1,7 +1,7 @@
-//! What one span says, in whichever convention it says it. A convention is one file and one line of
-//! `register!`.
+//! Reads one span, in whichever attribute convention it is written. To add a convention, add a file
+//! and a line in `register!`.
 //!
-//! Libraries mix conventions on one span, so each question goes to every convention in turn.
+//! Libraries mix conventions on one span, so each lookup tries every convention in turn.
 //!
 //! Invariant: a convention reads one span and its logs, and knows nothing of the tree.
 
@@ -19,19 +19,20 @@ mod pydantic_ai;
 mod spring_ai;
 mod strands;
 mod traceloop;
+mod usage;
 mod vercel;
 
-pub(super) use genai::{asks_a_model, is_standard};
-pub(super) use litellm::is_borrowed;
-pub(super) use openinference::ran_functions;
 use serde_json::{Value, json};
-pub(super) use traceloop::{is_of_langchain_js, is_of_responses_js};
 
-use super::definitions::Tool;
+pub(super) use genai::{is_model_request, names_operation};
+pub(super) use litellm::is_reused_by_litellm;
+pub(super) use openinference::made_automatic_calls;
+pub(super) use traceloop::{is_langchain_js, is_responses_api_js, is_unparented_agent};
+pub(super) use usage::Usage;
+
+use super::content::{self, Missing, Recorded};
+use super::kind::GenAiKind;
 use super::message::{Message, Speaker};
-use super::reading::{self, Gap, Reading};
-use super::role::Kind;
-use super::usage::Usage;
 use crate::model::trace::Tree;
 use crate::model::value::text;
 use crate::otlp::{AnyValue, LogRecord, Request, Span, Status};
@@ -43,14 +44,14 @@ macro_rules! register {
         /// The most specific kind that any convention gives `span`.
         ///
         /// It runs on every span, so each convention is called directly and its keys become constants.
-        pub(super) fn kind(span: &Span) -> Option<Kind> {
-            let mut vague = None;
+        pub(super) fn kind(span: &Span) -> Option<GenAiKind> {
+            let mut fallback = None;
             $(match $convention.kind(span) {
                 None => {}
-                Some(Kind::Step) => vague = Some(Kind::Step),
+                Some(GenAiKind::Step) => fallback = Some(GenAiKind::Step),
                 specific => return specific,
             })*
-            vague.or_else(|| genai::implied_kind(span))
+            fallback.or_else(|| genai::implied_kind(span))
         }
 
         pub(super) fn misreports_reply(span: &Span) -> bool {
@@ -84,10 +85,12 @@ register! {
 
 /// The keys of one convention. Every method answers only for spans that have those keys.
 trait Convention {
-    fn manual(&self) -> &'static Manual;
+    /// What `explain` says about this convention.
+    fn help(&self) -> &'static ConventionHelp;
 
-    /// This runs on every span, so it must rule most out without reading them, as looking up a key does.
-    fn kind(&self, _: &Span) -> Option<Kind> {
+    /// The kind of the span. This runs on every span, so it must reject most of them as cheaply as
+    /// a key lookup does.
+    fn kind(&self, _: &Span) -> Option<GenAiKind> {
         None
     }
 
@@ -96,17 +99,17 @@ trait Convention {
         self.kind(span).is_some()
     }
 
-    /// Whether the agent that `span` is a run of gives every call of a tool a span.
+    /// Whether this agent's framework records a span for every tool call.
     fn records_every_call(&self, _: &Span) -> bool {
         false
     }
 
     /// What was sent to a model or an agent, or what came back.
-    fn messages(&self, _: Source<'_>, _: Side) -> Reading<Vec<Message>> {
-        Err(Gap::Absent)
+    fn messages(&self, _: SpanWithLogs<'_>, _: Side) -> Recorded<Vec<Message>> {
+        Err(Missing::Absent)
     }
 
-    /// Whether what the span records as the model's reply is not all of it, or is an earlier one.
+    /// Whether the reply that the span records is incomplete, or belongs to an earlier request.
     fn misreports_reply(&self, _: &Span) -> bool {
         false
     }
@@ -117,17 +120,17 @@ trait Convention {
     }
 
     /// The arguments or the result of a function or tool, without the convention's envelope.
-    fn value(&self, _: Source<'_>, _: Side) -> Reading<Value> {
-        Err(Gap::Absent)
+    fn value(&self, _: SpanWithLogs<'_>, _: Side) -> Recorded<Value> {
+        Err(Missing::Absent)
     }
 
     /// A retriever's texts, where they are not simply its result.
-    fn documents(&self, _: Source<'_>) -> Reading<Vec<String>> {
-        Err(Gap::Absent)
+    fn documents(&self, _: SpanWithLogs<'_>) -> Recorded<Vec<String>> {
+        Err(Missing::Absent)
     }
 
-    /// Definitions of tools, in any shape that [`Tool::all_in`] reads.
-    fn tools(&self, _: Source<'_>) -> Option<Value> {
+    /// Definitions of tools, in any API's format.
+    fn tools(&self, _: SpanWithLogs<'_>) -> Option<Value> {
         None
     }
 
@@ -158,7 +161,7 @@ trait Convention {
 
 /// What `explain` tells people about a convention.
 #[derive(Debug)]
-pub(super) struct Manual {
+pub(super) struct ConventionHelp {
     pub name: &'static str,
     /// How to turn content capture on.
     pub capture: &'static str,
@@ -171,7 +174,7 @@ pub(super) struct Manual {
     pub session: &'static [&'static str],
 }
 
-impl Manual {
+impl ConventionHelp {
     const NO_KEYS: Self = Self {
         name: "",
         capture: "",
@@ -195,18 +198,19 @@ pub(super) enum Side {
 impl Side {
     /// Who speaks on this side of a model request.
     pub(super) fn speaker(self) -> Speaker {
-        self.of(Speaker::User, Speaker::Assistant)
+        self.select(Speaker::User, Speaker::Assistant)
     }
 
+    /// Whichever of the two values belongs to this side.
     #[inline(always)]
-    fn of<T>(self, input: T, output: T) -> T {
+    fn select<T>(self, input: T, output: T) -> T {
         if self == Self::Input { input } else { output }
     }
 }
 
 /// A span with the log records that were written during it.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Source<'a> {
+pub(super) struct SpanWithLogs<'a> {
     pub span: &'a Span,
     pub logs: &'a [LogRecord],
 }
@@ -217,38 +221,38 @@ thread_local! {
     pub(super) static CONTENT_READS: std::cell::Cell<usize> = const { std::cell::Cell::new(0) };
 }
 
-impl Source<'_> {
-    pub(super) fn messages(self, side: Side) -> Reading<Vec<Message>> {
+impl SpanWithLogs<'_> {
+    pub(super) fn messages(self, side: Side) -> Recorded<Vec<Message>> {
         self.content(|convention| convention.messages(self, side))
     }
 
-    pub(super) fn value(self, side: Side) -> Reading<Value> {
+    pub(super) fn value(self, side: Side) -> Recorded<Value> {
         self.content(|convention| convention.value(self, side))
     }
 
-    pub(super) fn documents(self) -> Reading<Vec<String>> {
+    pub(super) fn documents(self) -> Recorded<Vec<String>> {
         self.content(|convention| convention.documents(self))
     }
 
-    pub(super) fn tools(self) -> Vec<Tool> {
-        let tools = self.content(|convention| convention.tools(self).ok_or(Gap::Absent));
-        let tools = tools.ok().or_else(|| {
-            if kind(self.span) != Some(Kind::Request) {
+    /// The definitions of the tools that the span records, in any API's format.
+    pub(super) fn tools(self) -> Option<Value> {
+        let tools = self.content(|convention| convention.tools(self).ok_or(Missing::Absent));
+        tools.ok().or_else(|| {
+            if kind(self.span) != Some(GenAiKind::Request) {
                 return None;
             }
             Some(self.value(Side::Input).ok()?.get_mut("tools")?.take())
-        });
-        tools.as_ref().map(Tool::all_in).unwrap_or_default()
+        })
     }
 
-    fn content<T>(self, read: impl Fn(&dyn Convention) -> Reading<T>) -> Reading<T> {
+    fn content<T>(self, read: impl Fn(&dyn Convention) -> Recorded<T>) -> Recorded<T> {
         #[cfg(test)]
         CONTENT_READS.set(CONTENT_READS.get() + 1);
-        reading::first(CONVENTIONS.iter().copied().map(read))
+        content::first(CONVENTIONS.iter().copied().map(read))
     }
 }
 
-/// Conventions with no key for the tool name the span after it.
+/// The name of the tool. Conventions that have no key for it use the span's name.
 pub(super) fn tool_name(span: &Span) -> &str {
     let named = CONVENTIONS.iter().find_map(|convention| convention.tool_name(span));
     named.unwrap_or_else(|| {
@@ -272,13 +276,13 @@ pub(super) fn finish_reason(span: &Span) -> Option<AnyValue<'_>> {
 pub(super) fn ended_in_call(span: &Span) -> Option<bool> {
     let reason = text(&finish_reason(span)?.to_json()).to_ascii_lowercase();
     let has_called = reason.contains("tool") || reason.contains("function_call");
-    // These say `stop` either way: Gemini, and OpenInference of the Responses API.
-    let is_vague = || {
+    // Gemini, and OpenInference on the Responses API, report `stop` even after a tool call.
+    let is_ambiguous = || {
         span.str("gen_ai.operation.name") == Some("generate_content")
-            || span.origin().scope_name() == openinference::GOOGLE
+            || span.origin().scope_name() == openinference::GOOGLE_SCOPE
             || span.is_named("Response")
     };
-    (has_called || !is_vague()).then_some(has_called)
+    (has_called || !is_ambiguous()).then_some(has_called)
 }
 
 pub(super) fn usage(span: &Span) -> Option<Usage> {
@@ -296,7 +300,7 @@ pub(super) fn session_id(span: &Span) -> Option<String> {
     let ids = general.into_iter().chain(own).filter(|id| !id.is_null());
     // MLflow writes even this as JSON.
     ids.map(|id| text(&id).trim_matches('"').to_owned())
-        .find(|id| !id.is_empty() && reading::intact(id).is_ok())
+        .find(|id| !id.is_empty() && content::intact(id).is_ok())
 }
 
 /// The session's id among the free-form keys that an application set under `prefix`.
@@ -314,34 +318,36 @@ fn definition(span: &Span, description: Option<&str>, schema: &str) -> Value {
     json!({"name": tool_name(span), "description": description, "parameters": schema})
 }
 
-/// For messages whose text is an attribute of its own, where no syntax shows that it was cut.
-pub(super) fn with_cuts_marked(span: &Span, mut messages: Vec<Message>) -> Vec<Message> {
-    let Some(limit) = reading::length_limit(span) else { return messages };
-    let is_cut = |text: Option<&str>| text.is_some_and(|text| text.chars().count() == limit);
+/// Marks text that is exactly as long as the SDK's limit as truncated. This is for messages whose
+/// text is an attribute of its own, which has no syntax to show truncation.
+pub(super) fn mark_truncated(span: &Span, mut messages: Vec<Message>) -> Vec<Message> {
+    let Some(limit) = content::length_limit(span) else { return messages };
+    let is_truncated = |text: Option<&str>| text.is_some_and(|text| text.chars().count() == limit);
     for message in &mut messages {
-        if is_cut(message.content.as_deref()) {
-            message.gap = Some(Gap::Unreadable);
+        if is_truncated(message.content.as_deref()) {
+            message.missing = Some(Missing::Unreadable);
         }
         for call in &mut message.tool_calls {
-            call.arguments.take_if(|arguments| is_cut(arguments.as_str()));
+            call.arguments.take_if(|arguments| is_truncated(arguments.as_str()));
         }
     }
     messages
 }
 
 /// The conventions that the spans of `tree` are written in.
-pub(super) fn followed_by(tree: Tree<'_>) -> impl Iterator<Item = &'static Manual> {
+pub(super) fn followed_by(tree: Tree<'_>) -> impl Iterator<Item = &'static ConventionHelp> {
     let is_followed = move |it: &&dyn Convention| tree.spans().iter().any(|s| it.is_followed_by(s));
-    CONVENTIONS.iter().copied().filter(is_followed).map(Convention::manual)
+    CONVENTIONS.iter().copied().filter(is_followed).map(Convention::help)
 }
 
-/// The conventions whose settings turn content on: for each span, the most specific one that it follows.
-pub(super) fn capturing(tree: Tree<'_>) -> Vec<&'static Manual> {
+/// The conventions whose settings turn content capture on. For each span, that is the most specific
+/// one that it follows.
+pub(super) fn capture_settings_for(tree: Tree<'_>) -> Vec<&'static ConventionHelp> {
     let mut is_needed = [false; CONVENTIONS.len()];
     for span in tree.spans() {
-        let governs =
-            |it: &&dyn Convention| !it.manual().capture.is_empty() && it.is_followed_by(span);
-        if let Some(index) = CONVENTIONS.iter().position(governs) {
+        let has_setting =
+            |it: &&dyn Convention| !it.help().capture.is_empty() && it.is_followed_by(span);
+        if let Some(index) = CONVENTIONS.iter().position(has_setting) {
             is_needed[index] = true;
         }
     }
@@ -350,7 +356,7 @@ pub(super) fn capturing(tree: Tree<'_>) -> Vec<&'static Manual> {
         .copied()
         .zip(is_needed)
         .filter(|&(_, is_needed)| is_needed)
-        .map(|(it, _)| it.manual())
+        .map(|(it, _)| it.help())
         .collect()
 }
 

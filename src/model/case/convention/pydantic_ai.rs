@@ -1,31 +1,31 @@
-//! What Pydantic AI adds to the GenAI conventions: a run's result, and tool spans that are no calls.
+//! What Pydantic AI adds to the GenAI conventions: a run's result, and tool spans that are not real
+//! calls.
 
 use serde_json::Value;
 
-use super::{Convention, Manual, Side, Source};
+use super::{Convention, ConventionHelp, Side, SpanWithLogs, Usage};
+use crate::model::case::chat_format;
+use crate::model::case::content::{self, Missing, Recorded};
+use crate::model::case::kind::GenAiKind;
 use crate::model::case::message::{Message, Speaker};
-use crate::model::case::reading::{self, Gap, Reading};
-use crate::model::case::role::Kind;
-use crate::model::case::shape;
-use crate::model::case::usage::Usage;
 use crate::otlp::Span;
 
 pub(super) struct PydanticAi;
 
 impl Convention for PydanticAi {
-    fn manual(&self) -> &'static Manual {
-        &Manual {
+    fn help(&self) -> &'static ConventionHelp {
+        &ConventionHelp {
             name: "Pydantic AI",
             capture: "pass InstrumentationSettings(include_content=True)",
             input: &["pydantic_ai.all_messages"],
             output: &["final_result"],
             tools: &["tool_arguments"],
-            ..Manual::NO_KEYS
+            ..ConventionHelp::NO_KEYS
         }
     }
 
     #[inline]
-    fn kind(&self, span: &Span) -> Option<Kind> {
+    fn kind(&self, span: &Span) -> Option<GenAiKind> {
         const OUTPUT_FUNCTION: &str = "running output function";
         if !span.has_attribute("gen_ai.tool.name") {
             return None;
@@ -34,9 +34,9 @@ impl Convention for PydanticAi {
             || span.is_named(OUTPUT_FUNCTION)
             || span.str("logfire.msg").is_some_and(|message| message.starts_with(OUTPUT_FUNCTION))
         {
-            return Some(Kind::FrameworkTool);
+            return Some(GenAiKind::FrameworkTool);
         }
-        span.is_named("running tool").then_some(Kind::Tool)
+        span.is_named("running tool").then_some(GenAiKind::Tool)
     }
 
     fn is_followed_by(&self, span: &Span) -> bool {
@@ -48,28 +48,32 @@ impl Convention for PydanticAi {
     }
 
     /// The run's history, as far as the question that began the run.
-    fn messages(&self, Source { span, .. }: Source<'_>, side: Side) -> Reading<Vec<Message>> {
+    fn messages(
+        &self,
+        SpanWithLogs { span, .. }: SpanWithLogs<'_>,
+        side: Side,
+    ) -> Recorded<Vec<Message>> {
         if side == Side::Output {
-            return Err(Gap::Absent);
+            return Err(Missing::Absent);
         }
-        let history = reading::json(span.attribute("pydantic_ai.all_messages"))?;
-        let history = history.as_array().ok_or(Gap::Unreadable)?;
+        let history = content::json(span.attribute("pydantic_ai.all_messages"))?;
+        let history = history.as_array().ok_or(Missing::Unreadable)?;
         let first_new = span.attribute("pydantic_ai.new_message_index").and_then(|it| it.as_f64());
         let first_new = first_new.map_or(0, |index| index as usize);
         let asked = history
             .iter()
             .enumerate()
             .take_while(|(index, message)| *index < first_new || message["role"] != "assistant");
-        Ok(asked.flat_map(|(_, message)| shape::message(Speaker::User, message)).collect())
+        Ok(asked.flat_map(|(_, message)| chat_format::message(Speaker::User, message)).collect())
     }
 
-    fn value(&self, Source { span, .. }: Source<'_>, side: Side) -> Reading<Value> {
+    fn value(&self, SpanWithLogs { span, .. }: SpanWithLogs<'_>, side: Side) -> Recorded<Value> {
         match (side, span.attribute("final_result")) {
-            (Side::Input, _) => reading::json_or_text(span.attribute("tool_arguments")),
-            (Side::Output, None) => reading::any_json_or_text(span.attribute("tool_response")),
+            (Side::Input, _) => content::json_or_text(span.attribute("tool_arguments")),
+            (Side::Output, None) => content::any_json_or_text(span.attribute("tool_response")),
             // A run that waits for approval or for tools elsewhere returns its requests, and no answer.
-            (Side::Output, result) => match reading::json_or_text(result)? {
-                deferred if is_deferred(&deferred) => Err(Gap::Absent),
+            (Side::Output, result) => match content::json_or_text(result)? {
+                deferred if is_deferred(&deferred) => Err(Missing::Absent),
                 answer => Ok(answer),
             },
         }

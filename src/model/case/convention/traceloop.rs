@@ -3,11 +3,11 @@
 use serde_json::Value;
 
 use super::genai::GenAi;
-use super::{Convention, Manual, Side, Source};
+use super::{Convention, ConventionHelp, Side, SpanWithLogs};
+use crate::model::case::content::{self, Missing, Recorded};
+use crate::model::case::kind::GenAiKind;
 use crate::model::case::message::Message;
-use crate::model::case::reading::{self, Gap, Reading};
-use crate::model::case::role::Kind;
-use crate::model::case::{envelope, shape};
+use crate::model::case::{chat_format, envelope};
 use crate::otlp::Span;
 
 /// The scopes of two of its instrumentations for JavaScript.
@@ -17,8 +17,8 @@ const OPENAI_JS: &str = "@traceloop/instrumentation-openai";
 pub(super) struct Traceloop;
 
 impl Convention for Traceloop {
-    fn manual(&self) -> &'static Manual {
-        &Manual {
+    fn help(&self) -> &'static ConventionHelp {
+        &ConventionHelp {
             name: "OpenLLMetry",
             capture: "set TRACELOOP_TRACE_CONTENT=true",
             input: &["traceloop.entity.input"],
@@ -26,13 +26,13 @@ impl Convention for Traceloop {
             tools: &["traceloop.entity.name", "traceloop.entity.input"],
             documents: &["traceloop.entity.output"],
             session: &["traceloop.association.properties.session_id"],
-            ..Manual::NO_KEYS
+            ..ConventionHelp::NO_KEYS
         }
     }
 
     #[inline]
-    fn kind(&self, span: &Span) -> Option<Kind> {
-        span.str("traceloop.span.kind").map(Kind::named)
+    fn kind(&self, span: &Span) -> Option<GenAiKind> {
+        span.str("traceloop.span.kind").map(GenAiKind::named)
     }
 
     fn is_followed_by(&self, span: &Span) -> bool {
@@ -41,49 +41,49 @@ impl Convention for Traceloop {
     }
 
     /// The list of items sent to the Responses API is recorded as the text of one message.
-    fn messages(&self, source: Source<'_>, side: Side) -> Reading<Vec<Message>> {
-        if side == Side::Output || !is_of_responses_js(source.span) {
-            return Err(Gap::Absent);
+    fn messages(&self, source: SpanWithLogs<'_>, side: Side) -> Recorded<Vec<Message>> {
+        if side == Side::Output || !is_responses_api_js(source.span) {
+            return Err(Missing::Absent);
         }
         let mut messages = GenAi.messages(source, side)?;
         let text = messages.last().and_then(|last| last.content.as_deref()).unwrap_or_default();
-        if let Ok(items) = shape::messages(&reading::opened(text.into())) {
+        if let Ok(items) = chat_format::messages(&content::parse_if_json(text.into())) {
             messages.pop();
             messages.extend(items);
         }
         Ok(messages)
     }
 
-    /// Of a reply that calls tools, only the words before the calls are recorded.
+    /// When a reply calls tools, only the text before the calls is recorded.
     fn misreports_reply(&self, span: &Span) -> bool {
-        is_of_langchain_js(span) && super::ended_in_call(span) == Some(true)
+        is_langchain_js(span) && super::ended_in_call(span) == Some(true)
     }
 
-    fn value(&self, Source { span, .. }: Source<'_>, side: Side) -> Reading<Value> {
-        let mut value = reading::json(match side {
+    fn value(&self, SpanWithLogs { span, .. }: SpanWithLogs<'_>, side: Side) -> Recorded<Value> {
+        let mut value = content::json(match side {
             Side::Input => span.attribute("traceloop.entity.input"),
             Side::Output => span.attribute("traceloop.entity.output"),
         })?;
-        if is_of_langchain_js(span)
+        if is_langchain_js(span)
             && value["args"][0].is_string()
             && span.name_starts_with("execute_tool ")
         {
-            return Ok(reading::opened(value["args"][0].take()));
+            return Ok(content::parse_if_json(value["args"][0].take()));
         }
         // LangChain's callbacks put the value beside the settings of the run.
-        if value["kwargs"].is_object() && reading::pick(&value, &["args", "lc"]).is_none() {
+        if value["kwargs"].is_object() && content::pick(&value, &["args", "lc"]).is_none() {
             let keys: &[&str] =
-                side.of(&["inputs", "input_str", "query"], &["outputs", "output", "documents"]);
+                side.select(&["inputs", "input_str", "query"], &["outputs", "output", "documents"]);
             // A chain that streams learns its input only as it runs, and reports it with its output.
             if side == Side::Input && value["inputs"]["input"] == "" {
                 let mut end =
-                    reading::json(span.attribute("traceloop.entity.output")).unwrap_or_default();
+                    content::json(span.attribute("traceloop.entity.output")).unwrap_or_default();
                 if let Some(inputs) = end.pointer_mut("/kwargs/inputs") {
                     return Ok(inputs.take());
                 }
             }
             let key = keys.iter().find(|key| !value[key].is_null());
-            return key.map(|key| value[key].take()).ok_or(Gap::Absent);
+            return key.map(|key| value[key].take()).ok_or(Missing::Absent);
         }
         Ok(if side == Side::Input { envelope::arguments(value) } else { value })
     }
@@ -98,13 +98,21 @@ impl Convention for Traceloop {
     }
 }
 
-/// Whether the span is one of LangChain's for JavaScript, which do not nest and name a tool by its class.
-pub(in crate::model::case) fn is_of_langchain_js(span: &Span) -> bool {
+/// Whether the span is from LangChain for JavaScript. Its spans do not nest, and they name a tool
+/// by its class.
+pub(in crate::model::case) fn is_langchain_js(span: &Span) -> bool {
     span.origin().scope_name() == LANGCHAIN_JS
 }
 
-/// Whether the span is of the Responses API in JavaScript, which records no calls, nor a stream's reply.
-pub(in crate::model::case) fn is_of_responses_js(span: &Span) -> bool {
+/// Whether the span is from the Responses API in JavaScript. It records neither tool calls nor a
+/// streamed reply.
+pub(in crate::model::case) fn is_responses_api_js(span: &Span) -> bool {
     span.origin().scope_name() == OPENAI_JS
         && span.str("gen_ai.response.id").is_none_or(|id| id.starts_with("resp_"))
+}
+
+/// Whether this is an agent that OpenLLMetry puts directly under the workflow, even if another
+/// agent started it.
+pub(in crate::model::case) fn is_unparented_agent(agent: &Span) -> bool {
+    agent.origin().scope_name() == "opentelemetry.instrumentation.openai_agents"
 }

@@ -2,19 +2,18 @@
 
 use serde_json::Value;
 
-use super::{Convention, Manual, Side, Source};
+use super::{Convention, ConventionHelp, Side, SpanWithLogs, Usage};
+use crate::model::case::chat_format;
+use crate::model::case::content::{self, Missing, Recorded};
+use crate::model::case::kind::GenAiKind;
 use crate::model::case::message::{Message, Speaker};
-use crate::model::case::reading::{self, Gap, Reading};
-use crate::model::case::role::Kind;
-use crate::model::case::shape;
-use crate::model::case::usage::Usage;
 use crate::otlp::{AnyValue, Span};
 
 pub(super) struct Vercel;
 
 impl Convention for Vercel {
-    fn manual(&self) -> &'static Manual {
-        &Manual {
+    fn help(&self) -> &'static ConventionHelp {
+        &ConventionHelp {
             name: "the Vercel AI SDK",
             capture: "set recordInputs and recordOutputs to true in the call's telemetry options",
             input: &["ai.prompt", "ai.prompt.messages"],
@@ -23,17 +22,17 @@ impl Convention for Vercel {
             tokens: &["ai.usage.inputTokens", "ai.usage.outputTokens"],
             model: &["ai.model.id"],
             session: &["ai.telemetry.metadata.sessionId", "ai.settings.context.sessionId"],
-            ..Manual::NO_KEYS
+            ..ConventionHelp::NO_KEYS
         }
     }
 
     #[inline]
-    fn kind(&self, span: &Span) -> Option<Kind> {
+    fn kind(&self, span: &Span) -> Option<GenAiKind> {
         Some(match span.str("ai.operationId")? {
-            "ai.toolCall" => Kind::Tool,
-            id if id.ends_with(".doGenerate") || id.ends_with(".doStream") => Kind::Request,
-            id if id.ends_with("Text") || id.ends_with("Object") => Kind::Agent,
-            _ => Kind::Aside,
+            "ai.toolCall" => GenAiKind::Tool,
+            id if id.ends_with(".doGenerate") || id.ends_with(".doStream") => GenAiKind::Request,
+            id if id.ends_with("Text") || id.ends_with("Object") => GenAiKind::Agent,
+            _ => GenAiKind::Auxiliary,
         })
     }
 
@@ -47,54 +46,61 @@ impl Convention for Vercel {
         self.is_followed_by(agent) && agent.str("gen_ai.output.messages").is_some_and(waits)
     }
 
-    fn messages(&self, Source { span, .. }: Source<'_>, side: Side) -> Reading<Vec<Message>> {
+    fn messages(
+        &self,
+        SpanWithLogs { span, .. }: SpanWithLogs<'_>,
+        side: Side,
+    ) -> Recorded<Vec<Message>> {
         if !span.has_attribute("ai.operationId") {
-            return Err(Gap::Absent);
+            return Err(Missing::Absent);
         }
         if side == Side::Input {
             let prompt = span.attribute("ai.prompt.messages").or(span.attribute("ai.prompt"));
-            let prompt = reading::json(prompt)?;
-            let Some(question) = prompt["prompt"].as_str() else { return shape::messages(&prompt) };
-            let system = prompt["system"].as_str().map(|it| Message::saying(Speaker::System, it));
+            let prompt = content::json(prompt)?;
+            let Some(question) = prompt["prompt"].as_str() else {
+                return chat_format::messages(&prompt);
+            };
+            let system =
+                prompt["system"].as_str().map(|it| Message::with_text(Speaker::System, it));
             return Ok(system
                 .into_iter()
-                .chain([Message::saying(Speaker::User, question)])
+                .chain([Message::with_text(Speaker::User, question)])
                 .collect());
         }
         let mut reply = Message::empty(Speaker::Assistant);
-        match reading::json(span.attribute("ai.response.object")) {
+        match content::json(span.attribute("ai.response.object")) {
             Ok(Value::String(choice)) => reply.add_text(Some(choice)),
             Ok(object) => reply.add_text(Some(object.to_string())),
-            Err(Gap::Absent) => {
+            Err(Missing::Absent) => {
                 span.str("ai.response.text")
                     .into_iter()
                     .for_each(|text| reply.add_text(Some(text)));
             }
-            Err(gap) => return Err(gap),
+            Err(missing) => return Err(missing),
         }
-        match reading::json(span.attribute("ai.response.toolCalls")) {
+        match content::json(span.attribute("ai.response.toolCalls")) {
             Ok(Value::Array(calls)) => {
-                reply.tool_calls.extend(calls.iter().filter_map(shape::requested_call));
+                reply.tool_calls.extend(calls.iter().filter_map(chat_format::requested_call));
             }
-            Ok(_) | Err(Gap::Absent) => {}
-            Err(gap) => return Err(gap),
+            Ok(_) | Err(Missing::Absent) => {}
+            Err(missing) => return Err(missing),
         }
         if reply.is_blank() {
-            Err(Gap::Absent)
+            Err(Missing::Absent)
         } else {
-            Ok(super::with_cuts_marked(span, vec![reply]))
+            Ok(super::mark_truncated(span, vec![reply]))
         }
     }
 
-    fn value(&self, Source { span, .. }: Source<'_>, side: Side) -> Reading<Value> {
+    fn value(&self, SpanWithLogs { span, .. }: SpanWithLogs<'_>, side: Side) -> Recorded<Value> {
         let either = |key, other| span.attribute(key).or_else(|| span.attribute(other));
-        reading::json(match side {
+        content::json(match side {
             Side::Input => either("ai.toolCall.args", "ai.toolCall.input"),
             Side::Output => either("ai.toolCall.result", "ai.toolCall.output"),
         })
     }
 
-    fn tools(&self, source: Source<'_>) -> Option<Value> {
+    fn tools(&self, source: SpanWithLogs<'_>) -> Option<Value> {
         source.span.attribute("ai.prompt.tools").map(AnyValue::to_json)
     }
 

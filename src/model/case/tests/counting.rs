@@ -1,7 +1,6 @@
 //! Each request, token and tool call counts once.
 
 use super::*;
-use crate::otlp::Status;
 
 #[test]
 fn a_request_counts_once_however_many_spans_it_has() {

@@ -1,7 +1,6 @@
 //! Which span's words are the question and the answer.
 
 use super::*;
-use crate::otlp::Status;
 
 #[test]
 fn an_answer_is_the_final_requests_or_unknown() {
@@ -129,7 +128,7 @@ fn flattened_messages_are_not_trusted_once_attributes_were_dropped() {
     let request = openinference(1, 0, "LLM")
         .attribute("llm.input_messages.0.message.role", "user")
         .attribute("llm.input_messages.0.message.content", "first")
-        .field(10, crate::otlp::wire::Payload::Varint(40));
+        .field(10, Payload::Varint(40));
     assert_eq!(field(&trace([request.clone()]), "input"), Value::Null);
     let body = json!({"messages": [["user", "first"], ["ai", "so"], ["user", "last"]]});
     assert_eq!(

@@ -1,6 +1,5 @@
-//! Habits of agent frameworks and gateways, each cut down from a recording to the keys that show it.
+//! Quirks of agent frameworks and gateways, each reduced from a recording to the keys that show it.
 
-use super::libraries::{calling, fields, spent};
 use super::*;
 
 const LANGCHAIN_JS: &str = "@traceloop/instrumentation-langchain";
@@ -137,7 +136,7 @@ fn vercels_pending_call_did_not_run_and_its_choice_has_no_quotes() {
 }
 
 #[test]
-fn llama_indexs_machinery_stays_out_of_the_case() {
+fn llama_index_internals_stay_out_of_the_case() {
     let ran = |id, name: &str| {
         let given =
             json!({"kwargs": {"n": 1, "ctx": "<workflows.context.context.Context object>"}});
@@ -169,7 +168,7 @@ fn smolagents_answer_keeps_its_type() {
 
 #[test]
 fn haystack_marks_a_failed_tool_with_an_attribute() {
-    let call = span(1, 0).name("haystack.agent.step.tool").kind(crate::otlp::SpanKind::Internal);
+    let call = span(1, 0).name("haystack.agent.step.tool").kind(SpanKind::Internal);
     let call = call.attribute("haystack.tool.name", "f").attribute("haystack.tool.error", true);
     assert_eq!(calls(&trace([call])), json!([["f", null, true]]));
 }

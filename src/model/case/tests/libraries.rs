@@ -1,23 +1,9 @@
-//! Habits of particular libraries, each cut down from a recording to the keys that show it.
+//! Quirks of instrumentation libraries, each reduced from a recording to the keys that show it.
 
 use super::*;
-use crate::otlp::wire::Payload;
-
-pub(super) fn fields<const N: usize>(trace: &Trace, names: [&str; N]) -> Value {
-    names.iter().map(|name| field(trace, name)).collect()
-}
-
-pub(super) fn calling(name: &str, arguments: Value) -> Value {
-    let call = json!({"type": "tool_call", "id": "c", "name": name, "arguments": arguments});
-    json!([{"role": "assistant", "parts": [call]}])
-}
-
-pub(super) fn spent(span: SpanBuilder, tokens: i64) -> SpanBuilder {
-    span.attribute("gen_ai.usage.output_tokens", tokens)
-}
 
 #[test]
-fn a_frameworks_request_and_its_sdks_count_once_side_by_side() {
+fn sibling_spans_of_a_framework_and_an_sdk_count_as_one_request() {
     let framework = |id| chat(id, 1).scope("langchain").millis(10, 50);
     let sdk = |id| chat(id, 1).scope("openai").millis(20, 40);
     let failed = |span: SpanBuilder| span.status(Status::Error);
@@ -59,7 +45,7 @@ fn a_joined_request_keeps_its_place_in_the_framework() {
 }
 
 #[test]
-fn a_guardrails_agent_beside_the_guarded_one_does_not_speak() {
+fn a_guardrail_agent_gives_neither_question_nor_answer() {
     let run = |id, from, to, question, answer| {
         let agent = agent(id, 1).scope("opentelemetry.instrumentation.openai_agents");
         let request = chat(id + 1, id).millis(to - 20, to - 19);
@@ -97,7 +83,7 @@ fn a_call_with_only_an_id_takes_its_arguments_from_another_instrumentation() {
 }
 
 #[test]
-fn what_openinference_gives_no_attribute_is_in_the_body() {
+fn what_openinference_attributes_omit_is_read_from_the_body() {
     let request = |message: Value| {
         let usage = json!({"prompt_tokens": 7, "total_tokens": 8});
         let body = json!({"choices": [{"message": message}], "usage": usage});
@@ -147,7 +133,7 @@ fn functions_that_googles_sdk_ran_are_calls_between_requests_that_cannot_be_coun
 }
 
 #[test]
-fn a_stop_that_is_said_either_way_does_not_show_that_no_tool_was_called() {
+fn an_ambiguous_stop_reason_does_not_rule_out_a_tool_call() {
     let cut = |name| operation(1, 0, name).attribute("gen_ai.output.messages", r#"[{"role"#);
     let hidden = || openinference(1, 0, "LLM").attribute("output.value", "__REDACTED__");
     let google = || hidden().scope("openinference.instrumentation.google_genai");

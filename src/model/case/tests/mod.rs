@@ -1,11 +1,11 @@
 //! Rules that the recordings of real libraries do not show.
 
+mod chat_formats;
 mod counting;
 mod exchange;
 mod frameworks;
 mod libraries;
 mod retrieval;
-mod shapes;
 
 use serde_json::{Value, json};
 
@@ -13,7 +13,8 @@ use super::convention::CONTENT_READS;
 use super::{Case, Field};
 use crate::evaluator::testing::verdict;
 use crate::model::trace::Trace;
-use crate::otlp::Status;
+use crate::otlp::wire::Payload;
+use crate::otlp::{SpanKind, Status};
 use crate::testing::{SpanBuilder, span, trace};
 
 fn operation(id: u64, parent: u64, name: &str) -> SpanBuilder {
@@ -53,6 +54,19 @@ impl SpanBuilder {
 /// A field, with `null` for unknown.
 fn field(trace: &Trace, name: &str) -> Value {
     Case::new(trace).get(name.parse().unwrap()).unwrap_or_default().into_owned()
+}
+
+fn fields<const N: usize>(trace: &Trace, names: [&str; N]) -> Value {
+    names.iter().map(|name| field(trace, name)).collect()
+}
+
+fn calling(name: &str, arguments: Value) -> Value {
+    let call = json!({"type": "tool_call", "id": "c", "name": name, "arguments": arguments});
+    json!([{"role": "assistant", "parts": [call]}])
+}
+
+fn spent(span: SpanBuilder, tokens: i64) -> SpanBuilder {
+    span.attribute("gen_ai.usage.output_tokens", tokens)
 }
 
 #[test]

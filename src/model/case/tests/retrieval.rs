@@ -3,7 +3,7 @@
 use super::*;
 
 /// An agent over calls of these tools, with these results. The result `!` is a failure.
-fn calling(calls: &[(&str, &str)]) -> Trace {
+fn agent_calling(calls: &[(&str, &str)]) -> Trace {
     let calls = calls.iter().zip(2..).map(|(&(name, result), id)| match result {
         "!" => tool(id, 1, name).status(Status::Error),
         _ => tool(id, 1, name).attribute("gen_ai.tool.call.result", result),
@@ -26,13 +26,13 @@ fn search_tools_give_the_documents_if_they_are_the_only_tools() {
         (&[("search", "a")], Value::Null),
         (&[], Value::Null),
     ] {
-        assert_eq!(field(&calling(calls), "documents"), want, "{calls:?}");
+        assert_eq!(field(&agent_calling(calls), "documents"), want, "{calls:?}");
     }
 }
 
 #[test]
 fn for_any_other_tool_the_search_gives_a_mapping_that_works() {
-    let trace = calling(&[("ask_wiki", r#"["a"]"#), ("get_order", "shipped")]);
+    let trace = agent_calling(&[("ask_wiki", r#"["a"]"#), ("get_order", "shipped")]);
     let search = Case::new(&trace).search(Field::Documents).to_string();
     let mapping = search.lines().find(|line| line.starts_with("input_mapping: ")).unwrap();
     let check = format!("Expression: {{expression: \"context == ['a']\", {mapping}}}");

@@ -5,9 +5,9 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::Case;
+use super::content::{parse_if_json, pick, pick_text};
+use super::kind::GenAiKind;
 use super::outline::Operation;
-use super::reading::{opened, pick, pick_text};
-use super::role::Kind;
 
 /// A tool that a model may call.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -22,7 +22,7 @@ pub struct Tool {
 
 impl Tool {
     /// The tools in a definition or a list of them, in any API's form.
-    pub(super) fn all_in(value: &Value) -> Vec<Self> {
+    fn all_in(value: &Value) -> Vec<Self> {
         const SCHEMA: [&str; 5] =
             ["parameters", "input_schema", "inputSchema", "parameters_json_schema", "json_schema"];
         const WRAPPERS: [&str; 6] = [
@@ -43,7 +43,7 @@ impl Tool {
                 let Some(name) = value["name"].as_str() else {
                     return pick(value, &WRAPPERS).or(schema).map(Self::all_in).unwrap_or_default();
                 };
-                let schema = schema.map(|it| opened(it.get("json").unwrap_or(it).clone()));
+                let schema = schema.map(|it| parse_if_json(it.get("json").unwrap_or(it).clone()));
                 vec![Self {
                     name: name.to_owned(),
                     description: pick_text(value, &["description"]).map(str::to_owned),
@@ -54,13 +54,14 @@ impl Tool {
     }
 }
 
-/// Some frameworks describe parameters in a form of their own, which as a schema would allow anything.
+/// Whether `value` is a JSON Schema. Some frameworks describe parameters in their own format, which
+/// would allow anything if it were read as a schema.
 fn is_schema(value: &Value) -> bool {
     value["type"].is_string()
         || ["properties", "$ref", "allOf", "anyOf", "oneOf"].iter().any(|key| !value[key].is_null())
 }
 
-/// Gemini writes types in capitals.
+/// Lowers the case of type names, which Gemini writes in capitals.
 fn with_standard_types(mut schema: Value) -> Value {
     if schema["type"] == "OBJECT" {
         let mut to_visit = vec![&mut schema];
@@ -78,14 +79,16 @@ fn with_standard_types(mut schema: Value) -> Value {
     schema
 }
 
+/// The tools that were sent with requests, and then those that only a tool or agent span describes.
 pub(super) fn offered(case: &Case<'_>) -> Option<Vec<Tool>> {
-    let outline = case.whole_outline()?;
+    let outline = case.complete_outline()?;
     let sent = outline.requests.iter().flat_map(Operation::spans).map(|index| (index, true));
-    let described = outline.calls.iter().flat_map(Operation::spans).chain(outline.all(Kind::Agent));
+    let described =
+        outline.calls.iter().flat_map(Operation::spans).chain(outline.all(GenAiKind::Agent));
     let mut tools: Vec<Tool> = Vec::new();
     let (mut positions, mut seen) = (HashMap::default(), HashSet::default());
     for (index, was_sent) in sent.chain(described.map(|index| (index, false))) {
-        for tool in case.source(index).tools() {
+        for tool in case.span_with_logs(index).tools().iter().flat_map(Tool::all_in) {
             // Two agents may each be sent a tool of one name, and then both are listed.
             let is_new = seen.insert((tool.name.clone(), tool.parameters.clone())) && was_sent;
             match positions.get(&tool.name).map(|&at: &usize| &mut tools[at]) {

@@ -30,9 +30,10 @@ const WORDS: [(FinishReason, &str); 4] = [
 ];
 
 impl FinishReason {
-    /// The first reason in `said`, which may be a list in JSON, or a word after the name of its enum.
-    pub(crate) fn named(said: &str) -> Option<Self> {
-        let mut words = said.split(|it: char| !it.is_ascii_alphabetic() && !"_-".contains(it));
+    /// The first known reason in `text`. The text may be a JSON list, or an enum value such as
+    /// `FinishReason.STOP`.
+    pub(crate) fn named(text: &str) -> Option<Self> {
+        let mut words = text.split(|it: char| !it.is_ascii_alphabetic() && !"_-".contains(it));
         words.find_map(|word| {
             let word = word.to_ascii_lowercase().replace('-', "_");
             let has_word = |(_, known): &&(_, &str)| known.split(' ').any(|it| it == word);
@@ -41,11 +42,11 @@ impl FinishReason {
     }
 }
 
-/// That of the final request's first choice.
+/// The finish reason of the final request's first choice.
 pub(super) fn reason(case: &Case<'_>) -> Option<FinishReason> {
-    let request = case.whole_outline()?.final_request(case.tree)?;
+    let request = case.complete_outline()?.final_request(case.tree)?;
     request.spans().rev().find_map(|index| {
-        let said = convention::finish_reason(case.tree.node(index).span())?;
-        FinishReason::named(&text(&said.to_json()))
+        let recorded = convention::finish_reason(case.tree.node(index).span())?;
+        FinishReason::named(&text(&recorded.to_json()))
     })
 }

@@ -1,28 +1,31 @@
-//! Tells when two spans record one request or call, as happens under two instrumentations, and when
-//! one span records several.
+//! Detects when two spans record the same request or call, as happens under two instrumentations.
+//! It also detects when one span records several requests.
 
-use super::convention::{is_borrowed, is_standard, kind, model, ran_functions, usage};
-use super::role::Kind;
-use crate::model::trace::Node;
+use super::convention::{
+    is_reused_by_litellm, kind, made_automatic_calls, model, names_operation, usage,
+};
+use super::kind::GenAiKind;
+use crate::model::trace::{JS_CLOCK_STEP_NANOS, Node};
 use crate::otlp::{Span, Status};
 
 /// Whether `inner` may record the same request or call as `outer`, the span around it.
 ///
-/// Layers and instrumentations each add a span, but one that names its operations has one for each.
-pub(super) fn may_repeat(outer: &Span, inner: &Span) -> bool {
-    let is_named = |span: &Span| is_standard(span) || span.has_attribute("gen_ai.tool.name");
+/// Each layer of a library and each instrumentation may add a span. But an instrumentation that
+/// names its operations writes exactly one span for each.
+pub(super) fn may_be_duplicate(outer: &Span, inner: &Span) -> bool {
+    let is_named = |span: &Span| names_operation(span) || span.has_attribute("gen_ai.tool.name");
     outer.origin().scope_name() != inner.origin().scope_name()
         || !(is_named(outer) && is_named(inner))
 }
 
 /// Whether the span only reports the end of a streamed request, as Logfire's do.
-pub(super) fn is_second_span(span: &Span) -> bool {
+pub(super) fn is_stream_end(span: &Span) -> bool {
     span.start() == span.end() && span.str("logfire.span_type") == Some("log")
 }
 
 /// Whether two request spans, neither inside the other, record one request.
 pub(super) fn is_same_request(earlier: &Span, later: &Span) -> bool {
-    if is_second_span(later) {
+    if is_stream_end(later) {
         return earlier.parent_id() == later.parent_id() && usage(earlier).is_none();
     }
     if later.start() > earlier.end() || earlier.origin().id() == later.origin().id() {
@@ -31,22 +34,20 @@ pub(super) fn is_same_request(earlier: &Span, later: &Span) -> bool {
     match [earlier, later].map(|span| span.str("gen_ai.response.id")) {
         [Some(one), Some(other)] => one == other,
         _ => {
-            (are_nested_in_time(earlier, later) || spent_alike(earlier, later))
-                && is_twin(earlier, later)
+            (are_nested_in_time(earlier, later) || have_same_usage(earlier, later))
+                && agree_on_request(earlier, later)
         }
     }
 }
 
-/// How far off a time may be, in nanoseconds: JavaScript starts a span at a whole millisecond.
-pub(super) const CLOCK_STEP: u64 = 1_000_000;
-
 fn are_nested_in_time(earlier: &Span, later: &Span) -> bool {
-    later.end().0 <= earlier.end().0.saturating_add(CLOCK_STEP)
-        || later.start().0 <= earlier.start().0.saturating_add(CLOCK_STEP)
+    later.end().0 <= earlier.end().0.saturating_add(JS_CLOCK_STEP_NANOS)
+        || later.start().0 <= earlier.start().0.saturating_add(JS_CLOCK_STEP_NANOS)
 }
 
-/// Callbacks that run in the background shift a span, and then only the tokens show the request.
-fn spent_alike(one: &Span, other: &Span) -> bool {
+/// Callbacks that run in the background shift a span's times. Then only the token counts identify
+/// the request.
+fn have_same_usage(one: &Span, other: &Span) -> bool {
     let spent = |span| usage(span).and_then(|usage| usage.input.zip(usage.output));
     spent(one).is_some_and(|tokens| spent(other) == Some(tokens))
 }
@@ -54,7 +55,7 @@ fn spent_alike(one: &Span, other: &Span) -> bool {
 /// Whether spans of two instrumentations agree on all that they say of a request.
 ///
 /// A framework's callbacks set no context, so the span of the SDK that it calls is not their child.
-fn is_twin(one: &Span, other: &Span) -> bool {
+fn agree_on_request(one: &Span, other: &Span) -> bool {
     let written = |span| usage(span).and_then(|usage| usage.output);
     // One may give the name that was asked for, and the other the dated name that answered.
     let is_one_model = |(one, other): (&str, &str)| one.contains(other) || other.contains(one);
@@ -66,21 +67,17 @@ fn is_twin(one: &Span, other: &Span) -> bool {
 
 /// Whether the span covers a loop of requests and reports only the last, as when Google's SDK
 /// calls functions itself.
-pub(super) fn hides_requests(request: Node<'_>) -> bool {
+pub(super) fn covers_several_requests(request: Node<'_>) -> bool {
     if is_overwritten(request) {
         return true;
     }
     request.origin().scope_name().ends_with(".google_genai")
-        && (ran_functions(&request) || request.children().any(|it| kind(&it) == Some(Kind::Tool)))
+        && (made_automatic_calls(&request)
+            || request.children().any(|it| kind(&it) == Some(GenAiKind::Tool)))
 }
 
 /// Whether LiteLLM may have written several requests on one span. Each that succeeds adds a child.
 pub(super) fn is_overwritten(request: Node<'_>) -> bool {
     let written = || request.children().filter(|it| it.is_named("raw_gen_ai_request")).count();
-    is_borrowed(&request) && (request.has_attribute("error.type") || written() != 1)
-}
-
-/// Whether the span is of an agent that OpenLLMetry puts under the workflow, whoever started it.
-pub(super) fn is_unparented_agent(agent: &Span) -> bool {
-    agent.origin().scope_name() == "opentelemetry.instrumentation.openai_agents"
+    is_reused_by_litellm(&request) && (request.has_attribute("error.type") || written() != 1)
 }

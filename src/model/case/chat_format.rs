@@ -1,25 +1,28 @@
-//! Reads messages by their shape, whichever attribute they were found in.
+//! Reads chat messages in any library's format, whichever attribute they were found in.
 //!
-//! Libraries record the bodies of provider APIs and the objects of frameworks as they are, so the same
-//! shapes turn up in every convention: GenAI parts, OpenAI chat and Responses, Anthropic, Gemini,
-//! Bedrock, Vercel, LangChain, LlamaIndex and Haystack.
+//! Libraries record the bodies of provider APIs and the objects of frameworks as they are, so the
+//! same formats turn up in every convention: GenAI parts, OpenAI chat and Responses, Anthropic,
+//! Gemini, Bedrock, Vercel, LangChain, LlamaIndex and Haystack.
 //!
-//! Invariant: a value in no known shape is not read in part.
+//! Invariant: a value in an unknown format gives no messages at all, never some of them.
 
 use serde_json::Value;
 
+use super::content::{self, Missing, Recorded, parse_if_json, pick, pick_text};
 use super::message::{Message, RequestedCall, Speaker};
-use super::reading::{self, Gap, Reading, opened, pick, pick_text};
 use crate::model::value::text;
 
-const CONTENT: [&str; 5] = ["parts", "content", "contents", "blocks", "_content"];
-const CALL_ID: [&str; 6] =
+const CONTENT_KEYS: [&str; 5] = ["parts", "content", "contents", "blocks", "_content"];
+const CALL_ID_KEYS: [&str; 6] =
     ["tool_call_id", "call_id", "toolCallId", "tool_use_id", "toolUseId", "id"];
 
 /// The messages in a message, a list of them, or a request or response body.
-pub(super) fn messages(value: &Value) -> Reading<Vec<Message>> {
+pub(super) fn messages(value: &Value) -> Recorded<Vec<Message>> {
     let mut found = Vec::new();
-    collect(value, &mut found).filter(|()| !found.is_empty()).map(|()| found).ok_or(Gap::Unreadable)
+    collect(value, &mut found)
+        .filter(|()| !found.is_empty())
+        .map(|()| found)
+        .ok_or(Missing::Unreadable)
 }
 
 /// The messages in a value that is known to be one message from `speaker`, unless it names another.
@@ -32,7 +35,7 @@ pub(super) fn message(speaker: Speaker, value: &Value) -> Vec<Message> {
 /// The messages in text or a list of parts.
 pub(super) fn parts(speaker: Speaker, content: &Value) -> Vec<Message> {
     let mut found = Vec::new();
-    Builder::new(speaker, &mut found).content(content).finish();
+    MessageBuilder::new(speaker, &mut found).content(content).finish();
     found
 }
 
@@ -60,7 +63,7 @@ fn collect_object(value: &Value, found: &mut Vec<Message>) -> Option<()> {
     if let Some(speaker) = speaker_of(value) {
         let fields = value.get("data").filter(|data| data.is_object()).unwrap_or(value);
         let is_named_by_role = pick(value, &["role", "_role"]).is_some();
-        let has_content = CONTENT.iter().any(|key| fields.get(key).is_some());
+        let has_content = CONTENT_KEYS.iter().any(|key| fields.get(key).is_some());
         let is_bare = || value.as_object().is_some_and(|object| object.len() == 1);
         let has_other =
             || pick(value, &["tool_calls", "tool_call_id", "function_call", "refusal"]).is_some();
@@ -76,7 +79,7 @@ fn collect_object(value: &Value, found: &mut Vec<Message>) -> Option<()> {
     }
     match value["type"].as_str() {
         Some("function_call" | "function_call_output" | "custom_tool_call") => {
-            Builder::new(Speaker::Assistant, found).content(value).finish();
+            MessageBuilder::new(Speaker::Assistant, found).content(value).finish();
         }
         Some(item)
             if item == "reasoning" || item.ends_with("_call") || item.starts_with("mcp_") => {}
@@ -88,7 +91,7 @@ fn collect_object(value: &Value, found: &mut Vec<Message>) -> Option<()> {
 fn collect_body(body: &Value, found: &mut Vec<Message>) -> Option<()> {
     if let Some(choices) = pick(body, &["choices", "candidates", "generations", "replies"]) {
         let start = found.len();
-        functions_run(body).iter().try_for_each(|message| collect(message, found))?;
+        automatic_calls(body).iter().try_for_each(|message| collect(message, found))?;
         let end = found.len();
         let choice = choices.get(0).map(|first| first.get(0).unwrap_or(first))?;
         if choice["message"].is_object() || choice["text"].is_null() {
@@ -117,31 +120,33 @@ fn collect_body(body: &Value, found: &mut Vec<Message>) -> Option<()> {
         Value::String(prompt)
             if pick(body, &["model", "messages", "tools"]).or(instructions).is_some() =>
         {
-            found.push(Message::saying(Speaker::User, prompt));
+            found.push(Message::with_text(Speaker::User, prompt));
             Some(())
         }
         messages => collect(messages, found),
     }
 }
 
-/// The calls that Google's SDK made before this response, and their results.
-pub(super) fn functions_run(response: &Value) -> &[Value] {
+/// The messages with the calls that Google's SDK made before this response, and with their results.
+pub(super) fn automatic_calls(response: &Value) -> &[Value] {
     let history = response["automatic_function_calling_history"].as_array();
     let history = history.map_or(&[][..], Vec::as_slice);
-    let is_tool_use = |part| matches!(Part::of(part), Part::Call(_) | Part::Result(_));
+    let is_tool_use =
+        |part| matches!(MessagePart::of(part), MessagePart::Call(_) | MessagePart::Result(_));
     let mut parts = history.iter().map(|message| message["parts"].as_array());
     let question = parts.rposition(|parts| parts.is_none_or(|it| !it.iter().any(is_tool_use)));
     &history[question.map_or(0, |at| at + 1)..]
 }
 
-/// The chunks of a stream are joined into one reply, which then begins with the earlier turns.
+/// Removes the earlier turns from the start of `reply`. They are repeated there when the chunks of
+/// a stream were joined into one reply.
 fn remove_repeated(earlier: &[Message], reply: &mut Message) {
-    let turns = || earlier.iter().filter(|said| said.role == Speaker::Assistant);
-    let calls = || turns().flat_map(|said| &said.tool_calls);
+    let turns = || earlier.iter().filter(|message| message.role == Speaker::Assistant);
+    let calls = || turns().flat_map(|message| &message.tool_calls);
     let count = calls().count();
     if count > 0 && calls().eq(reply.tool_calls.iter().take(count)) {
         reply.tool_calls.drain(..count);
-        let before: String = turns().filter_map(|said| said.content.as_deref()).collect();
+        let before: String = turns().filter_map(|message| message.content.as_deref()).collect();
         reply.content = reply
             .content
             .take()
@@ -154,14 +159,14 @@ fn speaker_of(message: &Value) -> Option<Speaker> {
 }
 
 fn push_message(speaker: Speaker, fields: &Value, found: &mut Vec<Message>) {
-    let mut builder = Builder::new(speaker, found);
+    let mut builder = MessageBuilder::new(speaker, found);
     let listed = [&fields["tool_calls"], &fields["additional_kwargs"]["tool_calls"]];
     let listed = listed.into_iter().filter_map(Value::as_array).find(|calls| !calls.is_empty());
     builder.has_listed_calls = listed.is_some();
     if speaker == Speaker::Tool {
-        builder.message.tool_call_id = pick_text(fields, &CALL_ID).map(str::to_owned);
+        builder.message.tool_call_id = pick_text(fields, &CALL_ID_KEYS).map(str::to_owned);
     }
-    match pick(fields, &CONTENT).or_else(|| pick(fields, &["refusal"])) {
+    match pick(fields, &CONTENT_KEYS).or_else(|| pick(fields, &["refusal"])) {
         Some(result) if speaker == Speaker::Tool && !holds_results(result) => {
             builder.message.add_text(Some(result_text(result)));
         }
@@ -174,15 +179,16 @@ fn push_message(speaker: Speaker, fields: &Value, found: &mut Vec<Message>) {
 }
 
 /// Builds one recorded message, which becomes several where tool results interrupt it.
-struct Builder<'f> {
+struct MessageBuilder<'f> {
     message: Message,
-    /// Calls that a message lists beside its parts are often among the parts too.
+    /// Whether the message lists its calls beside its parts. Calls among the parts are then
+    /// duplicates.
     has_listed_calls: bool,
     found: &'f mut Vec<Message>,
     found_before: usize,
 }
 
-impl<'f> Builder<'f> {
+impl<'f> MessageBuilder<'f> {
     fn new(speaker: Speaker, found: &'f mut Vec<Message>) -> Self {
         let found_before = found.len();
         Self { message: Message::empty(speaker), has_listed_calls: false, found, found_before }
@@ -198,15 +204,15 @@ impl<'f> Builder<'f> {
 
     fn part(&mut self, part: &Value) {
         let part = part.get("message_content").unwrap_or(part);
-        match Part::of(part) {
-            Part::Text(text) => self.message.add_text(text),
-            Part::Call(call) if !self.has_listed_calls => {
+        match MessagePart::of(part) {
+            MessagePart::Text(text) => self.message.add_text(text),
+            MessagePart::Call(call) if !self.has_listed_calls => {
                 self.message.tool_calls.extend(requested_call(call));
             }
-            Part::Result(result) => {
+            MessagePart::Result(result) => {
                 let next = Message::empty(self.message.role);
                 let before = std::mem::replace(&mut self.message, next);
-                let id = pick_text(result, &CALL_ID).or(result["origin"]["id"].as_str());
+                let id = pick_text(result, &CALL_ID_KEYS).or(result["origin"]["id"].as_str());
                 let mut message = Message::empty(Speaker::Tool);
                 message.tool_call_id = id.map(str::to_owned).or(before.tool_call_id.clone());
                 let content = pick(result, &["response", "result", "output", "content"]);
@@ -214,11 +220,11 @@ impl<'f> Builder<'f> {
                 self.found.extend((!before.is_blank()).then_some(before));
                 self.found.push(message);
             }
-            Part::Call(_) | Part::Other => {}
+            MessagePart::Call(_) | MessagePart::Other => {}
         }
     }
 
-    /// A message with no text still takes its turn, so that an earlier one is not mistaken for it.
+    /// A message with no text is kept, so that an earlier message is not mistaken for the last one.
     fn finish(self) {
         if !self.message.is_blank() || self.found.len() == self.found_before {
             self.found.push(self.message);
@@ -226,7 +232,7 @@ impl<'f> Builder<'f> {
     }
 }
 
-enum Part<'v> {
+enum MessagePart<'v> {
     Text(Option<&'v str>),
     Call(&'v Value),
     Result(&'v Value),
@@ -234,7 +240,7 @@ enum Part<'v> {
     Other,
 }
 
-impl<'v> Part<'v> {
+impl<'v> MessagePart<'v> {
     fn of(part: &'v Value) -> Self {
         const CALL: [&str; 4] = ["toolUse", "functionCall", "function_call", "tool_call"];
         const RESULT: [&str; 4] =
@@ -263,12 +269,13 @@ impl<'v> Part<'v> {
     }
 }
 
-/// Whether `content` is a list of parts, rather than a list that someone said.
+/// Whether `content` is a list of message parts, rather than a JSON list that is itself the
+/// message.
 pub(super) fn is_parts(content: &Value) -> bool {
-    let is_known = |part: &Value| match (part.as_object(), Part::of(part)) {
-        (None, _) | (_, Part::Other) => false,
-        // An extracted entity such as `{"text": "Oslo", "label": "CITY"}` is no part.
-        (Some(fields), Part::Text(_)) if pick(part, &["type", "block_type"]).is_none() => {
+    let is_known = |part: &Value| match (part.as_object(), MessagePart::of(part)) {
+        (None, _) | (_, MessagePart::Other) => false,
+        // An extracted entity such as `{"text": "Oslo", "label": "CITY"}` is not a part.
+        (Some(fields), MessagePart::Text(_)) if pick(part, &["type", "block_type"]).is_none() => {
             fields.values().filter(|field| !field.is_null()).count() == 1
         }
         _ => true,
@@ -277,7 +284,7 @@ pub(super) fn is_parts(content: &Value) -> bool {
 }
 
 fn holds_results(content: &Value) -> bool {
-    let is_result = |part| matches!(Part::of(part), Part::Result(_));
+    let is_result = |part| matches!(MessagePart::of(part), MessagePart::Result(_));
     content.as_array().is_some_and(|parts| parts.iter().any(is_result))
 }
 
@@ -286,7 +293,7 @@ pub(super) fn tool_result(result: &Value) -> Value {
     let is_text_part = |part: &Value| {
         let typed = part["type"] == "text";
         let bare = part.as_object().is_some_and(|fields| fields.len() == 1);
-        (typed || bare) && matches!(Part::of(part), Part::Text(Some(_)))
+        (typed || bare) && matches!(MessagePart::of(part), MessagePart::Text(Some(_)))
     };
     let wrapper = result["type"].as_str().map(|kind| kind.trim_start_matches("error-"));
     match result {
@@ -308,19 +315,19 @@ fn result_text(result: &Value) -> String {
     text(&tool_result(result)).into_owned()
 }
 
-/// A call in any API's form.
+/// Reads a tool call in any API's format.
 pub(super) fn requested_call(call: &Value) -> Option<RequestedCall> {
     let call = call.get("tool_call").unwrap_or(call);
     let function = call.get("function").filter(|function| function.is_object()).unwrap_or(call);
     let arguments = pick(function, &["arguments", "args", "input", "tool_kwargs"])
-        .filter(|arguments| arguments.as_str().is_none_or(|text| reading::intact(text).is_ok()));
+        .filter(|arguments| arguments.as_str().is_none_or(|text| content::intact(text).is_ok()));
     Some(RequestedCall {
-        id: pick_text(call, &CALL_ID).map(str::to_owned),
+        id: pick_text(call, &CALL_ID_KEYS).map(str::to_owned),
         name: pick_text(function, &["name", "toolName", "tool_name"])?.to_owned(),
         arguments: arguments.map(|arguments| match arguments.as_str() {
-            // What several providers send for a tool that takes nothing.
+            // Several providers send an empty string for a tool without parameters.
             Some("") => Value::Object(serde_json::Map::new()),
-            _ => opened(arguments.clone()),
+            _ => parse_if_json(arguments.clone()),
         }),
     })
 }

@@ -1,10 +1,10 @@
-//! The same exchange in the shape of each API and framework.
+//! The same conversation in the format of each API and framework.
 
 use super::*;
-use crate::model::case::shape::messages;
+use crate::model::case::chat_format::messages;
 
 #[test]
-fn every_shape_reads_as_the_same_messages() {
+fn every_format_reads_as_the_same_messages() {
     let arguments = json!({"n": 1});
     let function = json!({"name": "f", "arguments": "{\"n\": 1}"});
     let class =
@@ -15,7 +15,7 @@ fn every_shape_reads_as_the_same_messages() {
         {"role": "assistant", "content": null, "tool_calls": [{"id": "c", "name": "f", "arguments": arguments}]},
         {"role": "tool", "content": "r", "tool_call_id": "c"},
     ]);
-    for (shape, request, response) in [
+    for (format, request, response) in [
         (
             "OpenAI chat",
             json!({"messages": [
@@ -81,9 +81,9 @@ fn every_shape_reads_as_the_same_messages() {
             json!({"generations": [[{"text": "a", "generation_info": {}}]]}),
         ),
     ] {
-        assert_eq!(json!(messages(&request).unwrap()), want, "{shape}");
+        assert_eq!(json!(messages(&request).unwrap()), want, "{format}");
         let answer = json!([{"role": "assistant", "content": "a"}]);
-        assert_eq!(json!(messages(&response).unwrap()), answer, "{shape}");
+        assert_eq!(json!(messages(&response).unwrap()), answer, "{format}");
     }
 }
 
