@@ -1,4 +1,4 @@
-//! Parses an expression, refuses names that cannot work, and puts the meter into it.
+//! Parses an expression, checks its names, and inserts the calls that meter its cost.
 
 use std::mem::take;
 use std::sync::Arc;
@@ -11,19 +11,24 @@ use cel::common::ast::operators::{
 use cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, LiteralValue, SelectExpr};
 use indexmap::IndexSet;
 
-use super::functions::{Compiled, ENVIRONMENT, FROM_END, LIBRARY, LOOP, OR_NULL, OWN, WEIGH};
+use super::functions::{
+    CEL_FUNCTIONS, CUSTOM_FUNCTIONS, CompiledPattern, ENVIRONMENT, FROM_END, METER_LOOP,
+    METER_VALUE, OR_NULL,
+};
 use super::macros::{self, call, integer, variable};
 use super::meter::BYTES_PER_UNIT;
-use super::shape::Shape;
-use super::span::OWN_FIELDS;
+use super::span::SPAN_FIELDS;
+use super::static_type::StaticType;
 use crate::config::{EvalDuration, suggest};
 use crate::query::Pattern;
 
-const LONGEST: usize = 8 << 10;
-/// The interpreter recurses once a level, with 35 KiB of a worker's 2 MiB stack in a debug build.
-pub(super) const DEEPEST: usize = 40;
-/// The parser recurses many times a level, and once a link of a chain such as `a + b + c`.
-const PARSER_STACK: usize = 128 << 20;
+const MAX_SOURCE_BYTES: usize = 8 << 10;
+/// The interpreter recurses for each level. In a debug build, a level takes 35 KiB of a worker's 2
+/// MiB stack.
+pub(super) const MAX_DEPTH: usize = 40;
+/// The parser recurses many times for each level, and once for each link of a chain such as `a + b
+/// + c`, so it runs on a thread with a large stack.
+const PARSER_STACK_BYTES: usize = 128 << 20;
 const OPERATIONS_PER_UNIT: usize = 8;
 
 /// What an expression needs from its context.
@@ -34,8 +39,11 @@ pub(super) struct Uses {
     pub spans: bool,
     /// Whether it can reach a span other than the root.
     pub tree: bool,
+    /// Whether it calls `known`.
     pub known: bool,
-    pub patterns: Vec<(String, Compiled)>,
+    /// The pattern of each `matches` call, with the name of the variable that replaces it.
+    pub patterns: Vec<(String, CompiledPattern)>,
+    /// The keys of the result, if that is a map literal.
     pub keys: Option<Vec<String>>,
 }
 
@@ -45,44 +53,44 @@ pub(super) fn known_variable(name: &str) -> String {
 }
 
 pub(super) fn compile(source: &str) -> Result<(IdedExpr, Uses), String> {
-    if source.len() > LONGEST {
-        return Err(format!("an expression can be at most {} KiB", LONGEST >> 10));
+    if source.len() > MAX_SOURCE_BYTES {
+        return Err(format!("an expression can be at most {} KiB", MAX_SOURCE_BYTES >> 10));
     }
     let failed = || "the expression could not be parsed".to_owned();
     std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().stack_size(PARSER_STACK);
+        let thread = std::thread::Builder::new().stack_size(PARSER_STACK_BYTES);
         let parsing = thread.spawn_scoped(scope, || parse_and_check(source));
         parsing.map_err(|error| format!("{}: {error}", failed()))?.join().map_err(|_| failed())?
     })
 }
 
 fn parse_and_check(source: &str) -> Result<(IdedExpr, Uses), String> {
-    let parser = ENVIRONMENT.parser().max_recursion_depth(DEEPEST as u16);
+    let parser = ENVIRONMENT.parser().max_recursion_depth(MAX_DEPTH as u16);
     let mut tree = parser.parse(source).map_err(|errors| {
         let first = errors.errors.first().map(ToString::to_string).unwrap_or_default();
         format!("not a CEL expression, at {}", first.trim_start_matches("ERROR: <input>:"))
     })?;
     let mut compiler = Compiler::default();
-    compiler.uses.keys = written_keys(&tree);
+    compiler.uses.keys = literal_keys(&tree);
     compiler.visit(&mut tree)?;
     Ok((tree, compiler.uses))
 }
 
 /// The keys of the map that `tree` ends in, also inside `cel.bind` or in the branches of a condition.
-fn written_keys(tree: &IdedExpr) -> Option<Vec<String>> {
+fn literal_keys(tree: &IdedExpr) -> Option<Vec<String>> {
     match &tree.expr {
         Expr::Map(map) => {
             let keys = map.entries.iter().map(|entry| match &entry.expr {
-                EntryExpr::MapEntry(entry) => written_text(&entry.key).map(str::to_owned),
+                EntryExpr::MapEntry(entry) => string_literal(&entry.key).map(str::to_owned),
                 EntryExpr::StructField(_) => None,
             });
             keys.collect()
         }
-        Expr::Comprehension(binding) => written_keys(&binding.result),
+        Expr::Comprehension(binding) => literal_keys(&binding.result),
         Expr::Call(choice) if choice.func_name == CONDITIONAL => {
             let gives_result =
                 |branch: &&IdedExpr| !matches!(branch.expr, Expr::Literal(LiteralValue::Null));
-            let branches = choice.args[1..].iter().filter(gives_result).map(written_keys);
+            let branches = choice.args[1..].iter().filter(gives_result).map(literal_keys);
             let keys: IndexSet<_> =
                 branches.collect::<Option<Vec<_>>>()?.into_iter().flatten().collect();
             (!keys.is_empty()).then(|| keys.into_iter().collect())
@@ -91,15 +99,16 @@ fn written_keys(tree: &IdedExpr) -> Option<Vec<String>> {
     }
 }
 
-/// `duration("1m30s")` as seconds, which is what every duration here is.
+/// Replaces `duration("1m30s")` with a number of seconds, the type of all durations in expressions.
 fn seconds(call: &CallExpr) -> Result<IdedExpr, String> {
     let written = call.args.first().filter(|_| call.args.len() == 1 && call.target.is_none());
-    let written = written.and_then(written_text).ok_or("write a duration as `duration(\"2s\")`")?;
+    let written =
+        written.and_then(string_literal).ok_or("write a duration as `duration(\"2s\")`")?;
     let EvalDuration(duration) = written.to_owned().try_into()?;
     Ok(macros::literal(LiteralValue::Double(duration.as_secs_f64().into())))
 }
 
-fn written_text(node: &IdedExpr) -> Option<&str> {
+fn string_literal(node: &IdedExpr) -> Option<&str> {
     match &node.expr {
         Expr::Literal(LiteralValue::String(text)) => Some(text.inner()),
         _ => None,
@@ -110,108 +119,110 @@ fn written_text(node: &IdedExpr) -> Option<&str> {
 struct Compiler {
     uses: Uses,
     /// The variables of the loops around the current node, innermost last.
-    bound: Vec<(String, Shape)>,
+    bound: Vec<(String, StaticType)>,
     depth: usize,
-    /// Operations so far. Building an item of a list or map counts as a whole unit of them.
+    /// The operations counted so far. Building an item of a list or map counts as a whole unit.
     operations: usize,
 }
 
 impl Compiler {
-    fn visit(&mut self, node: &mut IdedExpr) -> Result<Shape, String> {
+    fn visit(&mut self, node: &mut IdedExpr) -> Result<StaticType, String> {
         self.operations += 1;
         self.depth += 1;
-        if self.depth > DEEPEST {
+        if self.depth > MAX_DEPTH {
             return Err("the expression is nested or chained too deeply".to_owned());
         }
-        let shape = match &mut node.expr {
-            Expr::Literal(_) => Shape::Other,
+        let static_type = match &mut node.expr {
+            Expr::Literal(_) => StaticType::Other,
             Expr::Ident(name) => self.identifier(name),
             Expr::Select(select) => self.select(select)?,
             Expr::Call(test) if test.func_name == "known" => {
                 *node = self.known(test)?;
-                Shape::Other
+                StaticType::Other
             }
             Expr::Call(length) if length.func_name == "duration" => {
                 *node = seconds(length)?;
-                Shape::Other
+                StaticType::Other
             }
             Expr::Call(call) => self.call(call)?,
-            Expr::Comprehension(looped) => self.comprehension(looped)?,
+            Expr::Comprehension(comprehension) => self.comprehension(comprehension)?,
             Expr::List(list) => {
                 self.operations += list.elements.len() * OPERATIONS_PER_UNIT;
-                let shapes = list.elements.iter_mut().map(|element| self.weighed(element));
-                let shapes = shapes.collect::<Result<Vec<_>, _>>()?;
-                if shapes == [Shape::Span] { Shape::Spans } else { Shape::Other }
+                let types = list.elements.iter_mut().map(|element| self.visit_metered(element));
+                let types = types.collect::<Result<Vec<_>, _>>()?;
+                if types == [StaticType::Span] { StaticType::Spans } else { StaticType::Other }
             }
             Expr::Map(map) => {
                 self.operations += map.entries.len() * OPERATIONS_PER_UNIT;
                 for entry in &mut map.entries {
                     if let EntryExpr::MapEntry(entry) = &mut entry.expr {
-                        self.weighed(&mut entry.key)?;
-                        self.weighed(&mut entry.value)?;
+                        self.visit_metered(&mut entry.key)?;
+                        self.visit_metered(&mut entry.value)?;
                     }
                 }
-                Shape::Other
+                StaticType::Other
             }
             Expr::Struct(_) | Expr::Unspecified => {
                 return Err("there are no message types; write a map as `{\"key\": value}`".into());
             }
         };
         self.depth -= 1;
-        Ok(shape)
+        Ok(static_type)
     }
 
-    /// Visits a node whose whole value may be read or copied.
-    fn weighed(&mut self, node: &mut IdedExpr) -> Result<Shape, String> {
-        let is_paid_for = match &node.expr {
+    /// Visits a node whose whole value may be read or copied, and makes it charge for its size.
+    fn visit_metered(&mut self, node: &mut IdedExpr) -> Result<StaticType, String> {
+        let is_charged = match &node.expr {
             Expr::Literal(LiteralValue::String(text)) => text.inner().len() < BYTES_PER_UNIT,
             Expr::Literal(LiteralValue::Bytes(_)) => false,
             Expr::Literal(_) | Expr::List(_) | Expr::Map(_) => true,
-            // A loop adds to its result in place only while that stands bare.
+            // The interpreter appends to a loop's accumulator in place only if no call wraps it.
             Expr::Ident(name) => name.starts_with('@'),
-            // The operands of these were weighed, and the result is no larger.
-            Expr::Call(call) => !is_free(&call.func_name) && call.func_name.starts_with('_'),
+            // An operator's operands are metered, and its result is no larger than they are.
+            Expr::Call(call) => {
+                !has_constant_cost(&call.func_name) && call.func_name.starts_with('_')
+            }
             _ => false,
         };
-        if is_paid_for {
+        if is_charged {
             return self.visit(node);
         }
-        let shape = self.visit_under_meter(node)?;
-        *node = call(WEIGH, [take(node)]);
-        Ok(shape)
+        let static_type = self.visit_nested(node)?;
+        *node = call(METER_VALUE, [take(node)]);
+        Ok(static_type)
     }
 
-    /// Visits a node that the caller will wrap in a call of the meter, which is a level too.
-    fn visit_under_meter(&mut self, node: &mut IdedExpr) -> Result<Shape, String> {
+    /// Visits a node that the caller will wrap in a metering call, which adds a level of depth.
+    fn visit_nested(&mut self, node: &mut IdedExpr) -> Result<StaticType, String> {
         self.depth += 1;
-        let shape = self.visit(node);
+        let static_type = self.visit(node);
         self.depth -= 1;
-        shape
+        static_type
     }
 
-    fn identifier(&mut self, name: &str) -> Shape {
-        if let Some((_, shape)) = self.bound.iter().rfind(|(bound, _)| bound == name) {
-            return *shape;
+    fn identifier(&mut self, name: &str) -> StaticType {
+        if let Some((_, static_type)) = self.bound.iter().rfind(|(bound, _)| bound == name) {
+            return *static_type;
         }
         match name {
             "root" => {
                 (self.uses.root, self.uses.tree) = (true, true);
-                return Shape::Span;
+                return StaticType::Span;
             }
             "spans" => {
                 (self.uses.spans, self.uses.tree) = (true, true);
-                return Shape::Spans;
+                return StaticType::Spans;
             }
             _ if name.starts_with('@') || ENVIRONMENT.types().find_type(name).is_some() => {}
             _ if self.uses.variables.iter().any(|used| used == name) => {}
             _ => self.uses.variables.push(name.to_owned()),
         }
-        Shape::Other
+        StaticType::Other
     }
 
     fn known(&mut self, test: &CallExpr) -> Result<IdedExpr, String> {
         if let [IdedExpr { expr: Expr::Ident(name), .. }] = &test.args[..]
-            && self.identifier(name) == Shape::Other
+            && self.identifier(name) == StaticType::Other
             && self.uses.variables.contains(name)
         {
             self.uses.known = true;
@@ -220,17 +231,18 @@ impl Compiler {
         Err("`known` takes a variable, as in `known(expected_output)`; for a key use `has`".into())
     }
 
-    fn select(&mut self, select: &mut SelectExpr) -> Result<Shape, String> {
+    fn select(&mut self, select: &mut SelectExpr) -> Result<StaticType, String> {
         let (field, read_tree) = (select.field.as_str(), self.uses.tree);
-        let shape = self.visit(&mut select.operand)?.field(field)?;
-        // `root.name` can be read in a partial trace too, but a case's field may only seem absent there.
+        let static_type = self.visit(&mut select.operand)?.field(field)?;
+        // A span's own field, such as `root.name`, can be read in a partial trace. But `has` on a
+        // field of the case needs the whole trace, since the value may be in a missing span.
         if matches!(select.operand.expr, Expr::Ident(_))
-            && !matches!(shape, Shape::Span | Shape::Spans)
-            && (!select.test || OWN_FIELDS.contains(&field))
+            && !matches!(static_type, StaticType::Span | StaticType::Spans)
+            && (!select.test || SPAN_FIELDS.contains(&field))
         {
             self.uses.tree = read_tree;
         }
-        Ok(shape)
+        Ok(static_type)
     }
 
     /// Whether `node` is a path into a variable, where `attributes` is a key like any other.
@@ -246,7 +258,7 @@ impl Compiler {
         }
     }
 
-    fn call(&mut self, call: &mut CallExpr) -> Result<Shape, String> {
+    fn call(&mut self, call: &mut CallExpr) -> Result<StaticType, String> {
         if call.func_name.starts_with(char::is_alphabetic) {
             self.resolve(call)?;
         }
@@ -258,39 +270,41 @@ impl Compiler {
             call.args[1] = integer(index.saturating_neg());
         }
         let name = call.func_name.as_str();
-        // The left operand decides, and the interpreter's own maps equal only each other.
+        // Equality is up to the left operand, and the interpreter's maps equal only each other. So
+        // our view of attributes must be on the left.
         if matches!(name, EQUALS | NOT_EQUALS) && is_attributes(&call.args[1]) {
             call.args.swap(0, 1);
         }
         let target = call.target.as_deref_mut().filter(|target| namespace(target).is_none());
-        let mut shapes = Vec::new();
+        let mut types = Vec::new();
         for (at, operand) in target.into_iter().chain(&mut call.args).enumerate() {
             let is_compared = matches!((name, at), (EQUALS | NOT_EQUALS, _) | (IN, 0));
             if is_compared && !self.is_in_variable(operand) {
-                let_attribute_be_null(operand);
+                make_missing_attribute_null(operand);
             }
-            let is_only_passed_on = is_free(name) && !matches!((name, at), (INDEX, 1));
-            shapes.push(if is_only_passed_on {
+            let is_only_passed_on = has_constant_cost(name) && !matches!((name, at), (INDEX, 1));
+            types.push(if is_only_passed_on {
                 self.visit(operand)
             } else {
-                self.weighed(operand)
+                self.visit_metered(operand)
             }?);
         }
-        check_written_words(call, &shapes)?;
-        if matches!(name, ADD | SUBSTRACT | MULTIPLY | DIVIDE) && !is_result_so_far(&call.args[0]) {
+        check_string_literals(call, &types)?;
+        if matches!(name, ADD | SUBSTRACT | MULTIPLY | DIVIDE) && !is_accumulator(&call.args[0]) {
             call.func_name = format!("@{name}");
-            return Ok(Shape::Other);
+            return Ok(StaticType::Other);
         }
-        Ok(match (name, &shapes[..]) {
-            (INDEX | FROM_END, [Shape::Spans, _]) => Shape::Span,
+        Ok(match (name, &types[..]) {
+            (INDEX | FROM_END, [StaticType::Spans, _]) => StaticType::Span,
             // The steps of `filter`, `find` and `first`.
-            (CONDITIONAL, [_, shape, _]) if is_result_so_far(&call.args[2]) => *shape,
-            (ADD, [_, Shape::Spans]) if is_result_so_far(&call.args[0]) => Shape::Spans,
-            _ => Shape::Other,
+            (CONDITIONAL, [_, static_type, _]) if is_accumulator(&call.args[2]) => *static_type,
+            (ADD, [_, StaticType::Spans]) if is_accumulator(&call.args[0]) => StaticType::Spans,
+            _ => StaticType::Other,
         })
     }
 
-    /// Checks that a named function exists, and points a call of one of ours at it.
+    /// Checks that a named function exists, and rewrites a call of a custom one to its internal
+    /// name.
     fn resolve(&mut self, call: &mut CallExpr) -> Result<(), String> {
         let name = match call.target.as_deref().and_then(namespace) {
             Some(namespace) => format!("{namespace}.{}", call.func_name),
@@ -299,17 +313,20 @@ impl Compiler {
         let count = call.args.len();
         let is_method = call.target.is_some() && !name.contains('.');
         let arity = count + usize::from(is_method);
-        let declared = ENVIRONMENT.function(&name).filter(|_| LIBRARY.contains(&name.as_str()));
+        let declared =
+            ENVIRONMENT.function(&name).filter(|_| CEL_FUNCTIONS.contains(&name.as_str()));
         if declared.into_iter().flat_map(|function| function.overloads()).any(|overload| {
             overload.is_member_function() == is_method && overload.arg_types().len() == arity
         }) {
             return Ok(());
         }
-        if !OWN.iter().any(|&(own, takes, _)| (own, takes) == (&name, arity)) {
+        if !CUSTOM_FUNCTIONS.iter().any(|&(custom, takes, _)| (custom, takes) == (&name, arity)) {
             let loops =
                 macros::NAMES.iter().chain(&["all", "exists", "exists_one", "filter", "map"]);
-            let mut known =
-                LIBRARY.iter().chain(OWN.iter().map(|(own, ..)| own)).chain(loops.clone());
+            let mut known = CEL_FUNCTIONS
+                .iter()
+                .chain(CUSTOM_FUNCTIONS.iter().map(|(custom, ..)| custom))
+                .chain(loops.clone());
             return Err(match &name {
                 _ if loops.clone().any(|known| *known == name) => {
                     format!("write `list.{name}(item, ...)`")
@@ -330,52 +347,54 @@ impl Compiler {
         call.func_name = format!("@{name}");
         if name == "matches" {
             let source =
-                written_text(&call.args[1]).ok_or("write the pattern of `matches` in quotes")?;
+                string_literal(&call.args[1]).ok_or("write the pattern of `matches` in quotes")?;
             let name = format!("@pattern{}", self.uses.patterns.len());
-            let pattern = Compiled(Arc::new(Pattern::try_from(source.to_owned())?));
+            let pattern = CompiledPattern(Arc::new(Pattern::try_from(source.to_owned())?));
             call.args[1] = variable(&name);
             self.uses.patterns.push((name, pattern));
         }
         Ok(())
     }
 
-    fn comprehension(&mut self, looped: &mut ComprehensionExpr) -> Result<Shape, String> {
-        let range = self.visit_under_meter(&mut looped.iter_range)?;
-        let initial = self.weighed(&mut looped.accu_init)?;
-        let item = if range == Shape::Spans { Shape::Span } else { Shape::Other };
-        self.bound.extend([(looped.accu_var.clone(), initial), (looped.iter_var.clone(), item)]);
+    fn comprehension(&mut self, node: &mut ComprehensionExpr) -> Result<StaticType, String> {
+        let range = self.visit_nested(&mut node.iter_range)?;
+        let initial = self.visit_metered(&mut node.accu_init)?;
+        let item = if range == StaticType::Spans { StaticType::Span } else { StaticType::Other };
+        self.bound.extend([(node.accu_var.clone(), initial), (node.iter_var.clone(), item)]);
         let before = self.operations;
-        self.visit(&mut looped.loop_cond)?;
-        let step = self.visit(&mut looped.loop_step)?;
-        let each = 1 + (self.operations - before) / OPERATIONS_PER_UNIT;
-        looped.iter_range = call(LOOP, [take(&mut looped.iter_range), integer(each as i64)]);
+        self.visit(&mut node.loop_cond)?;
+        let step = self.visit(&mut node.loop_step)?;
+        let units_per_item = 1 + (self.operations - before) / OPERATIONS_PER_UNIT;
+        node.iter_range =
+            call(METER_LOOP, [take(&mut node.iter_range), integer(units_per_item as i64)]);
         self.bound.pop();
-        let is_loop = is_result_so_far(&looped.result);
-        let result = self.weighed(&mut looped.result)?;
+        let is_loop = is_accumulator(&node.result);
+        let result = self.visit_metered(&mut node.result)?;
         self.bound.pop();
         Ok(if is_loop { step } else { result })
     }
 }
 
-/// Checks the texts that are compared with a field of a span, or that name one.
-fn check_written_words(call: &CallExpr, shapes: &[Shape]) -> Result<(), String> {
-    let ([left, right], &[left_shape, right_shape]) = (&call.args[..], shapes) else {
+/// Checks the string literals that are compared with a span's field or that name a field.
+fn check_string_literals(call: &CallExpr, types: &[StaticType]) -> Result<(), String> {
+    let ([left, right], &[left_type, right_type]) = (&call.args[..], types) else {
         return Ok(());
     };
-    let compare =
-        |shape: Shape, other| written_text(other).map_or(Ok(()), |it| shape.can_equal(it));
+    let compare = |static_type: StaticType, other| {
+        string_literal(other).map_or(Ok(()), |it| static_type.check_can_equal(it))
+    };
     match (call.func_name.as_str(), &right.expr) {
-        (EQUALS | NOT_EQUALS, _) => compare(left_shape, right).and(compare(right_shape, left)),
-        (IN, Expr::List(list)) => list.elements.iter().try_for_each(|it| compare(left_shape, it)),
+        (EQUALS | NOT_EQUALS, _) => compare(left_type, right).and(compare(right_type, left)),
+        (IN, Expr::List(list)) => list.elements.iter().try_for_each(|it| compare(left_type, it)),
         (INDEX | OPT_INDEX | OPT_SELECT, _) => {
-            written_text(right).map_or(Ok(()), |field| left_shape.field(field).map(drop))
+            string_literal(right).map_or(Ok(()), |field| left_type.field(field).map(drop))
         }
         _ => Ok(()),
     }
 }
 
 /// Whether this operator takes no longer on a larger operand.
-fn is_free(operator: &str) -> bool {
+fn has_constant_cost(operator: &str) -> bool {
     matches!(
         operator,
         CONDITIONAL | LOGICAL_AND | LOGICAL_OR | LOGICAL_NOT | NOT_STRICTLY_FALSE | INDEX
@@ -386,8 +405,8 @@ fn is_attributes(node: &IdedExpr) -> bool {
     matches!(&node.expr, Expr::Select(of) if matches!(of.field.as_str(), "attributes" | "resource"))
 }
 
-fn is_result_so_far(node: &IdedExpr) -> bool {
-    matches!(&node.expr, Expr::Ident(name) if name == macros::SO_FAR)
+fn is_accumulator(node: &IdedExpr) -> bool {
+    matches!(&node.expr, Expr::Ident(name) if name == macros::ACCUMULATOR)
 }
 
 fn namespace(target: &IdedExpr) -> Option<&str> {
@@ -399,7 +418,7 @@ fn namespace(target: &IdedExpr) -> Option<&str> {
 
 /// In a comparison a missing attribute is `null`, as in a span query. In plain CEL it is an error,
 /// which would spoil `spans.count(s, s.attributes["k"] == 1)` in nearly every trace.
-fn let_attribute_be_null(operand: &mut IdedExpr) {
+fn make_missing_attribute_null(operand: &mut IdedExpr) {
     let lookup = match &mut operand.expr {
         Expr::Call(index) if index.func_name == INDEX && is_attributes(&index.args[0]) => {
             take(&mut index.args)

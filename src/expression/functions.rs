@@ -1,7 +1,8 @@
 //! The functions that an expression can call.
 //!
-//! Invariant: a function's work is linear in its arguments, which are metered, or it charges the
-//! rest itself before doing it. That is why not every function of CEL's extensions is offered.
+//! Invariant: a function's work is linear in its arguments, which are metered, or else the function
+//! charges for the extra work before doing it. The functions of CEL's extensions that break this
+//! rule are not offered.
 
 use std::any::Any;
 use std::cmp::Ordering;
@@ -10,18 +11,19 @@ use std::sync::{Arc, LazyLock};
 use cel::common::ast::operators::{ADD, DIVIDE, MULTIPLY, SUBSTRACT};
 use cel::common::functions::Function;
 use cel::common::types::{
-    CelBool, CelDouble, CelInt, CelList, CelNull, CelString, DYN_TYPE, INT_TYPE, Kind, Type,
+    CelBool, CelDouble, CelInt, CelList, CelNull, CelOptional, CelString, DYN_TYPE, INT_TYPE, Kind,
+    Type,
 };
 use cel::common::value::{CowVal, StaticVal, Val};
 use cel::{DeclarationError, Env, ExecutionError, extensions};
 
 use super::macros;
-use super::meter::{charge, charge_bytes, weigh};
+use super::meter::{charge, charge_bytes, charge_value};
 use super::value::{self, Boxed, as_f64, as_i64, as_str, items, unexpected};
 use crate::query::Pattern;
 
 /// The interpreter's functions that may be called.
-pub(super) const LIBRARY: &[&str] = &[
+pub(super) const CEL_FUNCTIONS: &[&str] = &[
     "size",
     "contains",
     "startsWith",
@@ -60,8 +62,9 @@ pub(super) const LIBRARY: &[&str] = &[
     "math.sqrt",
 ];
 
-/// Ours, each with its number of arguments. `compile` makes `x.f(y)` and `f(x, y)` into `@f(x, y)`.
-pub(super) const OWN: &[(&str, usize, Function)] = &[
+/// evalcol's functions, each with its arity. `compile` rewrites `x.f(y)` and `f(x, y)` to `@f(x,
+/// y)`.
+pub(super) const CUSTOM_FUNCTIONS: &[(&str, usize, Function)] = &[
     ("sum", 1, sum),
     ("min", 1, |arguments| extreme(arguments, Ordering::Less)),
     ("max", 1, |arguments| extreme(arguments, Ordering::Greater)),
@@ -78,25 +81,27 @@ pub(super) const OWN: &[(&str, usize, Function)] = &[
 ];
 
 /// Passes a value on, and charges for its size.
-pub(super) const WEIGH: &str = "@weigh";
-/// As [`WEIGH`] for a loop's range, and charges its second argument for each item.
-pub(super) const LOOP: &str = "@loop";
+pub(super) const METER_VALUE: &str = "@weigh";
+/// Like [`METER_VALUE`] for a loop's range. It also charges its second argument for each item.
+pub(super) const METER_LOOP: &str = "@loop";
 /// The value of an optional, or else `null`.
 pub(super) const OR_NULL: &str = "@or_null";
 /// The item of a list that is this far from its end, for `list[-1]`.
 pub(super) const FROM_END: &str = "@from_end";
 
-/// What `compile` puts in place of CEL's own operators, which refuse an integer beside a double.
+/// The replacements for CEL's arithmetic operators, which refuse to mix an integer with a double.
 const ARITHMETIC: [(&str, usize, Function); 4] = [
-    (ADD, 2, |both| mixed(both, "add", |a, b| Some(a.as_adder()?.add(b).map(CowVal::into_owned)))),
+    (ADD, 2, |both| {
+        operate(both, "add", |a, b| Some(a.as_adder()?.add(b).map(CowVal::into_owned)))
+    }),
     (SUBSTRACT, 2, |both| {
-        mixed(both, "sub", |a, b| Some(a.as_subtractor()?.sub(b).map(CowVal::into_owned)))
+        operate(both, "sub", |a, b| Some(a.as_subtractor()?.sub(b).map(CowVal::into_owned)))
     }),
     (MULTIPLY, 2, |both| {
-        mixed(both, "mul", |a, b| Some(a.as_multiplier()?.mul(b).map(CowVal::into_owned)))
+        operate(both, "mul", |a, b| Some(a.as_multiplier()?.mul(b).map(CowVal::into_owned)))
     }),
     (DIVIDE, 2, |both| {
-        mixed(both, "div", |a, b| Some(a.as_divider()?.div(b).map(CowVal::into_owned)))
+        operate(both, "div", |a, b| Some(a.as_divider()?.div(b).map(CowVal::into_owned)))
     }),
 ];
 
@@ -111,9 +116,13 @@ fn environment() -> Result<Env, DeclarationError> {
         env.add_extension(extension)?;
     }
     macros::all().try_for_each(|expansion| env.add_macro(expansion))?;
-    let hidden: [(&str, usize, Function); 4] =
-        [(WEIGH, 1, weighed), (FROM_END, 2, from_end), (LOOP, 2, looped), (OR_NULL, 1, or_null)];
-    for &(name, arity, function) in OWN.iter().chain(&hidden).chain(&ARITHMETIC) {
+    let internal: [(&str, usize, Function); 4] = [
+        (METER_VALUE, 1, meter_value),
+        (FROM_END, 2, from_end),
+        (METER_LOOP, 2, meter_loop),
+        (OR_NULL, 1, or_null),
+    ];
+    for &(name, arity, function) in CUSTOM_FUNCTIONS.iter().chain(&internal).chain(&ARITHMETIC) {
         let name = format!("@{}", name.trim_start_matches('@'));
         let any_types: Vec<_> = (0..arity).map(|_| DYN_TYPE).collect();
         env.add_overload(&name, &format!("{name}/{arity}"), any_types, function)?;
@@ -136,8 +145,8 @@ fn string<'b, 'v>(text: String) -> CowVal<'b, 'v> {
     CowVal::owned(CelString::from(text))
 }
 
-fn weighed<'b, 'v>(mut arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
-    weigh(&*arguments[0]).map(|()| arguments.swap_remove(0))
+fn meter_value<'b, 'v>(mut arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
+    charge_value(&*arguments[0]).map(|()| arguments.swap_remove(0))
 }
 
 fn as_double<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
@@ -145,19 +154,19 @@ fn as_double<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
     Ok(CowVal::owned(CelDouble::from(number)))
 }
 
-fn looped<'b, 'v>(mut arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
-    let rounds = arguments[0].as_sizer().map_or(0, |range| *range.size().inner());
-    let each = as_i64(&*arguments[1]).unwrap_or(1);
-    charge(rounds.saturating_mul(each) as usize)?;
+fn meter_loop<'b, 'v>(mut arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
+    let iterations = arguments[0].as_sizer().map_or(0, |range| *range.size().inner());
+    let units_per_item = as_i64(&*arguments[1]).unwrap_or(1);
+    charge(iterations.saturating_mul(units_per_item) as usize)?;
     if arguments[0].get_type().kind() == Kind::Map {
         arguments[0] = CowVal::Owned(value::sorted_keys(&*arguments[0])?);
     }
     // The interpreter copies each item as it comes to it.
-    weighed(arguments)
+    meter_value(arguments)
 }
 
 fn or_null<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
-    let optional = arguments[0].downcast_ref::<cel::common::types::CelOptional>();
+    let optional = arguments[0].downcast_ref::<CelOptional>();
     let inner = optional.and_then(|optional| optional.inner());
     Ok(inner.map_or_else(|| CowVal::owned(CelNull), |inner| CowVal::Owned(inner.clone_as_boxed())))
 }
@@ -171,7 +180,7 @@ fn from_end<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
 }
 
 /// Applies an operator, to doubles if either operand is one: JSON does not tell `3` from `3.0`.
-fn mixed<'b, 'v>(
+fn operate<'b, 'v>(
     mut operands: Arguments<'b, 'v>,
     operator: &'static str,
     apply: impl Fn(&(dyn Val + 'v), &(dyn Val + 'v)) -> Option<Result<Boxed<'v>, ExecutionError>>,
@@ -190,7 +199,7 @@ fn mixed<'b, 'v>(
     apply(left, right).ok_or_else(unsupported)?.map(CowVal::Owned)
 }
 
-/// An integer if every item is one.
+/// The sum is an integer if every item is one.
 fn sum<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
     let (mut whole, mut total) = (Some(0_i64), 0.0);
     for item in items(&*arguments[0])? {
@@ -203,7 +212,7 @@ fn sum<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
     ))
 }
 
-/// `null` for an empty list.
+/// The minimum or the maximum, or `null` for an empty list.
 fn extreme<'b, 'v>(arguments: Arguments<'b, 'v>, wanted: Ordering) -> Returned<'b, 'v> {
     let mut best = None;
     for item in items(&*arguments[0])? {
@@ -231,13 +240,13 @@ fn distinct<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
     Ok(CowVal::owned(CelList::from(kept)))
 }
 
-/// Texts, or numbers. The interpreter's own refuses an integer beside a double.
+/// Sorts strings or numbers. The interpreter's own `sort` refuses to mix integers with doubles.
 fn sort<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
     let mut sorted: Vec<_> = items(&*arguments[0])?.collect();
     if sorted.iter().all(|item| as_str(*item).is_some()) {
         sorted.sort_by_key(|item| as_str(*item));
-    } else if let Some(odd) = sorted.iter().find(|item| as_f64(**item).is_none()) {
-        return Err(unexpected(*odd, "only numbers or only text"));
+    } else if let Some(other) = sorted.iter().find(|item| as_f64(**item).is_none()) {
+        return Err(unexpected(*other, "only numbers or only text"));
     } else {
         let double = |item| as_f64(item).unwrap_or_default();
         // Large integers that differ can be the same double.
@@ -270,12 +279,13 @@ fn replace<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
 }
 
 fn matches<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
-    let pattern = arguments[1].downcast_ref::<Compiled>();
-    let Compiled(pattern) = pattern.ok_or_else(|| unexpected(&*arguments[1], "a pattern"))?;
+    let pattern = arguments[1].downcast_ref::<CompiledPattern>();
+    let CompiledPattern(pattern) =
+        pattern.ok_or_else(|| unexpected(&*arguments[1], "a pattern"))?;
     Ok(CowVal::owned(CelBool::from(pattern.regex().is_match(text(&arguments, 0)?.as_bytes()))))
 }
 
-/// What is not text has been parsed already, and is passed on.
+/// A value that is not a string has been parsed already, so it is returned unchanged.
 fn parse_json<'b, 'v>(mut arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
     let Some(text) = as_str(&*arguments[0]) else { return Ok(arguments.swap_remove(0)) };
     // Each comma or bracket can become an item.
@@ -292,11 +302,11 @@ fn as_text<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
 
 /// The pattern of a `matches`, compiled with the expression and not at every call.
 #[derive(Debug, Clone)]
-pub(super) struct Compiled(pub Arc<Pattern>);
+pub(super) struct CompiledPattern(pub Arc<Pattern>);
 
-impl StaticVal for Compiled {}
+impl StaticVal for CompiledPattern {}
 
-impl Val for Compiled {
+impl Val for CompiledPattern {
     fn get_type(&self) -> &Type {
         Self::cel_type()
     }

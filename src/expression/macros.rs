@@ -8,8 +8,8 @@ use cel::common::ast::{CallExpr, ComprehensionExpr, Expr, ListExpr, LiteralValue
 use cel::parser::Macro;
 
 pub(super) const NAMES: [&str; 4] = ["any", "count", "find", "first"];
-/// The interpreter's name for a loop's result so far.
-pub(super) const SO_FAR: &str = "@result";
+/// The interpreter's name for a loop's accumulator.
+pub(super) const ACCUMULATOR: &str = "@result";
 
 pub(super) fn all() -> impl Iterator<Item = Macro> {
     NAMES.into_iter().map(|name| {
@@ -27,7 +27,7 @@ pub(super) fn all() -> impl Iterator<Item = Macro> {
 }
 
 fn expand(name: &str, range: IdedExpr, item: String, test: IdedExpr) -> ComprehensionExpr {
-    let so_far = || variable(SO_FAR);
+    let so_far = || variable(ACCUMULATOR);
     let list = |elements| node(Expr::List(ListExpr::new(elements)));
     let [no, yes] = [false, true].map(|truth| literal(LiteralValue::Boolean(truth.into())));
     let null = || literal(LiteralValue::Null);
@@ -47,7 +47,7 @@ fn expand(name: &str, range: IdedExpr, item: String, test: IdedExpr) -> Comprehe
         iter_range: range,
         iter_var: item,
         iter_var2: None,
-        accu_var: SO_FAR.to_owned(),
+        accu_var: ACCUMULATOR.to_owned(),
         accu_init,
         loop_cond,
         loop_step,

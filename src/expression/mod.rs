@@ -1,18 +1,19 @@
 //! Expressions in CEL over a case and its span tree.
 //!
-//! `compile` checks names and adds the `meter`; `span` and `value` show a case to the interpreter.
+//! `compile` checks names and inserts calls to the cost `meter`. `span` and `value` present a case
+//! to the interpreter.
 //!
-//! Invariant: only the fields that an expression names are worked out.
-//! Invariant: time and memory are bounded by [`meter::LIMIT`], which counts work and not the clock,
-//! so live traffic and files give the same result.
+//! Invariant: only the fields that an expression names are computed.
+//! Invariant: time and memory are bounded by [`meter::COST_LIMIT`]. It counts work rather than
+//! elapsed time, so live traffic and files give the same result.
 //! Invariant: an error names types and parts of the expression, never a value.
 
 mod compile;
 mod functions;
 mod macros;
 mod meter;
-mod shape;
 mod span;
+mod static_type;
 #[cfg(test)]
 mod tests;
 mod value;
@@ -57,7 +58,7 @@ impl Program {
         Ok(Self { source: source.to_owned(), tree, uses })
     }
 
-    /// What to say about `name` if a case has no such variable.
+    /// The error message for `name`, if a case has no such variable.
     pub(crate) fn unknown_variable(name: &str) -> Option<String> {
         let known = Case::FIELDS.iter().chain(&["spans", "root"]);
         (Field::named(name).is_none())
@@ -74,7 +75,8 @@ impl Program {
         self.uses.tree
     }
 
-    /// The keys, if the whole expression is a map with its keys written out.
+    /// The keys of the result, if the expression gives a map literal whose keys are string
+    /// literals.
     pub(crate) fn keys(&self) -> Option<&[String]> {
         self.uses.keys.as_deref()
     }
@@ -86,7 +88,7 @@ impl Program {
 
     /// As [`Program::evaluate`], with each of [`Program::variables`] given by `variable`.
     ///
-    /// A variable's `Err` is the result only if the expression comes to need its value.
+    /// A variable's `Err` is returned only if the evaluation needs that variable.
     pub(crate) fn evaluate_with<'a>(
         &self,
         case: &Case<'_>,
@@ -133,7 +135,8 @@ impl Program {
         })
     }
 
-    /// The interpreter's own messages print values, so most are not passed on.
+    /// Converts an interpreter error to a skip or an error. The interpreter's messages quote
+    /// values, which may be sensitive, so most are replaced.
     fn explain(&self, error: ExecutionError, case: &Case<'_>) -> Unscored {
         let invalid = |detail: String| Reason::InvalidInput.because(detail);
         let mismatch = |operation: &str, types: &[String]| {
@@ -144,8 +147,10 @@ impl Program {
             invalid(format!("`{operation}` does not apply to ({})", types.join(", ")))
         };
         match error {
-            ExecutionError::Interrupted => Reason::EvaluatorError
-                .because(format!("the expression went over its cost limit of {}", meter::LIMIT)),
+            ExecutionError::Interrupted => Reason::EvaluatorError.because(format!(
+                "the expression went over its cost limit of {}",
+                meter::COST_LIMIT
+            )),
             ExecutionError::NoSuchKey(key) if self.source.contains(key.as_str()) => {
                 case.missing(&format!("`{key}` where the expression looks for it"))
             }

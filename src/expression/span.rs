@@ -8,7 +8,7 @@ use cel::common::types::{CelInt, CelList, CelMap, CelNull, CelString, Type};
 use cel::common::value::{CowVal, Val};
 use serde_json::{Value, json};
 
-use super::meter::{charge, charge_bytes};
+use super::meter::{charge, charge_bytes, charge_value};
 use super::value::{self, Boxed, as_str, unexpected};
 use crate::model::case::{Case, Field, Role};
 use crate::model::trace::{Node, Trace};
@@ -16,7 +16,7 @@ use crate::otlp::{AnyValue, Attribute, Attributes};
 use crate::util::clock::Time;
 
 /// A span's own fields. It also has those of the case that it is the root of.
-pub(super) const OWN_FIELDS: [&str; 14] = [
+pub(super) const SPAN_FIELDS: [&str; 14] = [
     "name",
     "span_id",
     "trace_id",
@@ -32,8 +32,8 @@ pub(super) const OWN_FIELDS: [&str; 14] = [
     "resource",
     "events",
 ];
-/// The fields that are one of a few words, so that a comparison with any other is a mistake.
-pub(super) const WORDS: [(&str, &[&str]); 3] = [
+/// The fields that have a fixed set of values. A comparison with any other value is a mistake.
+pub(super) const ENUM_FIELDS: [(&str, &[&str]); 3] = [
     ("kind", &["unspecified", "internal", "server", "client", "producer", "consumer"]),
     ("role", &["llm", "tool", "retriever", "agent", "other"]),
     ("status", &["unset", "ok", "error"]),
@@ -127,7 +127,8 @@ impl Val for SpanView<'_> {
         Some(self)
     }
 
-    /// A borrowing value cannot be downcast, so the other span is asked for its id.
+    /// A value that borrows cannot be downcast, so this reads the other span's id through its
+    /// indexer.
     fn equals(&self, other: &dyn Val) -> bool {
         let other = other.as_indexer().filter(|_| is_span(other));
         let id = other.and_then(|other| other.get(&CelString::from("span_id")).ok());
@@ -163,7 +164,7 @@ impl Indexer for SpanView<'_> {
 #[derive(Debug)]
 struct AttributesView<'v> {
     attributes: Attributes<'v>,
-    /// Iteration hands out references, so the keys need a home.
+    /// The iterator returns references, so the keys are stored here.
     keys: OnceLock<CelList<'static>>,
 }
 
@@ -175,8 +176,8 @@ impl<'v> AttributesView<'v> {
     /// Every walk over the attributes is charged, since a span may have any number.
     fn walk(&self) -> impl Iterator<Item = Attribute<'v>> {
         const PER_UNIT: usize = 16;
-        let paid = |(at, _): &(usize, _)| at % PER_UNIT != PER_UNIT - 1 || charge(1).is_ok();
-        self.attributes.iter().enumerate().take_while(paid).map(|(_, attribute)| attribute)
+        let charged = |(at, _): &(usize, _)| at % PER_UNIT != PER_UNIT - 1 || charge(1).is_ok();
+        self.attributes.iter().enumerate().take_while(charged).map(|(_, attribute)| attribute)
     }
 
     fn find(&self, key: &dyn Val) -> Result<Option<Attribute<'v>>, ExecutionError> {
@@ -243,7 +244,7 @@ impl Indexer for AttributesView<'_> {
             }
             other => {
                 let copy = value::owned(&other.to_json());
-                super::meter::weigh(&*copy)?;
+                charge_value(&*copy)?;
                 CowVal::Owned(copy)
             }
         })

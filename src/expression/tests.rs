@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::Program;
-use super::compile::DEEPEST;
+use super::compile::MAX_DEPTH;
 use crate::model::case::Case;
 use crate::model::trace::Trace;
 use crate::otlp::{SpanKind, Status};
@@ -203,7 +203,7 @@ fn a_mistake_is_refused_when_it_is_compiled() {
 #[test]
 fn the_deepest_expressions_fit_a_workers_stack() {
     let chain = |link: &str| {
-        let sources = (1..=DEEPEST).rev().map(|links| format!("['a']{}", link.repeat(links)));
+        let sources = (1..=MAX_DEPTH).rev().map(|links| format!("['a']{}", link.repeat(links)));
         sources.map(Program::try_from).find_map(Result::ok).unwrap()
     };
     let programs = [chain(".reverse()"), chain(".map(a, a)")];
@@ -213,7 +213,7 @@ fn the_deepest_expressions_fit_a_workers_stack() {
 }
 
 #[test]
-fn work_that_outgrows_its_input_meets_the_cost_limit() {
+fn superlinear_work_hits_the_cost_limit() {
     let root = span(1, 0).attribute("input.value", "ab".repeat(500_000));
     let trace = trace([root].into_iter().chain((2..2000).map(|id| span(id, id - 1))));
     assert_eq!(

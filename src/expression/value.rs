@@ -14,12 +14,12 @@ use super::span;
 
 pub(super) type Boxed<'v> = Box<dyn Val + 'v>;
 
-/// `json`, with its texts borrowed.
+/// Converts `json`, borrowing its strings.
 pub(super) fn borrowed(json: &Value) -> Boxed<'_> {
     convert(json, CelString::from, CelMapKey::from)
 }
 
-/// A copy of `json`.
+/// Converts `json`, copying its strings.
 pub(super) fn owned<'v>(json: &Value) -> Boxed<'v> {
     convert(json, |text| text.to_owned().into(), |key| key.to_owned().into())
 }

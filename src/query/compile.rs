@@ -1,12 +1,13 @@
-//! Turns a written query into conditions, cheapest first, each with the text that explanations quote.
+//! Compiles a query from the config into conditions, ordered with the cheapest first.
 
 use std::fmt::Display;
+use std::time::Duration;
 
 use memchr::memmem::Finder;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::Query;
-use super::condition::{Condition, Own, Quantifier, Relation};
+use super::condition::{Condition, Predicate, Quantifier, Relation};
 use super::syntax::{AttributeTest, SpanQuery, Subquery};
 use crate::config::{ConfigError, EvalDuration, Node};
 use crate::otlp::Letters;
@@ -19,7 +20,8 @@ struct Builder {
 }
 
 impl Builder {
-    fn written<T>(&mut self, value: Option<T>) -> Option<T> {
+    /// Counts the key if it is present, and passes its value on.
+    fn count_key<T>(&mut self, value: Option<T>) -> Option<T> {
         self.keys += usize::from(value.is_some());
         value
     }
@@ -28,14 +30,25 @@ impl Builder {
         self.conditions.push((condition.into(), format!("{key}: {value}").into()));
     }
 
-    fn text(&mut self, key: &str, text: Option<String>, test: impl FnOnce(String) -> Own) {
-        if let Some(text) = self.written(text).filter(|text| !text.is_empty()) {
+    fn text(&mut self, key: &str, text: Option<String>, test: impl FnOnce(String) -> Predicate) {
+        if let Some(text) = self.count_key(text).filter(|text| !text.is_empty()) {
             self.push(key, json!(text), test(text));
         }
     }
 
-    fn bound(&mut self, key: &str, bound: Option<usize>, test: impl FnOnce(usize) -> Own) {
-        if let Some(bound) = self.written(bound) {
+    fn map(
+        &mut self,
+        key: &str,
+        map: Option<Map<String, Value>>,
+        test: fn(Vec<(String, Value)>) -> Predicate,
+    ) {
+        if let Some(map) = self.count_key(map).filter(|map| !map.is_empty()) {
+            self.push(key, json!(map), test(map.into_iter().collect()));
+        }
+    }
+
+    fn bound(&mut self, key: &str, bound: Option<usize>, test: impl FnOnce(usize) -> Predicate) {
+        if let Some(bound) = self.count_key(bound) {
             self.push(key, bound, test(bound));
         }
     }
@@ -44,15 +57,15 @@ impl Builder {
         &mut self,
         key: &str,
         limit: Option<EvalDuration>,
-        test: impl FnOnce(std::time::Duration) -> Own,
+        test: impl FnOnce(Duration) -> Predicate,
     ) {
-        if let Some(EvalDuration(limit)) = self.written(limit) {
+        if let Some(EvalDuration(limit)) = self.count_key(limit) {
             self.push(key, format_args!("{}s", limit.as_secs_f64()), test(limit));
         }
     }
 
     fn nested(&mut self, query: Option<Subquery>) -> Option<Box<Query>> {
-        self.written(query)?.0
+        self.count_key(query)?.0
     }
 
     fn list(
@@ -61,7 +74,7 @@ impl Builder {
         queries: Option<Vec<Query>>,
         condition: fn(Vec<Query>) -> Condition,
     ) {
-        if let Some(queries) = self.written(queries).filter(|queries| !queries.is_empty()) {
+        if let Some(queries) = self.count_key(queries).filter(|queries| !queries.is_empty()) {
             let text = queries.iter().map(Query::to_string).collect::<Vec<_>>().join(", ");
             self.push(key, format_args!("[{text}]"), condition(queries));
         }
@@ -73,7 +86,8 @@ impl TryFrom<Node> for Query {
 
     fn try_from(node: Node) -> Result<Self, ConfigError> {
         let written: SpanQuery = node.deserialize()?;
-        // Read as `null`, it would drop a `not_` whose body is not indented, or ask for a missing attribute.
+        // A blank value reads as `null`. That would silently drop a `not_` whose body is not
+        // indented, or ask for an attribute to be missing.
         if let Some(blank) = node.first_blank() {
             return Err(blank.error(
                 "no value; indent what belongs under it, put text that begins with `#` in quotes, \
@@ -89,10 +103,10 @@ impl TryFrom<SpanQuery> for Query {
 
     fn try_from(mut query: SpanQuery) -> Result<Self, String> {
         let mut builder = Builder::default();
-        identity(&mut query, &mut builder)?;
-        measures(&query, &mut builder);
-        attributes(&mut query, &mut builder)?;
-        relatives(&mut query, &mut builder);
+        add_identity(&mut query, &mut builder)?;
+        add_measures(&query, &mut builder);
+        add_attributes(&mut query, &mut builder)?;
+        add_relatives(&mut query, &mut builder);
         let stop = builder.nested(query.stop_recursing_when);
         if let Some(inner) = builder.nested(query.not_) {
             builder.push("not_", inner.to_string(), Condition::Not(inner));
@@ -112,88 +126,80 @@ impl TryFrom<SpanQuery> for Query {
     }
 }
 
-/// What says which span is meant comes first, so that the span that came closest is the one users expect.
-fn identity(query: &mut SpanQuery, builder: &mut Builder) -> Result<(), String> {
-    builder.text("name_equals", query.name_equals.take(), Own::NameEquals);
+/// The conditions that identify a span come first, so that an explanation names the span that the
+/// user had in mind as the closest.
+fn add_identity(query: &mut SpanQuery, builder: &mut Builder) -> Result<(), String> {
+    builder.text("name_equals", query.name_equals.take(), Predicate::NameEquals);
     let contains = |part: String| {
-        Own::NameContains(Letters::of(part.as_bytes()), Box::new(Finder::new(&part).into_owned()))
+        Predicate::NameContains(
+            Letters::of(part.as_bytes()),
+            Box::new(Finder::new(&part).into_owned()),
+        )
     };
     builder.text("name_contains", query.name_contains.take(), contains);
     if let Some(pattern) = builder
-        .written(query.name_matches_regex.take())
+        .count_key(query.name_matches_regex.take())
         .filter(|pattern| !pattern.source().is_empty())
     {
         builder.push(
             "name_matches_regex",
             json!(pattern.source()),
-            Own::NameMatches(pattern.anchored()?),
+            Predicate::NameMatches(pattern.anchored()?),
         );
     }
-    if let Some(role) = builder.written(query.has_role) {
-        builder.push("has_role", <&str>::from(role), Own::Role(role));
+    if let Some(role) = builder.count_key(query.has_role) {
+        builder.push("has_role", <&str>::from(role), Predicate::Role(role));
     }
-    if let Some(kind) = builder.written(query.has_kind) {
-        builder.push("has_kind", <&str>::from(kind), Own::Kind(kind));
+    if let Some(kind) = builder.count_key(query.has_kind) {
+        builder.push("has_kind", <&str>::from(kind), Predicate::Kind(kind));
     }
     Ok(())
 }
 
-fn measures(query: &SpanQuery, builder: &mut Builder) {
-    builder.bound("min_depth", query.min_depth, |min| Own::Depth(min..=usize::MAX));
-    builder.bound("max_depth", query.max_depth, |max| Own::Depth(0..=max));
-    if let Some(status) = builder.written(query.has_status).and_then(|wanted| wanted.status()) {
-        builder.push("has_status", <&str>::from(status), Own::Status(status));
+fn add_measures(query: &SpanQuery, builder: &mut Builder) {
+    builder.bound("min_depth", query.min_depth, |min| Predicate::Depth(min..=usize::MAX));
+    builder.bound("max_depth", query.max_depth, |max| Predicate::Depth(0..=max));
+    if let Some(status) = builder.count_key(query.has_status).and_then(|wanted| wanted.status()) {
+        builder.push("has_status", <&str>::from(status), Predicate::Status(status));
     }
     builder.duration("min_duration", query.min_duration, |min| {
-        Own::Duration(min..=std::time::Duration::MAX)
+        Predicate::Duration(min..=Duration::MAX)
     });
     builder.duration("max_duration", query.max_duration, |max| {
-        Own::Duration(std::time::Duration::ZERO..=max)
+        Predicate::Duration(Duration::ZERO..=max)
     });
     builder.bound("min_descendant_count", query.min_descendant_count, |min| {
-        Own::Descendants(min..=usize::MAX)
+        Predicate::Descendants(min..=usize::MAX)
     });
-    builder
-        .bound("max_descendant_count", query.max_descendant_count, |max| Own::Descendants(0..=max));
-    builder.bound("min_child_count", query.min_child_count, |min| Own::Children(min..=usize::MAX));
-    builder.bound("max_child_count", query.max_child_count, |max| Own::Children(0..=max));
+    builder.bound("max_descendant_count", query.max_descendant_count, |max| {
+        Predicate::Descendants(0..=max)
+    });
+    builder.bound("min_child_count", query.min_child_count, |min| {
+        Predicate::Children(min..=usize::MAX)
+    });
+    builder.bound("max_child_count", query.max_child_count, |max| Predicate::Children(0..=max));
 }
 
-fn attributes(query: &mut SpanQuery, builder: &mut Builder) -> Result<(), String> {
+fn add_attributes(query: &mut SpanQuery, builder: &mut Builder) -> Result<(), String> {
     if let Some(keys) =
-        builder.written(query.has_attribute_keys.take()).filter(|keys| !keys.is_empty())
+        builder.count_key(query.has_attribute_keys.take()).filter(|keys| !keys.is_empty())
     {
-        builder.push("has_attribute_keys", json!(keys), Own::AttributeKeys(keys));
+        builder.push("has_attribute_keys", json!(keys), Predicate::AttributeKeys(keys));
     }
-    if let Some(wanted) =
-        builder.written(query.has_attributes.take()).filter(|wanted| !wanted.is_empty())
-    {
-        builder.push(
-            "has_attributes",
-            json!(wanted),
-            Own::Attributes(wanted.into_iter().collect()),
-        );
-    }
-    if let Some(wanted) =
-        builder.written(query.has_resource_attributes.take()).filter(|wanted| !wanted.is_empty())
-    {
-        builder.push(
-            "has_resource_attributes",
-            json!(wanted),
-            Own::ResourceAttributes(wanted.into_iter().collect()),
-        );
-    }
+    builder.map("has_attributes", query.has_attributes.take(), Predicate::Attributes);
+    let resource = query.has_resource_attributes.take();
+    builder.map("has_resource_attributes", resource, Predicate::ResourceAttributes);
     if let Some(tests) =
-        builder.written(query.attribute_matches.take()).filter(|tests| !tests.is_empty())
+        builder.count_key(query.attribute_matches.take()).filter(|tests| !tests.is_empty())
     {
         let tests: Vec<_> = tests.into_iter().map(|(key, written)| (key, written.0)).collect();
         let text = tests
             .iter()
             .map(|(key, test)| Ok((key, describe(key, test)?)))
             .collect::<Result<Value, String>>()?;
-        builder.push("attribute_matches", text, Own::AttributeMatches(tests));
+        builder.push("attribute_matches", text, Predicate::AttributeMatches(tests));
     }
-    builder.text("has_event", query.has_event.take(), Own::Event);
+    builder.text("has_event", query.has_event.take(), Predicate::Event);
     Ok(())
 }
 
@@ -210,7 +216,7 @@ fn describe(key: &str, test: &AttributeTest) -> Result<Value, String> {
     Ok(parts.into_iter().filter_map(|(name, part)| Some((name, part?))).collect())
 }
 
-fn relatives(query: &mut SpanQuery, builder: &mut Builder) {
+fn add_relatives(query: &mut SpanQuery, builder: &mut Builder) {
     use Quantifier::{All, No, Some as Any};
     use Relation::{Ancestors, Children, Descendants};
     for (key, inner, quantifier, relation) in [

@@ -16,7 +16,7 @@ use crate::otlp::{AnyValue, Letters, SpanKind, Status};
 
 #[derive(Debug, Clone)]
 pub(super) enum Condition {
-    Own(Own),
+    Predicate(Predicate),
     Not(Box<Query>),
     All(Vec<Query>),
     Any(Vec<Query>),
@@ -37,9 +37,9 @@ pub(super) enum Relation {
     Ancestors,
 }
 
-/// A condition that needs no other query's result.
+/// A condition on one span that contains no nested query.
 #[derive(Debug, Clone)]
-pub(super) enum Own {
+pub(super) enum Predicate {
     NameEquals(String),
     NameContains(Letters, Box<Finder<'static>>),
     NameMatches(Regex),
@@ -57,9 +57,9 @@ pub(super) enum Own {
     Event(String),
 }
 
-impl From<Own> for Condition {
-    fn from(own: Own) -> Self {
-        Self::Own(own)
+impl From<Predicate> for Condition {
+    fn from(predicate: Predicate) -> Self {
+        Self::Predicate(predicate)
     }
 }
 
@@ -72,7 +72,7 @@ impl Condition {
         stops: impl FnOnce() -> Option<&'a SpanSet>,
     ) {
         match self {
-            Self::Own(own) => spans.retain(|index| own.holds(tree.node(index))),
+            Self::Predicate(predicate) => spans.retain(|index| predicate.holds(tree.node(index))),
             Self::Not(inner) => spans.subtract(&inner.filter(tree, spans.clone())),
             Self::All(queries) => {
                 *spans =
@@ -92,30 +92,33 @@ impl Condition {
                     let matching = std::mem::replace(&mut targets, SpanSet::all(tree));
                     targets.subtract(&matching);
                 }
-                let reaching = relation.reaching(tree, &targets, stops());
+                let found = relation.with_relative_in(tree, &targets, stops());
                 match quantifier {
-                    Quantifier::Some => spans.intersect(&reaching),
-                    Quantifier::All | Quantifier::No => spans.subtract(&reaching),
+                    Quantifier::Some => spans.intersect(&found),
+                    Quantifier::All | Quantifier::No => spans.subtract(&found),
                 }
             }
         }
     }
 
     pub(super) fn holds_for_every_root(&self) -> bool {
-        self.holds_for_every(Own::admits_any_root, &[Relation::Ancestors])
+        self.holds_for_every(Predicate::holds_for_every_root, &[Relation::Ancestors])
     }
 
     pub(super) fn holds_for_every_leaf(&self) -> bool {
-        self.holds_for_every(Own::admits_any_leaf, &[Relation::Children, Relation::Descendants])
+        self.holds_for_every(
+            Predicate::holds_for_every_leaf,
+            &[Relation::Children, Relation::Descendants],
+        )
     }
 
     /// Whether this holds for each span that has none of the `absent` relatives.
-    fn holds_for_every(&self, admits: fn(&Own) -> bool, absent: &[Relation]) -> bool {
+    fn holds_for_every(&self, accepts: fn(&Predicate) -> bool, absent: &[Relation]) -> bool {
         let holds = |query: &Query| {
-            query.conditions.iter().all(|(inner, _)| inner.holds_for_every(admits, absent))
+            query.conditions.iter().all(|(inner, _)| inner.holds_for_every(accepts, absent))
         };
         match self {
-            Self::Own(own) => admits(own),
+            Self::Predicate(predicate) => accepts(predicate),
             Self::Not(inner) => {
                 inner.conditions.iter().any(|(inner, _)| inner.needs_relatives(absent))
             }
@@ -127,13 +130,14 @@ impl Condition {
         }
     }
 
+    /// Whether this can only hold for a span that has one of these kinds of relative.
     fn needs_relatives(&self, of: &[Relation]) -> bool {
         match self {
             Self::Related(Quantifier::Some, relation, _) => of.contains(relation),
-            Self::Own(Own::Depth(range)) => {
+            Self::Predicate(Predicate::Depth(range)) => {
                 !range.contains(&0) && of.contains(&Relation::Ancestors)
             }
-            Self::Own(Own::Children(range) | Own::Descendants(range)) => {
+            Self::Predicate(Predicate::Children(range) | Predicate::Descendants(range)) => {
                 !range.contains(&0) && of.contains(&Relation::Children)
             }
             Self::All(queries) => queries
@@ -146,20 +150,26 @@ impl Condition {
 }
 
 impl Relation {
-    /// The spans that have one of `targets` among these relatives, not looking past `stops`.
-    fn reaching(self, tree: Tree<'_>, targets: &SpanSet, stops: Option<&SpanSet>) -> SpanSet {
-        let mut reaching = SpanSet::none(tree.spans().len());
+    /// The spans that have one of `targets` as such a relative. The search does not go past
+    /// `stops`.
+    fn with_relative_in(
+        self,
+        tree: Tree<'_>,
+        targets: &SpanSet,
+        stops: Option<&SpanSet>,
+    ) -> SpanSet {
+        let mut found = SpanSet::none(tree.spans().len());
         if targets.is_empty() {
-            return reaching;
+            return found;
         }
         let mut look = |from: usize, at: usize| {
             let looks_past =
                 self != Self::Children && !stops.is_some_and(|stops| stops.contains(at));
-            if targets.contains(at) || (looks_past && reaching.contains(at)) {
-                reaching.insert(from);
+            if targets.contains(at) || (looks_past && found.contains(at)) {
+                found.insert(from);
             }
         };
-        // Parents come before their children, so one pass in the right direction settles every span.
+        // Parents come before their children, so one pass in the right direction covers every span.
         let edges = tree.nodes().filter_map(|child| Some((child.parent()?.index(), child.index())));
         match self {
             Self::Ancestors => edges.for_each(|(parent, child)| look(child, parent)),
@@ -167,12 +177,13 @@ impl Relation {
                 edges.rev().for_each(|(parent, child)| look(parent, child))
             }
         }
-        reaching
+        found
     }
 }
 
-impl Own {
-    /// The commonest question is mostly answered here, without a call.
+impl Predicate {
+    /// `name_contains` is the most common condition. This inlined check of the name's letters
+    /// rejects most spans without a function call.
     #[inline(always)]
     pub(super) fn holds(&self, node: Node<'_>) -> bool {
         !matches!(self, Self::NameContains(letters, _) if !node.name_may_have(*letters))
@@ -184,7 +195,7 @@ impl Own {
             Self::NameEquals(name) => node.is_named(name),
             Self::NameContains(_, part) => part.find(node.name_bytes()).is_some(),
             Self::NameMatches(regex) => regex.is_match(node.name_bytes()),
-            Self::Role(wanted) => Role::of(node).is_some_and(|role| wanted.admits(role)),
+            Self::Role(wanted) => Role::of(node).is_some_and(|role| wanted.accepts(role)),
             Self::Kind(kind) => node.kind() == *kind,
             Self::Status(status) => node.status() == *status,
             Self::Duration(range) => range.contains(&node.duration()),
@@ -193,29 +204,29 @@ impl Own {
             Self::Descendants(range) => range.contains(&node.descendant_count()),
             Self::AttributeKeys(keys) => keys.iter().all(|key| node.has_attribute(key)),
             Self::Attributes(wanted) => {
-                wanted.iter().all(|(key, wanted)| is_wanted(node.attribute(key), wanted))
+                wanted.iter().all(|(key, wanted)| attribute_equals(node.attribute(key), wanted))
             }
             Self::ResourceAttributes(wanted) => {
                 let resource = node.origin().resource();
-                wanted.iter().all(|(key, wanted)| is_wanted(resource.get(key), wanted))
+                wanted.iter().all(|(key, wanted)| attribute_equals(resource.get(key), wanted))
             }
             Self::AttributeMatches(tests) => tests
                 .iter()
-                .all(|(key, test)| node.attribute(key).is_some_and(|found| test.admits(found))),
+                .all(|(key, test)| node.attribute(key).is_some_and(|found| test.accepts(found))),
             Self::Event(name) => node.events().any(|event| event.name() == name),
         }
     }
 
-    fn admits_any_root(&self) -> bool {
-        self.admits_any_span() || matches!(self, Self::Depth(range) if range.contains(&0))
+    fn holds_for_every_root(&self) -> bool {
+        self.holds_for_every_span() || matches!(self, Self::Depth(range) if range.contains(&0))
     }
 
-    fn admits_any_leaf(&self) -> bool {
-        self.admits_any_span()
+    fn holds_for_every_leaf(&self) -> bool {
+        self.holds_for_every_span()
             || matches!(self, Self::Children(range) | Self::Descendants(range) if range.contains(&0))
     }
 
-    fn admits_any_span(&self) -> bool {
+    fn holds_for_every_span(&self) -> bool {
         match self {
             Self::Depth(range) | Self::Children(range) | Self::Descendants(range) => {
                 *range == (0..=usize::MAX)
@@ -226,7 +237,7 @@ impl Own {
     }
 }
 
-fn is_wanted(found: Option<AnyValue<'_>>, wanted: &Value) -> bool {
+fn attribute_equals(found: Option<AnyValue<'_>>, wanted: &Value) -> bool {
     match (found, wanted) {
         (None, wanted) => wanted.is_null(),
         (Some(AnyValue::Str(text)), Value::Array(_) | Value::Object(_)) => {
@@ -238,7 +249,7 @@ fn is_wanted(found: Option<AnyValue<'_>>, wanted: &Value) -> bool {
 }
 
 impl WantedRole {
-    fn admits(self, role: Role) -> bool {
+    fn accepts(self, role: Role) -> bool {
         matches!(
             (self, role),
             (Self::Genai, _)
@@ -251,9 +262,9 @@ impl WantedRole {
 }
 
 impl AttributeTest {
-    fn admits(&self, found: AnyValue<'_>) -> bool {
+    fn accepts(&self, found: AnyValue<'_>) -> bool {
         if let AnyValue::Array(items) = found {
-            return items.iter().any(|item| self.admits(item));
+            return items.iter().any(|item| self.accepts(item));
         }
         let number = || found.as_f64().or_else(|| found.as_str()?.trim().parse().ok());
         self.min.is_none_or(|min| number().is_some_and(|number| number >= min))

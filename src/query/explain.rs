@@ -5,13 +5,14 @@ use crate::model::trace::{Node, Tree};
 use crate::model::value::text;
 
 impl Query {
-    /// A few lines for people, which may hold any text of the spans.
+    /// Explains in a few lines why the query matches or not. The lines may quote any text of the
+    /// spans.
     pub fn explain(&self, tree: Tree<'_>) -> Vec<String> {
         let Miss { closest, condition } = match self.first(tree) {
             Ok(span) => return vec![format!("span {} matches {self}", *span)],
             Err(miss) => miss,
         };
-        let Some(span) = closest.or_else(|| most_alike(tree, condition)) else {
+        let Some(span) = closest.or_else(|| most_similar(tree, condition)) else {
             return Vec::new();
         };
         let (status, depth) = (serde_json::json!(span.status()), span.depth());
@@ -27,10 +28,10 @@ fn is_named(key: &str, condition: &str) -> bool {
     condition.split(|char: char| " \"'{}[],:".contains(char)).any(|word| word == key)
 }
 
-/// Where no span meets even the first condition, the one that its text is most likely about.
-fn most_alike<'a>(tree: Tree<'a>, condition: &str) -> Option<Node<'a>> {
+/// Guesses which span `condition` was meant for, when no span meets even the first condition.
+fn most_similar<'a>(tree: Tree<'a>, condition: &str) -> Option<Node<'a>> {
     let (key, wanted) = condition.split_once(": ")?;
-    let likeness = |span: &Node<'_>| match key {
+    let similarity = |span: &Node<'_>| match key {
         "name_equals" | "name_contains" | "name_matches_regex" => {
             strsim::sorensen_dice(&span.name().to_lowercase(), &wanted.to_lowercase())
         }
@@ -38,7 +39,8 @@ fn most_alike<'a>(tree: Tree<'a>, condition: &str) -> Option<Node<'a>> {
         "max_duration" => span.duration().as_secs_f64().recip(),
         _ => span.attributes().iter().filter(|it| is_named(it.key(), wanted)).count() as f64,
     };
-    let ranked = tree.nodes().rev().map(|span| (likeness(&span), span));
-    let best = ranked.filter(|(likeness, _)| *likeness > 0.0).max_by(|a, b| a.0.total_cmp(&b.0));
+    let ranked = tree.nodes().rev().map(|span| (similarity(&span), span));
+    let best =
+        ranked.filter(|(similarity, _)| *similarity > 0.0).max_by(|a, b| a.0.total_cmp(&b.0));
     best.map(|(_, span)| span)
 }

@@ -1,7 +1,7 @@
 //! The span query language of Pydantic Evals, with evalcol's additions.
 //!
-//! Invariant: each part of a query is tried at most once on each span, and nothing recurses over
-//! spans, so time is the size of the query times the size of the tree.
+//! Invariant: each part of a query is tested at most once on each span, and nothing recurses over
+//! spans. So matching takes time proportional to the query's size times the tree's size.
 
 mod compile;
 mod condition;
@@ -16,21 +16,21 @@ use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::fmt;
 
-use condition::Condition;
-pub(crate) use pattern::Pattern;
-pub use set::SpanSet;
-use syntax::SpanQuery;
-
+use self::condition::Condition;
+pub(crate) use self::pattern::Pattern;
+pub use self::set::SpanSet;
+use self::syntax::SpanQuery;
 use crate::model::trace::{Node, Tree};
 
 /// A compiled span query. A span matches if every condition holds for it.
 #[derive(Debug, Clone, serde::Deserialize)]
 #[serde(try_from = "crate::config::Node")]
 pub struct Query {
-    /// Each with its text.
+    /// Each condition with its text, which explanations quote.
     conditions: Vec<(Condition, Box<str>)>,
+    /// The query under `stop_recursing_when`.
     stop: Option<Box<Query>>,
-    /// Written as `{}`.
+    /// Whether the query was written with no keys at all, as `{}`.
     is_blank: bool,
     text: Cow<'static, str>,
 }
@@ -78,9 +78,9 @@ impl Query {
         self.first(tree).is_ok()
     }
 
-    /// The first span that matches, or how near the nearest came.
+    /// The first span that matches, or else which span came closest.
     pub(crate) fn first<'a>(&'a self, tree: Tree<'a>) -> Result<Node<'a>, Miss<'a>> {
-        if let [(Condition::Own(test), condition)] = &self.conditions[..] {
+        if let [(Condition::Predicate(test), condition)] = &self.conditions[..] {
             return tree
                 .nodes()
                 .find(|&node| test.holds(node))
@@ -98,7 +98,7 @@ impl Query {
         self.narrow(tree, &mut spans).err().map(|miss| miss.condition)
     }
 
-    /// Whether the root or a leaf matches in every tree, so that asking for some match cannot fail.
+    /// Whether some span matches in every possible tree, because every root or every leaf does.
     pub(crate) fn always_matches(&self) -> bool {
         let all = |holds: fn(&Condition) -> bool| {
             self.conditions.iter().all(|(condition, _)| holds(condition))
@@ -111,7 +111,8 @@ impl Query {
         self.conditions.is_empty()
     }
 
-    /// If this says nothing but `not_`, the text of a query for the spans that it rules out.
+    /// If this query consists only of `not_` conditions, the text of a query for the spans that it
+    /// excludes.
     pub(crate) fn only_negates(&self) -> Option<String> {
         match &self.negated()?[..] {
             [] => None,
@@ -138,11 +139,13 @@ impl Query {
 
     /// Those of `spans` that match.
     pub fn filter(&self, tree: Tree<'_>, mut spans: SpanSet) -> SpanSet {
-        // A miss leaves the set empty, which says all that is wanted here.
+        // A miss leaves the set empty, so the error adds nothing.
         let _ = self.narrow(tree, &mut spans);
         spans
     }
 
+    /// Removes the `spans` that do not match, one condition at a time. Fails as soon as none is
+    /// left.
     fn narrow<'a>(&'a self, tree: Tree<'a>, spans: &mut SpanSet) -> Result<(), Miss<'a>> {
         let stops = OnceCell::new();
         let stops = || self.stop.as_ref().map(|stop| stops.get_or_init(|| stop.matches(tree)));

@@ -25,7 +25,7 @@ impl Pattern {
     /// Finds the pattern only at the start of the text, as Python's `re.match` does.
     pub(crate) fn anchored(&self) -> Result<Regex, String> {
         let pattern = self.regex.as_str();
-        // The second form ends a comment that closes a verbose pattern.
+        // A verbose pattern may end in a comment, which would swallow the `)` without a newline.
         Regex::new(&format!(r"\A(?:{pattern})"))
             .or_else(|_| Regex::new(&format!("\\A(?:{pattern}\n)")))
             .map_err(explain)
@@ -36,7 +36,7 @@ impl TryFrom<String> for Pattern {
     type Error = String;
 
     fn try_from(source: String) -> Result<Self, String> {
-        // It would never match, and a check or a mask would do nothing without a word.
+        // Such a pattern never matches, so a check or a mask would silently do nothing.
         if source.contains('\u{8}') {
             let fix = r"write `\\b`, or use single quotes in YAML and `r'..'` in an expression";
             return Err(format!(r"the quotes have made a backspace of this pattern's `\b`; {fix}"));
@@ -53,9 +53,12 @@ fn explain(error: regex::Error) -> String {
     )
 }
 
-/// Respells what Python reads differently: `\Z`, `\<`, `{,n}`, a brace that counts nothing, `$` before
-/// a final newline, and the characters that are special only in Rust's classes. `[[:digit:]]` stays
-/// as it is in CEL and the Collector, since nobody who writes it means what Python makes of it.
+/// Translates the syntax that means something else in Rust than in Python: `\Z`, `\<`, `{,n}`, a
+/// brace that starts no repetition, `$` before a final newline, and the characters that are special
+/// only in Rust's character classes.
+///
+/// POSIX classes such as `[[:digit:]]` keep the meaning that they have in CEL and the Collector.
+/// Python has no such classes, and nobody who writes one intends Python's reading.
 fn from_python(pattern: &str) -> String {
     let mut rust = String::with_capacity(pattern.len());
     let mut class_start = None;
@@ -65,7 +68,7 @@ fn from_python(pattern: &str) -> String {
             ('\\', _) => match characters.next().map(|(_, escaped)| escaped) {
                 Some('Z') => rust.push_str(r"\z"),
                 Some(literal @ ('<' | '>')) => rust.push(literal),
-                // Keeps the braces of `\p{L}` and `\x{20}` away from the rule for counts.
+                // The braces of `\p{L}` and `\x{20}` must not be read as a repetition.
                 Some(escaped @ ('p' | 'P' | 'x' | 'u')) if characters.as_str().starts_with('{') => {
                     rust.extend(['\\', escaped]);
                     rust.extend(characters.next().map(|(_, brace)| brace));
@@ -90,10 +93,10 @@ fn from_python(pattern: &str) -> String {
                 let rest = characters.as_str();
                 let count = &rest
                     [..rest.find(|c: char| !c.is_ascii_digit() && c != ',').unwrap_or(rest.len())];
-                let counts = !count.is_empty()
+                let is_repetition = !count.is_empty()
                     && count.matches(',').count() <= 1
                     && rest[count.len()..].starts_with('}');
-                rust.push_str(match (counts, count.starts_with(',')) {
+                rust.push_str(match (is_repetition, count.starts_with(',')) {
                     (true, true) => "{0",
                     (true, false) => "{",
                     (false, _) => r"\{",

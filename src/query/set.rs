@@ -4,11 +4,11 @@ use smallvec::{SmallVec, smallvec};
 
 use crate::model::trace::Tree;
 
-/// One bit a span. Trees of up to 128 spans need no allocation.
+/// A bit set with one bit for each span. Trees of up to 128 spans need no allocation.
 #[derive(Debug, PartialEq, Eq)]
 pub struct SpanSet(SmallVec<[u64; 2]>);
 
-/// The derived one would clone word by word.
+/// A derived `Clone` would copy word by word, which is slower.
 impl Clone for SpanSet {
     #[inline]
     fn clone(&self) -> Self {
@@ -17,7 +17,7 @@ impl Clone for SpanSet {
 }
 
 impl SpanSet {
-    /// None of `spans` spans.
+    /// An empty set for a tree that has this many `spans`.
     #[inline]
     pub fn none(spans: usize) -> Self {
         Self(smallvec![0; spans.div_ceil(64)])
@@ -64,7 +64,7 @@ impl SpanSet {
         self.0.iter().enumerate().flat_map(|(at, &word)| bits(word).map(move |bit| at * 64 + bit))
     }
 
-    /// Takes out the spans of `other`.
+    /// Removes the spans of `other`.
     #[inline]
     pub fn subtract(&mut self, other: &Self) {
         self.0.iter_mut().zip(&other.0).for_each(|(word, other)| *word &= !other);

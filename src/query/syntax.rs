@@ -26,7 +26,7 @@ pub(super) struct SpanQuery {
     pub has_attribute_keys: Option<Vec<String>>,
     /// Each attribute, or an item of it if it is a list, matches a regular expression or lies in a range. Text alone is a `regex`.
     #[schemars(with = "Option<IndexMap<String, AttributeTest>>")]
-    pub attribute_matches: Option<IndexMap<String, WrittenTest>>,
+    pub attribute_matches: Option<IndexMap<String, AttributeTestOrRegex>>,
     /// As `has_attributes`, for the attributes of the span's resource.
     pub has_resource_attributes: Option<Map<String, Value>>,
     /// The status is `unset`, `ok` or `error`.
@@ -150,9 +150,9 @@ pub(super) struct AttributeTest {
 
 /// A test, or its `regex` alone.
 #[derive(Debug)]
-pub(super) struct WrittenTest(pub AttributeTest);
+pub(super) struct AttributeTestOrRegex(pub AttributeTest);
 
-impl<'de> Deserialize<'de> for WrittenTest {
+impl<'de> Deserialize<'de> for AttributeTestOrRegex {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(TextOrMap).map(Self)
     }

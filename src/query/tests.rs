@@ -1,4 +1,4 @@
-//! The query engine against a naive reading of the language, and evalcol's additions to it.
+//! Tests the query engine against a naive implementation, and tests evalcol's additions.
 
 use fastrand::Rng;
 use serde_json::{Value, json};
@@ -59,7 +59,7 @@ fn random_query(rng: &mut Rng, depth: u8) -> Value {
     keys.collect()
 }
 
-/// Recurses and repeats work freely, so that it is plainly right.
+/// A reference implementation, which is slow but obviously correct.
 fn naive(query: &Value, node: Node<'_>) -> bool {
     let is_off = |value: &Value| [json!(""), json!([]), json!({})].contains(value);
     let stop = query.get("stop_recursing_when").filter(|stop| !is_off(stop));

@@ -1,4 +1,4 @@
-//! Tells the attributes that may hold message content from those that only describe a call.
+//! Separates the attributes that may hold message content from those that only describe a call.
 //!
 //! Libraries add keys with every release, so this goes by the words in a key and the shape of its
 //! value, not by a list of keys.
@@ -12,8 +12,8 @@ use smallvec::SmallVec;
 
 use crate::otlp::AnyValue;
 
-/// Text longer than this describes nothing.
-const MAX_LABEL: usize = 256;
+/// Longer text is treated as content.
+const MAX_LABEL_BYTES: usize = 256;
 
 type Words = LazyLock<HashSet<&'static [u8]>>;
 
@@ -35,8 +35,8 @@ static MEASURES: Words = LazyLock::new(|| {
     set_of("byte cost count duration latency length ms second size time token usage")
 });
 
-/// Words under which JSON of numbers alone is no content.
-static TALLIES: Words = LazyLock::new(|| set_of("usage cost"));
+/// If a key has one of these words, a JSON value that holds only numbers is not content.
+static USAGE_WORDS: Words = LazyLock::new(|| set_of("usage cost"));
 
 /// The first words of the keys that GenAI libraries write.
 static NAMESPACES: Words = LazyLock::new(|| {
@@ -78,19 +78,19 @@ pub(super) fn is_content(key: &str, value: AnyValue<'_>) -> bool {
     let words = words(key);
     let any_of = |list| words.iter().any(|word| is_among(word, list));
     let ends_in = |list| words.last().is_some_and(|word| is_among(word, list));
-    let says_content = any_of(&CONTENT) || ends_in(&CONTENT_AT_END);
+    let key_means_content = any_of(&CONTENT) || ends_in(&CONTENT_AT_END);
     match value {
         AnyValue::Empty => false,
         AnyValue::Int(_) | AnyValue::Double(_) | AnyValue::Bool(_) => {
-            says_content && !any_of(&MEASURES)
+            key_means_content && !any_of(&MEASURES)
         }
-        _ if any_of(&TALLIES) && is_json_of_numbers(value) => false,
-        _ if says_content || !is_label(value) => true,
+        _ if any_of(&USAGE_WORDS) && is_json_of_numbers(value) => false,
+        _ if key_means_content || !is_label(value) => true,
         _ => words.first().is_some_and(|word| is_among(word, &NAMESPACES)) && !ends_in(&LABELS),
     }
 }
 
-/// Splits at punctuation and before a capital that follows a small letter.
+/// Splits `key` at punctuation and at camel-case boundaries.
 fn words(key: &str) -> SmallVec<[&[u8]; 8]> {
     let parts = key.as_bytes().split(|byte| !byte.is_ascii_alphabetic());
     let continues = |a: &u8, b: &u8| !(a.is_ascii_lowercase() && b.is_ascii_uppercase());
@@ -102,15 +102,16 @@ fn set_of(words: &'static str) -> HashSet<&'static [u8]> {
 }
 
 fn is_among(word: &[u8], known: &Words) -> bool {
-    let small: SmallVec<[u8; 32]> = word.iter().map(u8::to_ascii_lowercase).collect();
-    known.contains(&small[..]) || word.ends_with(b"s") && known.contains(&small[..word.len() - 1])
+    let lowercase: SmallVec<[u8; 32]> = word.iter().map(u8::to_ascii_lowercase).collect();
+    known.contains(&lowercase[..])
+        || word.ends_with(b"s") && known.contains(&lowercase[..word.len() - 1])
 }
 
-/// Short text with no structure, or a list of such.
+/// Whether `value` is a number, a boolean or short text that is not JSON, or a list of those.
 fn is_label(value: AnyValue<'_>) -> bool {
     match value {
         AnyValue::Str(text) => {
-            text.len() <= MAX_LABEL && !text.trim_start().starts_with(['{', '['])
+            text.len() <= MAX_LABEL_BYTES && !text.trim_start().starts_with(['{', '['])
         }
         AnyValue::Array(items) => items.iter().all(is_label),
         AnyValue::Map(_) | AnyValue::Bytes(_) => false,

@@ -1,14 +1,15 @@
-//! Redaction by destination: what one exporter, judge or remote evaluator is not to see.
+//! Redaction: hides data from one destination, which is an exporter, a judge or a remote evaluator.
 //!
 //! Invariant: redaction makes copies, so local checks and other destinations see the raw text.
 //! Invariant: when it is off, nothing is read or copied.
 
 mod content;
-mod escapes;
-mod mask;
+mod masker;
 pub(crate) mod pii;
+mod policy;
 #[cfg(test)]
 mod tests;
+mod unescaped;
 mod wire;
 
 use std::borrow::Cow;
@@ -18,20 +19,19 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
 
-use self::mask::Masker;
+use self::masker::Masker;
+use self::policy::Policy;
 use crate::config::{ConfigError, Node};
 use crate::model::case::Case;
 use crate::model::score::{Evaluation, ScoreValue};
 use crate::model::shipment::ScoredCase;
-#[cfg(test)]
-use crate::model::trace::Trace;
 use crate::otlp::Signal;
 use crate::query::Pattern;
 
 /// What is hidden from a destination. Secrets, such as API keys and tokens, are masked by any such block.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct Settings {
+struct RedactionConfig {
     /// Kinds of personal data to mask.
     mask: Vec<pii::Kind>,
     /// Regular expressions whose matches are masked.
@@ -43,24 +43,10 @@ struct Settings {
     keep_attributes: Option<Vec<String>>,
 }
 
-#[derive(Debug)]
-struct Rules {
-    masker: Masker,
-    drop_content: bool,
-    keep_attributes: Option<regex::Regex>,
-}
-
-impl Rules {
-    /// Whether text that is no attribute, such as a log's body, may stay.
-    fn keeps_free_text(&self) -> bool {
-        !self.drop_content && self.keep_attributes.is_none()
-    }
-}
-
 /// One destination's `redact` setting. The default is off, and cloning is cheap.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(try_from = "Node")]
-pub struct Redaction(Option<Arc<Rules>>);
+pub struct Redaction(Option<Arc<Policy>>);
 
 impl TryFrom<Node> for Redaction {
     type Error = ConfigError;
@@ -72,14 +58,15 @@ impl TryFrom<Node> for Redaction {
         if node.as_map().is_none() && !node.is_null() {
             return Err(node.error("expected `none`, or a map such as `{mask: [email, phone]}`"));
         }
-        let Settings { mask, patterns, drop_content, keep_attributes } = node.deserialize()?;
+        let RedactionConfig { mask, patterns, drop_content, keep_attributes } =
+            node.deserialize()?;
         let keep_attributes = keep_attributes.map(|globs| {
             let patterns = globs.iter().map(|glob| regex::escape(glob).replace(r"\*", ".*"));
             regex::Regex::new(&format!("^(?s:{})$", patterns.collect::<Vec<_>>().join("|")))
         });
         let keep_attributes = keep_attributes.transpose().map_err(|error| node.error(error))?;
         let masker = Masker::new(mask, patterns);
-        Ok(Self(Some(Arc::new(Rules { masker, drop_content, keep_attributes }))))
+        Ok(Self(Some(Arc::new(Policy { masker, drop_content, keep_attributes }))))
     }
 }
 
@@ -87,7 +74,7 @@ impl Redaction {
     /// Masks secrets and nothing else.
     pub(crate) fn secrets() -> Self {
         let masker = Masker::new(Vec::new(), Vec::new());
-        Self(Some(Arc::new(Rules { masker, drop_content: false, keep_attributes: None })))
+        Self(Some(Arc::new(Policy { masker, drop_content: false, keep_attributes: None })))
     }
 
     /// Whether everything passes unchanged.
@@ -97,70 +84,63 @@ impl Redaction {
 
     /// Whether it removes anything, rather than only masking.
     pub(crate) fn removes(&self) -> bool {
-        self.0.as_ref().is_some_and(|rules| !rules.keeps_free_text())
+        self.0.as_ref().is_some_and(|policy| !policy.keeps_free_text())
     }
 
-    /// `text` with its masks. If it is JSON, it stays valid.
+    /// Masks `text`. If it is JSON, it stays valid.
     pub(crate) fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        self.0.as_ref().map_or(text.into(), |rules| rules.masker.text("", text))
+        self.0.as_ref().map_or(text.into(), |policy| policy.masker.text("", text))
     }
 
     /// Masks the strings, keys and numbers of `value`.
     pub(crate) fn mask_value(&self, value: &mut Value) {
-        if let Some(rules) = &self.0 {
-            rules.masker.value("", value);
+        if let Some(policy) = &self.0 {
+            policy.masker.value("", value);
         }
     }
 
-    /// A valid export request in wire form, redacted.
+    /// Redacts an export request in wire form, which must be valid.
     pub(crate) fn request<'a>(&self, signal: Signal, body: &'a [u8]) -> Cow<'a, [u8]> {
-        self.0.as_ref().map_or(body.into(), |rules| wire::request(rules, signal, body).into())
+        self.0.as_ref().map_or(body.into(), |policy| wire::request(policy, signal, body).into())
     }
 
-    /// The spans and logs of `trace`, redacted.
-    #[cfg(test)]
-    fn trace<'a>(&self, trace: &'a Trace) -> Cow<'a, Trace> {
-        self.0.as_ref().map_or(Cow::Borrowed(trace), |rules| {
-            Cow::Owned(wire::trace(rules, trace, trace.spans()))
-        })
-    }
-
-    /// Hands `read` the case that the redacted spans and logs of `case` make.
+    /// Calls `read` with a case that is rebuilt from the redacted spans and logs of `case`.
     pub(crate) fn with_case<T>(&self, case: &Case<'_>, read: impl FnOnce(&Case<'_>) -> T) -> T {
-        let Some(rules) = &self.0 else { return read(case) };
+        let Some(policy) = &self.0 else { return read(case) };
         let trace = case.trace();
         let spans =
             if case.root().id() == trace.root().id() { trace.spans() } else { case.tree().spans() };
-        read(&Case::new(&wire::trace(rules, trace, spans)))
+        read(&Case::new(&wire::trace(policy, trace, spans)))
     }
 
-    /// `case` as the destination may see it: whatever is worked out from this is redacted too.
+    /// Redacts `case`, including its trace, so that anything derived from the result is redacted
+    /// too.
     pub(crate) fn case<'a>(&self, case: &'a ScoredCase) -> Cow<'a, ScoredCase> {
-        let Some(rules) = &self.0 else { return Cow::Borrowed(case) };
-        let trace = wire::trace(rules, &case.trace, case.trace.spans());
-        let name = match rules.keep_attributes {
+        let Some(policy) = &self.0 else { return Cow::Borrowed(case) };
+        let trace = wire::trace(policy, &case.trace, case.trace.spans());
+        let name = match policy.keep_attributes {
             Some(_) => Case::new(&trace).name().map(Arc::from),
             None => case.name.as_deref().map(|name| self.mask(name).into()),
         };
         let mut evaluations = case.evaluations.clone();
-        evaluations.iter_mut().for_each(|evaluation| self.evaluation(rules, evaluation));
+        evaluations.iter_mut().for_each(|evaluation| self.evaluation(policy, evaluation));
         Cow::Owned(ScoredCase { trace, name, evaluations, ..*case })
     }
 
-    fn evaluation(&self, rules: &Rules, evaluation: &mut Evaluation) {
-        let is_listed = |listed: &regex::Regex| {
-            listed.is_match(&format!("eval.{}.explanation", evaluation.spec.name))
+    fn evaluation(&self, policy: &Policy, evaluation: &mut Evaluation) {
+        let is_listed = |keys: &regex::Regex| {
+            keys.is_match(&format!("eval.{}.explanation", evaluation.spec.name))
         };
-        let is_explained =
-            !rules.drop_content && rules.keep_attributes.as_ref().is_none_or(is_listed);
+        let keeps_explanation =
+            !policy.drop_content && policy.keep_attributes.as_ref().is_none_or(is_listed);
         let explain =
-            |text: Option<&str>| Some(self.mask(text.filter(|_| is_explained)?).into_owned());
+            |text: Option<&str>| Some(self.mask(text.filter(|_| keeps_explanation)?).into_owned());
         match &mut evaluation.result {
             Err(unscored) => unscored.detail = explain(unscored.detail.as_deref()).map(Cow::Owned),
             Ok(score) => {
                 score.explanation = explain(score.explanation.as_deref()).map(Into::into);
-                score.metadata.take_if(|_| !rules.keeps_free_text());
-                score.metadata.iter_mut().for_each(|metadata| rules.masker.map(metadata));
+                score.metadata.take_if(|_| !policy.keeps_free_text());
+                score.metadata.iter_mut().for_each(|metadata| policy.masker.map(metadata));
                 if let ScoreValue::Label(label) = &mut score.value {
                     *label = self.mask(label).into();
                 }
@@ -172,23 +152,23 @@ impl Redaction {
 /// Says what is hidden, as `validate` shows it.
 impl std::fmt::Display for Redaction {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Some(rules) = &self.0 else { return f.write_str("nothing is redacted") };
-        if rules.drop_content {
+        let Some(policy) = &self.0 else { return f.write_str("nothing is redacted") };
+        if policy.drop_content {
             f.write_str("message content and explanations are removed; ")?;
         }
-        if rules.keep_attributes.is_some() {
+        if policy.keep_attributes.is_some() {
             f.write_str("only the listed attributes are kept; ")?;
         }
-        write!(f, "masked: {}", rules.masker)
+        write!(f, "masked: {}", policy.masker)
     }
 }
 
-/// For the defaults in the manual.
+/// Only the generated reference uses this, to show default values.
 impl Serialize for Redaction {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match &self.0 {
             None => serializer.serialize_str("none"),
-            Some(rules) => serializer.collect_map([("mask", rules.masker.kinds())]),
+            Some(policy) => serializer.collect_map([("mask", policy.masker.kinds())]),
         }
     }
 }
@@ -199,6 +179,6 @@ impl JsonSchema for Redaction {
     }
 
     fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
-        schemars::json_schema!({"anyOf": [Settings::json_schema(generator), {"const": "none"}]})
+        schemars::json_schema!({"anyOf": [RedactionConfig::json_schema(generator), {"const": "none"}]})
     }
 }

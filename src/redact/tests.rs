@@ -4,6 +4,7 @@ use std::path::Path;
 use serde_json::json;
 
 use super::*;
+use crate::model::trace::Trace;
 use crate::otlp::file::Records;
 use crate::otlp::wire::Payload;
 use crate::otlp::{Request, json};
@@ -13,6 +14,15 @@ const MASK_ALL: &str = r"{mask: [email, phone, card, iban], patterns: ['ACC-\S+'
 
 fn redaction(yaml: &str) -> Redaction {
     crate::config::from_str(yaml).unwrap()
+}
+
+impl Redaction {
+    /// The spans and logs of `trace`, redacted.
+    fn trace<'a>(&self, trace: &'a Trace) -> Cow<'a, Trace> {
+        self.0.as_ref().map_or(Cow::Borrowed(trace), |policy| {
+            Cow::Owned(wire::trace(policy, trace, trace.spans()))
+        })
+    }
 }
 
 /// The request after redaction, as OTLP/JSON.
@@ -99,7 +109,7 @@ fn every_place_that_holds_text_is_covered() {
 }
 
 #[test]
-fn names_keys_numbers_resources_and_unknown_fields_hide_nothing() {
+fn nothing_leaks_through_names_keys_numbers_resources_or_unknown_fields() {
     let sent = span(1, 0)
         .name("mail ann@example.com")
         .service("ann@example.com")
@@ -117,7 +127,7 @@ fn names_keys_numbers_resources_and_unknown_fields_hide_nothing() {
 }
 
 #[test]
-fn what_describes_a_call_outlives_its_content() {
+fn dropping_content_keeps_what_describes_a_call() {
     let kept = json!({
         "gen_ai.request.model": "m", "gen_ai.usage.input_tokens": 7, "llm.token_count.prompt": 7,
         "gen_ai.response.finish_reasons": ["stop"], "gen_ai.tool.name": "search", "session.id": "s",
@@ -228,7 +238,7 @@ fn a_judge_sees_no_secret_unless_told_to() {
 }
 
 #[test]
-fn an_attribute_that_comes_again_is_treated_as_it_was_the_first_time() {
+fn a_repeated_attribute_is_redacted_the_same_way_each_time() {
     let one = |id| {
         let named =
             span(id, id - 1).attribute("ann@example.com", 1).attribute("bob@example.com", 1);

@@ -1,4 +1,4 @@
-//! What the evaluations of one evaluator add up to.
+//! The counts, means and distribution of one score's evaluations.
 //!
 //! Invariant: merging two aggregates gives what adding all their evaluations to one would.
 
@@ -6,14 +6,14 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::statistics::{Draw, Moments};
+use super::statistics::{Draw, Interval, Moments, Z_95};
 use super::{Distribution, OTHER};
 use crate::model::score::{Evaluation, Outcome, Reason, ScoreValue};
 use crate::util::text::shorten;
 
 const MAX_BINS: usize = 256;
 const MAX_LABELS: usize = 256;
-const MAX_LABEL: usize = 128;
+const MAX_LABEL_BYTES: usize = 128;
 
 /// How many evaluations ended in each outcome.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize)]
@@ -26,12 +26,11 @@ pub(crate) struct Counts {
 }
 
 impl Counts {
-    /// Those that gave a result.
+    /// How many evaluations gave a result.
     pub(crate) fn scored(&self) -> u64 {
         self.pass + self.fail + self.measured
     }
 
-    /// All of them.
     pub(crate) fn total(&self) -> u64 {
         self.scored() + self.skipped + self.error
     }
@@ -57,7 +56,7 @@ impl Counts {
 
 /// What one case has added to an evaluator's [`Means`] so far.
 #[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Draws {
+pub(super) struct CaseSums {
     pub verdict: Draw,
     pub score: Draw,
 }
@@ -72,7 +71,7 @@ pub(super) struct Means {
 impl Means {
     pub(super) fn add(
         &mut self,
-        case: &mut Draws,
+        case: &mut CaseSums,
         outcome: Outcome,
         score: Option<f64>,
         weight: f64,
@@ -94,7 +93,8 @@ pub(crate) struct Aggregate {
     pub(super) means: Means,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) unscored: BTreeMap<Reason, u64>,
-    /// The weights of `false` and `true`, which most evaluators give and which need no map.
+    /// The summed weights of `false` and `true`. Most results are booleans, so they bypass
+    /// `numbers`.
     pub(super) booleans: [f64; 2],
     #[serde(skip_serializing_if = "is_empty")]
     numbers: Distribution,
@@ -107,7 +107,7 @@ fn is_empty(numbers: &Distribution) -> bool {
 }
 
 impl Aggregate {
-    pub(super) fn add(&mut self, evaluation: &Evaluation, outcome: Outcome, case: &mut Draws) {
+    pub(super) fn add(&mut self, evaluation: &Evaluation, outcome: Outcome, case: &mut CaseSums) {
         self.counts.add(outcome);
         let score = match &evaluation.result {
             Ok(score) => score,
@@ -118,7 +118,7 @@ impl Aggregate {
             ScoreValue::Bool(boolean) => {
                 return self.booleans[usize::from(*boolean)] += evaluation.weight;
             }
-            ScoreValue::Label(label) => self.add_label(&shorten(label, MAX_LABEL), 1),
+            ScoreValue::Label(label) => self.add_label(&shorten(label, MAX_LABEL_BYTES), 1),
             ScoreValue::Number(_) => {}
         }
         if let Some(number) = score.number() {
@@ -126,9 +126,12 @@ impl Aggregate {
         }
     }
 
-    /// How many failures there are if `evaluation` is one, or else how many have its reason. All
-    /// skips after the first are alike, and so are all results that did not fail.
-    pub(super) fn count_like(&self, evaluation: &Evaluation, outcome: Outcome) -> u64 {
+    /// How many evaluations so far resemble `evaluation`: the failures if it failed, and otherwise
+    /// those that are unscored for the same reason.
+    ///
+    /// Returns `u64::MAX`, meaning "not rare", for a result that did not fail and for every skip
+    /// but the first with its reason.
+    pub(super) fn count_similar(&self, evaluation: &Evaluation, outcome: Outcome) -> u64 {
         let Err(unscored) = &evaluation.result else {
             return if outcome == Outcome::Fail { self.counts.fail } else { u64::MAX };
         };
@@ -144,7 +147,7 @@ impl Aggregate {
         *self.labels.entry(label.to_owned()).or_default() += count;
     }
 
-    /// Adds only what [`Figures`](super::Figures) are made from.
+    /// Adds only what [`Figures`] are computed from.
     pub(super) fn merge_figures(&mut self, other: &Self) {
         self.counts.merge(&other.counts);
         self.means.verdict.merge(&other.means.verdict);
@@ -173,5 +176,36 @@ impl Aggregate {
     /// Whether every result is `true` or `false`.
     pub(super) fn is_boolean(&self) -> bool {
         is_empty(&self.numbers) && self.labels.is_empty()
+    }
+}
+
+/// The main numbers of a set of evaluations. Rates and means weight each evaluation by the inverse
+/// of its sampling probability.
+#[derive(Debug, Clone, PartialEq, Deserialize, Serialize)]
+pub(crate) struct Figures {
+    /// How many ended in each outcome.
+    pub counts: Counts,
+    /// The share that gave a result.
+    pub scored_share: Option<f64>,
+    /// Passes divided by the sum of passes and failures.
+    pub pass_rate: Option<f64>,
+    /// The 95% interval of the pass rate.
+    pub interval: Option<Interval>,
+    /// The mean score.
+    pub mean: Option<f64>,
+}
+
+impl Figures {
+    /// The figures of `aggregate`.
+    pub(crate) fn of(aggregate: &Aggregate) -> Self {
+        let Aggregate { counts, means, .. } = *aggregate;
+        Self {
+            counts,
+            scored_share: (counts.total() > 0)
+                .then(|| counts.scored() as f64 / counts.total() as f64),
+            pass_rate: means.verdict.mean(),
+            interval: means.verdict.rate_interval(Z_95),
+            mean: means.score.mean(),
+        }
     }
 }

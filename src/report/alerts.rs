@@ -1,6 +1,6 @@
-//! Prometheus alerting rules, from the objectives and for the pipeline.
+//! Generates Prometheus alerting rules for the objectives and for the pipeline's health.
 //!
-//! Invariant: a name stays text in each of the three languages that it passes through: PromQL, Go
+//! Invariant: a name is escaped for each of the three languages that it passes through: PromQL, Go
 //! templates and YAML.
 
 use std::time::Duration;
@@ -16,35 +16,36 @@ const TOTAL: &str = "evalcol_evaluations_total";
 const WEIGHTED: &str = "evalcol_evaluations_weighted_total";
 const VERDICTS: &str = r#"outcome=~"pass|fail""#;
 
-/// An alert on how fast failures use up what an objective allows.
+/// An alert on how fast failures use up an objective's error budget.
 struct Burn {
     alert: &'static str,
     severity: &'static str,
     /// The long window, in units of [`Alerts::window`]. The short one is a twelfth of it.
     windows: u32,
-    /// How many times the allowed share of failures sets it off.
+    /// The alert fires when the failure rate is this multiple of the allowed one.
     factor: f64,
-    /// A lax objective times `factor` is more than all cases, so it also fires this far from the
-    /// allowed share towards all.
-    reach: f64,
+    /// With a lax objective, `factor` gives a failure rate above 100%. So the threshold is capped
+    /// at this fraction of the way from the allowed rate to 100%.
+    cap: f64,
 }
 
-const BURNS: [Burn; 3] = [
-    Burn { alert: "EvalcolFastBurn", severity: "critical", windows: 1, factor: 14.4, reach: 0.5 },
-    Burn { alert: "EvalcolSteadyBurn", severity: "critical", windows: 6, factor: 6.0, reach: 0.25 },
-    Burn { alert: "EvalcolSlowBurn", severity: "warning", windows: 72, factor: 1.0, reach: 0.0 },
+const BURN_RATE_ALERTS: [Burn; 3] = [
+    Burn { alert: "EvalcolFastBurn", severity: "critical", windows: 1, factor: 14.4, cap: 0.5 },
+    Burn { alert: "EvalcolSteadyBurn", severity: "critical", windows: 6, factor: 6.0, cap: 0.25 },
+    Burn { alert: "EvalcolSlowBurn", severity: "warning", windows: 72, factor: 1.0, cap: 0.0 },
 ];
 
-/// What rules are made from.
+/// The settings from which alerting rules are generated.
 #[derive(Debug)]
 pub(crate) struct Alerts<'a> {
-    /// The promised pass rates.
+    /// The target pass rates.
     pub objectives: &'a Objectives,
     /// The address of the live page.
     pub page: Option<String>,
     /// Label matchers that pick out this deployment's series, in PromQL.
     pub selector: Option<String>,
-    /// The long window of the fastest burn. Every other is a multiple or a part of it.
+    /// The long window of the fast-burn alert. Every other window is a multiple or a fraction of
+    /// it.
     pub window: Duration,
     /// How many cases a window needs before its rate counts.
     pub min_samples: u32,
@@ -65,8 +66,8 @@ pub(crate) struct RuleGroup {
 struct Rule {
     alert: &'static str,
     expr: String,
-    #[serde(rename = "for", skip_serializing_if = "Option::is_none")]
-    lasting: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    r#for: Option<String>,
     labels: IndexMap<&'static str, String>,
     annotations: IndexMap<&'static str, String>,
 }
@@ -74,12 +75,12 @@ struct Rule {
 impl Rule {
     fn new(alert: &'static str, severity: &str, expr: String, summary: String) -> Self {
         let (labels, annotations) = ([("severity", severity.into())], [("summary", summary)]);
-        Self { alert, expr, lasting: None, labels: labels.into(), annotations: annotations.into() }
+        Self { alert, expr, r#for: None, labels: labels.into(), annotations: annotations.into() }
     }
 }
 
-/// One promise: a score, on one service or on all that have no promise of their own.
-struct Promise<'a> {
+/// The target of one score, for one service or for all that have no target of their own.
+struct Slo<'a> {
     name: &'a str,
     service: Option<&'a str>,
     target: f64,
@@ -87,38 +88,39 @@ struct Promise<'a> {
 }
 
 impl Alerts<'_> {
-    /// The rules.
+    /// The rule groups that are not empty.
     pub(crate) fn groups(&self) -> Vec<RuleGroup> {
-        let quality = self.promises().flat_map(|promise| self.of_promise(&promise)).collect();
-        let groups = [("evalcol-objectives", quality), ("evalcol-pipeline", self.of_pipeline())];
+        let quality = self.slos().flat_map(|slo| self.slo_rules(&slo)).collect();
+        let groups = [("evalcol-objectives", quality), ("evalcol-pipeline", self.pipeline_rules())];
         let groups = groups.into_iter().map(|(name, rules)| RuleGroup { name, rules });
         groups.filter(|group| !group.rules.is_empty()).collect()
     }
 
-    fn promises(&self) -> impl Iterator<Item = Promise<'_>> {
+    fn slos(&self) -> impl Iterator<Item = Slo<'_>> {
         self.objectives.iter().flat_map(|(name, objective)| {
-            let promise = move |service, target, services: String| {
-                let matchers = format!("evaluator={}{services}", quoted(name));
-                Promise { name, service, target, matchers }
+            let slo = move |service, target, services: String| {
+                let matchers = format!("evaluator={}{services}", promql_string(name));
+                Slo { name, service, target, matchers }
             };
             let named = objective.by_service.iter();
-            let others = named.clone().map(|(service, _)| format!(",service!={}", quoted(service)));
-            let rest = objective.default.map(|target| promise(None, target, others.collect()));
+            let others =
+                named.clone().map(|(service, _)| format!(",service!={}", promql_string(service)));
+            let rest = objective.default.map(|target| slo(None, target, others.collect()));
             rest.into_iter().chain(named.map(move |(service, &target)| {
-                promise(Some(service.as_str()), target, format!(",service={}", quoted(service)))
+                slo(Some(service.as_str()), target, format!(",service={}", promql_string(service)))
             }))
         })
     }
 
-    fn of_promise(&self, promise: &Promise<'_>) -> Vec<Rule> {
-        let Promise { name, service, target, ref matchers } = *promise;
-        let subject = literal(&service.map_or(name.into(), |it| format!("{name} on {it}")));
-        let series = |metric, which: &str| self.series(metric, &format!("{matchers},{which}"));
-        let (verdicts, least) = (series(TOTAL, VERDICTS), self.min_samples);
+    fn slo_rules(&self, slo: &Slo<'_>) -> Vec<Rule> {
+        let Slo { name, service, target, ref matchers } = *slo;
+        let subject = template_text(&service.map_or(name.into(), |it| format!("{name} on {it}")));
+        let series = |metric, filter: &str| self.series(metric, &format!("{matchers},{filter}"));
+        let (verdicts, min_samples) = (series(TOTAL, VERDICTS), self.min_samples);
         let [hour, quarter] = [1.0, 0.25].map(|windows| self.windows(windows));
         let mut rules = Vec::new();
         if target >= 1.0 {
-            // `increase` misses what a series has counted by the time that it is first scraped.
+            // `increase` misses the failures that a series counted before its first scrape.
             let failures = series(TOTAL, r#"outcome="fail""#);
             let expr = format!(
                 "sum(increase({failures}[{quarter}])) > 0 or sum({failures} unless last_over_time({failures}[{hour}] offset {quarter})) > 0"
@@ -126,9 +128,9 @@ impl Alerts<'_> {
             let summary = format!("{subject} must always pass, and failed in the last {quarter}");
             rules.push(Rule::new("EvalcolCheckFailed", "critical", expr, summary));
         }
-        for burn in BURNS.iter().filter(|_| 0.0 < target && target < 1.0) {
+        for burn in BURN_RATE_ALERTS.iter().filter(|_| 0.0 < target && target < 1.0) {
             let allowed = 1.0 - target;
-            let limit = (burn.factor * allowed).min(allowed + burn.reach * target);
+            let limit = (burn.factor * allowed).min(allowed + burn.cap * target);
             let limit = (limit * 1e12).round() / 1e12;
             let [long, short] =
                 [1.0, 12.0].map(|part| self.windows(f64::from(burn.windows) / part));
@@ -136,9 +138,10 @@ impl Alerts<'_> {
                 let [failed, all] = [r#"outcome="fail""#, VERDICTS].map(|it| series(WEIGHTED, it));
                 format!("sum(rate({failed}[{window}])) / sum(rate({all}[{window}])) > {limit}")
             };
-            let (for_long, still) = (burning(&long), burning(&short));
-            let expr =
-                format!("{for_long} and {still} and sum(increase({verdicts}[{long}])) >= {least}");
+            let (over_long, over_short) = (burning(&long), burning(&short));
+            let expr = format!(
+                "{over_long} and {over_short} and sum(increase({verdicts}[{long}])) >= {min_samples}"
+            );
             let summary = format!(
                 "{subject} failed {{{{ $value | humanizePercentage }}}} of cases in the last {long}; its objective is {} passing",
                 exact_percent(target)
@@ -147,39 +150,40 @@ impl Alerts<'_> {
         }
         let unscored = series("evalcol_unscored_total", r#"reason!~"sampled_out|filtered""#);
         let expr = format!(
-            "(sum(increase({verdicts}[{}] offset {hour})) >= {least} or sum(increase({unscored}[{hour}])) >= {least}) unless sum(increase({verdicts}[{hour}])) > 0",
+            "(sum(increase({verdicts}[{}] offset {hour})) >= {min_samples} or sum(increase({unscored}[{hour}])) >= {min_samples}) unless sum(increase({verdicts}[{hour}])) > 0",
             self.windows(6.0)
         );
         let summary = format!("{subject} gave no verdict in the last {hour}");
-        rules.push(self.lasting(Rule::new("EvalcolScoresStopped", "warning", expr, summary)));
+        rules.push(self.with_for(Rule::new("EvalcolScoresStopped", "warning", expr, summary)));
 
         let mut view = form_urlencoded::Serializer::new(String::new());
         view.append_pair("name", name).extend_pairs(service.map(|it| ("where.service", it)));
         let view = view.finish();
         for rule in &mut rules {
-            rule.labels.insert("evaluator", literal(name));
-            rule.labels.extend(service.map(|service| ("service", literal(service))));
-            let range = if rule.alert == BURNS[2].alert { "7d" } else { "6h" };
-            self.link(rule, &format!("evaluator?{view}&range={range}"));
+            rule.labels.insert("evaluator", template_text(name));
+            rule.labels.extend(service.map(|service| ("service", template_text(service))));
+            let range = if rule.alert == BURN_RATE_ALERTS[2].alert { "7d" } else { "6h" };
+            self.add_dashboard_link(rule, &format!("evaluator?{view}&range={range}"));
         }
         rules
     }
 
-    fn of_pipeline(&self) -> Vec<Rule> {
-        let ([hour, quarter], least) = ([1.0, 0.25].map(|it| self.windows(it)), self.min_samples);
-        let rise = |by: &str, metric: &str, which: &str| {
+    fn pipeline_rules(&self) -> Vec<Rule> {
+        let ([hour, quarter], min_samples) =
+            ([1.0, 0.25].map(|it| self.windows(it)), self.min_samples);
+        let increase = |by: &str, metric: &str, filter: &str| {
             let by = if by.is_empty() { String::new() } else { format!(" by ({by}) ") };
-            format!("sum{by}(increase({}[{quarter}]))", self.series(metric, which))
+            format!("sum{by}(increase({}[{quarter}]))", self.series(metric, filter))
         };
         let errors = |reasons: &str| {
             let errors =
-                rise("evaluator", "evalcol_unscored_total", &format!("reason=~{reasons:?}"));
-            let tries = rise("evaluator", TOTAL, r#"outcome!="skipped""#);
-            format!("{errors} / {tries} > 0.1 and {errors} >= 5")
+                increase("evaluator", "evalcol_unscored_total", &format!("reason=~{reasons:?}"));
+            let attempts = increase("evaluator", TOTAL, r#"outcome!="skipped""#);
+            format!("{errors} / {attempts} > 0.1 and {errors} >= 5")
         };
         let share_of_cases = |part: String| {
-            let cases = rise("", "evalcol_cases_total", "");
-            format!("{part} / {cases} > 0.05 and {cases} >= {least}")
+            let cases = increase("", "evalcol_cases_total", "");
+            format!("{part} / {cases} > 0.05 and {cases} >= {min_samples}")
         };
         let cases = self.series("evalcol_cases_total", "");
         let (share, exporter) = ("{{ $value | humanizePercentage }}", "{{ $labels.exporter }}");
@@ -196,7 +200,7 @@ impl Alerts<'_> {
         let kafka = [
             (
                 ("EvalcolKafkaProblem", "warning", "health"),
-                format!("{} > 0", rise("problem", "evalcol_kafka_problems_total", "")),
+                format!("{} > 0", increase("problem", "evalcol_kafka_problems_total", "")),
                 "Kafka: {{ $labels.problem }}; evalcol's log has the fix".to_owned(),
             ),
             (
@@ -206,7 +210,7 @@ impl Alerts<'_> {
             ),
         ];
         let kafka = kafka.into_iter().filter(|_| self.reads_kafka);
-        let lasting = [
+        let sustained = [
             (
                 ("EvalcolDown", "critical", "health"),
                 format!("absent({})", self.series("evalcol_build_info", "")),
@@ -215,7 +219,7 @@ impl Alerts<'_> {
             (
                 ("EvalcolNoCases", "warning", "health"),
                 format!(
-                    "sum(increase({cases}[{}] offset {hour})) >= {least} and sum(increase({cases}[{hour}])) == 0",
+                    "sum(increase({cases}[{}] offset {hour})) >= {min_samples} and sum(increase({cases}[{hour}])) == 0",
                     self.windows(6.0)
                 ),
                 format!("No trace was scored in the last {hour}"),
@@ -232,20 +236,20 @@ impl Alerts<'_> {
             ),
             (
                 ("EvalcolScoredTooEarly", "warning", "health"),
-                share_of_cases(rise("", "evalcol_spans_late_total", "")),
+                share_of_cases(increase("", "evalcol_spans_late_total", "")),
                 "Spans come after their cases are scored; raise assembler.quiet".to_owned(),
             ),
             (
                 ("EvalcolPartialTraces", "warning", "skips"),
-                share_of_cases(rise("", "evalcol_cases_total", r#"state="partial""#)),
+                share_of_cases(increase("", "evalcol_cases_total", r#"state="partial""#)),
                 format!("{share} of cases lack spans, so most evaluators skip them"),
             ),
             (
                 ("EvalcolExportStalled", "critical", "health"),
                 format!(
                     "{} > 0 and {} == 0",
-                    rise("exporter", "evalcol_export_retries_total", ""),
-                    rise("exporter", "evalcol_spans_exported_total", "")
+                    increase("exporter", "evalcol_export_retries_total", ""),
+                    increase("exporter", "evalcol_spans_exported_total", "")
                 ),
                 format!("Spans are backing up: {exporter} has delivered none in {quarter}"),
             ),
@@ -260,32 +264,33 @@ impl Alerts<'_> {
             ),
             (
                 ("EvalcolLoop", "critical", "health"),
-                format!("{} > 0", rise("signal", "evalcol_loop_suspected_total", "")),
+                format!("{} > 0", increase("signal", "evalcol_loop_suspected_total", "")),
                 "The same {{ $labels.signal }} keep arriving: exports may lead back to evalcol"
                     .to_owned(),
             ),
         ];
         let dropped = (
             ("EvalcolSpansDropped", "critical", "health"),
-            format!("{} > 0", rise("exporter, reason", "evalcol_spans_dropped_total", "")),
+            format!("{} > 0", increase("exporter, reason", "evalcol_spans_dropped_total", "")),
             format!("{exporter} dropped spans: {{{{ $labels.reason }}}}"),
         );
         let rule = |((alert, severity, view), expr, summary)| {
             let mut rule = Rule::new(alert, severity, expr, summary);
-            self.link(&mut rule, view);
+            self.add_dashboard_link(&mut rule, view);
             rule
         };
-        let lasting =
-            lasting.into_iter().chain(journal).chain(kafka).map(|it| self.lasting(rule(it)));
-        lasting.chain([rule(dropped)]).collect()
+        let sustained = sustained.into_iter().chain(journal).chain(kafka);
+        sustained.map(|it| self.with_for(rule(it))).chain([rule(dropped)]).collect()
     }
 
-    fn lasting(&self, rule: Rule) -> Rule {
-        Rule { lasting: Some(self.windows(1.0 / 6.0)), ..rule }
+    /// Makes `rule` fire only once its expression has held for a sixth of the window.
+    fn with_for(&self, rule: Rule) -> Rule {
+        Rule { r#for: Some(self.windows(1.0 / 6.0)), ..rule }
     }
 
-    fn link(&self, rule: &mut Rule, view: &str) {
-        let address = |page: &String| format!("{}/{view}", literal(page.trim_end_matches('/')));
+    fn add_dashboard_link(&self, rule: &mut Rule, view: &str) {
+        let address =
+            |page: &String| format!("{}/{view}", template_text(page.trim_end_matches('/')));
         rule.annotations.extend(self.page.as_ref().map(|page| ("dashboard", address(page))));
     }
 
@@ -308,7 +313,7 @@ impl Alerts<'_> {
 }
 
 /// `text` as a PromQL string.
-fn quoted(text: &str) -> String {
+fn promql_string(text: &str) -> String {
     let escape = |char: char| match char {
         '"' | '\\' => format!("\\{char}"),
         _ if printable(&char.to_string()) != char.to_string() => format!("\\u{:04x}", char as u32),
@@ -317,8 +322,8 @@ fn quoted(text: &str) -> String {
     format!("\"{}\"", text.chars().map(escape).collect::<String>())
 }
 
-/// `text` in a Go template.
-fn literal(text: &str) -> String {
+/// Escapes `text` for a Go template.
+fn template_text(text: &str) -> String {
     printable(text).replace('{', r#"{{"{"}}"#)
 }
 
@@ -341,7 +346,7 @@ mod tests {
     }
 
     #[test]
-    fn a_burn_can_be_reached_whatever_the_objective() {
+    fn a_burn_rate_alert_can_fire_whatever_the_objective() {
         for (target, limits) in [(0.999, [0.0144, 0.006, 0.001]), (0.5, [0.75, 0.625, 0.5])] {
             for (rule, limit) in rules(&format!("a: {target}")).iter().zip(limits) {
                 assert_eq!(
@@ -355,7 +360,7 @@ mod tests {
     }
 
     #[test]
-    fn every_rule_is_selected_and_links_to_the_page() {
+    fn every_rule_uses_the_selector_and_links_to_the_page() {
         for rule in rules("{a: 1, b: {default: 0.9, by_service: {s: 0.99}}}") {
             let count = |text| rule.expr.matches(text).count();
             assert_eq!(count("evalcol_"), count(r#"{job="e""#), "{}", rule.expr);
@@ -364,8 +369,8 @@ mod tests {
     }
 
     #[test]
-    fn a_name_stays_text() {
-        assert_eq!(quoted("a\"} or \\\n"), r#""a\"} or \\\u000a""#);
-        assert_eq!(literal("{{ $x }}"), r#"{{"{"}}{{"{"}} $x }}"#);
+    fn a_name_is_escaped() {
+        assert_eq!(promql_string("a\"} or \\\n"), r#""a\"} or \\\u000a""#);
+        assert_eq!(template_text("{{ $x }}"), r#"{{"{"}}{{"{"}} $x }}"#);
     }
 }

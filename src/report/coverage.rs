@@ -1,4 +1,4 @@
-//! Whether every case of a dataset ran. A pass rate says nothing about a case that gave no output.
+//! Finds the cases of a dataset that gave no output, which a pass rate would not show.
 
 use serde::{Deserialize, Serialize};
 
@@ -8,48 +8,48 @@ use crate::model::trace::Expectation;
 use crate::otlp::{SpanId, TraceId};
 use crate::util::text::shorten;
 
-/// A case that fails the gate without any evaluator.
+/// A case that fails the run, whatever the evaluators say.
 #[derive(Debug, Clone, PartialEq, Deserialize, Serialize)]
 pub(crate) struct FailedCase {
     /// Its name.
     pub case: String,
     /// What went wrong.
-    pub reason: Absence,
-    /// The particulars, for people.
+    pub reason: FailedCaseReason,
+    /// The details, as a message for users.
     pub explanation: String,
     /// The trace of the task that raised.
     pub trace_id: Option<TraceId>,
-    /// Its root.
+    /// The root span of that trace.
     pub span_id: Option<SpanId>,
 }
 
 /// Why a case has no output.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Absence {
+pub(crate) enum FailedCaseReason {
     /// No trace matched it.
     Unmatched,
     /// Its task raised an error.
     TaskRaised,
 }
 
-/// Which cases have been seen so far.
+/// Tracks which cases of a dataset have run, and which runs raised an error.
 #[derive(Debug, Default)]
 pub(crate) struct DatasetCoverage {
-    /// By place in the dataset.
+    /// The dataset indexes of the cases that a trace has matched.
     matched: foldhash::HashSet<usize>,
     raised: Vec<FailedCase>,
 }
 
 impl DatasetCoverage {
-    /// Notes one run.
+    /// Records one run of a case.
     pub(crate) fn record(&mut self, scored: &ScoredCase) {
         let case = Case::new(&scored.trace);
         self.matched.extend(scored.trace.expectation().map(|expected| expected.index));
         if let Some(error) = case.task_error() {
             self.raised.push(FailedCase {
                 case: scored.name.as_deref().unwrap_or_default().to_owned(),
-                reason: Absence::TaskRaised,
+                reason: FailedCaseReason::TaskRaised,
                 explanation: match error {
                     "" => "the task raised an error".to_owned(),
                     error => format!("the task raised {}", shorten(error, 200)),
@@ -66,7 +66,8 @@ impl DatasetCoverage {
         self.raised.extend(other.raised);
     }
 
-    /// The runs that raised, and then the `listed` cases that had no run. Each says whether another has its inputs.
+    /// The runs that raised, followed by the `listed` cases that had no run. Each listed case comes
+    /// with whether another case has the same inputs.
     pub(crate) fn failed_cases<'a>(
         self,
         listed: impl Iterator<Item = (&'a Expectation, bool)>,
@@ -76,7 +77,7 @@ impl DatasetCoverage {
             let hint = "; another case has the same inputs, so name it in `eval.case`";
             FailedCase {
                 case: it.name.to_string(),
-                reason: Absence::Unmatched,
+                reason: FailedCaseReason::Unmatched,
                 explanation: ["no trace matched", if shares_inputs { hint } else { "" }].concat(),
                 trace_id: None,
                 span_id: None,

@@ -14,7 +14,7 @@ use crate::otlp::{AnyValue, Attribute};
 use crate::util::text::shorten;
 
 const MAX_DIMENSIONS: usize = 16;
-const MAX_VALUE: usize = 128;
+const MAX_VALUE_BYTES: usize = 128;
 
 /// What scores are broken down by: `service`, `version`, `model`, `environment`, or the key of any
 /// root attribute, resource attribute or metadata.
@@ -62,12 +62,12 @@ impl Dimensions {
         &self.0
     }
 
-    /// Looks up the values of `case`. Long ones are cut.
+    /// Looks up the values of `case`, and truncates long ones.
     pub(crate) fn of<'a>(&self, case: &'a Case<'_>) -> DimensionValues<'a> {
         let usable = |value: Cow<'a, str>| match value.len() {
             0 => None,
-            1..=MAX_VALUE => Some(value),
-            _ => Some(shorten(&value, MAX_VALUE).into_owned().into()),
+            1..=MAX_VALUE_BYTES => Some(value),
+            _ => Some(shorten(&value, MAX_VALUE_BYTES).into_owned().into()),
         };
         let resource = OnceCell::new();
         self.0.iter().map(|name| look_up(name, case, &resource).and_then(usable)).collect()
@@ -83,15 +83,19 @@ impl Dimensions {
     }
 }
 
-/// A resource's attributes, split once since most dimensions look through them several times.
-type Resource<'a> = OnceCell<SmallVec<[Attribute<'a>; 16]>>;
+/// A resource's attributes. They are decoded once, because a case needs several lookups in them.
+type ResourceAttributes<'a> = OnceCell<SmallVec<[Attribute<'a>; 16]>>;
 
 /// The value of one dimension.
 pub(super) fn value<'a>(name: &str, case: &'a Case<'_>) -> Option<Cow<'a, str>> {
     look_up(name, case, &OnceCell::new())
 }
 
-fn look_up<'a>(name: &str, case: &'a Case<'_>, resource: &Resource<'a>) -> Option<Cow<'a, str>> {
+fn look_up<'a>(
+    name: &str,
+    case: &'a Case<'_>,
+    resource: &ResourceAttributes<'a>,
+) -> Option<Cow<'a, str>> {
     let (root, origin) = (case.root(), case.root().origin());
     let of_resource = |key: &str| {
         let all = resource.get_or_init(|| origin.resource().iter().collect());

@@ -1,6 +1,6 @@
-//! A weighted set of numbers that is exact while it is small, and rounds rather than grows.
+//! A weighted set of numbers. It is exact while it is small, and rounds to stay within a limit.
 //!
-//! Invariant: every number in a bin has the same leading bits, and the bin stands at their mean.
+//! Invariant: the numbers in a bin share their leading bits, and the bin's value is their mean.
 
 use std::collections::BTreeMap;
 
@@ -8,58 +8,59 @@ use serde::{Deserialize, Serialize};
 
 /// Numbers with their weights.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, Serialize)]
-#[serde(from = "Stored", into = "Stored")]
+#[serde(from = "StoredDistribution", into = "StoredDistribution")]
 pub struct Distribution {
     /// How many trailing bits of a number are ignored.
     rounding: u32,
     range: Option<(f64, f64)>,
+    /// Each bin's mean and weight, by the leading bits of its numbers in an encoding that sorts.
     bins: BTreeMap<u64, (f64, f64)>,
 }
 
 #[derive(Deserialize, Serialize)]
-struct Stored(u32, Option<(f64, f64)>, Vec<(f64, f64)>);
+struct StoredDistribution(u32, Option<(f64, f64)>, Vec<(f64, f64)>);
 
-impl From<Distribution> for Stored {
+impl From<Distribution> for StoredDistribution {
     fn from(distribution: Distribution) -> Self {
         Self(distribution.rounding, distribution.range, distribution.bins.into_values().collect())
     }
 }
 
-impl From<Stored> for Distribution {
-    fn from(Stored(rounding, range, bins): Stored) -> Self {
+impl From<StoredDistribution> for Distribution {
+    fn from(StoredDistribution(rounding, range, bins): StoredDistribution) -> Self {
         let mut distribution = Self { rounding: rounding.min(63), range, bins: BTreeMap::new() };
-        bins.into_iter().for_each(|(value, weight)| distribution.put(value, weight));
+        bins.into_iter().for_each(|(value, weight)| distribution.add_to_bin(value, weight));
         distribution
     }
 }
 
 impl Distribution {
-    /// Adds a number, and rounds if there are then more than `most_bins` distinct ones.
-    pub(super) fn add(&mut self, value: f64, weight: f64, most_bins: usize) {
+    /// Adds a number, and rounds if there are then more than `max_bins` distinct ones.
+    pub(super) fn add(&mut self, value: f64, weight: f64, max_bins: usize) {
         if value.is_finite() && weight > 0.0 {
-            self.widen((value, value));
+            self.widen_range((value, value));
             // Adding zero turns -0 into 0.
-            self.put(value + 0.0, weight);
-            self.fit(most_bins);
+            self.add_to_bin(value + 0.0, weight);
+            self.limit_bins(max_bins);
         }
     }
 
-    pub(super) fn merge(&mut self, other: &Self, most_bins: usize) {
+    pub(super) fn merge(&mut self, other: &Self, max_bins: usize) {
         let Some(range) = other.range else { return };
-        self.widen(range);
+        self.widen_range(range);
         if other.rounding > self.rounding {
             self.round(other.rounding);
         }
-        other.iter().for_each(|(value, weight)| self.put(value, weight));
-        self.fit(most_bins);
+        other.iter().for_each(|(value, weight)| self.add_to_bin(value, weight));
+        self.limit_bins(max_bins);
     }
 
-    fn widen(&mut self, (low, high): (f64, f64)) {
+    fn widen_range(&mut self, (low, high): (f64, f64)) {
         let (min, max) = self.range.unwrap_or((low, high));
         self.range = Some((min.min(low), max.max(high)));
     }
 
-    fn put(&mut self, value: f64, weight: f64) {
+    fn add_to_bin(&mut self, value: f64, weight: f64) {
         let bits = value.to_bits();
         let ascending = if value.is_sign_negative() { !bits } else { bits | 1 << 63 };
         let (mean, total) = self.bins.entry(ascending >> self.rounding).or_insert((value, 0.0));
@@ -69,23 +70,24 @@ impl Distribution {
         }
     }
 
-    /// Rounds until a quarter of the room is free, so that it is not soon needed again.
-    pub(super) fn fit(&mut self, most_bins: usize) {
-        if self.bins.len() <= most_bins {
+    /// If there are more than `max_bins`, rounds down to three quarters of that, so that the next
+    /// rounding is not needed soon.
+    pub(super) fn limit_bins(&mut self, max_bins: usize) {
+        if self.bins.len() <= max_bins {
             return;
         }
         // Two neighbours stay apart for as long as a bit in which they differ is kept.
         let neighbours = self.bins.keys().zip(self.bins.keys().skip(1));
         let mut steps: Vec<_> = neighbours.map(|(a, b)| (a ^ b).ilog2() + 1).collect();
-        let joins = self.bins.len() - most_bins * 3 / 4;
-        let (_, &mut step, _) = steps.select_nth_unstable(joins - 1);
+        let merges = self.bins.len() - max_bins * 3 / 4;
+        let (_, &mut step, _) = steps.select_nth_unstable(merges - 1);
         self.round((self.rounding + step).min(63));
     }
 
     fn round(&mut self, rounding: u32) {
         self.rounding = rounding;
         for (value, weight) in std::mem::take(&mut self.bins).into_values() {
-            self.put(value, weight);
+            self.add_to_bin(value, weight);
         }
     }
 
@@ -100,10 +102,10 @@ impl Distribution {
         let under = |(mean, weight): (f64, f64)| {
             let edges = [mean.to_bits() & !ignored, mean.to_bits() | ignored].map(f64::from_bits);
             let ends = self.range.into_iter().flat_map(|(min, max)| [min, max]);
-            let reach =
+            let half_width =
                 edges.into_iter().chain(ends).map(|it| (it - mean).abs()).fold(f64::MAX, f64::min);
-            if reach > 0.0 {
-                weight * ((limit - mean) / reach / 2.0 + 0.5).clamp(0.0, 1.0)
+            if half_width > 0.0 {
+                weight * ((limit - mean) / half_width / 2.0 + 0.5).clamp(0.0, 1.0)
             } else {
                 weight * f64::from(mean < limit)
             }
@@ -150,9 +152,9 @@ impl Distribution {
 mod tests {
     use super::*;
 
-    fn of(values: impl IntoIterator<Item = f64>, most_bins: usize) -> Distribution {
+    fn of(values: impl IntoIterator<Item = f64>, max_bins: usize) -> Distribution {
         let mut distribution = Distribution::default();
-        values.into_iter().for_each(|value| distribution.add(value, 1.0, most_bins));
+        values.into_iter().for_each(|value| distribution.add(value, 1.0, max_bins));
         distribution
     }
 

@@ -12,9 +12,9 @@ use crate::model::value;
 use crate::otlp::{SpanId, TraceId};
 use crate::util::text::shorten;
 
-const MAX_TEXT: usize = 400;
+const MAX_TEXT_BYTES: usize = 400;
 
-/// One evaluation that failed or broke. Its texts are cut to 400 bytes.
+/// One evaluation that failed or ended in an error. Its texts are truncated to 400 bytes.
 #[derive(Debug, Clone, PartialEq, Deserialize, Serialize)]
 pub(crate) struct Example {
     /// The trace.
@@ -33,7 +33,7 @@ pub(crate) struct Example {
     pub value: Option<ScoreValue>,
     /// The cause of an error.
     pub reason: Option<Reason>,
-    /// Why it failed, or the particulars of the error.
+    /// Why it failed, or the details of the error.
     pub explanation: Option<String>,
     /// The span that the explanation blames.
     pub culprit: Option<SpanId>,
@@ -50,12 +50,12 @@ impl Example {
         evaluation: &Evaluation,
         dimensions: &[(&str, &str)],
     ) -> Self {
-        let cut = |text: &str| shorten(text, MAX_TEXT).into_owned();
+        let truncate = |text: &str| shorten(text, MAX_TEXT_BYTES).into_owned();
         let mut spans = root_case.tree().root().descendants();
         let span_case =
             spans.find(|node| node.id() == evaluation.span_id).map(|node| root_case.of_span(node));
         let texts = |case: &Case<'_>| {
-            [case.input(), case.output()].map(|field| field.map(|it| cut(&value::text(it))))
+            [case.input(), case.output()].map(|field| field.map(|it| truncate(&value::text(it))))
         };
         let [input, output] = span_case.as_ref().map_or_else(|| texts(root_case), texts);
         let score = evaluation.result.as_ref().ok();
@@ -63,15 +63,15 @@ impl Example {
             trace_id: scored.trace.id(),
             span_id: evaluation.span_id,
             time: timestamp(scored.time),
-            service: cut(root_case.root().origin().service()),
-            case: scored.name.as_deref().map(cut),
+            service: truncate(root_case.root().origin().service()),
+            case: scored.name.as_deref().map(truncate),
             dimensions: dimensions.iter().map(|&(name, it)| (name.into(), it.into())).collect(),
             value: score.map(|score| match &score.value {
-                ScoreValue::Label(label) => ScoreValue::Label(cut(label).into()),
+                ScoreValue::Label(label) => ScoreValue::Label(truncate(label).into()),
                 other => other.clone(),
             }),
             reason: evaluation.result.as_ref().err().map(|unscored| unscored.reason),
-            explanation: evaluation.explanation().map(cut),
+            explanation: evaluation.explanation().map(truncate),
             culprit: score.and_then(|score| score.culprit),
             input,
             output,

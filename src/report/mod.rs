@@ -1,4 +1,4 @@
-//! What evaluations add up to: score files, mergeable summaries, and the reports drawn from them.
+//! Aggregates evaluations into score files, mergeable summaries and reports.
 //!
 //! ```text
 //! ScoredCase --Reporter::record--> Summary --merge--> Summary --Reporter::report--> Report --Format--> text
@@ -13,10 +13,10 @@ mod dimensions;
 mod distribution;
 mod example;
 pub(crate) mod format;
-mod line;
 mod model;
 mod objective;
 mod reporter;
+mod score_line;
 pub(crate) mod statistics;
 mod summary;
 #[cfg(test)]
@@ -24,7 +24,10 @@ pub(crate) mod testing;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use aggregate::{Aggregate, Counts};
+use jiff::Timestamp;
+
+use aggregate::Aggregate;
+pub(crate) use aggregate::{Counts, Figures};
 pub(crate) use alerts::Alerts;
 pub(crate) use analysis::{Analyses, ReportEntry, ReportRegistry};
 pub use analysis::{
@@ -36,21 +39,20 @@ pub(crate) use coverage::{DatasetCoverage, FailedCase};
 pub(crate) use dimensions::Dimensions;
 pub use distribution::Distribution;
 pub(crate) use example::Example;
-use jiff::Timestamp;
-pub(crate) use line::ScoreLine;
-pub(crate) use model::{Bucket, EvaluatorReport, Figures, Report};
+pub(crate) use model::{Bucket, EvaluatorReport, Report};
 pub(crate) use objective::{ObjectiveCheck, ObjectiveStatus, Objectives};
 pub(crate) use reporter::CurrentReporter;
 pub use reporter::Reporter;
+pub(crate) use score_line::ScoreLine;
 pub(crate) use statistics::Interval;
 pub(crate) use summary::Summary;
 
 use crate::util::clock::Time;
 
-/// What stands for the values of a dimension, or the labels, that there was no room for.
+/// Replaces the dimension values and labels that are beyond a limit on distinct ones.
 pub(crate) const OTHER: &str = "(other)";
 
-/// `time` in the form that is written as RFC 3339.
+/// Converts `time` to a type that serializes as RFC 3339.
 pub(crate) fn timestamp(time: Time) -> Timestamp {
     Timestamp::from_nanosecond(time.0.into()).unwrap_or_default()
 }

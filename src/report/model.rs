@@ -1,20 +1,20 @@
-//! The report: what every format shows, and the JSON form field for field.
+//! The data of a report. Every format renders it, and the JSON format is its serialized form.
 
+use indexmap::IndexMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::statistics::Z_95;
-use super::summary::Evaluator;
+use super::summary::ScoreEntry;
 use super::{
-    Aggregate, Analysis, Counts, Distribution, Example, Interval, OTHER, ObjectiveCheck,
+    Aggregate, Analysis, Distribution, Example, FailedCase, Figures, OTHER, ObjectiveCheck,
     ObjectiveStatus, Summary,
 };
 use crate::model::score::{Reason, ScoreSpec};
 
-/// A breakdown or a list of labels has this many rows at most; the last then holds the rest.
+/// The limit on rows in a breakdown or a list of labels. Beyond it, the last row sums the rest.
 const MAX_ROWS: usize = 20;
 
-/// How some cases were scored.
+/// The results of a set of cases.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, Serialize)]
 pub(crate) struct Report {
     /// The config's `name`.
@@ -33,17 +33,17 @@ pub(crate) struct Report {
     pub notes: Vec<String>,
     /// Each score, in the config's order.
     pub evaluators: Vec<EvaluatorReport>,
-    /// Each promise, held against what happened.
+    /// Each target of each objective, compared with the observed pass rate.
     pub objectives: Vec<ObjectiveCheck>,
-    /// The cases of a dataset that no trace matched or whose task raised. Any of them fails the gate.
+    /// The dataset cases that no trace matched or whose task raised. Any of them fails the run.
     #[serde(default)]
-    pub failed_cases: Vec<super::FailedCase>,
+    pub failed_cases: Vec<FailedCase>,
     /// What the report evaluators found, in the config's order.
     pub analyses: Vec<Analysis>,
 }
 
 impl Report {
-    /// The standing of the objective that stands worst, if there are any.
+    /// The worst status of any objective, or `None` if there are no objectives.
     pub(crate) fn standing(&self) -> Option<ObjectiveStatus> {
         self.objectives.iter().map(|check| check.status).max()
     }
@@ -53,44 +53,14 @@ impl Report {
         self.objectives.iter().filter(move |check| check.name == name)
     }
 
-    /// The objective that is for all cases of the score called `name`, if it has one.
+    /// The target of the score called `name`, if a single target covers all its services.
     pub(crate) fn sole_target(&self, name: &str) -> Option<f64> {
         let is_sole = self.objectives_of(name).all(|check| check.service.is_none());
         self.objectives_of(name).next().filter(|_| is_sole).map(|check| check.target)
     }
 }
 
-/// The main numbers of some evaluations. Rates and means are weighted by 1 over the chance of being sampled.
-#[derive(Debug, Clone, PartialEq, Deserialize, Serialize)]
-pub(crate) struct Figures {
-    /// How many ended in each outcome.
-    pub counts: Counts,
-    /// The share that gave a result.
-    pub scored_share: Option<f64>,
-    /// Passes over passes and failures.
-    pub pass_rate: Option<f64>,
-    /// The 95% interval of the pass rate.
-    pub interval: Option<Interval>,
-    /// The mean score.
-    pub mean: Option<f64>,
-}
-
-impl Figures {
-    /// The figures of `aggregate`.
-    pub(crate) fn of(aggregate: &Aggregate) -> Self {
-        let Aggregate { counts, means, .. } = *aggregate;
-        Self {
-            counts,
-            scored_share: (counts.total() > 0)
-                .then(|| counts.scored() as f64 / counts.total() as f64),
-            pass_rate: means.verdict.mean(),
-            interval: means.verdict.rate_interval(Z_95),
-            mean: means.score.mean(),
-        }
-    }
-}
-
-/// How one score came out.
+/// The results of one score.
 #[derive(Debug, Clone, PartialEq, Deserialize, Serialize)]
 pub(crate) struct EvaluatorReport {
     /// Its name and meaning.
@@ -102,11 +72,11 @@ pub(crate) struct EvaluatorReport {
     /// Whether every result is `true` or `false`, so that the pass rate says all there is.
     pub boolean: bool,
     /// Why evaluations gave no result, the most common reason first.
-    pub unscored: indexmap::IndexMap<Reason, u64>,
+    pub unscored: IndexMap<Reason, u64>,
     /// How the scores are spread.
-    pub distribution: Option<Spread>,
+    pub distribution: Option<DistributionReport>,
     /// How often each label was given, the most common first.
-    pub labels: indexmap::IndexMap<String, u64>,
+    pub labels: IndexMap<String, u64>,
     /// Its numbers by each dimension that some case has.
     pub breakdown: Vec<Breakdown>,
     /// The first failures.
@@ -134,19 +104,20 @@ pub(crate) struct BreakdownRow {
     pub figures: Figures,
 }
 
-/// The shape of some scores.
+/// The quantiles and the histogram of a score.
 #[derive(Debug, Clone, PartialEq, Deserialize, Serialize)]
-pub(crate) struct Spread {
+pub(crate) struct DistributionReport {
     pub min: f64,
     pub p50: f64,
     pub p90: f64,
     pub p99: f64,
     pub max: f64,
-    /// A bucket for each score if they are few, and else buckets of equal width.
+    /// One bucket for each distinct score if there are few, and otherwise buckets of equal width.
     pub buckets: Vec<Bucket>,
 }
 
-/// The scores from `low` up to `high`, which only the last bucket includes; or one score, if those are equal.
+/// The scores from `low` up to `high`. Only the last bucket includes `high`. If the two are equal,
+/// the bucket holds that one score.
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize, Serialize)]
 pub(crate) struct Bucket {
     pub low: f64,
@@ -156,10 +127,10 @@ pub(crate) struct Bucket {
 }
 
 impl EvaluatorReport {
-    pub(super) fn new(evaluator: &Evaluator, summary: &Summary, dimensions: &[String]) -> Self {
+    pub(super) fn new(evaluator: &ScoreEntry, summary: &Summary, dimensions: &[String]) -> Self {
         let name = &evaluator.spec.name;
         let total = summary.total(name);
-        let mut unscored: indexmap::IndexMap<_, _> = total.unscored.clone().into_iter().collect();
+        let mut unscored: IndexMap<_, _> = total.unscored.clone().into_iter().collect();
         unscored.sort_by(|_, a, _, b| b.cmp(a));
         let labels = total.labels.iter().map(|(label, &count)| (Some(label.as_str()), count));
         let labels = most_common(labels, |&count| count, |sum, count| *sum += count);
@@ -177,7 +148,7 @@ impl EvaluatorReport {
             figures: Figures::of(&total),
             boolean: total.is_boolean(),
             unscored,
-            distribution: Spread::of(&total.scores()),
+            distribution: DistributionReport::of(&total.scores()),
             labels: labels.filter_map(|(label, count)| Some((label?, count))).collect(),
             breakdown: dimensions.iter().filter_map(breakdown).collect(),
             failures: evaluator.failures.clone(),
@@ -191,7 +162,7 @@ impl EvaluatorReport {
     }
 }
 
-/// The largest rows, and then the rest as one.
+/// Sorts `rows` from the largest down, and merges those beyond [`MAX_ROWS`] into the last.
 fn most_common<'a, T: Default>(
     rows: impl IntoIterator<Item = (Option<&'a str>, T)>,
     size: impl Fn(&T) -> u64,
@@ -207,20 +178,21 @@ fn most_common<'a, T: Default>(
     rows.into_iter().map(|(value, row)| (value.map(String::from), row))
 }
 
-impl Spread {
+impl DistributionReport {
     fn of(scores: &Distribution) -> Option<Self> {
-        const MAX_POINTS: usize = 12;
+        const MAX_DISTINCT_SCORES: usize = 12;
         let ((min, max), total) = (scores.range()?, scores.weight());
         let width = round_step(max / 15.0 - min / 15.0);
-        let buckets = if scores.iter().len() <= MAX_POINTS || !width.is_normal() {
+        let buckets = if scores.iter().len() <= MAX_DISTINCT_SCORES || !width.is_normal() {
             let point = |(score, weight)| Bucket { low: score, high: score, share: weight / total };
             scores.iter().map(point).collect()
         } else {
-            // The nudges keep 0.3 out of the bucket that ends at 3 times 0.1.
+            // The epsilons absorb rounding errors: 0.3 must not fall in the bucket that ends at 3 *
+            // 0.1.
             let first = (min / width + 1e-9).floor();
             let count = ((max / width - 1e-9).ceil() - first).clamp(1.0, 17.0) as usize;
-            let edge = |index: usize| tidy((first + index as f64) * width);
-            let under = |index| match index {
+            let edge = |index: usize| trim_float_error((first + index as f64) * width);
+            let share_under = |index| match index {
                 0 => 0.0,
                 _ if index == count => 1.0,
                 _ => scores.weight_under(edge(index)) / total,
@@ -228,7 +200,7 @@ impl Spread {
             let bucket = |index| Bucket {
                 low: edge(index),
                 high: edge(index + 1),
-                share: under(index + 1) - under(index),
+                share: share_under(index + 1) - share_under(index),
             };
             (0..count).map(bucket).collect()
         };
@@ -244,7 +216,7 @@ pub(super) fn round_step(step: f64) -> f64 {
     steps.find(|round| *round >= step * (1.0 - 1e-9)).unwrap_or(10.0 * power)
 }
 
-/// Drops the error that multiplying leaves in the last digits.
-fn tidy(number: f64) -> f64 {
+/// Rounds away the error that multiplication leaves in the last digits.
+fn trim_float_error(number: f64) -> f64 {
     format!("{number:.14e}").parse().unwrap_or(number)
 }

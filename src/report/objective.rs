@@ -1,4 +1,4 @@
-//! Promised pass rates: the gate of `eval`, and the basis of alerts.
+//! Objectives: target pass rates, which decide the exit code of `eval` and generate alerts.
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
@@ -15,9 +15,9 @@ pub(crate) type Objectives = IndexMap<String, Located<Objective>>;
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(try_from = "Node")]
 pub(crate) struct Objective {
-    /// For all services that `by_service` does not name, taken together.
+    /// The target for all services that `by_service` does not name, taken together.
     pub default: Option<f64>,
-    /// For one service each.
+    /// The target for each named service.
     pub by_service: IndexMap<String, f64>,
 }
 
@@ -101,11 +101,11 @@ pub(super) fn no_such_score(name: &str, specs: &[&'static ScoreSpec]) -> String 
     format!("no score is named `{name}`; {fix}")
 }
 
-/// How a pass rate stands against its objective, from the best to the worst.
+/// How a pass rate compares with its objective, ordered from best to worst.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum ObjectiveStatus {
-    /// No case is from the services that this part of the objective covers, while another part had cases.
+    /// The services that this target covers had no cases, while those of another target did.
     NoTraffic,
     /// The pass rate is at least the target.
     Met,
@@ -115,48 +115,48 @@ pub(crate) enum ObjectiveStatus {
     Missed,
 }
 
-/// Whether a pass rate keeps its promise.
+/// Whether a pass rate reaches its target.
 pub(super) fn meets(rate: f64, target: f64) -> bool {
     // Weights such as 1/0.3 leave a rounding error in a rate that is exactly on target.
     rate >= target - 1e-13
 }
 
-/// One promise, held against what happened.
+/// One target of an objective, compared with the observed pass rate.
 #[derive(Debug, Clone, PartialEq, Deserialize, Serialize)]
 pub(crate) struct ObjectiveCheck {
     /// The score's name.
     pub name: String,
     /// The service, or `None` for all that have no objective of their own.
     pub service: Option<String>,
-    /// The promised pass rate.
+    /// The target pass rate.
     pub target: f64,
-    /// How it stands.
+    /// Whether the target was met.
     pub status: ObjectiveStatus,
-    /// What happened.
+    /// The observed figures.
     #[serde(flatten)]
     pub figures: Figures,
 }
 
 impl Objective {
-    /// The pass rate promised for `service`.
+    /// The target pass rate of `service`.
     pub(crate) fn target(&self, service: &str) -> Option<f64> {
         self.by_service.get(service).copied().or(self.default)
     }
 
-    /// Holds the score called `name` against each part of this objective.
+    /// Checks the score called `name` against each target of this objective.
     pub(super) fn check(&self, name: &str, summary: &Summary) -> Vec<ObjectiveCheck> {
-        let mut own = vec![Aggregate::default(); self.by_service.len()];
+        let mut by_service = vec![Aggregate::default(); self.by_service.len()];
         let mut rest = Aggregate::default();
         for (service, aggregate) in summary.breakdown(name, "service") {
             let index = service.and_then(|service| self.by_service.get_index_of(service));
-            index.map_or(&mut rest, |index| &mut own[index]).merge(&aggregate);
+            index.map_or(&mut rest, |index| &mut by_service[index]).merge(&aggregate);
         }
-        let own = self.by_service.iter().zip(&own);
+        let by_service = self.by_service.iter().zip(&by_service);
         let parts = self
             .default
             .map(|target| (None, target, &rest))
             .into_iter()
-            .chain(own.map(|((service, &target), part)| (Some(service), target, part)));
+            .chain(by_service.map(|((service, &target), part)| (Some(service), target, part)));
         let had_traffic = parts.clone().any(|(.., part)| part.counts.total() > 0);
         let check = |(service, target, part): (Option<&String>, f64, &Aggregate)| {
             let figures = Figures::of(part);

@@ -1,4 +1,4 @@
-//! What a config asks of reports, ready to add up cases and to report on them.
+//! The compiled report settings of a config, which aggregate cases and build reports.
 
 use std::sync::Arc;
 
@@ -41,15 +41,15 @@ impl Reporter {
         &self.dimensions
     }
 
-    /// The promised pass rates.
+    /// The target pass rates.
     pub(crate) fn objectives(&self) -> &Objectives {
         &self.objectives
     }
 
-    /// A summary of no cases, to record in or to merge others into.
+    /// An empty summary, to record cases in or to merge others into.
     pub(crate) fn summary(&self) -> Summary {
-        let promised = self.objectives.values().flat_map(|objective| objective.by_service.keys());
-        Summary::new(&self.specs, self.dimensions.names(), promised.map(String::as_str))
+        let services = self.objectives.values().flat_map(|objective| objective.by_service.keys());
+        Summary::new(&self.specs, self.dimensions.names(), services.map(String::as_str))
     }
 
     /// Adds a case, or the late part of one, to `summary`. Its earlier part may be in another summary.
@@ -57,16 +57,18 @@ impl Reporter {
         self.add(scored, summary, MAX_EXAMPLES);
     }
 
-    /// As [`Reporter::record`], but keeps no example. Of the case's failures, errors and skips, it
-    /// gives how many there now are of the one that is rarest among cases with its dimensions.
+    /// Like [`Reporter::record`], but keeps no example.
+    ///
+    /// Returns how often the case's rarest failure, error or skip has now occurred among cases with
+    /// the same dimension values. The history uses this to prefer rare cases as samples.
     pub(crate) fn count(&self, scored: &ScoredCase, summary: &mut Summary) -> u64 {
         self.add(scored, summary, 0)
     }
 
-    fn add(&self, scored: &ScoredCase, summary: &mut Summary, most_examples: usize) -> u64 {
+    fn add(&self, scored: &ScoredCase, summary: &mut Summary, max_examples: usize) -> u64 {
         self.with_values(scored, |case, values| {
-            self.analyses.observe(scored, case, summary);
-            summary.add(scored, case, values, most_examples)
+            self.analyses.observe(scored, case, &mut summary.observations);
+            summary.add(scored, case, values, max_examples)
         })
     }
 
@@ -90,7 +92,7 @@ impl Reporter {
 
     /// What the report evaluators that read the score called `name` find in `summary`.
     pub(crate) fn analyses_of(&self, name: &str, summary: &Summary) -> Vec<Analysis> {
-        self.analyses.analyse(summary, Some(name))
+        self.analyses.analyse(&summary.observations, Some(name))
     }
 
     /// The report on the cases in `summary`.
@@ -107,7 +109,7 @@ impl Reporter {
             to: period.map(|(_, to)| to),
             evaluators: summary.evaluators.values().map(evaluator).collect(),
             objectives: objectives.flat_map(|(name, it)| it.check(name, summary)).collect(),
-            analyses: self.analyses.analyse(summary, None),
+            analyses: self.analyses.analyse(&summary.observations, None),
             ..Report::default()
         }
     }
@@ -118,7 +120,7 @@ impl Reporter {
 pub(crate) struct CurrentReporter(Arc<RwLock<Arc<Reporter>>>);
 
 impl CurrentReporter {
-    /// Reports by `reporter` from now on.
+    /// Uses `reporter` from now on.
     pub(crate) fn replace(&self, reporter: Reporter) {
         *self.0.write() = Arc::new(reporter);
     }

@@ -1,7 +1,7 @@
 //! Weighted means and rates with their confidence intervals.
 //!
-//! Invariant: the unit of evidence is the case. Spans of one case that are scored apart count as one
-//! draw, since they tend to pass and fail together.
+//! Invariant: the sampling unit is the case. Spans of one case that are scored separately count as
+//! one observation, since they tend to pass and fail together.
 
 use serde::{Deserialize, Serialize};
 
@@ -26,7 +26,7 @@ pub(crate) struct Draw {
 }
 
 impl Draw {
-    /// How hard this case pulls away from `mean`.
+    /// This case's weighted deviation from `mean`.
     pub(crate) fn residual(self, mean: f64) -> f64 {
         self.total - mean * self.weight
     }
@@ -43,17 +43,17 @@ pub(crate) struct Moments {
 }
 
 impl Moments {
-    /// Adds a value to the case that `draw` has summed so far.
-    pub(crate) fn add(&mut self, draw: &mut Draw, value: f64, weight: f64) {
+    /// Adds a value. `case` holds the running sums of the case that the value belongs to.
+    pub(crate) fn add(&mut self, case: &mut Draw, value: f64, weight: f64) {
         /// Squares of anything larger would not be finite.
-        const LARGEST: f64 = 1e120;
-        let (before, total) = (*draw, weight * value.clamp(-LARGEST, LARGEST));
-        *draw = Draw { weight: before.weight + weight, total: before.total + total };
+        const MAX_MAGNITUDE: f64 = 1e120;
+        let (before, total) = (*case, weight * value.clamp(-MAX_MAGNITUDE, MAX_MAGNITUDE));
+        *case = Draw { weight: before.weight + weight, total: before.total + total };
         self.weight += weight;
         self.total += total;
-        self.weight_squared += draw.weight.powi(2) - before.weight.powi(2);
-        self.weight_by_total += draw.weight * draw.total - before.weight * before.total;
-        self.total_squared += draw.total.powi(2) - before.total.powi(2);
+        self.weight_squared += case.weight.powi(2) - before.weight.powi(2);
+        self.weight_by_total += case.weight * case.total - before.weight * before.total;
+        self.total_squared += case.total.powi(2) - before.total.powi(2);
     }
 
     pub(crate) fn merge(&mut self, other: &Self) {
@@ -72,7 +72,7 @@ impl Moments {
         (self.weight > 0.0).then(|| self.total / self.weight)
     }
 
-    /// How many equally weighted cases would tell as much (Kish's effective sample size).
+    /// Kish's effective sample size: the number of equally weighted cases with the same precision.
     pub(crate) fn effective_size(&self) -> f64 {
         self.weight.powi(2) / self.weight_squared
     }
@@ -85,8 +85,8 @@ impl Moments {
         residuals.max(0.0) / self.weight.powi(2)
     }
 
-    /// A mean of ones and zeroes, and its sample size: Kish's or, where the heavy cases fail more often,
-    /// Korn and Graubard's smaller one.
+    /// The mean of ones and zeroes, and its effective sample size. The size is Kish's, or Korn and
+    /// Graubard's if that is smaller, as it is when heavily weighted cases fail more often.
     pub(crate) fn rate_and_size(&self) -> Option<(f64, f64)> {
         let rate = self.mean()?.clamp(0.0, 1.0);
         let spread = rate * (1.0 - rate);
@@ -97,9 +97,9 @@ impl Moments {
     /// Wilson's interval for a mean of ones and zeroes, `z` standard errors wide.
     pub(crate) fn rate_interval(&self, z: f64) -> Option<Interval> {
         let (rate, size) = self.rate_and_size()?;
-        let (spread, pull) = (rate * (1.0 - rate), z * z / size);
-        let centre = (rate + pull / 2.0) / (1.0 + pull);
-        let half = (pull * spread + pull * pull / 4.0).sqrt() / (1.0 + pull);
+        let (spread, shrinkage) = (rate * (1.0 - rate), z * z / size);
+        let centre = (rate + shrinkage / 2.0) / (1.0 + shrinkage);
+        let half = (shrinkage * spread + shrinkage * shrinkage / 4.0).sqrt() / (1.0 + shrinkage);
         Some(Interval {
             low: (centre - half).clamp(0.0, rate),
             high: (centre + half).clamp(rate, 1.0),
@@ -141,9 +141,9 @@ mod tests {
             for &(share, sampled, rate) in strata {
                 for _ in 0..(share * cases as f64) as usize {
                     if random.f64() < sampled {
-                        let (mut draw, passed) = (Draw::default(), random.f64() < rate);
+                        let (mut case, passed) = (Draw::default(), random.f64() < rate);
                         (0..spans)
-                            .for_each(|_| moments.add(&mut draw, passed.into(), 1.0 / sampled));
+                            .for_each(|_| moments.add(&mut case, passed.into(), 1.0 / sampled));
                     }
                 }
             }

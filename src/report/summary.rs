@@ -1,4 +1,4 @@
-//! Everything that a report is drawn from, in a form that merges, serializes and stays bounded.
+//! The input of a report, in a form that can be merged and serialized, and whose size is bounded.
 //!
 //! Invariant: each evaluation is counted in exactly one segment, so totals are right whatever overflows.
 //! Invariant: a summary names its evaluators and dimensions, so summaries of different configs merge.
@@ -8,8 +8,9 @@ use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 use smallvec::{SmallVec, smallvec};
 
-use super::aggregate::Draws;
-use super::{Aggregate, Example, Figures, OTHER, Observations};
+use super::aggregate::CaseSums;
+use super::analysis::ObservationsByKey;
+use super::{Aggregate, Example, Figures, OTHER};
 use crate::model::case::Case;
 use crate::model::score::{Outcome, ScoreSpec};
 use crate::model::shipment::{ScoredCase, Stage};
@@ -17,36 +18,39 @@ use crate::util::clock::Time;
 
 /// Further values of a dimension count as [`OTHER`].
 const MAX_VALUES: usize = 256;
-/// Further combinations of values give up a dimension, the most varied first; each gains this much room.
+/// Beyond this many segments, a new combination of values has its most varied dimension counted as
+/// [`OTHER`].
 const MAX_SEGMENTS: usize = 512;
-const ROOM_PER_DIMENSION: usize = 128;
+/// Each dimension that is counted as [`OTHER`] raises the limit on segments by this much.
+const EXTRA_SEGMENTS_PER_DIMENSION: usize = 128;
 pub(super) const MAX_EXAMPLES: usize = 10;
 
-/// For each column, the index of a value or one of the two marks below.
-type Key = SmallVec<[u16; 8]>;
+/// For each column, the index of a value, or [`UNSET`] or [`OVERFLOW`].
+type SegmentKey = SmallVec<[u16; 8]>;
 const UNSET: u16 = u16::MAX;
 const OVERFLOW: u16 = u16::MAX - 1;
 
-/// The evaluations of some cases, added up. [`Reporter`](super::Reporter) makes, fills and reports it.
+/// The aggregated evaluations of a set of cases. A [`Reporter`](super::Reporter) creates and fills
+/// it.
 #[derive(Debug, Clone, PartialEq, Deserialize, Serialize)]
 pub(crate) struct Summary {
     /// The values seen of each dimension. `service` is always the first.
     columns: IndexMap<String, IndexSet<String, RandomState>, RandomState>,
-    pub(super) evaluators: IndexMap<String, Evaluator, RandomState>,
+    pub(super) evaluators: IndexMap<String, ScoreEntry, RandomState>,
     #[serde(with = "indexmap::map::serde_seq")]
     segments: IndexMap<Box<[u16]>, Segment, RandomState>,
     /// The times of the first and the last case, in nanoseconds.
     period: Option<(u64, u64)>,
-    /// By a fingerprint of the report evaluator's settings.
-    pub(crate) observations: IndexMap<String, Observations, RandomState>,
+    pub(crate) observations: ObservationsByKey,
 }
 
+/// A score's spec, with its first failures and errors.
 #[derive(Debug, Clone, PartialEq, Deserialize, Serialize)]
-pub(super) struct Evaluator {
+pub(super) struct ScoreEntry {
     pub spec: &'static ScoreSpec,
     pub failures: Vec<Example>,
     pub errors: Vec<Example>,
-    /// How many of each an earlier summary has; see [`Summary::follow`].
+    /// How many failures and errors an earlier summary holds already. See [`Summary::follow`].
     #[serde(skip)]
     earlier: (usize, usize),
 }
@@ -56,7 +60,7 @@ pub(super) struct Evaluator {
 struct Segment {
     cases: u64,
     partial_cases: u64,
-    /// In the order of the summary's evaluators, up to the last that has anything.
+    /// Indexed like the summary's `evaluators`. Empty aggregates at the end are left out.
     aggregates: Vec<Aggregate>,
 }
 
@@ -70,7 +74,7 @@ impl Segment {
 }
 
 impl Summary {
-    /// An empty summary, in which `services` can never overflow.
+    /// An empty summary. The given `services` are reserved, so they are never counted as [`OTHER`].
     pub(super) fn new<'a>(
         specs: &[&'static ScoreSpec],
         dimensions: &[String],
@@ -88,15 +92,16 @@ impl Summary {
             summary.columns.entry(name.clone()).or_default();
         }
         for spec in specs {
-            summary.index_of(spec, usize::MAX);
+            summary.score_index(spec, usize::MAX);
         }
         summary
     }
 
-    /// Makes no more examples than `whole` still has room for, since this is to be merged into that.
+    /// Prepares this summary to be merged into `whole`: it collects only the examples that `whole`
+    /// still lacks.
     pub(crate) fn follow(&mut self, whole: &Self) {
         for (guess, theirs) in whole.evaluators.values().enumerate() {
-            let index = self.index_of(theirs.spec, guess);
+            let index = self.score_index(theirs.spec, guess);
             self.evaluators[index].earlier = (theirs.failures.len(), theirs.errors.len());
         }
     }
@@ -106,13 +111,14 @@ impl Summary {
         self.segments.is_empty()
     }
 
-    /// Adds a case, whose dimensions have `values`, and gives its rarest [`Aggregate::count_like`].
+    /// Adds a case whose dimensions have `values`. Returns the lowest [`Aggregate::count_similar`]
+    /// of its evaluations.
     pub(super) fn add(
         &mut self,
         scored: &ScoredCase,
         case: &Case<'_>,
         values: &[(&str, &str)],
-        most_examples: usize,
+        max_examples: usize,
     ) -> u64 {
         let service = case.root().origin().service();
         let segment = self.segment(|column| match column {
@@ -124,35 +130,36 @@ impl Summary {
             self.segments[segment].cases += 1;
             self.segments[segment].partial_cases += u64::from(!case.is_complete());
         }
-        let mut draws: SmallVec<[Draws; 32]> = smallvec![Draws::default(); self.evaluators.len()];
+        let mut case_sums: SmallVec<[CaseSums; 32]> =
+            smallvec![CaseSums::default(); self.evaluators.len()];
         let (mut next, mut rarest) = (0, u64::MAX);
         for evaluation in &scored.evaluations {
-            let (index, outcome) = (self.index_of(evaluation.spec, next), evaluation.outcome());
+            let (index, outcome) = (self.score_index(evaluation.spec, next), evaluation.outcome());
             next = index + 1;
-            if draws.len() < next {
-                draws.resize(next, Draws::default());
+            if case_sums.len() < next {
+                case_sums.resize(next, CaseSums::default());
             }
             let aggregate = self.segments[segment].aggregate(index);
-            aggregate.add(evaluation, outcome, &mut draws[index]);
-            rarest = rarest.min(aggregate.count_like(evaluation, outcome));
-            let Evaluator { failures, errors, earlier, .. } = &mut self.evaluators[index];
+            aggregate.add(evaluation, outcome, &mut case_sums[index]);
+            rarest = rarest.min(aggregate.count_similar(evaluation, outcome));
+            let ScoreEntry { failures, errors, earlier, .. } = &mut self.evaluators[index];
             let (examples, earlier) = match outcome {
                 Outcome::Fail => (failures, earlier.0),
                 Outcome::Error => (errors, earlier.1),
                 _ => continue,
             };
-            if earlier + examples.len() < most_examples {
+            if earlier + examples.len() < max_examples {
                 examples.push(Example::new(scored, case, evaluation, values));
             }
         }
         rarest
     }
 
-    /// Adds the cases of `other`. Of its dimensions, those that this summary has are kept.
+    /// Adds the cases of `other`, ignoring the dimensions that this summary does not have.
     pub(crate) fn merge(&mut self, other: &Self) {
         let mut indexes = Vec::with_capacity(other.evaluators.len());
         for (guess, theirs) in other.evaluators.values().enumerate() {
-            let index = self.index_of(theirs.spec, guess);
+            let index = self.score_index(theirs.spec, guess);
             let ours = &mut self.evaluators[index];
             for (ours, theirs) in
                 [(&mut ours.failures, &theirs.failures), (&mut ours.errors, &theirs.errors)]
@@ -176,20 +183,21 @@ impl Summary {
         }
     }
 
-    /// Keeps only the cases whose `dimension` has `value`. Analyses are not kept by dimension, and go.
+    /// Keeps only the cases whose `dimension` has `value`. Observations are not stored by
+    /// dimension, so they are cleared.
     pub(crate) fn retain(&mut self, dimension: &str, value: Option<&str>) {
         let mut segments = std::mem::take(&mut self.segments);
         segments.retain(|key, _| self.value(key, dimension) == value);
         self.segments = segments;
         self.observations.clear();
-        for Evaluator { failures, errors, .. } in self.evaluators.values_mut() {
+        for ScoreEntry { failures, errors, .. } in self.evaluators.values_mut() {
             for examples in [failures, errors] {
                 examples.retain(|example| example.dimension(dimension) == value);
             }
         }
     }
 
-    /// Every failing and erring example.
+    /// Every example of a failure or an error.
     #[cfg(test)]
     pub(super) fn examples(&self) -> impl Iterator<Item = &Example> {
         self.evaluators
@@ -237,8 +245,10 @@ impl Summary {
         totals
     }
 
-    /// The figures of the score called `name`, for each value of `dimension` or else under `None`.
-    /// No distribution is merged for them, which a trend of many steps could not afford.
+    /// The figures of the score called `name` for each value of `dimension`. Without a dimension,
+    /// the total is under `None`.
+    ///
+    /// This skips merging distributions, which would be too slow for a trend of many steps.
     pub(crate) fn figures(
         &self,
         name: &str,
@@ -278,29 +288,33 @@ impl Summary {
                 None => known.insert_full(value.to_owned()).0 as u16,
             }
         };
-        let mut key: Key = self.columns.iter_mut().map(intern).collect();
-        let mut room = MAX_SEGMENTS;
+        let mut key: SegmentKey = self.columns.iter_mut().map(intern).collect();
+        let mut max_segments = MAX_SEGMENTS;
         loop {
             if let Some(index) = self.segments.get_index_of(key.as_slice()) {
                 return index;
             }
-            let kept = (1..key.len()).filter(|&column| key[column] != OVERFLOW);
-            match kept.max_by_key(|&column| self.columns[column].len()) {
-                Some(most_varied) if self.segments.len() >= room => key[most_varied] = OVERFLOW,
+            let remaining = (1..key.len()).filter(|&column| key[column] != OVERFLOW);
+            match remaining.max_by_key(|&column| self.columns[column].len()) {
+                Some(most_varied) if self.segments.len() >= max_segments => {
+                    key[most_varied] = OVERFLOW
+                }
                 _ => return self.segments.insert_full(key[..].into(), Segment::default()).0,
             }
-            room += ROOM_PER_DIMENSION;
+            max_segments += EXTRA_SEGMENTS_PER_DIMENSION;
         }
     }
 
-    /// Evaluations mostly come in the config's order, so `guess` saves hashing their names.
-    fn index_of(&mut self, spec: &'static ScoreSpec, guess: usize) -> usize {
+    /// The index of `spec` in `evaluators`, where it is added if it is new. Evaluations mostly come
+    /// in the config's order, so trying `guess` first saves hashing the name.
+    fn score_index(&mut self, spec: &'static ScoreSpec, guess: usize) -> usize {
         if self.evaluators.get_index(guess).is_some_and(|(_, known)| std::ptr::eq(known.spec, spec))
         {
             return guess;
         }
         self.evaluators.get_index_of(&spec.name).unwrap_or_else(|| {
-            let new = Evaluator { spec, failures: Vec::new(), errors: Vec::new(), earlier: (0, 0) };
+            let new =
+                ScoreEntry { spec, failures: Vec::new(), errors: Vec::new(), earlier: (0, 0) };
             self.evaluators.insert_full(spec.name.clone(), new).0
         })
     }

@@ -74,7 +74,7 @@ fn a_canary_is_compared_with_the_stable_version() {
 }
 
 #[test]
-fn a_dimension_without_bound_overflows_alone() {
+fn only_the_unbounded_dimension_overflows() {
     let one = |user: u32| {
         let root = span(1, 0).attribute("user", user % 1001).attribute("service.version", user % 5);
         case(root, [("a", Ok(true.into()))])
@@ -102,7 +102,7 @@ fn a_late_part_adds_evaluations_and_no_case() {
 }
 
 #[test]
-fn each_part_of_an_objective_is_held_against_its_own_services() {
+fn each_target_of_an_objective_is_checked_against_its_own_services() {
     use ObjectiveStatus::{Met, Missed, NoTraffic, NoVerdicts};
     let skipped = vec![case(span(1, 0).service("idle"), [("a", Err(Reason::Filtered.into()))])];
     let cases = [verdicts("shop", 19, 1), verdicts("search", 4, 1), skipped].concat();
@@ -160,7 +160,7 @@ fn a_mistake_is_named_with_its_line_and_fix() {
 }
 
 #[test]
-fn text_from_a_trace_stays_text_in_every_format() {
+fn text_from_a_trace_is_escaped_in_every_format() {
     const TEXT: &str = "<script>x</script>\"'|\n# [a](http://b) @c #1 \u{1b}[31m\0\u{202e}]]>";
     let root = |service| span(1, 0).service(service).attribute("output.value", TEXT);
     let failure = || Ok(label(TEXT).because(TEXT));
@@ -189,7 +189,7 @@ fn text_from_a_trace_stays_text_in_every_format() {
 }
 
 #[test]
-fn a_part_that_follows_makes_only_the_examples_that_are_lacking() {
+fn a_partial_summary_collects_only_the_examples_that_the_whole_lacks() {
     let (reporter, cases) = (reporter("").unwrap(), mixed(200));
     let (mut merged, mut made) = (reporter.summary(), 0);
     for cases in cases.chunks(7) {

@@ -10,11 +10,11 @@ use indexmap::IndexMap;
 use prometheus::core::Collector;
 use prometheus::proto::{Metric, MetricFamily};
 use prometheus::{IntCounter, IntCounterVec, IntGauge, Opts, Registry};
-pub(crate) use readiness::Readiness;
-pub(crate) use scores::Breakdown;
-use scores::ScoreMetrics;
-pub(crate) use throttle::Throttle;
 
+pub(crate) use self::readiness::Readiness;
+pub(crate) use self::scores::Breakdown;
+use self::scores::ScoreMetrics;
+pub(crate) use self::throttle::Throttle;
 use crate::model::score::{Evaluation, ScoreSpec};
 use crate::model::trace::Trace;
 
@@ -72,7 +72,7 @@ impl Telemetry {
         Readings(self.registry.gather())
     }
 
-    /// Adds labels to the metrics of scores, before any is counted.
+    /// Adds labels to the metrics of scores. Call it before any evaluation is counted.
     pub(crate) fn break_down_scores(&self, breakdown: Breakdown) -> Result<(), &'static str> {
         self.scores.break_down(breakdown)
     }
@@ -109,7 +109,7 @@ impl Readings {
         self.series(metric).map(|(_, value)| value).reduce(|sum, value| sum + value)
     }
 
-    /// Their sum for each value of `label`.
+    /// The sum of a metric's series for each value of `label`.
     pub(crate) fn by(&self, metric: &str, label: &str) -> IndexMap<&str, u64> {
         let mut sums = IndexMap::new();
         for (series, value) in self.series(metric) {

@@ -1,4 +1,5 @@
-//! The metrics of evaluations, kept as plain numbers under one lock that is taken once a shipment.
+//! The metrics of evaluations. They are plain numbers under one lock, which is taken once for each
+//! shipment.
 //!
 //! Invariant: services and labels come from senders, so their number and length are capped. What is
 //! past a cap is counted under [`OVERFLOW`], which keeps totals right.
@@ -41,39 +42,39 @@ const FAMILIES: [(&str, &str, MetricType); 5] = [
     ("evalcol_score", "Results as numbers; a boolean is 1 or 0.", MetricType::HISTOGRAM),
 ];
 
-/// Comes between the parts of a row's key. No text has this byte.
-const BETWEEN: u8 = 0xff;
+/// Separates the parts of a row's key. This byte never occurs in UTF-8.
+const KEY_SEPARATOR: u8 = 0xff;
 
-/// Hands each of a trace's values to a function, in the order of their labels.
-type Values = dyn Fn(&Trace, &mut dyn FnMut(&str)) + Send;
+/// Calls a function with a trace's value for each extra label, in order.
+type VisitLabelValues = dyn Fn(&Trace, &mut dyn FnMut(&str)) + Send;
 
-/// Further labels for the metrics of scores.
+/// Extra labels for the metrics of scores.
 pub(crate) struct Breakdown {
     /// Their names.
     pub labels: Vec<String>,
-    /// How many combinations of a service and their values have series of their own.
+    /// The limit on combinations of a service and label values that get their own series.
     pub most: usize,
     /// Finds their values.
-    pub values: Box<Values>,
+    pub values: Box<VisitLabelValues>,
 }
 
 #[derive(Clone, Default)]
-pub(super) struct ScoreMetrics(Arc<Mutex<Tallies>>);
+pub(super) struct ScoreMetrics(Arc<Mutex<ScoreTable>>);
 
 #[derive(Default)]
-struct Tallies {
+struct ScoreTable {
     /// The latest spec under each score name.
     specs: IndexMap<String, &'static ScoreSpec>,
-    /// A tally for each of `specs`, by the service and any further values. A service's own row
-    /// takes what the breakdown has no room for.
-    rows: IndexMap<Box<[u8]>, Vec<Tally>, foldhash::fast::RandomState>,
-    /// How many of the rows are a service's own.
+    /// The counts for each of `specs`, keyed by the service and the values of any extra labels.
+    /// Combinations beyond the breakdown's limit are counted in the row of the service alone.
+    rows: IndexMap<Box<[u8]>, Vec<ScoreCounts>, foldhash::fast::RandomState>,
+    /// How many rows are keyed by a service alone.
     services: usize,
     breakdown: Option<Breakdown>,
 }
 
 #[derive(Clone, Default)]
-struct Tally {
+struct ScoreCounts {
     outcomes: [u64; Outcome::COUNT],
     weighted: [f64; Outcome::COUNT],
     reasons: [u64; Reason::COUNT],
@@ -89,12 +90,12 @@ impl ScoreMetrics {
         specs: &[&'static ScoreSpec],
         services: impl IntoIterator<Item = &'a str>,
     ) {
-        let mut tallies = self.0.lock();
+        let mut table = self.0.lock();
         for spec in specs {
-            tallies.adopt(spec);
+            table.spec_index(spec);
         }
         for service in services.into_iter().chain([OVERFLOW]) {
-            tallies.service(service);
+            table.service(service);
         }
     }
 
@@ -108,31 +109,31 @@ impl ScoreMetrics {
     }
 
     pub(super) fn count<'a>(&self, cases: impl Iterator<Item = (&'a Trace, &'a [Evaluation])>) {
-        let mut tallies = self.0.lock();
+        let mut table = self.0.lock();
         for (trace, evaluations) in cases {
-            let row = tallies.row(trace);
+            let row = table.row(trace);
             let mut next = 0;
             for evaluation in evaluations {
                 // Evaluations nearly always come in the order of their specs, which saves hashing the name.
-                let is_next = tallies
+                let is_next = table
                     .specs
                     .get_index(next)
                     .is_some_and(|(_, spec)| std::ptr::eq(*spec, evaluation.spec));
-                let index = if is_next { next } else { tallies.adopt(evaluation.spec) };
-                tallies.rows[row][index].add(evaluation);
+                let index = if is_next { next } else { table.spec_index(evaluation.spec) };
+                table.rows[row][index].add(evaluation);
                 next = index + 1;
             }
         }
     }
 }
 
-impl Tallies {
-    fn adopt(&mut self, spec: &'static ScoreSpec) -> usize {
+impl ScoreTable {
+    fn spec_index(&mut self, spec: &'static ScoreSpec) -> usize {
         if let Some((index, _, known)) = self.specs.get_full_mut(&spec.name) {
             *known = spec;
             return index;
         }
-        self.rows.values_mut().for_each(|tallies| tallies.push(Tally::default()));
+        self.rows.values_mut().for_each(|row| row.push(ScoreCounts::default()));
         self.specs.insert_full(spec.name.clone(), spec).0
     }
 
@@ -155,7 +156,7 @@ impl Tallies {
         };
         let (mut key, mut is_all_overflow) = (SmallVec::<[u8; 128]>::from_slice(name), true);
         (breakdown.values)(trace, &mut |value| {
-            key.push(BETWEEN);
+            key.push(KEY_SEPARATOR);
             key.extend_from_slice(value.as_bytes());
             is_all_overflow &= value == OVERFLOW;
         });
@@ -168,11 +169,11 @@ impl Tallies {
     }
 
     fn add_row(&mut self, key: &[u8]) -> usize {
-        self.rows.insert_full(key.into(), vec![Tally::default(); self.specs.len()]).0
+        self.rows.insert_full(key.into(), vec![ScoreCounts::default(); self.specs.len()]).0
     }
 }
 
-impl Tally {
+impl ScoreCounts {
     fn add(&mut self, evaluation: &Evaluation) {
         let outcome = evaluation.outcome() as usize;
         self.outcomes[outcome] += 1;
@@ -192,7 +193,7 @@ impl Tally {
         }
     }
 
-    /// Appends this tally's series to the metrics of each of [`FAMILIES`].
+    /// Appends the series of these counts to the metrics of each of [`FAMILIES`].
     fn collect(
         &self,
         labels: &[LabelPair],
@@ -224,11 +225,11 @@ impl Tally {
     }
 
     fn histogram(&self) -> Histogram {
-        let buckets = BUCKETS.iter().zip(self.buckets).scan(0, |so_far, (&bound, count)| {
-            *so_far += count;
+        let buckets = BUCKETS.iter().zip(self.buckets).scan(0, |cumulative, (&bound, count)| {
+            *cumulative += count;
             let mut bucket = Bucket::default();
             bucket.set_upper_bound(bound);
-            bucket.set_cumulative_count(*so_far);
+            bucket.set_cumulative_count(*cumulative);
             Some(bucket)
         });
         let mut histogram = Histogram::default();
@@ -258,20 +259,20 @@ impl Collector for ScoreMetrics {
     }
 
     fn collect(&self) -> Vec<MetricFamily> {
-        // Copied first, so that workers do not wait while series are built.
-        let (specs, rows, further) = {
-            let tallies = self.0.lock();
-            let further = tallies.breakdown.as_ref().map(|it| it.labels.clone());
-            (tallies.specs.clone(), tallies.rows.clone(), further.unwrap_or_default())
+        // The table is copied first, so that workers do not wait while the series are built.
+        let (specs, rows, extra_labels) = {
+            let table = self.0.lock();
+            let extra_labels = table.breakdown.as_ref().map(|it| it.labels.clone());
+            (table.specs.clone(), table.rows.clone(), extra_labels.unwrap_or_default())
         };
         let mut metrics = <[Vec<Metric>; 5]>::default();
-        for (key, tallies) in &rows {
-            let values = key.split(|&byte| byte == BETWEEN).map(String::from_utf8_lossy);
+        for (key, row) in &rows {
+            let values = key.split(|&byte| byte == KEY_SEPARATOR).map(String::from_utf8_lossy);
             let values = values.chain(std::iter::repeat(OVERFLOW.into()));
-            let names = ["service"].into_iter().chain(further.iter().map(String::as_str));
+            let names = ["service"].into_iter().chain(extra_labels.iter().map(String::as_str));
             let labels: Vec<_> = names.zip(values).map(|(name, it)| pair(name, &it)).collect();
-            for (name, tally) in specs.keys().zip(tallies) {
-                tally.collect(&[&[pair("evaluator", name)], &labels[..]].concat(), &mut metrics);
+            for (name, counts) in specs.keys().zip(row) {
+                counts.collect(&[&[pair("evaluator", name)], &labels[..]].concat(), &mut metrics);
             }
         }
         let families = FAMILIES.into_iter().zip(metrics).map(|((name, help, kind), metrics)| {

@@ -1,4 +1,4 @@
-//! Keeps trouble that recurs from flooding the log.
+//! Rate-limits a recurring log message.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 use crate::util::clock::Time;
 
-/// Allows one kind of message at once, and then at most once an interval.
+/// Allows a message immediately, and after that at most once in each interval.
 pub(crate) struct Throttle {
     interval: Duration,
     silent_until: Mutex<Time>,
@@ -17,7 +17,7 @@ impl Throttle {
         Self { interval, silent_until: Mutex::new(Time(0)) }
     }
 
-    /// Whether to log at `now`. A yes starts the next interval.
+    /// Whether to log at `now`. Returning `true` starts the next interval.
     pub(crate) fn allows(&self, now: Time) -> bool {
         let mut silent_until = self.silent_until.lock();
         let is_due = now >= *silent_until;
@@ -33,7 +33,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn trouble_is_logged_at_once_and_then_once_an_interval() {
+    fn a_message_is_allowed_immediately_and_then_once_per_interval() {
         let throttle = Throttle::new(Duration::from_secs(10));
         let logged = (100..125).filter(|second| throttle.allows(Time(second * 1_000_000_000)));
         assert_eq!(logged.collect::<Vec<_>>(), [100, 110, 120]);

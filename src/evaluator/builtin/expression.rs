@@ -28,19 +28,20 @@ pub(super) struct Arguments {
 }
 
 pub(super) struct Expression {
-    /// One for each result, or else one whose map holds them all.
+    /// One program for each result, or a single one that gives a map of all results.
     programs: Vec<Located<Program>>,
     /// For each program, the explanation of a bare `false`.
-    denials: Vec<String>,
-    form: Form,
+    if_false: Vec<String>,
+    layout: Layout,
 }
 
-enum Form {
+/// How the programs' values map to results.
+enum Layout {
     One,
-    /// The keys of the one program's map.
-    Keys(Vec<String>),
-    /// The name of each program.
-    Each(Vec<String>),
+    /// A single program gives a map, and these keys of it are the results.
+    MapKeys(Vec<String>),
+    /// Each program gives one result, and these are their names.
+    Separate(Vec<String>),
 }
 
 impl Expression {
@@ -52,15 +53,19 @@ impl Expression {
         match (expression, results) {
             (Some(source), results) if results.as_ref().and_then(Node::as_map).is_none() => {
                 let program = compile(&source)?;
-                let form =
-                    Form::of(&program, results.map(|names| names.deserialize()).transpose()?)?;
-                Ok(Self { programs: vec![program], denials: vec![denial(&source)], form })
+                let layout =
+                    Layout::of(&program, results.map(|names| names.deserialize()).transpose()?)?;
+                Ok(Self { programs: vec![program], if_false: vec![explain_false(&source)], layout })
             }
             (None, Some(results)) if results.as_map().is_some() => {
                 let sources: IndexMap<String, Located<String>> = results.deserialize()?;
                 let programs = sources.values().map(compile).collect::<Result<_, _>>()?;
-                let denials = sources.values().map(|source| denial(source)).collect();
-                Ok(Self { programs, denials, form: Form::Each(sources.into_keys().collect()) })
+                let if_false = sources.values().map(|source| explain_false(source)).collect();
+                Ok(Self {
+                    programs,
+                    if_false,
+                    layout: Layout::Separate(sources.into_keys().collect()),
+                })
             }
             _ => Err(ConfigError::new(
                 "give either `expression`, or `results` as a map from name to expression",
@@ -69,32 +74,28 @@ impl Expression {
     }
 }
 
-impl Form {
+impl Layout {
     fn of(
         program: &Located<Program>,
         listed: Option<Vec<Located<String>>>,
     ) -> Result<Self, ConfigError> {
-        let refuse_stray = |keys: &[String], names: &mut dyn Iterator<Item = &Located<String>>| {
-            names.filter(|name| !keys.contains(name)).try_for_each(|name| {
-                Err(name.error(format!(
-                    "the expression has no key `{}`; {}",
-                    name.value,
-                    suggest(name, keys)
-                )))
-            })
-        };
         match (listed, program.keys()) {
             (Some(names), keys) => {
-                keys.map_or(Ok(()), |keys| refuse_stray(keys, &mut names.iter()))?;
-                Ok(Self::Keys(names.into_iter().map(|name| name.value).collect()))
+                if let Some(keys) = keys
+                    && let Some(name) = names.iter().find(|name| !keys.contains(&name.value))
+                {
+                    let (key, fix) = (&name.value, suggest(name, keys));
+                    return Err(name.error(format!("the expression has no key `{key}`; {fix}")));
+                }
+                Ok(Self::MapKeys(names.into_iter().map(|name| name.value).collect()))
             }
             (None, Some(keys)) if !keys.iter().any(|key| key == "value") => {
-                Ok(Self::Keys(keys.into()))
+                Ok(Self::MapKeys(keys.into()))
             }
             (None, keys) => {
-                let stray =
+                let unknown =
                     keys.into_iter().flatten().find(|key| !RESULT_KEYS.contains(&key.as_str()));
-                stray.map_or(Ok(Self::One), |key| {
+                unknown.map_or(Ok(Self::One), |key| {
                     Err(program
                         .error(format!("a result has no `{key}`; {}", suggest(key, RESULT_KEYS))))
                 })
@@ -109,26 +110,28 @@ impl Evaluator for Expression {
             program.evaluate_with(input.case(), |name| input.get(name))
         };
         let score_of = |index: usize| match run(&self.programs[index])? {
-            Value::Bool(false) => Ok(Score::from(false).because(self.denials[index].clone())),
+            Value::Bool(false) => Ok(Score::from(false).because(self.if_false[index].clone())),
             result => score(&result),
         };
-        Ok(match &self.form {
-            Form::One => Reply::One(score_of(0)?),
-            Form::Each(names) => Reply::Several((0..names.len()).map(score_of).collect()),
-            Form::Keys(names) => match run(&self.programs[0])? {
+        Ok(match &self.layout {
+            Layout::One => Reply::One(score_of(0)?),
+            Layout::Separate(names) => Reply::Several((0..names.len()).map(score_of).collect()),
+            Layout::MapKeys(names) => match run(&self.programs[0])? {
                 all @ (Value::Object(_) | Value::Null) => {
                     Reply::Several(names.iter().map(|name| score(&all[name])).collect())
                 }
-                other => return Err(unusable(&other, "a map with the keys in `results`")),
+                other => return Err(wrong_type(&other, "a map with the keys in `results`")),
             },
         })
     }
 
     fn profile(&self) -> Profile {
         let mut profile = Profile {
-            results: match &self.form {
-                Form::One => ResultNames::One,
-                Form::Keys(names) | Form::Each(names) => ResultNames::Prefixed(names.clone()),
+            results: match &self.layout {
+                Layout::One => ResultNames::One,
+                Layout::MapKeys(names) | Layout::Separate(names) => {
+                    ResultNames::Prefixed(names.clone())
+                }
             },
             // A program that reads the tree skips a partial trace by itself.
             runs_on_partial: self.programs.iter().any(|program| !program.reads_tree()),
@@ -150,42 +153,42 @@ impl Evaluator for Expression {
 }
 
 /// Says on one line that the expression `source` is false.
-fn denial(source: &str) -> String {
-    const LONGEST: usize = 100;
+fn explain_false(source: &str) -> String {
+    const MAX_QUOTED_BYTES: usize = 100;
     let line = Vec::from_iter(source.split_whitespace()).join(" ");
-    format!("`{}` is false", shorten_with(&line, LONGEST, "..."))
+    format!("`{}` is false", shorten_with(&line, MAX_QUOTED_BYTES, "..."))
 }
 
 fn score(result: &Value) -> Result<Score, Unscored> {
     match result {
-        Value::Object(parts) if parts.contains_key("value") => with_reason(parts),
-        Value::Object(_) => Err(unusable(result, "one result; list its keys in `results`")),
-        scalar => bare(scalar),
+        Value::Object(parts) if parts.contains_key("value") => score_with_reason(parts),
+        Value::Object(_) => Err(wrong_type(result, "one result; list its keys in `results`")),
+        scalar => scalar_score(scalar),
     }
 }
 
-fn with_reason(parts: &Map<String, Value>) -> Result<Score, Unscored> {
+fn score_with_reason(parts: &Map<String, Value>) -> Result<Score, Unscored> {
     let reason = parts.get("reason").filter(|reason| !reason.is_null());
     let span_id = parts.get("span").and_then(|span| span["span_id"].as_str());
     let span_id = span_id.and_then(|id| u64::from_str_radix(id, 16).ok());
     Ok(Score {
         explanation: reason.map(|reason| value::text(reason).into_owned().into()),
         culprit: span_id.map(|id| SpanId(id.to_be_bytes())),
-        ..bare(&parts["value"])?
+        ..scalar_score(&parts["value"])?
     })
 }
 
-fn bare(result: &Value) -> Result<Score, Unscored> {
+fn scalar_score(result: &Value) -> Result<Score, Unscored> {
     match result {
         Value::Null => Err(Reason::Filtered.because("the expression gave no result")),
         Value::Bool(boolean) => Ok((*boolean).into()),
         Value::Number(number) => Ok(number.as_f64().unwrap_or(f64::NAN).into()),
         Value::String(label) => Ok(ScoreValue::Label(label.as_str().into()).into()),
-        other => Err(unusable(other, "a boolean, number or label")),
+        other => Err(wrong_type(other, "a boolean, number or label")),
     }
 }
 
-fn unusable(result: &Value, wanted: &str) -> Unscored {
+fn wrong_type(result: &Value, wanted: &str) -> Unscored {
     let found: &str = Type::of(result).into();
     Reason::EvaluatorError.because(format!("the expression gave a {found}, not {wanted}"))
 }

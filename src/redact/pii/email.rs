@@ -1,6 +1,6 @@
 //! E-mail addresses, read outward from each `@`, or `%40` as a URL writes it.
 
-use super::{Found, strip_escape};
+use super::{OnMatch, strip_escape};
 
 const MAX_LOCAL_PART: usize = 64;
 const MAX_DOMAIN: usize = 253;
@@ -8,7 +8,7 @@ const MAX_DOMAIN: usize = 253;
 const EXTENSIONS: [&str; 12] =
     ["png", "jpg", "jpeg", "gif", "svg", "webp", "js", "css", "json", "html", "tgz", "service"];
 
-pub(super) fn find(text: &str, found: Found<'_>) {
+pub(super) fn find(text: &str, found: OnMatch<'_>) {
     for at in memchr::memchr2_iter(b'@', b'%', text.as_bytes()) {
         let (before, rest) = text.split_at(at);
         let Some(after) = rest.strip_prefix('@').or_else(|| rest.strip_prefix("%40")) else {
@@ -22,7 +22,8 @@ pub(super) fn find(text: &str, found: Found<'_>) {
     }
 }
 
-/// Latin, Greek and Cyrillic. Scripts without spaces would pull a whole sentence into the address.
+/// Accepts only Latin, Greek and Cyrillic. A script that is written without spaces would pull a
+/// whole sentence into the address.
 fn is_letter_or_digit(character: char) -> bool {
     character < '\u{530}' && character.is_alphanumeric()
 }
@@ -48,14 +49,14 @@ fn unescape(escape: &str) -> Option<char> {
     char::from_u32(u32::from_str_radix(digits, 16).ok()?)
 }
 
-/// The labels up to the last that can be a top-level domain.
+/// The domain at the start of `after`, up to the last label that can be a top-level domain.
 fn domain(after: &str) -> Option<&str> {
     let after = &after[..after.floor_char_boundary(MAX_DOMAIN)];
     let run = after.split(|c| !is_letter_or_digit(c) && c != '-' && c != '.').next()?;
     let mut domain = run.split("..").next()?.trim_end_matches(['.', '-']);
     loop {
         let (host, last) = domain.rsplit_once('.').filter(|(host, _)| !host.is_empty())?;
-        // A dash after the address may be the sentence's.
+        // A dash after the top-level domain may be punctuation.
         let top = if last.starts_with("xn--") { last } else { last.split('-').next()? };
         if top.len() >= 2 && (top.starts_with("xn--") || top.chars().all(char::is_alphabetic)) {
             let is_file = EXTENSIONS.iter().any(|extension| top.eq_ignore_ascii_case(extension));

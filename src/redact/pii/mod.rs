@@ -1,8 +1,8 @@
 //! Finds personal data and secrets in text, by their form and their checksums.
 //!
 //! Invariant: time is linear in the text. Findings lie on character boundaries and never overlap.
-//! Invariant: in text that is JSON, a finding takes no part of an escape such as `\n` that stands
-//! before it, so replacing it leaves the JSON valid.
+//! Invariant: in JSON text, a finding never includes part of a preceding escape such as `\n`, so
+//! replacing it leaves the JSON valid.
 
 mod email;
 mod number;
@@ -90,7 +90,7 @@ pub(crate) fn find(text: &str, kinds: &[Kind]) -> Vec<Finding> {
     findings
 }
 
-type Found<'a> = &'a mut dyn FnMut(Range<usize>);
+type OnMatch<'a> = &'a mut dyn FnMut(Range<usize>);
 
 /// A pattern over ASCII.
 fn ascii(pattern: &str) -> Regex {

@@ -1,21 +1,22 @@
-//! Phone numbers, card numbers and IBANs: a pattern proposes, and a check of the digits decides.
+//! Phone numbers, card numbers and IBANs. A pattern finds candidates, and their digits are then
+//! checked.
 
 use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 
-use super::{Found, ascii, is_word_start};
+use super::{OnMatch, ascii, is_word_start};
 
-/// A space, a dot, a dash, or a space that does not break.
+/// What separates groups of digits: a space, a dot, a dash or a non-breaking space.
 const GAP: &str = r"(?:[ .-]|\xC2\xA0|\xE2\x80[\xAF\x91\x93])";
-/// Of the shortest phone or card number.
-const FEWEST_DIGITS: usize = 8;
-/// After these a number is a reference, whatever its form.
-const REFERENCES: Labels = Labels {
+/// The number of digits in the shortest phone or card number.
+const MIN_DIGITS: usize = 8;
+/// A number that follows one of these words is a reference, whatever it looks like.
+const REFERENCES: ContextWords = ContextWords {
     words: "order orderid invoice tracking ticket ref ref. reference serial sku isbn imei transaction version build",
     fillers: "number no no. nr nr. id is",
 };
-const PHONE_WORDS: Labels = Labels {
+const PHONE_WORDS: ContextWords = ContextWords {
     words: "phone phonenumber telephone tel tel. mobile cell fax call whatsapp",
     fillers: "number no no. is at on me us",
 };
@@ -26,31 +27,31 @@ const IBAN_LENGTHS: &str = "AD24 AE23 AL28 AT20 AZ28 BA20 BE16 BG22 BH22 BI27 BR
     MD24 ME22 MK19 MN20 MR27 MT31 MU30 NI28 NL18 NO15 OM23 PK24 PL28 PS29 PT25 QA29 RO24 RS22 RU33 \
     SA24 SC31 SD18 SE24 SI19 SK24 SM27 SO23 ST25 SV28 TL23 TN24 TR26 UA29 VA22 VG24 XK20 YE30";
 
-pub(super) fn cards(text: &[u8], found: Found<'_>) {
+pub(super) fn cards(text: &[u8], found: OnMatch<'_>) {
     static CARD: LazyLock<Regex> = LazyLock::new(|| {
         let fours = format!(r"(?:{GAP}\d{{4}}){{2}}{GAP}\d{{1,4}}(?:{GAP}\d{{3}})?");
         ascii(&format!(r"[2-6]\d{{3}}(?:\d{{9,15}}|{fours}|{GAP}\d{{6}}{GAP}\d{{4,5}})"))
     });
-    scan(text, &CARD, long_number, found, |before, number| {
-        is_of_a_network(number) && passes_luhn(number) && !REFERENCES.end(before)
+    scan(text, &CARD, skip_to_long_number, found, |before, number| {
+        fits_a_network(number) && passes_luhn(number) && !REFERENCES.match_end(before)
     });
 }
 
-pub(super) fn ibans(text: &[u8], found: Found<'_>) {
+pub(super) fn ibans(text: &[u8], found: OnMatch<'_>) {
     static IBAN: LazyLock<Regex> =
         LazyLock::new(|| ascii(&format!(r"[A-Za-z]{{2}}\d\d(?:{GAP}?[[:alnum:]]){{11,29}}")));
-    scan(text, &IBAN, letters_and_digits, found, |_, iban| {
+    scan(text, &IBAN, skip_to_iban_start, found, |_, iban| {
         let symbols = || iban.iter().filter_map(|&byte| char::from(byte).to_digit(36));
         let country = IBAN_LENGTHS.as_bytes().chunks(5).find(|entry| {
             iban.get(..2).is_some_and(|country| country.eq_ignore_ascii_case(&entry[..2]))
         });
         let add = |sum: u32, symbol: u32| (sum * if symbol < 10 { 10 } else { 100 } + symbol) % 97;
-        country.is_some_and(|entry| leading(entry, 2) == symbols().count())
+        country.is_some_and(|entry| leading_digits(entry, 2) == symbols().count())
             && symbols().skip(4).chain(symbols().take(4)).fold(0, add) == 1
     });
 }
 
-pub(super) fn phones(text: &[u8], found: Found<'_>) {
+pub(super) fn phones(text: &[u8], found: OnMatch<'_>) {
     static PHONE: LazyLock<Regex> = LazyLock::new(|| {
         let forms = [
             format!(
@@ -64,23 +65,26 @@ pub(super) fn phones(text: &[u8], found: Found<'_>) {
         ];
         ascii(&forms.join("|"))
     });
-    scan(text, &PHONE, long_number, found, |before, number| match number {
+    scan(text, &PHONE, skip_to_long_number, found, |before, number| match number {
         [b'+', rest @ ..] | [b'(', b'+', rest @ ..] => is_international(rest),
         _ if !(10..=11).contains(&digits(number).count()) => false,
-        _ => PHONE_WORDS.end(before) || (is_national(number) && !REFERENCES.end(before)),
+        _ => {
+            PHONE_WORDS.match_end(before) || (is_national(number) && !REFERENCES.match_end(before))
+        }
     });
 }
 
-/// Reports each match of `pattern`, or its longest run of whole groups, that stands alone and that
-/// `accept` takes. That is given the text before it too. Every pattern has a longest match, so
-/// trying again from the next group keeps the time linear.
+/// Reports each match of `pattern` that stands alone and that `accept` approves. If the whole match
+/// is not approved, its longest approved prefix of whole groups is reported. `accept` gets the text
+/// before the candidate, and the candidate.
 ///
-/// `skip` says how many bytes hold nothing to accept, which it sees much faster than the pattern.
+/// Every pattern has a maximum length, so retrying from the next group keeps the time linear.
+/// `skip` returns how many leading bytes cannot hold a match, and is much faster than the pattern.
 fn scan(
     text: &[u8],
     pattern: &LazyLock<Regex>,
     skip: fn(&[u8]) -> Option<usize>,
-    found: Found<'_>,
+    found: OnMatch<'_>,
     accept: impl Fn(&[u8], &[u8]) -> bool,
 ) {
     let mut from = 0;
@@ -101,8 +105,8 @@ fn scan(
     }
 }
 
-/// Where the first number of at least [`FEWEST_DIGITS`] may begin, with a `(+` before it.
-fn long_number(text: &[u8]) -> Option<usize> {
+/// Where the first number of at least [`MIN_DIGITS`] may begin, with a `(+` before it.
+fn skip_to_long_number(text: &[u8]) -> Option<usize> {
     let in_number =
         |byte: &&u8| matches!(byte, b'0'..=b'9' | b' ' | b'.' | b'-' | b'(' | b')' | 0x80..);
     let mut at = 0;
@@ -111,7 +115,7 @@ fn long_number(text: &[u8]) -> Option<usize> {
         let (start, mut digits) = (at, 0);
         for byte in text[start..].iter().take_while(in_number) {
             (at, digits) = (at + 1, digits + usize::from(byte.is_ascii_digit()));
-            if digits == FEWEST_DIGITS {
+            if digits == MIN_DIGITS {
                 return Some(start.saturating_sub(2));
             }
         }
@@ -119,7 +123,7 @@ fn long_number(text: &[u8]) -> Option<usize> {
 }
 
 /// Where two letters first stand before two digits.
-fn letters_and_digits(text: &[u8]) -> Option<usize> {
+fn skip_to_iban_start(text: &[u8]) -> Option<usize> {
     let mut at = 2;
     loop {
         at += first_digit(text.get(at..)?)?;
@@ -148,7 +152,7 @@ fn next_word(text: &[u8], from: usize) -> usize {
         .unwrap_or(text.len())
 }
 
-/// Not the tail of a word, a decimal, a version or an id such as a UUID.
+/// Whether a number after `before` is not the tail of a word, a decimal, a version or a UUID.
 fn starts_alone(before: &[u8]) -> bool {
     match before {
         [.., b'0'..=b'9', b'.'] => false,
@@ -165,14 +169,15 @@ fn ends_alone(after: &[u8]) -> bool {
     }
 }
 
-/// Words that say what the next number is, and those that may stand between.
-struct Labels {
+/// Words that say what the next number is, and filler words that may come in between.
+struct ContextWords {
     words: &'static str,
     fillers: &'static str,
 }
 
-impl Labels {
-    fn end(&self, before: &[u8]) -> bool {
+impl ContextWords {
+    /// Whether the last word of `before`, apart from fillers, is one of these words.
+    fn match_end(&self, before: &[u8]) -> bool {
         let is_among = |word: &[u8], words: &str| {
             words.split(' ').any(|listed| word.eq_ignore_ascii_case(listed.as_bytes()))
         };
@@ -190,13 +195,13 @@ fn digits(number: &[u8]) -> impl DoubleEndedIterator<Item = usize> {
 }
 
 /// The number that the first `count` digits make.
-fn leading(number: &[u8], count: usize) -> usize {
+fn leading_digits(number: &[u8], count: usize) -> usize {
     digits(number).take(count).fold(0, |sum, digit| sum * 10 + digit)
 }
 
-fn is_of_a_network(number: &[u8]) -> bool {
+fn fits_a_network(number: &[u8]) -> bool {
     matches!(
-        (leading(number, 4), digits(number).count()),
+        (leading_digits(number, 4), digits(number).count()),
         (4000..=4999, 13 | 16 | 19) // Visa
             | (2200..=2204 | 2221..=2720 | 5100..=5599, 16) // Mir, Mastercard
             | (3400..=3499 | 3700..=3799, 15) // American Express
@@ -211,7 +216,7 @@ fn passes_luhn(number: &[u8]) -> bool {
     weighted.map(|product| product / 10 + product % 10).sum::<usize>() % 10 == 0
 }
 
-/// `number` follows a `+`, which may as well be the sign of an amount.
+/// Whether `number`, which follows a `+`, is a phone number rather than a signed amount.
 fn is_international(number: &[u8]) -> bool {
     let gaps = || number.iter().filter(|byte| !byte.is_ascii_digit());
     let is_decimal = gaps().eq(b".");
@@ -220,7 +225,7 @@ fn is_international(number: &[u8]) -> bool {
     lengths.contains(&digits(number).count()) && !is_decimal && !is_round
 }
 
-/// Grouped in one way throughout, unlike a date with its hour or a row of figures.
+/// Whether `number` uses one separator throughout, unlike a date with its hour or a row of figures.
 fn is_national(number: &[u8]) -> bool {
     let mut gaps = number.iter().filter(|byte| byte.is_ascii() && !byte.is_ascii_digit());
     match (number, gaps.next()) {
@@ -239,7 +244,7 @@ mod tests {
     #[test]
     fn what_is_skipped_holds_no_number() {
         let numbers = [
-            (phones as fn(&[u8], Found<'_>), "(+49) 30 1234"),
+            (phones as fn(&[u8], OnMatch<'_>), "(+49) 30 1234"),
             (phones, "+1 (415) 555\u{2011}0123"),
             (cards, "4111\u{a0}1111\u{202f}1111-1111"),
             (ibans, "de89 3704 0044 0532 0130 00"),

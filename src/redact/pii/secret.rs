@@ -1,12 +1,12 @@
-//! Keys and tokens that announce themselves by a prefix or by where they stand.
+//! Keys and tokens that can be recognised by a prefix or by their context.
 
 use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 
-use super::{Found, ascii, is_word_start};
+use super::{OnMatch, ascii, is_word_start};
 
-const KEYS: [&str; 12] = [
+const KEY_PATTERNS: [&str; 12] = [
     r"sk-[\w-]{20,}",                  // OpenAI, Anthropic and those like them
     r"(?:AKIA|ASIA)[0-9A-Z]{16}\b",    // AWS
     r"AIza[\w-]{35}|ya29\.[\w-]{30,}", // Google
@@ -22,42 +22,45 @@ const KEYS: [&str; 12] = [
 ];
 
 /// The ends of names whose values are secret. Spelt out by case, which searches faster than `(?i)`.
-const LABELS: &str = "api[_-]?[Kk]ey|Api-?Key|API[_-]?KEY|access_key|ACCESS_KEY|[Ss]ecret(?:_key)?|\
+const SECRET_NAMES: &str = "api[_-]?[Kk]ey|Api-?Key|API[_-]?KEY|access_key|ACCESS_KEY|[Ss]ecret(?:_key)?|\
     SECRET(?:_KEY)?|[Pp]assword|PASSWORD|(?:access|auth|refresh)(?:_t|T)oken|_TOKEN";
-const ASSIGNED: &str = r#"\\*["']? ?[:=] ?\\*["']?([\w+/][\w+/=.~!@#$%^*-]{6,}[\w+/=!])"#;
+const ASSIGNED_VALUE: &str = r#"\\*["']? ?[:=] ?\\*["']?([\w+/][\w+/=.~!@#$%^*-]{6,}[\w+/=!])"#;
 
-/// A pattern whose last group, if it has one, is the secret; and what the secret must look like.
-type Rule = (Regex, fn(&[u8]) -> bool);
+/// A pattern, and a check that the secret must pass. The secret is the pattern's capture group if
+/// it has one, and otherwise the whole match.
+type Detector = (Regex, fn(&[u8]) -> bool);
 
-/// Apart, since one pattern that failed far into the text would slow every match of another.
-static RULES: LazyLock<[Rule; 6]> = LazyLock::new(|| {
+/// The patterns are searched separately. Combined, one that fails far into the text would slow down
+/// every match of another.
+static DETECTORS: LazyLock<[Detector; 6]> = LazyLock::new(|| {
     let armor = "[A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----";
     let body = r"(?:[[:alnum:]+/=:,\s]|\\+[nr/]|-[[:alnum:]])*";
     [
-        (ascii(&KEYS.join("|")), |key| !key.starts_with(b"sk-") || looks_random(key)),
+        (ascii(&KEY_PATTERNS.join("|")), |key| !key.starts_with(b"sk-") || looks_random(key)),
         (ascii(r"eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]*"), |_| true),
         (ascii(&format!("-----BEGIN {armor}{body}(?:-----END {armor})?")), has_key),
         (ascii(r"[Bb]earer ([\w.~+/-]{20,}=*)"), looks_random),
         (ascii(r#"://[^\s:/@"'\\]{0,64}:([^\s/@"'\\]{1,128})@"#), |password| {
             !matches!(password, [b'$' | b'<' | b'{' | b'*' | b'[', ..])
         }),
-        (ascii(&format!("(?:{LABELS}){ASSIGNED}")), |value| {
+        (ascii(&format!("(?:{SECRET_NAMES}){ASSIGNED_VALUE}")), |value| {
             value.iter().any(u8::is_ascii_digit) && value.iter().any(u8::is_ascii_alphabetic)
         }),
     ]
 });
 
-/// Up to this length, starting a search costs more than the search, so one for any rule comes first.
-const SHORT: usize = 128;
+/// On text this short, starting a search costs more than running it. So one combined search first
+/// checks whether any detector matches.
+const MAX_PREFILTER_BYTES: usize = 128;
 
-static ANY_RULE: LazyLock<Regex> =
-    LazyLock::new(|| ascii(&RULES.each_ref().map(|(pattern, _)| pattern.as_str()).join("|")));
+static ANY_DETECTOR: LazyLock<Regex> =
+    LazyLock::new(|| ascii(&DETECTORS.each_ref().map(|(pattern, _)| pattern.as_str()).join("|")));
 
-pub(super) fn find(text: &[u8], found: Found<'_>) {
-    if text.len() <= SHORT && !ANY_RULE.is_match(text) {
+pub(super) fn find(text: &[u8], found: OnMatch<'_>) {
+    if text.len() <= MAX_PREFILTER_BYTES && !ANY_DETECTOR.is_match(text) {
         return;
     }
-    for (pattern, accept) in RULES.iter() {
+    for (pattern, accept) in DETECTORS.iter() {
         for whole in pattern.find_iter(text) {
             let group =
                 (pattern.captures_len() > 1).then(|| pattern.captures_at(text, whole.start()));
@@ -69,16 +72,16 @@ pub(super) fn find(text: &[u8], found: Found<'_>) {
     }
 }
 
-/// Unlike `sk-learn-for-beginners-2` or `YOUR_ACCESS_TOKEN_HERE`.
+/// Whether `key` looks random, unlike `sk-learn-for-beginners-2` or `YOUR_ACCESS_TOKEN_HERE`.
 fn looks_random(key: &[u8]) -> bool {
     let is_mixed = |run: &[u8]| run.len() >= 8 && run.iter().any(u8::is_ascii_digit);
     let mut runs = key.split(|byte| !byte.is_ascii_alphanumeric());
     runs.any(|run| is_mixed(run) || run.len() >= 20)
 }
 
-/// A key's base64, unlike prose that only mentions the header.
+/// Whether `block` holds a key's base64, unlike prose that only mentions the header.
 fn has_key(block: &[u8]) -> bool {
-    // Every RSA or PKCS #8 key begins so, which shows even one that was shortened.
+    // Every RSA or PKCS #8 key begins with `MII`, which reveals even a truncated key.
     memchr::memmem::find(block, b"MII").is_some()
         || block.split(|byte| b" \n\\".contains(byte)).any(|run| run.len() >= 40)
 }

@@ -1,4 +1,4 @@
-//! Agreement: a judge, held against people's labels.
+//! The `Agreement` report evaluator, which compares a judge's results with human labels.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +13,7 @@ use crate::model::value;
 
 const MAX_DISAGREEMENTS: usize = 100;
 
-/// Holds a score against people's labels in metadata: accuracy, Cohen's kappa, a confusion matrix,
+/// Compares a score with people's labels in metadata: accuracy, Cohen's kappa, a confusion matrix,
 /// precision and recall by class, and the traces on which they disagree.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -49,7 +49,7 @@ impl ReportEvaluator for Agreement {
 
     fn analyse(&self, seen: &Observations) -> Vec<Analysis> {
         let title = self.title.clone().unwrap_or_else(|| format!("{} agreement", self.score_key));
-        let mut classes = BTreeMap::<&str, Class>::new();
+        let mut classes = BTreeMap::<&str, ClassCounts>::new();
         for (person, judge, count) in pairs(seen) {
             let count = count as f64;
             classes.entry(person).or_default().by_people += count;
@@ -57,7 +57,7 @@ impl ReportEvaluator for Agreement {
             class.by_judge += count;
             class.by_both += if person == judge { count } else { 0.0 };
         }
-        let sum = |part: fn(&Class) -> f64| classes.values().map(part).sum::<f64>();
+        let sum = |part: fn(&ClassCounts) -> f64| classes.values().map(part).sum::<f64>();
         let (cases, agreed) = (sum(|class| class.by_people), sum(|class| class.by_both));
         let by_chance = sum(|class| class.by_people * class.by_judge);
         let kappa = ratio(agreed * cases - by_chance, cases * cases - by_chance);
@@ -95,7 +95,7 @@ impl ReportEvaluator for Agreement {
 
 /// How many cases were put in one class.
 #[derive(Default)]
-struct Class {
+struct ClassCounts {
     by_people: f64,
     by_judge: f64,
     by_both: f64,
@@ -109,11 +109,12 @@ fn table<const N: usize>(columns: [&str; N], rows: impl Iterator<Item = Vec<Valu
     Finding::Table { columns: columns.map(String::from).into(), rows: rows.collect() }
 }
 
-/// The person's and the judge's class, in the same terms.
+/// The class that the person gave and the class that the judge gave, in a form that can be
+/// compared.
 fn classes(label: &Value, evaluation: &Evaluation) -> Option<(String, String)> {
     let score = evaluation.result.as_ref().ok()?;
-    let said = value::text(label).trim().to_lowercase();
-    if label.is_null() || said.is_empty() {
+    let label_text = value::text(label).trim().to_lowercase();
+    if label.is_null() || label_text.is_empty() {
         return None;
     }
     let class = |score: &Score| match (evaluation.spec.grade(score), &score.value) {
@@ -122,21 +123,21 @@ fn classes(label: &Value, evaluation: &Evaluation) -> Option<(String, String)> {
         (Outcome::Measured, ScoreValue::Label(label)) => label.trim().to_lowercase(),
         (verdict, _) => verdict.to_string(),
     };
-    let is_verdict = matches!(said.as_str(), "pass" | "fail");
+    let is_verdict = matches!(label_text.as_str(), "pass" | "fail");
     // A person's boolean or number answers the judge's question, and is graded as the judge's is.
-    let answer: Option<Score> = match (&score.value, said.as_str()) {
+    let answer: Option<Score> = match (&score.value, label_text.as_str()) {
         (ScoreValue::Label(label), _) if !is_verdict => {
             let judge = label.trim().to_lowercase();
-            match said.parse::<bool>() {
+            match label_text.parse::<bool>() {
                 Ok(boolean) if score.rank.is_some() && judge.parse::<bool>().is_err() => {
                     Some(boolean.into())
                 }
-                _ => return Some((said, judge)),
+                _ => return Some((label_text, judge)),
             }
         }
         (_, "true" | "yes") | (ScoreValue::Bool(_), "1" | "1.0") => Some(true.into()),
         (_, "false" | "no") | (ScoreValue::Bool(_), "0" | "0.0") => Some(false.into()),
         (_, number) => number.parse::<f64>().ok().map(Score::from),
     };
-    Some((answer.as_ref().map_or(said, class), class(score)))
+    Some((answer.as_ref().map_or(label_text, class), class(score)))
 }

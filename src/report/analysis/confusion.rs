@@ -11,14 +11,14 @@ use super::{Analysis, Finding, Observations, ReportEvaluator, Subject};
 use crate::model::score::ScoreValue;
 use crate::model::value;
 
-/// A matrix has a cell for each pair, so free text as classes must not be drawn in full.
+/// A matrix has a cell for each pair of classes, so it would be huge if the classes were free text.
 const MAX_CLASSES: usize = 500;
 
 /// Where a class is read from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[schemars(inline)]
-enum Source {
+enum ClassSource {
     Output,
     ExpectedOutput,
     Metadata,
@@ -31,12 +31,12 @@ enum Source {
 struct Arguments {
     /// Where the predicted class is.
     #[schemars(extend("default" = "output"))]
-    predicted_from: Option<Source>,
+    predicted_from: Option<ClassSource>,
     /// The metadata key, or the name of the score that gives the label.
     predicted_key: Option<String>,
     /// Where the true class is.
     #[schemars(extend("default" = "expected_output"))]
-    expected_from: Option<Source>,
+    expected_from: Option<ClassSource>,
     /// The metadata key, or the name of the score that gives the label.
     expected_key: Option<String>,
     /// The heading.
@@ -47,8 +47,8 @@ struct Arguments {
 #[derive(Deserialize)]
 #[serde(try_from = "Arguments")]
 pub(super) struct ConfusionMatrix {
-    expected: Side,
-    predicted: Side,
+    expected: ClassReader,
+    predicted: ClassReader,
     title: String,
 }
 
@@ -62,8 +62,8 @@ impl JsonSchema for ConfusionMatrix {
     }
 }
 
-struct Side {
-    source: Source,
+struct ClassReader {
+    source: ClassSource,
     key: Option<String>,
 }
 
@@ -72,13 +72,13 @@ impl TryFrom<Arguments> for ConfusionMatrix {
 
     fn try_from(given: Arguments) -> Result<Self, String> {
         let side = |name, source, key: Option<String>| match source {
-            Source::Labels if key.is_none() => {
+            ClassSource::Labels if key.is_none() => {
                 Err(format!("`{name}_from: labels` needs the score's name in `{name}_key`"))
             }
-            _ => Ok(Side { source, key }),
+            _ => Ok(ClassReader { source, key }),
         };
-        let expected = given.expected_from.unwrap_or(Source::ExpectedOutput);
-        let predicted = given.predicted_from.unwrap_or(Source::Output);
+        let expected = given.expected_from.unwrap_or(ClassSource::ExpectedOutput);
+        let predicted = given.predicted_from.unwrap_or(ClassSource::Output);
         Ok(Self {
             expected: side("expected", expected, given.expected_key)?,
             predicted: side("predicted", predicted, given.predicted_key)?,
@@ -87,21 +87,21 @@ impl TryFrom<Arguments> for ConfusionMatrix {
     }
 }
 
-impl Side {
+impl ClassReader {
     fn score(&self) -> Option<&str> {
-        self.key.as_deref().filter(|_| self.source == Source::Labels)
+        self.key.as_deref().filter(|_| self.source == ClassSource::Labels)
     }
 
     fn class<'a>(&self, subject: &Subject<'a>) -> Option<Cow<'a, str>> {
         let case = subject.case();
         let found = match (self.source, &self.key) {
-            (Source::Output, _) => case.output(),
-            (Source::ExpectedOutput, _) => case.expected_output(),
-            (Source::Metadata, Some(key)) => case.metadata().get(key),
-            (Source::Metadata, None) => {
+            (ClassSource::Output, _) => case.output(),
+            (ClassSource::ExpectedOutput, _) => case.expected_output(),
+            (ClassSource::Metadata, Some(key)) => case.metadata().get(key),
+            (ClassSource::Metadata, None) => {
                 Some(case.metadata()).filter(|all| all.as_object().is_none_or(|it| !it.is_empty()))
             }
-            (Source::Labels, key) => {
+            (ClassSource::Labels, key) => {
                 let ScoreValue::Label(label) = &subject.score(key.as_ref()?)?.value else {
                     return None;
                 };
@@ -130,7 +130,7 @@ impl ReportEvaluator for ConfusionMatrix {
     }
 }
 
-/// Each expected and predicted class with how many cases have the two.
+/// Each pair of an expected and a predicted class, with its number of cases.
 pub(super) fn pairs(seen: &Observations) -> impl Iterator<Item = (&str, &str, u64)> + Clone {
     seen.iter().filter_map(|(key, group)| match key {
         [expected, predicted] => Some((expected.as_str(), predicted.as_str(), group.count)),

@@ -1,6 +1,7 @@
 //! How well a score tells two classes apart: precision-recall, ROC and Kolmogorov-Smirnov.
 //!
-//! Invariant: each area and statistic comes from every distinct score; `n_thresholds` only thins the drawing.
+//! Invariant: each area and statistic uses every distinct score. `n_thresholds` only limits the
+//! points that are drawn.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -59,12 +60,12 @@ fn n_thresholds() -> usize {
     100
 }
 
-/// [`Arguments`] that fit together.
+/// Validated [`Arguments`], which the three evaluators share.
 #[derive(Deserialize)]
 #[serde(try_from = "Arguments")]
-struct Separation(Arguments);
+struct CurveSettings(Arguments);
 
-impl TryFrom<Arguments> for Separation {
+impl TryFrom<Arguments> for CurveSettings {
     type Error = &'static str;
 
     fn try_from(arguments: Arguments) -> Result<Self, &'static str> {
@@ -77,15 +78,15 @@ impl TryFrom<Arguments> for Separation {
     }
 }
 
-/// The weight of each class at one score and above.
+/// The weight of each class among the cases that have at least this score.
 #[derive(Clone, Copy)]
-struct Step {
+struct Threshold {
     score: f64,
     positives: f64,
     negatives: f64,
 }
 
-impl Separation {
+impl CurveSettings {
     fn scores(&self) -> Vec<&str> {
         let Arguments { score_key, score_from, positive_from, positive_key, .. } = &self.0;
         let score = (*score_from == ScoreFrom::Scores).then_some(score_key.as_str());
@@ -135,19 +136,19 @@ impl Separation {
     }
 
     /// At most `n_thresholds` of `points`, evenly spread, with the first and the last.
-    fn thin<T: Copy>(&self, points: &[T]) -> Vec<T> {
-        let most = self.0.n_thresholds.max(2);
-        if points.len() <= most {
+    fn downsample<T: Copy>(&self, points: &[T]) -> Vec<T> {
+        let max_points = self.0.n_thresholds.max(2);
+        if points.len() <= max_points {
             return points.to_vec();
         }
-        (0..most).map(|index| points[index * (points.len() - 1) / (most - 1)]).collect()
+        (0..max_points).map(|index| points[index * (points.len() - 1) / (max_points - 1)]).collect()
     }
 
     fn curve(&self, name: &str, points: &[Point]) -> Curve {
-        Curve { name: name.into(), points: self.thin(points), dashed: false, step: false }
+        Curve { name: name.into(), points: self.downsample(points), dashed: false, step: false }
     }
 
-    /// The chart and then its number.
+    /// The chart, followed by the number that summarises it.
     fn analyses(
         &self,
         seen: &Observations,
@@ -181,8 +182,8 @@ fn metric(case: &Case<'_>, name: &str) -> Option<f64> {
     Some(calls.map(of_span).sum()).filter(|&sum| sum != 0.0)
 }
 
-/// A step for each distinct score, from the highest down.
-fn steps(seen: &Observations) -> Vec<Step> {
+/// A threshold for each distinct score, from the highest down.
+fn thresholds(seen: &Observations) -> Vec<Threshold> {
     let mut scores: Vec<_> = seen
         .iter()
         .flat_map(|(key, group)| {
@@ -191,18 +192,18 @@ fn steps(seen: &Observations) -> Vec<Step> {
         .collect();
     scores.sort_by(|a, b| b.0.total_cmp(&a.0));
     let (mut positives, mut negatives) = (0.0, 0.0);
-    let step = |tied: &[(f64, f64, bool)]| {
+    let threshold = |tied: &[(f64, f64, bool)]| {
         for &(_, weight, is_positive) in tied {
             *if is_positive { &mut positives } else { &mut negatives } += weight;
         }
-        Step { score: tied[0].0, positives, negatives }
+        Threshold { score: tied[0].0, positives, negatives }
     };
-    scores.chunk_by(|a, b| a.0 == b.0).map(step).collect()
+    scores.chunk_by(|a, b| a.0 == b.0).map(threshold).collect()
 }
 
-/// The last step, if both classes have cases.
-fn totals(steps: &[Step]) -> Option<Step> {
-    steps.last().copied().filter(|all| all.positives > 0.0 && all.negatives > 0.0)
+/// The lowest threshold, which has the total weights, if both classes have cases.
+fn totals(thresholds: &[Threshold]) -> Option<Threshold> {
+    thresholds.last().copied().filter(|all| all.positives > 0.0 && all.negatives > 0.0)
 }
 
 fn area(points: impl Iterator<Item = (f64, f64)> + Clone) -> f64 {
@@ -210,34 +211,35 @@ fn area(points: impl Iterator<Item = (f64, f64)> + Clone) -> f64 {
     trapezoids.fold(0.0, |sum, ((x0, y0), (x1, y1))| sum + (x1 - x0) * (y0 + y1) / 2.0)
 }
 
-fn precision_recall(settings: &Separation, seen: &Observations) -> Vec<Analysis> {
-    let steps = steps(seen);
-    let curve = steps.first().zip(steps.last()).map(|(highest, all)| {
+fn precision_recall(settings: &CurveSettings, seen: &Observations) -> Vec<Analysis> {
+    let thresholds = thresholds(seen);
+    let curve = thresholds.first().zip(thresholds.last()).map(|(highest, all)| {
         let start = PrecisionRecallPoint { threshold: highest.score, precision: 1.0, recall: 0.0 };
-        let point = |step: &Step| PrecisionRecallPoint {
-            threshold: step.score,
-            precision: step.positives / (step.positives + step.negatives),
-            recall: if all.positives > 0.0 { step.positives / all.positives } else { 0.0 },
+        let point = |threshold: &Threshold| PrecisionRecallPoint {
+            threshold: threshold.score,
+            precision: threshold.positives / (threshold.positives + threshold.negatives),
+            recall: if all.positives > 0.0 { threshold.positives / all.positives } else { 0.0 },
         };
-        let points: Vec<_> = std::iter::once(start).chain(steps.iter().map(point)).collect();
+        let points: Vec<_> = std::iter::once(start).chain(thresholds.iter().map(point)).collect();
         let auc = area(points.iter().map(|point| (point.recall, point.precision)));
         let name = settings.0.score_key.clone();
-        PrecisionRecallCurve { name, points: settings.thin(&points), auc }
+        PrecisionRecallCurve { name, points: settings.downsample(&points), auc }
     });
     let auc = curve.as_ref().map(|curve| curve.auc);
     let chart = Finding::PrecisionRecall { curves: curve.into_iter().collect() };
     settings.analyses(seen, ("Precision-Recall Curve", "Precision-Recall AUC"), chart, auc)
 }
 
-fn roc(settings: &Separation, seen: &Observations) -> Vec<Analysis> {
-    let (steps, mut curves) = (steps(seen), Vec::new());
-    let auc = totals(&steps).map(|all| {
+fn roc(settings: &CurveSettings, seen: &Observations) -> Vec<Analysis> {
+    let (thresholds, mut curves) = (thresholds(seen), Vec::new());
+    let auc = totals(&thresholds).map(|all| {
         let corners = [0.0, 1.0].map(|both| Point { x: both, y: both });
-        let point = |step: &Step| Point {
-            x: step.negatives / all.negatives,
-            y: step.positives / all.positives,
+        let point = |threshold: &Threshold| Point {
+            x: threshold.negatives / all.negatives,
+            y: threshold.positives / all.positives,
         };
-        let points: Vec<_> = std::iter::once(corners[0]).chain(steps.iter().map(point)).collect();
+        let points: Vec<_> =
+            std::iter::once(corners[0]).chain(thresholds.iter().map(point)).collect();
         curves.push(settings.curve(&settings.0.score_key, &points));
         curves.push(Curve { dashed: true, ..settings.curve("chance", &corners) });
         area(points.iter().map(|point| (point.x, point.y)))
@@ -251,25 +253,27 @@ fn roc(settings: &Separation, seen: &Observations) -> Vec<Analysis> {
     )
 }
 
-fn kolmogorov_smirnov(settings: &Separation, seen: &Observations) -> Vec<Analysis> {
-    let (steps, mut curves) = (steps(seen), Vec::new());
-    let statistic = totals(&steps).map(|all| {
-        let mut draw = |name, weight: fn(&Step) -> f64| {
-            // What is not above a score is what the step before it leaves over.
-            let above = std::iter::once(0.0).chain(steps.iter().map(weight));
-            let point = |(step, above): (&Step, f64)| Point {
-                x: step.score,
+fn kolmogorov_smirnov(settings: &CurveSettings, seen: &Observations) -> Vec<Analysis> {
+    let (thresholds, mut curves) = (thresholds(seen), Vec::new());
+    let statistic = totals(&thresholds).map(|all| {
+        let mut draw = |name, weight: fn(&Threshold) -> f64| {
+            // The weight above a score is the weight at the previous, higher threshold.
+            let above = std::iter::once(0.0).chain(thresholds.iter().map(weight));
+            let point = |(threshold, above): (&Threshold, f64)| Point {
+                x: threshold.score,
                 y: 1.0 - above / weight(&all),
             };
-            let mut points: Vec<_> = steps.iter().zip(above).map(point).collect();
+            let mut points: Vec<_> = thresholds.iter().zip(above).map(point).collect();
             points.push(Point { x: all.score, y: 0.0 });
             points.reverse();
             curves.push(Curve { step: true, ..settings.curve(name, &points) });
         };
-        draw(POSITIVE, |step| step.positives);
-        draw(NEGATIVE, |step| step.negatives);
-        let gap = |step: &Step| step.positives / all.positives - step.negatives / all.negatives;
-        steps.iter().map(|step| gap(step).abs()).fold(0.0, f64::max)
+        draw(POSITIVE, |threshold| threshold.positives);
+        draw(NEGATIVE, |threshold| threshold.negatives);
+        let gap = |threshold: &Threshold| {
+            threshold.positives / all.positives - threshold.negatives / all.negatives
+        };
+        thresholds.iter().map(|threshold| gap(threshold).abs()).fold(0.0, f64::max)
     });
     let (x_label, y_label) = (settings.0.score_key.clone(), "Cumulative share".into());
     let chart = Finding::LinePlot { x_label, y_label, curves };
@@ -281,7 +285,7 @@ macro_rules! curve_evaluator {
         #[doc = $description]
         #[derive(Deserialize)]
         #[serde(transparent)]
-        pub(super) struct $name(Separation);
+        pub(super) struct $name(CurveSettings);
 
         impl JsonSchema for $name {
             fn schema_name() -> std::borrow::Cow<'static, str> {

@@ -1,24 +1,25 @@
 //! Report evaluators: analyses over many cases, such as a confusion matrix.
 //!
-//! A report evaluator keeps no state. It puts each case into [`Observations`], which merge, serialize
-//! and stay bounded, and it draws its [`Analysis`] from them. That is why it works on a live window as
-//! it does on a file.
+//! A report evaluator keeps no state. It records each case in [`Observations`], and computes its
+//! [`Analysis`] from them. Observations can be merged and serialized, and their size is bounded, so
+//! the same code works on a live time window and on a file.
 
 mod agreement;
+mod analyses;
 mod confusion;
 mod curves;
-mod custom;
+mod formula;
 mod observations;
 mod output;
 mod registry;
-mod running;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use analyses::Analyses;
+pub(super) use observations::ObservationsByKey;
 pub use observations::{Counted, Group, Observations};
 pub use output::{Analysis, Curve, Finding, Point, PrecisionRecallCurve, PrecisionRecallPoint};
 pub(crate) use registry::{ReportEntry, ReportRegistry};
-pub(crate) use running::Analyses;
 
 use crate::model::case::Case;
 use crate::model::score::{Evaluation, Score};
@@ -39,8 +40,8 @@ use crate::model::score::{Evaluation, Score};
 ///     }
 ///
 ///     fn analyse(&self, seen: &Observations) -> Vec<Analysis> {
-///         let most = seen.get(&[]).and_then(|group| group.values.range()).map(|(_, most)| most);
-///         vec![Analysis::scalar("Largest trace", most)]
+///         let max = seen.get(&[]).and_then(|group| group.values.range()).map(|(_, max)| max);
+///         vec![Analysis::scalar("Largest trace", max)]
 ///     }
 /// }
 /// ```
@@ -50,7 +51,7 @@ pub trait ReportEvaluator: Send + Sync + 'static {
         Vec::new()
     }
 
-    /// Notes what it needs of one case.
+    /// Records what it needs of one case.
     fn observe(&self, subject: &Subject<'_>, seen: &mut Observations);
 
     /// What the observations of all cases show.
@@ -77,12 +78,13 @@ impl<'a> Subject<'a> {
         self.evaluations.iter().copied().find(|evaluation| evaluation.spec.name == name)
     }
 
-    /// Its result, unless it was skipped or broke.
+    /// The result of that evaluation, unless it was skipped or ended in an error.
     pub fn score(&self, name: &str) -> Option<&'a Score> {
         self.evaluation(name)?.result.as_ref().ok()
     }
 
-    /// How many cases this one stands for. Samples nest, so the rarest of its scores decides.
+    /// How many cases this one stands for. A case that is in a small sample is in every larger one
+    /// too, so this is the largest weight of its evaluations.
     pub fn weight(&self) -> f64 {
         self.evaluations.iter().map(|evaluation| evaluation.weight).fold(1.0, f64::max)
     }

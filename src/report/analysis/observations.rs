@@ -1,4 +1,4 @@
-//! What a report evaluator has seen: groups of cases, each with a count and some numbers.
+//! What a report evaluator has recorded: groups of cases, each with a count and a distribution.
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
@@ -14,23 +14,27 @@ use crate::report::Distribution;
 use crate::util::text::shorten;
 
 const MAX_GROUPS: usize = 10_000;
-/// The distinct numbers that all groups share, and the fewest that one of them gets.
+/// The limit on distinct numbers, which the groups share equally.
 const MAX_BINS: usize = 65_536;
-const FEWEST_BINS: usize = 64;
-/// The same, in each stored part of a history.
+const MIN_BINS_PER_GROUP: usize = 64;
+/// Each stored part of a history has lower limits, because a query merges many parts.
 const MAX_STORED_BINS: usize = 1024;
 const MAX_STORED_GROUPS: usize = 1024;
 const MAX_TRACES: usize = 100;
-const MAX_KEY: usize = 256;
+const MAX_KEY_BYTES: usize = 256;
 
-/// Cases in groups, each under a key of any number of texts.
+/// The observations of each report evaluator, by its name and a checksum of its settings.
+pub(crate) type ObservationsByKey = IndexMap<String, Observations, RandomState>;
+
+/// Groups of cases. A group's key is a list of strings.
 ///
-/// It holds 10,000 groups. Their numbers are exact up to 65,536 distinct ones, shared equally.
+/// It holds up to 10,000 groups. Their numbers are exact up to 65,536 distinct values, a limit that
+/// the groups share equally.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, Serialize)]
 pub struct Observations {
     #[serde(with = "indexmap::map::serde_seq")]
     groups: IndexMap<Vec<String>, Group, RandomState>,
-    /// How many cases found no room for their group.
+    /// How many cases were dropped because the limit on groups was reached.
     left_out: u64,
 }
 
@@ -49,13 +53,13 @@ pub struct Group {
 #[derive(Debug)]
 pub struct Counted<'a> {
     group: &'a mut Group,
-    most_bins: usize,
+    max_bins: usize,
 }
 
 impl Counted<'_> {
     /// Adds a number to the group.
     pub fn measure(&mut self, value: f64, weight: f64) {
-        self.group.values.add(value, weight, self.most_bins);
+        self.group.values.add(value, weight, self.max_bins);
     }
 
     /// Keeps a trace as an example of the group.
@@ -67,15 +71,16 @@ impl Counted<'_> {
 }
 
 impl Observations {
-    /// Counts a case under `key`; `None` if there is no room for another group.
+    /// Counts a case under `key`. Returns `None` if the key is new and the limit on groups is
+    /// reached.
     pub fn count(&mut self, key: &[&str]) -> Option<Counted<'_>> {
-        let (group, most_bins) = self.admit(&bounded(key), 1)?;
-        Some(Counted { group, most_bins })
+        let (group, max_bins) = self.add_cases(&truncated(key), 1)?;
+        Some(Counted { group, max_bins })
     }
 
     /// The group of the cases that were counted under `key`.
     pub fn get(&self, key: &[&str]) -> Option<&Group> {
-        self.groups.get(&Key(&bounded(key)))
+        self.groups.get(&BorrowedKey(&truncated(key)))
     }
 
     /// Every group with its key, in the order first seen.
@@ -83,26 +88,26 @@ impl Observations {
         self.groups.iter().map(|(key, group)| (key.as_slice(), group))
     }
 
-    pub(in crate::report) fn merge(&mut self, other: &Self) {
+    pub(crate) fn merge(&mut self, other: &Self) {
         self.left_out += other.left_out;
         for (key, theirs) in &other.groups {
-            if let Some((ours, most_bins)) = self.admit(key, theirs.count) {
-                ours.values.merge(&theirs.values, most_bins);
-                let room = MAX_TRACES.saturating_sub(ours.traces.len());
-                ours.traces.extend(theirs.traces.iter().take(room));
+            if let Some((ours, max_bins)) = self.add_cases(key, theirs.count) {
+                ours.values.merge(&theirs.values, max_bins);
+                let free = MAX_TRACES.saturating_sub(ours.traces.len());
+                ours.traces.extend(theirs.traces.iter().take(free));
             }
         }
     }
 
-    /// Keeps as few groups, the largest, and as few numbers as a window of many parts can afford to read.
+    /// Shrinks to the limits for storage, keeping the largest groups.
     pub(crate) fn compact(&mut self) {
         if self.groups.len() > MAX_STORED_GROUPS {
             self.groups.sort_by_key(|_, group| Reverse(group.count));
             let rare = self.groups.drain(MAX_STORED_GROUPS..);
             self.left_out += rare.map(|(_, group)| group.count).sum::<u64>();
         }
-        let most_bins = (MAX_STORED_BINS / self.groups.len().max(1)).max(FEWEST_BINS);
-        self.groups.values_mut().for_each(|group| group.values.fit(most_bins));
+        let max_bins = (MAX_STORED_BINS / self.groups.len().max(1)).max(MIN_BINS_PER_GROUP);
+        self.groups.values_mut().for_each(|group| group.values.limit_bins(max_bins));
     }
 
     /// What the reader of an analysis should know about the limits that were reached.
@@ -111,8 +116,8 @@ impl Observations {
         (count > 0).then(|| format!("{count} cases are left out: there are too many groups."))
     }
 
-    fn admit(&mut self, key: &[impl AsRef<str>], cases: u64) -> Option<(&mut Group, usize)> {
-        let index = match self.groups.get_index_of(&Key(key)) {
+    fn add_cases(&mut self, key: &[impl AsRef<str>], cases: u64) -> Option<(&mut Group, usize)> {
+        let index = match self.groups.get_index_of(&BorrowedKey(key)) {
             Some(index) => index,
             None if self.groups.len() < MAX_GROUPS => {
                 let key = key.iter().map(|part| part.as_ref().to_owned()).collect();
@@ -123,16 +128,17 @@ impl Observations {
                 return None;
             }
         };
-        let most_bins = (MAX_BINS / self.groups.len()).max(FEWEST_BINS);
+        let max_bins = (MAX_BINS / self.groups.len()).max(MIN_BINS_PER_GROUP);
         let group = &mut self.groups[index];
         group.count += cases;
-        Some((group, most_bins))
+        Some((group, max_bins))
     }
 }
 
-/// A long text is cut, and its checksum keeps it apart from others that start the same.
-fn bounded<'a>(key: &[&'a str]) -> SmallVec<[Cow<'a, str>; 2]> {
-    let part = |text: &'a str| match shorten(text, MAX_KEY) {
+/// Truncates each long part of `key`, and appends its checksum so that distinct parts stay
+/// distinct.
+fn truncated<'a>(key: &[&'a str]) -> SmallVec<[Cow<'a, str>; 2]> {
+    let part = |text: &'a str| match shorten(text, MAX_KEY_BYTES) {
         Cow::Owned(start) => format!("{start}{:08x}", crc32fast::hash(text.as_bytes())).into(),
         whole => whole,
     };
@@ -140,15 +146,15 @@ fn bounded<'a>(key: &[&'a str]) -> SmallVec<[Cow<'a, str>; 2]> {
 }
 
 /// A borrowed key, which hashes as the `Vec<String>` that it stands for.
-struct Key<'a, S>(&'a [S]);
+struct BorrowedKey<'a, S>(&'a [S]);
 
-impl<S: AsRef<str>> Hash for Key<'_, S> {
+impl<S: AsRef<str>> Hash for BorrowedKey<'_, S> {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.0.iter().map(AsRef::as_ref).collect::<SmallVec<[&str; 4]>>().as_slice().hash(state);
     }
 }
 
-impl<S: AsRef<str>> Equivalent<Vec<String>> for Key<'_, S> {
+impl<S: AsRef<str>> Equivalent<Vec<String>> for BorrowedKey<'_, S> {
     fn equivalent(&self, key: &Vec<String>) -> bool {
         self.0.iter().map(AsRef::as_ref).eq(key)
     }

@@ -61,7 +61,7 @@ pub enum Finding {
     },
     /// Precision against recall.
     PrecisionRecall {
-        /// None if there were no cases.
+        /// Empty if there were no cases.
         curves: Vec<PrecisionRecallCurve>,
     },
     /// Lines on two axes.
@@ -70,7 +70,7 @@ pub enum Finding {
         x_label: String,
         /// The vertical axis.
         y_label: String,
-        /// None if the plot is undefined.
+        /// Empty if the plot is undefined.
         curves: Vec<Curve>,
     },
 }
@@ -107,7 +107,7 @@ pub struct PrecisionRecallCurve {
     pub auc: f64,
 }
 
-/// What predicting "positive" from `threshold` up gives.
+/// The precision and recall of predicting "positive" for scores of at least `threshold`.
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize, Serialize)]
 #[allow(missing_docs)]
 pub struct PrecisionRecallPoint {

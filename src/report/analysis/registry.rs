@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::agreement::Agreement;
 use super::confusion::ConfusionMatrix;
 use super::curves::{KolmogorovSmirnov, PrecisionRecall, RocAuc};
-use super::custom::{Scalar, Table};
+use super::formula::{Scalar, Table};
 use super::{Analyses, ReportEvaluator};
 use crate::config::{ConfigError, Entry, Node};
 use crate::model::score::ScoreSpec;
@@ -33,7 +33,7 @@ impl JsonSchema for ReportEntry {
 }
 
 #[derive(Clone)]
-struct Definition {
+struct Factory {
     schema: fn(&mut SchemaGenerator) -> Schema,
     build: fn(&Node) -> Result<Box<dyn ReportEvaluator>, ConfigError>,
     /// Whether naming a score that does not exist is only a warning, because Pydantic Evals allows it.
@@ -42,17 +42,17 @@ struct Definition {
 
 /// Report evaluators by name.
 #[derive(Clone, Default)]
-pub(crate) struct ReportRegistry(IndexMap<String, Definition>);
+pub(crate) struct ReportRegistry(IndexMap<String, Factory>);
 
 impl ReportRegistry {
-    /// Those that come with evalcol.
+    /// The report evaluators that come with evalcol.
     pub(crate) fn builtin() -> Self {
         let mut registry = Self::default();
         registry.add::<ConfusionMatrix>("ConfusionMatrixEvaluator");
         registry.add::<PrecisionRecall>("PrecisionRecallEvaluator");
         registry.add::<RocAuc>("ROCAUCEvaluator");
         registry.add::<KolmogorovSmirnov>("KolmogorovSmirnovEvaluator");
-        registry.0.values_mut().for_each(|kind| kind.is_lenient = true);
+        registry.0.values_mut().for_each(|factory| factory.is_lenient = true);
         registry.add::<Agreement>("Agreement");
         registry.add::<Scalar>("Scalar");
         registry.add::<Table>("Table");
@@ -61,20 +61,21 @@ impl ReportRegistry {
 
     /// Adds a report evaluator that is its own config struct.
     pub(crate) fn add<E: ReportEvaluator + DeserializeOwned + JsonSchema>(&mut self, name: &str) {
-        let definition = Definition {
+        let factory = Factory {
             schema: E::json_schema,
             build: |arguments| Ok(Box::new(arguments.deserialize::<E>()?)),
             is_lenient: false,
         };
-        self.0.insert(name.to_owned(), definition);
+        self.0.insert(name.to_owned(), factory);
     }
 
     /// Each name with the schema of its arguments.
     pub(crate) fn schemas(&self, generator: &mut SchemaGenerator) -> Vec<(String, Schema)> {
-        self.0.iter().map(|(name, kind)| (name.clone(), (kind.schema)(generator))).collect()
+        self.0.iter().map(|(name, factory)| (name.clone(), (factory.schema)(generator))).collect()
     }
 
-    /// Builds what `entries` ask for. The scores that they read are those of `specs`.
+    /// Builds the report evaluators in `entries`, and checks that the scores they read are in
+    /// `specs`.
     pub(crate) fn load(
         &self,
         entries: &[ReportEntry],
@@ -82,18 +83,18 @@ impl ReportRegistry {
     ) -> Result<Analyses, ConfigError> {
         let mut analyses = Analyses::default();
         for ReportEntry(entry) in entries {
-            let Some(kind) = self.0.get(&entry.name.value) else {
+            let Some(factory) = self.0.get(&entry.name.value) else {
                 return Err(entry.unknown("report evaluator", self.0.keys()));
             };
-            let arguments = entry.named(&(kind.schema)(&mut SchemaGenerator::default()))?;
-            let evaluator = (kind.build)(&arguments)?;
+            let arguments = entry.named(&(factory.schema)(&mut SchemaGenerator::default()))?;
+            let evaluator = (factory.build)(&arguments)?;
             for name in evaluator.scores() {
                 if !specs.iter().any(|spec| spec.name == name) {
-                    let mistake = entry.name.error(no_such_score(name, specs));
-                    if !kind.is_lenient {
-                        return Err(mistake);
+                    let error = entry.name.error(no_such_score(name, specs));
+                    if !factory.is_lenient {
+                        return Err(error);
                     }
-                    tracing::warn!("{mistake}");
+                    tracing::warn!("{error}");
                 }
             }
             let settings = arguments.deserialize::<Value>()?.to_string();

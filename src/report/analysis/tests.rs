@@ -1,9 +1,9 @@
 use serde_json::{Value, json};
 
-use super::Finding;
+use super::{Finding, Observations};
 use crate::model::score::{Reason, Score};
 use crate::model::shipment::{ScoredCase, Stage};
-use crate::report::testing::{case, label, report};
+use crate::report::testing::{case, label, report, reporter};
 use crate::testing::span;
 
 /// The analyses of one report evaluator, as JSON.
@@ -43,7 +43,7 @@ fn curves_give_their_areas_and_count_a_case_as_often_as_its_weight() {
 }
 
 #[test]
-fn a_late_verdict_is_joined_with_the_scores_that_left_before_it() {
+fn a_late_verdict_is_joined_with_the_earlier_scores_of_its_case() {
     let part = |whole: &ScoredCase, stage, range: std::ops::Range<usize>| ScoredCase {
         stage,
         evaluations: whole.evaluations[range].to_vec(),
@@ -71,14 +71,8 @@ fn a_late_verdict_is_joined_with_the_scores_that_left_before_it() {
 fn more_distinct_scores_than_are_kept_give_a_close_area_and_say_so() {
     const EACH: usize = 40_000;
     // Negatives are even from 0 to 1 and positives from 0.5 to 1.5, which makes the area 7/8.
-    let (reporter, mut case) = (
-        crate::report::testing::reporter(&format!(
-            "report_evaluators: [{}]",
-            curve("ROCAUCEvaluator")
-        ))
-        .unwrap(),
-        scored(0, (0.0, false)),
-    );
+    let reporter = reporter(&format!("report_evaluators: [{}]", curve("ROCAUCEvaluator"))).unwrap();
+    let mut case = scored(0, (0.0, false));
     let mut summary = reporter.summary();
     for index in 0..2 * EACH {
         let is_positive = index % 2 == 1;
@@ -221,14 +215,14 @@ fn a_score_may_be_named_in_both_expressions_of_a_table() {
 
 #[test]
 fn a_long_key_finds_the_group_that_was_counted_under_it() {
-    let (mut seen, long) = (super::Observations::default(), "x".repeat(1000));
+    let (mut seen, long) = (Observations::default(), "x".repeat(1000));
     seen.count(&[&long]);
     assert_eq!(seen.get(&[&long]).map(|group| group.count), Some(1));
 }
 
 #[test]
 fn a_stored_part_keeps_its_largest_groups_and_counts_the_rest() {
-    let mut seen = super::Observations::default();
+    let mut seen = Observations::default();
     for key in (0..3000).chain([2999]) {
         seen.count(&[&key.to_string()]);
     }

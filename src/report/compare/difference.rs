@@ -1,12 +1,12 @@
-//! Intervals for a candidate's mean minus a baseline's, where the two may share cases.
+//! Confidence intervals for a candidate's mean minus a baseline's, where the two may share cases.
 
 use crate::report::Interval;
 use crate::report::statistics::Moments;
 
 /// With fewer cases than this, the spread of a score is not known well enough to judge its mean.
-const FEWEST_FOR_A_MEAN: f64 = 8.0;
+const MIN_CASES_FOR_MEAN: f64 = 8.0;
 
-/// Newcombe's way to join the intervals of two rates, which holds near 0 and 1.
+/// Newcombe's interval for the difference of two rates, which stays accurate near 0 and 1.
 pub(super) fn rate_difference(
     [baseline, candidate]: [&Moments; 2],
     covariance: f64,
@@ -14,20 +14,20 @@ pub(super) fn rate_difference(
 ) -> Option<Interval> {
     let (before, after) = (exact_interval(baseline, z)?, exact_interval(candidate, z)?);
     let (from, to) = (baseline.mean()?, candidate.mean()?);
-    // His continuity correction: a few pairs that all agree do not prove that all pairs do.
-    let doubt = 0.5 / (baseline.effective_size() * candidate.effective_size());
-    let covariance = if covariance > 0.0 { (covariance - doubt).max(0.0) } else { covariance };
+    // Newcombe's continuity correction: a few pairs that all agree do not prove that all pairs do.
+    let correction = 0.5 / (baseline.effective_size() * candidate.effective_size());
+    let covariance = if covariance > 0.0 { (covariance - correction).max(0.0) } else { covariance };
     let scale = (baseline.variance() * candidate.variance()).sqrt();
     let correlation = if scale > 0.0 { (covariance / scale).clamp(-1.0, 1.0) } else { 0.0 };
-    let reach = |a: f64, b: f64| (a * a + b * b - 2.0 * correlation * a * b).max(0.0).sqrt();
+    let margin = |a: f64, b: f64| (a * a + b * b - 2.0 * correlation * a * b).max(0.0).sqrt();
     Some(Interval {
-        low: to - from - reach(to - after.low, before.high - from),
-        high: to - from + reach(after.high - to, from - before.low),
+        low: to - from - margin(to - after.low, before.high - from),
+        high: to - from + margin(after.high - to, from - before.low),
     })
 }
 
-/// Clopper and Pearson's interval. Wilson's is right on average, but would take one failure in a small
-/// canary as proof that it is worse than 99%.
+/// The Clopper-Pearson interval. Wilson's has the right coverage on average, but it would take one
+/// failure in a small canary as proof of a rate under 99%.
 fn exact_interval(moments: &Moments, z: f64) -> Option<Interval> {
     let (rate, size) = moments.rate_and_size()?;
     let (passes, fails) = (rate * size, (1.0 - rate) * size);
@@ -40,8 +40,9 @@ fn lowest_rate(hits: f64, misses: f64, z: f64) -> f64 {
     if 1.0 - a <= z * a.sqrt() {
         return 0.0;
     }
-    let room = (1.0 - a).powi(2) - z * z * a;
-    let root = room / ((1.0 - a) * (1.0 - b) + z * (a * (1.0 - b).powi(2) + b * room).sqrt());
+    let denominator = (1.0 - a).powi(2) - z * z * a;
+    let root = denominator
+        / ((1.0 - a) * (1.0 - b) + z * (a * (1.0 - b).powi(2) + b * denominator).sqrt());
     let odds = root.powi(3) * hits / (misses + 1.0);
     odds / (1.0 + odds)
 }
@@ -54,21 +55,24 @@ pub(super) fn mean_difference(
 ) -> Option<Interval> {
     let (from, to) = (baseline.mean()?, candidate.mean()?);
     let size = baseline.effective_size().min(candidate.effective_size());
-    if size.round() < FEWEST_FOR_A_MEAN {
+    if size.round() < MIN_CASES_FOR_MEAN {
         return None;
     }
-    // A small side often misses the tail of a skewed score, so it is given at least the pooled spread.
+    // A small sample often misses the tail of a skewed score, so the pooled variance is the
+    // minimum.
     let ratio = baseline.effective_size() / candidate.effective_size();
     let pooled = baseline.variance() * ratio + candidate.variance() / ratio;
-    let apart = baseline.variance() + candidate.variance();
-    let seen = (apart.max(pooled) - 2.0 * covariance).max(0.0);
-    // As if one more case had dropped to zero: a few equal scores do not prove that all are.
-    let unseen = (from.abs().max(to.abs()) / size).powi(2);
-    let reach = student_quantile(z, size - 1.0) * (seen * size / (size - 1.0)).max(unseen).sqrt();
-    Some(Interval { low: to - from - reach, high: to - from + reach })
+    let unpooled = baseline.variance() + candidate.variance();
+    let observed = (unpooled.max(pooled) - 2.0 * covariance).max(0.0);
+    // A few equal scores do not prove that all are equal, so the variance is at least what one more
+    // case with a score of zero would cause.
+    let floor = (from.abs().max(to.abs()) / size).powi(2);
+    let margin =
+        student_quantile(z, size - 1.0) * (observed * size / (size - 1.0)).max(floor).sqrt();
+    Some(Interval { low: to - from - margin, high: to - from + margin })
 }
 
-/// The point beyond which `tail` of the normal distribution lies, for a `tail` under a half.
+/// The `z` above which `tail` of the standard normal distribution lies. `tail` must be under 0.5.
 pub(super) fn normal_quantile(tail: f64) -> f64 {
     let density = |z: f64| (-z * z / 2.0).exp() / std::f64::consts::TAU.sqrt();
     // Laplace's continued fraction for the tail over the density.

@@ -1,18 +1,18 @@
 //! What changed between two sets of scores, and whether it is more than chance.
 //!
-//! Invariant: the intervals hold together with 95% confidence (Bonferroni), so however many evaluators
-//! there are, equal populations are called a regression under 5% of the time.
-//! Invariant: no case is thrown away; those that both sides have count as pairs.
+//! Invariant: the intervals hold jointly with 95% confidence (Bonferroni's correction). However
+//! many scores there are, equal populations are called a regression under 5% of the time.
+//! Invariant: every case is used, and those that both sides have count as pairs.
 
 mod difference;
-mod file;
+mod score_file;
 #[cfg(test)]
 mod tests;
 
-use difference::{mean_difference, normal_quantile, rate_difference};
-pub(crate) use file::Scores;
 use serde::{Deserialize, Serialize};
 
+use self::difference::{mean_difference, normal_quantile, rate_difference};
+pub(crate) use self::score_file::Scores;
 use super::aggregate::Means;
 use super::statistics::Moments;
 use super::{Counts, Interval, Summary};
@@ -48,7 +48,7 @@ pub(crate) struct Change {
     pub change: Option<f64>,
     /// The interval of that change, widened for the number of scores.
     pub interval: Option<Interval>,
-    /// What that means.
+    /// What the change means.
     pub verdict: Verdict,
 }
 
@@ -62,7 +62,7 @@ pub(crate) enum Measure {
     Mean,
 }
 
-/// What a change means, from the least to the most pressing.
+/// What a change means, ordered from least to most severe.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Verdict {
@@ -72,13 +72,13 @@ pub(crate) enum Verdict {
     Improved,
     /// A regression as large as the tolerance is ruled out.
     Steady,
-    /// There is too little data to rule one out.
+    /// There is too little data to rule out a regression as large as the tolerance.
     Inconclusive,
     /// It is worse by more than chance.
     Regressed,
 }
 
-/// One score on one side.
+/// One score in the baseline or in the candidate.
 #[derive(Debug, Clone, Copy, Default)]
 struct Side {
     direction: Direction,
@@ -95,12 +95,12 @@ impl Side {
     }
 }
 
-/// One score on both sides.
+/// One score in the baseline and in the candidate, in that order.
 struct Pair<'a> {
     name: &'a str,
     sides: [Side; 2],
     /// How many cases both sides have, and the covariance of the two means that they cause.
-    shared: (u64, f64),
+    paired: (u64, f64),
 }
 
 impl Comparison {
@@ -126,7 +126,7 @@ impl Comparison {
                     means: total.means,
                 }
             };
-            Pair { name, sides: [baseline, candidate].map(side), shared: (0, 0.0) }
+            Pair { name, sides: [baseline, candidate].map(side), paired: (0, 0.0) }
         };
         let names = baseline.evaluators.keys().chain(new).map(String::as_str);
         Self::of_pairs(&names.map(pair).collect::<Vec<_>>(), tolerance)
@@ -140,7 +140,7 @@ impl Comparison {
         Self { tolerance, bad_lines: 0, changes }
     }
 
-    /// The most pressing verdict. If no score could be judged, that is inconclusive.
+    /// The most severe verdict. If no score could be judged, the comparison is inconclusive.
     pub(crate) fn verdict(&self) -> Verdict {
         let verdicts = self.changes.iter().map(|change| change.verdict);
         verdicts.max().filter(|&worst| worst != Verdict::NotJudged).unwrap_or(Verdict::Inconclusive)
@@ -167,19 +167,20 @@ impl Pair<'_> {
         Some(candidate.mean()? - baseline.mean()?)
     }
 
-    /// Whether the score could have got worse. One that broke, or that the candidate lacks, could.
+    /// Whether the score could have regressed. That includes a score that only gave errors, and one
+    /// that the candidate lacks.
     fn is_judged(&self) -> bool {
         let [baseline, candidate] = self.sides;
         let has_data = self.moments().iter().any(|side| side.mean().is_some());
-        let broke = baseline.counts.error + candidate.counts.error > 0;
+        let has_errors = baseline.counts.error + candidate.counts.error > 0;
         baseline.counts.total() > 0
             && baseline.direction != Direction::Neutral
-            && (has_data || (broke && baseline.counts.measured == 0))
+            && (has_data || (has_errors && baseline.counts.measured == 0))
     }
 
     fn judge(&self, z: f64, tolerance: f64) -> Change {
         let (measure, moments, (paired, covariance)) =
-            (self.measure(), self.moments(), self.shared);
+            (self.measure(), self.moments(), self.paired);
         let [baseline, candidate] = moments.map(Moments::mean);
         let interval = match measure {
             Measure::PassRate => rate_difference(moments, covariance, z),
@@ -192,9 +193,9 @@ impl Pair<'_> {
         let tolerated = tolerance * baseline.map_or(1.0, |mean| mean.abs().max(1.0));
         let verdict = match gain {
             _ if !self.is_judged() => Verdict::NotJudged,
-            Some((_, most)) if most < 0.0 => Verdict::Regressed,
-            Some((least, _)) if least > 0.0 => Verdict::Improved,
-            Some((least, _)) if least > -tolerated => Verdict::Steady,
+            Some((_, high)) if high < 0.0 => Verdict::Regressed,
+            Some((low, _)) if low > 0.0 => Verdict::Improved,
+            Some((low, _)) if low > -tolerated => Verdict::Steady,
             _ => Verdict::Inconclusive,
         };
         Change {

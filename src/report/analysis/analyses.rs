@@ -1,7 +1,7 @@
 //! Feeds cases to report evaluators.
 //!
-//! Invariant: a case is observed once by each, when the last score that it reads comes in, whether
-//! the case arrives whole or as a pending part and late ones.
+//! Invariant: each report evaluator observes a case once, when the last score that it reads
+//! arrives. This holds whether the case arrives whole, or as a pending part followed by late parts.
 
 use std::collections::VecDeque;
 
@@ -10,25 +10,25 @@ use indexmap::IndexSet;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use super::{Analysis, Observations, ReportEvaluator, Subject};
+use super::{Analysis, Observations, ObservationsByKey, ReportEvaluator, Subject};
 use crate::model::case::Case;
 use crate::model::score::{Evaluation, Score, Unscored};
 use crate::model::shipment::{ScoredCase, Stage};
 use crate::otlp::{SpanId, TraceId};
-use crate::report::Summary;
 
-/// How many scores wait for late ones of their case; the oldest then go.
-const MAX_WAITING: usize = 50_000;
+/// The limit on scores that wait for the late scores of their case. Beyond it, the oldest are
+/// evicted.
+const MAX_EARLY_SCORES: usize = 50_000;
 
 /// A config's report evaluators.
 #[derive(Default)]
 pub(crate) struct Analyses {
-    all: Vec<Running>,
-    waiting: Mutex<Waiting>,
+    all: Vec<LoadedEvaluator>,
+    early_scores: Mutex<EarlyScores>,
 }
 
-struct Running {
-    /// Where summaries keep its observations.
+struct LoadedEvaluator {
+    /// The key of its observations in a summary.
     key: String,
     /// The scores that it reads, each once.
     scores: Vec<String>,
@@ -37,64 +37,69 @@ struct Running {
 
 impl Analyses {
     /// Adds a report evaluator. Stored observations are used only by one that has the same `key`.
-    pub(crate) fn add(&mut self, mut key: String, evaluator: Box<dyn ReportEvaluator>) {
+    pub(super) fn add(&mut self, mut key: String, evaluator: Box<dyn ReportEvaluator>) {
         while self.all.iter().any(|other| other.key == key) {
             key.push('+');
         }
         let distinct: IndexSet<_> = evaluator.scores().into_iter().collect();
         let scores = distinct.into_iter().map(String::from).collect();
-        self.all.push(Running { key, scores, evaluator });
+        self.all.push(LoadedEvaluator { key, scores, evaluator });
     }
 
-    pub(in crate::report) fn observe(
+    /// Lets each report evaluator record this part of a case in `observations`.
+    pub(crate) fn observe(
         &self,
         scored: &ScoredCase,
         case: &Case<'_>,
-        summary: &mut Summary,
+        observations: &mut ObservationsByKey,
     ) {
-        let earlier = self.exchange_waiting(scored);
-        for running in &self.all {
-            if !summary.observations.contains_key(&running.key) {
-                summary.observations.insert(running.key.clone(), Observations::default());
+        let earlier = self.exchange_early_scores(scored);
+        for loaded in &self.all {
+            if !observations.contains_key(&loaded.key) {
+                observations.insert(loaded.key.clone(), Observations::default());
             }
-            let seen = &mut summary.observations[&running.key];
-            running.each_row(scored, &earlier, |evaluations| {
-                running.evaluator.observe(&Subject { case, evaluations }, seen);
+            let seen = &mut observations[&loaded.key];
+            loaded.for_each_complete_row(scored, &earlier, |evaluations| {
+                loaded.evaluator.observe(&Subject { case, evaluations }, seen);
             });
         }
     }
 
-    /// Gives the scores that came before this part of a case, and keeps this part's for those to come.
-    fn exchange_waiting(&self, scored: &ScoredCase) -> Vec<Evaluation> {
-        let joining = || self.all.iter().filter(|running| running.scores.len() > 1);
-        if scored.stage == Stage::Final || joining().next().is_none() {
+    /// Returns the scores from the earlier parts of this case, and stores this part's for later
+    /// ones.
+    fn exchange_early_scores(&self, scored: &ScoredCase) -> Vec<Evaluation> {
+        let multi_score = || self.all.iter().filter(|loaded| loaded.scores.len() > 1);
+        if scored.stage == Stage::Final || multi_score().next().is_none() {
             return Vec::new();
         }
-        let is_read = |it: &&Evaluation| joining().any(|by| by.scores.contains(&it.spec.name));
+        let is_read = |it: &&Evaluation| multi_score().any(|by| by.scores.contains(&it.spec.name));
         let kept = scored.evaluations.iter().filter(is_read).map(without_text).collect();
         let id = (scored.trace.id(), scored.trace.root().id());
-        self.waiting.lock().exchange(id, kept)
+        self.early_scores.lock().exchange(id, kept)
     }
 
-    /// What they find: all, or those that read `score`.
-    pub(in crate::report) fn analyse(
+    /// The analyses of all report evaluators, or only of those that read `score`.
+    pub(crate) fn analyse(
         &self,
-        summary: &Summary,
+        observations: &ObservationsByKey,
         score: Option<&str>,
     ) -> Vec<Analysis> {
-        let nothing = Observations::default();
-        let analyse = |running: &Running| {
-            let seen = summary.observations.get(&running.key).unwrap_or(&nothing);
-            running.evaluator.analyse(seen).into_iter().map(|found| found.noting(seen.caveat()))
+        let empty = Observations::default();
+        let analyse = |loaded: &LoadedEvaluator| {
+            let seen = observations.get(&loaded.key).unwrap_or(&empty);
+            loaded.evaluator.analyse(seen).into_iter().map(|found| found.noting(seen.caveat()))
         };
-        let reads = |it: &&Running| score.is_none_or(|name| it.scores.iter().any(|it| it == name));
+        let reads =
+            |it: &&LoadedEvaluator| score.is_none_or(|name| it.scores.iter().any(|it| it == name));
         self.all.iter().filter(reads).flat_map(analyse).collect()
     }
 }
 
-impl Running {
-    /// Gives `observe` each set of the scores it reads that `scored` completes.
-    fn each_row(
+impl LoadedEvaluator {
+    /// Calls `observe` with each row that `scored` completes. A row has one evaluation of every
+    /// score that this evaluator reads. There is one for each span that has the first score, and
+    /// the other scores come from the same span or else from the root.
+    fn for_each_complete_row(
         &self,
         scored: &ScoredCase,
         earlier: &[Evaluation],
@@ -137,14 +142,15 @@ fn without_text(evaluation: &Evaluation) -> Evaluation {
     Evaluation { result, ..*evaluation }
 }
 
+/// The scores of cases that have late parts still to come.
 #[derive(Default)]
-struct Waiting {
+struct EarlyScores {
     by_case: HashMap<(TraceId, SpanId), Vec<Evaluation>>,
     oldest_first: VecDeque<(TraceId, SpanId)>,
     count: usize,
 }
 
-impl Waiting {
+impl EarlyScores {
     fn exchange(&mut self, id: (TraceId, SpanId), new: Vec<Evaluation>) -> Vec<Evaluation> {
         let earlier = self.by_case.get(&id).cloned().unwrap_or_default();
         if !new.is_empty() {
@@ -154,10 +160,10 @@ impl Waiting {
             self.count += new.len();
             self.by_case.entry(id).or_default().extend(new);
         }
-        while self.count > MAX_WAITING
+        while self.count > MAX_EARLY_SCORES
             && let Some(oldest) = self.oldest_first.pop_front()
         {
-            self.count -= self.by_case.remove(&oldest).map_or(0, |gone| gone.len());
+            self.count -= self.by_case.remove(&oldest).map_or(0, |evicted| evicted.len());
         }
         earlier
     }

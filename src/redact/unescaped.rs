@@ -1,8 +1,8 @@
-//! Text with one level of JSON's escapes undone, and the way back to the original.
+//! Undoes one level of JSON escapes, and maps positions back to the original text.
 
 use std::ops::Range;
 
-/// Decoded text. What is no valid escape stays as it is, so text that was cut short can be read.
+/// Decoded text. Invalid escapes are left unchanged, so that truncated JSON can be read.
 pub(super) struct Unescaped {
     pub text: String,
     /// Where each escape ends: in `text`, and in the original.
@@ -37,7 +37,7 @@ impl Unescaped {
     }
 }
 
-/// The character that `text` begins with, and the length of its escape.
+/// Decodes the escape at the start of `text`, and returns its character and its length.
 fn escape(text: &str) -> Option<(char, usize)> {
     let unit = |at: usize| u16::from_str_radix(text.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
     let character = match text.as_bytes().get(1)? {

@@ -1,7 +1,7 @@
 //! Replaces personal data, secrets and the user's patterns with masks such as `[EMAIL]`.
 //!
 //! Invariant: JSON stays valid, also inside a string of other JSON, and only masked bytes change.
-//! Invariant: time is linear in the text, because at most [`DEEPEST`] levels of escapes are undone.
+//! Invariant: time is linear in the text, because at most [`MAX_ESCAPE_DEPTH`] levels of escapes are undone.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -10,15 +10,16 @@ use std::ops::Range;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
-use super::escapes::Unescaped;
+use super::pii::{self, Kind};
+use super::unescaped::Unescaped;
 use crate::otlp::json::string_end;
 use crate::query::Pattern;
-use crate::redact::pii::{self, Kind};
 
-const DEEPEST: usize = 8;
+const MAX_ESCAPE_DEPTH: usize = 8;
 
-/// A value up to this long is read together with its key, since `phone` before digits makes them one.
-const MAX_KEYED: usize = 200;
+/// A value up to this long is scanned together with its key, because a key such as `phone` is what
+/// identifies plain digits as a phone number.
+const MAX_KEYED_BYTES: usize = 200;
 
 #[derive(Debug)]
 pub(super) struct Masker {
@@ -26,7 +27,7 @@ pub(super) struct Masker {
     patterns: Vec<Pattern>,
 }
 
-/// Bytes to replace, and with what.
+/// A range of bytes and the mask that replaces it.
 struct Hit {
     range: Range<usize>,
     mask: String,
@@ -54,7 +55,7 @@ impl Masker {
         hits.sort_by_key(|hit| hit.range.start);
         let (mut masked, mut copied) = (String::with_capacity(text.len()), 0);
         for Hit { range, mask } in hits {
-            // Hits that overlap share the first one's mask.
+            // Overlapping hits share the first one's mask.
             if range.start >= copied {
                 masked.push_str(&text[copied..range.start]);
                 masked.push_str(&mask);
@@ -64,12 +65,13 @@ impl Masker {
         (masked + &text[copied..]).into()
     }
 
-    /// What replaces a number, if any of its digits must be hidden.
+    /// The mask for a number, if any of its digits must be hidden.
     pub(super) fn number(&self, key: &str, digits: &str) -> Option<String> {
         self.find_plain(key, digits).into_iter().next().map(|hit| hit.mask)
     }
 
-    /// Recurses no deeper than the parsers that made `value`.
+    /// Masks `value` in place. The parser that built it has limited its depth, and so this
+    /// recursion.
     pub(super) fn value(&self, key: &str, value: &mut Value) {
         let masked = match value {
             Value::String(text) => owned(self.text(key, text)),
@@ -87,7 +89,7 @@ impl Masker {
         for (index, (key, mut value)) in std::mem::take(map).into_iter().enumerate() {
             self.value(&key, &mut value);
             let key = owned(self.text("", &key)).unwrap_or(key);
-            // Two keys may get one mask.
+            // Masking can make two keys equal, so the later one gets a suffix.
             map.insert(if map.contains_key(&key) { format!("{key} {index}") } else { key }, value);
         }
     }
@@ -95,7 +97,7 @@ impl Masker {
     fn find(&self, key: &str, text: &str, depth: usize) -> Vec<Hit> {
         let is_json = text.trim_start().starts_with(['{', '[', '"'])
             && serde_json::from_str::<IgnoredAny>(text).is_ok();
-        if is_json && depth < DEEPEST {
+        if is_json && depth < MAX_ESCAPE_DEPTH {
             return self.find_in_json(key, text, depth);
         }
         // JSON that was cut short, or quoted in prose, has escapes too.
@@ -104,7 +106,7 @@ impl Masker {
         hits
     }
 
-    /// Looks at each string and number of valid `json` by itself, so that no hit spans its syntax.
+    /// Scans each string and number of valid `json` separately, so that no mask covers JSON syntax.
     fn find_in_json<'a>(&self, mut key: &'a str, json: &'a str, depth: usize) -> Vec<Hit> {
         let (bytes, mut hits, mut at) = (json.as_bytes(), Vec::new(), 0);
         while let Some(&byte) = bytes.get(at) {
@@ -133,16 +135,16 @@ impl Masker {
         hits
     }
 
-    /// `None` if there are no escapes to undo.
+    /// Scans `text` with one level of escapes undone. Returns `None` if there are none to undo.
     fn find_escaped(&self, key: &str, text: &str, depth: usize) -> Option<Vec<Hit>> {
-        let unescaped = (depth < DEEPEST).then(|| Unescaped::new(text))??;
+        let unescaped = (depth < MAX_ESCAPE_DEPTH).then(|| Unescaped::new(text))??;
         let hits = self.find(key, &unescaped.text, depth + 1).into_iter();
         Some(hits.map(|hit| Hit { range: unescaped.source(hit.range), ..hit }).collect())
     }
 
     fn find_plain(&self, key: &str, text: &str) -> Vec<Hit> {
         let keyed: Cow<'_, str> = match (key.len(), text.len()) {
-            (1..=MAX_KEYED, 1..=MAX_KEYED) => [key, ": ", text].concat().into(),
+            (1..=MAX_KEYED_BYTES, 1..=MAX_KEYED_BYTES) => [key, ": ", text].concat().into(),
             _ => text.into(),
         };
         let skip = keyed.len() - text.len();

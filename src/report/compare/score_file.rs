@@ -9,34 +9,36 @@ use sha2::{Digest, Sha256};
 use super::{Comparison, Measure, Pair, Side};
 use crate::model::score::{Outcome, ScoreValue};
 use crate::report::ScoreLine;
-use crate::report::aggregate::Draws;
+use crate::report::aggregate::CaseSums;
 use crate::util::text::without_byte_order_mark;
 
-const MAX_LINE: u64 = 64 << 20;
+const MAX_LINE_BYTES: u64 = 64 << 20;
 
-/// The scores of a file. Lines are of one case if they have the same `case` or, lacking one, `trace_id`.
+/// The scores in a file, by name. Lines belong to one case if they have the same `case`, or,
+/// without that field, the same `trace_id`.
 #[derive(Debug, Default)]
-pub(crate) struct Scores(IndexMap<String, Named, RandomState>);
+pub(crate) struct Scores(IndexMap<String, ScoreByCase, RandomState>);
 
 #[derive(Debug, Default)]
-struct Named {
+struct ScoreByCase {
     side: Side,
-    cases: IndexMap<[u8; 16], Draws, RandomState>,
+    cases: IndexMap<[u8; 16], CaseSums, RandomState>,
 }
 
 impl Scores {
-    /// Reads every good line, and tells `problem` the number of each bad one and what is wrong with it.
+    /// Reads every valid line. Calls `on_bad_line` with the number and the problem of each other
+    /// line.
     pub(crate) fn read(
         mut input: impl BufRead,
-        mut problem: impl FnMut(u64, String),
+        mut on_bad_line: impl FnMut(u64, String),
     ) -> io::Result<Self> {
         let (mut scores, mut bytes) = (Self::default(), Vec::new());
         for number in 1.. {
             bytes.clear();
-            match input.by_ref().take(MAX_LINE).read_until(b'\n', &mut bytes)? as u64 {
+            match input.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes)? as u64 {
                 0 => break,
-                MAX_LINE => {
-                    let limit = MAX_LINE >> 20;
+                MAX_LINE_BYTES => {
+                    let limit = MAX_LINE_BYTES >> 20;
                     return Err(io::Error::other(format!(
                         "line {number} is longer than {limit} MiB"
                     )));
@@ -47,7 +49,7 @@ impl Scores {
             if !line.is_empty()
                 && let Err(why) = scores.add_json(line)
             {
-                problem(number, why);
+                on_bad_line(number, why);
             }
         }
         Ok(scores)
@@ -61,7 +63,7 @@ impl Scores {
             }
             error.to_string().replace(" at line 1 ", " at ")
         })?;
-        // Beyond these, the powers of a weight that an interval needs overflow or vanish.
+        // Intervals need powers of the weight, which overflow or underflow outside this range.
         if line.weight != 0.0 && !(1e-18..=1e18).contains(&line.weight) {
             return Err("`weight` is neither 0 nor from 1e-18 to 1e18".into());
         }
@@ -72,9 +74,9 @@ impl Scores {
     /// Adds one evaluation.
     pub(crate) fn add(&mut self, line: &ScoreLine<'_>) {
         let index = self.0.get_index_of(&*line.name);
-        let index =
-            index.unwrap_or_else(|| self.0.insert_full(line.name.to_string(), Named::default()).0);
-        let Named { side, cases } = &mut self.0[index];
+        let index = index
+            .unwrap_or_else(|| self.0.insert_full(line.name.to_string(), ScoreByCase::default()).0);
+        let ScoreByCase { side, cases } = &mut self.0[index];
         side.direction = line.direction;
         side.counts.add(line.outcome);
         if !matches!(line.outcome, Outcome::Skipped | Outcome::Error) {
@@ -90,7 +92,7 @@ impl Scores {
         }
     }
 
-    /// Whether there was no good line.
+    /// Whether there was no valid line.
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -99,12 +101,12 @@ impl Scores {
 impl Comparison {
     /// Compares two score files.
     pub(crate) fn of_scores(baseline: &Scores, candidate: &Scores, tolerance: f64) -> Self {
-        let absent = Named::default();
+        let absent = ScoreByCase::default();
         let new = candidate.0.keys().filter(|name| !baseline.0.contains_key(*name));
         let pair = |name| {
             let both = [baseline, candidate].map(|scores| scores.0.get(name).unwrap_or(&absent));
-            let pair = Pair { name, sides: both.map(|named| named.side), shared: (0, 0.0) };
-            Pair { shared: shared(both, pair.measure()).unwrap_or_default(), ..pair }
+            let pair = Pair { name, sides: both.map(|named| named.side), paired: (0, 0.0) };
+            Pair { paired: paired(both, pair.measure()).unwrap_or_default(), ..pair }
         };
         let names = baseline.0.keys().chain(new).map(String::as_str);
         Self::of_pairs(&names.map(pair).collect::<Vec<_>>(), tolerance)
@@ -112,15 +114,17 @@ impl Comparison {
 }
 
 /// How many cases both sides have, and the covariance of the two means.
-fn shared([baseline, candidate]: [&Named; 2], measure: Measure) -> Option<(u64, f64)> {
+fn paired([baseline, candidate]: [&ScoreByCase; 2], measure: Measure) -> Option<(u64, f64)> {
     let (before, after) = (baseline.side.moments(measure), candidate.side.moments(measure));
     let (from, to) = (before.mean()?, after.mean()?);
-    let draw = |draws: &Draws| if measure == Measure::Mean { draws.score } else { draws.verdict };
+    let case_sum = |case_sums: &CaseSums| {
+        if measure == Measure::Mean { case_sums.score } else { case_sums.verdict }
+    };
     let (mut count, mut sum) = (0, 0.0);
     for (case, first) in &baseline.cases {
         if let Some(second) = candidate.cases.get(case) {
             count += 1;
-            sum += draw(first).residual(from) * draw(second).residual(to);
+            sum += case_sum(first).residual(from) * case_sum(second).residual(to);
         }
     }
     Some((count, sum / (before.weight() * after.weight())))

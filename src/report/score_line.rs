@@ -51,7 +51,7 @@ pub(crate) struct ScoreLine<'a> {
     /// The class, or else `pass` or `fail`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub label: Option<Cow<'a, str>>,
-    /// Why, or the particulars of a skip or an error.
+    /// The reason for the result, or the details of a skip or an error.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub explanation: Option<Cow<'a, str>>,
     /// Anything else that the evaluator reported.
@@ -70,11 +70,11 @@ fn one() -> f64 {
 }
 
 impl ScoreLine<'_> {
-    /// Hands the line of each evaluation of `scored` to `take`.
+    /// Calls `visit` with the line of each evaluation of `scored`.
     pub(crate) fn each(
         scored: &ScoredCase,
         dimensions: &Dimensions,
-        mut take: impl FnMut(ScoreLine<'_>),
+        mut visit: impl FnMut(ScoreLine<'_>),
     ) {
         if scored.evaluations.is_empty() {
             return;
@@ -84,7 +84,7 @@ impl ScoreLine<'_> {
         let time = timestamp(scored.time);
         for evaluation in &scored.evaluations {
             let score = evaluation.result.as_ref().ok();
-            take(ScoreLine {
+            visit(ScoreLine {
                 trace_id: scored.trace.id(),
                 span_id: evaluation.span_id,
                 time,

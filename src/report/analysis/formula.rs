@@ -1,4 +1,4 @@
-//! Scalar and Table: an expression, aggregated over cases.
+//! The `Scalar` and `Table` report evaluators, which aggregate a formula over cases.
 
 use std::borrow::Cow;
 
@@ -18,15 +18,16 @@ use crate::report::format::count;
 /// The dimensions that an expression can name, besides `model`, which is a field of the case.
 const DIMENSIONS: [&str; 3] = ["service", "version", "environment"];
 
-/// The first part of the key under which cases are counted whose expression broke.
-const BROKEN: &str = "broken";
+/// A case whose expression gave an error is counted under the key `[ERROR_KEY, message]`. The keys
+/// of ordinary groups have at most one part.
+const ERROR_KEY: &str = "broken";
 
 /// What is worked out from the values of many cases.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 #[schemars(inline)]
-enum Function {
+enum Statistic {
     #[default]
     Mean,
     Sum,
@@ -39,7 +40,7 @@ enum Function {
     P99,
 }
 
-impl Function {
+impl Statistic {
     fn quantile(self) -> Option<f64> {
         match self {
             Self::Median => Some(0.5),
@@ -62,16 +63,16 @@ impl Function {
     }
 }
 
-/// One function or a list of them.
+/// One statistic or a list of them.
 #[derive(Deserialize, JsonSchema)]
 #[serde(try_from = "Node")]
 #[schemars(inline, !try_from, untagged)]
-enum Functions {
-    One(Function),
-    Several(Vec<Function>),
+enum Statistics {
+    One(Statistic),
+    Several(Vec<Statistic>),
 }
 
-impl TryFrom<Node> for Functions {
+impl TryFrom<Node> for Statistics {
     type Error = ConfigError;
 
     fn try_from(node: Node) -> Result<Self, ConfigError> {
@@ -106,7 +107,7 @@ impl Formula {
         names.filter(|name| Field::named(name).is_none() && !DIMENSIONS.contains(name))
     }
 
-    /// `None` if the case lacks something that it needs.
+    /// Returns `None` if the case lacks something that the expression needs.
     fn evaluate(&self, subject: &Subject<'_>) -> Result<Option<Value>, Unscored> {
         let case = subject.case();
         let result = self.program.evaluate_with(case, |name| {
@@ -147,21 +148,25 @@ fn observe(
         Ok(())
     };
     if let Err(Unscored { detail, .. }) = add() {
-        seen.count(&[BROKEN, detail.as_deref().unwrap_or_default()]);
+        seen.count(&[ERROR_KEY, detail.as_deref().unwrap_or_default()]);
     }
 }
 
-/// What makes the figures less than exact.
-fn caveats(analysis: Analysis, functions: &[Function], seen: &Observations) -> Vec<Analysis> {
-    let is_rounded = functions.iter().any(|function| function.quantile().is_some())
+/// Adds notes on rounding and on the cases that errors left out.
+fn with_caveats(
+    analysis: Analysis,
+    statistics: &[Statistic],
+    seen: &Observations,
+) -> Vec<Analysis> {
+    let is_rounded = statistics.iter().any(|statistic| statistic.quantile().is_some())
         && seen.iter().any(|(_, group)| !group.values.is_exact());
     let rounded =
         is_rounded.then(|| "Close values were joined, so quantiles are approximate.".into());
-    let broken = seen.iter().filter_map(|(key, group)| match key {
+    let errors = seen.iter().filter_map(|(key, group)| match key {
         [_, why] => Some(format!("Left out {}: {why}.", count(group.count, "case"))),
         _ => None,
     });
-    vec![broken.take(3).map(Some).fold(analysis.noting(rounded), Analysis::noting)]
+    vec![errors.take(3).map(Some).fold(analysis.noting(rounded), Analysis::noting)]
 }
 
 /// One number: an expression, aggregated over the cases that have a value for it.
@@ -173,7 +178,7 @@ pub(super) struct Scalar {
     /// What is worked out from the values.
     #[serde(default)]
     #[schemars(extend("default" = "mean"))]
-    aggregate: Function,
+    aggregate: Statistic,
     /// What the number counts, such as `s`.
     unit: Option<String>,
     /// The heading; by default the aggregate and the expression.
@@ -195,7 +200,7 @@ impl ReportEvaluator for Scalar {
             title.clone().unwrap_or_else(|| format!("{aggregate} of {}", expression.source));
         let value = aggregate.apply(seen.get(&[]).unwrap_or(&Group::default()));
         let finding = Finding::Scalar { value, unit: unit.clone() };
-        caveats(Analysis::new(title, finding), &[*aggregate], seen)
+        with_caveats(Analysis::new(title, finding), &[*aggregate], seen)
     }
 }
 
@@ -209,7 +214,7 @@ pub(super) struct Table {
     group_by: Option<Formula>,
     /// What is worked out from the values, in a column each.
     #[schemars(extend("default" = ["count", "mean"]))]
-    aggregate: Option<Functions>,
+    aggregate: Option<Statistics>,
     /// The heading; by default the two expressions.
     title: Option<String>,
 }
@@ -224,25 +229,26 @@ impl ReportEvaluator for Table {
     }
 
     fn analyse(&self, seen: &Observations) -> Vec<Analysis> {
-        let functions = match &self.aggregate {
-            None => &[Function::Count, Function::Mean],
-            Some(Functions::One(function)) => std::slice::from_ref(function),
-            Some(Functions::Several(functions)) => functions,
+        let statistics = match &self.aggregate {
+            None => &[Statistic::Count, Statistic::Mean],
+            Some(Statistics::One(statistic)) => std::slice::from_ref(statistic),
+            Some(Statistics::Several(statistics)) => statistics,
         };
         let by = self.group_by.as_ref().map(|by| by.source.clone());
         let mut groups: Vec<_> = seen.iter().filter(|(key, _)| key.len() < 2).collect();
         groups.sort_by_key(|&(key, _)| (key.is_empty(), key));
         let row = |(key, group): (&[String], &Group)| {
-            let figures = functions.iter().map(|function| match function {
-                Function::Count => json!(group.count),
+            let figures = statistics.iter().map(|statistic| match statistic {
+                Statistic::Count => json!(group.count),
                 other => json!(other.apply(group)),
             });
             by.iter().map(|_| json!(key.first())).chain(figures).collect()
         };
         let rows = groups.into_iter().map(row).collect();
-        let columns = by.iter().cloned().chain(functions.iter().map(Function::to_string)).collect();
+        let columns =
+            by.iter().cloned().chain(statistics.iter().map(Statistic::to_string)).collect();
         let suffix = by.map_or(String::new(), |by| format!(" by {by}"));
         let title = self.title.clone().unwrap_or_else(|| self.expression.source.clone() + &suffix);
-        caveats(Analysis::new(title, Finding::Table { columns, rows }), functions, seen)
+        with_caveats(Analysis::new(title, Finding::Table { columns, rows }), statistics, seen)
     }
 }
