@@ -4,15 +4,13 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use clap::Parser;
 use evalcol::evaluator::{Engine, Registry};
-use evalcol::internals::ClientTls;
-use evalcol::internals::StorageChoice;
-use evalcol::internals::Time;
-use evalcol::internals::{History, Retention, WriteBuffer};
-use evalcol::internals::{ScoredCase, Stage};
+use evalcol::internals::{
+    ClientTls, History, Retention, ScoredCase, Stage, StorageChoice, Time, WriteBuffer,
+};
 use evalcol::otlp::{Request, Signal, json};
 use evalcol::report::Reporter;
 use evalcol::service::{Config, Service};
@@ -29,7 +27,7 @@ const PORTS: &str = "
 receivers: {otlp: {protocols: {http: {endpoint: '127.0.0.1:0'}}}}
 exporters: {report: {endpoint: '127.0.0.1:0'}}";
 const MINUTE: u64 = 60_000_000_000;
-const TRACES_A_COMBINATION: usize = 20;
+const TRACES_PER_COMBINATION: usize = 20;
 
 /// Writes a history, serves it, and times each view.
 #[derive(Parser)]
@@ -83,9 +81,9 @@ async fn main() -> Result<()> {
     for view in week.into_iter().chain(["?range=24h", "?range=1h"].map(String::from)) {
         let (mut times, mut size) = (Vec::new(), 0);
         for _ in 0..options.rounds {
-            let (request, start) = (client.get(format!("http://{address}/{view}")), Instant::now());
+            let (request, start) = (client.get(format!("http://{address}/{view}")), Time::now());
             size = request.send().await?.error_for_status()?.bytes().await?.len() >> 10;
-            times.push(start.elapsed());
+            times.push(Time::now() - start);
         }
         times.sort();
         let (median, slowest) = (times[times.len() / 2], times[times.len() - 1]);
@@ -102,12 +100,12 @@ fn cases(engine: &Arc<Engine>, combinations: usize) -> Result<Vec<ScoredCase>> {
     let mut case = |index: usize| -> Result<ScoredCase> {
         let (combination, id) = (index % combinations, format!("{:032x}", rng.u128(1..)));
         let span = |number: usize, operation: &str, key: &str, name: &str, answer: &str| {
-            let said =
+            let messages =
                 json!([{"role": "assistant", "parts": [{"type": "text", "content": answer}]}]);
             let attributes = [
                 text("gen_ai.operation.name", operation),
                 text(key, name),
-                text("gen_ai.output.messages", &said.to_string()),
+                text("gen_ai.output.messages", &messages.to_string()),
             ];
             json!({
                 "traceId": id, "spanId": format!("{number:016x}"), "name": format!("{operation} {name}"),
@@ -134,7 +132,7 @@ fn cases(engine: &Arc<Engine>, combinations: usize) -> Result<Vec<ScoredCase>> {
         let evaluations = engine.score(&trace).evaluations;
         Ok(ScoredCase { trace, name: None, evaluations, stage: Stage::Final, time: Time(0) })
     };
-    (0..combinations * TRACES_A_COMBINATION).map(&mut case).collect()
+    (0..combinations * TRACES_PER_COMBINATION).map(&mut case).collect()
 }
 
 /// Gives every minute a quarter of `cases`. A row's size depends on its combinations, not on its count.
@@ -148,14 +146,14 @@ fn write_history(
     let (history, now) = (History::open(Some(file), retention)?, Time::now());
     let quarter = cases.len() / 4;
     for hour in (0..days * 24).rev() {
-        let mut gathered = WriteBuffer::default();
+        let mut buffer = WriteBuffer::default();
         for minute in (60 * hour..60 * (hour + 1)).rev() {
             for case in &mut cases[minute as usize % 4 * quarter..][..quarter] {
                 case.time = Time(now.0 - minute * MINUTE);
-                gathered.add(reporter, case);
+                buffer.add(reporter, case);
             }
         }
-        history.write(&gathered, now)?;
+        history.write(&buffer, now)?;
     }
     Ok(())
 }

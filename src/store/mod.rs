@@ -1,23 +1,23 @@
 //! Summaries over time and a sample of failing traces, in SQLite.
 //!
-//! Invariant: a case is added to one row of each of [`WIDTHS`] in one transaction, so any span of
-//! time is read from at most [`MAX_PARTS`] rows, and they agree.
+//! Invariant: a case is added to one row of each of [`WIDTHS`] in one transaction, so all widths
+//! agree, and a window is read from few rows.
 //! Invariant: the number of rows is bounded, and so are the bytes of the sample.
 
-mod gathered;
 mod sample;
 #[cfg(test)]
 mod tests;
+mod write_buffer;
 
 use std::path::Path;
 use std::time::Duration;
 
-pub use gathered::WriteBuffer;
 use indexmap::IndexMap;
 use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension, params};
-pub(crate) use sample::Cause;
 
+pub(crate) use self::sample::Cause;
+pub use self::write_buffer::WriteBuffer;
 use crate::model::shipment::ScoredCase;
 use crate::otlp::TraceId;
 use crate::report::{Observations, Summary};
@@ -48,9 +48,10 @@ const SETTINGS: &str = "
     PRAGMA secure_delete = ON;
     PRAGMA temp_store = MEMORY;";
 
-/// The traces in the order in which they are worth keeping: the newest, and then those with a sample
-/// that has few others like it, both in its hour and at all. So a check that always fails cannot
-/// push out one that failed once.
+/// Ranks the traces, and deletes those beyond `?1` traces or `?2` bytes.
+///
+/// The newest quarter ranks first. The rest rank by how few samples are like theirs, both in the same
+/// hour and overall. So a check that always fails cannot push out one that failed once.
 const EVICT: &str = "
     WITH crowded AS (
         SELECT trace,
@@ -58,17 +59,17 @@ const EVICT: &str = "
             * count(*) OVER (PARTITION BY score, cause) AS crowding
         FROM samples JOIN traces ON traces.id = trace
     ), ranked AS (
-        SELECT id, count(*) OVER so_far AS place, sum(length(body)) OVER so_far AS bytes
+        SELECT id, count(*) OVER so_far AS position, sum(length(body)) OVER so_far AS bytes
         FROM traces JOIN (SELECT trace, min(crowding) AS crowding FROM crowded GROUP BY trace) ON trace = id
         WINDOW so_far AS (ORDER BY id > (SELECT max(id) FROM traces) - ?1 / 4 DESC, crowding, id DESC)
     )
-    DELETE FROM traces WHERE id IN (SELECT id FROM ranked WHERE place > ?1 OR bytes > ?2)";
+    DELETE FROM traces WHERE id IN (SELECT id FROM ranked WHERE position > ?1 OR bytes > ?2)";
 
-/// The lengths of time that summaries are kept for, in seconds. Each divides the next.
+/// The lengths of time that one summary covers, in seconds. Each divides the next.
 const WIDTHS: [i64; 5] = [60, 600, 3600, 6 * 3600, 24 * 3600];
-/// A window is read from the finest summaries of which it needs no more than this.
-const MAX_PARTS: i64 = 60;
-/// Of each width, so that minutes are kept for a day and hours for two months.
+/// A window uses the smallest width that covers it in this many steps.
+const MAX_STEPS: i64 = 60;
+/// How many summaries of each width are kept: a day of minutes, or two months of hours.
 const MAX_ROWS: i64 = 1500;
 const MAX_SAMPLE_BYTES: i64 = 64 << 20;
 
@@ -93,9 +94,9 @@ type Result<T> = std::result::Result<T, HistoryError>;
 /// How much is kept.
 #[derive(Debug, Clone, Copy)]
 pub struct Retention {
-    /// For how long.
+    /// How long summaries and traces are kept.
     pub age: Duration,
-    /// How many sampled traces.
+    /// How many sampled traces are kept.
     pub traces: u32,
 }
 
@@ -112,17 +113,17 @@ pub(crate) struct Window {
     pub from: i64,
     /// The first second after it.
     pub to: i64,
-    /// The width of its parts.
+    /// The width of each step.
     pub step: i64,
 }
 
 impl Window {
-    /// The finest window that covers the `length` before `end`, of those that are still kept at `now`.
+    /// The window that covers the `length` before `end`, in the smallest steps still kept at `now`.
     pub(crate) fn ending(end: Time, length: Duration, now: Time) -> Self {
         let (end, now) = (seconds(end.min(now)), seconds(now));
         let length = (length.as_secs() as i64).clamp(1, MAX_ROWS * WIDTHS[4]);
         let fits =
-            |step: &i64| length <= MAX_PARTS * step && now - (end - length) < MAX_ROWS * step;
+            |step: &i64| length <= MAX_STEPS * step && now - (end - length) < MAX_ROWS * step;
         let step = WIDTHS.into_iter().find(fits).unwrap_or(WIDTHS[4]);
         let floor = |time: i64| time - time.rem_euclid(step);
         Self { from: floor(end - length), to: floor(end) + step, step }
@@ -165,13 +166,13 @@ impl History {
         Ok(self.connection.lock().query_row(select, [], |row| row.get::<_, i64>(0))? as u64)
     }
 
-    /// Adds all of `gathered` or none of it, and forgets what is too old at `now`.
-    pub fn write(&self, gathered: &WriteBuffer, now: Time) -> Result<()> {
+    /// Adds all of `buffer` or none of it, and forgets what is too old at `now`.
+    pub fn write(&self, buffer: &WriteBuffer, now: Time) -> Result<()> {
         let mut connection = self.connection.lock();
         let transaction = connection.transaction()?;
-        add_summaries(&transaction, gathered)?;
-        add_samples(&transaction, gathered, self.retention.traces.into())?;
-        if let Some(shipment) = gathered.shipment {
+        add_summaries(&transaction, buffer)?;
+        add_samples(&transaction, buffer, self.retention.traces.into())?;
+        if let Some(shipment) = buffer.shipment {
             transaction.execute("UPDATE progress SET shipment = ?", [shipment as i64])?;
         }
         let (now, age) = (seconds(now), self.retention.age.as_secs().min(1 << 40) as i64);
@@ -184,8 +185,8 @@ impl History {
         Ok(transaction.commit()?)
     }
 
-    /// Hands `take` the start and the summary of each step of `window` that had cases, oldest first.
-    pub(crate) fn read(&self, window: Window, mut take: impl FnMut(i64, Summary)) -> Result<()> {
+    /// Calls `visit` with the start and the summary of each step of `window` that had cases, oldest first.
+    pub(crate) fn read(&self, window: Window, mut visit: impl FnMut(i64, Summary)) -> Result<()> {
         let rows: Vec<(i64, Vec<u8>)> = self
             .connection
             .lock()
@@ -195,19 +196,20 @@ impl History {
             .query_map([window.step, window.from, window.to], |row| Ok((row.get(0)?, row.get(1)?)))?
             .collect::<rusqlite::Result<_>>()?;
         for (start, body) in rows {
-            unpack(&body).into_iter().for_each(|summary| take(start, summary));
+            decode_summary(&body).into_iter().for_each(|summary| visit(start, summary));
         }
         Ok(())
     }
 
-    /// The latest `most` sampled cases of `window` in which `score` had `cause`, and whose
+    /// The latest `limit` sampled cases of `window` in which `score` had `cause`, and whose
     /// dimensions have the values in `filters`, where an empty value stands for none.
     pub(crate) fn samples(
         &self,
-        (score, cause): (&str, Cause),
+        score: &str,
+        cause: Cause,
         window: Window,
         filters: &IndexMap<String, String>,
-        most: usize,
+        limit: usize,
     ) -> Result<Vec<ScoredCase>> {
         let connection = self.connection.lock();
         let mut select = connection.prepare_cached(
@@ -217,18 +219,21 @@ impl History {
         )?;
         let mut rows = select.query(params![score, cause.name(), window.from, window.to])?;
         let mut found = IndexMap::<Vec<u8>, i64>::new();
-        while found.len() < most
+        while found.len() < limit
             && let Some(row) = rows.next()?
         {
-            let has: IndexMap<String, String> =
+            let values: IndexMap<String, String> =
                 serde_json::from_str(&row.get::<_, String>(1)?).unwrap_or_default();
-            if filters.iter().all(|(name, want)| has.get(name).map_or("", String::as_str) == want) {
+            if filters
+                .iter()
+                .all(|(name, want)| values.get(name).map_or("", String::as_str) == want)
+            {
                 found.entry(row.get(0)?).or_insert(row.get(2)?);
             }
         }
         let mut select = connection.prepare_cached("SELECT body FROM traces WHERE id = ?")?;
         let bodies = found.values().map(|id| select.query_row([id], |row| row.get(0)));
-        unpack_cases(bodies)
+        decode_cases(bodies)
     }
 
     /// The sampled cases of one trace, and their late parts, the latest first.
@@ -237,22 +242,22 @@ impl History {
         let mut select = connection.prepare_cached(
             "SELECT body FROM traces WHERE trace_id = ? ORDER BY id DESC LIMIT 50",
         )?;
-        unpack_cases(select.query_map([id.0], |row| row.get(0))?)
+        decode_cases(select.query_map([id.0], |row| row.get(0))?)
     }
 }
 
-fn add_summaries(connection: &Connection, gathered: &WriteBuffer) -> Result<()> {
+fn add_summaries(connection: &Connection, buffer: &WriteBuffer) -> Result<()> {
     let mut select =
         connection.prepare_cached("SELECT body FROM summaries WHERE width = ? AND start = ?")?;
     let mut insert = connection.prepare_cached("REPLACE INTO summaries VALUES (?, ?, ?)")?;
-    let minutes: Vec<_> = gathered.minutes.iter().collect();
+    let minutes: Vec<_> = buffer.minutes.iter().collect();
     for width in WIDTHS {
         for run in minutes.chunk_by(|(a, _), (b, _)| *a / width == *b / width) {
             let (start, mut sum) = (run[0].0 / width * width, run[0].1.clone());
             run[1..].iter().for_each(|(_, part)| sum.merge(part));
             let stored: Option<Vec<u8>> =
                 select.query_row([width, start], |row| row.get(0)).optional()?;
-            stored.as_deref().and_then(unpack).inspect(|stored| sum.merge(stored));
+            stored.as_deref().and_then(decode_summary).inspect(|stored| sum.merge(stored));
             sum.observations.values_mut().for_each(Observations::compact);
             let json = serde_json::to_vec(&sum).map_err(std::io::Error::from)?;
             insert.execute(params![width, start, zstd::bulk::compress(&json, 1)?])?;
@@ -261,8 +266,8 @@ fn add_summaries(connection: &Connection, gathered: &WriteBuffer) -> Result<()> 
     Ok(())
 }
 
-fn add_samples(connection: &Connection, gathered: &WriteBuffer, most: i64) -> Result<()> {
-    if gathered.samples.is_empty() {
+fn add_samples(connection: &Connection, buffer: &WriteBuffer, limit: i64) -> Result<()> {
+    if buffer.samples.is_empty() {
         return Ok(());
     }
     let mut insert_trace =
@@ -270,29 +275,29 @@ fn add_samples(connection: &Connection, gathered: &WriteBuffer, most: i64) -> Re
     let mut insert_sample =
         connection.prepare_cached("REPLACE INTO samples VALUES (?, ?, ?, ?)")?;
     let mut compressor = zstd::bulk::Compressor::new(1)?;
-    for sample in &gathered.samples {
+    for sample in &buffer.samples {
         let (time, body) = (seconds(sample.time), compressor.compress(&sample.body)?);
         let id = insert_trace.insert(params![sample.trace_id.0, time, sample.dimensions, body])?;
         for (spec, cause) in &sample.causes {
             insert_sample.execute(params![spec.name, cause.name(), time, id])?;
         }
     }
-    let measure = "SELECT count(*) > ? OR total(length(body)) > ? FROM traces";
-    if connection.query_row(measure, [most, MAX_SAMPLE_BYTES], |row| row.get(0))? {
-        // A little more than is needed, so that the sample is not ranked at every write.
-        connection.execute(EVICT, [most - most / 8, MAX_SAMPLE_BYTES / 8 * 7])?;
+    let is_over_limit = "SELECT count(*) > ? OR total(length(body)) > ? FROM traces";
+    if connection.query_row(is_over_limit, [limit, MAX_SAMPLE_BYTES], |row| row.get(0))? {
+        // Evict an eighth more than is needed, so that the traces are not ranked at every write.
+        connection.execute(EVICT, [limit - limit / 8, MAX_SAMPLE_BYTES / 8 * 7])?;
     }
     Ok(())
 }
 
-fn unpack(body: &[u8]) -> Option<Summary> {
+fn decode_summary(body: &[u8]) -> Option<Summary> {
     let summary = zstd::decode_all(body).and_then(|json| Ok(serde_json::from_slice(&json)?));
     summary.inspect_err(|error| tracing::warn!("skipping a damaged summary: {error}")).ok()
 }
 
-fn unpack_cases(
+fn decode_cases(
     bodies: impl Iterator<Item = rusqlite::Result<Vec<u8>>>,
 ) -> Result<Vec<ScoredCase>> {
-    let unpack = |body: Vec<u8>| sample::decode(&zstd::decode_all(&body[..]).ok()?);
-    Ok(bodies.filter_map(|body| body.map(unpack).transpose()).collect::<rusqlite::Result<_>>()?)
+    let decode = |body: Vec<u8>| sample::decode(&zstd::decode_all(&body[..]).ok()?);
+    Ok(bodies.filter_map(|body| body.map(decode).transpose()).collect::<rusqlite::Result<_>>()?)
 }

@@ -14,24 +14,24 @@ use crate::otlp::{LogRecord, Request, Signal, Span, SpanId, TraceId, wire};
 use crate::report::Dimensions;
 use crate::util::clock::Time;
 
-/// Of a larger trace, only the root is kept.
-const LARGEST_TRACE: usize = 4 << 20;
+/// Only the root is kept of a trace that is larger than this.
+const MAX_TRACE_BYTES: usize = 4 << 20;
 
-// The fields of a body.
+// The protobuf field numbers of a stored body.
 const SPANS: u32 = 1;
 const LOG: u32 = 2;
-const FACTS: u32 = 3;
+const METADATA: u32 = 3;
 
-/// The case's name, its time, whether it is complete and whether it is late; and its evaluations.
-type Facts = (Option<Arc<str>>, u64, bool, bool, Vec<StoredEvaluation>);
+/// A case's name, its time, whether it is complete, whether it is late, and its evaluations.
+type Metadata = (Option<Arc<str>>, u64, bool, bool, Vec<StoredEvaluation>);
 type StoredEvaluation = (&'static ScoreSpec, SpanId, f64, Result<Score, Unscored>);
 
-/// What makes an evaluation worth a look.
+/// Why an evaluation is worth sampling.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Cause {
     /// It failed.
     Fail,
-    /// It was skipped, or broke.
+    /// It was skipped, or ended in an error.
     Unscored(Reason),
 }
 
@@ -78,25 +78,25 @@ impl Sample {
 }
 
 fn encode(scored: &ScoredCase) -> Vec<u8> {
-    let alone = (scored.trace.footprint() > LARGEST_TRACE).then(|| scored.trace.root_alone());
-    let (trace, mut body) = (alone.as_ref().unwrap_or(&scored.trace), Vec::new());
+    let root_only = (scored.trace.footprint() > MAX_TRACE_BYTES).then(|| scored.trace.root_alone());
+    let (trace, mut body) = (root_only.as_ref().unwrap_or(&scored.trace), Vec::new());
     wire::put_bytes(&mut body, SPANS, &Span::request_of(trace.spans()));
     trace.logs.iter().for_each(|log| wire::put_bytes(&mut body, LOG, log.bytes()));
     let evaluations = scored.evaluations.iter();
-    let facts: Facts = (
+    let metadata: Metadata = (
         scored.name.clone(),
         scored.time.0,
         trace.complete,
         scored.stage == Stage::Late,
         evaluations.map(|it| (it.spec, it.span_id, it.weight, it.result.clone())).collect(),
     );
-    wire::put_bytes(&mut body, FACTS, &serde_json::to_vec(&facts).unwrap_or_default());
+    wire::put_bytes(&mut body, METADATA, &serde_json::to_vec(&metadata).unwrap_or_default());
     body
 }
 
 pub(super) fn decode(body: &[u8]) -> Option<ScoredCase> {
-    let (name, time, complete, is_late, evaluations): Facts =
-        serde_json::from_slice(wire::single(body, FACTS)).ok()?;
+    let (name, time, complete, is_late, evaluations): Metadata =
+        serde_json::from_slice(wire::single(body, METADATA)).ok()?;
     let request =
         Request::decode(Signal::Traces, wire::single(body, SPANS).to_vec().into()).ok()?;
     let mut trace = Trace::from_spans(request.spans().collect())?;

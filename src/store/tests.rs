@@ -27,9 +27,9 @@ fn failure(trace: u128, score: &str, version: &str, age: u64) -> ScoredCase {
 }
 
 fn write(history: &History, reporter: &Reporter, cases: impl IntoIterator<Item = ScoredCase>) {
-    let mut gathered = WriteBuffer::default();
-    cases.into_iter().for_each(|case| gathered.add(reporter, &case));
-    history.write(&gathered, ago(0)).unwrap();
+    let mut buffer = WriteBuffer::default();
+    cases.into_iter().for_each(|case| buffer.add(reporter, &case));
+    history.write(&buffer, ago(0)).unwrap();
 }
 
 fn cases(history: &History, window: Window) -> u64 {
@@ -40,7 +40,7 @@ fn cases(history: &History, window: Window) -> u64 {
 
 fn sampled(history: &History, score: &str, filters: &[(&str, &str)]) -> Vec<u128> {
     let filters = filters.iter().map(|&(name, value)| (name.into(), value.into())).collect();
-    let found = history.samples((score, Cause::Fail), last(30 * DAY), &filters, 1000).unwrap();
+    let found = history.samples(score, Cause::Fail, last(30 * DAY), &filters, 1000).unwrap();
     found.iter().map(|case| case.trace.id().number()).collect()
 }
 
@@ -83,10 +83,10 @@ fn a_private_file_keeps_everything_and_a_later_version_is_refused() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("report.sqlite");
     let open = || History::open(Some(&path), Retention::default());
-    let (mut gathered, failed) = (WriteBuffer::default(), failure(7, "a", "1", 0));
-    gathered.add(&reporter("{}").unwrap(), &failed);
-    gathered.shipment = Some(42);
-    open().unwrap().write(&gathered, ago(0)).unwrap();
+    let (mut buffer, failed) = (WriteBuffer::default(), failure(7, "a", "1", 0));
+    buffer.add(&reporter("{}").unwrap(), &failed);
+    buffer.shipment = Some(42);
+    open().unwrap().write(&buffer, ago(0)).unwrap();
 
     let history = open().unwrap();
     assert_eq!((cases(&history, last(HOUR)), history.last_shipment().unwrap()), (1, 42));
@@ -119,12 +119,12 @@ fn a_flood_of_one_failure_is_bounded_and_pushes_out_no_rare_one() {
 
 #[test]
 fn one_skip_of_each_reason_is_sampled_and_no_pass() {
-    let (mut gathered, reporter) = (WriteBuffer::default(), reporter("{}").unwrap());
+    let (mut buffer, reporter) = (WriteBuffer::default(), reporter("{}").unwrap());
     let results = [Ok(true.into()), Err(Reason::Filtered.into()), Err(Reason::MissingInput.into())];
     for result in results.iter().cycle().take(30) {
-        gathered.add(&reporter, &case(span(1, 0), [("a", result.clone())]));
+        buffer.add(&reporter, &case(span(1, 0), [("a", result.clone())]));
     }
-    let causes: Vec<_> = gathered.samples.iter().map(|it| it.causes[0].1.name()).collect();
+    let causes: Vec<_> = buffer.samples.iter().map(|it| it.causes[0].1.name()).collect();
     assert_eq!(causes, ["filtered", "missing_input"]);
 }
 

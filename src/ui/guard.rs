@@ -20,15 +20,15 @@ pub(crate) struct Guard {
 impl Guard {
     /// Each of `hosts` may have a port, which is ignored.
     pub(crate) fn new(auth: Option<Auth>, hosts: impl Iterator<Item = String>) -> Self {
-        let hosts = hosts.chain(["localhost".into()]).filter_map(|host| host_in(&host));
+        let hosts = hosts.chain(["localhost".into()]).filter_map(|host| parse_host(&host));
         Self { auth, hosts: hosts.collect() }
     }
 
-    /// The answer to a request that may not pass.
-    pub(crate) fn refusal<B>(&self, request: &Request<B>) -> Option<Response> {
+    /// The response to send if `request` may not read the page.
+    pub(super) fn rejection<B>(&self, request: &Request<B>) -> Option<Response> {
         let header = request.headers().get(HOST).and_then(|host| host.to_str().ok());
-        let host = header.or(request.uri().authority().map(Authority::as_str)).and_then(host_in);
-        if !host.is_some_and(|host| self.knows(&host)) {
+        let host = header.or(request.uri().authority().map(Authority::as_str)).and_then(parse_host);
+        if !host.is_some_and(|host| self.allows_host(&host)) {
             let why =
                 "this host name is not the page's; add it to the exporter's `allowed_hosts`\n";
             return Some((StatusCode::FORBIDDEN, why).into_response());
@@ -46,14 +46,14 @@ impl Guard {
         Some((StatusCode::UNAUTHORIZED, challenge, why).into_response())
     }
 
-    fn knows(&self, host: &str) -> bool {
+    fn allows_host(&self, host: &str) -> bool {
         let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
         address.is_ok_and(|address| address.is_loopback() || self.auth.is_some())
             || self.hosts.iter().any(|known| known == host)
     }
 }
 
-fn host_in(authority: &str) -> Option<String> {
+fn parse_host(authority: &str) -> Option<String> {
     Some(authority.parse::<Authority>().ok()?.host().to_ascii_lowercase())
 }
 
@@ -87,9 +87,9 @@ mod tests {
             let guard = Guard::new(auth, ["Page.test".to_owned()].into_iter());
             let request =
                 Request::get("/").header(HOST, host).header("authorization", authorization);
-            let refusal = guard.refusal(&request.body(()).unwrap());
+            let rejection = guard.rejection(&request.body(()).unwrap());
             assert_eq!(
-                refusal.map_or(200, |it| it.status().as_u16()),
+                rejection.map_or(200, |it| it.status().as_u16()),
                 want,
                 "{host} {authorization}"
             );

@@ -17,27 +17,28 @@ use crate::report::{
 use crate::store::{Cause, HistoryError, Window};
 use crate::util::clock::Time;
 
-const EXAMPLES: usize = 10;
-/// A trend has a line for this many values of a dimension.
-pub(crate) const MAX_LINES: usize = 4;
+const MAX_REPORT_EXAMPLES: usize = 10;
+/// A trend has a line for at most this many values of a dimension.
+const MAX_LINES: usize = 4;
 
 /// One step of a trend.
 #[derive(Debug, Serialize)]
-pub(crate) struct Step {
+pub(super) struct TrendStep {
     pub start: Timestamp,
     #[serde(flatten)]
     pub figures: Figures,
 }
 
-/// The steps of one score that had evaluations: of all cases, and of each of [`PageData::lines`].
+/// One score over time. A step without evaluations is left out.
 #[derive(Debug, Default)]
-pub(crate) struct Trend {
-    pub all: Vec<Step>,
-    pub lines: [Vec<Step>; MAX_LINES],
+pub(super) struct Trend {
+    pub all: Vec<TrendStep>,
+    /// The steps of each of [`PageData::split_values`].
+    pub lines: [Vec<TrendStep>; MAX_LINES],
 }
 
 pub(crate) struct PageData<'a> {
-    pub live: &'a PageState,
+    pub state: &'a PageState,
     pub reporter: Arc<Reporter>,
     pub selection: Selection,
     pub window: Window,
@@ -45,44 +46,45 @@ pub(crate) struct PageData<'a> {
     /// It has no examples until [`PageData::with_examples`] adds them.
     pub report: Report,
     /// For each dimension, how many cases have each value before any filter, the most common first.
-    pub choices: IndexMap<String, IndexMap<String, u64>>,
-    parts: Vec<(i64, Summary)>,
+    pub filter_values: IndexMap<String, IndexMap<String, u64>>,
+    /// The start and the summary of each step of the window that had cases.
+    steps: Vec<(i64, Summary)>,
 }
 
 impl<'a> PageData<'a> {
-    pub(crate) fn load(live: &'a PageState, selection: Selection) -> Result<Self, HistoryError> {
-        let (reporter, now) = (live.reporter.get(), Time::now());
+    pub(crate) fn load(state: &'a PageState, selection: Selection) -> Result<Self, HistoryError> {
+        let (reporter, now) = (state.reporter.get(), Time::now());
         let window = Window::ending(selection.end.unwrap_or(now), selection.range, now);
-        let mut choices: IndexMap<_, IndexMap<String, u64>> = reporter
+        let mut filter_values: IndexMap<_, IndexMap<String, u64>> = reporter
             .dimensions()
             .names()
             .iter()
             .map(|name| (name.clone(), <_>::default()))
             .collect();
-        let (mut summary, mut parts) = (reporter.summary(), Vec::new());
-        live.history.read(window, |start, mut part| {
-            for (dimension, counts) in &mut choices {
+        let (mut summary, mut steps) = (reporter.summary(), Vec::new());
+        state.history.read(window, |start, mut part| {
+            for (dimension, counts) in &mut filter_values {
                 for (value, cases) in part.cases_by(dimension) {
                     *counts.entry(value.unwrap_or_default().to_owned()).or_default() += cases;
                 }
             }
             for (dimension, value) in &selection.filters {
-                part.retain(dimension, wanted(dimension, value));
+                part.retain(dimension, filter_value(dimension, value));
             }
             summary.merge(&part);
-            parts.push((start, part));
+            steps.push((start, part));
         })?;
-        choices.values_mut().for_each(|counts| counts.sort_by(|_, a, _, b| b.cmp(a)));
+        filter_values.values_mut().for_each(|counts| counts.sort_by(|_, a, _, b| b.cmp(a)));
         let mut report = reporter.report(&summary);
         if !selection.filters.is_empty() && !report.analyses.is_empty() {
             report.analyses.clear();
             report.notes.push("Analyses are not kept by dimension, so filters hide them.".into());
         }
-        Ok(Self { live, reporter, selection, window, summary, report, choices, parts })
+        Ok(Self { state, reporter, selection, window, summary, report, filter_values, steps })
     }
 
     /// The values of `dimension` among the selected cases, the most common first.
-    pub(crate) fn values(&self, dimension: &str) -> Vec<&str> {
+    pub(super) fn values(&self, dimension: &str) -> Vec<&str> {
         let known = self.summary.cases_by(dimension).into_iter();
         let mut known: Vec<_> = known.filter_map(|(value, cases)| Some((value?, cases))).collect();
         known.retain(|&(value, cases)| cases > 0 && value != OTHER && !value.is_empty());
@@ -90,10 +92,17 @@ impl<'a> PageData<'a> {
         known.into_iter().map(|(value, _)| value).collect()
     }
 
-    /// The dimension by which trends are split: the URL's, or else the first that has a few values,
-    /// with `service` last since services are seldom alternatives.
-    pub(crate) fn split(&self) -> Option<&str> {
-        let mut names: Vec<_> = self.choices.keys().map(String::as_str).collect();
+    /// The dimensions that have several values among the selected cases.
+    pub(super) fn varied_dimensions(&self) -> Vec<&str> {
+        let names = self.filter_values.keys().map(String::as_str);
+        names.filter(|name| self.values(name).len() > 1).collect()
+    }
+
+    /// The dimension by which trends are split: the URL's, or else the first that has a few values.
+    ///
+    /// `service` is tried last, because services are seldom alternatives to each other.
+    pub(super) fn split_dimension(&self) -> Option<&str> {
+        let mut names: Vec<_> = self.filter_values.keys().map(String::as_str).collect();
         names.sort_by_key(|name| *name == "service");
         names.into_iter().find(|name| match self.selection.get("by") {
             Some(by) => by == *name,
@@ -101,21 +110,26 @@ impl<'a> PageData<'a> {
         })
     }
 
-    /// The values of [`PageData::split`] that have a line of their own.
-    pub(crate) fn lines(&self) -> Vec<&str> {
-        self.split().map(|by| self.values(by)).into_iter().flatten().take(MAX_LINES).collect()
+    /// The values of [`PageData::split_dimension`] that have a line of their own.
+    pub(super) fn split_values(&self) -> Vec<&str> {
+        self.split_dimension()
+            .map(|by| self.values(by))
+            .into_iter()
+            .flatten()
+            .take(MAX_LINES)
+            .collect()
     }
 
     /// The trend of each of `names`.
-    pub(crate) fn trends<'n>(
+    pub(super) fn trends<'n>(
         &self,
         names: impl Iterator<Item = &'n str>,
     ) -> HashMap<&'n str, Trend> {
-        let (split, lines) = (self.split(), self.lines());
+        let (split, lines) = (self.split_dimension(), self.split_values());
         let trend = |name| {
             let mut trend = Trend::default();
-            for (start, part) in &self.parts {
-                let step = |figures| Step { start: second(*start), figures };
+            for (start, part) in &self.steps {
+                let step = |figures| TrendStep { start: timestamp_at(*start), figures };
                 trend.all.extend(part.figures(name, None).into_values().map(step));
                 let by = part.figures(name, split);
                 for (line, value) in trend.lines.iter_mut().zip(&lines) {
@@ -128,24 +142,24 @@ impl<'a> PageData<'a> {
     }
 
     /// How the cases whose `dimension` is `candidate` differ from those where it is `baseline`.
-    pub(crate) fn compare(&self, dimension: &str, baseline: &str, candidate: &str) -> Comparison {
+    pub(super) fn compare(&self, dimension: &str, baseline: &str, candidate: &str) -> Comparison {
         let [baseline, candidate] = [baseline, candidate].map(|value| {
             let mut side = self.summary.clone();
-            side.retain(dimension, wanted(dimension, value));
+            side.retain(dimension, filter_value(dimension, value));
             side
         });
         Comparison::of_summaries(&baseline, &candidate, self.selection.tolerance)
     }
 
     /// The latest sampled evaluations of the score called `name` that had `cause`.
-    pub(crate) fn examples(
+    pub(super) fn examples(
         &self,
         name: &str,
         cause: Cause,
-        most: usize,
+        limit: usize,
     ) -> Result<Vec<Example>, HistoryError> {
         let filters = &self.selection.filters;
-        let cases = self.live.history.samples((name, cause), self.window, filters, most)?;
+        let cases = self.state.history.samples(name, cause, self.window, filters, limit)?;
         let examples = cases.iter().filter_map(|case| {
             let mut all = case.evaluations.iter();
             let found = all.find(|it| it.spec.name == name && Cause::of(it) == Some(cause))?;
@@ -155,29 +169,30 @@ impl<'a> PageData<'a> {
     }
 
     /// `evaluator` with its latest failures and errors.
-    pub(crate) fn with_examples(
+    pub(super) fn with_examples(
         &self,
         evaluator: &EvaluatorReport,
-        most: usize,
+        limit: usize,
     ) -> Result<EvaluatorReport, HistoryError> {
         let name = &evaluator.spec.name;
-        let (failures, mut errors) = (self.examples(name, Cause::Fail, most)?, Vec::new());
+        let (failures, mut errors) = (self.examples(name, Cause::Fail, limit)?, Vec::new());
         for &reason in evaluator.unscored.keys().filter(|it| it.outcome() == Outcome::Error) {
-            errors.extend(self.examples(name, Cause::Unscored(reason), most)?);
+            errors.extend(self.examples(name, Cause::Unscored(reason), limit)?);
         }
         errors.sort_by_key(|example| Reverse(example.time));
-        errors.truncate(most);
+        errors.truncate(limit);
         Ok(EvaluatorReport { failures, errors, ..evaluator.clone() })
     }
 
     /// The report, with the examples of every evaluator.
     pub(crate) fn full_report(&self) -> Result<Report, HistoryError> {
-        let evaluators = self.report.evaluators.iter().map(|it| self.with_examples(it, EXAMPLES));
+        let evaluators =
+            self.report.evaluators.iter().map(|it| self.with_examples(it, MAX_REPORT_EXAMPLES));
         Ok(Report { evaluators: evaluators.collect::<Result<_, _>>()?, ..self.report.clone() })
     }
 
-    /// The pass rates that are promised for the services on which the score gave verdicts.
-    pub(crate) fn targets(&self, name: &str) -> Vec<f64> {
+    /// The objective's distinct targets, for the services on which the score gave verdicts.
+    pub(super) fn targets(&self, name: &str) -> Vec<f64> {
         let objective = self.reporter.objectives().get(name);
         let services = self.summary.figures(name, Some("service")).into_iter();
         let judged = services.filter(|(_, figures)| figures.pass_rate.is_some());
@@ -190,10 +205,10 @@ impl<'a> PageData<'a> {
 }
 
 /// An empty filter asks for cases with no value, except that every case has a service.
-fn wanted<'v>(dimension: &str, value: &'v str) -> Option<&'v str> {
+fn filter_value<'v>(dimension: &str, value: &'v str) -> Option<&'v str> {
     (!value.is_empty() || dimension == "service").then_some(value)
 }
 
-pub(crate) fn second(seconds: i64) -> Timestamp {
+pub(super) fn timestamp_at(seconds: i64) -> Timestamp {
     Timestamp::from_second(seconds).unwrap_or_default()
 }

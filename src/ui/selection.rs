@@ -8,20 +8,21 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use jiff::Timestamp;
 
+use crate::otlp::TraceId;
 use crate::report::Comparison;
 use crate::util::clock::Time;
 
 /// What a filter's key starts with.
-pub(crate) const FILTER: &str = "where.";
+pub(super) const FILTER_PREFIX: &str = "where.";
 /// The other keys that every view takes.
-pub(crate) const KEYS: [&str; 3] = ["range", "to", "by"];
+pub(super) const SHARED_KEYS: [&str; 3] = ["range", "to", "by"];
 
 #[derive(Debug, Clone)]
 pub(crate) struct Selection {
     pub range: Duration,
-    /// When the range ends, unless that is now.
+    /// When the range ends. `None` means now.
     pub end: Option<Time>,
-    /// The value wanted of each dimension; an empty one stands for none.
+    /// The value to keep of each dimension. An empty one selects the cases that have none.
     pub filters: IndexMap<String, String>,
     /// The drop that a comparison has to rule out.
     pub tolerance: f64,
@@ -35,7 +36,7 @@ impl Selection {
     }
 
     /// Reads a query string. An error is a message for the reader.
-    pub(crate) fn parse(query: &str) -> Result<Self, String> {
+    pub(super) fn parse(query: &str) -> Result<Self, String> {
         let pairs: IndexMap<_, _> = form_urlencoded::parse(query.as_bytes()).into_owned().collect();
         let range = humantime::parse_duration(pairs.get("range").map_or("1h", String::as_str));
         let range = range.map_err(|_| "`range` must be a duration such as 15m, 6h or 7d.")?;
@@ -47,30 +48,40 @@ impl Selection {
         let tolerance = pairs.get("tolerance").map(|text| Comparison::parse_tolerance(text));
         let tolerance = tolerance.transpose()?.unwrap_or(Comparison::TOLERANCE);
         let filters = pairs.iter();
-        let filters = filters
-            .filter_map(|(key, value)| Some((key.strip_prefix(FILTER)?.into(), value.clone())));
+        let filters = filters.filter_map(|(key, value)| {
+            Some((key.strip_prefix(FILTER_PREFIX)?.into(), value.clone()))
+        });
         Ok(Self { range, end: end.transpose()?, filters: filters.collect(), tolerance, pairs })
     }
 
-    pub(crate) fn get(&self, key: &str) -> Option<&str> {
+    pub(super) fn get(&self, key: &str) -> Option<&str> {
         self.pairs.get(key).map(String::as_str)
     }
 
-    /// The address of another view with the same time and filters, and with `own` keys.
-    pub(crate) fn link(&self, view: &str, own: &[(&str, &str)]) -> String {
-        let is_shared = |key: &str| KEYS.contains(&key) || key.starts_with(FILTER);
-        let shared = self.all().filter(|(key, _)| is_shared(key));
+    /// The URL of `view` with its `own` keys, and with the same time range and filters.
+    pub(super) fn url(&self, view: &str, own: &[(&str, &str)]) -> String {
+        let is_shared = |key: &str| SHARED_KEYS.contains(&key) || key.starts_with(FILTER_PREFIX);
+        let shared = self.pairs().filter(|(key, _)| is_shared(key));
         format!("./{view}{}", query(own.iter().copied().chain(shared)))
     }
 
-    /// The address of this view with some keys set or removed.
-    pub(crate) fn changed(&self, changes: &[(&str, Option<&str>)]) -> String {
-        let kept = self.all().filter(|(key, _)| changes.iter().all(|(changed, _)| changed != key));
+    pub(super) fn evaluator_url(&self, name: &str) -> String {
+        self.url("evaluator", &[("name", name)])
+    }
+
+    pub(super) fn trace_url(&self, id: TraceId) -> String {
+        self.url("trace", &[("id", &id.to_string())])
+    }
+
+    /// The URL of this view with some keys set or removed.
+    pub(super) fn url_with(&self, changes: &[(&str, Option<&str>)]) -> String {
+        let kept =
+            self.pairs().filter(|(key, _)| changes.iter().all(|(changed, _)| changed != key));
         let set = changes.iter().filter_map(|&(key, value)| Some((key, value?)));
         Some(query(kept.chain(set))).filter(|it| !it.is_empty()).unwrap_or("?".into())
     }
 
-    fn all(&self) -> impl Iterator<Item = (&str, &str)> {
+    fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {
         self.pairs.iter().map(|(key, value)| (key.as_str(), value.as_str()))
     }
 }
@@ -89,11 +100,11 @@ mod tests {
         let selection = Selection::parse("name=a&range=6h&where.model=x%26y").unwrap();
         assert_eq!((selection.range.as_secs(), &selection.filters["model"][..]), (21_600, "x&y"));
         assert_eq!(
-            selection.link("trace", &[("id", "1 #")]),
+            selection.url("trace", &[("id", "1 #")]),
             "./trace?id=1+%23&range=6h&where.model=x%26y"
         );
         assert_eq!(
-            selection.changed(&[("where.model", None), ("range", Some("7d"))]),
+            selection.url_with(&[("where.model", None), ("range", Some("7d"))]),
             "?name=a&range=7d"
         );
         assert_eq!(Selection::parse("tolerance=0.1").unwrap().tolerance, 0.1);

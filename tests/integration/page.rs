@@ -75,9 +75,9 @@ fn report(evalcol: &Evalcol, query: &str, cases: u64) -> Value {
 
 fn command(directory: &Path, config: &str, arguments: &[&str]) -> (Option<i32>, String) {
     fs::write(directory.join("c.yaml"), config).unwrap();
-    let (status, said) =
+    let (status, output) =
         Ran::of(evalcol(directory).args(arguments).args(["--config", "c.yaml"])).together();
-    (Some(status), said)
+    (Some(status), output)
 }
 
 #[test]
@@ -87,7 +87,7 @@ fn the_history_counts_each_case_once_through_a_kill_a_stop_and_a_reload() {
     let evalcol = start();
     send(&evalcol, &trace(1, "old", "please"));
     report(&evalcol, "", 1);
-    // This one is gathered and not yet written.
+    // This one is buffered and not yet written.
     send(&evalcol, &trace(2, "new", "no"));
     wait_until("the score", || evalcol.metric("evalcol_evaluations_total", "fail") == 1);
     drop(evalcol);
@@ -170,9 +170,9 @@ fn a_config_that_would_leak_or_clash_is_refused_when_it_loads() {
         ("report: {interval: 0s}", "`interval` must be longer"),
         ("prometheus: {dimensions: [a.b, a_b]}", "the label `a_b`"),
     ] {
-        let (status, said) =
+        let (status, output) =
             command(directory.path(), &format!("exporters: {{{exporter}}}"), &["validate"]);
-        assert!(said.contains(want), "{exporter}: {said}");
+        assert!(output.contains(want), "{exporter}: {output}");
         assert_eq!(status, Some(if want == "is valid" { 0 } else { 2 }));
     }
 }
@@ -216,9 +216,9 @@ fn eval_scores_feedback_too() {
     fs::write(directory.path().join("in.jsonl"), lines.map(|line| format!("{line}\n")).concat())
         .unwrap();
     let config = format!("{POLITE}\nfeedback: [thumbs]\nobjectives: {{thumbs: 0.9}}");
-    let (status, said) =
+    let (status, output) =
         command(directory.path(), &config, &["eval", "in.jsonl", "--report", "r.json"]);
-    assert_eq!(status, Some(1), "{said}");
+    assert_eq!(status, Some(1), "{output}");
     let report: Value =
         serde_json::from_slice(&fs::read(directory.path().join("r.json")).unwrap()).unwrap();
     assert_eq!((&report["cases"], &report["partial_cases"]), (&json!(1), &json!(0)));

@@ -144,13 +144,13 @@ def test_html_and_script_in_a_trace_stay_text_in_every_view(start_evalcol, visit
 
 def test_a_browser_gives_the_token_as_a_password(start_evalcol, visit):
     _, url = start(start_evalcol, report={"auth": {"bearer_tokens": ["s3cret"]}})
-    grounds = set()
+    backgrounds = set()
     for scheme in ("light", "dark"):
         credentials = {"username": "anyone", "password": "s3cret"}
         page = visit(url, http_credentials=credentials, color_scheme=scheme)
         assert page.status == 200
-        grounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
-    assert len(grounds) == 2
+        backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
+    assert len(backgrounds) == 2
 
     bearer = {"Authorization": "Bearer s3cret"}
     for path in ("", "api/report", "page.js", "trace?id=1", "nothing"):

@@ -152,24 +152,24 @@ impl Exporter for Page {
             form_urlencoded::byte_serialize(context.id.as_str().as_bytes()).collect();
         let path = context.shared.storage.as_ref().map(|it| it.join(name + ".sqlite"));
         let retention = Retention { age: self.retention.0, traces: self.max_traces.get() };
-        let unusable = |error| {
-            let place = path.as_ref().map_or("memory".into(), |path| path.display().to_string());
-            format!("cannot keep the history in {place}: {error}")
+        let describe = |error| {
+            let location = path.as_ref().map_or("memory".into(), |path| path.display().to_string());
+            format!("cannot keep the history in {location}: {error}")
         };
-        let history = History::open(path.as_deref(), retention).map_err(unusable)?;
-        let counted = history.last_shipment().map_err(unusable)?;
+        let history = History::open(path.as_deref(), retention).map_err(describe)?;
+        let last_stored = history.last_shipment().map_err(describe)?;
         let outbox = context.dispatcher.outbox_for_part(
             context.id.as_str(),
             Item::Scores.into(),
             WhenFull::DropNewest,
             |shipment| !shipment.cases.is_empty(),
         );
-        let tally = context.counters.tally(context.id, Item::Scores);
+        let metrics = context.counters.tally(context.id, Item::Scores);
         let (history, reporter) = (Arc::new(history), context.shared.reporter.clone());
         let writer = Arc::new(HistoryWriter::new(
             Arc::clone(&history),
             outbox.acker(),
-            tally,
+            metrics,
             reporter.clone(),
         ));
         let flushed = Arc::clone(&writer);
@@ -186,9 +186,9 @@ impl Exporter for Page {
             format,
             interval: self.interval.0,
             window: self.window.0,
-            source: Arc::clone(&state),
+            state: Arc::clone(&state),
         });
-        context.lanes.spawn(writer.run(outbox, counted, self.redact.clone(), file));
+        context.lanes.spawn(writer.run(outbox, last_stored, self.redact.clone(), file));
         context.serve(&self.endpoint, self.tls.as_ref(), ui::router(state, self.guard()?))
     }
 }

@@ -1,7 +1,7 @@
-//! Gathers shipments in memory, and writes them to the history now and then, and before each read.
+//! Buffers shipments in memory, and writes them to the history at intervals and before each read.
 //!
-//! Invariant: a shipment is settled only once it is written, and its number is written with it, so
-//! one that the journal replays after a crash is counted once.
+//! Invariant: a shipment is acked only after it is written. Its number is written with it, so a
+//! shipment that the journal replays after a crash is counted once.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
+use tokio::time::{Interval, MissedTickBehavior, interval};
 
 use crate::delivery::{Acker, Outbox, ShipmentHandle};
 use crate::exporter::helper::counters::{DropReason, LaneMetrics};
@@ -28,49 +28,49 @@ pub(super) struct ReportFile {
     pub format: Format,
     pub interval: Duration,
     pub window: Duration,
-    pub source: Arc<PageState>,
+    pub state: Arc<PageState>,
 }
 
 /// Buffers the cases of an outbox, and writes them to the history.
 pub(super) struct HistoryWriter {
     history: Arc<History>,
     reporter: CurrentReporter,
-    gathered: Mutex<WriteBuffer>,
-    /// Held through a write, so that writes keep the order of shipments.
+    buffer: Mutex<WriteBuffer>,
+    /// Locked during a write, so that writes keep the order of shipments.
     acker: Mutex<Acker>,
-    tally: LaneMetrics,
+    metrics: LaneMetrics,
 }
 
 impl HistoryWriter {
     pub(super) fn new(
         history: Arc<History>,
         acker: Acker,
-        tally: LaneMetrics,
+        metrics: LaneMetrics,
         reporter: CurrentReporter,
     ) -> Self {
-        Self { history, reporter, gathered: Mutex::default(), acker: Mutex::new(acker), tally }
+        Self { history, reporter, buffer: Mutex::default(), acker: Mutex::new(acker), metrics }
     }
 
-    /// Runs until `outbox` ends. The history already has the shipments up to `counted`.
+    /// Runs until `outbox` ends. The history already has the shipments up to `last_stored`.
     pub(super) fn run(
         self: Arc<Self>,
         mut outbox: Outbox,
-        counted: u64,
+        last_stored: u64,
         redaction: Redaction,
         file: Option<ReportFile>,
     ) -> impl Future<Output = ()> {
-        // A journal that was removed numbers its shipments afresh.
-        let counted = counted.min(outbox.last_offered());
+        // If the journal was removed, shipment numbers have started again from the beginning.
+        let last_stored = last_stored.min(outbox.last_offered());
         let file_interval = file.as_ref().map_or(WRITE_INTERVAL, |file| file.interval);
-        // Locked while it is written, so that an earlier report cannot replace the last.
+        // The lock keeps an earlier report from replacing a later one.
         let file = file.map(|file| Arc::new(Mutex::new(file)));
         async move {
-            let gathering = async {
-                while let Some(parcel) = outbox.next().await {
-                    if parcel.number() <= counted {
-                        parcel.ack();
+            let buffering = async {
+                while let Some(shipment) = outbox.next().await {
+                    if shipment.number() <= last_stored {
+                        shipment.ack();
                     } else {
-                        self.gather(&parcel, &redaction);
+                        self.add(&shipment, &redaction);
                     }
                     tokio::task::coop::consume_budget().await;
                 }
@@ -80,23 +80,23 @@ impl HistoryWriter {
                 let mut files = every(file_interval);
                 loop {
                     tokio::select! {
-                        _ = writes.tick() => self.write_aside(None).await,
-                        _ = files.tick(), if file.is_some() => self.write_aside(file.clone()).await,
+                        _ = writes.tick() => self.spawn_write(None).await,
+                        _ = files.tick(), if file.is_some() => self.spawn_write(file.clone()).await,
                     }
                 }
             };
-            tokio::select! { () = gathering => {}, () = writing => {} }
-            self.write_aside(file).await;
+            tokio::select! { () = buffering => {}, () = writing => {} }
+            self.spawn_write(file).await;
         }
     }
 
-    fn gather(&self, parcel: &ShipmentHandle, redaction: &Redaction) {
-        let (reporter, mut gathered) = (self.reporter.get(), self.gathered.lock());
-        parcel.cases.iter().for_each(|case| gathered.add(&reporter, &redaction.case(case)));
-        gathered.shipment = Some(parcel.number());
+    fn add(&self, shipment: &ShipmentHandle, redaction: &Redaction) {
+        let (reporter, mut buffer) = (self.reporter.get(), self.buffer.lock());
+        shipment.cases.iter().for_each(|case| buffer.add(&reporter, &redaction.case(case)));
+        buffer.shipment = Some(shipment.number());
     }
 
-    async fn write_aside(self: &Arc<Self>, file: Option<Arc<Mutex<ReportFile>>>) {
+    async fn spawn_write(self: &Arc<Self>, file: Option<Arc<Mutex<ReportFile>>>) {
         let writer = Arc::clone(self);
         let write = move || {
             writer.write();
@@ -109,32 +109,34 @@ impl HistoryWriter {
         let _ = tokio::task::spawn_blocking(write).await;
     }
 
-    /// Moves what is gathered to the history. It blocks.
+    /// Moves the buffered cases to the history. It blocks.
     pub(super) fn write(&self) {
         let acker = self.acker.lock();
-        let gathered = std::mem::take(&mut *self.gathered.lock());
-        match self.history.write(&gathered, Time::now()) {
-            Ok(()) => self.tally.answered(gathered.evaluations, &ExportResponse::default()),
+        let buffer = std::mem::take(&mut *self.buffer.lock());
+        match self.history.write(&buffer, Time::now()) {
+            Ok(()) => self.metrics.answered(buffer.evaluations, &ExportResponse::default()),
             Err(error) => {
-                self.tally.dropped(gathered.evaluations, DropReason::Refused, &error.to_string());
+                self.metrics.dropped(buffer.evaluations, DropReason::Refused, &error.to_string());
             }
         }
-        gathered.shipment.inspect(|&number| acker.ack_through(number));
+        buffer.shipment.inspect(|&number| acker.ack_through(number));
     }
 
-    /// Replaces the file whole, so that a reader never finds half of one.
+    /// Replaces the file atomically, so that a reader never finds half of one.
     fn write_file(&self, file: &ReportFile) -> Result<(), Box<dyn std::error::Error>> {
-        let report = PageData::load(&file.source, Selection::last(file.window))?.full_report()?;
+        let report = PageData::load(&file.state, Selection::last(file.window))?.full_report()?;
         let directory = file.path.parent().unwrap_or(Path::new(""));
-        let mut fresh = tempfile::NamedTempFile::new_in(Path::new(".").join(directory))?;
-        fresh.write_all(file.format.render(&report).as_bytes())?;
-        Ok(fresh.persist(&file.path).map(drop)?)
+        let mut temporary = tempfile::NamedTempFile::new_in(Path::new(".").join(directory))?;
+        temporary.write_all(file.format.render(&report).as_bytes())?;
+        Ok(temporary.persist(&file.path).map(drop)?)
     }
 }
 
+/// Ticks first after one `period`, which is capped so that a deadline cannot overflow.
 fn every(period: Duration) -> Interval {
     let period = period.min(Duration::from_secs(365 * 86_400));
-    let mut ticks = interval_at(Instant::now() + period, period);
+    let mut ticks = interval(period);
+    ticks.reset();
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     ticks
 }

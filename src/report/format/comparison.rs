@@ -1,76 +1,22 @@
-//! A [`Comparison`] as a table and sentences.
+//! A [`Comparison`] in each [`Format`].
 
-use super::tables::{Cell, Table, Tone, plain};
-use super::terminal::Screen;
-use super::words::{count, integer, number, percent};
-use super::{Format, markdown};
-use crate::report::{Change, Comparison, Measure, Verdict};
+use super::changes::{LEGEND, table, verdict};
+use super::tables::Tone;
+use super::terminal::TextBuilder;
+use super::{Format, html, junit, markdown};
+use crate::report::Comparison;
 
-/// A row for each score.
-pub(crate) fn table(comparison: &Comparison) -> Table {
-    let level = |change: &Change, value: Option<f64>| {
-        value.map(if change.measure == Measure::Mean { number } else { percent }).map(plain)
-    };
-    let step = |change: &Change, value: f64| match change.measure {
-        Measure::PassRate => format!("{:+.1}", 100.0 * value),
-        Measure::Mean => format!("{}{}", if value < 0.0 { "" } else { "+" }, number(value)),
-    };
-    let unit = |change: &Change| if change.measure == Measure::Mean { "" } else { " pts" };
-    Table::of(&comparison.changes)
-        .text("Evaluator", |it| Some(plain(&it.name)))
-        .numbers("Baseline", |it| level(it, it.baseline))
-        .numbers("Candidate", |it| level(it, it.candidate))
-        .numbers("Change", |it| Some(word(it.verdict).tone.of(step(it, it.change?) + unit(it))))
-        .numbers("Interval", |it| {
-            let [low, high] = [it.interval?.low, it.interval?.high].map(|end| step(it, end));
-            Some(Tone::Muted.of(format!("{low} to {high}")))
-        })
-        .numbers("Scored", |it| Some(plain(it.scored.map(integer).join(" / "))))
-        .numbers("Paired", |it| (it.paired > 0).then(|| plain(integer(it.paired))))
-        .text("Verdict", |it| Some(word(it.verdict)))
-        .done()
-}
-
-fn word(verdict: Verdict) -> Cell {
-    match verdict {
-        Verdict::Regressed => Tone::Bad.of("regressed"),
-        Verdict::Inconclusive => Tone::Warning.of("too little data"),
-        Verdict::Steady => plain("steady"),
-        Verdict::Improved => Tone::Good.of("improved"),
-        Verdict::NotJudged => Tone::Muted.of("not judged"),
-    }
-}
-
-/// The comparison in a sentence.
-pub(crate) fn verdict(comparison: &Comparison) -> Cell {
-    let (verdict, size) = (comparison.verdict(), number(100.0 * comparison.tolerance));
-    let alike = comparison.changes.iter().filter(|change| change.verdict == verdict).count();
-    let evaluators = count(alike as u64, "evaluator");
-    match verdict {
-        _ if comparison.bad_lines > 0 => Tone::Bad
-            .of(format!("Incomplete: {} could not be read", count(comparison.bad_lines, "line"))),
-        Verdict::Regressed => Tone::Bad.of(format!("{evaluators} regressed")),
-        _ if alike == 0 => Tone::Warning.of("No score can be compared"),
-        Verdict::Inconclusive => Tone::Warning
-            .of(format!("Too little data to rule out a drop of {size} points in {evaluators}")),
-        _ => Tone::Good.of(format!("No regression: a drop of {size} points is ruled out")),
-    }
-}
-
-/// How to read the table.
-pub(crate) const LEGEND: &str = "Together, the intervals hold with 95% confidence.";
-
-/// For a terminal.
+/// The text for a terminal.
 pub(crate) fn terminal(comparison: &Comparison, colour: bool) -> String {
-    let mut screen = Screen::new(colour);
-    screen.table(&table(comparison));
-    screen.gap();
-    screen.line(&Tone::Muted.of(LEGEND));
-    screen.heading(&verdict(comparison));
-    screen.into_text()
+    let mut out = TextBuilder::new(colour);
+    out.table(&table(comparison));
+    out.gap();
+    out.line(&Tone::Muted.of(LEGEND));
+    out.heading(&verdict(comparison));
+    out.into_text()
 }
 
-/// The whole file.
+/// The content of a file in `format`.
 pub(crate) fn render(comparison: &Comparison, format: Format) -> String {
     match format {
         Format::Text => terminal(comparison, false),
@@ -83,9 +29,7 @@ pub(crate) fn render(comparison: &Comparison, format: Format) -> String {
             let (verdict, table) = (verdict(comparison).text, markdown::table(&table(comparison)));
             format!("**{verdict}.**\n\n{table}{LEGEND}\n")
         }
-        Format::Junit => super::junit::comparison(comparison),
-        Format::Html => {
-            super::html::document("evalcol comparison", &super::html::comparison(comparison))
-        }
+        Format::Junit => junit::comparison(comparison),
+        Format::Html => html::file::comparison(comparison).into_string(),
     }
 }

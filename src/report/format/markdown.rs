@@ -4,14 +4,14 @@ use super::tables::{self, Table, Tone};
 use crate::report::Report;
 use crate::util::text::printable;
 
-const EXAMPLES: usize = 5;
+const MAX_EXAMPLES: usize = 5;
 
 pub(super) fn report(report: &Report) -> String {
     let mut page = format!("# {}\n\n", text(report.name.as_deref().unwrap_or("evalcol report")));
     if let Some(verdict) = tables::verdict(report) {
         page += &format!("**{}.** ", verdict.text);
     }
-    page += &format!("{}.\n\n", tables::extent(report));
+    page += &format!("{}.\n\n", tables::case_count(report));
     for remark in report.problems.iter().chain(&report.notes) {
         page += &format!("> {}\n\n", text(remark));
     }
@@ -21,7 +21,7 @@ pub(super) fn report(report: &Report) -> String {
     for evaluator in &report.evaluators {
         let facts = tables::facts(evaluator).into_iter();
         let facts = facts.map(|(name, line)| format!("{name}: {}\n\n", text(&line)));
-        let details = [tables::breakdown(evaluator), tables::examples(evaluator, EXAMPLES)];
+        let details = [tables::breakdown(evaluator), tables::examples(evaluator, MAX_EXAMPLES)];
         let section: String = facts.chain(details.iter().map(table)).collect();
         if !section.is_empty() {
             page += &format!("## {}\n\n{section}", text(&evaluator.spec.name));

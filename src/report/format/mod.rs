@@ -1,19 +1,22 @@
 //! Reports as text: for a terminal, as JSON, Markdown, JUnit XML or one HTML file.
 //!
-//! Invariant: text from traces stays text. Each format escapes at the one place where it writes a string.
+//! Invariant: text from traces stays text. HTML and XML are built with maud and take such text as
+//! [`Text`], and each other format escapes at the one place where it writes a string.
 
+pub(crate) mod changes;
 pub(crate) mod comparison;
 pub(crate) mod html;
 mod junit;
 mod markdown;
+mod numbers;
 pub(crate) mod tables;
 pub(crate) mod terminal;
-mod words;
+mod text;
 
 use std::path::Path;
 
-pub(crate) use words::{count, exact_percent, integer, markup, number, percent, round_percent};
-
+pub(crate) use self::numbers::{count, exact_percent, integer, number, percent, round_percent};
+pub(crate) use self::text::{Text, multiline};
 use super::Report;
 
 /// A form in which a report is written to a file.
@@ -48,13 +51,13 @@ impl Format {
         }
     }
 
-    /// The whole file.
+    /// The content of a file in this format.
     pub(crate) fn render(self, report: &Report) -> String {
         match self {
             Self::Text => terminal::report(report, false),
             Self::Json => format!("{:#}\n", serde_json::json!(report)),
             Self::Markdown => markdown::report(report),
-            Self::Html => html::report(report),
+            Self::Html => html::file::report(report).into_string(),
             Self::Junit => junit::report(report),
         }
     }

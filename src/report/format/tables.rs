@@ -1,11 +1,11 @@
-//! A report's content as tables and sentences, which every format for people then draws its own way.
+//! A report's content as tables and sentences, which each format but JSON then renders.
 //!
 //! Invariant: nothing here is escaped.
 
 use serde_json::Value;
 
-use super::words::{
-    NOTHING, count, exact_percent, integer, number, percent, percent_beside, percent_range,
+use super::numbers::{
+    UNDEFINED, count, exact_percent, integer, number, percent, percent_beside, percent_range,
 };
 use crate::model::score::ScoreValue;
 use crate::model::value;
@@ -13,8 +13,8 @@ use crate::report::{
     Analysis, EvaluatorReport, Example, Figures, Finding, ObjectiveCheck, ObjectiveStatus, Report,
 };
 
-/// What colour says about a piece of text.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, strum::IntoStaticStr)]
+/// The meaning that the colour of a text conveys. In HTML, its name is a CSS class.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "snake_case")]
 pub(crate) enum Tone {
     #[default]
@@ -55,18 +55,21 @@ pub(crate) struct Table {
 
 impl Table {
     /// A table of `items` with no column yet.
-    pub(crate) fn of<T>(items: &[T]) -> Builder<'_, T> {
-        Builder { items, table: Self { columns: Vec::new(), rows: vec![Vec::new(); items.len()] } }
+    pub(crate) fn of<T>(items: &[T]) -> TableBuilder<'_, T> {
+        TableBuilder {
+            items,
+            table: Self { columns: Vec::new(), rows: vec![Vec::new(); items.len()] },
+        }
     }
 }
 
-/// Adds columns to a table. One that no row has a cell for is left out.
-pub(crate) struct Builder<'a, T> {
+/// Adds columns to a table. A column in which no row has a cell is left out.
+pub(crate) struct TableBuilder<'a, T> {
     items: &'a [T],
     table: Table,
 }
 
-impl<T> Builder<'_, T> {
+impl<T> TableBuilder<'_, T> {
     /// Adds a column of words.
     #[must_use]
     pub(crate) fn text(self, name: &str, cell: impl Fn(&T) -> Option<Cell>) -> Self {
@@ -79,15 +82,14 @@ impl<T> Builder<'_, T> {
         self.column(Column { name: name.into(), numeric: true }, cell)
     }
 
-    /// The table.
-    pub(crate) fn done(self) -> Table {
+    pub(crate) fn build(self) -> Table {
         self.table
     }
 
     fn column(mut self, column: Column, cell: impl Fn(&T) -> Option<Cell>) -> Self {
         let cells: Vec<_> = self.items.iter().map(cell).collect();
         if cells.iter().any(Option::is_some) {
-            let blank = Tone::Muted.of(if column.numeric { NOTHING } else { "" });
+            let blank = Tone::Muted.of(if column.numeric { UNDEFINED } else { "" });
             for (row, cell) in self.table.rows.iter_mut().zip(cells) {
                 row.push(cell.unwrap_or_else(|| blank.clone()));
             }
@@ -96,23 +98,25 @@ impl<T> Builder<'_, T> {
         self
     }
 
-    /// The counts and the pass rate; the mean only where it adds something to that.
+    /// Adds the counts, the pass rate, and the mean unless it repeats the pass rate.
+    ///
+    /// `figures` also says whether the score is a boolean.
     fn figures(
         self,
         figures: impl Fn(&T) -> (&Figures, bool),
         pass_rate: impl Fn(&T) -> Option<String>,
     ) -> Self {
-        let tally = |tone: Tone, count: u64| (count > 0).then(|| tone.of(integer(count)));
+        let nonzero = |tone: Tone, count: u64| (count > 0).then(|| tone.of(integer(count)));
         let of = |item: &T| figures(item).0.clone();
         let mean = |item: &T| {
             let (Figures { mean, pass_rate, .. }, is_boolean) = figures(item);
             mean.filter(|_| !is_boolean || pass_rate.is_none()).map(number).map(plain)
         };
-        self.numbers("Pass", |item| tally(Tone::Plain, of(item).counts.pass))
-            .numbers("Fail", |item| tally(Tone::Bad, of(item).counts.fail))
-            .numbers("Measured", |item| tally(Tone::Plain, of(item).counts.measured))
-            .numbers("Skipped", |item| tally(Tone::Muted, of(item).counts.skipped))
-            .numbers("Error", |item| tally(Tone::Warning, of(item).counts.error))
+        self.numbers("Pass", |item| nonzero(Tone::Plain, of(item).counts.pass))
+            .numbers("Fail", |item| nonzero(Tone::Bad, of(item).counts.fail))
+            .numbers("Measured", |item| nonzero(Tone::Plain, of(item).counts.measured))
+            .numbers("Skipped", |item| nonzero(Tone::Muted, of(item).counts.skipped))
+            .numbers("Error", |item| nonzero(Tone::Warning, of(item).counts.error))
             .numbers("Scored", |item| of(item).scored_share.map(percent).map(plain))
             .numbers("Pass rate", |item| pass_rate(item).map(plain))
             .numbers("95% interval", |item| Some(Tone::Muted.of(percent_range(of(item).interval?))))
@@ -147,13 +151,13 @@ pub(crate) fn verdict(report: &Report) -> Option<Cell> {
 }
 
 /// A row for each of the first failed cases, and then one for the rest.
-pub(crate) fn failed_cases(report: &Report) -> Table {
-    const MOST: usize = 20;
-    let (shown, rest) = report.failed_cases.split_at(report.failed_cases.len().min(MOST));
+pub(super) fn failed_cases(report: &Report) -> Table {
+    const MAX_ROWS: usize = 20;
+    let (shown, rest) = report.failed_cases.split_at(report.failed_cases.len().min(MAX_ROWS));
     let mut table = Table::of(shown)
         .text("Case", |it| Some(Tone::Bad.of(&it.case)))
         .text("Why it has no output", |it| Some(plain(&it.explanation)))
-        .done();
+        .build();
     if !rest.is_empty() {
         table
             .rows
@@ -163,28 +167,28 @@ pub(crate) fn failed_cases(report: &Report) -> Table {
 }
 
 /// How many cases there were.
-pub(crate) fn extent(report: &Report) -> String {
+pub(super) fn case_count(report: &Report) -> String {
     match report.partial_cases {
         0 => count(report.cases, "case"),
         partial => format!("{} ({} partial)", count(report.cases, "case"), integer(partial)),
     }
 }
 
-/// An evaluator's pass rate, in a form that can be held against its objective.
+/// An evaluator's pass rate, with enough decimals to compare it with its objective.
 pub(crate) fn pass_rate(evaluator: &EvaluatorReport, report: &Report) -> Option<String> {
     Some(percent_beside(evaluator.figures.pass_rate?, report.sole_target(&evaluator.spec.name)))
 }
 
 /// A row for each of some evaluators of `report`.
-pub(crate) fn evaluators(evaluators: &[EvaluatorReport], report: &Report) -> Table {
+pub(super) fn evaluators(evaluators: &[EvaluatorReport], report: &Report) -> Table {
     Table::of(evaluators)
         .text("Evaluator", |it| Some(plain(&it.spec.name)))
         .figures(|it| (&it.figures, it.boolean), |it| pass_rate(it, report))
-        .done()
+        .build()
 }
 
-/// A standing in a word or two.
-pub(crate) fn standing(status: ObjectiveStatus) -> Cell {
+/// The status of an objective in a word or two.
+pub(super) fn status(status: ObjectiveStatus) -> Cell {
     match status {
         ObjectiveStatus::Met => Tone::Good.of("met"),
         ObjectiveStatus::Missed => Tone::Bad.of("missed"),
@@ -193,7 +197,7 @@ pub(crate) fn standing(status: ObjectiveStatus) -> Cell {
     }
 }
 
-/// A row for each promise.
+/// A row for each objective.
 pub(crate) fn objectives(report: &Report) -> Table {
     let service = |check: &ObjectiveCheck| match &check.service {
         Some(service) => Some(plain(service)),
@@ -209,12 +213,12 @@ pub(crate) fn objectives(report: &Report) -> Table {
             Some(plain(percent_beside(it.figures.pass_rate?, Some(it.target))))
         })
         .numbers("95% interval", |it| Some(Tone::Muted.of(percent_range(it.figures.interval?))))
-        .text("Status", |it| Some(standing(it.status)))
-        .done()
+        .text("Status", |it| Some(status(it.status)))
+        .build()
 }
 
 /// A row for each value of each dimension that has several.
-pub(crate) fn breakdown(evaluator: &EvaluatorReport) -> Table {
+pub(super) fn breakdown(evaluator: &EvaluatorReport) -> Table {
     let rows: Vec<_> = evaluator
         .telling_breakdowns()
         .flat_map(|it| it.rows.iter().enumerate().map(move |(index, row)| (it, index, row)))
@@ -230,11 +234,11 @@ pub(crate) fn breakdown(evaluator: &EvaluatorReport) -> Table {
             |(.., row)| (&row.figures, evaluator.boolean),
             |(.., row)| row.figures.pass_rate.map(percent),
         )
-        .done()
+        .build()
 }
 
-/// Why evaluations gave no result, how scores are spread and which labels were given: a heading and a line each.
-pub(crate) fn facts(evaluator: &EvaluatorReport) -> Vec<(&'static str, String)> {
+/// A heading and a line each for the reasons not to score, the distribution and the labels.
+pub(super) fn facts(evaluator: &EvaluatorReport) -> Vec<(&'static str, String)> {
     let list = |items: Vec<String>| (!items.is_empty()).then(|| items.join(", "));
     let reasons = evaluator.unscored.iter().map(|(why, &n)| format!("{} {why}", integer(n)));
     let labels = evaluator.labels.iter().map(|(label, &n)| format!("{} {label}", integer(n)));
@@ -251,7 +255,7 @@ pub(crate) fn facts(evaluator: &EvaluatorReport) -> Vec<(&'static str, String)> 
 }
 
 /// What went wrong in an example, without quoting its question or answer.
-pub(crate) fn complaint(example: &Example) -> String {
+pub(crate) fn failure_text(example: &Example) -> String {
     let result = match (&example.value, example.reason) {
         (_, Some(reason)) => Some(reason.to_string()),
         (Some(ScoreValue::Number(score)), _) => Some(number(*score)),
@@ -262,20 +266,20 @@ pub(crate) fn complaint(example: &Example) -> String {
     if parts.is_empty() { "failed".into() } else { parts.join(": ") }
 }
 
-/// A row for each of the first `most` failures, and likewise errors.
-pub(crate) fn examples(evaluator: &EvaluatorReport, most: usize) -> Table {
+/// A row for each of the first `limit` failures and the first `limit` errors.
+pub(super) fn examples(evaluator: &EvaluatorReport, limit: usize) -> Table {
     let both = [&evaluator.failures, &evaluator.errors];
-    let examples: Vec<_> = both.into_iter().flat_map(|all| all.iter().take(most)).collect();
+    let examples: Vec<_> = both.into_iter().flat_map(|all| all.iter().take(limit)).collect();
     let tone = |it: &Example| if it.reason.is_some() { Tone::Warning } else { Tone::Plain };
     Table::of(&examples)
         .text("Trace", |it| Some(Tone::Muted.of(it.trace_id.to_string())))
         .text("Case", |it| it.case.as_ref().map(plain))
-        .text("Why", |it| Some(tone(it).of(complaint(it))))
-        .done()
+        .text("Why", |it| Some(tone(it).of(failure_text(it))))
+        .build()
 }
 
 /// The value of an analysis that is one number.
-pub(crate) fn scalar(analysis: &Analysis) -> Option<Cell> {
+pub(super) fn scalar(analysis: &Analysis) -> Option<Cell> {
     let Finding::Scalar { value, unit } = &analysis.finding else { return None };
     Some(match (value.map(number), unit) {
         (None, _) => Tone::Muted.of("undefined"),
@@ -285,20 +289,20 @@ pub(crate) fn scalar(analysis: &Analysis) -> Option<Cell> {
 }
 
 /// An analysis that is a table or a matrix.
-pub(crate) fn analysis(analysis: &Analysis) -> Option<Table> {
+pub(super) fn analysis(analysis: &Analysis) -> Option<Table> {
     match &analysis.finding {
         Finding::Table { columns, rows } => {
             let mut table = Table::of(rows);
             for (index, name) in columns.iter().enumerate() {
                 let numeric = rows.iter().any(|row| row.get(index).is_some_and(Value::is_number));
                 let cell = |row: &Vec<Value>| match row.get(index)? {
-                    Value::Null => Some(Tone::Muted.of(NOTHING)),
+                    Value::Null => Some(Tone::Muted.of(UNDEFINED)),
                     Value::Number(figure) => figure.as_f64().map(number).map(plain),
                     other => Some(plain(value::text(other))),
                 };
                 table = table.column(Column { name: name.clone(), numeric }, cell);
             }
-            Some(table.done())
+            Some(table.build())
         }
         Finding::ConfusionMatrix { class_labels, matrix } => {
             let rows: Vec<_> = class_labels.iter().zip(matrix).collect();
@@ -313,7 +317,7 @@ pub(crate) fn analysis(analysis: &Analysis) -> Option<Table> {
                     Some(tone.of(integer(counts[index])))
                 });
             }
-            Some(table.done())
+            Some(table.build())
         }
         _ => None,
     }

@@ -6,20 +6,19 @@ use super::tables::{self, Cell, Table, Tone, plain};
 use crate::report::{EvaluatorReport, Report};
 use crate::util::text::printable;
 
-const EXAMPLES: usize = 3;
-const WIDEST_CELL: usize = 100;
+const MAX_EXAMPLES: usize = 3;
+const MAX_CELL_WIDTH: usize = 100;
 const MAX_COLUMNS: usize = 16;
 const MAX_ROWS: usize = 40;
 
-/// Text for a terminal, in the making.
+/// Builds the text for a terminal.
 #[derive(Debug, Default)]
-pub(crate) struct Screen {
+pub(crate) struct TextBuilder {
     text: String,
     colour: bool,
 }
 
-impl Screen {
-    /// An empty screen, which uses colour if told to.
+impl TextBuilder {
     pub(crate) fn new(colour: bool) -> Self {
         Self { text: String::new(), colour }
     }
@@ -50,7 +49,7 @@ impl Screen {
         }
         let header: Vec<_> = table.columns.iter().map(|column| plain(&column.name)).collect();
         let fit =
-            |cell: &Cell| cell.tone.of(truncate_str(&printable(&cell.text), WIDEST_CELL, "…"));
+            |cell: &Cell| cell.tone.of(truncate_str(&printable(&cell.text), MAX_CELL_WIDTH, "…"));
         let rows = std::iter::once(&header).chain(&table.rows);
         let mut rows: Vec<Vec<_>> = rows.map(|row| row.iter().map(fit).collect()).collect();
         let width =
@@ -69,7 +68,6 @@ impl Screen {
         }
     }
 
-    /// Everything that was added.
     pub(crate) fn into_text(self) -> String {
         self.text
     }
@@ -86,62 +84,62 @@ impl Screen {
     }
 }
 
-/// The details first and the totals last, where the eye is when a command ends.
+/// The details come first and the totals last, so the totals are in view when the command ends.
 pub(crate) fn report(report: &Report, colour: bool) -> String {
-    let mut screen = Screen::new(colour);
-    report.evaluators.iter().for_each(|evaluator| details(evaluator, &mut screen));
+    let mut out = TextBuilder::new(colour);
+    report.evaluators.iter().for_each(|evaluator| details(evaluator, &mut out));
     for analysis in &report.analyses {
         if let Some(value) = tables::scalar(analysis) {
-            screen.heading(&plain(format!("{}: {}", analysis.title, value.text)));
+            out.heading(&plain(format!("{}: {}", analysis.title, value.text)));
         } else if let Some(mut table) = tables::analysis(analysis) {
-            screen.heading(&plain(&analysis.title));
+            out.heading(&plain(&analysis.title));
             let too_wide = table.columns.len() > MAX_COLUMNS;
             let hidden =
                 table.rows.split_off(if too_wide { 0 } else { table.rows.len().min(MAX_ROWS) });
-            screen.table(&table);
+            out.table(&table);
             if !hidden.is_empty() {
-                screen.line(&Tone::Muted.of("Too large to show in full; see --report."));
+                out.line(&Tone::Muted.of("Too large to show in full; see --report."));
             } else if table.rows.is_empty() {
-                screen.line(&Tone::Muted.of("No cases."));
+                out.line(&Tone::Muted.of("No cases."));
             }
         } else {
             continue;
         }
-        analysis.description.iter().for_each(|note| screen.line(&Tone::Muted.of(note)));
+        analysis.description.iter().for_each(|note| out.line(&Tone::Muted.of(note)));
     }
     let name = report.name.as_ref().map_or(String::new(), |name| format!("{name}: "));
-    screen.heading(&plain(name + &tables::extent(report)));
-    report.notes.iter().for_each(|note| screen.line(&Tone::Warning.of(note)));
+    out.heading(&plain(name + &tables::case_count(report)));
+    report.notes.iter().for_each(|note| out.line(&Tone::Warning.of(note)));
     for table in [
         tables::evaluators(&report.evaluators, report),
         tables::objectives(report),
         tables::failed_cases(report),
     ] {
         if !table.rows.is_empty() {
-            screen.gap();
-            screen.table(&table);
+            out.gap();
+            out.table(&table);
         }
     }
-    tables::verdict(report).iter().for_each(|verdict| screen.heading(verdict));
-    report.problems.iter().for_each(|problem| screen.line(&Tone::Bad.of(problem)));
-    screen.into_text()
+    tables::verdict(report).iter().for_each(|verdict| out.heading(verdict));
+    report.problems.iter().for_each(|problem| out.line(&Tone::Bad.of(problem)));
+    out.into_text()
 }
 
-fn details(evaluator: &EvaluatorReport, screen: &mut Screen) {
+fn details(evaluator: &EvaluatorReport, out: &mut TextBuilder) {
     let facts = tables::facts(evaluator);
-    let examples = tables::examples(evaluator, EXAMPLES);
+    let examples = tables::examples(evaluator, MAX_EXAMPLES);
     if facts.is_empty() && examples.rows.is_empty() {
         return;
     }
-    screen.heading(&plain(&evaluator.spec.name));
-    facts.iter().for_each(|(name, line)| screen.line(&plain(format!("{name}: {line}"))));
+    out.heading(&plain(&evaluator.spec.name));
+    facts.iter().for_each(|(name, line)| out.line(&plain(format!("{name}: {line}"))));
     let has_results = evaluator.figures.counts.fail + evaluator.figures.counts.measured > 0;
     let breakdown = has_results.then(|| tables::breakdown(evaluator));
     let mut is_first = facts.is_empty();
     for table in breakdown.into_iter().chain([examples]).filter(|table| !table.rows.is_empty()) {
         if !std::mem::take(&mut is_first) {
-            screen.gap();
+            out.gap();
         }
-        screen.table(&table);
+        out.table(&table);
     }
 }

@@ -1,43 +1,56 @@
-//! The views of the page, a file each.
+//! The views of the page, with one file for each.
 //!
-//! Invariant: every string that is not a literal goes through [`markup`].
+//! Invariant: all markup is built with maud, and only the bundled style sheets bypass its escaping.
 
 mod compare;
+mod components;
 mod evaluator;
-mod frame;
 mod health;
+mod layout;
+mod no_scores;
 mod overview;
 mod skips;
 mod trace;
 mod trend;
 
 use http::StatusCode;
+use maud::Markup;
 
 use super::page_data::PageData;
-use crate::model::score::ScoreValue;
-use crate::report::Example;
-use crate::report::format::html::{card, empty};
-use crate::report::format::markup;
-use crate::report::format::tables::complaint;
+use crate::report::format::html::{card, placeholder};
 use crate::store::HistoryError;
 
 /// Why there is nothing to show, in words for the reader.
-pub(super) struct Problem(pub StatusCode, pub String);
+pub(super) struct ViewError {
+    pub status: StatusCode,
+    pub message: String,
+}
 
-impl From<HistoryError> for Problem {
+impl ViewError {
+    pub(super) fn bad_request(message: impl Into<String>) -> Self {
+        Self { status: StatusCode::BAD_REQUEST, message: message.into() }
+    }
+
+    fn not_found(message: String) -> Self {
+        Self { status: StatusCode::NOT_FOUND, message }
+    }
+}
+
+impl From<HistoryError> for ViewError {
     fn from(error: HistoryError) -> Self {
-        Self(StatusCode::INTERNAL_SERVER_ERROR, format!("The history cannot be read: {error}"))
+        let message = format!("The history cannot be read: {error}");
+        Self { status: StatusCode::INTERNAL_SERVER_ERROR, message }
     }
 }
 
 pub(super) struct View {
     pub path: &'static str,
     title: &'static str,
-    /// Whether the bar links to it.
+    /// Whether the navigation bar links to it.
     is_tab: bool,
-    /// Whether time and filters apply to it.
+    /// Whether the time range and the filters apply to it.
     is_filtered: bool,
-    content: fn(&PageData<'_>) -> Result<String, Problem>,
+    content: fn(&PageData<'_>) -> Result<Markup, ViewError>,
 }
 
 pub(super) static ALL: [View; 6] = [
@@ -75,63 +88,15 @@ pub(super) static ALL: [View; 6] = [
 
 impl View {
     /// The whole page.
-    pub(super) fn render(&self, scene: Result<PageData<'_>, Problem>) -> (StatusCode, String) {
-        let (scene, content) = match scene {
-            Ok(scene) => {
-                let content = (self.content)(&scene);
-                (Some(scene), content)
-            }
-            Err(problem) => (None, Err(problem)),
+    pub(super) fn render(&self, data: Result<PageData<'_>, ViewError>) -> (StatusCode, Markup) {
+        let (content, data) = match data {
+            Ok(data) => ((self.content)(&data), Some(data)),
+            Err(error) => (Err(error), None),
         };
         let (status, content) = match content {
             Ok(content) => (StatusCode::OK, content),
-            Err(Problem(status, why)) => (status, card("Nothing to show", &empty(&why))),
+            Err(error) => (error.status, card("Nothing to show", placeholder(&error.message))),
         };
-        (status, frame::page(self, scene.as_ref(), &content))
+        (status, layout::page(self, data.as_ref(), content))
     }
-}
-
-fn anchor(address: &str, text: &str) -> String {
-    format!(r#"<a href="{}">{}</a>"#, markup(address), markup(text))
-}
-
-fn evaluator_address(scene: &PageData<'_>, name: &str) -> String {
-    scene.selection.link("evaluator", &[("name", name)])
-}
-
-fn trace_address(scene: &PageData<'_>, example: &Example) -> String {
-    scene.selection.link("trace", &[("id", &example.trace_id.to_string())])
-}
-
-/// Text of ours, in which backticks mark code.
-fn prose(text: &str) -> String {
-    let part = |(index, part): (usize, &str)| match index % 2 {
-        0 => markup(part),
-        _ => format!("<code>{}</code>", markup(part)),
-    };
-    text.split('`').enumerate().map(part).collect()
-}
-
-/// A row for each example, which links to its trace: when, a label, why, and the question.
-fn example_rows<'a>(
-    scene: &PageData<'_>,
-    examples: impl Iterator<Item = (&'a str, &'a Example)>,
-) -> String {
-    let row = |(label, example): (&str, &Example)| {
-        let why = match (&example.value, &example.explanation) {
-            (Some(ScoreValue::Number(_)), None) => format!("scored {}", complaint(example)),
-            _ => complaint(example),
-        };
-        let version = scene.split().and_then(|by| example.dimensions.get(by));
-        format!(
-            r#"<a class="example" href="{}"><time>{}</time><b>{}</b><span>{}</span><q>{}</q><small>{}</small></a>"#,
-            markup(&trace_address(scene, example)),
-            example.time.strftime("%b %-d %T"),
-            markup(label),
-            markup(&why),
-            markup(example.input.as_deref().unwrap_or_default()),
-            markup(version.unwrap_or(&example.service))
-        )
-    };
-    format!(r#"<div class="examples">{}</div>"#, examples.map(row).collect::<String>())
 }

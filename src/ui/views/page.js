@@ -1,6 +1,6 @@
-// Keeps a view of the present up to date. Everything else works without a script.
+// Refreshes a view whose range ends now. Everything else works without a script.
 
-const PAUSE_MS = 5000;
+const REFRESH_INTERVAL_MS = 5000;
 
 const isInUse = () =>
   document.hidden ||
@@ -17,11 +17,11 @@ async function refresh() {
   } catch {
     document.body.classList.add("offline");
   } finally {
-    setTimeout(refresh, PAUSE_MS);
+    setTimeout(refresh, REFRESH_INTERVAL_MS);
   }
 }
 
-if (document.querySelector(".live")) setTimeout(refresh, PAUSE_MS);
+if (document.querySelector(".live")) setTimeout(refresh, REFRESH_INTERVAL_MS);
 
 document.addEventListener("click", (event) => {
   for (const menu of document.querySelectorAll(".menu[open]")) {

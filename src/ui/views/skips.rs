@@ -1,74 +1,79 @@
 //! Why an evaluator is not firing: each reason, what to do about it, and a trace that had it.
 
-use super::{Problem, anchor, evaluator_address, overview, prose, trace_address};
+use maud::{Markup, html};
+
+use super::components::{evaluator_link, prose};
+use super::{ViewError, no_scores};
 use crate::model::score::{Kind, Outcome, Reason};
 use crate::report::EvaluatorReport;
-use crate::report::format::html::{self, chart};
+use crate::report::format::html::{badge, card, chart, link, placeholder};
 use crate::report::format::tables::Tone;
-use crate::report::format::{count, integer, markup, percent};
+use crate::report::format::{Text, count, integer, percent};
 use crate::store::Cause;
 use crate::ui::page_data::PageData;
 
-pub(super) fn view(scene: &PageData<'_>) -> Result<String, Problem> {
-    if scene.summary.is_empty() || scene.report.evaluators.is_empty() {
-        return Ok(overview::nothing_yet(scene));
+pub(super) fn view(data: &PageData<'_>) -> Result<Markup, ViewError> {
+    if data.summary.is_empty() || data.report.evaluators.is_empty() {
+        return Ok(no_scores::explanation(data));
     }
     let share = |it: &EvaluatorReport| it.figures.scored_share.unwrap_or(0.0);
-    let (mut short, whole): (Vec<_>, Vec<_>) =
-        scene.report.evaluators.iter().partition(|it| share(it) < 1.0);
-    short.sort_by(|a, b| share(a).total_cmp(&share(b)));
-    let link =
-        |it: &EvaluatorReport| anchor(&evaluator_address(scene, &it.spec.name), &it.spec.name);
-    let mut page = String::from("<h2>Why an evaluator did not score a case</h2>");
-    for evaluator in short {
-        let all = evaluator.figures.counts.total();
-        let scored = evaluator.figures.scored_share.map(|share| {
-            format!("<p><b>{}</b> of {} gave a score</p>", percent(share), count(all, "evaluation"))
-        });
-        page += &format!(
-            r#"<section class="card"><div class="title"><h3>{}</h3>{}</div>{}{}</section>"#,
-            link(evaluator),
-            scored.unwrap_or_default(),
-            chart::outcomes(&evaluator.figures.counts),
-            reasons(scene, evaluator)?
-        );
-    }
-    if !whole.is_empty() {
-        let links: String = whole.into_iter().map(link).collect();
-        page +=
-            &html::card("These scored every case", &format!(r#"<div class="names">{links}</div>"#));
-    }
-    Ok(page)
+    let (mut incomplete, complete): (Vec<_>, Vec<_>) =
+        data.report.evaluators.iter().partition(|it| share(it) < 1.0);
+    incomplete.sort_by(|a, b| share(a).total_cmp(&share(b)));
+    Ok(html! {
+        h2 { "Why an evaluator did not score a case" }
+        @for evaluator in incomplete {
+            @let counts = &evaluator.figures.counts;
+            section.card {
+                div.title {
+                    h3 { (evaluator_link(data, &evaluator.spec.name)) }
+                    @if let Some(share) = evaluator.figures.scored_share {
+                        @let total = count(counts.total(), "evaluation");
+                        p { b { (percent(share)) } " of " (total) " gave a score" }
+                    }
+                }
+                (chart::outcomes(counts))
+                (reasons(data, evaluator)?)
+            }
+        }
+        @if !complete.is_empty() {
+            (card("These scored every case", html! {
+                div.names { @for it in complete { (evaluator_link(data, &it.spec.name)) } }
+            }))
+        }
+    })
 }
 
+/// A row for each reason for which `evaluator` gave no score.
 pub(super) fn reasons(
-    scene: &PageData<'_>,
+    data: &PageData<'_>,
     evaluator: &EvaluatorReport,
-) -> Result<String, Problem> {
+) -> Result<Markup, ViewError> {
     if evaluator.figures.counts.total() == 0 {
-        return Ok(html::empty(match evaluator.spec.kind {
+        return Ok(placeholder(match evaluator.spec.kind {
             Kind::Human => "No gen_ai.evaluation.result event with this name came in this range.",
             _ => "No case reached this evaluator in this range.",
         }));
     }
-    let mut rows = String::new();
-    for (&reason, &times) in &evaluator.unscored {
-        let example = scene.examples(&evaluator.spec.name, Cause::Unscored(reason), 1)?.pop();
-        let example = example.map(|example| {
-            let link = anchor(&trace_address(scene, &example), "See a trace →");
-            let detail = example.explanation.map(|it| format!("<q>{}</q> ", markup(&it)));
-            format!("<p>{}{link}</p>", detail.unwrap_or_default())
-        });
-        let tone = if reason.outcome() == Outcome::Error { Tone::Warning } else { Tone::Muted };
-        rows += &format!(
-            r#"<div class="reason"><div>{}</div><b>{}</b><div><p>{}</p>{}</div></div>"#,
-            html::badge(&tone.of(reason.to_string())),
-            integer(times),
-            prose(advice(reason)),
-            example.unwrap_or_default()
-        );
-    }
-    Ok(rows)
+    Ok(html! {
+        @for (&reason, &times) in &evaluator.unscored {
+            @let example = data.examples(&evaluator.spec.name, Cause::Unscored(reason), 1)?.pop();
+            @let tone = if reason.outcome() == Outcome::Error { Tone::Warning } else { Tone::Muted };
+            div.reason {
+                div { (badge(&tone.of(reason.to_string()))) }
+                b { (integer(times)) }
+                div {
+                    p { (prose(advice(reason))) }
+                    @if let Some(example) = example {
+                        p {
+                            @if let Some(why) = &example.explanation { q { (Text(why)) } " " }
+                            (link(&data.selection.trace_url(example.trace_id), "See a trace →"))
+                        }
+                    }
+                }
+            }
+        }
+    })
 }
 
 fn advice(reason: Reason) -> &'static str {

@@ -3,44 +3,47 @@
 use std::time::Duration;
 
 use foldhash::HashMap;
-use http::StatusCode;
+use maud::{Markup, html};
+use serde_json::Value;
 
-use super::{Problem, anchor, evaluator_address};
+use super::ViewError;
+use super::components::{card_with_note, evaluator_link};
 use crate::model::case::{Case, Role, feedback};
 use crate::model::score::{Evaluation, Outcome, ScoreValue};
 use crate::model::shipment::ScoredCase;
 use crate::model::trace::{Node, Trace};
 use crate::model::value;
 use crate::otlp::{SpanId, Status, TraceId};
-use crate::report::format::html::{self, badge, card};
+use crate::report::format::html::{badge, card, link, notice, placeholder};
 use crate::report::format::tables::Tone;
-use crate::report::format::{count, markup, number};
+use crate::report::format::{Text, count, multiline, number};
 use crate::report::timestamp;
 use crate::ui::page_data::PageData;
 use crate::util::text::shorten;
 
-/// Past these, only offending spans are drawn.
+/// After this many spans, only those that a failure blames are drawn.
 const MAX_SPANS: usize = 400;
 const MAX_ATTRIBUTES: usize = 64;
 const MAX_DOCUMENTS: usize = 50;
-const MAX_MESSAGE: usize = 20_000;
-const MAX_VALUE: usize = 1_000;
+const MAX_MESSAGE_BYTES: usize = 20_000;
+const MAX_VALUE_BYTES: usize = 1_000;
+const MAX_NAME_BYTES: usize = 200;
 
-pub(super) fn view(scene: &PageData<'_>) -> Result<String, Problem> {
-    let id = scene.selection.get("id").and_then(|id| id.parse::<TraceId>().ok());
-    let id = id.ok_or(Problem(StatusCode::BAD_REQUEST, "`id` must be 32 hex digits.".into()))?;
-    let cases = joined(scene.live.history.trace(id)?);
+pub(super) fn view(data: &PageData<'_>) -> Result<Markup, ViewError> {
+    let id = data.selection.get("id").and_then(|id| id.parse::<TraceId>().ok());
+    let id = id.ok_or(ViewError::bad_request("`id` must be 32 hex digits."))?;
+    let cases = merge_parts(data.state.history.trace(id)?);
     if cases.is_empty() {
         let why = format!(
             "Trace {id} is not kept here. The page keeps a sample of the traces that failed or were skipped; look this one up in your tracing backend."
         );
-        return Err(Problem(StatusCode::NOT_FOUND, why));
+        return Err(ViewError::not_found(why));
     }
-    Ok(cases.iter().map(|case| one_case(scene, case)).collect())
+    Ok(html! { @for case in &cases { (case_sections(data, case)) } })
 }
 
-/// Puts late scores and feedback with the case that they are about.
-fn joined(mut parts: Vec<ScoredCase>) -> Vec<ScoredCase> {
+/// Merges late scores and feedback into the case that they are about.
+fn merge_parts(mut parts: Vec<ScoredCase>) -> Vec<ScoredCase> {
     parts.sort_by_key(|it| (feedback::is_event(it.trace.root()), !it.trace.complete));
     let mut cases: Vec<ScoredCase> = Vec::new();
     for part in parts {
@@ -60,48 +63,45 @@ fn joined(mut parts: Vec<ScoredCase>) -> Vec<ScoredCase> {
     cases
 }
 
-fn one_case(scene: &PageData<'_>, scored: &ScoredCase) -> String {
+fn case_sections(data: &PageData<'_>, scored: &ScoredCase) -> Markup {
     let (case, root) = (Case::new(&scored.trace), scored.trace.root());
-    let facts = scene.reporter.dimensions().known(&case);
-    let facts = facts.map(|(name, value)| badge(&Tone::Muted.of(format!("{name} {value}"))));
-    let mut page = format!(
-        r#"<div class="heading"><h2>{}</h2>{}</div><p class="facts"><code>{}</code> · {} UTC</p>"#,
-        markup(&shorten(scored.name.as_deref().unwrap_or(root.name()), 200)),
-        facts.collect::<String>(),
-        scored.trace.id(),
-        timestamp(scored.time).strftime("%b %-d %T")
-    );
-    if feedback::is_event(root) {
-        let why = "This feedback is about a trace that is not in the sample. Look its id up in your tracing backend.";
-        return page + &html::notice(&Tone::Muted.of(why)) + &scores(scene, scored);
+    html! {
+        div.heading {
+            h2 { (short_name(scored.name.as_deref().unwrap_or(root.name()))) }
+            @for (name, value) in data.reporter.dimensions().known(&case) {
+                (badge(&Tone::Muted.of(format!("{name} {value}"))))
+            }
+        }
+        p.facts {
+            code { (scored.trace.id()) } " · " (timestamp(scored.time).strftime("%b %-d %T")) " UTC"
+        }
+        @if feedback::is_event(root) {
+            (notice(&Tone::Muted.of("This feedback is about a trace that is not in the sample. \
+                                     Look its id up in your tracing backend.")))
+            (scores(data, scored))
+        } @else {
+            @if !case.is_complete() {
+                (notice(&Tone::Warning.of("Spans of this trace never came, or were not kept.")))
+            }
+            div.pair { (message("Question", case.input())) (message("Answer", case.output())) }
+            (scores(data, scored))
+            (documents(&case))
+            (waterfall(&scored.trace, &scored.evaluations))
+            (tool_calls(&case))
+        }
     }
-    if !case.is_complete() {
-        page +=
-            &html::notice(&Tone::Warning.of("Spans of this trace never came, or were not kept."));
-    }
-    let message = |title, content: Option<&serde_json::Value>| {
-        let text = content.map(|it| format!("<pre>{}</pre>", lines(&value::text(it), MAX_MESSAGE)));
-        card(title, &text.unwrap_or_else(|| html::empty("Not recorded, or redacted.")))
+}
+
+fn message(title: &str, content: Option<&Value>) -> Markup {
+    let content = match content {
+        Some(content) => html! { pre { (excerpt(&value::text(content), MAX_MESSAGE_BYTES)) } },
+        None => placeholder("Not recorded, or redacted."),
     };
-    let exchange = message("Question", case.input()) + &message("Answer", case.output());
-    page += &format!(r#"<div class="pair">{exchange}</div>"#);
-    page + &scores(scene, scored)
-        + &documents(&case)
-        + &waterfall(&scored.trace, &scored.evaluations)
-        + &tool_calls(&case)
+    card(title, content)
 }
 
-/// Text that keeps its line breaks.
-fn lines(text: &str, most_bytes: usize) -> String {
-    shorten(text, most_bytes).lines().map(markup).collect::<Vec<_>>().join("\n")
-}
-
-fn length(duration: Duration) -> String {
-    if duration.as_secs() > 0 { format!("{duration:.2?}") } else { format!("{duration:.0?}") }
-}
-
-fn scores(scene: &PageData<'_>, scored: &ScoredCase) -> String {
-    let standing = |evaluation: &Evaluation| match evaluation.outcome() {
+fn scores(data: &PageData<'_>, scored: &ScoredCase) -> Markup {
+    let rank_and_tone = |evaluation: &Evaluation| match evaluation.outcome() {
         Outcome::Fail => (0, Tone::Bad),
         Outcome::Error => (1, Tone::Warning),
         Outcome::Pass => (2, Tone::Good),
@@ -109,128 +109,153 @@ fn scores(scene: &PageData<'_>, scored: &ScoredCase) -> String {
         Outcome::Skipped => (4, Tone::Muted),
     };
     let mut evaluations: Vec<_> = scored.evaluations.iter().collect();
-    evaluations.sort_by_key(|evaluation| standing(evaluation).0);
-    let row = |evaluation: &Evaluation| {
-        let result = match evaluation.result.as_ref().map(|score| &score.value) {
-            Ok(ScoreValue::Bool(_)) if evaluation.outcome() != Outcome::Measured => None,
-            Ok(ScoreValue::Bool(boolean)) => Some(boolean.to_string()),
-            Ok(ScoreValue::Number(score)) => Some(number(*score)),
-            Ok(ScoreValue::Label(label)) => Some(shorten(label, 100).into_owned()),
-            Err(unscored) => Some(unscored.reason.to_string()),
-        };
-        let name = &evaluation.spec.name;
-        let span = blamed(evaluation, &scored.trace)
-            .map(|id| anchor(&format!("#span-{id}"), "See the span ↓"));
-        format!(
-            r#"<div class="score"><div>{}</div>{}<p>{}{} {}</p></div>"#,
-            badge(&standing(evaluation).1.of(evaluation.outcome().to_string())),
-            anchor(&evaluator_address(scene, name), name),
-            result.map(|it| format!("<b>{}</b> ", markup(&it))).unwrap_or_default(),
-            lines(evaluation.explanation().unwrap_or_default(), MAX_MESSAGE),
-            span.unwrap_or_default()
-        )
+    evaluations.sort_by_key(|evaluation| rank_and_tone(evaluation).0);
+    let rows = html! {
+        @for evaluation in evaluations.into_iter().take(MAX_SPANS) {
+            div.score {
+                div { (badge(&rank_and_tone(evaluation).1.of(evaluation.outcome().to_string()))) }
+                (evaluator_link(data, &evaluation.spec.name))
+                p {
+                    @if let Some(result) = result_text(evaluation) { b { (Text(result)) } " " }
+                    (excerpt(evaluation.explanation().unwrap_or_default(), MAX_MESSAGE_BYTES))
+                    " "
+                    @if let Some(id) = blamed_span(evaluation, &scored.trace) {
+                        (link(&format!("#span-{id}"), "See the span ↓"))
+                    }
+                }
+            }
+        }
     };
-    card("Scores", &evaluations.into_iter().take(MAX_SPANS).map(row).collect::<String>())
+    card("Scores", rows)
 }
 
-/// The span that a failure is about, unless that is just the whole trace.
-fn blamed(evaluation: &Evaluation, trace: &Trace) -> Option<SpanId> {
+/// The score or the reason for having none, unless the outcome already says it.
+fn result_text(evaluation: &Evaluation) -> Option<String> {
+    match evaluation.result.as_ref().map(|score| &score.value) {
+        Ok(ScoreValue::Bool(_)) if evaluation.outcome() != Outcome::Measured => None,
+        Ok(ScoreValue::Bool(boolean)) => Some(boolean.to_string()),
+        Ok(ScoreValue::Number(score)) => Some(number(*score)),
+        Ok(ScoreValue::Label(label)) => Some(shorten(label, 100).into_owned()),
+        Err(unscored) => Some(unscored.reason.to_string()),
+    }
+}
+
+/// The span that a failure is about, unless it is about the whole trace.
+fn blamed_span(evaluation: &Evaluation, trace: &Trace) -> Option<SpanId> {
     let score =
         evaluation.result.as_ref().ok().filter(|_| evaluation.outcome() == Outcome::Fail)?;
     score.culprit.or(Some(evaluation.span_id).filter(|&id| id != trace.root().id()))
 }
 
-fn waterfall(trace: &Trace, evaluations: &[Evaluation]) -> String {
-    let mut blame = HashMap::<SpanId, String>::default();
-    for (evaluation, id) in evaluations.iter().filter_map(|it| Some((it, blamed(it, trace)?))) {
-        *blame.entry(id).or_default() +=
-            &badge(&Tone::Bad.of(format!("✗ {}", evaluation.spec.name)));
+fn waterfall(trace: &Trace, evaluations: &[Evaluation]) -> Markup {
+    let mut failures = HashMap::<SpanId, Vec<&str>>::default();
+    for evaluation in evaluations {
+        if let Some(id) = blamed_span(evaluation, trace) {
+            failures.entry(id).or_default().push(&evaluation.spec.name);
+        }
     }
     let spans = trace.spans();
     let start = spans.iter().map(|span| span.start()).min().unwrap_or_default();
-    let whole = spans.iter().map(|span| span.end()).max().unwrap_or_default() - start;
-    let share = |part: Duration| 100.0 * part.as_secs_f64() / whole.as_secs_f64().max(1e-9);
+    let total = spans.iter().map(|span| span.end()).max().unwrap_or_default() - start;
+    let percent = |part: Duration| 100.0 * part.as_secs_f64() / total.as_secs_f64().max(1e-9);
     let row = |node: Node<'_>| {
-        let (marks, role) = (blame.get(&node.id()), Role::of(&node).map_or("plain", <&str>::from));
-        let error = (node.status() == Status::Error).then(|| badge(&Tone::Warning.of("error")));
-        format!(
-            r#"<details class="span {role}{}" id="span-{}"><summary><div style="--depth:{}"><span>{}</span>{}{}</div><div class="track"><i style="left:{:.2}%;width:{:.2}%"></i></div><small>{}</small></summary><dl>{}</dl></details>"#,
-            if marks.is_some() { " offending" } else { "" },
-            node.id(),
-            node.depth().min(12),
-            markup(&shorten(node.name(), 200)),
-            error.unwrap_or_default(),
-            marks.map_or("", String::as_str),
-            share(node.start() - start),
-            share(node.duration()),
-            length(node.duration()),
-            attributes(node)
-        )
+        let failed = failures.get(&node.id()).map_or(&[][..], Vec::as_slice);
+        let role = Role::of(&node).map_or("plain", <&str>::from);
+        let (left, width) = (percent(node.start() - start), percent(node.duration()));
+        html! {
+            details.span.(role).offending[!failed.is_empty()] id={ "span-" (node.id()) } {
+                summary {
+                    div style={ "--depth:" (node.depth().min(12)) } {
+                        span { (short_name(node.name())) }
+                        @if node.status() == Status::Error { (badge(&Tone::Warning.of("error"))) }
+                        @for name in failed { (badge(&Tone::Bad.of(format!("✗ {name}")))) }
+                    }
+                    div.track { i style=(format!("left:{left:.2}%;width:{width:.2}%")) {} }
+                    small { (duration_text(node.duration())) }
+                }
+                (attributes(node))
+            }
+        }
     };
-    let shown =
-        trace.tree().nodes().filter(|it| it.index() < MAX_SPANS || blame.contains_key(&it.id()));
-    let rows: Vec<_> = shown.take(2 * MAX_SPANS).map(row).collect();
-    let hidden = (rows.len() < spans.len()).then(|| format!(", of which {} are shown", rows.len()));
-    format!(
-        r#"<section class="card"><h3>Waterfall <small>{} in {}{}</small></h3>{}</section>"#,
-        count(spans.len() as u64, "span"),
-        length(whole),
-        hidden.unwrap_or_default(),
-        rows.concat()
-    )
+    let is_shown = |node: &Node<'_>| node.index() < MAX_SPANS || failures.contains_key(&node.id());
+    let shown: Vec<_> = trace.tree().nodes().filter(is_shown).take(2 * MAX_SPANS).collect();
+    let note = html! {
+        (count(spans.len() as u64, "span")) " in " (duration_text(total))
+        @if shown.len() < spans.len() { ", of which " (shown.len()) " are shown" }
+    };
+    card_with_note("Waterfall", note, html! { @for node in shown { (row(node)) } })
 }
 
-fn attributes(node: Node<'_>) -> String {
-    let fact = |name: &str, text: &str| {
-        format!("<dt>{}</dt><dd>{}</dd>", markup(&shorten(name, 200)), lines(text, MAX_VALUE))
+fn attributes(node: Node<'_>) -> Markup {
+    let entry = |name: &str, text: &str| {
+        html! { dt { (short_name(name)) } dd { (excerpt(text, MAX_VALUE_BYTES)) } }
     };
-    let mut facts = fact("span id", &node.id().to_string());
-    facts.extend(
-        Some(node.status_message()).filter(|it| !it.is_empty()).map(|it| fact("status", it)),
-    );
-    let own = node.attributes().iter().take(MAX_ATTRIBUTES);
-    facts.extend(own.map(|it| fact(it.key(), &value::text(&it.value().to_json()))));
-    let events = node.events().take(MAX_ATTRIBUTES).map(|event| {
-        let attributes = serde_json::Value::from(event.attributes().to_json());
-        fact(&format!("event {}", event.name()), &attributes.to_string())
-    });
-    facts + &events.collect::<String>()
+    html! {
+        dl {
+            (entry("span id", &node.id().to_string()))
+            @if !node.status_message().is_empty() { (entry("status", node.status_message())) }
+            @for attribute in node.attributes().iter().take(MAX_ATTRIBUTES) {
+                (entry(attribute.key(), &value::text(&attribute.value().to_json())))
+            }
+            @for event in node.events().take(MAX_ATTRIBUTES) {
+                @let attributes = Value::from(event.attributes().to_json());
+                (entry(&format!("event {}", event.name()), &attributes.to_string()))
+            }
+        }
+    }
 }
 
-/// Numbered as a judge sees them.
-fn documents(case: &Case<'_>) -> String {
-    let Some(documents) = case.documents() else { return String::new() };
+/// The retrieved documents, numbered as a judge sees them.
+fn documents(case: &Case<'_>) -> Markup {
+    let Some(documents) = case.documents() else { return Markup::default() };
     if documents.is_empty() {
-        return card("Documents", &html::empty("The search found none."));
+        return card("Documents", placeholder("The search found none."));
     }
-    let row = |(text, number): (&String, usize)| {
-        format!("<dt>[{number}]</dt><dd><pre>{}</pre></dd>", lines(text, MAX_VALUE))
+    let list = html! {
+        dl {
+            @for (text, number) in documents.iter().zip(1..=MAX_DOCUMENTS) {
+                dt { "[" (number) "]" }
+                dd { pre { (excerpt(text, MAX_VALUE_BYTES)) } }
+            }
+        }
+        @if documents.len() > MAX_DOCUMENTS {
+            p.muted { "And " (documents.len() - MAX_DOCUMENTS) " more." }
+        }
     };
-    let rows: String = documents.iter().zip(1..=MAX_DOCUMENTS).map(row).collect();
-    let more = match documents.len().saturating_sub(MAX_DOCUMENTS) {
-        0 => String::new(),
-        hidden => format!(r#"<p class="muted">And {hidden} more.</p>"#),
-    };
-    card("Documents", &format!("<dl>{rows}</dl>{more}"))
+    card("Documents", list)
 }
 
-fn tool_calls(case: &Case<'_>) -> String {
-    let code = |content: Option<&serde_json::Value>| {
-        format!("<code>{}</code>", lines(&content.map(value::text).unwrap_or_default(), MAX_VALUE))
-    };
-    let row = |call: crate::model::case::ToolCall<'_>| {
-        format!(
-            r#"<div class="call"><b>{} {}</b>{}{}</div>"#,
-            markup(&shorten(call.name, 200)),
-            if call.failed { badge(&Tone::Warning.of("error")) } else { String::new() },
-            code(call.arguments()),
-            code(call.result())
-        )
-    };
-    let rows: String = case.tool_calls().into_iter().flatten().take(MAX_SPANS).map(row).collect();
-    if rows.is_empty() {
-        return rows;
+fn tool_calls(case: &Case<'_>) -> Markup {
+    let calls: Vec<_> = case.tool_calls().into_iter().flatten().take(MAX_SPANS).collect();
+    if calls.is_empty() {
+        return Markup::default();
     }
-    let heading = r#"<div class="call"><small>Tool</small><small>Arguments</small><small>Result</small></div>"#;
-    card("Tool calls", &[heading, &rows].concat())
+    let rows = html! {
+        div.call { small { "Tool" } small { "Arguments" } small { "Result" } }
+        @for call in calls {
+            div.call {
+                b {
+                    (short_name(call.name)) " "
+                    @if call.failed { (badge(&Tone::Warning.of("error"))) }
+                }
+                @for content in [call.arguments(), call.result()] {
+                    code { (excerpt(&content.map(value::text).unwrap_or_default(), MAX_VALUE_BYTES)) }
+                }
+            }
+        }
+    };
+    card("Tool calls", rows)
+}
+
+fn short_name(name: &str) -> Markup {
+    html! { (Text(shorten(name, MAX_NAME_BYTES))) }
+}
+
+/// The start of `text`, with its line breaks.
+fn excerpt(text: &str, max_bytes: usize) -> Markup {
+    multiline(&shorten(text, max_bytes))
+}
+
+fn duration_text(duration: Duration) -> String {
+    if duration.as_secs() > 0 { format!("{duration:.2?}") } else { format!("{duration:.0?}") }
 }

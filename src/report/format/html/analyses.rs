@@ -1,48 +1,54 @@
 //! What report evaluators found, as tiles, tables and charts.
 
+use maud::{Markup, html};
 use serde_json::Value;
 
-use super::{card, chart, empty, table, tile};
-use crate::report::format::tables;
-use crate::report::format::words::{integer, markup, percent};
+use super::chart;
+use super::components::{grid_card, placeholder, table, tile};
+use crate::report::format::{Text, integer, percent, tables};
 use crate::report::{Analysis, Curve, Finding, Point, PrecisionRecallCurve};
 
-/// A tile for each number, and then a panel for everything else.
-pub(crate) fn analyses(analyses: &[Analysis]) -> String {
-    let (mut tiles, mut cards) = (String::new(), String::new());
+/// A heading, a tile for each number, and a card for each other finding. Empty if there are none.
+pub(crate) fn analyses(analyses: &[Analysis]) -> Markup {
+    let (mut tiles, mut cards) = (Vec::new(), Vec::new());
     for analysis in analyses {
         let note = analysis.description.as_deref().unwrap_or_default();
-        match tables::scalar(analysis) {
-            Some(value) => tiles += &tile(&analysis.title, &value, note),
-            None => {
-                let content =
-                    drawing(analysis).unwrap_or_else(|| empty("No case has what this needs."));
-                let note = format!(r#"<p class="muted">{}</p>"#, markup(note));
-                let class = if is_wide(&analysis.finding) { "wide" } else { "narrow" };
-                let card = card(&analysis.title, &(content + &note));
-                cards += &format!(r#"<div class="{class}">{card}</div>"#);
-            }
+        if let Some(value) = tables::scalar(analysis) {
+            tiles.push(tile(&analysis.title, &value, note));
+        } else {
+            let content = html! {
+                (figure(analysis).unwrap_or_else(|| placeholder("No case has what this needs.")))
+                p.muted { (Text(note)) }
+            };
+            cards.push(grid_card(&analysis.title, is_wide(&analysis.finding), content));
         }
     }
-    format!(r#"<div class="tiles">{tiles}</div><div class="cards">{cards}</div>"#)
+    html! {
+        @if !analyses.is_empty() {
+            h2 { "Analyses" }
+            div.tiles { @for tile in tiles { (tile) } }
+            div.cards { @for card in cards { (card) } }
+        }
+    }
 }
 
-/// Whether it needs the whole width of the page.
+/// Whether a finding needs the whole width of the page.
 fn is_wide(finding: &Finding) -> bool {
-    const NARROW: usize = 40;
+    const MAX_NARROW_CHARS: usize = 40;
     match finding {
         Finding::ConfusionMatrix { class_labels, .. } => class_labels.len() > 4,
         Finding::Table { columns, rows } => {
             let width = |row: &Vec<Value>| {
                 row.iter().map(|cell| cell.as_str().map_or(6, str::len) + 3).sum::<usize>()
             };
-            columns.len() > 4 || rows.iter().any(|row| width(row) > NARROW)
+            columns.len() > 4 || rows.iter().any(|row| width(row) > MAX_NARROW_CHARS)
         }
         _ => false,
     }
 }
 
-fn drawing(analysis: &Analysis) -> Option<String> {
+/// The chart or table of an analysis, unless it has no data.
+fn figure(analysis: &Analysis) -> Option<Markup> {
     match &analysis.finding {
         Finding::ConfusionMatrix { class_labels, matrix } => {
             (!class_labels.is_empty()).then(|| heat_map(class_labels, matrix))
@@ -70,30 +76,34 @@ fn drawing(analysis: &Analysis) -> Option<String> {
 }
 
 /// Each cell is shaded by its share of its row.
-fn heat_map(classes: &[String], matrix: &[Vec<u64>]) -> String {
-    let names: Vec<_> = classes.iter().map(|class| markup(class)).collect();
-    let mut html = String::from(
-        r#"<div class="scroll"><table class="matrix"><thead><tr><th>expected ↓ predicted →</th>"#,
-    );
-    html.extend(names.iter().map(|name| format!(r#"<th title="{name}">{name}</th>"#)));
-    html += "</tr></thead><tbody>";
-    for (row, (name, counts)) in names.iter().zip(matrix).enumerate() {
-        let total = counts.iter().sum::<u64>() as f64;
-        html += &format!("\n<tr><th title=\"{name}\">{name}</th>");
-        for (column, &count) in counts.iter().enumerate() {
-            if count == 0 {
-                html += "<td>0</td>";
-                continue;
-            }
-            let (class, share) = (if row == column { "good" } else { "bad" }, count as f64 / total);
-            html += &format!(
-                r#"<td class="{class}" style="--shade:{:.0}%" title="{} of the row">{}</td>"#,
-                10.0 + 45.0 * share,
-                percent(share),
-                integer(count)
-            );
+fn heat_map(classes: &[String], matrix: &[Vec<u64>]) -> Markup {
+    let heading = |class: &str| html! { th title=(Text(class)) { (Text(class)) } };
+    let cell = |count: u64, row_total: u64, is_correct: bool| {
+        if count == 0 {
+            return html! { td { "0" } };
         }
-        html += "</tr>";
+        let share = count as f64 / row_total as f64;
+        let tone = if is_correct { "good" } else { "bad" };
+        let shade = format!("--shade:{:.0}%", 10.0 + 45.0 * share);
+        html! { td.(tone) style=(shade) title={ (percent(share)) " of the row" } { (integer(count)) } }
+    };
+    html! {
+        div.scroll { table.matrix {
+            thead { tr {
+                th { "expected ↓ predicted →" }
+                @for class in classes { (heading(class)) }
+            } }
+            tbody {
+                @for (row, (class, counts)) in classes.iter().zip(matrix).enumerate() {
+                    @let total = counts.iter().sum::<u64>();
+                    tr {
+                        (heading(class))
+                        @for (column, &count) in counts.iter().enumerate() {
+                            (cell(count, total, row == column))
+                        }
+                    }
+                }
+            }
+        } }
     }
-    html + "</tbody></table></div>"
 }

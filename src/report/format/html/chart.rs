@@ -1,24 +1,30 @@
-//! Charts as inline SVG. Colours come from the style sheet, so each follows light and dark.
+//! Charts as inline SVG. Colours come from the style sheet, so charts follow the light or dark theme.
 
-use crate::report::format::words::{
-    exact_percent, markup, number, percent, percent_beside, percent_range, round_percent,
+use maud::{Markup, html};
+
+use crate::report::format::Text;
+use crate::report::format::numbers::{
+    exact_percent, number, percent, percent_beside, percent_range, round_percent,
 };
 use crate::report::model::round_step;
 use crate::report::objective::meets;
 use crate::report::{Bucket, Change, Counts, Curve, Figures, Interval, Point, Verdict};
 
 const WIDTH: f64 = 480.0;
-/// The room around the plotting area, for ticks and labels.
+/// The margins around the plotting area, for ticks and labels.
 const LEFT: f64 = 56.0;
 const RIGHT: f64 = 18.0;
 const TOP: f64 = 10.0;
 const BOTTOM: f64 = 42.0;
+/// The part of a margin that the label of an axis takes.
 const LABEL: f64 = 16.0;
+
+/// The CSS classes that colour the lines of a chart.
+pub(crate) const SERIES: [&str; 4] = ["series-0", "series-1", "series-2", "series-3"];
 
 /// One axis of a [`Plot`].
 #[derive(Debug, Clone)]
 pub(crate) struct Axis {
-    /// What it shows.
     pub label: String,
     /// The values at its two ends.
     pub range: (f64, f64),
@@ -27,11 +33,11 @@ pub(crate) struct Axis {
 }
 
 impl Axis {
-    /// An axis with round ends that covers `values`, whose ticks `name` writes.
+    /// An axis with round ends that covers `values`, with ticks that `format` labels.
     pub(crate) fn covering(
         label: &str,
         values: impl Iterator<Item = f64>,
-        name: fn(f64) -> String,
+        format: fn(f64) -> String,
     ) -> Self {
         let ends = values.map(|it| (it, it)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
         let (low, high) = match ends.unwrap_or((0.0, 1.0)) {
@@ -41,26 +47,25 @@ impl Axis {
         let step = round_step(high / 5.0 - low / 5.0);
         let (first, last) = ((low / step + 1e-9).floor(), (high / step - 1e-9).ceil());
         let tick = |index: u8| (first + f64::from(index)) * step;
-        let ticks = (0..=((last - first) as u8).min(8)).map(|it| (tick(it), name(tick(it))));
+        let ticks = (0..=((last - first) as u8).min(8)).map(|it| (tick(it), format(tick(it))));
         Self { label: label.into(), range: (first * step, last * step), ticks: ticks.collect() }
     }
 
-    fn share(&self, value: f64) -> f64 {
+    /// How far along the axis `value` is, from 0 to 1.
+    fn fraction(&self, value: f64) -> f64 {
         ((value - self.range.0) / (self.range.1 - self.range.0)).clamp(0.0, 1.0)
     }
 }
 
 /// One point of a trend.
 #[derive(Debug)]
-pub(crate) struct Reading {
-    /// Where it is.
+pub(crate) struct TrendPoint {
     pub point: Point,
     /// The heights between which a band is drawn.
     pub interval: Option<Interval>,
-    /// What it is, in words.
     pub tooltip: String,
-    /// Where a click on it leads.
-    pub link: Option<String>,
+    /// Where a click on the point leads.
+    pub url: Option<String>,
 }
 
 /// Two axes with what is drawn on them.
@@ -69,32 +74,34 @@ pub(crate) struct Plot {
     x: Axis,
     y: Axis,
     size: (f64, f64),
-    marks: String,
-    legend: Vec<String>,
+    marks: Vec<Markup>,
+    /// The name and the CSS class of each curve.
+    legend: Vec<(String, &'static str)>,
 }
 
 impl Plot {
-    /// An empty plot. It scales to its container; `size` is that at which its text has the normal size.
+    /// An empty plot. It scales to its container, and its text has the normal size at `size`.
     pub(crate) fn new(x: Axis, y: Axis, size: (f64, f64)) -> Self {
-        Self { x, y, size, marks: String::new(), legend: Vec::new() }
+        Self { x, y, size, marks: Vec::new(), legend: Vec::new() }
     }
 
-    /// The left and the bottom of the plotting area. An axis with no label needs less room.
+    /// The left and the bottom of the plotting area. An axis with no label needs a smaller margin.
     fn corner(&self) -> (f64, f64) {
         let spare = |axis: &Axis| if axis.label.is_empty() { LABEL } else { 0.0 };
         (LEFT - spare(&self.y), self.size.1 - BOTTOM + spare(&self.x))
     }
 
-    fn place(&self, point: Point) -> (f64, f64) {
+    /// The SVG coordinates of `point`.
+    fn position(&self, point: Point) -> (f64, f64) {
         let (left, bottom) = self.corner();
         let (width, height) = (self.size.0 - left - RIGHT, bottom - TOP);
-        (left + width * self.x.share(point.x), TOP + height * (1.0 - self.y.share(point.y)))
+        (left + width * self.x.fraction(point.x), TOP + height * (1.0 - self.y.fraction(point.y)))
     }
 
     /// Draws a line, in the next colour unless it is dashed.
     pub(crate) fn line(&mut self, curve: &Curve) {
         let mut path = String::new();
-        for (x, y) in curve.points.iter().map(|&point| self.place(point)) {
+        for (x, y) in curve.points.iter().map(|&point| self.position(point)) {
             path += &match (path.is_empty(), curve.step) {
                 // The empty first stroke shows a lone point as a dot.
                 (true, _) => format!("M{x:.1} {y:.1}h0"),
@@ -102,109 +109,122 @@ impl Plot {
                 (false, false) => format!("L{x:.1} {y:.1}"),
             };
         }
-        let class =
-            if curve.dashed { "guide".into() } else { format!("series-{}", self.legend.len() % 4) };
-        self.marks += &format!(r#"<path class="line {class}" d="{path}"/>"#);
-        self.legend.push(format!(r#"<span><i class="{class}"></i>{}</span>"#, markup(&curve.name)));
+        let class = if curve.dashed { "guide" } else { SERIES[self.legend.len() % SERIES.len()] };
+        self.marks.push(html! { path.line.(class) d=(path) {} });
+        self.legend.push((curve.name.clone(), class));
     }
 
-    /// Draws a line through `readings`, with a gap wherever two are more than `step` apart.
-    pub(crate) fn trend(&mut self, readings: &[Reading], step: f64, class: &str) {
-        let at = |x, y| {
-            let (x, y) = self.place(Point { x, y });
+    /// Draws a line through `points`, with a gap wherever two are more than `step` apart.
+    pub(crate) fn trend(&mut self, points: &[TrendPoint], step: f64, class: &str) {
+        let runs = points.chunk_by(|a, b| b.point.x - a.point.x <= step);
+        let trend = html! { g.(class) { @for run in runs { (self.trend_run(run)) } } };
+        self.marks.push(trend);
+    }
+
+    /// An unbroken part of a trend: its band, its line and its dots.
+    fn trend_run(&self, run: &[TrendPoint]) -> Markup {
+        let vertex = |x, y| {
+            let (x, y) = self.position(Point { x, y });
             format!("{x:.1},{y:.1} ")
         };
-        let mut marks = format!(r#"<g class="{class}">"#);
-        for run in readings.chunk_by(|a, b| b.point.x - a.point.x <= step) {
-            let banded = || run.iter().filter_map(|it| Some((it.point.x, it.interval?)));
-            let lows = banded().rev().map(|(x, it)| at(x, it.low));
-            let band: String = banded().map(|(x, it)| at(x, it.high)).chain(lows).collect();
-            let line: String = run.iter().map(|it| at(it.point.x, it.point.y)).collect();
-            marks += &format!(
-                r#"<polygon class="band" points="{band}"/><polyline class="line course" points="{line}"/>"#
-            );
-            let lone = if run.len() == 1 { r#" class="lone""# } else { "" };
-            for Reading { point, tooltip, link, .. } in run {
-                let ((x, y), tooltip) = (self.place(*point), markup(tooltip));
-                let dot = format!(
-                    r#"<circle{lone} cx="{x:.1}" cy="{y:.1}" r="3"><title>{tooltip}</title></circle>"#
-                );
-                marks += &match link {
-                    Some(link) => format!(r#"<a href="{}">{dot}</a>"#, markup(link)),
-                    None => dot,
-                };
+        let intervals = || run.iter().filter_map(|it| Some((it.point.x, it.interval?)));
+        let lows = intervals().rev().map(|(x, it)| vertex(x, it.low));
+        let band: String = intervals().map(|(x, it)| vertex(x, it.high)).chain(lows).collect();
+        let line: String = run.iter().map(|it| vertex(it.point.x, it.point.y)).collect();
+        let class = (run.len() == 1).then_some("lone");
+        let dot = |it: &TrendPoint| {
+            let (x, y) = self.position(it.point);
+            html! {
+                circle class=[class] cx=(px(x)) cy=(px(y)) r="3" { title { (Text(&it.tooltip)) } }
+            }
+        };
+        html! {
+            polygon.band points=(band) {}
+            polyline.line.course points=(line) {}
+            @for point in run {
+                @match &point.url {
+                    Some(url) => { a href=(Text(url)) { (dot(point)) } }
+                    None => (dot(point)),
+                }
             }
         }
-        self.marks += &(marks + "</g>");
     }
 
     /// Draws a dashed line right across, at the height of `value`.
     pub(crate) fn level(&mut self, value: f64) {
         let [(left, y), (right, _)] =
-            [self.x.range.0, self.x.range.1].map(|x| self.place(Point { x, y: value }));
-        self.marks += &format!(r#"<path class="level" d="M{left:.1} {y:.1}H{right:.1}"/>"#);
+            [self.x.range.0, self.x.range.1].map(|x| self.position(Point { x, y: value }));
+        self.marks.push(html! { path.level d=(format!("M{left:.1} {y:.1}H{right:.1}")) {} });
     }
 
-    /// Fills the box between two corners, with a tooltip.
-    pub(crate) fn fill(&mut self, corners: [Point; 2], class: &'static str, tooltip: &str) {
-        let [(left, bottom), (right, top)] = corners.map(|corner| self.place(corner));
-        self.marks += &format!(
-            r#"<rect class="{class}" x="{left:.1}" y="{top:.1}" width="{:.1}" height="{:.1}" rx="2"><title>{}</title></rect>"#,
-            right - left,
-            bottom - top,
-            markup(tooltip)
-        );
+    /// Fills the box between the bottom left and the top right corner.
+    fn bar(&mut self, corners: [Point; 2], class: &str, tooltip: &str) {
+        let [(left, bottom), (right, top)] = corners.map(|corner| self.position(corner));
+        let [x, y, width, height] = [left, top, right - left, bottom - top].map(px);
+        self.marks.push(html! {
+            rect.(class) x=(x) y=(y) width=(width) height=(height) rx="2" { title { (tooltip) } }
+        });
     }
 
-    /// The chart, with a legend if it has several lines.
-    pub(crate) fn into_html(self) -> String {
-        let ((width, height), mut grid) = (self.size, String::new());
-        let (right, (left, bottom)) = (width - RIGHT, self.corner());
-        for (value, text) in &self.y.ticks {
-            let ((_, y), text) = (self.place(Point { x: 0.0, y: *value }), markup(text));
-            grid += &format!(
-                r#"<path class="grid" d="M{left} {y:.1}H{right}"/><text x="{}" y="{y:.1}" dy="4" text-anchor="end">{text}</text>"#,
-                left - 8.0
-            );
-        }
-        for (value, text) in &self.x.ticks {
-            let ((x, _), text) = (self.place(Point { x: *value, y: 0.0 }), markup(text));
-            grid += &format!(r#"<text x="{x:.1}" y="{bottom}" dy="17">{text}</text>"#);
-        }
-        let (x_label, y_label) = (markup(&self.x.label), markup(&self.y.label));
+    /// The chart, with a legend if it has several curves.
+    pub(crate) fn into_markup(self) -> Markup {
+        let ((width, height), (left, bottom)) = (self.size, self.corner());
+        let right = width - RIGHT;
         let (centre, middle) = ((left + right) / 2.0, (TOP + bottom) / 2.0);
-        let name = match x_label.is_empty() {
-            true => "Trend".to_owned(),
-            false => format!("{y_label} by {x_label}"),
+        let name = match self.x.label.as_str() {
+            "" => "Trend".to_owned(),
+            x_label => format!("{} by {x_label}", self.y.label),
         };
-        let legend = match self.legend.as_slice() {
-            [] | [_] => String::new(),
-            entries => format!(r#"<div class="legend">{}</div>"#, entries.concat()),
-        };
-        format!(
-            r#"<svg class="plot" viewBox="0 0 {width} {height}" role="img" aria-label="{name}">{grid}{}<text x="{centre}" y="{height}" dy="-4">{x_label}</text><text transform="translate(11 {middle}) rotate(-90)">{y_label}</text></svg>{legend}"#,
-            self.marks
-        )
+        html! {
+            svg.plot viewBox={ "0 0 " (width) " " (height) } role="img" aria-label=(Text(name)) {
+                @for (value, label) in &self.y.ticks {
+                    @let (_, y) = self.position(Point { x: 0.0, y: *value });
+                    path.grid d=(format!("M{left} {y:.1}H{right}")) {}
+                    text x=(left - 8.0) y=(px(y)) dy="4" text-anchor="end" { (label) }
+                }
+                @for (value, label) in &self.x.ticks {
+                    @let (x, _) = self.position(Point { x: *value, y: 0.0 });
+                    text x=(px(x)) y=(bottom) dy="17" { (label) }
+                }
+                @for mark in &self.marks { (mark) }
+                text x=(centre) y=(height) dy="-4" { (Text(&self.x.label)) }
+                text transform={ "translate(11 " (middle) ") rotate(-90)" } { (Text(&self.y.label)) }
+            }
+            @if self.legend.len() > 1 {
+                (legend(self.legend.iter().map(|(name, class)| (name.as_str(), *class))))
+            }
+        }
     }
 }
 
-/// Curves whose vertical axis goes from 0 to 1.
-pub(crate) fn curves(x_label: &str, y_label: &str, curves: &[Curve], x_also: &[f64]) -> String {
+/// A coordinate, rounded to a tenth of a pixel.
+fn px(coordinate: f64) -> String {
+    format!("{coordinate:.1}")
+}
+
+/// The name of each line, beside a sample drawn with its CSS class.
+pub(crate) fn legend<'a>(entries: impl Iterator<Item = (&'a str, &'a str)>) -> Markup {
+    html! { div.legend { @for (name, class) in entries { span { i.(class) {} (Text(name)) } } } }
+}
+
+/// A plot of curves. Its vertical axis covers 0 to 1, and its horizontal one covers `x_covers`.
+pub(crate) fn curves(x_label: &str, y_label: &str, curves: &[Curve], x_covers: &[f64]) -> Markup {
     let points = || curves.iter().flat_map(|curve| &curve.points);
-    let x = Axis::covering(x_label, points().map(|it| it.x).chain(x_also.iter().copied()), number);
+    let x =
+        Axis::covering(x_label, points().map(|it| it.x).chain(x_covers.iter().copied()), number);
     let y = Axis::covering(y_label, points().map(|it| it.y).chain([0.0, 1.0]), number);
     let mut plot = Plot::new(x, y, (WIDTH, 280.0));
     curves.iter().for_each(|curve| plot.line(curve));
-    plot.into_html()
+    plot.into_markup()
 }
 
 /// A bar for each bucket; `passes` says which are on the good side of a threshold.
-pub(crate) fn histogram(buckets: &[Bucket], passes: impl Fn(f64) -> Option<bool>) -> String {
+pub(crate) fn histogram(buckets: &[Bucket], passes: impl Fn(f64) -> Option<bool>) -> Markup {
     let is_points = buckets.iter().all(|bucket| bucket.low == bucket.high);
-    let place = |(index, bucket): (usize, &Bucket)| {
+    let tick = |(index, bucket): (usize, &Bucket)| {
         (index as f64 + if is_points { 0.5 } else { 0.0 }, number(bucket.low))
     };
-    let mut ticks: Vec<_> = buckets.iter().enumerate().map(place).collect();
+    let mut ticks: Vec<_> = buckets.iter().enumerate().map(tick).collect();
     let end = buckets.last().filter(|_| !is_points);
     ticks.extend(end.map(|last| (buckets.len() as f64, number(last.high))));
     let every = ticks.len().div_ceil(7).max(1);
@@ -225,57 +245,72 @@ pub(crate) fn histogram(buckets: &[Bucket], passes: impl Fn(f64) -> Option<bool>
             _ => "series-0",
         };
         let corners = [Point { x: left + gap, y: 0.0 }, Point { x: left + 1.0 - gap, y: share }];
-        plot.fill(corners, class, &format!("{range}: {}", percent(share)));
+        plot.bar(corners, class, &format!("{range}: {}", percent(share)));
     }
-    plot.into_html()
+    plot.into_markup()
 }
 
-/// The pass rate as a dot within its interval, on a track from `floor` to 100%, with a mark at `target`.
-pub(crate) fn rate(figures: &Figures, target: Option<f64>, floor: f64) -> String {
+/// The pass rate as a dot within its interval, on a track from `floor` to 100% that marks `target`.
+pub(crate) fn rate(figures: &Figures, target: Option<f64>, floor: f64) -> Markup {
     let Some((rate, interval)) = figures.pass_rate.zip(figures.interval) else {
-        return String::new();
+        return Markup::default();
     };
-    let place = |share: f64| 5.0 + 130.0 * ((share - floor) / (1.0 - floor)).clamp(0.0, 1.0);
-    let mut tooltip = format!("{} ({})", percent_beside(rate, target), percent_range(interval));
-    let mut mark = String::new();
-    if let Some(target) = target {
-        tooltip += &format!(", objective {}", exact_percent(target));
-        mark = format!(r#"<path class="target" d="M{:.1} 1v14"/>"#, place(target));
-    }
+    let x = |share: f64| 5.0 + 130.0 * ((share - floor) / (1.0 - floor)).clamp(0.0, 1.0);
     let class =
         target.map_or("series-0", |target| if meets(rate, target) { "good" } else { "bad" });
-    let [low, dot, high] = [interval.low, rate, interval.high].map(place);
-    format!(
-        r#"<svg class="rate {class}" viewBox="0 0 140 16" role="img"><title>{tooltip}</title><path class="track" d="M5 8H135"/><path class="range" d="M{low:.1} 8H{high:.1}"/>{mark}<circle cx="{dot:.1}" cy="8" r="3.5"/></svg>"#
-    )
+    html! {
+        svg.rate.(class) viewBox="0 0 140 16" role="img" {
+            title {
+                (percent_beside(rate, target)) " (" (percent_range(interval)) ")"
+                @if let Some(target) = target { ", objective " (exact_percent(target)) }
+            }
+            (track([interval.low, rate, interval.high].map(x), target.map(|it| px(x(it))).as_deref()))
+        }
+    }
 }
 
-/// A change as a dot within its interval, on a track that goes as far as `reach` from no change.
-pub(crate) fn change(change: &Change, reach: f64) -> String {
-    let Some((step, interval)) = change.change.zip(change.interval) else { return String::new() };
-    let [low, dot, high] = [interval.low, step, interval.high].map(|it| 70.0 + 65.0 * it / reach);
+/// A change as a dot within its interval, on a track from `-extent` to `extent`.
+pub(crate) fn change(change: &Change, extent: f64) -> Markup {
+    let Some((difference, interval)) = change.change.zip(change.interval) else {
+        return Markup::default();
+    };
+    let x = |difference: f64| 70.0 + 65.0 * difference / extent;
     let class = match change.verdict {
         Verdict::Regressed => "bad",
         Verdict::Improved => "good",
         _ => "muted",
     };
-    format!(
-        r#"<svg class="rate {class}" viewBox="0 0 140 16" aria-hidden="true"><path class="track" d="M5 8H135"/><path class="range" d="M{low:.1} 8H{high:.1}"/><path class="target" d="M70 1v14"/><circle cx="{dot:.1}" cy="8" r="3.5"/></svg>"#
-    )
+    html! {
+        svg.rate.(class) viewBox="0 0 140 16" aria-hidden="true" {
+            (track([interval.low, difference, interval.high].map(x), Some("70")))
+        }
+    }
+}
+
+/// A horizontal track with a dot, an interval around it, and a vertical line at `mark`.
+fn track([low, dot, high]: [f64; 3], mark: Option<&str>) -> Markup {
+    html! {
+        path.track d="M5 8H135" {}
+        path.range d={ "M" (px(low)) " 8H" (px(high)) } {}
+        @if let Some(x) = mark { path.target d={ "M" (x) " 1v14" } {} }
+        circle cx=(px(dot)) cy="8" r="3.5" {}
+    }
 }
 
 /// One bar, divided among the outcomes.
-pub(crate) fn outcomes(counts: &Counts) -> String {
-    let parts = [
+pub(crate) fn outcomes(counts: &Counts) -> Markup {
+    let segments = [
         ("good", "pass", counts.pass),
         ("bad", "fail", counts.fail),
         ("series-0", "measured", counts.measured),
         ("warning", "error", counts.error),
         ("idle", "skipped", counts.skipped),
     ];
-    let part = |(class, name, count): (&str, &str, u64)| {
-        format!(r#"<i class="{class}" style="flex:{count}" title="{count} {name}"></i>"#)
-    };
-    let parts: String = parts.into_iter().filter(|part| part.2 > 0).map(part).collect();
-    format!(r#"<div class="outcomes">{parts}</div>"#)
+    html! {
+        div.outcomes {
+            @for (class, name, count) in segments {
+                @if count > 0 { i.(class) style={ "flex:" (count) } title={ (count) " " (name) } {} }
+            }
+        }
+    }
 }

@@ -1,10 +1,9 @@
-//! Numbers and foreign text, as people read them.
+//! Numbers, formatted for people to read.
 
 use crate::report::Interval;
-use crate::util::text::printable;
 
-/// What stands for a number that is undefined.
-pub(super) const NOTHING: &str = "-";
+/// What is shown for a number that is undefined.
+pub(super) const UNDEFINED: &str = "-";
 
 /// `1234567` as `1,234,567`.
 pub(crate) fn integer(number: u64) -> String {
@@ -16,7 +15,7 @@ pub(crate) fn count(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", integer(number), if number == 1 { "" } else { "s" })
 }
 
-/// A share with one decimal, or with as many more as keep it from looking like all or nothing.
+/// A share with one decimal, or with more if it would otherwise round to 0% or 100%.
 pub(crate) fn percent(share: f64) -> String {
     percent_beside(share, None)
 }
@@ -36,7 +35,7 @@ pub(crate) fn percent_beside(share: f64, target: Option<f64>) -> String {
         return format!("{:.0}%", points.abs());
     }
     let to_target = target.map_or(f64::INFINITY, |target| (points - 100.0 * target).abs());
-    // Rounding may move it by half of its distance from any of the three.
+    // Rounding may move the value at most halfway to 0%, to 100% or to the target.
     let slack = (to_an_end.min(to_target) / 2.0).max(SAME);
     let is_close = |text: &String| text.parse().is_ok_and(|it: f64| (it - points).abs() < slack);
     let mut forms = (1..=10).map(|decimals| format!("{points:.decimals$}"));
@@ -65,22 +64,6 @@ pub(crate) fn number(value: f64) -> String {
         (2.0 - size.max(1e-4).log10().floor()).max(0.0) as usize + usize::from(size >= 1.0);
     let digits = format!("{:.decimals$}", value + 0.0);
     digits.trim_end_matches('0').trim_end_matches('.').to_owned()
-}
-
-/// Text as the content of an HTML or XML element, or of a quoted attribute.
-pub(crate) fn markup(text: &str) -> String {
-    let mut escaped = String::with_capacity(text.len());
-    for char in printable(text).chars() {
-        match char {
-            '&' => escaped.push_str("&amp;"),
-            '<' => escaped.push_str("&lt;"),
-            '>' => escaped.push_str("&gt;"),
-            '"' => escaped.push_str("&quot;"),
-            '\'' => escaped.push_str("&#39;"),
-            other => escaped.push(other),
-        }
-    }
-    escaped
 }
 
 #[cfg(test)]

@@ -12,24 +12,24 @@ use crate::model::score::Evaluation;
 use crate::model::shipment::ScoredCase;
 use crate::report::{Reporter, Summary};
 
-/// While there are fewer samples than this, the first few of each kind are taken.
-const ROOM_FOR_REPEATS: usize = 16;
-const REPEATS: u64 = 5;
-/// Then, up to this many, only the first for its combination of dimensions; and after that only the
-/// first of its score and cause.
-const ROOM_FOR_FIRSTS: usize = 32;
+/// How many cases with the same score, cause and dimensions may be sampled.
+const MAX_REPEATS: u64 = 5;
+/// Once there are this many samples, repeats are no longer taken.
+const REPEATS_UNTIL: usize = 16;
+/// Once there are this many samples, a case is taken only for a score and cause that has none yet.
+const FIRSTS_UNTIL: usize = 32;
 const MAX_BYTES: usize = 16 << 20;
 
 /// What one write adds to a [`History`](super::History).
 #[derive(Default)]
 pub struct WriteBuffer {
-    /// By the minute's first second.
+    /// The summary of each minute, by the minute's first second.
     pub(super) minutes: BTreeMap<i64, Summary>,
     pub(super) samples: Vec<Sample>,
     sample_bytes: usize,
     /// The causes that are sampled, by score.
-    covered: HashMap<String, Vec<Cause>>,
-    /// The number of the last shipment in it, which is stored with it.
+    sampled_causes: HashMap<String, Vec<Cause>>,
+    /// The number of the last shipment that was added. It is stored with the cases.
     pub(crate) shipment: Option<u64>,
     /// How many evaluations it holds.
     pub evaluations: usize,
@@ -42,11 +42,11 @@ impl WriteBuffer {
         let summary = self.minutes.entry(minute).or_insert_with(|| reporter.summary());
         let rarest = reporter.count(scored, summary);
         self.evaluations += scored.evaluations.len();
-        if rarest <= REPEATS && self.wants(scored, rarest == 1) {
+        if rarest <= MAX_REPEATS && self.should_sample(scored, rarest == 1) {
             let sample = Sample::of(scored, reporter.dimensions());
             for (spec, cause) in &sample.causes {
-                if !self.covers(&spec.name, *cause) {
-                    self.covered.entry(spec.name.clone()).or_default().push(*cause);
+                if !self.has_sample(&spec.name, *cause) {
+                    self.sampled_causes.entry(spec.name.clone()).or_default().push(*cause);
                 }
             }
             self.sample_bytes += sample.body.len();
@@ -54,17 +54,18 @@ impl WriteBuffer {
         }
     }
 
-    fn covers(&self, score: &str, cause: Cause) -> bool {
-        self.covered.get(score).is_some_and(|causes| causes.contains(&cause))
+    fn has_sample(&self, score: &str, cause: Cause) -> bool {
+        self.sampled_causes.get(score).is_some_and(|causes| causes.contains(&cause))
     }
 
-    fn wants(&self, scored: &ScoredCase, is_first: bool) -> bool {
-        let is_new =
-            |it: &Evaluation| Cause::of(it).is_some_and(|cause| !self.covers(&it.spec.name, cause));
+    fn should_sample(&self, scored: &ScoredCase, is_first: bool) -> bool {
+        let is_new = |it: &Evaluation| {
+            Cause::of(it).is_some_and(|cause| !self.has_sample(&it.spec.name, cause))
+        };
         self.sample_bytes < MAX_BYTES
             && match self.samples.len() {
-                ..ROOM_FOR_REPEATS => true,
-                ROOM_FOR_REPEATS..ROOM_FOR_FIRSTS => is_first,
+                ..REPEATS_UNTIL => true,
+                REPEATS_UNTIL..FIRSTS_UNTIL => is_first,
                 _ => is_first && scored.evaluations.iter().any(is_new),
             }
     }
