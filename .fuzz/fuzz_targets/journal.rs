@@ -59,8 +59,8 @@ fn check(input: &[u8]) {
     dispatcher.ship(Shipment { unscored: spans, cases: Vec::new(), passthrough });
     drop(dispatcher);
     RUNTIME.block_on(async {
-        while let Some(parcel) = outbox.next().await {
-            parcel.ack();
+        while let Some(shipment) = outbox.next().await {
+            shipment.ack();
         }
     });
     drop(outbox);

@@ -1,25 +1,36 @@
-//! The small interface through which the stages meet: receivers hand requests to an [`Intake`], and
-//! each exporter takes shipments from its own [`Outbox`].
+//! Where the stages meet: receivers hand requests to an [`Intake`], and each exporter takes
+//! shipments from its own [`Outbox`].
 //!
-//! Invariant: a parcel that is dropped without being settled has not been delivered, and is offered
-//! again after a restart.
+//! [`Dispatcher::ship`] records a shipment in the journal and offers it to every exporter's queue.
+//! [`Outbox::next`] hands it out as a [`ShipmentHandle`], which the exporter acks after sending.
+//!
+//! Invariant: a shipment whose handle is dropped without an ack has not been delivered, and is
+//! offered again after a restart.
 
 mod dispatcher;
+mod handle;
 pub(crate) mod journal;
 mod outbox;
+#[cfg(feature = "kafka")]
+mod pacing;
+mod queue;
 pub(crate) mod storage;
-mod tracking;
+#[cfg(test)]
+mod tests;
+mod token;
 
 use std::time::Duration;
 
-pub use dispatcher::Dispatcher;
 use futures_util::future::BoxFuture;
-pub(crate) use outbox::{Acker, Progress, ShipmentHandle};
-pub use outbox::{Outbox, WhenFull};
-#[cfg(any(test, feature = "kafka"))]
-pub(crate) use tracking::Awaited;
-pub(crate) use tracking::DeliveryToken;
 
+pub use self::dispatcher::Dispatcher;
+pub(crate) use self::handle::ShipmentHandle;
+pub use self::outbox::Outbox;
+pub(crate) use self::outbox::{Acker, OutboxMonitor};
+#[cfg(feature = "kafka")]
+pub(crate) use self::pacing::Awaited;
+pub use self::queue::WhenFull;
+pub(crate) use self::token::DeliveryToken;
 use crate::otlp::Request;
 
 /// Where receivers put what they receive.
@@ -27,8 +38,8 @@ pub(crate) trait Intake: Send + Sync + 'static {
     /// Takes the whole request or none of it. `Ok` is the sender's acknowledgement.
     fn accept(&self, request: Request) -> BoxFuture<'_, Result<(), Refusal>>;
 
-    /// Notes that a receiver found no room for so many bytes and told the sender to try again, so
-    /// spans of open traces may be yet to come.
+    /// Notes that a receiver had no capacity for a request of this size and told the sender to
+    /// retry. More spans of open traces may therefore still come.
     fn note_refusal(&self, _bytes: usize) {}
 }
 

@@ -117,7 +117,8 @@ impl StorageConfig {
     }
 }
 
-/// Links are not followed: a mounted config is often a link whose target changes with each edit.
+/// The name of the default directory. Links are not followed, because a mounted config is often a
+/// link whose target changes with each edit.
 fn name_for(config_paths: &[PathBuf]) -> String {
     let Some(stem) = config_paths.first().and_then(|path| path.file_stem()) else {
         return "default".into();

@@ -1,18 +1,19 @@
 //! The exporters as `eval --export` runs them: with no journal and no port, and until the input ends.
 //!
-//! Invariant: a shipment waits until every lane has room, so none is shed and memory is bounded.
+//! Invariant: a shipment waits until every lane has capacity, so none is shed and memory is bounded.
 //! Invariant: whatever does not arrive is in an [`ExportTotals`] or an error, and no wait is endless.
 
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fmt, io, thread};
+use std::{fmt, io};
 
+use futures_util::future::{join_all, select_all};
 use indexmap::IndexMap;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 use super::helper::counters::LaneMetrics;
-use super::startup::{Purpose, start_for};
+use super::startup::{LaneMonitor, Purpose, start_for};
 use super::{ExporterConfig, Running, Shared};
 use crate::config::{Components, ConfigError};
 use crate::delivery::Dispatcher;
@@ -21,14 +22,12 @@ use crate::report::Dimensions;
 use crate::util::memory::Memory;
 use crate::util::text::printable;
 
-/// How long a request may go on failing. A receiver that has taken some is more likely busy than absent.
-pub(super) fn patience(tally: &LaneMetrics) -> Duration {
-    Duration::from_secs(if tally.exported() == 0 { 20 } else { 300 })
-}
+/// After a lane fails, the lanes get this long to drain, so that a last failure is reported with totals.
+const DRAIN_GRACE: Duration = Duration::from_millis(20);
 
 /// Sends recorded traffic through the exporters that send. Its calls block.
 pub(crate) struct Backfill {
-    /// Held from the wait for room until that room is taken.
+    /// Locked from the wait for capacity until the shipment has used it.
     dispatcher: Mutex<Dispatcher>,
     running: Running,
     runtime: Handle,
@@ -46,7 +45,7 @@ impl Backfill {
         let mut dispatcher = Dispatcher::new(memory, Arc::clone(&shared.telemetry));
         let running =
             runtime.block_on(start_for(Purpose::Backfill, configs, &mut dispatcher, &shared))?;
-        if running.accounts.is_empty() {
+        if running.monitors.is_empty() {
             return Err(ConfigError::new(
                 "`--export` needs an exporter that sends, such as `otlp_http`, `phoenix` or `file`, \
                  and the config has none",
@@ -58,71 +57,75 @@ impl Backfill {
         Ok(Self { dispatcher: Mutex::new(dispatcher), running, runtime: runtime.clone() })
     }
 
-    /// Queues `shipment` once there is room. It fails if a destination takes nothing any more.
+    /// Queues `shipment` once every lane has capacity. It fails if a destination accepts nothing any more.
     pub(crate) fn send(&self, shipment: Shipment) -> io::Result<()> {
-        let dispatcher = self.dispatcher.lock();
-        let lanes = &self.running.accounts;
-        loop {
-            stop_if_hopeless(&self.running)?;
-            if lanes.iter().all(|(_, progress)| progress.has_room()) {
-                dispatcher.ship(shipment);
-                return Ok(());
+        let (dispatcher, lanes) = (self.dispatcher.lock(), &self.running.monitors);
+        self.runtime.block_on(async {
+            tokio::select! {
+                biased;
+                error = first_failure(lanes) => Err(error),
+                _ = join_all(lanes.iter().map(|lane| lane.outbox.capacity())) => Ok(()),
             }
-            thread::sleep(Duration::from_millis(2));
-        }
+        })?;
+        dispatcher.ship(shipment);
+        Ok(())
     }
 
     /// Waits for all that is queued, and says what became of each exporter's items.
     pub(crate) fn finish(self) -> io::Result<Vec<ExportTotals>> {
         let Self { dispatcher, mut running, runtime } = self;
         drop(dispatcher);
+        let lanes = std::mem::take(&mut running.monitors);
         runtime.block_on(async {
-            while tokio::time::timeout(Duration::from_millis(20), running.drained()).await.is_err()
-            {
-                stop_if_hopeless(&running)?;
+            tokio::select! {
+                () = running.drained() => {}
+                error = first_failure(&lanes) => {
+                    tokio::time::timeout(DRAIN_GRACE, running.drained()).await.map_err(|_| error)?;
+                }
             }
-            Ok(accounts(&running))
+            Ok(totals(&lanes))
         })
     }
 }
 
-fn stop_if_hopeless(running: &Running) -> io::Result<()> {
-    let mut hopeless = running.accounts.iter().filter(|(tally, _)| tally.is_hopeless());
-    // Lanes may share counters, but only the one that dropped knows why.
-    let Some((tally, (reason, cause))) =
-        hopeless.find_map(|(tally, _)| Some((tally, tally.last_drop()?)))
-    else {
-        return Ok(());
-    };
-    Err(io::Error::other(format!(
-        "the export stopped unfinished, since exporter {} cannot deliver {} ({reason}): {}",
-        tally.exporter,
-        noun(tally),
-        printable(&cause)
-    )))
+/// Waits until one of `lanes`, which must not be empty, cannot deliver.
+async fn first_failure(lanes: &[LaneMonitor]) -> io::Error {
+    let (_, index, _) = select_all(lanes.iter().map(|lane| Box::pin(lane.metrics.failed()))).await;
+    let metrics = &lanes[index].metrics;
+    io::Error::other(format!(
+        "the export stopped unfinished, since exporter {} cannot deliver {} {}",
+        metrics.exporter,
+        noun(metrics),
+        printable(&last_cause(metrics).unwrap_or_default())
+    ))
 }
 
-/// One for each exporter and kind of item, unless there was no such item.
-fn accounts(running: &Running) -> Vec<ExportTotals> {
-    let mut accounts = IndexMap::new();
-    for (tally, _) in &running.accounts {
-        let (exporter, items) = (tally.exporter.to_string(), noun(tally));
-        let account = accounts.entry((exporter.clone(), items.clone())).or_insert(ExportTotals {
+/// The totals of each exporter and kind of item, unless there was no such item.
+fn totals(lanes: &[LaneMonitor]) -> Vec<ExportTotals> {
+    let mut all = IndexMap::new();
+    for LaneMonitor { metrics, .. } in lanes {
+        let (exporter, items) = (metrics.exporter.to_string(), noun(metrics));
+        let totals = all.entry((exporter.clone(), items.clone())).or_insert(ExportTotals {
             exporter,
             items,
-            exported: tally.exported(),
-            lost: tally.lost(),
+            exported: metrics.exported(),
+            lost: metrics.lost(),
             cause: String::new(),
         });
-        if let Some((reason, cause)) = tally.last_drop() {
-            account.cause = format!("({reason}): {cause}");
+        // Lanes may share counters, but only the one that dropped items knows why.
+        if let Some(cause) = last_cause(metrics) {
+            totals.cause = cause;
         }
     }
-    accounts.into_values().filter(|account| account.exported + account.lost > 0).collect()
+    all.into_values().filter(|totals| totals.exported + totals.lost > 0).collect()
 }
 
-fn noun(tally: &LaneMetrics) -> String {
-    tally.item.to_string().replace('_', " ")
+fn last_cause(metrics: &LaneMetrics) -> Option<String> {
+    metrics.last_drop().map(|(reason, cause)| format!("({reason}): {cause}"))
+}
+
+fn noun(metrics: &LaneMetrics) -> String {
+    metrics.item.to_string().replace('_', " ")
 }
 
 /// What one exporter did with one kind of item.

@@ -22,12 +22,12 @@ macro_rules! sender_config {
             /// How the server is verified, and the certificate shown to it.
             #[serde(default)]
             tls: crate::net::tls::ClientTls,
-            /// How a request that failed for a passing reason is sent again.
+            /// How a request is sent again after a transient failure.
             #[serde(default)]
-            retry_on_failure: crate::exporter::helper::backoff::RetryOnFailure,
+            retry_on_failure: crate::net::retry::RetryOnFailure,
             /// How requests are made up and how many are sent at once.
             #[serde(default)]
-            sending_queue: crate::exporter::helper::batch::SendingQueue,
+            sending_queue: crate::exporter::helper::sending_queue::SendingQueue,
         }
     };
 }

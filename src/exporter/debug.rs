@@ -12,13 +12,15 @@ use futures_util::future::BoxFuture;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::file::output::write_aside;
-use super::helper::lane::{Content, Failure, Lane, Sink};
+use super::file::output::write_blocking;
+use super::helper::content::Content;
+use super::helper::lane::{Lane, Sink};
 use super::{Context, Destination, Exporter};
 use crate::model::case::Case;
 use crate::model::score::{Evaluation, Outcome, Reason, ScoreValue};
 use crate::model::shipment::{ScoredCase, Stage};
 use crate::model::value;
+use crate::net::retry::Failure;
 use crate::otlp::response::ExportResponse;
 use crate::redact::Redaction;
 use crate::report::format::number;
@@ -82,7 +84,7 @@ struct Stdout;
 
 impl Sink for Stdout {
     fn send(&self, text: Bytes) -> BoxFuture<'_, Result<ExportResponse, Failure>> {
-        Box::pin(write_aside(move || io::stdout().write_all(&text)))
+        Box::pin(write_blocking(move || io::stdout().write_all(&text)))
     }
 }
 
@@ -94,11 +96,11 @@ struct View {
 impl View {
     /// A block of lines, or nothing for a case that no evaluator was meant for.
     fn show(&self, scored: &ScoredCase) -> String {
-        let is_meant = |evaluation: &&Evaluation| {
+        let applies = |evaluation: &&Evaluation| {
             let reason = evaluation.result.as_ref().err().map(|unscored| unscored.reason);
             !matches!(reason, Some(Reason::Filtered | Reason::SampledOut))
         };
-        let evaluations: Vec<_> = scored.evaluations.iter().filter(is_meant).collect();
+        let evaluations: Vec<_> = scored.evaluations.iter().filter(applies).collect();
         if evaluations.is_empty() {
             return String::new();
         }
@@ -127,7 +129,7 @@ impl View {
         let worst = [Outcome::Fail, Outcome::Error, Outcome::Pass, Outcome::Measured]
             .into_iter()
             .find(|&outcome| evaluations.iter().any(|evaluation| evaluation.outcome() == outcome));
-        let (mark, style) = self.look(worst.unwrap_or(Outcome::Skipped));
+        let (mark, style) = self.mark_and_style(worst.unwrap_or(Outcome::Skipped));
         let root = scored.trace.root();
         let name = fit(scored.name.as_deref().unwrap_or(root.name()), MAX_NAME);
         let spans = match (scored.stage, scored.trace.spans().len()) {
@@ -142,7 +144,7 @@ impl View {
     }
 
     fn badge(&self, evaluation: &Evaluation) -> String {
-        let (mark, style) = self.look(evaluation.outcome());
+        let (mark, style) = self.mark_and_style(evaluation.outcome());
         let result = match evaluation.result.as_ref().map(|score| &score.value) {
             Ok(ScoreValue::Bool(_)) if evaluation.outcome() != Outcome::Measured => String::new(),
             Ok(ScoreValue::Bool(boolean)) => format!(" {boolean}"),
@@ -154,7 +156,7 @@ impl View {
         style.apply_to(format!("{mark} {name}{result}")).to_string()
     }
 
-    fn look(&self, outcome: Outcome) -> (char, Style) {
+    fn mark_and_style(&self, outcome: Outcome) -> (char, Style) {
         let style = Style::new().force_styling(self.colour);
         match outcome {
             Outcome::Pass => ('✓', style.green()),
@@ -216,7 +218,7 @@ mod tests {
         assert_eq!(show(Verbosity::Normal), want.replace("  in  two lines\n", ""));
         assert!(!show(Verbosity::Basic).contains("said"));
 
-        let unmeant = case([span(1, 0)], [evaluation("a", 1, Err(Reason::Filtered.into()))]);
-        assert_eq!(View { verbosity: Verbosity::Detailed, colour: true }.show(&unmeant), "");
+        let filtered = case([span(1, 0)], [evaluation("a", 1, Err(Reason::Filtered.into()))]);
+        assert_eq!(View { verbosity: Verbosity::Detailed, colour: true }.show(&filtered), "");
     }
 }

@@ -1,7 +1,7 @@
-//! Exporters: where spans, scores and metrics leave.
+//! Exporters, which send spans, scores and metrics out of the process.
 //!
 //! An exporter is a config struct that opens [`Lane`]s or a listener. A lane says what it carries
-//! and has a [`Sink`] that sends bytes; the one driver does batching, retry, counting and settling.
+//! and has a sink that sends bytes. `helper` does the batching, retrying, counting and acking.
 //!
 //! Invariant: each lane has its own outbox, so a dead destination or signal holds up no other.
 
@@ -37,7 +37,7 @@ trait Exporter: fmt::Debug + Send + Sync {
         Ok(())
     }
 
-    /// What the environment lacks for it to start, such as a key. That makes no config invalid.
+    /// What the environment lacks for it to start, such as a key. The config is still valid without it.
     fn missing_requirement(&self) -> Option<String> {
         None
     }
@@ -52,7 +52,7 @@ trait Exporter: fmt::Debug + Send + Sync {
         None
     }
 
-    /// Its `redact` setting, which the driver applies to its lanes. `None` if it shows no text of a trace.
+    /// Its `redact` setting, which applies to all its lanes. `None` if it shows no text of a trace.
     fn redaction(&self) -> Option<&Redaction>;
 
     /// Whether it has no `redact` of its own, and hides what other exporters hide from its server.
@@ -102,7 +102,8 @@ pub(crate) fn destinations(
     })
 }
 
-/// The redaction of `config`, one of `all`. An explanation may quote what was kept out of the spans.
+/// The redaction of `config`, which is one of `all`. A backend borrows the redaction of its spans,
+/// because an explanation may quote what was removed from them.
 fn redaction_of(config: &ExporterConfig, all: &Components<ExporterConfig>) -> Option<Redaction> {
     let own = config.exporter();
     if !own.borrows_redaction() {

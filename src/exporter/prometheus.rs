@@ -41,7 +41,7 @@ fn default_max_combinations() -> u16 {
 }
 
 impl Prometheus {
-    /// The dimensions but `service`, which is always a label, and the label of each.
+    /// The dimensions other than `service`, which is always a label, and the label name of each.
     fn labels(&self) -> Result<(Dimensions, Vec<String>), String> {
         const TAKEN: [&str; 7] =
             ["evaluator", "outcome", "reason", "label", "le", "job", "instance"];

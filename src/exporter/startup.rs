@@ -1,6 +1,6 @@
-//! Starts a config's exporters: gives each lane an outbox and a driver, and each site a port.
+//! Starts a config's exporters: each lane gets an outbox and a task, and each server a port.
 //!
-//! Invariant: no lane is driven until every exporter has started.
+//! Invariant: no lane runs until every exporter has started.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -10,28 +10,35 @@ use axum::Router;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use super::helper::content::Content;
 use super::helper::counters::{Counters, LaneMetrics};
-use super::helper::driver::{self, Assignment};
-use super::helper::ordering::Precedence;
-use super::{ExporterConfig, Lane, missing_requirements, redaction_of};
+use super::helper::ordering::LaneOrdering;
+use super::helper::task::LaneTask;
+use super::{ExporterConfig, Lane, destinations, missing_requirements, redaction_of};
 use crate::config::{ComponentId, Components, ConfigError};
-use crate::delivery::{Dispatcher, Progress};
+use crate::delivery::journal::Journal;
+use crate::delivery::{Dispatcher, OutboxMonitor, WhenFull};
 use crate::model::shipment::Shipment;
 use crate::net::listener::{Endpoint, Listener};
 use crate::net::tls::{Acceptor, ServerTls};
+use crate::otlp::Signal;
 use crate::redact::Redaction;
-use crate::report::CurrentReporter;
-use crate::report::Dimensions;
-use crate::telemetry::Readiness;
-use crate::telemetry::Telemetry;
+use crate::report::{CurrentReporter, Dimensions};
+use crate::telemetry::{Readiness, Telemetry};
 
-/// The exporters at work. Dropping this stops them, and leaves what they hold unsettled.
+/// The running exporters. Dropping this stops them, and leaves the shipments that they hold unacked.
 #[derive(Default)]
 pub(crate) struct Running {
     pub(super) lanes: JoinSet<()>,
     servers: JoinSet<()>,
     addresses: Vec<(ComponentId, SocketAddr)>,
-    pub(super) accounts: Vec<(Arc<LaneMetrics>, Progress)>,
+    pub(super) monitors: Vec<LaneMonitor>,
+}
+
+/// Follows a running lane.
+pub(super) struct LaneMonitor {
+    pub metrics: Arc<LaneMetrics>,
+    pub outbox: OutboxMonitor,
 }
 
 impl Running {
@@ -40,7 +47,7 @@ impl Running {
         &self.addresses
     }
 
-    /// Waits until the dispatcher is dropped and everything it shipped is settled. Listeners serve on.
+    /// Waits until the dispatcher is dropped and all its shipments are acked. Listeners keep serving.
     pub(crate) async fn drained(&mut self) {
         while self.lanes.join_next().await.is_some() {}
     }
@@ -55,7 +62,7 @@ pub(crate) struct Shared {
     pub readiness: Readiness,
     /// The top-level `dimensions`.
     pub dimensions: Dimensions,
-    /// What the live page reports by.
+    /// The reporter that the live page uses.
     pub reporter: CurrentReporter,
     /// The storage directory, unless storage is off.
     pub storage: Option<PathBuf>,
@@ -93,7 +100,7 @@ pub(super) async fn start_for(
         return Err(missing_requirement);
     }
     let (mut running, counters) = (Running::default(), &Counters::new(&shared.telemetry));
-    let mut assignments = Vec::new();
+    let mut tasks = Vec::new();
     for (id, config) in wanted() {
         let (lanes, redaction) =
             (&mut running.lanes, redaction_of(config, configs).unwrap_or_default());
@@ -104,11 +111,11 @@ pub(super) async fn start_for(
             shared,
             counters,
             lanes,
-            assignments: &mut assignments,
-            site: None,
+            tasks: &mut tasks,
+            server: None,
         };
         config.exporter().start(&mut context).map_err(|why| config.error(why))?;
-        if let Some((endpoint, tls, router)) = context.site {
+        if let Some((endpoint, tls, router)) = context.server {
             let listener = Listener::bind(&format!("exporters.{id}.endpoint"), &endpoint).await;
             let listener = listener.map_err(ConfigError::new)?.with_tls(tls);
             tracing::info!(exporter = %id, address = %listener.address(), "serving");
@@ -116,16 +123,35 @@ pub(super) async fn start_for(
             running.servers.spawn(listener.serve(router, CancellationToken::new()));
         }
     }
-    let precedences: Vec<_> = assignments
-        .iter()
-        .map(|own| Precedence::of(&own.lane, &assignments, configs, dispatcher.journal()))
-        .collect();
-    for (assignment, precedence) in assignments.into_iter().zip(precedences) {
-        running.accounts.push((Arc::clone(&assignment.tally), assignment.outbox.progress()));
-        let assignment = Assignment { precedence, is_backfill, ..assignment };
-        running.lanes.spawn(driver::run(assignment, dispatcher.memory().clone()));
+    let ordering = |task: &LaneTask| ordering_of(&task.lane, &tasks, configs, dispatcher.journal());
+    let orderings = Vec::from_iter(tasks.iter().map(ordering));
+    for (task, ordering) in tasks.into_iter().zip(orderings) {
+        let (metrics, outbox) = (Arc::clone(&task.metrics), task.outbox.monitor());
+        running.monitors.push(LaneMonitor { metrics, outbox });
+        running.lanes.spawn(task.run(ordering, is_backfill));
     }
     Ok(running)
+}
+
+/// Finds the lanes that `lane` depends on among `all`, which are the lanes of `configs`.
+fn ordering_of(
+    lane: &Lane,
+    all: &[LaneTask],
+    configs: &Components<ExporterConfig>,
+    journal: Option<&Arc<Journal>>,
+) -> LaneOrdering {
+    let sends_its_spans = |other: &&LaneTask| {
+        matches!(other.lane.content, Content::Traffic(Signal::Traces))
+            && destinations(configs)
+                .any(|(id, to)| *id == other.metrics.exporter && lane.follows == Some(to.address))
+    };
+    let monitor = |other: &LaneTask| other.outbox.monitor();
+    let traffic = all.iter().filter(|other| other.lane.when_full == WhenFull::Block);
+    let journal = journal.filter(|_| lane.when_full == WhenFull::SpillThenDrop).cloned();
+    LaneOrdering {
+        follows: all.iter().filter(sends_its_spans).map(monitor).collect(),
+        yields_to: journal.map(|journal| (journal, traffic.map(monitor).collect())),
+    }
 }
 
 /// What one exporter starts with.
@@ -136,23 +162,24 @@ pub(super) struct Context<'a> {
     pub shared: &'a Shared,
     pub counters: &'a Counters,
     pub lanes: &'a mut JoinSet<()>,
-    pub assignments: &'a mut Vec<Assignment>,
-    pub site: Option<(Endpoint, Option<Acceptor>, Router)>,
+    pub tasks: &'a mut Vec<LaneTask>,
+    pub server: Option<(Endpoint, Option<Acceptor>, Router)>,
 }
 
 impl Context<'_> {
-    /// Opens the lane's outbox. It is driven once all exporters have started.
+    /// Opens the lane's outbox. The lane runs once all exporters have started.
     pub(super) fn open(&mut self, lane: Lane) {
         let (content, item) = (lane.content.clone(), lane.content.item());
         let wants = move |shipment: &Shipment| content.is_in(shipment);
         let outbox = self.dispatcher.outbox_for_part(
             self.id.as_str(),
-            lane.content.part(),
-            lane.overflow,
+            lane.content.lane_name(),
+            lane.when_full,
             wants,
         );
-        let tally = Arc::new(self.counters.tally(self.id, item));
-        self.assignments.push(Assignment::new(lane, self.redaction.clone(), outbox, tally));
+        let metrics = Arc::new(self.counters.tally(self.id, item));
+        let (redaction, memory) = (self.redaction.clone(), self.dispatcher.memory().clone());
+        self.tasks.push(LaneTask { lane, redaction, outbox, metrics, memory });
     }
 
     /// Has `router` served at `endpoint`.
@@ -163,7 +190,7 @@ impl Context<'_> {
         router: Router,
     ) -> Result<(), String> {
         let tls = tls.map(ServerTls::acceptor).transpose().map_err(|error| error.to_string())?;
-        self.site = Some((endpoint.clone(), tls, router));
+        self.server = Some((endpoint.clone(), tls, router));
         Ok(())
     }
 }

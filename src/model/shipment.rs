@@ -1,11 +1,11 @@
-//! What leaves the processor: cases with their scores, and whatever is only passed on.
+//! The processor's output: cases with their scores, and the data that is only passed on.
 //!
-//! Invariant: a case travels whole, in one shipment, so delivery settles by case and not by request.
+//! Invariant: a case is whole in one shipment, so exporters ack by case and not by request.
 
 use std::sync::Arc;
 
-use crate::model::score::Evaluation;
-use crate::model::trace::Trace;
+use super::score::{Evaluation, Outcome};
+use super::trace::Trace;
 use crate::otlp::{LogRecord, Request, Span};
 use crate::util::clock::Time;
 
@@ -14,9 +14,9 @@ use crate::util::clock::Time;
 pub enum Stage {
     /// All of them. The spans are to be exported.
     Final,
-    /// Those known so far; a verdict is still out. The spans are to be exported.
+    /// The evaluations known so far, while a verdict is still pending. The spans are to be exported.
     Pending,
-    /// Some that missed their spans, which have been exported already and are here only to be read.
+    /// Evaluations that finished after their spans were exported. The spans are here only to be read.
     Late,
 }
 
@@ -35,12 +35,21 @@ pub struct ScoredCase {
     pub time: Time,
 }
 
-/// What leaves the processor together.
+impl ScoredCase {
+    /// The evaluations that ended in a score or an error. Skips are not added to traffic.
+    pub(crate) fn results(&self) -> impl Iterator<Item = &Evaluation> + Clone {
+        self.evaluations.iter().filter(|evaluation| {
+            !matches!(&evaluation.result, Err(why) if why.reason.outcome() == Outcome::Skipped)
+        })
+    }
+}
+
+/// The data that the processor hands to the exporters in one step.
 #[derive(Debug, Default)]
 pub struct Shipment {
-    /// Spans that belong to no case: rootless, late, repeated or unusable. They go first.
+    /// Spans that belong to no case: rootless, late, repeated or unusable. They are exported first.
     pub unscored: Vec<Span>,
-    /// Cases.
+    /// The cases, with their evaluations.
     pub cases: Vec<ScoredCase>,
     /// Logs and metrics, to be passed on as they came.
     pub passthrough: Vec<Request>,
@@ -53,14 +62,14 @@ impl Shipment {
     }
 
     /// The cases whose spans are to be exported.
-    pub(crate) fn departing_cases(&self) -> impl Iterator<Item = &ScoredCase> {
+    pub(crate) fn exported_cases(&self) -> impl Iterator<Item = &ScoredCase> {
         self.cases.iter().filter(|case| case.stage != Stage::Late)
     }
 
     /// How many spans are to be exported.
     pub(crate) fn span_count(&self) -> usize {
         self.unscored.len()
-            + self.departing_cases().map(|case| case.trace.spans().len()).sum::<usize>()
+            + self.exported_cases().map(|case| case.trace.spans().len()).sum::<usize>()
     }
 
     /// How many evaluations it holds.
@@ -69,13 +78,13 @@ impl Shipment {
     }
 
     /// A copy of its cases that keeps no request allocated.
-    pub(crate) fn scores_alone(&self) -> Self {
+    pub(crate) fn detached_cases(&self) -> Self {
         let mut cases = self.cases.clone();
         cases.iter_mut().for_each(|case| case.trace.detach());
         Self { cases, ..Self::default() }
     }
 
-    /// Roughly the bytes it holds besides those of its requests, which are counted where they are received.
+    /// Roughly the bytes that it holds besides its requests, which were counted when they were received.
     pub(crate) fn overhead(&self) -> usize {
         const EXPLANATION: usize = 32;
         let evidence = self.cases.iter().flat_map(|case| &case.trace.logs);

@@ -1,4 +1,4 @@
-//! The HTTP client under exporters, judges and remote evaluators. A unary gRPC call is one HTTP/2 request.
+//! The HTTP client of exporters, judges and remote evaluators. A unary gRPC call is one HTTP/2 request.
 //!
 //! Invariant: a request goes only to the host that was configured, and no message shows its credentials.
 
@@ -20,10 +20,11 @@ use percent_encoding::percent_decode_str;
 use reqwest::redirect::Policy;
 use reqwest::{Body, Client, ClientBuilder, RequestBuilder, Url};
 
+use super::tls::ClientTls;
 use crate::config::Secret;
-use crate::net::tls::ClientTls;
 use crate::otlp::compression::Coding;
 use crate::otlp::grpc::PREFIX_BYTES;
+use crate::util::clock::Time;
 
 const MAX_REDIRECTS: usize = 4;
 
@@ -199,6 +200,11 @@ pub(crate) struct Answer {
 }
 
 impl Answer {
+    /// How long the server asks its client to wait.
+    pub(crate) fn retry_after(&self, now: Time) -> Option<Duration> {
+        retry_after(&self.headers, SystemTime::UNIX_EPOCH + Duration::from_nanos(now.0))
+    }
+
     /// The outcome of a gRPC call, unless a proxy answered or the stream broke before its trailers.
     pub(crate) fn grpc_status(&self) -> Option<tonic::Status> {
         // tonic panics on details that are not base64.
@@ -210,24 +216,24 @@ impl Answer {
         Some(tonic::Status::with_details(status.code(), status.message(), details))
     }
 
-    /// The message that answers a gRPC call, if it is sound and at most `largest` bytes once decompressed.
-    pub(crate) fn grpc_message(&self, largest: usize) -> Option<Cow<'_, [u8]>> {
+    /// The message that answers a gRPC call, if it is valid and at most `max_bytes` once decompressed.
+    pub(crate) fn grpc_message(&self, max_bytes: usize) -> Option<Cow<'_, [u8]>> {
         let (prefix, message) = self.body.split_first_chunk::<PREFIX_BYTES>()?;
         if prefix[0] == 0 {
             return Some(message.into());
         }
         let coding: Coding = self.headers.get("grpc-encoding")?.to_str().ok()?.parse().ok()?;
-        coding.decompress(message, largest, |_| true).ok().map(Cow::Owned)
+        coding.decompress(message, max_bytes, |_| true).ok().map(Cow::Owned)
     }
 }
 
-/// Sends `request`, and stops reading the body once it has `longest` bytes. An error says why no answer came.
-pub(crate) async fn exchange(request: RequestBuilder, longest: usize) -> Result<Answer, String> {
+/// Sends `request`, and stops reading the body once it has `max_bytes` bytes. An error says why no answer came.
+pub(crate) async fn exchange(request: RequestBuilder, max_bytes: usize) -> Result<Answer, String> {
     let (head, mut body) =
         http::Response::from(request.send().await.map_err(describe)?).into_parts();
     let mut answer = Answer { status: head.status, headers: head.headers, body: Vec::new() };
-    // The status is the verdict, so a body that breaks off does not undo it.
-    while answer.body.len() < longest
+    // The status decides the outcome, so a body that breaks off is not an error.
+    while answer.body.len() < max_bytes
         && let Some(Ok(frame)) = body.frame().await
     {
         answer.body.extend_from_slice(frame.data_ref().map_or(&[], Bytes::as_ref));

@@ -6,20 +6,20 @@ use bytes::Bytes;
 use prost::Message;
 
 use super::Journal;
-use super::record::{Carried, Item, StoredShipment};
-use super::segment::{Header, Kind, Position, Segment};
+use super::record::{Carried, LoadedItem, StoredShipment};
+use super::segment::{Header, Position, RecordKind, Segment};
 use crate::model::shipment::Shipment;
 use crate::otlp::{Request, Signal, Span};
 use crate::util::memory::Memory;
 
 /// The request in a record of any kind that holds one.
-pub(super) fn request_in(kind: Kind, body: Bytes) -> Option<Request> {
+pub(super) fn request_in(kind: RecordKind, body: Bytes) -> Option<Request> {
     let (signal, body) = match kind {
-        Kind::Traces => (Signal::Traces, body),
-        Kind::Logs => (Signal::Logs, body),
-        Kind::Metrics => (Signal::Metrics, body),
-        Kind::Carried => (Signal::Traces, Carried::decode(body).ok()?.request),
-        Kind::Start | Kind::Shipment | Kind::Evidence => return None,
+        RecordKind::Traces => (Signal::Traces, body),
+        RecordKind::Logs => (Signal::Logs, body),
+        RecordKind::Metrics => (Signal::Metrics, body),
+        RecordKind::Carried => (Signal::Traces, Carried::decode(body).ok()?.request),
+        RecordKind::Start | RecordKind::Shipment | RecordKind::Evidence => return None,
     };
     Request::decode(signal, body).ok()
 }
@@ -36,14 +36,14 @@ impl Segment {
 }
 
 /// A reader of the journal's shipments. Its calls block.
-pub(crate) struct Backlog {
+pub(crate) struct BacklogReader {
     journal: Arc<Journal>,
     memory: Memory,
     next: Position,
     cache: Vec<(Position, Option<Request>)>,
 }
 
-impl Backlog {
+impl BacklogReader {
     /// Starts at `from`, and counts what it reads against `memory`.
     pub(crate) fn new(journal: Arc<Journal>, memory: Memory, from: Position) -> Self {
         Self { journal, memory, next: from, cache: Vec::new() }
@@ -53,7 +53,7 @@ impl Backlog {
     pub(crate) fn next(&mut self, after: u64, through: u64) -> Option<(u64, Shipment)> {
         loop {
             let (segment, offset, header) = self.next_record()?;
-            if header.kind != Kind::Shipment || header.tag <= after {
+            if header.kind != RecordKind::Shipment || header.tag <= after {
                 continue;
             }
             if header.tag > through {
@@ -73,7 +73,8 @@ impl Backlog {
         header: Header,
     ) -> Option<Shipment> {
         let stored = StoredShipment::decode(segment.body(offset, header)?).ok()?;
-        // Each request is read once, and a few spans are copied out of it, so that little more than the shipment is held.
+        // Each request is read once. If few of its spans are needed they are copied out of it, so
+        // that little more than the shipment stays in memory.
         let mut wanted = indexmap::IndexMap::<Position, Vec<usize>>::new();
         stored
             .items
@@ -87,7 +88,7 @@ impl Backlog {
         Some(stored.restore(|position, _| items.get_mut(&position)?.next()))
     }
 
-    fn items(&mut self, position: Position, indexes: &[usize]) -> Vec<Item> {
+    fn items(&mut self, position: Position, indexes: &[usize]) -> Vec<LoadedItem> {
         match self.request(position) {
             Some(request) if request.signal() == Signal::Traces => {
                 let mut spans: Vec<Span> =
@@ -95,9 +96,9 @@ impl Backlog {
                 if spans.iter().map(Span::footprint).sum::<usize>() < request.footprint() / 4 * 3 {
                     Span::detach(&mut spans);
                 }
-                spans.into_iter().map(Item::Span).collect()
+                spans.into_iter().map(LoadedItem::Span).collect()
             }
-            request => request.into_iter().map(Item::Whole).collect(),
+            request => request.into_iter().map(LoadedItem::Whole).collect(),
         }
     }
 
@@ -105,9 +106,9 @@ impl Backlog {
         if let Some((_, request)) = self.cache.iter().find(|(cached, _)| *cached == position) {
             return request.clone();
         }
-        // A segment that is gone held only what the exporters of traffic had settled.
+        // A segment that is gone held only what the exporters of traffic had acked.
         let segment = Arc::clone(
-            &self.journal.writer.lock().ledger.segments.get(&position.segment())?.segment,
+            &self.journal.writer.lock().index.segments.get(&position.segment())?.segment,
         );
         let reserved = self.memory.reserve(segment.frame_bytes_at(position.offset()));
         let request = segment.request_at(position.offset());
@@ -133,7 +134,7 @@ impl Backlog {
         loop {
             let (segment, end) = {
                 let writer = self.journal.writer.lock();
-                let (_, live) = writer.ledger.segments.range(self.next.segment()..).next()?;
+                let (_, live) = writer.index.segments.range(self.next.segment()..).next()?;
                 (Arc::clone(&live.segment), live.end)
             };
             let from = if segment.number == self.next.segment() { self.next.offset() } else { 0 };

@@ -1,4 +1,4 @@
-//! The small files beside the segments: how far things have come, and which traces lost spans.
+//! The small files beside the segments: the checkpoint, and the list of traces that lost spans.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -12,7 +12,7 @@ use prost::Message;
 use crate::otlp::TraceId;
 use crate::util::fs::open_private;
 
-/// How far things have come. It is rewritten in place, which works on a full disk.
+/// How far writing and delivery have come. It is rewritten in place, which works on a full disk.
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Checkpoint {
     /// Segments below this number are no longer part of the journal.
@@ -21,12 +21,12 @@ pub(super) struct Checkpoint {
     /// Records reach at least this position, which tells damage at the end from a torn write.
     #[prost(uint64, tag = "2")]
     pub written: u64,
-    /// For each exporter, the shipment up to which it has settled all.
+    /// For each exporter, the number up to which it has acked every shipment.
     #[prost(btree_map = "string, uint64", tag = "3")]
     pub cursors: BTreeMap<String, u64>,
     /// The lowest cursor among the exporters that carry traffic.
     #[prost(uint64, tag = "4")]
-    pub settled: u64,
+    pub acked: u64,
     /// Whether the process is running, or was when it died.
     #[prost(bool, tag = "5")]
     pub is_running: bool,
@@ -43,7 +43,7 @@ pub(super) struct Checkpoint {
 
 impl Checkpoint {
     /// The checkpoint in `file`: the default if the journal is new, and `None` if it is damaged.
-    /// It is written before any segment, so beside one it cannot be empty.
+    /// It is written before any segment, so an empty file beside a segment counts as damaged.
     pub(super) fn read(mut file: &File, has_segments: bool) -> io::Result<Option<Self>> {
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)?;
@@ -67,7 +67,8 @@ impl Checkpoint {
     }
 }
 
-/// The ids of the latest traces that lost spans, so that a root which comes after a restart is still partial.
+/// The latest traces that lost spans. With this list, a root that arrives after a restart is still
+/// marked partial.
 pub(super) struct LostTraces {
     path: PathBuf,
     pub file: File,

@@ -1,12 +1,12 @@
-//! A log of the requests that were acknowledged, and of the shipments in which their spans left.
+//! A log of the requests that were acknowledged, and of the shipments that took their spans.
 //!
 //! Invariant: after a restart, each journaled span either lies in a recorded shipment, with its
 //! scores, or waits to be assembled again; never both.
-//! Invariant: space is reused only after a sync has made durable whatever says that it is not needed.
+//! Invariant: space is reused only after the records that make it unnecessary have been synced.
 
 mod backlog;
 mod checkpoint;
-mod ledger;
+mod index;
 mod record;
 mod recovery;
 mod scan;
@@ -21,17 +21,18 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use backlog::Backlog;
 use crossbeam_channel::{Receiver, Sender};
 use parking_lot::Mutex;
 use prometheus::{IntCounter, IntGauge};
 use prost::Message;
-use record::StoredShipment;
-pub use recovery::Recovered;
-pub(crate) use segment::Position;
-use segment::{Header, Kind};
-use writer::Writer;
+use tokio::sync::watch;
 
+pub(super) use self::backlog::BacklogReader;
+use self::record::StoredShipment;
+pub use self::recovery::Recovered;
+pub(super) use self::segment::Position;
+use self::segment::{Header, RecordKind};
+use self::writer::Writer;
 use super::storage::SyncPolicy;
 use crate::model::shipment::Shipment;
 use crate::otlp::{LogRecord, Request, Signal, TraceId};
@@ -39,7 +40,7 @@ use crate::telemetry::{Telemetry, Throttle};
 use crate::util::clock::Time;
 use crate::util::memory::Memory;
 
-/// What is fixed while a journal is open.
+/// The settings that are fixed while a journal is open.
 #[derive(Debug, Clone, Copy)]
 pub struct Settings {
     /// How large it may grow.
@@ -50,18 +51,9 @@ pub struct Settings {
     pub usual_wait: Duration,
 }
 
-/// The journal has no room for a request.
+/// The journal has no space for a request.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Full;
-
-/// Where a shipment was recorded.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Receipt {
-    /// Shipments are numbered from 1, in the order recorded.
-    pub number: u64,
-    /// `None` if it could not be written.
-    pub position: Option<Position>,
-}
 
 /// The journal of one storage directory.
 pub struct Journal {
@@ -69,14 +61,16 @@ pub struct Journal {
     writer: Mutex<Writer>,
     checkpoint_file: File,
     /// Each exporter, and whether segments are kept for it.
-    enrolled: Mutex<Vec<(String, bool)>>,
-    /// Held through a round of upkeep.
+    registered: Mutex<Vec<(String, bool)>>,
+    /// Held during a round of upkeep.
     upkeep: Mutex<()>,
-    /// Held through a sync, so that nobody takes another's unfinished sync for their own.
+    /// Held during a sync, so that no caller returns while another is still syncing its records.
     syncing: Mutex<()>,
     /// Wakes the upkeep thread.
-    nudge: Sender<()>,
-    nudges: Receiver<()>,
+    wake_upkeep: Sender<()>,
+    upkeep_wakeups: Receiver<()>,
+    /// Whether requests are refused, or soon will be unless space is freed.
+    is_nearly_full: watch::Sender<bool>,
     memory: Memory,
     metrics: Metrics,
 }
@@ -136,52 +130,61 @@ impl Journal {
     /// Whether a small request would be refused.
     pub(crate) fn is_full(&self) -> bool {
         let writer = self.writer.lock();
-        writer.has_failed || !self.has_room(&writer, 0)
+        writer.has_failed || !self.has_capacity(&writer, 0)
     }
 
-    /// Whether requests are refused, or soon will be unless space is freed.
-    pub(crate) fn is_nearly_full(&self) -> bool {
-        let writer = self.writer.lock();
-        writer.has_failed || !self.has_room(&writer, self.settings.max_bytes / 8)
+    /// Waits until requests are refused, or soon will be unless space is freed.
+    pub(crate) async fn nearly_full(&self) {
+        // This cannot fail, because `self` keeps the sender alive.
+        let _ = self.is_nearly_full.subscribe().wait_for(|&is_nearly_full| is_nearly_full).await;
+    }
+
+    /// Updates `is_nearly_full`. It must follow every change to the space in use.
+    fn publish_fullness(&self, writer: &Writer) {
+        let new = writer.has_failed || !self.has_capacity(writer, self.settings.max_bytes / 8);
+        self.is_nearly_full.send_if_modified(|old| std::mem::replace(old, new) != new);
     }
 
     /// Whether a request of `bytes` would be refused, and only traces that are still open can free space.
     pub(crate) fn is_full_of_open_traces(&self, bytes: usize) -> bool {
         let mut writer = self.writer.lock();
-        // Upkeep clears waste by moving spans, unless it cannot write.
-        (writer.has_failed || !(self.has_room(&writer, bytes as u64) || writer.is_mostly_waste(0)))
-            && self.settled(&writer) == writer.last_shipment
-            && writer.ledger.segments.values_mut().next().is_some_and(ledger::Live::is_awaited)
+        // Upkeep can free space by compacting, unless it cannot write.
+        (writer.has_failed
+            || !(self.has_capacity(&writer, bytes as u64) || writer.is_worth_compacting(0)))
+            && self.acked(&writer) == writer.last_shipment
+            && writer.index.segments.values_mut().next().is_some_and(index::LiveSegment::is_awaited)
     }
 
-    /// Requests stop short of the limit, since the shipments of traces that are open must still fit.
-    /// A journal that holds next to nothing takes a request of any size, or that one would never get in.
-    fn has_room(&self, writer: &Writer, bytes: u64) -> bool {
-        let used = writer.ledger.used_bytes();
+    /// Requests are refused before the limit is reached, because the shipments of open traces must
+    /// still fit. An almost empty journal takes a request of any size, which would otherwise be
+    /// refused for ever.
+    fn has_capacity(&self, writer: &Writer, bytes: u64) -> bool {
+        let used = writer.index.used_bytes();
         used + bytes.max(writer.segment_bytes.into()) <= self.settings.max_bytes / 8 * 7
             || used <= 2 * u64::from(writer.segment_bytes)
     }
 
-    /// Writes `request` and gives its items their serials. `evidence` are those of its logs that traces will keep.
+    /// Writes `request` and gives its items serial numbers. `evidence` lists the log records that
+    /// traces will keep.
     pub fn record_request(&self, request: &Request, evidence: &[LogRecord]) -> Result<(), Full> {
         let (body, items) =
             (request.body(), if request.signal() == Signal::Traces { request.items() } else { 1 });
-        let header = Header::new(Kind::of(request.signal()), items as u64, body);
+        let header = Header::new(RecordKind::of(request.signal()), items as u64, body);
         let mut writer = self.writer.lock();
-        if !self.has_room(&writer, header.frame_bytes().into()) {
-            let _ = self.nudge.try_send(());
+        if !self.has_capacity(&writer, header.frame_bytes().into()) {
+            let _ = self.wake_upkeep.try_send(());
             return Err(Full);
         }
         let position = self.append(&mut writer, header, body).ok_or(Full)?;
         writer.checkpoint.last_request = Time::now().0;
-        request.number_from(writer.ledger.add(position, (0..items as u32).collect(), body.len()));
-        if let Some(live) = writer.ledger.segments.get_mut(&position.segment()) {
+        request.number_from(writer.index.add(position, (0..items as u32).collect(), body.len()));
+        if let Some(live) = writer.index.segments.get_mut(&position.segment()) {
             live.evidence.extend(evidence.iter().map(|log| Arc::downgrade(&log.0)));
         }
         Ok(())
     }
 
-    /// Notes traces whose spans are about to leave without the rest.
+    /// Notes the traces that are about to be released without some of their spans.
     pub(crate) fn record_lost(&self, traces: &[TraceId]) {
         let mut writer = self.writer.lock();
         writer.unsynced.lost = true;
@@ -192,56 +195,57 @@ impl Journal {
         }
     }
 
-    /// Writes `shipment`, and calls `queue` with it before any later one is written. That is also
-    /// given a way to settle the shipment for exporters that have nothing to do, at no cost in I/O.
-    pub(crate) fn record_shipment(
+    /// Writes `shipment`, and calls `enqueue` before any later one is written.
+    ///
+    /// `enqueue` gets the shipment's number, counted from 1, and its position unless the write
+    /// failed. It also gets a function that acks the shipment for an idle exporter without any I/O.
+    pub(super) fn record_shipment(
         &self,
         shipment: &Shipment,
-        queue: impl FnOnce(Receipt, &mut dyn FnMut(&str)),
+        enqueue: impl FnOnce(u64, Option<Position>, &mut dyn FnMut(&str)),
     ) {
         let (mut body, mut rest) = StoredShipment::begin(shipment);
         let spans = shipment
             .unscored
             .iter()
-            .chain(shipment.departing_cases().flat_map(|case| case.trace.spans()));
+            .chain(shipment.exported_cases().flat_map(|case| case.trace.spans()));
         let mut serials = Vec::with_capacity(shipment.span_count() + shipment.passthrough.len());
         spans.for_each(|span| serials.push(span.serial()));
         serials.extend(shipment.passthrough.iter().map(Request::serial));
         let mut writer = self.writer.lock();
         writer.last_shipment += 1;
         let number = writer.last_shipment;
-        rest.items = writer.ledger.take(serials.into_iter(), number);
+        rest.items = writer.index.take(serials.into_iter(), number);
         rest.encode_raw(&mut body);
-        let position = self.append(&mut writer, Header::new(Kind::Shipment, number, &body), &body);
+        let position =
+            self.append(&mut writer, Header::new(RecordKind::Shipment, number, &body), &body);
         match position {
-            Some(position) => writer.ledger.note_shipment([position].into_iter(), number),
+            Some(position) => writer.index.note_shipment([position].into_iter(), number),
             None => self.note_incomplete(&mut writer),
         }
-        queue(Receipt { number, position }, &mut |exporter| {
-            writer
-                .checkpoint
-                .cursors
-                .get_mut(exporter)
-                .into_iter()
-                .for_each(|cursor| *cursor = number);
+        enqueue(number, position, &mut |exporter| {
+            if let Some(cursor) = writer.checkpoint.cursors.get_mut(exporter) {
+                *cursor = number;
+            }
         });
     }
 
-    /// Adds an exporter, and gives the shipment up to which it has settled all and the last one recorded.
+    /// Registers an exporter, and returns its cursor and the number of the last shipment.
     ///
-    /// An exporter that is new takes over from those that carried traffic, so renaming one loses nothing.
-    pub(crate) fn enrol(&self, exporter: &str, keeps_segments: bool) -> (u64, u64) {
-        self.enrolled.lock().push((exporter.to_owned(), keeps_segments));
+    /// A new exporter starts at the lowest cursor of the exporters of traffic, so renaming one
+    /// loses nothing.
+    pub(super) fn register(&self, exporter: &str, keeps_segments: bool) -> (u64, u64) {
+        self.registered.lock().push((exporter.to_owned(), keeps_segments));
         let Writer { checkpoint, last_shipment, .. } = &mut *self.writer.lock();
-        let cursor = checkpoint.cursors.entry(exporter.to_owned()).or_insert(checkpoint.settled);
+        let cursor = checkpoint.cursors.entry(exporter.to_owned()).or_insert(checkpoint.acked);
         if keeps_segments {
-            *cursor = checkpoint.settled.max(*cursor);
+            *cursor = checkpoint.acked.max(*cursor);
         }
         (*cursor, *last_shipment)
     }
 
-    /// Notes that `exporter` has settled every shipment up to `number`.
-    pub(crate) fn settle(&self, exporter: &str, number: u64) {
+    /// Notes that `exporter` has acked every shipment up to `number`.
+    pub(super) fn ack(&self, exporter: &str, number: u64) {
         let mut writer = self.writer.lock();
         if let Some(cursor) =
             writer.checkpoint.cursors.get_mut(exporter).filter(|cursor| **cursor < number)
@@ -252,7 +256,7 @@ impl Journal {
     }
 
     /// Counts a shipment that was read back and is handed to an exporter.
-    pub(crate) fn count_replayed(&self, shipment: &Shipment) {
+    pub(super) fn count_replayed(&self, shipment: &Shipment) {
         self.metrics.replayed.inc_by(shipment.span_count() as u64);
     }
 
@@ -272,7 +276,7 @@ impl Journal {
         })();
         synced.inspect_err(|error| {
             self.metrics.note_error(error);
-            // Or the next sync would find nothing to do, and vouch for what this one did not write.
+            // Otherwise the next sync would find nothing to do, and report these writes as durable.
             self.writer.lock().unsynced.add(unsynced);
         })
     }
@@ -286,8 +290,9 @@ impl Journal {
         // On a full disk this file cannot grow, but a spare can be written over.
         writer.is_sealed |= writer.has_failed && !writer.spares.is_empty();
         if writer.has_failed || writer.head.segment() != before {
-            let _ = self.nudge.try_send(());
+            let _ = self.wake_upkeep.try_send(());
         }
+        self.publish_fullness(writer);
         appended.ok()
     }
 

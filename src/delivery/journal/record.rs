@@ -1,4 +1,4 @@
-//! The bodies of records, as protobuf messages. Field numbers and the words in them are the format.
+//! The bodies of records, as protobuf messages. The field numbers and stored names are part of the format.
 
 use std::sync::Arc;
 
@@ -49,7 +49,7 @@ pub(super) struct Carried {
     pub request: Bytes,
 }
 
-/// Log records that open traces still need, moved likewise.
+/// Log records that open traces still need, moved out of an old segment.
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Evidence {
     #[prost(bytes = "vec", repeated, tag = "1")]
@@ -89,7 +89,7 @@ pub(super) struct StoredCase {
     partial: bool,
     #[prost(bool, tag = "3")]
     pending: bool,
-    /// For results that missed their spans: a trace request with the root, in place of references.
+    /// For late results: a trace request that holds the root, in place of references.
     #[prost(bytes = "bytes", optional, tag = "4")]
     late_root: Option<Bytes>,
     #[prost(string, optional, tag = "5")]
@@ -98,7 +98,7 @@ pub(super) struct StoredCase {
     time: u64,
     #[prost(message, repeated, tag = "7")]
     evaluations: Vec<StoredEvaluation>,
-    /// The [`evidence_key`] of each of the log records that left with the case as its evidence.
+    /// The [`evidence_key`] of each log record that was shipped as the case's evidence.
     #[prost(fixed64, repeated, tag = "8")]
     pub evidence: Vec<u64>,
 }
@@ -148,21 +148,21 @@ struct StoredRank {
     lowest: bool,
 }
 
-/// Tells one log record from the others that the journal holds: its trace, and the checksum of its bytes.
+/// Identifies a log record within the journal by its trace id and the checksum of its bytes.
 pub(super) fn evidence_key(log: &crate::otlp::LogRecord) -> u64 {
     let trace = log.trace_id().unwrap_or_default().number();
     ((trace >> 64) as u64 ^ trace as u64) ^ u64::from(crc32fast::hash(log.bytes()))
 }
 
 /// An item that a shipment refers to, read back.
-pub(super) enum Item {
+pub(super) enum LoadedItem {
     Span(Span),
     Whole(Request),
 }
 
 impl StoredShipment {
-    /// Encodes the cases, and gives the rest without the references, which only the ledger knows.
-    /// Appending the rest makes the whole message.
+    /// Encodes the cases, and returns the other fields without the references, which only the index
+    /// knows. Appending those fields completes the message.
     pub(super) fn begin(shipment: &Shipment) -> (Vec<u8>, Self) {
         let (mut specs, mut known) = (Vec::new(), HashMap::default());
         let mut slot_of = |spec: &'static ScoreSpec| {
@@ -203,8 +203,11 @@ impl StoredShipment {
         (body, Self { unscored: shipment.unscored.len() as u32, specs, ..Self::default() })
     }
 
-    /// The shipment again. What is left of a case that lost a span to damage goes unscored.
-    pub(super) fn restore(self, mut load: impl FnMut(Position, usize) -> Option<Item>) -> Shipment {
+    /// Rebuilds the shipment. If a case lost a span to damage, its other spans are exported unscored.
+    pub(super) fn restore(
+        self,
+        mut load: impl FnMut(Position, usize) -> Option<LoadedItem>,
+    ) -> Shipment {
         let specs: Vec<_> = self.specs.into_iter().map(|spec| spec.restore().intern()).collect();
         let mut shipment = Shipment::default();
         let mut references = self.items.iter();
@@ -216,8 +219,8 @@ impl StoredShipment {
                 .filter_map(|(position, index)| load(position, index))
             {
                 match item {
-                    Item::Span(span) => spans.push(span),
-                    Item::Whole(request) => passthrough.push(request),
+                    LoadedItem::Span(span) => spans.push(span),
+                    LoadedItem::Whole(request) => passthrough.push(request),
                 }
             }
             spans

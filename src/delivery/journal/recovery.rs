@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::backlog::Backlog;
+use super::backlog::BacklogReader;
 use super::checkpoint::{Checkpoint, LostTraces};
 use super::scan::scan;
 use super::segment::{Header, Position, Segment};
@@ -25,27 +25,27 @@ use crate::util::fs::{create_private_directory, open_private};
 use crate::util::memory::Memory;
 
 const FORMAT: &str = "evalcol journal 1\n";
-/// How many spans of the last shipments are read back, so that a sender's retry of one is known for a repeat.
+/// How many spans of the last shipments are read back, so that a sender's retry is recognised as a repeat.
 const REMEMBERED_SPANS: usize = 20_000;
-/// Senders that were heard this recently may have gone on sending while the ports were closed.
-const SENDERS_STAY: Duration = Duration::from_secs(24 * 3600);
+/// Senders that were active this recently may have gone on sending while the ports were closed.
+const ACTIVE_SENDER_WINDOW: Duration = Duration::from_secs(24 * 3600);
 
-/// What the last process left.
+/// What the previous process left unfinished.
 #[derive(Debug, Default)]
 pub struct Recovered {
-    /// Spans that had not left.
+    /// Spans that had not been shipped.
     pub spans: Vec<Span>,
-    /// The evidence of traces that had not left.
+    /// The evidence of traces that had not been shipped.
     pub(crate) evidence: Vec<LogRecord>,
     /// Logs and metrics that had not been passed on.
     pub passthrough: Vec<Request>,
-    /// The cases that left last.
+    /// The cases that were shipped last.
     pub(crate) departed: Vec<Trace>,
     /// The feedback that was counted last.
     pub(crate) feedback: feedback::Seen,
     /// Traces that are known, or after damage suspected, to have lost spans.
     pub(crate) lost: Vec<TraceId>,
-    /// Whether senders may be retrying what that process did not acknowledge, or what found no process.
+    /// Whether senders may be retrying requests that were not acknowledged before or during the restart.
     pub(crate) expect_retries: bool,
 }
 
@@ -81,20 +81,20 @@ impl Journal {
         let mut recovered = Recovered {
             lost: lost_ids,
             expect_retries: checkpoint.is_running
-                || Time::now() - Time(checkpoint.last_request) < SENDERS_STAY,
+                || Time::now() - Time(checkpoint.last_request) < ACTIVE_SENDER_WINDOW,
             ..Recovered::default()
         };
         let found = scan(segments, &checkpoint, memory, &metrics, &mut recovered)?;
         metrics.replayed.inc_by(recovered.spans.len() as u64);
         let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
         let lost_power = !checkpoint.unsynced_boot.is_empty() && checkpoint.unsynced_boot != boot;
-        let is_in_doubt =
+        let may_lack_records =
             checkpoint.incomplete_through.take().is_some() || found.is_damaged || lost_power;
         checkpoint.is_running = true;
         checkpoint.unsynced_boot =
             if settings.sync == SyncPolicy::Always { String::new() } else { boot };
 
-        let (nudge, nudges) = crossbeam_channel::bounded(1);
+        let (wake_upkeep, upkeep_wakeups) = crossbeam_channel::bounded(1);
         let writer = Writer {
             directory: directory.to_owned(),
             segment_bytes: (settings.max_bytes / 32).min(16 << 20) as u32,
@@ -102,12 +102,12 @@ impl Journal {
                 .cursors
                 .values()
                 .copied()
-                .fold(found.last_shipment.max(checkpoint.settled), u64::max),
+                .fold(found.last_shipment.max(checkpoint.acked), u64::max),
             head: found.end.max(Position::new(
                 checkpoint.floor.saturating_sub(1).max(Position(checkpoint.written).segment()),
                 0,
             )),
-            ledger: found.ledger,
+            index: found.index,
             checkpoint,
             lost,
             is_sealed: true,
@@ -119,23 +119,25 @@ impl Journal {
             settings,
             writer: Mutex::new(writer),
             checkpoint_file,
-            enrolled: <_>::default(),
+            registered: <_>::default(),
             syncing: <_>::default(),
             upkeep: <_>::default(),
-            nudge,
-            nudges,
+            wake_upkeep,
+            upkeep_wakeups,
+            is_nearly_full: <_>::default(),
             memory: memory.clone(),
             metrics,
         });
-        journal.record_lost(&found.bereft);
-        recovered.lost.extend(found.bereft);
-        if is_in_doubt {
-            journal.doubt(&mut recovered);
+        journal.record_lost(&found.lost_evidence);
+        recovered.lost.extend(found.lost_evidence);
+        if may_lack_records {
+            journal.mark_open_traces_partial(&mut recovered);
         }
         recovered.departed =
             journal.last_cases(found.shipments.into(), memory, &mut recovered.feedback);
-        // Also shows that the directory can be written, before any sender is told so.
         let mut writer = journal.writer.lock();
+        journal.publish_fullness(&writer);
+        // This write also proves that the directory is writable before any request is acknowledged.
         writer.checkpoint.written = writer.head.0;
         writer
             .checkpoint
@@ -145,8 +147,8 @@ impl Journal {
         Ok((journal, recovered))
     }
 
-    /// What is missing may have belonged to any trace that is open, so none of them can be called complete.
-    fn doubt(&self, recovered: &mut Recovered) {
+    /// A missing record may have belonged to any open trace, so none of them can be called complete.
+    fn mark_open_traces_partial(&self, recovered: &mut Recovered) {
         let spans = recovered.spans.iter().map(Span::trace_id);
         let mut open: Vec<_> =
             spans.chain(recovered.evidence.iter().filter_map(LogRecord::trace_id)).collect();
@@ -166,7 +168,7 @@ impl Journal {
         memory: &Memory,
         seen: &mut feedback::Seen,
     ) -> Vec<Trace> {
-        let mut backlog = Backlog::new(Arc::clone(self), memory.clone(), Position::default());
+        let mut backlog = BacklogReader::new(Arc::clone(self), memory.clone(), Position::default());
         let (mut cases, mut spans, mut bytes) = (Vec::new(), 0, 0);
         for (segment, offset, header) in shipments.into_iter().rev() {
             if spans > REMEMBERED_SPANS || bytes > memory.plan().recovered_cases {

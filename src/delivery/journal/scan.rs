@@ -12,9 +12,9 @@ use prost::Message;
 
 use super::backlog::request_in;
 use super::checkpoint::Checkpoint;
-use super::ledger::{Ledger, Live};
+use super::index::{LiveSegment, SegmentIndex};
 use super::record::{Carried, Evidence, References, StoredShipment, evidence_key};
-use super::segment::{Header, Kind, Position, Segment};
+use super::segment::{Header, Position, RecordKind, Segment};
 use super::{Metrics, Recovered};
 use crate::model::case;
 use crate::otlp::{LogRecord, Request, Signal, Span, TraceId};
@@ -23,36 +23,36 @@ use crate::util::memory::{Memory, MemoryPlan};
 
 const REMEMBERED_SHIPMENTS: usize = 2_000;
 
-/// What the segments say, besides what waits.
+/// What a scan finds, besides the waiting items.
 #[derive(Default)]
-pub(super) struct Findings {
-    pub ledger: Ledger,
-    /// Traces whose evidence was left out for lack of room.
-    pub bereft: Vec<TraceId>,
+pub(super) struct ScanResult {
+    pub index: SegmentIndex,
+    /// Traces whose evidence was left out because it did not fit in memory.
+    pub lost_evidence: Vec<TraceId>,
     /// Where the last shipments are.
     pub shipments: VecDeque<(Arc<Segment>, u32, Header)>,
     pub last_shipment: u64,
-    /// The end of the last sound record.
+    /// The end of the last valid record.
     pub end: Position,
     pub is_damaged: bool,
 }
 
-/// Puts what waits in `segments` into `recovered`, and removes those that were given up.
+/// Puts the waiting items of `segments` into `recovered`, and deletes the segments below the floor.
 pub(super) fn scan(
     segments: Vec<Segment>,
     checkpoint: &Checkpoint,
     memory: &Memory,
     metrics: &Metrics,
     recovered: &mut Recovered,
-) -> io::Result<Findings> {
+) -> io::Result<ScanResult> {
     let mut scan = Scan {
         metrics,
         floor: checkpoint.floor,
         waiting: BTreeMap::new(),
         evidence: IndexMap::new(),
         evidence_bytes: 0,
-        evidence_room: MemoryPlan::open_traces(memory.limit()),
-        found: Findings::default(),
+        max_evidence_bytes: MemoryPlan::open_traces(memory.limit()),
+        found: ScanResult::default(),
     };
     for segment in segments {
         if segment.number < checkpoint.floor {
@@ -69,21 +69,22 @@ pub(super) fn scan(
 struct Scan<'a> {
     metrics: &'a Metrics,
     floor: u32,
-    /// For each record with items that no shipment has taken so far: which, and how many.
+    /// For each record with unshipped items: a flag for each item, and how many flags are set.
     waiting: BTreeMap<Position, (Vec<bool>, usize)>,
     evidence: IndexMap<u64, (Position, LogRecord)>,
     evidence_bytes: usize,
-    /// No more than this was held. The journal may have more, since it is not told of evidence that found no case.
-    evidence_room: usize,
-    found: Findings,
+    /// The previous process held no more than this. The journal may have more, because it is not
+    /// told when evidence is discarded without a case.
+    max_evidence_bytes: usize,
+    found: ScanResult,
 }
 
 impl Scan<'_> {
     fn segment(&mut self, segment: Segment) -> io::Result<()> {
         let (number, size) = (segment.number, segment.file.metadata()?.len() as u32);
-        let live = Live::new(segment, 0, size, Time::now());
+        let live = LiveSegment::new(segment, 0, size, Time::now());
         let segment = Arc::clone(&live.segment);
-        self.found.ledger.segments.insert(number, live);
+        self.found.index.segments.insert(number, live);
         let mut next = 0;
         while let Some((offset, header)) = segment.next_header(next) {
             let position = Position::new(number, offset);
@@ -101,13 +102,13 @@ impl Scan<'_> {
             self.found.end = Position::new(number, next);
         }
         self.found.end = Position::new(number, next).max(self.found.end);
-        self.found.ledger.segments.entry(number).and_modify(|live| live.end = next);
+        self.found.index.segments.entry(number).and_modify(|live| live.end = next);
         Ok(())
     }
 
-    /// Records are known to have reached `end`.
+    /// Notes damage unless the records reach `end`.
     fn expect_end(&mut self, end: Position) {
-        let reached = self.found.ledger.segments.get(&end.segment()).map_or(0, |live| live.end);
+        let reached = self.found.index.segments.get(&end.segment()).map_or(0, |live| live.end);
         if end.segment() >= self.floor && reached < end.offset() {
             self.note_damage(Position::new(end.segment(), reached));
         }
@@ -126,29 +127,29 @@ impl Scan<'_> {
         body: Bytes,
     ) -> Option<()> {
         match header.kind {
-            Kind::Start => self.expect_end(Position(header.tag)),
-            Kind::Traces | Kind::Metrics => self.add_items(position, header),
-            Kind::Logs => {
+            RecordKind::Start => self.expect_end(Position(header.tag)),
+            RecordKind::Traces | RecordKind::Metrics => self.add_items(position, header),
+            RecordKind::Logs => {
                 self.add_items(position, header);
                 let request = request_in(header.kind, body)?;
                 self.add_evidence(position, case::evidence_in(&request));
             }
-            Kind::Evidence => self.add_evidence(
+            RecordKind::Evidence => self.add_evidence(
                 position,
                 Evidence::decode(body).ok()?.logs.into_iter().map(|log| LogRecord(log.into())),
             ),
-            Kind::Carried => {
+            RecordKind::Carried => {
                 self.remove_items(&Carried::decode(body).ok()?.from);
                 self.add_items(position, header);
             }
-            Kind::Shipment => {
+            RecordKind::Shipment => {
                 let StoredShipment { items, cases, .. } = StoredShipment::decode(body).ok()?;
                 self.remove_items(&items);
                 cases
                     .iter()
                     .flat_map(|case| &case.evidence)
                     .for_each(|&key| self.remove_evidence(key));
-                self.found.ledger.note_shipment(
+                self.found.index.note_shipment(
                     items.records.into_iter().map(Position).chain([position]),
                     header.tag,
                 );
@@ -184,13 +185,13 @@ impl Scan<'_> {
             self.evidence_bytes += log.bytes().len();
             self.evidence.insert(key, (position, log));
         }
-        while self.evidence_bytes > self.evidence_room {
+        while self.evidence_bytes > self.max_evidence_bytes {
             self.evidence.sort_by(|_, (left, _), _, (right, _)| left.cmp(right));
             for (_, (_, log)) in self.evidence.drain(..self.evidence.len().div_ceil(4)) {
                 self.evidence_bytes -= log.bytes().len();
-                self.found.bereft.extend(log.trace_id());
+                self.found.lost_evidence.extend(log.trace_id());
             }
-            self.found.bereft.dedup();
+            self.found.lost_evidence.dedup();
         }
     }
 
@@ -199,7 +200,7 @@ impl Scan<'_> {
             self.evidence.swap_remove(&key).map_or(0, |(_, log)| log.bytes().len());
     }
 
-    /// Reads back what no shipment took, and enters it in the ledger.
+    /// Reads back what no shipment took, and enters it in the index.
     fn take_waiting(&mut self, recovered: &mut Recovered, memory: &Memory) {
         for (position, (waits, _)) in std::mem::take(&mut self.waiting) {
             let indexes: Vec<u32> =
@@ -213,12 +214,12 @@ impl Scan<'_> {
                 Signal::Logs | Signal::Metrics => recovered.passthrough.push(request.clone()),
             }
             request.charge(memory);
-            request.number_from(self.found.ledger.add(position, indexes, request.body().len()));
+            request.number_from(self.found.index.add(position, indexes, request.body().len()));
         }
         self.evidence.sort_by(|_, (left, _), _, (right, _)| left.cmp(right));
         for (position, log) in std::mem::take(&mut self.evidence).into_values() {
             self.found
-                .ledger
+                .index
                 .segments
                 .entry(position.segment())
                 .and_modify(|live| live.evidence.push(Arc::downgrade(&log.0)));
@@ -228,7 +229,7 @@ impl Scan<'_> {
 
     /// A request with only the items at `indexes` of a record.
     fn items_at(&self, position: Position, indexes: &[u32]) -> Option<Request> {
-        let segment = &self.found.ledger.segments.get(&position.segment())?.segment;
+        let segment = &self.found.index.segments.get(&position.segment())?.segment;
         let request = segment.request_at(position.offset())?;
         if request.signal() != Signal::Traces || indexes.len() == request.items() {
             return Some(request);

@@ -37,7 +37,7 @@ impl Position {
 /// What a record holds. The numbers are part of the format.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::FromRepr)]
 #[repr(u8)]
-pub(super) enum Kind {
+pub(super) enum RecordKind {
     Start = 0,
     Traces = 1,
     Logs = 2,
@@ -47,7 +47,7 @@ pub(super) enum Kind {
     Evidence = 6,
 }
 
-impl Kind {
+impl RecordKind {
     pub(super) fn of(signal: Signal) -> Self {
         match signal {
             Signal::Traces => Self::Traces,
@@ -59,15 +59,15 @@ impl Kind {
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Header {
-    pub kind: Kind,
-    /// What a scan needs without the body: the previous segment's end, a count of items, or a shipment's number.
+    pub kind: RecordKind,
+    /// The previous segment's end, a count of items, or a shipment's number, depending on the kind.
     pub tag: u64,
     length: u32,
     checksum: u32,
 }
 
 impl Header {
-    pub(super) fn new(kind: Kind, tag: u64, body: &[u8]) -> Self {
+    pub(super) fn new(kind: RecordKind, tag: u64, body: &[u8]) -> Self {
         Self { kind, tag, length: body.len() as u32, checksum: crc32fast::hash(body) }
     }
 
@@ -92,7 +92,7 @@ impl Header {
         if crc32fast::hash(fields) != own_checksum.get_u32() || fields.get_u64() != marker {
             return None;
         }
-        let kind = Kind::from_repr(fields.get_u8())?;
+        let kind = RecordKind::from_repr(fields.get_u8())?;
         Some(Self {
             kind,
             tag: fields.get_u64(),
@@ -123,8 +123,8 @@ impl Segment {
         Ok(Self { number, marker, path, file })
     }
 
-    /// Every segment in `directory`, oldest first. A file that never got a frame comes before the
-    /// one that took its number over.
+    /// Every segment in `directory`, oldest first. If two files have the same number, the one that
+    /// never got a frame comes first.
     pub(super) fn list(directory: &Path) -> io::Result<Vec<Self>> {
         let parse = |path: &Path| {
             let (number, marker) =
@@ -154,7 +154,7 @@ impl Segment {
         Header::decode(&bytes, self.marker)
     }
 
-    /// The first sound header from `offset` on, searching past damage.
+    /// The first valid header from `offset` on, searching past damage.
     pub(super) fn next_header(&self, offset: u32) -> Option<(u32, Header)> {
         if let Some(header) = self.header_at(offset) {
             return Some((offset, header));
@@ -175,7 +175,7 @@ impl Segment {
         }
     }
 
-    /// The body under `header`, unless it is damaged.
+    /// The body that follows `header`, unless it is damaged.
     pub(super) fn body(&self, offset: u32, header: Header) -> Option<Bytes> {
         let mut body = vec![0; header.length as usize];
         self.file.read_exact_at(&mut body, u64::from(offset) + HEADER_BYTES as u64).ok()?;

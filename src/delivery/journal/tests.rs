@@ -1,3 +1,5 @@
+//! The journal against a model, and under damage.
+
 mod format;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -5,6 +7,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use futures_util::FutureExt;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tempfile::TempDir;
@@ -37,7 +40,7 @@ impl Process {
         let (journal, recovered) =
             Journal::open(&storage, SETTINGS, &Memory::new(1 << 30), &Telemetry::default())
                 .unwrap();
-        journal.enrol(exporter, true);
+        journal.register(exporter, true);
         Self { journal, recovered, _storage: storage }
     }
 
@@ -51,7 +54,7 @@ impl Process {
 
     fn ship(&self, shipment: &Shipment) -> u64 {
         let mut number = 0;
-        self.journal.record_shipment(shipment, |receipt, _| number = receipt.number);
+        self.journal.record_shipment(shipment, |recorded, _, _| number = recorded);
         number
     }
 
@@ -61,13 +64,16 @@ impl Process {
 
     fn backlog(&self, exporter: &str) -> Vec<(u64, Shipment)> {
         let cursor = self.journal.writer.lock().checkpoint.cursors[exporter];
-        let mut reader =
-            Backlog::new(Arc::clone(&self.journal), Memory::new(1 << 30), Position::default());
+        let mut reader = BacklogReader::new(
+            Arc::clone(&self.journal),
+            Memory::new(1 << 30),
+            Position::default(),
+        );
         std::iter::from_fn(|| reader.next(cursor, u64::MAX)).collect()
     }
 
-    fn keep_up(&self) {
-        self.journal.keep_up(Time::now() + Duration::from_millis(1));
+    fn run_upkeep(&self) {
+        self.journal.run_upkeep(Time::now() + Duration::from_millis(1));
     }
 }
 
@@ -92,10 +98,10 @@ fn segments(directory: &Path) -> Vec<PathBuf> {
 #[derive(Debug, Clone)]
 enum Operation {
     Receive(u64),
-    /// Ships the waiting spans whose place has a bit set here.
+    /// Ships the waiting spans whose index has a bit set here.
     Ship(u32),
-    SettleAllBut(usize),
-    KeepUp,
+    AckAllBut(usize),
+    RunUpkeep,
     Crash,
     Stop,
 }
@@ -104,8 +110,8 @@ fn operation() -> impl Strategy<Value = Operation> {
     prop_oneof![
         8 => (1..8_u64).prop_map(Operation::Receive),
         8 => (any::<u32>(), any::<u32>()).prop_map(|(some, more)| Operation::Ship((some | more) & !1)),
-        4 => (0..3_usize).prop_map(Operation::SettleAllBut),
-        3 => Just(Operation::KeepUp),
+        4 => (0..3_usize).prop_map(Operation::AckAllBut),
+        3 => Just(Operation::RunUpkeep),
         1 => Just(Operation::Crash),
         1 => Just(Operation::Stop),
     ]
@@ -114,12 +120,12 @@ fn operation() -> impl Strategy<Value = Operation> {
 proptest! {
     #![proptest_config(ProptestConfig { cases: 24, rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..<_>::default() })]
 
-    /// The model: a set of spans that wait, and a list of shipments that are not settled.
+    /// The model: a set of spans that wait, and a list of shipments that are not acked.
     #[test]
-    fn a_restart_finds_exactly_what_waited_and_what_was_unsettled(operations in prop::collection::vec(operation(), 1..90)) {
+    fn a_restart_finds_exactly_what_waited_and_what_was_unacked(operations in prop::collection::vec(operation(), 1..90)) {
         let directory = TempDir::new().unwrap();
         let mut process = Process::start(directory.path());
-        let (mut next_id, mut waiting, mut unsettled) = (1, Vec::<Span>::new(), BTreeMap::<u64, Vec<u64>>::new());
+        let (mut next_id, mut waiting, mut unacked) = (1, Vec::<Span>::new(), BTreeMap::<u64, Vec<u64>>::new());
         for operation in operations.into_iter().chain([Operation::Crash]) {
             match operation {
                 Operation::Receive(count) => {
@@ -131,14 +137,14 @@ proptest! {
                     let mut spans: Vec<_> = waiting.extract_if(.., |_| mask >> places.next().unwrap() & 1 == 1).collect();
                     Span::detach(&mut spans);
                     let shipped = ids(&spans);
-                    unsettled.insert(process.ship_spans(spans), shipped);
+                    unacked.insert(process.ship_spans(spans), shipped);
                 }
-                Operation::SettleAllBut(count) => {
-                    while unsettled.len() > count {
-                        process.journal.settle("sink", unsettled.pop_first().unwrap().0);
+                Operation::AckAllBut(count) => {
+                    while unacked.len() > count {
+                        process.journal.ack("sink", unacked.pop_first().unwrap().0);
                     }
                 }
-                Operation::KeepUp => process.keep_up(),
+                Operation::RunUpkeep => process.run_upkeep(),
                 Operation::Crash | Operation::Stop => {
                     let is_crash = matches!(operation, Operation::Crash);
                     if !is_crash {
@@ -151,7 +157,7 @@ proptest! {
                     prop_assert_eq!(recovered.spans.len(), waiting.len());
                     prop_assert_eq!(BTreeSet::from_iter(ids(&recovered.spans)), BTreeSet::from_iter(ids(&waiting)));
                     let backlog = process.backlog("sink").into_iter().map(|(number, shipment)| (number, ids(&shipment.unscored)));
-                    prop_assert_eq!(&backlog.collect::<BTreeMap<_, _>>(), &unsettled);
+                    prop_assert_eq!(&backlog.collect::<BTreeMap<_, _>>(), &unacked);
                     prop_assert_eq!((process.journal.metrics.damaged.get(), recovered.lost.len()), (0, 0));
                     waiting = recovered.spans;
                 }
@@ -170,8 +176,8 @@ fn a_waiting_span_and_its_evidence_do_not_keep_space_from_being_reused() {
     process.ship(&Shipment { passthrough: vec![logs], ..Shipment::default() });
     for round in 1..100 {
         let number = process.ship_spans(process.receive(round * 10..round * 10 + 7).unwrap());
-        process.journal.settle("sink", number);
-        process.keep_up();
+        process.journal.ack("sink", number);
+        process.run_upkeep();
     }
     assert!(segments(directory.path()).len() < 10);
     drop(process);
@@ -209,7 +215,7 @@ fn a_journal_knows_whether_open_traces_or_exporters_keep_it_full() {
     assert!(process.journal.is_full_of_open_traces(1000));
     let last = process.ship_spans(open.pop().unwrap());
     assert!(!process.journal.is_full_of_open_traces(1000));
-    process.journal.settle("sink", last);
+    process.journal.ack("sink", last);
     assert!(process.journal.is_full_of_open_traces(1000));
 }
 
@@ -222,19 +228,21 @@ fn an_outage_fills_the_journal_and_its_end_empties_it() {
         .map(|spans| process.ship_spans(spans))
         .last()
         .unwrap();
-    process.keep_up();
+    process.run_upkeep();
     let on_disk = || {
         segments(directory.path()).iter().map(|path| path.metadata().unwrap().len()).sum::<u64>()
     };
-    assert!(process.journal.is_full());
+    let is_nearly_full = || process.journal.nearly_full().now_or_never().is_some();
+    assert!(process.journal.is_full() && is_nearly_full());
     assert!(
         (SETTINGS.max_bytes * 3 / 4..=SETTINGS.max_bytes).contains(&on_disk()),
         "{}",
         on_disk()
     );
-    process.journal.settle("sink", last);
-    process.keep_up();
-    process.journal.settle("sink", process.ship_spans(process.receive([1]).unwrap()));
+    process.journal.ack("sink", last);
+    process.run_upkeep();
+    assert!(!is_nearly_full());
+    process.journal.ack("sink", process.ship_spans(process.receive([1]).unwrap()));
     process.journal.close(false);
     assert_eq!(on_disk(), 0, "delivered prompts do not stay on disk");
 }
@@ -321,8 +329,8 @@ fn damage_costs_only_the_records_it_touches() {
         change(&mut bytes);
         fs::write(path, bytes).unwrap();
     }
-    type Harm = fn(&[PathBuf]);
-    let cases: [(_, Harm, &[u64], _); 11] = [
+    type Damage = fn(&[PathBuf]);
+    let cases: [(_, Damage, &[u64], _); 11] = [
         ("none", |_| {}, &[], false),
         (
             "a torn write",
@@ -380,13 +388,13 @@ fn damage_costs_only_the_records_it_touches() {
             false,
         ),
     ];
-    for (case, harm, missing, is_damage) in cases {
+    for (case, damage, missing, is_damage) in cases {
         let directory = TempDir::new().unwrap();
         let process = Process::start(directory.path());
         (1..=10).for_each(|id| drop(process.receive([id]).unwrap()));
-        process.keep_up();
+        process.run_upkeep();
         drop(process);
-        harm(&segments(directory.path()));
+        damage(&segments(directory.path()));
         let Process { journal, recovered, .. } = Process::start(directory.path());
         let survivors: Vec<u64> = (1..=10).filter(|id| !missing.contains(id)).collect();
         assert_eq!(ids(&recovered.spans), survivors, "{case}");
@@ -394,7 +402,7 @@ fn damage_costs_only_the_records_it_touches() {
         assert_eq!(
             recovered.lost.len(),
             if is_damage { survivors.len() } else { 0 },
-            "{case}: open traces are in doubt"
+            "{case}: open traces are in mark_open_traces_partial"
         );
     }
 }

@@ -1,4 +1,4 @@
-//! The work between writes: syncing, moving waiting spans forward, and giving up old segments.
+//! The journal's background work: syncing, compacting, and freeing old segments.
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -9,7 +9,7 @@ use prost::Message;
 
 use super::Journal;
 use super::record::{Carried, Evidence, References};
-use super::segment::{HEADER_BYTES, Header, Kind, Position, Segment};
+use super::segment::{HEADER_BYTES, Header, Position, RecordKind, Segment};
 use super::writer::Writer;
 use crate::otlp::Span;
 use crate::util::clock::Time;
@@ -20,31 +20,32 @@ const IDLE: Duration = Duration::from_secs(10);
 /// More spare files than this would not be written over soon.
 const MAX_SPARES: usize = 4;
 
-/// Keeps the journal until it is dropped.
-fn run(journal: &Weak<Journal>, nudges: &Receiver<()>) {
-    while nudges.recv_timeout(SYNC_INTERVAL) != Err(RecvTimeoutError::Disconnected)
+/// Runs upkeep until the journal is dropped.
+fn run(journal: &Weak<Journal>, upkeep_wakeups: &Receiver<()>) {
+    while upkeep_wakeups.recv_timeout(SYNC_INTERVAL) != Err(RecvTimeoutError::Disconnected)
         && let Some(journal) = journal.upgrade()
     {
-        journal.keep_up(Time::now());
+        journal.run_upkeep(Time::now());
     }
 }
 
 impl Journal {
-    /// Starts syncing and reusing space. Every exporter must have been enrolled.
+    /// Starts syncing and reusing space. Every exporter must have been registered.
     pub(crate) fn start_upkeep(self: &Arc<Self>) -> io::Result<()> {
-        let (journal, nudges) = (Arc::downgrade(self), self.nudges.clone());
+        let (journal, upkeep_wakeups) = (Arc::downgrade(self), self.upkeep_wakeups.clone());
         thread::Builder::new()
             .name("journal".into())
-            .spawn(move || run(&journal, &nudges))
+            .spawn(move || run(&journal, &upkeep_wakeups))
             .map(drop)
     }
 
     /// One round of upkeep. It blocks.
-    pub(super) fn keep_up(&self, now: Time) {
-        let _alone = self.upkeep.lock();
-        // What this round writes is not moved again by it, so the round ends and the sync comes.
+    pub(super) fn run_upkeep(&self, now: Time) {
+        let _exclusive = self.upkeep.lock();
+        // A round does not move what it wrote itself, so it always ends and reaches the sync.
         let head = self.writer.lock().head.segment();
-        while let Some(segment) = self.worth_emptying(now).filter(|segment| segment.number < head)
+        while let Some(segment) =
+            self.segment_to_compact(now).filter(|segment| segment.number < head)
             && self.carry_forward(&segment).is_some()
         {
             if self.is_full() {
@@ -54,13 +55,14 @@ impl Journal {
             }
         }
         let is_idle =
-            self.writer.lock().ledger.segments.values().all(|live| now - live.written_at > IDLE);
+            self.writer.lock().index.segments.values().all(|live| now - live.written_at > IDLE);
         self.reclaim(is_idle);
     }
 
-    /// Syncs for the last time and removes what was delivered. With `expect_retries`, the next start waits for senders however late it comes.
+    /// Syncs for the last time and removes what was delivered. With `expect_retries`, the next
+    /// start waits for senders to retry, however much later it happens.
     pub fn close(&self, expect_retries: bool) {
-        let _alone = self.upkeep.lock();
+        let _exclusive = self.upkeep.lock();
         self.reclaim(true);
         let mut writer = self.writer.lock();
         (writer.checkpoint.is_running, writer.checkpoint.unsynced_boot) =
@@ -70,55 +72,57 @@ impl Journal {
         self.sync_checkpoint();
     }
 
-    /// The shipment up to which every exporter of traffic has settled all.
-    pub(super) fn settled(&self, writer: &Writer) -> u64 {
-        let enrolled = self.enrolled.lock();
-        let keepers = enrolled.iter().filter(|(_, keeps_segments)| *keeps_segments);
-        keepers
+    /// The number up to which all exporters of traffic have acked every shipment.
+    pub(super) fn acked(&self, writer: &Writer) -> u64 {
+        let registered = self.registered.lock();
+        let keeping = registered.iter().filter(|(_, keeps_segments)| *keeps_segments);
+        keeping
             .filter_map(|(exporter, _)| writer.checkpoint.cursors.get(exporter).copied())
             .min()
             .unwrap_or(writer.last_shipment)
     }
 
     fn reclaim(&self, is_idle: bool) {
-        let (settled, floor) = {
+        let (acked, floor) = {
             let mut writer = self.writer.lock();
-            let settled = self.settled(&writer);
+            let acked = self.acked(&writer);
             let (head, is_large) = (writer.head, writer.head.offset() >= writer.segment_bytes);
-            let is_spent = writer.ledger.floor(settled) == head.segment()
-                && writer.ledger.segments.get_mut(&head.segment()).is_some_and(|live| {
-                    live.last_shipment <= settled
+            let is_unneeded = writer.index.floor(acked) == head.segment()
+                && writer.index.segments.get_mut(&head.segment()).is_some_and(|live| {
+                    live.last_shipment <= acked
                         && !live.is_awaited()
                         && live.size as usize > HEADER_BYTES
                 });
-            if is_spent && (is_idle || is_large || writer.has_failed) {
+            if is_unneeded && (is_idle || is_large || writer.has_failed) {
                 writer.is_sealed = true;
             }
-            let floor = if is_spent && writer.is_sealed {
+            let floor = if is_unneeded && writer.is_sealed {
                 head.segment() + 1
             } else {
-                writer.ledger.floor(settled)
+                writer.index.floor(acked)
             };
-            (settled, floor)
+            (acked, floor)
         };
         if self.sync().is_err() {
             return;
         }
         let mut writer = self.writer.lock();
-        let has_moved = floor > writer.checkpoint.floor || settled != writer.checkpoint.settled;
+        let has_moved = floor > writer.checkpoint.floor || acked != writer.checkpoint.acked;
         if has_moved || writer.checkpoint.written != writer.head.0 {
-            let (checkpoint, enrolled) = (&mut writer.checkpoint, self.enrolled.lock());
-            (checkpoint.floor, checkpoint.settled) = (floor.max(checkpoint.floor), settled);
+            let (checkpoint, registered) = (&mut writer.checkpoint, self.registered.lock());
+            (checkpoint.floor, checkpoint.acked) = (floor.max(checkpoint.floor), acked);
             checkpoint.incomplete_through.take_if(|segment| *segment < floor);
-            checkpoint.cursors.retain(|exporter, _| enrolled.iter().any(|(id, _)| id == exporter));
-            drop(enrolled);
+            checkpoint
+                .cursors
+                .retain(|exporter, _| registered.iter().any(|(id, _)| id == exporter));
+            drop(registered);
             self.write_checkpoint(&mut writer);
             if !parking_lot::MutexGuard::unlocked(&mut writer, || self.sync_checkpoint()) {
                 return;
             }
         }
-        let kept = writer.ledger.segments.split_off(&floor);
-        let spent = std::mem::replace(&mut writer.ledger.segments, kept);
+        let kept = writer.index.segments.split_off(&floor);
+        let spent = std::mem::replace(&mut writer.index.segments, kept);
         let mut unwanted = if is_idle { std::mem::take(&mut writer.spares) } else { Vec::new() };
         writer.has_failed &= spent.is_empty() && !is_idle;
         for live in spent.into_values() {
@@ -127,7 +131,8 @@ impl Journal {
             if is_reusable { &mut writer.spares } else { &mut unwanted }
                 .push(live.segment.path.clone());
         }
-        self.metrics.bytes.set(writer.ledger.used_bytes() as i64);
+        self.publish_fullness(&writer);
+        self.metrics.bytes.set(writer.index.used_bytes() as i64);
         drop(writer);
         unwanted
             .iter()
@@ -140,23 +145,23 @@ impl Journal {
     }
 
     /// The oldest segment, if only waiting traces keep it and moving them would free more than it writes.
-    fn worth_emptying(&self, now: Time) -> Option<Arc<Segment>> {
+    fn segment_to_compact(&self, now: Time) -> Option<Arc<Segment>> {
         let mut writer = self.writer.lock();
-        let (settled, head) = (self.settled(&writer), writer.head.segment());
-        let floor = writer.ledger.floor(settled);
+        let (acked, head) = (self.acked(&writer), writer.head.segment());
+        let floor = writer.index.floor(acked);
         let oldest = writer
-            .ledger
+            .index
             .segments
             .get(&floor)
-            .filter(|live| floor < head && live.last_shipment <= settled)?;
+            .filter(|live| floor < head && live.last_shipment <= acked)?;
         let is_overdue = now - oldest.written_at > self.settings.usual_wait
-            || writer.ledger.used_bytes_from(floor) > self.settings.max_bytes / 2;
-        (is_overdue && writer.is_mostly_waste(floor)).then(|| Arc::clone(&oldest.segment))
+            || writer.index.used_bytes_from(floor) > self.settings.max_bytes / 2;
+        (is_overdue && writer.is_worth_compacting(floor)).then(|| Arc::clone(&oldest.segment))
     }
 
-    /// Writes what waits in `segment` again at the head. `None` if any of it stays.
+    /// Copies the waiting items of `segment` to the head. Returns `None` if any stay behind.
     fn carry_forward(&self, segment: &Segment) -> Option<()> {
-        let records = self.writer.lock().ledger.waiting_in(segment.number);
+        let records = self.writer.lock().index.waiting_in(segment.number);
         for (first, position) in records {
             let _buffers = self.memory.reserve(2 * segment.frame_bytes_at(position.offset()));
             // Logs and metrics wait only for the moment until they are shipped.
@@ -165,7 +170,7 @@ impl Journal {
                 return None;
             }
             let mut writer = self.writer.lock();
-            let items = writer.ledger.indexes(first);
+            let items = writer.index.indexes(first);
             if items.is_empty() {
                 continue;
             }
@@ -181,8 +186,8 @@ impl Journal {
             drop((spans, request));
             let body = Carried { from, request: carried }.encode_to_vec();
             let moved_to =
-                self.append(&mut writer, Header::new(Kind::Carried, count, &body), &body)?;
-            writer.ledger.moved(first, moved_to, body.len());
+                self.append(&mut writer, Header::new(RecordKind::Carried, count, &body), &body)?;
+            writer.index.moved(first, moved_to, body.len());
         }
         self.carry_evidence(segment.number)
     }
@@ -190,7 +195,7 @@ impl Journal {
     fn carry_evidence(&self, segment: u32) -> Option<()> {
         let mut writer = self.writer.lock();
         let logs: Vec<_> = writer
-            .ledger
+            .index
             .segments
             .get(&segment)?
             .evidence
@@ -201,14 +206,14 @@ impl Journal {
             let body =
                 Evidence { logs: logs.iter().map(|log| log.to_vec()).collect() }.encode_to_vec();
             let moved_to: Position =
-                self.append(&mut writer, Header::new(Kind::Evidence, 0, &body), &body)?;
+                self.append(&mut writer, Header::new(RecordKind::Evidence, 0, &body), &body)?;
             writer
-                .ledger
+                .index
                 .segments
                 .get_mut(&moved_to.segment())?
                 .evidence
                 .extend(logs.iter().map(Arc::downgrade));
-            writer.ledger.segments.get_mut(&segment)?.evidence.clear();
+            writer.index.segments.get_mut(&segment)?.evidence.clear();
         }
         Some(())
     }

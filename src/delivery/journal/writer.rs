@@ -7,15 +7,15 @@ use std::sync::Arc;
 use std::{fs, io};
 
 use super::checkpoint::{Checkpoint, LostTraces};
-use super::ledger::{Ledger, Live};
-use super::segment::{HEADER_BYTES, Header, Kind, Position, Segment};
+use super::index::{LiveSegment, SegmentIndex};
+use super::segment::{HEADER_BYTES, Header, Position, RecordKind, Segment};
 use crate::util::clock::Time;
 
-/// Everything about the journal that changes.
+/// The journal's mutable state.
 pub(super) struct Writer {
     pub directory: PathBuf,
     pub segment_bytes: u32,
-    pub ledger: Ledger,
+    pub index: SegmentIndex,
     pub checkpoint: Checkpoint,
     pub lost: LostTraces,
     pub last_shipment: u64,
@@ -49,10 +49,10 @@ impl Unsynced {
 }
 
 impl Writer {
-    /// Whether moving what waits in the segments from `floor` on would free more than it writes.
-    pub(super) fn is_mostly_waste(&self, floor: u32) -> bool {
-        3 * self.ledger.waiting_bytes / 2 + 2 * u64::from(self.segment_bytes)
-            < self.ledger.used_bytes_from(floor)
+    /// Whether moving the waiting items out of the segments from `floor` on would free more than it writes.
+    pub(super) fn is_worth_compacting(&self, floor: u32) -> bool {
+        3 * self.index.waiting_bytes / 2 + 2 * u64::from(self.segment_bytes)
+            < self.index.used_bytes_from(floor)
     }
 
     pub(super) fn append(
@@ -70,7 +70,7 @@ impl Writer {
         }
         let position = self.head;
         let live =
-            self.ledger.segments.get_mut(&position.segment()).ok_or(io::ErrorKind::NotFound)?;
+            self.index.segments.get_mut(&position.segment()).ok_or(io::ErrorKind::NotFound)?;
         live.segment.write(position.offset(), header, body)?;
         live.end += header.frame_bytes();
         (live.size, live.written_at) = (live.size.max(live.end), now);
@@ -87,14 +87,14 @@ impl Writer {
         let segment = Segment::create(&self.directory, self.head.segment() + 1, spare.as_deref())
             .inspect_err(|_| drop(spare.as_ref().map(fs::remove_file)))?;
         let started = segment
-            .write(0, Header::new(Kind::Start, self.head.0, &[]), &[])
+            .write(0, Header::new(RecordKind::Start, self.head.0, &[]), &[])
             .and_then(|()| segment.file.metadata());
         let size = started.inspect_err(|_| drop(fs::remove_file(&segment.path)))?.len();
         (self.head, self.is_sealed) = (Position::new(segment.number, HEADER_BYTES as u32), false);
-        let live = Live::new(segment, self.head.offset(), size as u32, now);
+        let live = LiveSegment::new(segment, self.head.offset(), size as u32, now);
         self.unsynced.segments.push(Arc::clone(&live.segment));
         self.unsynced.directory = true;
-        self.ledger.segments.insert(self.head.segment(), live);
+        self.index.segments.insert(self.head.segment(), live);
         Ok(())
     }
 }

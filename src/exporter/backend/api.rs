@@ -2,18 +2,17 @@
 //!
 //! Invariant: no message holds a credential, even if the server repeats one.
 
-use std::time::SystemTime;
-
 use http::header::CONTENT_TYPE;
 use indexmap::IndexMap;
 use reqwest::{Client, Url};
 
 use crate::config::{Duration, Environment, Secret};
-use crate::exporter::helper::lane::{Failure, Remedy};
 use crate::net::client::{self, Answer};
+use crate::net::retry::{Failure, Fault};
 use crate::net::tls::ClientTls;
+use crate::util::clock::Time;
 
-/// Room for a reply that lists every record of a request.
+/// Enough for a reply that lists every record of a request.
 const MAX_ANSWER: usize = 4 << 20;
 
 pub(super) type Headers = IndexMap<String, Secret>;
@@ -23,7 +22,7 @@ pub(super) fn default_timeout() -> Duration {
 }
 
 /// The config's value, else that of the first of `variables` that is set, with the name of its source.
-/// An empty value is none, and in the config it also keeps the variables out.
+/// An empty value counts as unset. In the config, it also stops the variables from being read.
 pub(super) fn setting(
     (key, value): (&'static str, Option<&str>),
     variables: &[&'static str],
@@ -37,7 +36,7 @@ pub(super) fn setting(
     }
 }
 
-/// The base URL in a [`setting`], which may go on with the first of `endings` that fits.
+/// The base URL in a [`setting`], without the first of `endings` that it ends in.
 pub(super) fn base_url((source, text): (&str, String), endings: &[&str]) -> Result<Url, String> {
     let mut url = client::parse_url(&text).map_err(|why| format!("`{source}`: {why}"))?;
     let path = url.path().trim_end_matches('/').to_owned();
@@ -81,7 +80,7 @@ impl Api {
             .post(client::join(&self.base, path))
             .header(CONTENT_TYPE, "application/json");
         let answer = client::exchange(request.body(json), MAX_ANSWER).await;
-        answer.map_err(|cause| Remedy::Retry(None).because(cause))
+        answer.map_err(|cause| Fault::Unavailable.because(cause))
     }
 
     /// The failure that `answer` stands for, if any. Records replace themselves, so any server error is retried.
@@ -89,26 +88,27 @@ impl Api {
         let Answer { status, headers, body } = answer;
         let is_page =
             headers.get(CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(b"text/html"));
-        let remedy = match status.as_u16() {
+        let fault = match status.as_u16() {
             200..=299 if !is_page => return Ok(()),
-            408 | 429 | 500 | 502..=599 => {
-                Remedy::Retry(client::retry_after(headers, SystemTime::now()))
-            }
-            413 => Remedy::Split,
-            _ => Remedy::GiveUp,
+            200..=299 => Fault::Denied,
+            408 => Fault::Timeout,
+            500 | 502..=599 => Fault::Unavailable,
+            _ => Fault::of_otlp_status(*status),
         };
         let hint = match status.as_u16() {
             401 | 403 => "; check the key",
             200..=399 | 404 | 405 => "; check the endpoint",
             _ => "",
         };
-        let words =
+        let text =
             if is_page { "a web page".into() } else { self.scrub(&String::from_utf8_lossy(body)) };
-        Err(remedy.because(format!("HTTP {status}{hint}: {words}").trim_end_matches([':', ' '])))
+        let failure =
+            fault.because(format!("HTTP {status}{hint}: {text}").trim_end_matches([':', ' ']));
+        Err(failure.with_retry_after(answer.retry_after(Time::now())))
     }
 
-    /// The server's `words` without any credential.
-    pub(super) fn scrub(&self, words: &str) -> String {
-        Secret::scrub(&self.secrets, words.into())
+    /// The server's `text` without any credential.
+    pub(super) fn scrub(&self, text: &str) -> String {
+        Secret::scrub(&self.secrets, text.into())
     }
 }

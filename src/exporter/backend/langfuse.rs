@@ -16,12 +16,13 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::api::{self, Api, Headers, setting};
-use super::{Backend, Records, Remark, as_array, fingerprint};
+use super::{Annotation, Backend, Records, as_array, fingerprint};
 use crate::config::{Environment, Secret};
 use crate::exporter::Lane;
-use crate::exporter::helper::lane::{Failure, Remedy, Sink};
+use crate::exporter::helper::lane::Sink;
 use crate::model::score::ScoreValue;
 use crate::net::client::Answer;
+use crate::net::retry::{Failure, Fault};
 use crate::otlp::Span;
 use crate::otlp::response::ExportResponse;
 use crate::report::timestamp;
@@ -71,23 +72,26 @@ impl Backend for Langfuse {
 
     fn lanes(&self, environment: Environment<'_>) -> Result<Vec<Lane>, String> {
         let own = ("environment", self.environment.as_deref());
-        let usual = setting(own, &["LANGFUSE_TRACING_ENVIRONMENT"], environment);
-        let usual = usual.map(|(source, name)| {
+        let default = setting(own, &["LANGFUSE_TRACING_ENVIRONMENT"], environment);
+        let default = default.map(|(source, name)| {
             environment_name(&name).ok_or(format!(
                 "`{source}` must be at most 40 letters, digits, `-` and `_`, and not start with `langfuse`"
             ))
         });
-        let usual = usual.transpose()?;
+        let default = default.transpose()?;
         let records = Records {
-            part: "scores",
-            follows: None,
+            lane_name: "scores",
             level: self.level,
             takes: |target| target.trace.is_some(),
-            record: Arc::new(move |remark| score(remark, usual.as_deref())),
+            record: Arc::new(move |annotation| score(annotation, default.as_deref())),
         };
         let (headers, secret_key) = self.credentials(environment);
         let api = Api::new(self.base(environment)?, &headers, secret_key, &self.tls, self.timeout)?;
-        Ok(vec![self.lane(records, Server { api, is_older: AtomicBool::new(false) }, MAX_BYTES)?])
+        Ok(vec![self.lane(
+            records,
+            LangfuseSink { api, uses_events: AtomicBool::new(false) },
+            MAX_BYTES,
+        )?])
     }
 
     fn missing_key(&self, environment: Environment<'_>) -> Option<&'static str> {
@@ -98,29 +102,29 @@ impl Backend for Langfuse {
     }
 }
 
-fn score(remark: &Remark<'_>, usual_environment: Option<&str>) -> Value {
-    let Remark { target, evaluation, score, root, .. } = remark;
+fn score(annotation: &Annotation<'_>, default_environment: Option<&str>) -> Value {
+    let Annotation { target, evaluation, score, root, .. } = annotation;
     let (data_type, value) = match &score.value {
         ScoreValue::Bool(boolean) => ("BOOLEAN", json!(u8::from(*boolean))),
         ScoreValue::Number(number) => ("NUMERIC", json!(number)),
         ScoreValue::Label(label) => ("CATEGORICAL", json!(label)),
     };
-    let mut metadata = remark.metadata();
+    let mut metadata = annotation.metadata();
     metadata.insert("kind".into(), evaluation.spec.kind.to_string().into());
     metadata.extend(score.rank.map(|rank| ("score".into(), rank.score.into())));
-    let (name, event) = (&evaluation.spec.name, remark.event.as_deref().unwrap_or_default());
+    let (name, event) = (&evaluation.spec.name, annotation.event.as_deref().unwrap_or_default());
     let trace = target.trace.unwrap_or_default();
     json!({
         "id": fingerprint(&[&trace.0, &evaluation.span_id.0, name.as_bytes(), event.as_bytes()]),
-        "timestamp": format!("{:.3}", timestamp(remark.time)),
+        "timestamp": format!("{:.3}", timestamp(annotation.time)),
         "traceId": trace,
         "observationId": target.span,
         "name": name,
         "dataType": data_type,
         "value": value,
-        "comment": remark.explanation(),
+        "comment": annotation.explanation(),
         "metadata": metadata,
-        "environment": environment_of(root).as_deref().or(usual_environment),
+        "environment": environment_of(root).as_deref().or(default_environment),
     })
 }
 
@@ -140,9 +144,9 @@ fn environment_name(name: &str) -> Option<String> {
 }
 
 /// A Langfuse server. A recent one takes an array of scores; an older one refuses that, and takes events.
-struct Server {
+struct LangfuseSink {
     api: Api,
-    is_older: AtomicBool,
+    uses_events: AtomicBool,
 }
 
 /// The reply of either API to a request that may have been taken in part.
@@ -159,7 +163,7 @@ struct Rejection {
     error: Option<Value>,
 }
 
-impl Server {
+impl LangfuseSink {
     async fn post(&self, lines: &[u8], as_events: bool) -> Result<Answer, Failure> {
         if !as_events {
             return self.api.post("/api/public/scores", as_array("", lines, "")).await;
@@ -175,7 +179,7 @@ impl Server {
             return Ok(ExportResponse::default());
         }
         let Results { rejected, errors } = serde_json::from_slice(&answer.body).map_err(|_| {
-            Remedy::GiveUp
+            Fault::Denied
                 .because(format!("HTTP {} with a body that is not Langfuse's", answer.status))
         })?;
         let describe = |rejection: &Rejection| {
@@ -184,11 +188,11 @@ impl Server {
                 &rejection.message.iter().cloned().chain(details).collect::<Vec<_>>().join(": "),
             )
         };
-        // Only events have a status each. Those that were taken are replaced by the second attempt.
-        if let Some(passing) =
+        // Only events have a status each. The retry replaces the events that were accepted.
+        if let Some(transient) =
             errors.iter().find(|it| as_events && matches!(it.status, Some(429 | 500..)))
         {
-            return Err(Remedy::Retry(None).because(describe(passing)));
+            return Err(Fault::Unavailable.because(describe(transient)));
         }
         let message = errors.first().map(describe).unwrap_or_default();
         Ok(ExportResponse { rejected: rejected.unwrap_or(errors.len() as u64), message })
@@ -202,10 +206,10 @@ fn event(mut score: Map<String, Value>) -> Value {
     json!({"type": "score-create", "id": id, "timestamp": score.remove("timestamp"), "body": score})
 }
 
-impl Sink for Server {
+impl Sink for LangfuseSink {
     fn send(&self, lines: Bytes) -> BoxFuture<'_, Result<ExportResponse, Failure>> {
         Box::pin(async move {
-            let as_events = self.is_older.load(Relaxed);
+            let as_events = self.uses_events.load(Relaxed);
             let answer = self.post(&lines, as_events).await?;
             // A server may also be upgraded, and lose the older API.
             let may_want_other = match answer.status.as_u16() {
@@ -215,8 +219,10 @@ impl Sink for Server {
             };
             if may_want_other {
                 match self.read(&self.post(&lines, !as_events).await?, !as_events) {
-                    Err(Failure { remedy: Remedy::GiveUp, .. }) => {}
-                    result => return result.inspect(|_| self.is_older.store(!as_events, Relaxed)),
+                    Err(Failure { fault: Fault::Denied | Fault::Rejected, .. }) => {}
+                    result => {
+                        return result.inspect(|_| self.uses_events.store(!as_events, Relaxed));
+                    }
                 }
             }
             self.read(&answer, as_events)

@@ -33,10 +33,10 @@ macro_rules! backend_config {
             ) -> Result<crate::exporter::Lane, String> {
                 self.retry_on_failure.check()?;
                 self.sending_queue.check()?;
-                let content = crate::exporter::helper::lane::Content::Records(records);
+                let content = crate::exporter::helper::content::Content::Records(std::sync::Arc::new(records));
                 Ok(crate::exporter::Lane {
-                    overflow: crate::delivery::WhenFull::SpillThenDrop,
-                    queue: self.sending_queue.within(max_bytes),
+                    when_full: crate::delivery::WhenFull::SpillThenDrop,
+                    queue: self.sending_queue.limited_to(max_bytes),
                     retry: self.retry_on_failure,
                     ..crate::exporter::Lane::local(content, std::sync::Arc::new(sink))
                 })
@@ -88,6 +88,7 @@ use sha2::{Digest, Sha256};
 
 pub(super) use self::langfuse::Langfuse;
 pub(super) use self::phoenix::Phoenix;
+use super::helper::content::RecordWriter;
 use super::{Destination, Lane};
 use crate::config::Environment;
 use crate::model::case::feedback;
@@ -110,7 +111,7 @@ trait Backend {
     /// A lane for each address that takes records.
     fn lanes(&self, environment: Environment<'_>) -> Result<Vec<Lane>, String>;
 
-    /// What to say if the server is sure to want a key, and there is none.
+    /// The error message if the server certainly needs a key and there is none.
     fn missing_key(&self, _: Environment<'_>) -> Option<&'static str> {
         None
     }
@@ -154,23 +155,23 @@ impl Target {
 }
 
 /// One score, redacted, from which a backend's record is made.
-struct Remark<'a> {
+struct Annotation<'a> {
     target: Target,
     /// When the root ended or the feedback was given, which a second scoring does not change.
     time: Time,
-    /// For feedback, what tells the event from others. Each person's counts.
+    /// For feedback, a fingerprint of the event, so that each person's feedback is a separate record.
     event: Option<String>,
     root: &'a Span,
     evaluation: &'a Evaluation,
     score: &'a Score,
 }
 
-impl Remark<'_> {
+impl Annotation<'_> {
     fn explanation(&self) -> Option<Cow<'_, str>> {
         self.score.explanation.as_deref().map(|text| shorten(text, MAX_EXPLANATION))
     }
 
-    /// The evaluator's own, and what neither backend has a field for.
+    /// The evaluator's own metadata, plus the facts that neither backend has a field for.
     fn metadata(&self) -> Map<String, Value> {
         let Self { evaluation, score, .. } = self;
         let mut metadata = score.metadata.as_deref().cloned().unwrap_or_default();
@@ -198,60 +199,53 @@ fn fingerprint(parts: &[&[u8]]) -> String {
 }
 
 /// Which scores go to one address of a backend, and in what form.
-#[derive(Clone)]
-pub(super) struct Records {
-    /// What tells them from the exporter's others.
-    pub part: &'static str,
-    /// An address for spans. What an exporter sends there arrives before its scores do.
-    pub follows: Option<String>,
+struct Records {
+    lane_name: &'static str,
     level: Level,
     takes: fn(Target) -> bool,
-    record: Arc<dyn Fn(&Remark<'_>) -> Value + Send + Sync>,
+    record: Arc<dyn Fn(&Annotation<'_>) -> Value + Send + Sync>,
 }
 
 impl Records {
-    /// The place among the evaluations of `case`, and the target, of each that becomes a record.
+    /// The index and the target of each evaluation of `case` that becomes a record.
     fn targets(&self, case: &ScoredCase) -> impl Iterator<Item = (usize, Target)> {
         let scored = case.evaluations.iter().enumerate().filter(|(_, it)| it.result.is_ok());
         scored
             .map(|(index, evaluation)| (index, Target::of(case, evaluation, self.level)))
             .filter(|(_, target)| (self.takes)(*target))
     }
+}
 
-    /// How many records `case` makes.
-    pub(super) fn count(&self, case: &ScoredCase) -> usize {
+impl RecordWriter for Records {
+    fn lane_name(&self) -> &'static str {
+        self.lane_name
+    }
+
+    fn count(&self, case: &ScoredCase) -> usize {
         self.targets(case).count()
     }
 
-    /// The records of `cases`, a line each.
-    pub(super) fn write<'a>(
-        &self,
-        cases: impl Iterator<Item = &'a ScoredCase>,
-        redaction: &Redaction,
-    ) -> Vec<u8> {
-        let mut lines = Vec::new();
-        for case in cases {
-            let (root, shown) = (case.trace.root(), redaction.case(case));
-            let time = if root.end() == Time(0) { case.time } else { root.end() };
-            let event = feedback::is_event(root)
-                .then(|| fingerprint(&[root.bytes(), &time.0.to_be_bytes()]));
-            for (index, target) in self.targets(case) {
-                let (root, evaluation) = (shown.trace.root(), &shown.evaluations[index]);
-                let Ok(score) = &evaluation.result else { continue };
-                let remark = Remark { target, time, event: event.clone(), root, evaluation, score };
-                let mut record = (self.record)(&remark);
-                if let Value::Object(fields) = &mut record {
-                    fields.retain(|_, value| !value.is_null());
-                }
-                let _never_fails = serde_json::to_writer(&mut lines, &record);
-                lines.push(b'\n');
+    fn write(&self, case: &ScoredCase, redaction: &Redaction, lines: &mut Vec<u8>) {
+        let (root, redacted) = (case.trace.root(), redaction.case(case));
+        let time = if root.end() == Time(0) { case.time } else { root.end() };
+        let event =
+            feedback::is_event(root).then(|| fingerprint(&[root.bytes(), &time.0.to_be_bytes()]));
+        for (index, target) in self.targets(case) {
+            let (root, evaluation) = (redacted.trace.root(), &redacted.evaluations[index]);
+            let Ok(score) = &evaluation.result else { continue };
+            let annotation =
+                Annotation { target, time, event: event.clone(), root, evaluation, score };
+            let mut record = (self.record)(&annotation);
+            if let Value::Object(fields) = &mut record {
+                fields.retain(|_, value| !value.is_null());
             }
+            let _never_fails = serde_json::to_writer(&mut *lines, &record);
+            lines.push(b'\n');
         }
-        lines
     }
 }
 
-/// Lines of JSON as the array of them, between `before` and `after`.
+/// Turns lines of JSON into a JSON array, between `before` and `after`.
 fn as_array(before: &str, lines: &[u8], after: &str) -> Vec<u8> {
     let items = lines.trim_ascii_end().iter().map(|&byte| if byte == b'\n' { b',' } else { byte });
     before.bytes().chain(*b"[").chain(items).chain(*b"]").chain(after.bytes()).collect()

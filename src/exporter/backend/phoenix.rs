@@ -11,15 +11,16 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use reqwest::Url;
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep_until};
 
 use super::api::{self, Api, Headers, setting};
-use super::{Backend, Records, Remark, Target, as_array};
+use super::{Annotation, Backend, Records, Target, as_array};
 use crate::config::{Environment, Secret};
 use crate::exporter::Lane;
-use crate::exporter::helper::lane::{Failure, Sink};
+use crate::exporter::helper::lane::Sink;
 use crate::net::client::{self, without_credentials};
+use crate::net::retry::Failure;
 use crate::otlp::response::ExportResponse;
+use crate::util::clock::{Time, sleep_until};
 
 const OTLP_PATH: &str = "/v1/traces";
 
@@ -44,7 +45,7 @@ fn default_max_rate() -> NonZeroU32 {
 }
 
 impl Phoenix {
-    /// The config wins over the environment, and within each a header over the key.
+    /// The config wins over the environment. Within each of them, a header wins over the API key.
     fn all_headers(&self, environment: Environment<'_>) -> Result<Headers, String> {
         let mut headers = Headers::new();
         let listed = environment("PHOENIX_CLIENT_HEADERS").unwrap_or_default();
@@ -80,19 +81,17 @@ impl Backend for Phoenix {
         // Phoenix keeps an annotation for only ten minutes while its span is missing.
         let follows = Some(without_credentials(&client::join(&base, OTLP_PATH)));
         let api = Api::new(base, &headers, None, &self.tls, self.timeout)?;
-        let lane = |part, takes: fn(Target) -> bool| {
-            let (level, record) = (self.level, Arc::new(annotation));
-            let queue = Queue {
+        let lane = |name, takes: fn(Target) -> bool| {
+            let (level, record) = (self.level, Arc::new(to_record));
+            let sink = PhoenixSink {
                 api: api.clone(),
-                path: format!("/v1/{part}"),
+                path: format!("/v1/{name}"),
                 interval: Duration::from_secs(1) / self.max_rate.get(),
-                next_turn: Mutex::new(Instant::now()),
+                next_turn: Mutex::new(Time::now()),
             };
-            self.lane(
-                Records { part, follows: follows.clone(), level, takes, record },
-                queue,
-                MAX_BYTES,
-            )
+            let lane =
+                self.lane(Records { lane_name: name, level, takes, record }, sink, MAX_BYTES);
+            lane.map(|lane| Lane { follows: follows.clone(), ..lane })
         };
         Ok(vec![
             lane("span_annotations", |target| target.span.is_some())?,
@@ -102,9 +101,9 @@ impl Backend for Phoenix {
 }
 
 /// Phoenix replaces the annotation that has the same target, name and identifier.
-fn annotation(remark: &Remark<'_>) -> Value {
-    let Remark { target, evaluation, score, .. } = remark;
-    let identifier = match (&remark.event, target.span) {
+fn to_record(annotation: &Annotation<'_>) -> Value {
+    let Annotation { target, evaluation, score, .. } = annotation;
+    let identifier = match (&annotation.event, target.span) {
         (Some(event), _) => format!("evalcol-{event}"),
         (None, Some(_)) => "evalcol".into(),
         // A trace has a case for each service that it crosses.
@@ -117,24 +116,24 @@ fn annotation(remark: &Remark<'_>) -> Value {
         // Phoenix keeps this name for itself, and would refuse the whole request.
         "name": if name == "note" { "eval.note" } else { name },
         "annotator_kind": evaluation.spec.kind.to_string().to_uppercase(),
-        "result": {"label": evaluation.label(), "score": score.number(), "explanation": remark.explanation()},
-        "metadata": remark.metadata(),
+        "result": {"label": evaluation.label(), "score": score.number(), "explanation": annotation.explanation()},
+        "metadata": annotation.metadata(),
         "identifier": identifier,
     })
 }
 
-/// One of Phoenix's queues of annotations.
-struct Queue {
+/// Posts to one of Phoenix's queues of annotations, at a limited rate.
+struct PhoenixSink {
     api: Api,
     path: String,
-    /// The time that each annotation is given.
+    /// The time between annotations at the maximum rate.
     interval: Duration,
-    next_turn: Mutex<Instant>,
+    next_turn: Mutex<Time>,
 }
 
-impl Queue {
-    /// When `annotations` may go.
-    fn take_turn(&self, annotations: usize, now: Instant) -> Instant {
+impl PhoenixSink {
+    /// Reserves time for this many annotations, and returns when they may be sent.
+    fn take_turn(&self, annotations: usize, now: Time) -> Time {
         let mut next_turn = self.next_turn.lock();
         let turn = now.max(*next_turn);
         *next_turn = turn + self.interval * annotations as u32;
@@ -142,11 +141,11 @@ impl Queue {
     }
 }
 
-impl Sink for Queue {
+impl Sink for PhoenixSink {
     fn send(&self, lines: Bytes) -> BoxFuture<'_, Result<ExportResponse, Failure>> {
         Box::pin(async move {
             let annotations = memchr::memchr_iter(b'\n', &lines).count();
-            sleep_until(self.take_turn(annotations, Instant::now())).await;
+            sleep_until(self.take_turn(annotations, Time::now())).await;
             let answer = self.api.post(&self.path, as_array(r#"{"data":"#, &lines, "}")).await?;
             self.api.check(&answer).map(|()| ExportResponse::default())
         })
@@ -193,12 +192,12 @@ mod tests {
 
     #[test]
     fn each_request_waits_for_the_time_of_those_before() {
-        let (base, start) = ("http://localhost".parse().unwrap(), Instant::now());
+        let (base, start) = ("http://localhost".parse().unwrap(), Time::now());
         let api = Api::new(base, &Headers::new(), None, &<_>::default(), api::default_timeout());
         let (interval, next_turn) = (Duration::from_millis(1), Mutex::new(start));
-        let queue = Queue { api: api.unwrap(), path: String::new(), interval, next_turn };
+        let sink = PhoenixSink { api: api.unwrap(), path: String::new(), interval, next_turn };
         for (annotations, now, want) in [(500, 0, 0), (100, 1, 500), (1, 2, 600), (1, 9000, 9000)] {
-            let turn = queue.take_turn(annotations, start + Duration::from_millis(now));
+            let turn = sink.take_turn(annotations, start + Duration::from_millis(now));
             assert_eq!((turn - start).as_millis(), want);
         }
     }

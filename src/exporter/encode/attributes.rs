@@ -5,7 +5,6 @@
 use foldhash::{HashMap, HashSet};
 
 use super::{Value, put_attribute};
-use crate::exporter::helper::lane::results;
 use crate::model::score::{
     Evaluation, FAILED, FIELDS, Outcome, ScoreSpec, ScoreValue, name_and_field,
 };
@@ -15,7 +14,7 @@ use crate::otlp::{AnyValue, Attribute, EVAL_PREFIX, SPAN_ATTRIBUTES, Span};
 
 const PENDING: &str = "eval.pending";
 
-/// What is the same in the attributes of every score of one name.
+/// The bytes that the attributes of every score with one name have in common.
 struct Template {
     /// The `score` attribute without its last eight bytes, which are the number.
     score: Vec<u8>,
@@ -46,7 +45,7 @@ impl Template {
 /// Writes evaluations as fields of a `Span` message.
 #[derive(Default)]
 pub(super) struct ScoreWriter {
-    /// By the address of the spec.
+    /// The key is the address of the spec.
     templates: HashMap<usize, Template>,
 }
 
@@ -90,12 +89,12 @@ impl ScoreWriter {
 
 /// What a scored root says about its whole case, for tail samplers.
 #[derive(Clone, Copy)]
-pub(super) struct Summary {
+pub(super) struct RootFlags {
     pub failed: bool,
     pub pending: bool,
 }
 
-impl Summary {
+impl RootFlags {
     pub(super) fn write(self, out: &mut Vec<u8>) {
         put_attribute(out, SPAN_ATTRIBUTES, FAILED, Value::Bool(self.failed));
         if self.pending {
@@ -108,17 +107,17 @@ impl Summary {
     }
 }
 
-/// Appends the fields of `span`, except the attributes that `evaluations` and `summary` replace.
+/// Appends the fields of `span`, except the attributes that `evaluations` and `flags` replace.
 pub(super) fn write_without_stale<'a>(
     span: &Span,
     evaluations: impl Iterator<Item = &'a Evaluation>,
-    summary: Option<Summary>,
+    flags: Option<RootFlags>,
     out: &mut Vec<u8>,
 ) {
     let names: HashSet<&str> = evaluations.map(|evaluation| &evaluation.spec.name[..]).collect();
     let is_stale = |key| {
         name_and_field(key).is_some_and(|(name, _)| names.contains(name))
-            || summary.is_some_and(|summary| summary.replaces(key))
+            || flags.is_some_and(|flags| flags.replaces(key))
     };
     let mut reader = Reader::new(span.bytes());
     let mut from_field = reader.rest();
@@ -136,7 +135,7 @@ fn marked(case: &ScoredCase) -> impl Iterator<Item = &Span> {
     case.trace.spans().iter().filter(|span| span.has_eval_attributes())
 }
 
-/// Whether this flag came set, if it came at all: on the root, or the root of what was a case to an earlier hop.
+/// The value that `flag` arrived with, if any. It is on the root, or on the root of an earlier hop's case.
 fn came_with(flag: &str, case: &ScoredCase) -> Option<bool> {
     let value = |span: &Span| match span.attribute(flag)? {
         AnyValue::Bool(is_set) => Some(is_set),
@@ -145,7 +144,7 @@ fn came_with(flag: &str, case: &ScoredCase) -> Option<bool> {
     marked(case).filter_map(value).max()
 }
 
-/// Whether an earlier hop's verdict was still out when the case left it.
+/// Whether an earlier hop exported the case while a verdict was still pending.
 pub(super) fn pending_upstream(case: &ScoredCase) -> bool {
     came_with(PENDING, case) == Some(true)
 }
@@ -156,7 +155,8 @@ pub(super) fn failed_upstream(case: &ScoredCase) -> bool {
         Some(false) => return false,
         flag => flag.is_some(),
     };
-    // Under the flag any label but `pass` may be the failure, since a classifier's label is its class.
+    // If `eval.failed` is set, any label but `pass` may be the cause, since a classifier's label is
+    // its class.
     // An application that scores its own spans sets no flag.
     let is_cause = |label| if is_flagged { label != Some("pass") } else { label == Some("fail") };
     let causes = marked(case).flat_map(|span| {
@@ -170,7 +170,8 @@ pub(super) fn failed_upstream(case: &ScoredCase) -> bool {
     if causes.peek().is_none() {
         return is_flagged;
     }
-    let redone: HashSet<_> = results(case)
+    let redone: HashSet<_> = case
+        .results()
         .map(|evaluation| (evaluation.span_id.number(), &evaluation.spec.name[..]))
         .collect();
     causes.any(|cause| !redone.contains(&cause))

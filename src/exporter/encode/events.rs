@@ -4,7 +4,6 @@ use foldhash::HashMap;
 use indexmap::IndexMap;
 
 use super::{Value, put_attribute};
-use crate::exporter::helper::lane::results;
 use crate::model::case::feedback;
 use crate::model::score::Evaluation;
 use crate::model::shipment::ScoredCase;
@@ -22,7 +21,7 @@ pub(in crate::exporter) fn score_events<'a>(
     for case in cases {
         let root = case.trace.root();
         let mut by_id: Option<HashMap<u64, &Span>> = None;
-        for evaluation in results(case) {
+        for evaluation in case.results() {
             // A late case may have kept its root alone.
             let span = Some(root).filter(|root| root.id() == evaluation.span_id).or_else(|| {
                 let spans = case.trace.spans().iter().map(|span| (span.id().number(), span));

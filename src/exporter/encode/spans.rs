@@ -9,9 +9,8 @@ use bytes::Bytes;
 use foldhash::HashMap;
 
 use super::attributes::{
-    ScoreWriter, Summary, failed_upstream, pending_upstream, write_without_stale,
+    RootFlags, ScoreWriter, failed_upstream, pending_upstream, write_without_stale,
 };
-use crate::exporter::helper::lane::results;
 use crate::model::score::{Evaluation, Outcome};
 use crate::model::shipment::{ScoredCase, Stage};
 use crate::otlp::wire::{bytes_field_len, put_header};
@@ -37,18 +36,18 @@ impl SpanEncoder {
         cases: impl Iterator<Item = &'a ScoredCase>,
         limit: usize,
     ) -> Vec<(Bytes, usize)> {
-        let mut layout = Layout { limit, ..Layout::default() };
+        let mut layout = RequestLayout { limit, ..RequestLayout::default() };
         unscored.for_each(|span| layout.place(span, span.bytes(), 0..0));
         cases.for_each(|case| self.place_case(case, &mut layout));
         layout.end_request();
         layout.requests
     }
 
-    fn place_case<'a>(&mut self, case: &'a ScoredCase, layout: &mut Layout<'a>) {
+    fn place_case<'a>(&mut self, case: &'a ScoredCase, layout: &mut RequestLayout<'a>) {
         let (root, below) = (case.trace.root(), &case.trace.spans()[1..]);
         let (root_id, pending) = (root.id(), case.stage == Stage::Pending);
         let (mut is_scored, mut failed, mut elsewhere) = (pending, false, Vec::new());
-        for evaluation in results(case) {
+        for evaluation in case.results() {
             is_scored = true;
             failed |= evaluation.outcome() == Outcome::Fail;
             if evaluation.span_id != root_id {
@@ -56,12 +55,12 @@ impl SpanEncoder {
             }
         }
         if is_scored {
-            let summary = Summary {
+            let flags = RootFlags {
                 failed: failed || failed_upstream(case),
                 pending: pending || pending_upstream(case),
             };
-            let own = results(case).filter(|evaluation| evaluation.span_id == root_id);
-            self.place_scored(root, own, Some(summary), layout);
+            let own = case.results().filter(|evaluation| evaluation.span_id == root_id);
+            self.place_scored(root, own, Some(flags), layout);
         } else {
             layout.place(root, root.bytes(), 0..0);
         }
@@ -82,18 +81,18 @@ impl SpanEncoder {
         &mut self,
         span: &'a Span,
         evaluations: impl Iterator<Item = &'a Evaluation> + Clone,
-        summary: Option<Summary>,
-        layout: &mut Layout<'a>,
+        flags: Option<RootFlags>,
+        layout: &mut RequestLayout<'a>,
     ) {
         let (out, mut kept) = (&mut layout.additions, span.bytes());
         let start = out.len();
         if span.has_eval_attributes() {
-            write_without_stale(span, evaluations.clone(), summary, out);
+            write_without_stale(span, evaluations.clone(), flags, out);
             kept = &[];
         }
         evaluations.for_each(|evaluation| self.scores.write(evaluation, out));
-        if let Some(summary) = summary {
-            summary.write(out);
+        if let Some(flags) = flags {
+            flags.write(out);
         }
         let added = start..out.len();
         layout.place(span, kept, added);
@@ -101,7 +100,7 @@ impl SpanEncoder {
 }
 
 /// The spans of one resource and scope.
-struct Scope<'a> {
+struct ScopeGroup<'a> {
     origin: Origin<'a>,
     /// The length of its `ScopeSpans` message.
     length: usize,
@@ -111,20 +110,20 @@ struct Scope<'a> {
 
 /// Where each span will go in the request.
 #[derive(Default)]
-struct Layout<'a> {
-    scopes: Vec<Scope<'a>>,
+struct RequestLayout<'a> {
+    scopes: Vec<ScopeGroup<'a>>,
     by_origin: HashMap<u64, usize>,
-    /// The scope of the last span, which is mostly that of the next.
+    /// The scope of the last span. The next span usually has the same one.
     current: usize,
     additions: Vec<u8>,
     /// Roughly the size of the request so far.
     bytes: usize,
     limit: usize,
-    /// Those that are full.
+    /// The finished requests, each with its number of spans.
     requests: Vec<(Bytes, usize)>,
 }
 
-impl<'a> Layout<'a> {
+impl<'a> RequestLayout<'a> {
     #[inline]
     fn place(&mut self, span: &'a Span, kept: &'a [u8], added: Range<usize>) {
         let (origin, length) = (span.origin(), bytes_field_len(SPANS, kept.len() + added.len()));
@@ -136,7 +135,7 @@ impl<'a> Layout<'a> {
             self.current = *self.by_origin.entry(origin.id()).or_insert_with(|| {
                 let length = origin.scope_fields().len();
                 self.bytes += ENVELOPE_FRAMING + origin.resource_fields().len() + length;
-                self.scopes.push(Scope { origin, length, spans: Vec::new() });
+                self.scopes.push(ScopeGroup { origin, length, spans: Vec::new() });
                 self.scopes.len() - 1
             });
         }
@@ -163,7 +162,7 @@ impl<'a> Layout<'a> {
         });
         let resources =
             self.scopes.chunk_by(|a, b| a.origin.resource_id() == b.origin.resource_id());
-        let length_of = |scopes: &[Scope<'_>]| {
+        let length_of = |scopes: &[ScopeGroup<'_>]| {
             let lengths = scopes.iter().map(|scope| bytes_field_len(SCOPE_SPANS, scope.length));
             scopes[0].origin.resource_fields().len() + lengths.sum::<usize>()
         };

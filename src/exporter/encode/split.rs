@@ -1,4 +1,4 @@
-//! Divides an encoded request in two, for a receiver that refused it.
+//! Divides an encoded request in two, for a destination that refused it.
 //!
 //! Invariant: each span, log record or data point is in exactly one part, under copies of its envelopes.
 
@@ -12,9 +12,9 @@ use crate::otlp::wire::{Payload, Reader, put_field, put_message};
 type Parts = [(Bytes, usize); 2];
 
 /// For each level of a request, the fields that lead to its items.
-type Path = &'static [&'static [u32]];
+type FieldPath = &'static [&'static [u32]];
 
-fn path(signal: Signal) -> Path {
+fn path(signal: Signal) -> FieldPath {
     match signal {
         Signal::Traces | Signal::Logs => &[&[1], &[2], &[2]],
         // A metric holds a gauge, a sum, one of two histograms or a summary, and that holds the points.
@@ -29,7 +29,7 @@ pub(in crate::exporter) fn halve(signal: Signal, request: &[u8]) -> Option<Parts
     divide(signal, request, &in_second)
 }
 
-/// The spans or logs whose ids, those of links included, have proper lengths, and then the others.
+/// Separates the spans or logs whose ids, including those of links, have the right lengths from the others.
 /// `None` unless there are both.
 pub(in crate::exporter) fn separate_malformed(signal: Signal, request: &[u8]) -> Option<Parts> {
     let mut is_malformed = Vec::new();
@@ -64,7 +64,7 @@ fn divide(signal: Signal, request: &[u8], in_second: &[bool]) -> Option<Parts> {
     })
 }
 
-fn visit(message: &[u8], path: Path, take: &mut impl FnMut(&[u8])) {
+fn visit(message: &[u8], path: FieldPath, take: &mut impl FnMut(&[u8])) {
     let Some((leading, deeper)) = path.split_first() else { return take(message) };
     for field in Reader::new(message) {
         match field {
@@ -76,14 +76,14 @@ fn visit(message: &[u8], path: Path, take: &mut impl FnMut(&[u8])) {
     }
 }
 
-fn count(message: &[u8], path: Path) -> usize {
+fn count(message: &[u8], path: FieldPath) -> usize {
     let mut count = 0;
     visit(message, path, &mut |_| count += 1);
     count
 }
 
 /// Copies `message` with only those of its items whose flag is `side`.
-fn copy(message: &[u8], path: Path, mut flags: &[bool], side: bool, out: &mut Vec<u8>) {
+fn copy(message: &[u8], path: FieldPath, mut flags: &[bool], side: bool, out: &mut Vec<u8>) {
     let Some((leading, deeper)) = path.split_first() else { return };
     for (number, payload) in Reader::new(message) {
         let child = match payload {

@@ -105,9 +105,9 @@ impl Exporter for File {
         };
         let sink = Output::open(&self.path, self.append, framing, self.rotation)?;
         for (content, _) in self.selection().contents() {
-            let overflow = self.selection().overflow();
+            let when_full = self.selection().when_full();
             let lane = Lane::local(content, sink.clone());
-            context.open(Lane { encoding: self.format, compression, overflow, ..lane });
+            context.open(Lane { encoding: self.format, compression, when_full, ..lane });
         }
         Ok(())
     }

@@ -13,10 +13,11 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 
 use super::rotation::Rotation;
-use crate::exporter::helper::lane::{Failure, Remedy, Sink};
+use crate::exporter::helper::lane::Sink;
+use crate::net::retry::{Failure, Fault};
 use crate::otlp::response::ExportResponse;
 
-/// Four bytes of text, or the start of a bare request, read as a length are at least this.
+/// The first four bytes of text, or of a request with no prefix, read as a length of at least this.
 const IMPLAUSIBLE_LENGTH: u32 = 128 << 20;
 
 /// How the records of a file are told apart.
@@ -133,20 +134,20 @@ impl Writer {
 impl Sink for Output {
     fn send(&self, record: Bytes) -> BoxFuture<'_, Result<ExportResponse, Failure>> {
         let writer = Arc::clone(&self.0);
-        Box::pin(write_aside(move || writer.lock().append(&record)))
+        Box::pin(write_blocking(move || writer.lock().append(&record)))
     }
 }
 
 /// Runs a write that may block. A full disk can recover; a closed pipe cannot.
-pub(in crate::exporter) async fn write_aside(
+pub(in crate::exporter) async fn write_blocking(
     write: impl FnOnce() -> io::Result<()> + Send + 'static,
 ) -> Result<ExportResponse, Failure> {
     match tokio::task::spawn_blocking(write).await.unwrap_or_else(|error| Err(error.into())) {
         Ok(()) => Ok(ExportResponse::default()),
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
-            Err(Remedy::GiveUp.because(error))
+            Err(Fault::Denied.because(error.to_string()))
         }
-        Err(error) => Err(Remedy::Retry(None).because(error)),
+        Err(error) => Err(Fault::Unavailable.because(error.to_string())),
     }
 }
 

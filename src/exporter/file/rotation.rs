@@ -1,4 +1,4 @@
-//! Sets a full file aside under the Collector's name for it, and deletes the oldest of those.
+//! Renames a full file to a backup, named as the Collector names it, and deletes the oldest backups.
 //!
 //! Invariant: only a file whose name could have come from here is ever deleted.
 
@@ -37,7 +37,7 @@ impl Default for Rotation {
 }
 
 impl Rotation {
-    /// Whether a file of `length` bytes must make way for `more`.
+    /// Whether a file of `length` bytes must be rotated before `more` bytes are written.
     pub(in crate::exporter) fn is_due(&self, length: u64, more: usize) -> bool {
         length > 0 && length + more as u64 > u64::from(self.max_megabytes.get()) << 20
     }
@@ -50,16 +50,16 @@ impl Rotation {
         let after = |(last, _): &(DateTime, _)| last.saturating_add(SignedDuration::from_millis(1));
         let time = backups.last().map(after).map_or(now, |earliest| earliest.max(now));
         let (start, end) = around_time(path);
-        let aside = path.with_file_name(format!("{start}{}{end}", time.strftime(TIME)));
+        let backup = path.with_file_name(format!("{start}{}{end}", time.strftime(TIME)));
         if path.exists() {
-            fs::rename(path, &aside)?;
-            backups.push((time, aside));
+            fs::rename(path, &backup)?;
+            backups.push((time, backup));
         }
         let oldest = now.saturating_sub(SignedDuration::from_hours(24 * i64::from(self.max_days)));
         for (newer, (time, backup)) in (0..).zip(backups.iter().rev()) {
-            let is_spent = (self.max_backups > 0 && newer >= self.max_backups)
+            let is_expired = (self.max_backups > 0 && newer >= self.max_backups)
                 || (self.max_days > 0 && *time < oldest);
-            if is_spent && let Err(error) = fs::remove_file(backup) {
+            if is_expired && let Err(error) = fs::remove_file(backup) {
                 tracing::warn!("cannot delete {}: {error}", backup.display());
             }
         }
@@ -73,7 +73,7 @@ fn around_time(path: &Path) -> (String, String) {
     (format!("{}-", path.file_stem().unwrap_or_default().display()), format!("-size{extension}"))
 }
 
-/// What was set aside from `path`, oldest first.
+/// The backups of `path`, oldest first.
 fn backups(path: &Path) -> io::Result<Vec<(DateTime, PathBuf)>> {
     let (start, end) = around_time(path);
     let dated = |entry: fs::DirEntry| {

@@ -8,7 +8,8 @@ use serde::Deserialize;
 
 use super::output::{Framing, Output};
 use super::rotation::Rotation;
-use crate::exporter::helper::lane::{Content, Lane};
+use crate::exporter::helper::content::Content;
+use crate::exporter::helper::lane::Lane;
 use crate::exporter::{Context, Destination, Exporter};
 use crate::redact::Redaction;
 use crate::report::ScoreLine;

@@ -9,6 +9,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use prometheus::{IntCounter, IntCounterVec};
 use strum::{Display, EnumCount, IntoStaticStr, VariantArray};
+use tokio_util::sync::CancellationToken;
 
 use crate::config::ComponentId;
 use crate::otlp::response::ExportResponse;
@@ -17,13 +18,13 @@ use crate::util::clock::Time;
 
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
 
-/// Most characters of a receiver's words that reach the log.
+/// The most bytes of a destination's message that are logged.
 const MAX_CAUSE: usize = 400;
 
-/// After this many refusals with no delivery between them, the fault is not in the items.
-const HOPELESS_REFUSALS: usize = 100;
+/// This many refusals with no delivery between them show that the problem is not in the items.
+const MAX_REFUSALS_IN_A_ROW: usize = 100;
 
-/// What a lane counts.
+/// The kind of item that a lane counts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Display, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub(in crate::exporter) enum Item {
@@ -45,15 +46,15 @@ const NAMES: [(&str, &str); 4] = [
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Display, EnumCount, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case")]
 pub(in crate::exporter) enum DropReason {
-    /// The receiver refused the request for good.
+    /// The destination refused the request for good.
     Refused,
-    /// The receiver took the request but rejected part of it.
+    /// The destination took the request but rejected part of it.
     Rejected,
-    /// The receiver found a single item too large.
+    /// The destination found a single item too large.
     TooLarge,
     /// `retry_on_failure` is off or ran out.
     RetriesExhausted,
-    /// Scores that waited in the journal gave their room to traffic.
+    /// Scores that waited in the journal were dropped to free space for traffic.
     NoRoom,
 }
 
@@ -92,6 +93,7 @@ impl Counters {
             warnings: Throttle::new(LOG_INTERVAL),
             last_drop: Mutex::default(),
             refusals_in_a_row: AtomicUsize::new(0),
+            has_failed: CancellationToken::new(),
         }
     }
 }
@@ -106,6 +108,7 @@ pub(in crate::exporter) struct LaneMetrics {
     warnings: Throttle,
     last_drop: Mutex<Option<(DropReason, String)>>,
     refusals_in_a_row: AtomicUsize,
+    has_failed: CancellationToken,
 }
 
 impl LaneMetrics {
@@ -124,13 +127,12 @@ impl LaneMetrics {
         self.last_drop.lock().clone()
     }
 
-    /// Whether the receiver stays away, or refuses everything rather than some odd items.
-    pub(in crate::exporter) fn is_hopeless(&self) -> bool {
-        self.dropped[DropReason::RetriesExhausted as usize].0.get() > 0
-            || self.refusals_in_a_row.load(Relaxed) >= HOPELESS_REFUSALS
+    /// Waits until the destination has stayed down, or has refused everything rather than a few items.
+    pub(in crate::exporter) async fn failed(&self) {
+        self.has_failed.cancelled().await;
     }
 
-    /// Counts a request of `items` that the receiver took, perhaps in part.
+    /// Counts a request of `items` that the destination took, perhaps in part.
     pub(in crate::exporter) fn answered(&self, items: usize, response: &ExportResponse) {
         let rejected = response.rejected.min(items as u64);
         self.exported.inc_by(items as u64 - rejected);
@@ -146,8 +148,12 @@ impl LaneMetrics {
     pub(in crate::exporter) fn dropped(&self, items: usize, reason: DropReason, cause: &str) {
         let (counter, throttle) = &self.dropped[reason as usize];
         *self.last_drop.lock() = Some((reason, brief(cause).into()));
-        self.refusals_in_a_row.fetch_add((reason == DropReason::Refused).into(), Relaxed);
         counter.inc_by(items as u64);
+        let refuses_everything = reason == DropReason::Refused
+            && self.refusals_in_a_row.fetch_add(1, Relaxed) + 1 >= MAX_REFUSALS_IN_A_ROW;
+        if refuses_everything || reason == DropReason::RetriesExhausted {
+            self.has_failed.cancel();
+        }
         if throttle.allows(Time::now()) {
             let (exporter, total, cause) = (&self.exporter, counter.get(), brief(cause));
             tracing::error!(%exporter, %reason, total, cause, "dropped {items} {}", self.item);
@@ -164,7 +170,7 @@ impl LaneMetrics {
     }
 }
 
-/// Logged as a field, so that it is quoted and escaped.
+/// Shortens `cause`. Log it as a field, so that it is quoted and escaped.
 fn brief(cause: &str) -> &str {
     cause[..cause.floor_char_boundary(MAX_CAUSE)].trim()
 }

@@ -1,8 +1,14 @@
-//! What every exporter that sends data shares: queueing, batching, retry and counting.
+//! What all exporters that send data share: batching, retry, counting and acks.
+//!
+//! An exporter describes a [`lane::Lane`]. A [`task::LaneTask`] takes shipments from the lane's
+//! outbox, and its [`batch::Batcher`] regroups their parts into batches. A [`sender::BatchSender`]
+//! encodes each batch, passes the bytes to the lane's [`lane::Sink`], and acks the batch.
 
-pub(super) mod backoff;
-pub(super) mod batch;
+mod batch;
+pub(super) mod content;
 pub(super) mod counters;
-pub(super) mod driver;
 pub(super) mod lane;
 pub(super) mod ordering;
+mod sender;
+pub(super) mod sending_queue;
+pub(super) mod task;

@@ -10,10 +10,11 @@ use tonic::Code;
 use tonic_types::StatusExt;
 
 use super::MAX_ANSWER;
-use super::discreet::Discreet;
+use super::scrub::ScrubSecrets;
 use crate::config::Duration;
-use crate::exporter::helper::lane::{Failure, Remedy, Sink};
+use crate::exporter::helper::lane::Sink;
 use crate::net::client::{self, Answer};
+use crate::net::retry::{Failure, Fault};
 use crate::otlp::Signal;
 use crate::otlp::compression::Compression;
 use crate::otlp::grpc::export_path;
@@ -46,12 +47,16 @@ struct Keepalive {
 
 impl Default for Keepalive {
     fn default() -> Self {
-        Self { time: MIN_SILENCE, timeout: Duration::from_secs(10), permit_without_stream: false }
+        Self {
+            time: MIN_PING_INTERVAL,
+            timeout: Duration::from_secs(10),
+            permit_without_stream: false,
+        }
     }
 }
 
 /// gRPC clients never ping more often.
-const MIN_SILENCE: Duration = Duration::from_secs(10);
+const MIN_PING_INTERVAL: Duration = Duration::from_secs(10);
 
 fn default_timeout() -> Duration {
     Duration::from_secs(5)
@@ -86,7 +91,7 @@ impl Grpc {
         let mut builder = client::for_grpc(&url, &self.headers.0, &self.tls, self.timeout.0)?;
         if let Some(Keepalive { time, timeout, permit_without_stream }) = self.keepalive {
             builder = builder
-                .http2_keep_alive_interval(time.max(MIN_SILENCE).0)
+                .http2_keep_alive_interval(time.max(MIN_PING_INTERVAL).0)
                 .http2_keep_alive_while_idle(permit_without_stream);
             if !timeout.is_zero() {
                 builder = builder.http2_keep_alive_timeout(timeout.0);
@@ -94,29 +99,30 @@ impl Grpc {
         }
         let client = builder.build().map_err(client::describe)?;
         let secrets = client::credentials([&url], &self.headers.0);
-        Ok(Discreet {
-            sink: Caller { client, url, signal, compression: self.compression },
+        Ok(ScrubSecrets {
+            sink: GrpcSink { client, url, signal, compression: self.compression },
             secrets,
         })
     }
 }
 
-struct Caller {
+struct GrpcSink {
     client: Client,
     url: Url,
     signal: Signal,
     compression: Compression,
 }
 
-impl Sink for Caller {
+impl Sink for GrpcSink {
     fn send(&self, message: Bytes) -> BoxFuture<'_, Result<ExportResponse, Failure>> {
         Box::pin(async move {
             let (post, coding) =
                 (self.client.post(self.url.clone()), self.compression.content_encoding());
             let request = client::grpc_request(post, message, coding);
-            let request = request.ok_or_else(|| Remedy::Split.because("too large for gRPC"))?;
+            let request =
+                request.ok_or_else(|| Fault::Unsupported.because("too large for gRPC"))?;
             let answer = client::exchange(request, MAX_ANSWER).await.map_err(|cause| {
-                Remedy::Retry(None).because(client::with_tls_hint(&self.url, cause))
+                Fault::Unavailable.because(client::with_tls_hint(&self.url, cause))
             })?;
             read(&answer, self.signal)
         })
@@ -125,35 +131,34 @@ impl Sink for Caller {
 
 fn read(answer: &Answer, signal: Signal) -> Result<ExportResponse, Failure> {
     let Some(status) = answer.grpc_status() else {
-        let remedy = match answer.status.as_u16() {
-            // The status was not reached. Only a call that was served has a message, and a retry would double it.
+        let fault = match answer.status.as_u16() {
+            // Reading stopped before the trailers. Only a call that succeeded has a message, so a
+            // retry would send the data twice.
             200 if answer.body.len() >= MAX_ANSWER => {
                 let message = "the answer is too long to tell whether some were rejected".into();
                 return Ok(ExportResponse { rejected: 0, message });
             }
-            200 | 429 | 502..=504 => Remedy::Retry(None),
-            413 => Remedy::Split,
-            _ => Remedy::GiveUp,
+            200 => Fault::Unavailable,
+            _ => Fault::of_otlp_status(answer.status),
         };
-        return Err(remedy.because(format!("HTTP {} without a gRPC status", answer.status)));
+        return Err(fault.because(format!("HTTP {} without a gRPC status", answer.status)));
     };
     let retry_info = status.get_details_retry_info();
-    let retry = Remedy::Retry(retry_info.as_ref().and_then(|info| info.retry_delay));
-    let remedy = match status.code() {
+    let fault = match status.code() {
         Code::Ok => return Ok(response(answer, signal).unwrap_or_default()),
-        Code::ResourceExhausted if retry_info.is_none() => Remedy::Split,
-        // How tonic servers refuse a message over their limit.
-        Code::OutOfRange if status.message().contains("length too large") => Remedy::Split,
-        Code::Cancelled
-        | Code::DeadlineExceeded
-        | Code::Aborted
-        | Code::OutOfRange
-        | Code::Unavailable
-        | Code::DataLoss
-        | Code::ResourceExhausted => retry,
-        _ => Remedy::GiveUp,
+        Code::ResourceExhausted if retry_info.is_none() => Fault::Unsupported,
+        // This is how tonic servers refuse a message over their limit.
+        Code::OutOfRange if status.message().contains("length too large") => Fault::Unsupported,
+        Code::ResourceExhausted => Fault::Throttled,
+        Code::DeadlineExceeded => Fault::Timeout,
+        Code::Cancelled | Code::Aborted | Code::OutOfRange | Code::Unavailable | Code::DataLoss => {
+            Fault::Unavailable
+        }
+        Code::InvalidArgument | Code::AlreadyExists | Code::FailedPrecondition => Fault::Rejected,
+        _ => Fault::Denied,
     };
-    Err(remedy.because(format!("gRPC {:?}: {}", status.code(), status.message())))
+    let failure = fault.because(format!("gRPC {:?}: {}", status.code(), status.message()));
+    Err(failure.with_retry_after(retry_info.and_then(|info| info.retry_delay)))
 }
 
 fn response(answer: &Answer, signal: Signal) -> Option<ExportResponse> {
@@ -168,32 +173,38 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_code_decides_the_remedy() {
+    fn the_code_decides_the_fault() {
+        let failure = |answer: &Answer| {
+            let failure = read(answer, Signal::Traces).unwrap_err();
+            (failure.fault, failure.retry_after)
+        };
         let delay = Some(std::time::Duration::from_millis(1500));
         let hinted =
             |code| Status::with_error_details(code, "", ErrorDetails::with_retry_info(delay));
         for (status, want) in [
-            (Status::unavailable("down"), Remedy::Retry(None)),
-            (hinted(Code::Unavailable), Remedy::Retry(delay)),
-            (hinted(Code::ResourceExhausted), Remedy::Retry(delay)),
-            (Status::resource_exhausted("larger than max"), Remedy::Split),
-            (Status::out_of_range("Error, decoded message length too large"), Remedy::Split),
-            (Status::out_of_range(""), Remedy::Retry(None)),
-            (Status::deadline_exceeded(""), Remedy::Retry(None)),
-            (Status::invalid_argument("bad"), Remedy::GiveUp),
-            (Status::unimplemented(""), Remedy::GiveUp),
-            (hinted(Code::Internal), Remedy::GiveUp),
+            (Status::unavailable("down"), (Fault::Unavailable, None)),
+            (hinted(Code::Unavailable), (Fault::Unavailable, delay)),
+            (hinted(Code::ResourceExhausted), (Fault::Throttled, delay)),
+            (Status::resource_exhausted("larger than max"), (Fault::Unsupported, None)),
+            (
+                Status::out_of_range("Error, decoded message length too large"),
+                (Fault::Unsupported, None),
+            ),
+            (Status::out_of_range(""), (Fault::Unavailable, None)),
+            (Status::deadline_exceeded(""), (Fault::Timeout, None)),
+            (Status::invalid_argument("bad"), (Fault::Rejected, None)),
+            (Status::unimplemented(""), (Fault::Denied, None)),
+            (hinted(Code::Internal), (Fault::Denied, None)),
         ] {
             let mut answer = Answer::default();
             status.add_header(&mut answer.headers).unwrap();
-            assert_eq!(read(&answer, Signal::Traces).unwrap_err().remedy, want, "{status}");
+            assert_eq!(failure(&answer), want, "{status}");
         }
         let mut garbled = Answer::default();
         Status::unavailable("").add_header(&mut garbled.headers).unwrap();
         garbled.headers.insert("grpc-status-details-bin", "not base64!".parse().unwrap());
-        assert_eq!(read(&garbled, Signal::Traces).unwrap_err().remedy, Remedy::Retry(None));
-        let cut_short = read(&Answer::default(), Signal::Traces);
-        assert_eq!(cut_short.unwrap_err().remedy, Remedy::Retry(None));
+        assert_eq!(failure(&garbled), (Fault::Unavailable, None));
+        assert_eq!(failure(&Answer::default()), (Fault::Unavailable, None), "cut short");
     }
 
     #[test]

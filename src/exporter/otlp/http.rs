@@ -1,19 +1,19 @@
 //! The `otlp_http` exporter.
 
-use std::time::SystemTime;
-
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use reqwest::{Client, ClientBuilder, Proxy, Url};
 
-use super::discreet::Discreet;
+use super::scrub::ScrubSecrets;
 use crate::config::Duration;
-use crate::exporter::helper::lane::{Failure, Remedy, Sink};
+use crate::exporter::helper::lane::Sink;
 use crate::net::client::{self, Answer};
+use crate::net::retry::{Failure, Fault};
 use crate::otlp::Signal;
 use crate::otlp::compression::Compression;
 use crate::otlp::response::{Encoding, ExportResponse, status_message};
+use crate::util::clock::Time;
 
 otlp_config! {
     /// Sends scored spans, logs and metrics as OTLP over HTTP.
@@ -63,9 +63,9 @@ impl Default for Keepalive {
 impl Keepalive {
     fn applied_to(&self, builder: ClientBuilder) -> ClientBuilder {
         let limits = [self.max_idle_conns, self.max_idle_conns_per_host];
-        let most = limits.into_iter().filter(|&limit| limit > 0).min().unwrap_or(usize::MAX);
+        let max_idle = limits.into_iter().filter(|&limit| limit > 0).min().unwrap_or(usize::MAX);
         builder
-            .pool_max_idle_per_host(if self.enabled { most } else { 0 })
+            .pool_max_idle_per_host(if self.enabled { max_idle } else { 0 })
             .pool_idle_timeout(Some(self.idle_conn_timeout.0).filter(|time| !time.is_zero()))
     }
 }
@@ -139,11 +139,11 @@ impl Http {
         let urls = [&url].into_iter().chain(self.proxy_url.as_ref().map(|proxy| &proxy.0));
         let secrets = client::credentials(urls, &self.headers.0);
         let Self { encoding, compression, .. } = *self;
-        Ok(Discreet { sink: Poster { client, url, signal, encoding, compression }, secrets })
+        Ok(ScrubSecrets { sink: HttpSink { client, url, signal, encoding, compression }, secrets })
     }
 }
 
-struct Poster {
+struct HttpSink {
     client: Client,
     url: Url,
     signal: Signal,
@@ -151,7 +151,7 @@ struct Poster {
     compression: Compression,
 }
 
-impl Sink for Poster {
+impl Sink for HttpSink {
     fn send(&self, body: Bytes) -> BoxFuture<'_, Result<ExportResponse, Failure>> {
         let mut request = self.client.post(self.url.clone()).body(body);
         request = request.header(CONTENT_TYPE, self.encoding.content_type());
@@ -160,8 +160,8 @@ impl Sink for Poster {
         }
         Box::pin(async move {
             let answer = client::exchange(request, super::MAX_ANSWER).await;
-            let answer = answer.map_err(|cause| Remedy::Retry(None).because(cause))?;
-            read(&answer, self.signal, self.encoding, SystemTime::now())
+            let answer = answer.map_err(|cause| Fault::Unavailable.because(cause))?;
+            read(&answer, self.signal, self.encoding, Time::now())
         })
     }
 }
@@ -170,7 +170,7 @@ fn read(
     answer: &Answer,
     signal: Signal,
     sent_as: Encoding,
-    now: SystemTime,
+    now: Time,
 ) -> Result<ExportResponse, Failure> {
     let Answer { status, headers, body } = answer;
     let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
@@ -183,14 +183,11 @@ fn read(
     }
     let message =
         status_message(encoding, body).unwrap_or_else(|| String::from_utf8_lossy(body).into());
-    let remedy = match status.as_u16() {
-        429 | 502..=504 => Remedy::Retry(client::retry_after(headers, now)),
-        413 => Remedy::Split,
-        // The Collector answers an oversized body with 400 and the words of Go's `MaxBytesError`.
-        400 if message.contains("request body too large") => Remedy::Split,
-        _ => Remedy::GiveUp,
-    };
-    Err(remedy.because(format!("HTTP {status}: {message}").trim_end_matches([':', ' '])))
+    // The Collector answers an oversized body with 400 and the text of Go's `MaxBytesError`.
+    let is_too_large = *status == 400 && message.contains("request body too large");
+    let fault = if is_too_large { Fault::Unsupported } else { Fault::of_otlp_status(*status) };
+    let failure = fault.because(format!("HTTP {status}: {message}").trim_end_matches([':', ' ']));
+    Err(failure.with_retry_after(answer.retry_after(now)))
 }
 
 #[cfg(test)]
@@ -202,30 +199,30 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_status_decides_the_remedy() {
-        let after = |seconds| Remedy::Retry(Some(time::Duration::from_secs(seconds)));
-        for (status, retry_after, body, want) in [
-            (429, "7", "", after(7)),
-            (503, "Thu, 01 Jan 1970 00:01:40 GMT", "", after(90)),
-            (503, "Thu, 01 Jan 1970 00:00:01 GMT", "", Remedy::Retry(None)),
-            (502, "soon", "", Remedy::Retry(None)),
-            (504, "", "", Remedy::Retry(None)),
-            (413, "", "", Remedy::Split),
-            (400, "", "http: request body too large", Remedy::Split),
-            (400, "", "invalid length for ID", Remedy::GiveUp),
-            (302, "", "", Remedy::GiveUp),
-            (408, "", "", Remedy::GiveUp),
-            (500, "7", "", Remedy::GiveUp),
+    fn the_status_decides_the_fault() {
+        for (status, retry_after, body, fault, seconds) in [
+            (429, "7", "", Fault::Throttled, Some(7)),
+            (503, "Thu, 01 Jan 1970 00:01:40 GMT", "", Fault::Unavailable, Some(90)),
+            (503, "Thu, 01 Jan 1970 00:00:01 GMT", "", Fault::Unavailable, None),
+            (502, "soon", "", Fault::Unavailable, None),
+            (504, "", "", Fault::Unavailable, None),
+            (413, "", "", Fault::Unsupported, None),
+            (400, "", "http: request body too large", Fault::Unsupported, None),
+            (400, "", "invalid length for ID", Fault::Rejected, None),
+            (302, "", "", Fault::Denied, None),
+            (408, "", "", Fault::Denied, None),
+            (500, "7", "", Fault::Denied, None),
         ] {
             let answer = Answer {
                 status: status.try_into().unwrap(),
                 headers: [(RETRY_AFTER, retry_after.parse().unwrap())].into_iter().collect(),
                 body: body.into(),
             };
-            let now = SystemTime::UNIX_EPOCH + time::Duration::from_secs(10);
+            let now = Time(0) + time::Duration::from_secs(10);
             let failure = read(&answer, Signal::Traces, Encoding::Proto, now).unwrap_err();
-            assert_eq!(failure.remedy, want, "{status} {retry_after} {body}");
-            assert!(failure.cause.contains(body));
+            let want = (fault, seconds.map(time::Duration::from_secs));
+            assert_eq!((failure.fault, failure.retry_after), want, "{status} {retry_after} {body}");
+            assert!(failure.message.contains(body));
         }
     }
 

@@ -34,11 +34,12 @@ macro_rules! otlp_config {
                     Ok(crate::exporter::Lane {
                         content,
                         sink: std::sync::Arc::new(self.sink(signal)?),
-                        overflow: self.selection().overflow(),
+                        when_full: self.selection().when_full(),
                         encoding: self.encoding(),
                         compression: self.compression()?,
                         queue: self.sending_queue,
                         retry: self.retry_on_failure,
+                        follows: None,
                     })
                 };
                 self.selection().contents().map(lane).collect()
@@ -65,9 +66,9 @@ macro_rules! otlp_config {
     };
 }
 
-mod discreet;
 mod grpc;
 mod http;
+mod scrub;
 mod selection;
 
 pub(super) use self::grpc::Grpc;

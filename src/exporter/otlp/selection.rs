@@ -7,7 +7,7 @@ use strum::VariantArray;
 
 use crate::delivery::WhenFull;
 use crate::exporter::Destination;
-use crate::exporter::helper::lane::Content;
+use crate::exporter::helper::content::Content;
 use crate::otlp::Signal;
 
 /// Which scores become `gen_ai.evaluation.result` log records.
@@ -49,8 +49,8 @@ impl Selection<'_> {
             .chain(events.map(|events| (events, Signal::Logs)))
     }
 
-    /// An exporter of scores alone never pushes back on senders.
-    pub(crate) fn overflow(self) -> WhenFull {
+    /// An exporter that sends only scores never causes backpressure.
+    pub(crate) fn when_full(self) -> WhenFull {
         if self.signals.is_empty() { WhenFull::DropNewest } else { WhenFull::Block }
     }
 

@@ -55,7 +55,7 @@ impl Intake for Backend {
 }
 
 /// A backend and a directory.
-struct World {
+struct Fixture {
     backend: Arc<Backend>,
     grpc: String,
     http: String,
@@ -64,7 +64,7 @@ struct World {
     _stop: DropGuard,
 }
 
-impl World {
+impl Fixture {
     async fn new() -> Self {
         let config =
             "otlp: {protocols: {grpc: {endpoint: '127.0.0.1:0'}, http: {endpoint: '127.0.0.1:0'}}}";
@@ -108,7 +108,7 @@ impl World {
         })
     }
 
-    /// Runs exporters over the journal until `shipments` are settled or, if `gives_up`, until they retry.
+    /// Runs exporters over the journal until `shipments` are acked or, if `gives_up`, until they retry.
     async fn run(&self, yaml: &str, shipments: Vec<Shipment>, gives_up: bool) -> Shared {
         let (shared, storage) = (Shared::default(), self.directory.path().join("state"));
         let (dispatcher, storage) = (dispatcher(&shared), Storage::open(storage).unwrap());
@@ -181,27 +181,27 @@ const SENDERS: [(&str, u64, u64); 11] = [
 ];
 
 #[tokio::test]
-async fn every_exporter_delivers_counts_redacts_and_settles() {
+async fn every_exporter_delivers_counts_redacts_and_acks() {
     let schema = Components::<ExporterConfig>::json_schema(&mut Default::default()).to_value();
     for (kind, _) in component_types(&schema).filter(|(kind, _)| !SERVERS.contains(kind)) {
         assert!(SENDERS.iter().any(|(yaml, ..)| yaml.starts_with(kind)), "{kind} has no row");
     }
     for (yaml, spans, scores) in SENDERS {
         for (redact, address) in [("none", "ann@example.com"), ("{mask: [email]}", "[EMAIL]")] {
-            let (world, yaml) =
-                (World::new().await, yaml.replace("MORE", &format!("redact: {redact}")));
-            let configs = from_str(&world.config(&yaml)).unwrap();
+            let (fixture, yaml) =
+                (Fixture::new().await, yaml.replace("MORE", &format!("redact: {redact}")));
+            let configs = from_str(&fixture.config(&yaml)).unwrap();
             assert!(
                 destinations(&configs)
                     .all(|(_, to)| to.receives.contains("email") == (redact != "none"))
             );
 
-            let first = world.run(&yaml, traffic(), false).await;
+            let first = fixture.run(&yaml, traffic(), false).await;
             assert_eq!(metric(&first, "_dropped_total"), 0, "{yaml}");
             for (series, want) in [("spans_exported", spans), ("scores_exported", scores)] {
                 assert!(want == 0 || metric(&first, series) == want, "{series} of {yaml}");
             }
-            let received = world.received();
+            let received = fixture.received();
             if !yaml.starts_with("debug") {
                 assert!(
                     received.contains("polite") && received.contains(&format!("rude to {address}")),
@@ -210,22 +210,22 @@ async fn every_exporter_delivers_counts_redacts_and_settles() {
                 assert_eq!(received.contains("ann@"), redact == "none", "{yaml}");
             }
 
-            let restarted = world.run(&yaml, Vec::new(), false).await;
-            assert_eq!(metric(&restarted, "_exported_total"), 0, "{yaml} did not settle");
-            assert_eq!(world.received(), received);
+            let restarted = fixture.run(&yaml, Vec::new(), false).await;
+            assert_eq!(metric(&restarted, "_exported_total"), 0, "{yaml} did not ack");
+            assert_eq!(fixture.received(), received);
         }
     }
 }
 
 #[tokio::test]
-async fn what_an_outage_left_unsettled_is_sent_after_a_restart() {
+async fn what_an_outage_left_unacked_is_sent_after_a_restart() {
     for yaml in ["otlp_grpc: {GRPC}", "otlp_http: {HTTP}"] {
-        let world = World::new().await;
-        world.backend.is_down.store(true, Ordering::SeqCst);
-        world.run(yaml, traffic(), true).await;
-        assert_eq!(world.received(), "");
-        world.backend.is_down.store(false, Ordering::SeqCst);
-        let restarted = world.run(yaml, Vec::new(), false).await;
+        let fixture = Fixture::new().await;
+        fixture.backend.is_down.store(true, Ordering::SeqCst);
+        fixture.run(yaml, traffic(), true).await;
+        assert_eq!(fixture.received(), "");
+        fixture.backend.is_down.store(false, Ordering::SeqCst);
+        let restarted = fixture.run(yaml, Vec::new(), false).await;
         let counts = ["spans", "log_records", "metric_points"]
             .map(|items| metric(&restarted, &format!("{items}_exported")));
         assert_eq!(counts, [2, 1, 1], "{yaml}");
@@ -235,13 +235,13 @@ async fn what_an_outage_left_unsettled_is_sent_after_a_restart() {
 #[tokio::test]
 async fn scores_that_a_backend_missed_are_sent_after_a_restart() {
     for yaml in ["phoenix: {API}", "langfuse: {API}"] {
-        let world = World::new().await;
-        world.backend.is_down.store(true, Ordering::SeqCst);
-        world.run(yaml, traffic(), true).await;
-        world.backend.is_down.store(false, Ordering::SeqCst);
-        let restarted = world.run(yaml, Vec::new(), false).await;
+        let fixture = Fixture::new().await;
+        fixture.backend.is_down.store(true, Ordering::SeqCst);
+        fixture.run(yaml, traffic(), true).await;
+        fixture.backend.is_down.store(false, Ordering::SeqCst);
+        let restarted = fixture.run(yaml, Vec::new(), false).await;
         assert_eq!(metric(&restarted, "scores_exported"), 1, "{yaml}");
-        assert_eq!(world.received().matches("polite").count(), 1, "{yaml}");
+        assert_eq!(fixture.received().matches("polite").count(), 1, "{yaml}");
     }
 }
 
@@ -250,16 +250,16 @@ async fn score_events_follow_the_setting() {
     for (setting, want) in
         [("", 1), ("signals: [traces]", 0), ("score_events: none", 0), ("score_events: all", 2)]
     {
-        let world = World::new().await;
+        let fixture = Fixture::new().await;
         let late = ScoredCase { stage: Stage::Late, ..sized_case(2, 1, 0) };
-        world
+        fixture
             .run(
                 &format!("file: {{FILE, {setting}}}"),
                 vec![of_cases([sized_case(1, 1, 0), late])],
                 false,
             )
             .await;
-        let received = world.received();
+        let received = fixture.received();
         assert_eq!(received.matches("gen_ai.evaluation.result").count(), want, "{setting}");
         assert_eq!(received.matches("span 1").count(), 1, "a late score resends no span");
     }
@@ -267,14 +267,14 @@ async fn score_events_follow_the_setting() {
 
 #[tokio::test]
 async fn a_file_is_private_and_keeps_what_it_had() {
-    let world = World::new().await;
-    let path = world.directory.path().join("out");
-    world.run("scores: {FILE}", traffic(), false).await;
+    let fixture = Fixture::new().await;
+    let path = fixture.directory.path().join("out");
+    fixture.run("scores: {FILE}", traffic(), false).await;
     assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
     for (yaml, lines) in [("scores: {FILE}", 2), ("scores: {FILE, append: false}", 1)] {
         fs::write(&path, "{\"torn").unwrap();
-        world.run(yaml, traffic(), false).await;
-        let text = world.received();
+        fixture.run(yaml, traffic(), false).await;
+        let text = fixture.received();
         assert_eq!(text.lines().count(), lines);
         serde_json::from_str::<crate::report::ScoreLine<'_>>(text.lines().last().unwrap()).unwrap();
     }
@@ -282,8 +282,8 @@ async fn a_file_is_private_and_keeps_what_it_had() {
 
 #[tokio::test]
 async fn headers_are_sent_and_redirects_stay_on_the_host() {
-    let world = World::new().await;
-    let elsewhere = format!("http://{}/v1/traces", world.http);
+    let fixture = Fixture::new().await;
+    let elsewhere = format!("http://{}/v1/traces", fixture.http);
     let check_key = async |headers: http::HeaderMap| match headers.get("x-key") {
         Some(key) if key == "word" => http::StatusCode::OK,
         _ => http::StatusCode::UNAUTHORIZED,
@@ -300,13 +300,13 @@ async fn headers_are_sent_and_redirects_stay_on_the_host() {
         let yaml = format!(
             r#"otlp_http: {{endpoint: 'http://{address}/{path}', signals: [traces], headers: {{x-key: "word\n"}}}}"#
         );
-        let shared = world.run(&yaml, traffic(), false).await;
+        let shared = fixture.run(&yaml, traffic(), false).await;
         assert_eq!(
             ["spans_exported", "refused"].map(|name| metric(&shared, name)),
             [exported, 2 - exported]
         );
     }
-    assert_eq!(world.received(), "");
+    assert_eq!(fixture.received(), "");
 }
 
 #[tokio::test]
@@ -321,8 +321,9 @@ async fn a_partial_success_is_read_however_much_it_explains() {
     let (address, stop) = (listener.address().to_string(), CancellationToken::new());
     tokio::spawn(listener.serve(router, stop));
     for exporter in ["otlp_grpc: {GRPC}", "otlp_http: {HTTP}"] {
-        let world = World { grpc: address.clone(), http: address.clone(), ..World::new().await };
-        let shared = world.run(exporter, vec![of_cases([sized_case(1, 3, 10)])], false).await;
+        let fixture =
+            Fixture { grpc: address.clone(), http: address.clone(), ..Fixture::new().await };
+        let shared = fixture.run(exporter, vec![of_cases([sized_case(1, 3, 10)])], false).await;
         let counts = ["spans_exported", "rejected"].map(|name| metric(&shared, name));
         assert_eq!(counts, [2, 1], "{exporter}");
     }
@@ -335,14 +336,18 @@ async fn the_collectors_settings_deliver() {
         "otlp_grpc: {GRPC, compression: '', sending_queue: {enabled: true, queue_size: 5000}}",
         "otlp_http: {HTTP, compression: lz4, keepalive: {enabled: false}}",
     ] {
-        let world = World::new().await;
-        assert_eq!(metric(&world.run(yaml, traffic(), false).await, "spans_exported"), 2, "{yaml}");
+        let fixture = Fixture::new().await;
+        assert_eq!(
+            metric(&fixture.run(yaml, traffic(), false).await, "spans_exported"),
+            2,
+            "{yaml}"
+        );
     }
 }
 
 #[tokio::test]
 async fn a_proxy_gets_the_request_with_its_listed_headers() {
-    let world = World::new().await;
+    let fixture = Fixture::new().await;
     let (seen, mut requests) = tokio::sync::mpsc::channel(1);
     let note = async move |uri: http::Uri, headers: http::HeaderMap| {
         let values = ["x-key", "proxy-authorization"].map(|name| headers[name].to_str().unwrap());
@@ -354,11 +359,11 @@ async fn a_proxy_gets_the_request_with_its_listed_headers() {
         proxy.address()
     );
     tokio::spawn(proxy.serve(Router::new().fallback(note), CancellationToken::new()));
-    world.run(&yaml, traffic(), false).await;
-    assert_eq!(world.received(), "");
+    fixture.run(&yaml, traffic(), false).await;
+    assert_eq!(fixture.received(), "");
     assert_eq!(
         requests.try_recv().unwrap(),
-        format!("http://{}/v1/traces 7 Basic YTpi", world.http)
+        format!("http://{}/v1/traces 7 Basic YTpi", fixture.http)
     );
 }
 

@@ -1,4 +1,4 @@
-//! The driver against a scripted receiver, on a paused clock.
+//! Lanes against a scripted destination, on a paused clock.
 
 use std::time::Duration;
 
@@ -6,12 +6,15 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use super::*;
 use crate::exporter::Context;
+use crate::exporter::helper::content::Content;
 use crate::exporter::helper::counters::Counters;
-use crate::exporter::helper::lane::{Content, Failure, Lane, Remedy, Sink};
+use crate::exporter::helper::lane::{Lane, Sink};
+use crate::exporter::helper::ordering::LaneOrdering;
+use crate::net::retry::{Failure, Fault};
 use crate::otlp::response::ExportResponse;
 use crate::otlp::wire::Payload;
 use crate::redact::Redaction;
@@ -22,9 +25,9 @@ type Taken = Arc<Mutex<Vec<Request>>>;
 
 const HOUR: Duration = Duration::from_secs(3600);
 
-struct Receiver(Signal, Script, Taken);
+struct ScriptedSink(Signal, Script, Taken);
 
-impl Sink for Receiver {
+impl Sink for ScriptedSink {
     fn send(&self, body: Bytes) -> BoxFuture<'_, Answer> {
         let request = Request::decode(self.0, body).unwrap();
         Box::pin(std::future::ready((self.1)(&request).inspect(|_| self.2.lock().push(request))))
@@ -47,7 +50,7 @@ impl Rig {
     ) -> Self {
         let (shared, taken, script) = (Shared::default(), Taken::default(), Arc::new(script));
         let (mut dispatcher, mut lanes) = (dispatcher(&shared), JoinSet::new());
-        let mut assignments = Vec::new();
+        let mut tasks = Vec::new();
         let mut context = Context {
             id: &"test".parse().unwrap(),
             redaction: Redaction::default(),
@@ -55,22 +58,19 @@ impl Rig {
             shared: &shared,
             counters: &Counters::new(&shared.telemetry),
             lanes: &mut lanes,
-            assignments: &mut assignments,
-            site: None,
+            tasks: &mut tasks,
+            server: None,
         };
         for signal in [Signal::Traces, Signal::Logs, Signal::Metrics] {
-            let sink = Arc::new(Receiver(signal, script.clone(), taken.clone()));
+            let sink = Arc::new(ScriptedSink(signal, script.clone(), taken.clone()));
             context.open(Lane {
                 queue: crate::config::from_str(queue).unwrap(),
                 retry: crate::config::from_str(retry).unwrap(),
                 ..Lane::local(Content::Traffic(signal), sink)
             });
         }
-        for assignment in assignments {
-            lanes.spawn(crate::exporter::helper::driver::run(
-                assignment,
-                dispatcher.memory().clone(),
-            ));
+        for task in tasks {
+            lanes.spawn(task.run(LaneOrdering::default(), false));
         }
         Self { dispatcher, shared, taken, _lanes: lanes }
     }
@@ -83,8 +83,8 @@ impl Rig {
     }
 }
 
-fn accept_if(is_fine: bool, remedy: Remedy) -> Answer {
-    if is_fine { Ok(ExportResponse::default()) } else { Err(remedy.because("scripted")) }
+fn accept_if(is_fine: bool, fault: Fault) -> Answer {
+    if is_fine { Ok(ExportResponse::default()) } else { Err(fault.because("scripted")) }
 }
 
 fn cases(count: u128, spans: u64, bytes: usize) -> impl Iterator<Item = Shipment> {
@@ -97,7 +97,7 @@ async fn small_shipments_share_a_request_and_a_case_is_divided_only_if_it_must_b
         [(1, &[4][..]), (4, &[8, 8]), (7, &[7; 4]), (12, &[9, 3, 9, 3, 9, 3, 9, 3])]
     {
         let rig = Rig::new("batch: {max_size: 10000, sizer: bytes}", "{}", |request| {
-            accept_if(request.body().len() <= 10_000, Remedy::GiveUp)
+            accept_if(request.body().len() <= 10_000, Fault::Rejected)
         });
         assert_eq!(rig.deliver(cases(4, spans, 1000)).await, want, "cases of {spans} spans");
     }
@@ -105,7 +105,8 @@ async fn small_shipments_share_a_request_and_a_case_is_divided_only_if_it_must_b
 
 #[tokio::test(start_paused = true)]
 async fn what_is_refused_as_too_large_is_split_until_it_fits() {
-    let rig = Rig::new("{}", "{}", |request| accept_if(request.body().len() < 4000, Remedy::Split));
+    let rig =
+        Rig::new("{}", "{}", |request| accept_if(request.body().len() < 4000, Fault::Unsupported));
     assert_eq!(rig.deliver(cases(5, 3, 1000)).await, [3; 5]);
 
     let (text, giant) = ("x".repeat(1000), "x".repeat(5000));
@@ -121,7 +122,7 @@ async fn what_is_refused_as_too_large_is_split_until_it_fits() {
 #[tokio::test(start_paused = true)]
 async fn a_batch_that_the_receiver_made_small_does_not_wait_to_grow() {
     let rig = Rig::new("batch: {flush_timeout: 25m}", "{}", |request| {
-        accept_if(request.body().len() < 40_000, Remedy::Split)
+        accept_if(request.body().len() < 40_000, Fault::Unsupported)
     });
     assert_eq!(rig.deliver(cases(2, 1, 20_000)).await, [1; 2]);
     assert_eq!(rig.deliver(cases(8, 1, 20_000)).await, [1; 10]);
@@ -134,9 +135,9 @@ async fn every_span_is_counted_once_whatever_the_answer() {
         (partial(0), "rejected", 0),
         (partial(2), "rejected", 2),
         (partial(99), "rejected", 6),
-        (accept_if(false, Remedy::GiveUp), "refused", 6),
-        (accept_if(false, Remedy::Split), "too_large", 6),
-        (accept_if(false, Remedy::Retry(None)), "retries_exhausted", 6),
+        (accept_if(false, Fault::Rejected), "refused", 6),
+        (accept_if(false, Fault::Unsupported), "too_large", 6),
+        (accept_if(false, Fault::Unavailable), "retries_exhausted", 6),
     ] {
         let rig = Rig::new("{}", "max_elapsed_time: 1m", move |_| answer.clone());
         rig.deliver(cases(2, 3, 10)).await;
@@ -149,12 +150,12 @@ async fn every_span_is_counted_once_whatever_the_answer() {
 
 #[tokio::test(start_paused = true)]
 async fn an_outage_loses_nothing_and_only_what_can_be_sent_is_taken() {
-    let recovery = Instant::now() + HOUR * 3 / 2;
+    let recovery = Time::now() + HOUR * 3 / 2;
     let queue = "{num_consumers: 2, batch: {max_size: 3000, sizer: bytes}}";
     let rig = Rig::new(queue, "randomization_factor: 0", move |request| {
-        let is_up = Instant::now() > recovery;
+        let is_up = Time::now() > recovery;
         assert!(is_up || request.spans().all(|span| span.trace_id().number() <= 2));
-        accept_if(is_up, Remedy::Retry(Some(HOUR * 7 / 60)))
+        accept_if(is_up, Fault::Unavailable).map_err(|it| it.with_retry_after(Some(HOUR * 7 / 60)))
     });
     assert!(rig.deliver(cases(50, 2, 1000)).await.is_empty());
     assert_eq!(metric(&rig.shared, "export_retries"), 2 * 9, "two requests, every 7 minutes");
@@ -164,7 +165,7 @@ async fn an_outage_loses_nothing_and_only_what_can_be_sent_is_taken() {
 #[tokio::test(start_paused = true)]
 async fn a_dead_signal_holds_up_no_other() {
     let script =
-        |request: &Request| accept_if(request.signal() != Signal::Logs, Remedy::Retry(None));
+        |request: &Request| accept_if(request.signal() != Signal::Logs, Fault::Unavailable);
     let rig = Rig::new("num_consumers: 1", "{}", script);
     let mixed =
         |id| Shipment { cases: vec![sized_case(id, 2, 10)], ..passthrough(Signal::Logs, &["a"]) };
@@ -178,7 +179,7 @@ async fn bad_data_costs_nothing_that_came_beside_it() {
     let rig = Rig::new("{}", "{}", |request| {
         let is_bad = request.spans().any(|span| span.has_malformed_id())
             || request.log_records().any(|(_, log)| log.attributes().str("text") == Some("bad"));
-        accept_if(!is_bad, Remedy::GiveUp)
+        accept_if(!is_bad, Fault::Rejected)
     });
     let unscored = [span(2, 9), span(3, 9).field(2, Payload::Bytes(b"short")), span(4, 9)];
     let unscored = unscored.map(SpanBuilder::build).into();
@@ -194,7 +195,7 @@ async fn bad_data_costs_nothing_that_came_beside_it() {
 #[tokio::test(start_paused = true)]
 async fn a_malformed_link_costs_only_its_span() {
     let rig = Rig::new("{}", "{}", |request| {
-        accept_if(request.spans().all(|span| span.name() != "bad"), Remedy::GiveUp)
+        accept_if(request.spans().all(|span| span.name() != "bad"), Fault::Rejected)
     });
     let link_to_short_trace_id = Payload::Bytes(b"\x0a\x02ab");
     let spans = [span(1, 0), span(2, 1).name("bad").field(13, link_to_short_trace_id), span(3, 1)];

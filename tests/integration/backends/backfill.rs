@@ -19,16 +19,16 @@ fn everything_in_the_input_leaves_once_and_is_scored_afresh() {
     assert_eq!(job.run("eval in.jsonl", &config, &[]).0, 0);
     assert!(!job.0.path().join("out").exists());
 
-    let said = job.export(&config);
+    let output = job.export(&config);
     assert!(
-        said.contains("file sent 3 of 3 spans") && said.contains("1 of 1 log records"),
-        "{said}"
+        output.contains("file sent 3 of 3 spans") && output.contains("1 of 1 log records"),
+        "{output}"
     );
     fs::rename(job.0.path().join("out"), job.0.path().join("in.jsonl")).unwrap();
     assert!(job.read("in.jsonl").contains("\"pass\""));
     job.export(&config.replace("good", "other"));
     let out = job.read("out");
-    for (words, times) in [
+    for (text, times) in [
         ("\"agent", 1),
         ("orphan", 1),
         ("unusable", 1),
@@ -38,7 +38,7 @@ fn everything_in_the_input_leaves_once_and_is_scored_afresh() {
         ("\"fail\"", 1),
         ("\"pass\"", 0),
     ] {
-        assert_eq!(out.matches(words).count(), times, "{words} in {out}");
+        assert_eq!(out.matches(text).count(), times, "{text} in {out}");
     }
 }
 
@@ -70,7 +70,7 @@ fn what_cannot_be_exported_ends_in_an_error() {
     server.state().down = vec!["/v1/traces"];
     let url = &server.url;
     let brief = "retry_on_failure: {initial_interval: 10ms, max_elapsed_time: 50ms}";
-    for (exporters, words) in [
+    for (exporters, text) in [
         (
             format!("otlp_http: {{endpoint: '{url}', {brief}}}"),
             "spans (retries_exhausted): HTTP 503",
@@ -82,11 +82,12 @@ fn what_cannot_be_exported_ends_in_an_error() {
         ("prometheus: ".into(), "needs an exporter that sends"),
         ("file: {path: ./in.jsonl, append: false}".into(), "would overwrite the input"),
     ] {
-        let (status, said) = job.try_export(&format!("{RIGHT}\nexporters: {{{exporters}}}"));
-        assert!(status == 2 && said.contains(words), "{said}");
+        let (status, output) = job.try_export(&format!("{RIGHT}\nexporters: {{{exporters}}}"));
+        assert!(status == 2 && output.contains(text), "{output}");
     }
-    let (status, said) = job.run("eval --export in.jsonl --scores -", "exporters: {debug: }", &[]);
-    assert!(status == 2 && said.contains("stdout too"), "{said}");
+    let (status, output) =
+        job.run("eval --export in.jsonl --scores -", "exporters: {debug: }", &[]);
+    assert!(status == 2 && output.contains("stdout too"), "{output}");
 }
 
 #[test]
@@ -94,6 +95,6 @@ fn a_token_that_a_server_repeats_is_not_shown() {
     let (job, server) = (Job::new(&spans([root(1, "good")])), Server::start());
     server.state().script = [(401, json!({"message": "who is hunter2?"}))].into();
     let keys = format!("{}, headers: {{authorization: Bearer hunter2}}", server.keys());
-    let (_, said) = job.try_export(&format!("exporters: {{otlp_http: {{{keys}}}}}"));
-    assert!(said.contains("who is [redacted]?") && !said.contains("hunter2"), "{said}");
+    let (_, output) = job.try_export(&format!("exporters: {{otlp_http: {{{keys}}}}}"));
+    assert!(output.contains("who is [redacted]?") && !output.contains("hunter2"), "{output}");
 }

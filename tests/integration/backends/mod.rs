@@ -82,8 +82,8 @@ impl Job {
 
     #[track_caller]
     fn export(&self, config: &str) -> String {
-        let (status, said) = self.try_export(config);
-        assert_eq!(status, 0, "{said}");
-        said
+        let (status, output) = self.try_export(config);
+        assert_eq!(status, 0, "{output}");
+        output
     }
 }

@@ -38,7 +38,7 @@ fn more_scores_than_memory_holds_wait_in_the_journal() {
 }
 
 #[test]
-fn the_oldest_scores_give_their_room_to_traffic_and_are_counted() {
+fn the_oldest_scores_are_dropped_for_traffic_and_counted() {
     let (directory, sink, server) = (TempDir::new().unwrap(), Sink::start(), Server::start());
     let evalcol = start(&directory, &sink, &server, 4);
     (1..=20).for_each(|trace| send(&evalcol, &sink, trace, MIB / 4));

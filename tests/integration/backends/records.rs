@@ -30,8 +30,8 @@ fn phoenix_gets_one_queued_annotation_for_each_score_however_often_it_is_sent() 
     let config = format!("{EVERY_KIND}exporters: {{phoenix: }}");
     let variables = [("PHOENIX_COLLECTOR_ENDPOINT", &*server.url), ("PHOENIX_API_KEY", "word")];
     for _ in 0..2 {
-        let (status, said) = job.run("eval --export in.jsonl", &config, &variables);
-        assert!(status == 0 && said.contains("exporter phoenix sent 5 of 5 scores"), "{said}");
+        let (status, output) = job.run("eval --export in.jsonl", &config, &variables);
+        assert!(status == 0 && output.contains("exporter phoenix sent 5 of 5 scores"), "{output}");
         assert_eq!(server.state().records.len(), 5);
     }
     assert_eq!(server.state().authorization, "Bearer word");
@@ -64,8 +64,11 @@ fn langfuse_of_any_age_gets_one_typed_score_for_each_however_often_it_is_sent() 
             ("LANGFUSE_TRACING_ENVIRONMENT", "usual"),
         ];
         for _ in 0..2 {
-            let (status, said) = job.run("eval --export in.jsonl", &config, &variables);
-            assert!(status == 0 && said.contains("exporter langfuse sent 5 of 5 scores"), "{said}");
+            let (status, output) = job.run("eval --export in.jsonl", &config, &variables);
+            assert!(
+                status == 0 && output.contains("exporter langfuse sent 5 of 5 scores"),
+                "{output}"
+            );
             assert_eq!(server.state().records.len(), 5);
         }
         assert_eq!(server.state().authorization, "Basic cGs6c2s=");
@@ -128,7 +131,7 @@ fn replies_decide_what_is_sent_again_and_what_is_reported() {
     let event = |status| json!({"successes": [], "errors": [{"id": "a", "status": status, "message": "no"}]});
     let (nothing, echo) =
         (Value::Null, json!("who is sk-lf-hunter2 (cGstbGYtMTpzay1sZi1odW50ZXIy)?"));
-    for (script, calls, status, words) in [
+    for (script, calls, status, text) in [
         (vec![(500, nothing.clone()), (429, nothing.clone())], 3, 0, "sent 2 of 2"),
         (vec![(413, nothing.clone())], 3, 0, "sent 2 of 2"),
         (vec![(207, partly)], 1, 2, "sent 1 of 2 scores (rejected): bad value"),
@@ -147,9 +150,9 @@ fn replies_decide_what_is_sent_again_and_what_is_reported() {
         server.state().script = script.into();
         let config =
             format!("{RIGHT}\nexporters: {{langfuse: {{{}, {LANGFUSE_KEYS}}}}}", server.keys());
-        let (ended, said) = job.try_export(&config);
-        assert!(said.contains(words) && !said.contains("hunter2"), "{said}");
-        assert_eq!((ended, server.state().calls.len()), (status, calls), "{said}");
+        let (ended, output) = job.try_export(&config);
+        assert!(output.contains(text) && !output.contains("hunter2"), "{output}");
+        assert_eq!((ended, server.state().calls.len()), (status, calls), "{output}");
     }
 }
 
@@ -180,16 +183,16 @@ fn no_request_is_larger_than_langfuse_takes() {
 #[test]
 fn validate_names_the_backends_and_a_missing_key() {
     let config = "exporters: {phoenix: {api_key: hunter2}, langfuse: {endpoint: 'http://a:hunter2@localhost:9'}}";
-    let (status, said) = Job::new("").run("validate", config, &[]);
-    for words in [
+    let (status, output) = Job::new("").run("validate", config, &[]);
+    for text in [
         "http://localhost:6006/ (exporter phoenix)\n    receives scores and feedback",
         "http://localhost:9/ (exporter langfuse)",
         "LANGFUSE_SECRET_KEY",
     ] {
-        assert!(status == 0 && said.contains(words) && !said.contains("hunter2"), "{said}");
+        assert!(status == 0 && output.contains(text) && !output.contains("hunter2"), "{output}");
     }
-    let (status, said) = Job::new("").try_export(config);
-    assert!(status == 2 && said.contains("LANGFUSE_SECRET_KEY"), "{said}");
+    let (status, output) = Job::new("").try_export(config);
+    assert!(status == 2 && output.contains("LANGFUSE_SECRET_KEY"), "{output}");
 }
 
 #[test]

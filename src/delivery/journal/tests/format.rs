@@ -15,9 +15,9 @@ fn write_the_fixture() {
     process.ship(&Shipment { passthrough: vec![logs], ..Shipment::default() });
     for round in 20..26 {
         let number = process.ship_spans(process.receive(round * 10..round * 10 + 7).unwrap());
-        process.journal.settle("sink", number);
+        process.journal.ack("sink", number);
     }
-    process.keep_up();
+    process.run_upkeep();
     ship_scored_case(&process);
     process.ship_spans(process.receive([101, 102]).unwrap().split_off(1));
     let metrics = Request::decode(Signal::Metrics, b"\n\0"[..].into()).unwrap();

@@ -4,22 +4,23 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
 use crate::config::Secret;
-use crate::exporter::helper::lane::{Failure, Sink};
+use crate::exporter::helper::lane::Sink;
+use crate::net::retry::Failure;
 use crate::otlp::response::ExportResponse;
 
 /// `sink`, with `secrets` removed from all that it reports.
-pub(super) struct Discreet<S> {
+pub(super) struct ScrubSecrets<S> {
     pub sink: S,
     pub secrets: Vec<Secret>,
 }
 
-impl<S: Sink> Sink for Discreet<S> {
+impl<S: Sink> Sink for ScrubSecrets<S> {
     fn send(&self, body: Bytes) -> BoxFuture<'_, Result<ExportResponse, Failure>> {
         Box::pin(async move {
-            let scrub = |words| Secret::scrub(&self.secrets, words);
+            let scrub = |text| Secret::scrub(&self.secrets, text);
             match self.sink.send(body).await {
-                Ok(taken) => Ok(ExportResponse { message: scrub(taken.message), ..taken }),
-                Err(failure) => Err(Failure { cause: scrub(failure.cause), ..failure }),
+                Ok(response) => Ok(ExportResponse { message: scrub(response.message), ..response }),
+                Err(failure) => Err(Failure { message: scrub(failure.message), ..failure }),
             }
         })
     }

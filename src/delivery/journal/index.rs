@@ -1,8 +1,8 @@
 //! Which segments are still needed, and where each item that has not been shipped is.
 //!
 //! Invariant: no I/O here.
-//! Invariant: segments are given up oldest first. A shipment is always written after the items that it
-//! takes, so every item that survives is known either to have left or not.
+//! Invariant: segments are freed oldest first. A shipment is always written after the items that it
+//! takes, so the remaining segments show for each of their items whether it was shipped.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
@@ -12,11 +12,11 @@ use super::segment::{Position, Segment};
 use crate::util::clock::Time;
 
 /// The mark of an item that has been shipped.
-const GONE: u32 = u32::MAX;
+const SHIPPED: u32 = u32::MAX;
 
 /// A segment that is in use.
 #[derive(Debug)]
-pub(super) struct Live {
+pub(super) struct LiveSegment {
     pub segment: Arc<Segment>,
     /// Where its last record ends.
     pub end: u32,
@@ -32,7 +32,7 @@ pub(super) struct Live {
     pub evidence: Vec<Weak<[u8]>>,
 }
 
-impl Live {
+impl LiveSegment {
     pub(super) fn new(segment: Segment, end: u32, size: u32, now: Time) -> Self {
         Self {
             segment: Arc::new(segment),
@@ -45,16 +45,16 @@ impl Live {
         }
     }
 
-    /// Whether it holds spans or evidence of traces that have not left.
+    /// Whether it holds spans or evidence of traces that have not been shipped.
     pub(super) fn is_awaited(&mut self) -> bool {
         self.evidence.retain(|log| log.strong_count() > 0);
         self.waiting_records > 0 || !self.evidence.is_empty()
     }
 }
 
-/// The items of one request that wait. An item's serial is the request's first plus its place in `indexes`.
+/// The unshipped items of one request. An item's serial is the first serial plus its offset in `indexes`.
 #[derive(Debug)]
-struct Waiting {
+struct WaitingItems {
     position: Position,
     /// Each item's index in the record at `position`.
     indexes: Vec<u32>,
@@ -65,22 +65,22 @@ struct Waiting {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Ledger {
-    pub segments: BTreeMap<u32, Live>,
-    /// By first serial.
-    waiting: BTreeMap<u64, Waiting>,
+pub(super) struct SegmentIndex {
+    pub segments: BTreeMap<u32, LiveSegment>,
+    /// The key is the serial of the request's first item.
+    waiting: BTreeMap<u64, WaitingItems>,
     next_serial: u64,
     /// Roughly the bytes of all items that wait.
     pub waiting_bytes: u64,
 }
 
-impl Ledger {
+impl SegmentIndex {
     /// The bytes that the segments in use take on disk.
     pub(super) fn used_bytes(&self) -> u64 {
         self.used_bytes_from(0)
     }
 
-    /// Likewise, for those from number `floor` on.
+    /// The bytes that the segments from number `floor` on take on disk.
     pub(super) fn used_bytes_from(&self, floor: u32) -> u64 {
         self.segments.range(floor..).map(|(_, live)| u64::from(live.size)).sum()
     }
@@ -92,7 +92,7 @@ impl Ledger {
             self.next_serial += u64::from(left);
             self.waiting_bytes += u64::from(item_bytes * left);
             self.waiting
-                .insert(first, Waiting { position, indexes, left, item_bytes, slot: (0, 0) });
+                .insert(first, WaitingItems { position, indexes, left, item_bytes, slot: (0, 0) });
             self.update(position, |live| live.waiting_records += 1);
         }
         first
@@ -100,14 +100,16 @@ impl Ledger {
 
     /// Notes that `shipment` takes the items with these serials, and says where they are.
     pub(super) fn take(&mut self, serials: impl Iterator<Item = u64>, shipment: u64) -> References {
-        let room = || Vec::with_capacity(serials.size_hint().0);
-        let mut references = References { records: Vec::new(), slots: room(), items: room() };
+        let buffer = || Vec::with_capacity(serials.size_hint().0);
+        let mut references = References { records: Vec::new(), slots: buffer(), items: buffer() };
         for serial in serials {
             let Some((&first, waiting)) = self.waiting.range_mut(..=serial).next_back() else {
                 continue;
             };
-            let Some(index) =
-                waiting.indexes.get_mut((serial - first) as usize).filter(|index| **index != GONE)
+            let Some(index) = waiting
+                .indexes
+                .get_mut((serial - first) as usize)
+                .filter(|index| **index != SHIPPED)
             else {
                 continue;
             };
@@ -116,7 +118,7 @@ impl Ledger {
                 references.records.push(waiting.position.0);
             }
             references.slots.push(waiting.slot.1);
-            references.items.push(std::mem::replace(index, GONE));
+            references.items.push(std::mem::replace(index, SHIPPED));
             self.waiting_bytes -= u64::from(waiting.item_bytes);
             waiting.left -= 1;
             if waiting.left == 0
@@ -129,7 +131,7 @@ impl Ledger {
         references
     }
 
-    /// Keeps the segments of `records` until `shipment` is settled.
+    /// Keeps the segments of `records` until `shipment` is acked.
     pub(super) fn note_shipment(&mut self, records: impl Iterator<Item = Position>, shipment: u64) {
         records.for_each(|record| self.update(record, |live| live.last_shipment = shipment));
     }
@@ -147,7 +149,7 @@ impl Ledger {
             .into_iter()
             .flat_map(|waiting| &waiting.indexes)
             .copied()
-            .filter(|&index| index != GONE)
+            .filter(|&index| index != SHIPPED)
             .collect()
     }
 
@@ -160,7 +162,7 @@ impl Ledger {
         waiting
             .indexes
             .iter_mut()
-            .filter(|index| **index != GONE)
+            .filter(|index| **index != SHIPPED)
             .zip(0..)
             .for_each(|(index, new)| *index = new);
         let old = std::mem::replace(&mut waiting.position, position);
@@ -168,18 +170,19 @@ impl Ledger {
         self.update(position, |live| live.waiting_records += 1);
     }
 
-    /// The number of the oldest segment that is needed once shipments up to `settled` are. The newest always is.
-    pub(super) fn floor(&mut self, settled: u64) -> u32 {
+    /// The oldest segment that is needed once the shipments up to `acked` are delivered. The newest
+    /// is always needed.
+    pub(super) fn floor(&mut self, acked: u64) -> u32 {
         let newest = self.segments.keys().next_back().copied().unwrap_or_default();
         let mut segments = self.segments.iter_mut();
         segments
             .find_map(|(&number, live)| {
-                (live.last_shipment > settled || live.is_awaited()).then_some(number)
+                (live.last_shipment > acked || live.is_awaited()).then_some(number)
             })
             .unwrap_or(newest)
     }
 
-    fn update(&mut self, record: Position, change: impl FnOnce(&mut Live)) {
+    fn update(&mut self, record: Position, change: impl FnOnce(&mut LiveSegment)) {
         self.segments.get_mut(&record.segment()).map(change);
     }
 }

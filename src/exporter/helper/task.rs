@@ -1,0 +1,79 @@
+//! The task that runs one lane: it takes shipments from the outbox and sends them in batches.
+//!
+//! Invariant: a shipment is taken only when a request can be sent, so a backlog stays in the outbox.
+
+use std::sync::Arc;
+
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+
+use super::batch::Batcher;
+use super::counters::LaneMetrics;
+use super::lane::Lane;
+use super::ordering::LaneOrdering;
+use super::sender::BatchSender;
+use crate::delivery::Outbox;
+use crate::redact::Redaction;
+use crate::util::clock::{Time, timeout_at};
+use crate::util::memory::Memory;
+
+/// A lane that is ready to run.
+pub(in crate::exporter) struct LaneTask {
+    pub lane: Lane,
+    pub redaction: Redaction,
+    pub outbox: Outbox,
+    pub metrics: Arc<LaneMetrics>,
+    pub memory: Memory,
+}
+
+impl LaneTask {
+    /// Runs until the outbox ends and everything from it is acked. A backfill does not retry for ever.
+    pub(in crate::exporter) async fn run(self, ordering: LaneOrdering, is_backfill: bool) {
+        let Self { lane, redaction, mut outbox, metrics, memory } = self;
+        let (queue, plan) = (lane.queue, *memory.plan());
+        let mut batcher = Batcher::new(lane.content.clone());
+        let sender = Arc::new(BatchSender {
+            lane,
+            redaction,
+            metrics,
+            ordering,
+            outbox: outbox.monitor(),
+            is_backfill,
+            memory,
+            max_batch_bytes: queue.batch.max_size().into(),
+            span_encoder: <_>::default(),
+        });
+        let bytes_in_flight = Arc::new(Semaphore::new(plan.lane_in_flight));
+        let mut sending = JoinSet::new();
+        loop {
+            while sending.try_join_next().is_some() {}
+            if sending.len() >= queue.num_consumers.get().into() {
+                sending.join_next().await;
+            }
+            if batcher.is_empty() {
+                let Some(shipment) = outbox.next().await else { break };
+                batcher.add(shipment);
+            }
+            let deadline = Time::now() + queue.batch.flush_timeout.0;
+            while batcher.bytes() < queue.batch.min_size().min(sender.max_batch_bytes())
+                && let Some(Some(shipment)) = timeout_at(deadline, outbox.next()).await
+            {
+                batcher.add(shipment);
+            }
+            if batcher.is_empty() {
+                continue;
+            }
+            let batch = batcher.take(sender.max_batch_bytes());
+            let bytes = batch.bytes().min(plan.request_in_flight) as u32;
+            let Ok(permit) = Arc::clone(&bytes_in_flight).acquire_many_owned(bytes).await else {
+                break;
+            };
+            let sender = Arc::clone(&sender);
+            sending.spawn(async move {
+                sender.deliver(batch).await;
+                drop(permit);
+            });
+        }
+        while sending.join_next().await.is_some() {}
+    }
+}
