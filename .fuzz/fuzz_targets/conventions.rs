@@ -119,7 +119,7 @@ fn put_attribute(out: &mut Vec<u8>, number: u32, key: &str, value: &Value, depth
 
 fn put_value(out: &mut Vec<u8>, number: u32, value: &Value, depth: usize) {
     /// Within the limit on nesting, where a map takes three levels.
-    const DEEPEST: usize = 24;
+    const MAX_DEPTH: usize = 24;
     put_message(out, number, |out| match value {
         Value::String(text) => put_bytes(out, 1, text.as_bytes()),
         Value::Bool(boolean) => put_field(out, 2, Payload::Varint((*boolean).into())),
@@ -127,12 +127,12 @@ fn put_value(out: &mut Vec<u8>, number: u32, value: &Value, depth: usize) {
             Some(integer) => put_field(out, 3, Payload::Varint(integer as u64)),
             None => put_field(out, 4, Payload::Fixed64(number.as_f64().unwrap().to_bits())),
         },
-        Value::Array(items) if depth < DEEPEST => {
+        Value::Array(items) if depth < MAX_DEPTH => {
             put_message(out, 5, |out| {
                 items.iter().for_each(|item| put_value(out, 1, item, depth + 1))
             });
         }
-        Value::Object(map) if depth < DEEPEST => put_message(out, 6, |out| {
+        Value::Object(map) if depth < MAX_DEPTH => put_message(out, 6, |out| {
             map.iter().for_each(|(key, item)| put_attribute(out, 1, key, item, depth + 1));
         }),
         _ => {}

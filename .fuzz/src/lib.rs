@@ -3,17 +3,16 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use evalcol::internals::{Assembler, AssemblerConfig, AssemblerLimits, Released};
 use evalcol::case::Case;
-use evalcol::internals::Time;
+use evalcol::internals::{Assembler, AssemblerConfig, AssemblerLimits, Released, Time};
 use evalcol::otlp::file::Records;
 use evalcol::otlp::{Request, Span};
 use evalcol::trace::Trace;
 
 /// Larger seeds slow the fuzzer down more than they teach it.
-const SEED_BYTES: usize = 24 << 10;
+const MAX_SEED_BYTES: usize = 24 << 10;
 
-/// The first requests of each recording under `tests/data`, a list for each.
+/// The first requests of each recording under `tests/data`, with one list for each recording.
 pub fn recordings() -> Vec<Vec<Request>> {
     let mut paths = vec![Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/data")];
     let mut recordings = Vec::new();
@@ -34,15 +33,16 @@ pub fn recordings() -> Vec<Vec<Request>> {
 pub fn sow(target: &str, seeds: impl IntoIterator<Item = Vec<u8>>) {
     let corpus = PathBuf::from_iter([env!("CARGO_MANIFEST_DIR"), "corpus", target]);
     fs::create_dir_all(&corpus).unwrap();
-    for seed in seeds.into_iter().filter(|seed| seed.len() <= SEED_BYTES) {
+    for seed in seeds.into_iter().filter(|seed| seed.len() <= MAX_SEED_BYTES) {
         fs::write(corpus.join(format!("seed-{:08x}", crc32fast::hash(&seed))), seed).unwrap();
     }
 }
 
-/// Sends `requests` through an assembler, and checks that each span leaves exactly once.
+/// Sends `requests` through an assembler, and checks that each span is released exactly once.
 pub fn assemble(requests: &[Request]) -> Released {
-    let bounds = AssemblerLimits { spans_per_trace: 64, bytes_per_trace: 1 << 20, history_bytes: 4 << 10 };
-    let mut assembler = Assembler::new(AssemblerConfig::default(), bounds, <_>::default());
+    let limits =
+        AssemblerLimits { spans_per_trace: 64, bytes_per_trace: 1 << 20, history_bytes: 4 << 10 };
+    let mut assembler = Assembler::new(AssemblerConfig::default(), limits, <_>::default());
     let mut out = Released::default();
     for request in requests {
         assembler.admit(request.spans(), Time(1), &mut out);

@@ -39,7 +39,7 @@ pub fn table(runner: &Runner) -> Result<()> {
     Ok(())
 }
 
-/// Writes `file`, and gives its spans and bytes.
+/// Writes many copies of `recording` to `file`, and returns the numbers of spans and bytes.
 fn repeat(runner: &Runner, recording: &Path, file: &str) -> Result<(usize, usize)> {
     let (mut numbers, mut templates, mut size) = (HashMap::new(), Vec::new(), 0);
     for record in Records::new(File::open(recording)?) {

@@ -1,12 +1,12 @@
 //! How cost grows with the input, and how speed grows with workers.
 
-use crate::common::workload::Shape;
-use crate::common::{Result, verdict};
+use crate::common::workload::WorkloadShape;
+use crate::common::{Result, yes_or_no};
 use crate::runner::Runner;
 
-const MOST_GROWTH: f64 = 12.0;
-/// Close to twice.
-const LEAST_SPEED_UP: f64 = 1.7;
+const MAX_GROWTH: f64 = 12.0;
+/// Two workers should be close to twice as fast as one.
+const MIN_SPEED_UP: f64 = 1.7;
 
 const COMMANDS: [&str; 6] = [
     "eval --config evaluators.yaml",
@@ -18,20 +18,31 @@ const COMMANDS: [&str; 6] = [
 ];
 
 /// What grows, and the number and shape of the traces at 1 and at 10 times the size.
-type Axis = (&'static str, fn(usize) -> (usize, Shape));
+type Axis = (&'static str, fn(usize) -> (usize, WorkloadShape));
 
 const AXES: [Axis; 4] = [
-    ("1,000 traces", |times| (1000 * times, Shape::USUAL)),
-    ("1,000 spans in a trace", |times| (8, Shape { steps: 333 * times, ..Shape::USUAL })),
-    ("A depth of 300", |times| (8, Shape { steps: 300 * times, nested: true, ..Shape::USUAL })),
+    ("1,000 traces", |times| (1000 * times, WorkloadShape::DEFAULT)),
+    ("1,000 spans in a trace", |times| {
+        (8, WorkloadShape { steps: 333 * times, ..WorkloadShape::DEFAULT })
+    }),
+    ("A depth of 300", |times| {
+        (8, WorkloadShape { steps: 300 * times, nested: true, ..WorkloadShape::DEFAULT })
+    }),
     ("100 KB of messages", |times| {
-        (40, Shape { prompt_bytes: 100_000 * times, request_spans: 10, ..Shape::USUAL })
+        (
+            40,
+            WorkloadShape {
+                prompt_bytes: 100_000 * times,
+                request_spans: 10,
+                ..WorkloadShape::DEFAULT
+            },
+        )
     }),
 ];
 
 pub fn table(runner: &Runner) -> Result<()> {
     println!(
-        "| From | Command | CPU ms | At 10 times that | Ratio | At most {MOST_GROWTH} \
+        "| From | Command | CPU ms | At 10 times that | Ratio | At most {MAX_GROWTH} \
          |\n|---|---|--:|--:|--:|---|"
     );
     for (axis, input) in AXES {
@@ -42,7 +53,7 @@ pub fn table(runner: &Runner) -> Result<()> {
             row(runner, axis, command, files.each_ref().map(|file| format!("{command} {file}")))?;
         }
     }
-    let file = runner.traces(1000, Shape::USUAL, "pb")?;
+    let file = runner.traces(1000, WorkloadShape::DEFAULT, "pb")?;
     for (command, from, input) in
         [("eval", 50, &*file), ("explain", 50, &*file), ("validate", 500, "")]
     {
@@ -55,7 +66,7 @@ pub fn table(runner: &Runner) -> Result<()> {
 
 fn row(runner: &Runner, axis: &str, name: &str, commands: [String; 2]) -> Result<()> {
     let [small, large] = runner.medians(commands)?.map(|cost| cost.cpu * 1e3);
-    let (ratio, met) = (large / small, verdict(large <= MOST_GROWTH * small));
+    let (ratio, met) = (large / small, yes_or_no(large <= MAX_GROWTH * small));
     println!("| {axis} | `{name}` | {small:.0} | {large:.0} | {ratio:.1} | {met} |");
     Ok(())
 }
@@ -63,7 +74,7 @@ fn row(runner: &Runner, axis: &str, name: &str, commands: [String; 2]) -> Result
 pub fn workers(runner: &Runner) -> Result<()> {
     println!(
         "| `eval` on | Wall ms, 1 worker | CPU ms | Wall ms, 2 workers | CPU ms | Speed-up | At least \
-         {LEAST_SPEED_UP} |\n|---|--:|--:|--:|--:|--:|---|"
+         {MIN_SPEED_UP} |\n|---|--:|--:|--:|--:|--:|---|"
     );
     for (traces, extension, more) in [
         (2500, "pb", ""),
@@ -71,14 +82,14 @@ pub fn workers(runner: &Runner) -> Result<()> {
         (25_000, "pb", "--scores /dev/null"),
         (25_000, "jsonl", ""),
     ] {
-        let file = runner.traces(traces, Shape::USUAL, extension)?;
+        let file = runner.traces(traces, WorkloadShape::DEFAULT, extension)?;
         let eval =
             |workers| format!("eval --config evaluators.yaml {file} {more} --workers {workers}");
         let [one, two] = runner.medians([1, 2].map(eval))?;
         let [before, after] =
             [one, two].map(|it| format!("{:.0} | {:.0}", it.wall * 1e3, it.cpu * 1e3));
         let speed_up = one.wall / two.wall;
-        let met = verdict(speed_up >= LEAST_SPEED_UP);
+        let met = yes_or_no(speed_up >= MIN_SPEED_UP);
         println!(
             "| {traces} traces, {extension} {more} | {before} | {after} | {speed_up:.2} | {met} |"
         );

@@ -4,21 +4,21 @@
 
 use std::process::Command;
 
-use crate::common::workload::Shape;
-use crate::common::{Result, peer, quantile, stdout_of, verdict};
+use crate::common::workload::WorkloadShape;
+use crate::common::{Result, peer, quantile, stdout_of, yes_or_no};
 use crate::runner::Runner;
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/commands/with_pydantic.py");
-const SHARE_OF_PYDANTIC: f64 = 0.05;
+const MAX_SHARE_OF_PYDANTIC: f64 = 0.05;
 
 pub fn table(runner: &Runner) -> Result<()> {
     println!(
-        "| Traces | `eval`, CPU µs/trace | Pydantic Evals | Ratio | At most {SHARE_OF_PYDANTIC} \
+        "| Traces | `eval`, CPU µs/trace | Pydantic Evals | Ratio | At most {MAX_SHARE_OF_PYDANTIC} \
          |\n|--:|--:|--:|--:|---|"
     );
     // The first fits in memory, and the second is spilled to disk.
     for traces in [2500, 10_000] {
-        let file = runner.traces(traces, Shape::USUAL, "pb")?;
+        let file = runner.traces(traces, WorkloadShape::DEFAULT, "pb")?;
         let eval = format!("eval --config evaluators.yaml {file}");
         let scores = stdout_of(&mut runner.command(&format!("{eval} --scores -")))?;
         let passes = scores.matches(r#""outcome":"pass""#).count();
@@ -29,7 +29,7 @@ pub fn table(runner: &Runner) -> Result<()> {
             theirs.push(pydantic_seconds(runner, &file, passes)?);
         }
         let [own, theirs] = [own, theirs].map(|all| quantile(all, 0.5) * 1e6 / traces as f64);
-        let met = verdict(own <= SHARE_OF_PYDANTIC * theirs);
+        let met = yes_or_no(own <= MAX_SHARE_OF_PYDANTIC * theirs);
         println!("| {traces} | {own:.1} | {theirs:.0} | {:.3} | {met} |", own / theirs);
     }
     Ok(())

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use wait4::Wait4;
 
-use crate::common::workload::{Request, Shape, Stream, Workload};
+use crate::common::workload::{Request, Stream, Workload, WorkloadShape};
 use crate::common::{Result, evaluators, quantile};
 
 /// Configs that commands name by their file name.
@@ -56,8 +56,8 @@ impl Runner {
     }
 
     /// The name of a file with so many traces of the `agent` workload.
-    pub fn traces(&self, traces: usize, shape: Shape, extension: &str) -> Result<String> {
-        let Shape { steps, prompt_bytes, nested, .. } = shape;
+    pub fn traces(&self, traces: usize, shape: WorkloadShape, extension: &str) -> Result<String> {
+        let WorkloadShape { steps, prompt_bytes, nested, .. } = shape;
         let form = if nested { "nested" } else { "flat" };
         let name = format!("{traces}x{steps}-{form}-{prompt_bytes}.{extension}");
         if !self.directory.join(&name).exists() {

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 use std::time::Instant;
 
-use crate::common::workload::Shape;
+use crate::common::workload::WorkloadShape;
 use crate::common::{Result, quantile};
 use crate::runner::Runner;
 
@@ -71,7 +71,7 @@ pub fn commands(runner: &Runner) -> Result<()> {
         ("compare FILE.scores FILE.scores", "pb"),
     ] {
         let on = |traces| -> Result<String> {
-            Ok(command.replace("FILE", &runner.traces(traces, Shape::USUAL, extension)?))
+            Ok(command.replace("FILE", &runner.traces(traces, WorkloadShape::DEFAULT, extension)?))
         };
         let [small, large] = runner.medians([on(SMALL)?, on(LARGE)?])?;
         println!(
@@ -79,7 +79,7 @@ pub fn commands(runner: &Runner) -> Result<()> {
             small.cpu * 1e3,
             large.cpu * 1e3,
             large.wall * 1e3,
-            large.cpu * 1e6 / (LARGE * Shape::USUAL.spans_per_trace()) as f64,
+            large.cpu * 1e6 / (LARGE * WorkloadShape::DEFAULT.spans_per_trace()) as f64,
         );
     }
     Ok(())

@@ -5,9 +5,9 @@ use opentelemetry_proto::tonic::common::v1::KeyValue;
 use opentelemetry_proto::tonic::trace::v1::{Span, span::SpanKind};
 use serde_json::json;
 
+use super::prose::Prose;
 use super::spans::{Tracer, int, text, weighted};
-use super::text::Prose;
-use super::workload::Shape;
+use super::workload::WorkloadShape;
 
 pub const SERVICES: &[&str] = &["support-agent"];
 
@@ -22,7 +22,7 @@ const PLANS: [(u32, [&str; 3]); 6] = [
 ];
 
 /// An agent run in steps, each a model request and a tool that calls a backend.
-pub fn trace(rng: &mut Rng, prose: &Prose, shape: Shape) -> Vec<Span> {
+pub fn trace(rng: &mut Rng, prose: &Prose, shape: WorkloadShape) -> Vec<Span> {
     let order = rng.u32(10_000..10_000_000);
     let model = weighted(rng, &MODELS);
     let plan = weighted(rng, &PLANS);

@@ -5,9 +5,9 @@
 mod agent;
 pub mod evaluators;
 mod logs;
+mod prose;
 mod service;
 pub mod spans;
-mod text;
 pub mod workload;
 
 use std::env;
@@ -28,7 +28,7 @@ pub fn main(measure: impl FnOnce() -> Result<()>) -> ExitCode {
     ExitCode::SUCCESS
 }
 
-/// A file of what `tests/peers/install` installs.
+/// The path of a file that `tests/peers/install` installs.
 pub fn peer(file: &str) -> Result<PathBuf> {
     let variable = |name| env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
     let cache = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
@@ -58,6 +58,6 @@ pub fn quantile(values: impl IntoIterator<Item = f64>, share: f64) -> f64 {
 }
 
 /// A table's cell for whether a target was met.
-pub fn verdict(is_met: bool) -> &'static str {
+pub fn yes_or_no(is_met: bool) -> &'static str {
     if is_met { "yes" } else { "**no**" }
 }

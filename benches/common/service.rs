@@ -5,7 +5,7 @@ use opentelemetry_proto::tonic::common::v1::KeyValue;
 use opentelemetry_proto::tonic::trace::v1::{Span, span::SpanKind};
 
 use super::spans::{Tracer, int, text, weighted};
-use super::workload::Shape;
+use super::workload::WorkloadShape;
 
 pub const SERVICES: &[&str] = &["storefront", "orders", "payments", "shipping"];
 
@@ -21,7 +21,7 @@ const STEPS: [(u32, &str); 6] = [
 const TABLES: [(u32, &str); 3] = [(5, "orders"), (3, "items"), (2, "users")];
 
 /// A request handled in steps, each of which reads a database and calls another service.
-pub fn trace(rng: &mut Rng, shape: Shape) -> Vec<Span> {
+pub fn trace(rng: &mut Rng, shape: WorkloadShape) -> Vec<Span> {
     let route = weighted(rng, &ROUTES);
     let root = server_attributes(rng, route);
 

@@ -1,6 +1,6 @@
 //! The shape that both workloads give a trace, and a short way to write its spans.
 //!
-//! Invariant: [`position`] recovers a span's place in its trace from its id; the root's is 0.
+//! Invariant: [`position`] recovers a span's position in its trace from its id. The root's is 0.
 
 use fastrand::Rng;
 use opentelemetry_proto::tonic::common::v1::{AnyValue, KeyValue, any_value::Value};
@@ -92,7 +92,7 @@ impl<'a> Tracer<'a> {
         self.ended.push(span);
     }
 
-    /// Ends what is open. Gives the spans, children before their parents.
+    /// Ends every open span, and returns all the spans with children before their parents.
     pub fn finish(mut self) -> Vec<Span> {
         while !self.open.is_empty() {
             self.end(2.0);

@@ -3,7 +3,7 @@
 //! One cycle of requests is encoded beforehand and sent again and again with new trace ids.
 //!
 //! Invariant: a stream is the same on every run, and holds only whole traces.
-//! Invariant: traces are numbered from 0, and [`place`] recovers the number from a span.
+//! Invariant: traces are numbered from 0, and [`locate`] recovers the number from a span.
 
 use std::io::Write;
 
@@ -16,12 +16,12 @@ use opentelemetry_proto::tonic::resource::v1::Resource;
 use opentelemetry_proto::tonic::trace::v1::{ResourceSpans, ScopeSpans, Span, TracesData};
 use prost::Message;
 
+use super::prose::Prose;
 use super::spans::{position, text};
-use super::text::Prose;
 use super::{Result, agent, logs, service};
 
 const INTERLEAVED_TRACES: usize = 200;
-/// In the usual shape, this fills 50 requests exactly.
+/// In the default shape, this fills 50 requests exactly.
 const TRACES_PER_CYCLE: usize = 2560;
 
 const SPAN_TRACE_ID: u32 = 1;
@@ -66,7 +66,7 @@ impl Workload {
         }
     }
 
-    fn trace(self, rng: &mut Rng, prose: &Prose, shape: Shape) -> Vec<Span> {
+    fn trace(self, rng: &mut Rng, prose: &Prose, shape: WorkloadShape) -> Vec<Span> {
         match self {
             Self::Agent => agent::trace(rng, prose, shape),
             Self::Service => service::trace(rng, shape),
@@ -76,26 +76,26 @@ impl Workload {
 
 /// The sizes of a workload's traces and requests.
 #[derive(Clone, Copy, clap::Args)]
-pub struct Shape {
+pub struct WorkloadShape {
     /// Spans in a request.
-    #[arg(long, value_name = "SPANS", default_value_t = Self::USUAL.request_spans)]
+    #[arg(long, value_name = "SPANS", default_value_t = Self::DEFAULT.request_spans)]
     pub request_spans: usize,
     /// Steps in a trace, which has a root and three spans for each.
-    #[arg(long, default_value_t = Self::USUAL.steps)]
+    #[arg(long, default_value_t = Self::DEFAULT.steps)]
     pub steps: usize,
     /// Put each step inside the one before it.
     #[arg(long)]
     pub nested: bool,
     /// The mean size of an `agent` span's messages.
-    #[arg(long, value_name = "BYTES", default_value_t = Self::USUAL.prompt_bytes)]
+    #[arg(long, value_name = "BYTES", default_value_t = Self::DEFAULT.prompt_bytes)]
     pub prompt_bytes: usize,
     /// Send messages as log records, and not on spans.
     #[arg(long)]
     pub content_in_logs: bool,
 }
 
-impl Shape {
-    pub const USUAL: Self = Self {
+impl WorkloadShape {
+    pub const DEFAULT: Self = Self {
         request_spans: 512,
         steps: 3,
         nested: false,
@@ -110,7 +110,7 @@ impl Shape {
     /// Fewer for larger traces, so that a cycle is of about the same size in any shape.
     pub fn traces_per_cycle(self) -> usize {
         let size = |shape: Self| shape.spans_per_trace() * shape.prompt_bytes;
-        (TRACES_PER_CYCLE * size(Self::USUAL)).div_ceil(size(self))
+        (TRACES_PER_CYCLE * size(Self::DEFAULT)).div_ceil(size(self))
     }
 }
 
@@ -126,8 +126,8 @@ fn trace_number(id: &[u8]) -> Option<usize> {
     (trace_id(number) == id).then_some(number)
 }
 
-/// The number of an encoded span's trace, and its position in that.
-pub fn place(span: &[u8]) -> Option<(usize, usize)> {
+/// The number of an encoded span's trace, and the span's position in that trace.
+pub fn locate(span: &[u8]) -> Option<(usize, usize)> {
     let trace = trace_number(wire::repeated(span, SPAN_TRACE_ID).next()?)?;
     Some((trace, position(wire::repeated(span, SPAN_ID).next()?.try_into().ok()?)))
 }
@@ -154,8 +154,8 @@ impl Request {
     pub fn new(signal: Signal, body: Bytes) -> Self {
         let (count, mut completes) = (items(&body).count(), Vec::new());
         let (spans, logs) = if signal == Signal::Traces { (count, 0) } else { (0, count) };
-        let places = items(&body).take(spans).filter_map(place);
-        completes.extend(places.filter(|(_, position)| *position == 0).map(|(trace, _)| trace));
+        let located = items(&body).take(spans).filter_map(locate);
+        completes.extend(located.filter(|(_, position)| *position == 0).map(|(trace, _)| trace));
         Self { signal, body, spans, logs, completes }
     }
 
@@ -194,6 +194,7 @@ impl Template {
         Self { request: Request::new(signal, body), ids }
     }
 
+    /// The request with its traces numbered from `first_trace`.
     pub fn stamp(&mut self, first_trace: usize) -> Request {
         // No copy is made unless the previous cycle's request is still in flight.
         let mut body = BytesMut::from(std::mem::take(&mut self.request.body));
@@ -208,7 +209,7 @@ impl Template {
 }
 
 /// The request for `batch`, after the one for its logs if it has any.
-fn encode(services: &[&str], shape: Shape, batch: Vec<(usize, Span)>) -> Vec<Template> {
+fn encode(services: &[&str], shape: WorkloadShape, batch: Vec<(usize, Span)>) -> Vec<Template> {
     let mut by_service = vec![(Vec::new(), Vec::new()); services.len()];
     for (number, mut span) in batch {
         let (spans, logs) = &mut by_service[number % services.len()];
@@ -256,8 +257,8 @@ pub fn resource_spans(service: &str, spans: Vec<Span>) -> ResourceSpans {
     }
 }
 
-/// The requests that carry `traces` whole traces, each span from a random one of those open.
-fn cycle(workload: Workload, shape: Shape, traces: usize) -> Vec<Template> {
+/// The requests that carry `traces` whole traces. Each next span is taken from a random open trace.
+fn cycle(workload: Workload, shape: WorkloadShape, traces: usize) -> Vec<Template> {
     let (mut rng, prose) = (Rng::with_seed(traces as u64), Prose::new());
     let mut waiting = 0..traces;
     let mut open = Vec::new();
@@ -283,14 +284,14 @@ fn cycle(workload: Workload, shape: Shape, traces: usize) -> Vec<Template> {
 /// A fixed number of a workload's traces, ready to be sent any number of times.
 pub struct Stream {
     pub workload: Workload,
-    pub shape: Shape,
+    pub shape: WorkloadShape,
     pub traces: usize,
     full_cycle: Vec<Template>,
     last_cycle: Vec<Template>,
 }
 
 impl Stream {
-    pub fn new(workload: Workload, shape: Shape, traces: usize) -> Self {
+    pub fn new(workload: Workload, shape: WorkloadShape, traces: usize) -> Self {
         let per_cycle = shape.traces_per_cycle();
         let full_cycle = cycle(workload, shape, if traces < per_cycle { 0 } else { per_cycle });
         let last_cycle = cycle(workload, shape, traces % per_cycle);

@@ -1,4 +1,4 @@
-//! Reading a topic that a Collector filled beforehand, keyed by trace id.
+//! Measures reading a topic that a Collector filled beforehand, keyed by trace id.
 //!
 //! Invariant: it is an error if a span is lost or repeated, or if evalcol left a root unscored.
 
@@ -13,11 +13,11 @@ use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::common::workload::Stream;
-use crate::common::{Result, peer, quantile, verdict};
+use crate::common::{Result, peer, quantile, yes_or_no};
 use crate::sender::Sender;
 use crate::sink::Sink;
 use crate::subject::{Subject, reserve_port};
-use crate::{Options, meter};
+use crate::{Options, usage};
 
 const SUBJECTS: [Subject; 2] = [Subject::Evalcol, Subject::Collector];
 
@@ -48,7 +48,7 @@ pub async fn run(options: &Options) -> Result<()> {
             "| `{workload}` | {} | {cpu:.2} | {mib:.0} | {its_cpu:.2} | {its_mib:.0} | {:.2} | {} |",
             stream.spans(),
             cpu / its_cpu,
-            verdict(cpu < its_cpu),
+            yes_or_no(cpu < its_cpu),
         );
     }
     Ok(())
@@ -85,7 +85,7 @@ async fn fill(options: &Options, broker: &Broker, stream: &mut Stream, pace: u32
     Ok(())
 }
 
-/// The CPU a span from the subject's start until the sink has them all, and its peak memory.
+/// Runs `subject` until the sink has every span. Returns its CPU time for each span and its peak memory.
 async fn read(
     options: &Options,
     broker: &Broker,
@@ -107,7 +107,7 @@ async fn read(
         } else {
             config["receivers"]["kafka"] = kafka;
             config["service"]["pipelines"]["traces"]["receivers"] = json!(["kafka"]);
-            // Or it would read faster than it can send, and drop the difference.
+            // Otherwise the Collector would read faster than it can send, and drop the difference.
             let exporter = format!("otlp_{}", options.protocol.transport);
             config["exporters"][exporter]["sending_queue"] = json!({"block_on_overflow": true});
         }
@@ -115,9 +115,9 @@ async fn read(
     let process =
         options.programs.start_with(subject, workload, options.protocol, sink.address, from_kafka);
     let process = process.await?;
-    let tally = sink.drain(stream.spans(), 0).await;
-    let (cpu, peak) = (meter::cpu(process.id())?, meter::peak_mib(process.id())?);
-    if let Err(error) = tally.check(stream, subject) {
+    let counts = sink.drain(stream.spans(), 0).await;
+    let (cpu, peak) = (usage::cpu(process.id())?, usage::peak_mib(process.id())?);
+    if let Err(error) = counts.check(stream, subject) {
         return Err(format!("{subject}: {error}\n{}", process.log()?).into());
     }
     Ok([(cpu.user + cpu.system) * 1e6 / stream.spans() as f64, peak])

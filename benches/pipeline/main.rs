@@ -5,7 +5,6 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod kafka;
-mod meter;
 #[path = "../judge/mock.rs"]
 mod mock_judge;
 mod outage;
@@ -17,6 +16,7 @@ mod sender;
 mod sink;
 mod subject;
 mod table;
+mod usage;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -25,7 +25,7 @@ use std::process::ExitCode;
 use clap::{ArgAction, Parser, value_parser};
 
 use common::Result;
-use common::workload::{Shape, Stream, Workload};
+use common::workload::{Stream, Workload, WorkloadShape};
 use protocol::{Encoding, Protocol, Transport};
 use subject::{Programs, Subject};
 use table::Series;
@@ -62,7 +62,7 @@ struct Options {
     #[arg(long, value_parser = value_parser!(u32).range(1..))]
     pace: Option<u32>,
     #[command(flatten)]
-    shape: Shape,
+    shape: WorkloadShape,
     #[command(flatten)]
     protocol: Protocol,
     #[command(flatten)]

@@ -23,26 +23,27 @@ use crate::protocol::{Compression, Protocol, Transport};
 use crate::sender::Sender;
 use crate::sink::Sink;
 use crate::subject::{Process, Subject};
-use crate::{Options, meter};
+use crate::{Options, usage};
 
 const IDLE_CONNECTIONS: usize = 1000;
 const LARGE_SPAN_BYTES: usize = 10_000_000;
 const BOMB_MIB: usize = 1024;
-/// Traces of one span without a root, sent each second.
-const ROOTLESS: usize = 5000;
+/// Each of these traces is one span whose root never comes.
+const ROOTLESS_PER_SECOND: usize = 5000;
 const REQUESTS_IN_FLIGHT: usize = 16;
 /// Shorter than `max_wait`, so a trace that arrives within it was complete.
-const PATIENCE: Duration = Duration::from_secs(240);
+const RECOVERY_TIMEOUT: Duration = Duration::from_secs(240);
 
-/// What became of requests. One that is refused is not sent again, which leaves gaps in more traces.
+/// Counts the spans that were acknowledged and refused. A refused request is not retried, which
+/// leaves gaps in more traces.
 #[derive(Default)]
-struct Answers {
+struct Responses {
     in_flight: JoinSet<(usize, bool)>,
     acknowledged: usize,
     refused: usize,
 }
 
-impl Answers {
+impl Responses {
     async fn send(&mut self, sender: &Sender, request: Request) -> Result<()> {
         self.wait_until_at_most(REQUESTS_IN_FLIGHT - 1).await?;
         let (sender, spans) = (sender.clone(), request.spans);
@@ -54,8 +55,8 @@ impl Answers {
         while self.in_flight.len() > requests
             && let Some(answer) = self.in_flight.join_next().await
         {
-            let (spans, is_taken) = answer?;
-            *(if is_taken { &mut self.acknowledged } else { &mut self.refused }) += spans;
+            let (spans, is_accepted) = answer?;
+            *(if is_accepted { &mut self.acknowledged } else { &mut self.refused }) += spans;
         }
         Ok(())
     }
@@ -94,8 +95,8 @@ async fn check(
         .read_to_end(&mut member)?;
     let bomb = Bytes::from(member.repeat(BOMB_MIB));
     let (spans, mut rng) = (stream.spans() - stream.shape.spans_per_trace(), Rng::with_seed(1));
-    let (mut answers, mut bombs, mut requests) =
-        (Answers::default(), JoinSet::new(), stream.requests());
+    let (mut responses, mut bombs, mut requests) =
+        (Responses::default(), JoinSet::new(), stream.requests());
     let (start, mut sent, mut peak_in_outage) = (Instant::now(), 0, None);
     sink.set_down(true);
     while sent < spans
@@ -103,47 +104,47 @@ async fn check(
     {
         sleep_until(start + Duration::from_secs_f64(sent as f64 / pace as f64)).await;
         if sent >= spans / 2 && peak_in_outage.is_none() {
-            peak_in_outage = Some(meter::peak_mib(process.id())?);
+            peak_in_outage = Some(usage::peak_mib(process.id())?);
             sink.set_down(false);
         }
         if sent % pace < request.spans {
-            answers.send(&sender, strangers(&mut rng, ROOTLESS, 300)).await?;
-            answers.send(&sender, strangers(&mut rng, 1, LARGE_SPAN_BYTES)).await?;
+            responses.send(&sender, rootless_request(&mut rng, ROOTLESS_PER_SECOND, 300)).await?;
+            responses.send(&sender, rootless_request(&mut rng, 1, LARGE_SPAN_BYTES)).await?;
             let (bomber, bomb) = (bomber.clone(), bomb.clone());
             bombs.spawn(async move { bomber.send_compressed(Signal::Traces, bomb).await });
         }
         sent += request.spans;
-        answers.send(&sender, request).await?;
+        responses.send(&sender, request).await?;
     }
-    answers.wait_until_at_most(0).await?;
+    responses.wait_until_at_most(0).await?;
     let (ended, offered) = (Instant::now(), sent as f64 / start.elapsed().as_secs_f64());
     if bombs.join_all().await.iter().any(Result::is_ok) {
         return Err("a gzip bomb was accepted".into());
     }
 
-    let (last, mut is_taken) = (requests.next().ok_or("the stream is short")?, false);
-    while !sink.tally().is_last_trace_scored {
-        if ended.elapsed() > PATIENCE {
+    let (last, mut is_accepted) = (requests.next().ok_or("the stream is short")?, false);
+    while !sink.counts().is_last_trace_scored {
+        if ended.elapsed() > RECOVERY_TIMEOUT {
             return Err("evalcol did not recover".into());
         }
-        is_taken = is_taken || sender.send(last.clone()).await.is_ok();
+        is_accepted = is_accepted || sender.send(last.clone()).await.is_ok();
         sleep(Duration::from_millis(200)).await;
     }
-    let (recovery, peak) = (ended.elapsed(), meter::peak_mib(process.id())?);
+    let (recovery, peak) = (ended.elapsed(), usage::peak_mib(process.id())?);
     process.stop().await?;
-    let (tally, acknowledged) = (sink.tally(), answers.acknowledged + last.spans);
+    let (counts, acknowledged) = (sink.counts(), responses.acknowledged + last.spans);
     let report = format!(
         "peak {peak:.1} MiB of {limit_mib} ({:.1} by the end of the outage); {offered:.0} spans offered a second; \
          {acknowledged} acknowledged, {} delivered, {} refused; scoring again {recovery:.0?} after the load",
         peak_in_outage.unwrap_or_default(),
-        tally.spans + tally.surplus,
-        answers.refused,
+        counts.spans + counts.extra,
+        responses.refused,
     );
-    let has_held = peak <= f64::from(limit_mib) && tally.spans + tally.surplus == acknowledged;
-    if has_held { Ok(report) } else { Err(report.into()) }
+    let has_passed = peak <= f64::from(limit_mib) && counts.spans + counts.extra == acknowledged;
+    if has_passed { Ok(report) } else { Err(report.into()) }
 }
 
-/// Each has made a request, so that it keeps its buffers.
+/// Opens connections that each make one request, so that evalcol keeps their buffers.
 async fn idle_connections(process: &Process, transport: Transport) -> Result<Vec<TcpStream>> {
     rlimit::increase_nofile_limit(4 * IDLE_CONNECTIONS as u64)?;
     let greeting: &[u8] = match transport {
@@ -162,7 +163,7 @@ async fn idle_connections(process: &Process, transport: Transport) -> Result<Vec
 }
 
 /// A request with spans of `count` traces whose roots never come.
-fn strangers(rng: &mut Rng, count: usize, bytes: usize) -> Request {
+fn rootless_request(rng: &mut Rng, count: usize, bytes: usize) -> Request {
     let span = |_| Span {
         trace_id: rng.u128(1..).to_be_bytes().into(),
         span_id: vec![2; 8],

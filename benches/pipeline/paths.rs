@@ -5,10 +5,10 @@
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
 
-use crate::common::{Result, verdict};
+use crate::common::{Result, yes_or_no};
 use crate::round::Figures;
 use crate::subject::Subject;
-use crate::table::{SHARE_OF_ROTEL, Series};
+use crate::table::{MAX_SHARE_OF_ROTEL, Series};
 use crate::{Options, replay, take_turns};
 
 /// What every path starts from.
@@ -91,8 +91,8 @@ fn print_rows(name: &str, all: &[Series]) {
     }
     for peer in peers {
         let ratio = own.median(Figures::cpu) / peer.median(Figures::cpu);
-        let limit = if peer.subject == Subject::Rotel { SHARE_OF_ROTEL } else { 1.0 };
-        let (subject, met) = (peer.subject, verdict(ratio <= limit));
+        let limit = if peer.subject == Subject::Rotel { MAX_SHARE_OF_ROTEL } else { 1.0 };
+        let (subject, met) = (peer.subject, yes_or_no(ratio <= limit));
         println!("{start} | {subject} | {} | {ratio:.2} | {limit:.2} | {met} |", cost(peer));
     }
 }

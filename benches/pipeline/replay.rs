@@ -9,17 +9,17 @@ use tokio::time::{Instant, sleep_until};
 use crate::Options;
 use crate::common::Result;
 use crate::common::workload::{Stream, Workload};
-use crate::meter::{self, MIB};
 use crate::sender::Sender;
 use crate::sink::Sink;
 use crate::subject::Subject;
+use crate::usage::{self, MIB};
 
-/// More than the default journal holds.
+/// This is more than the default journal holds.
 const TRACES: usize = 100_000;
-/// Less than it takes before it refuses.
+/// evalcol must accept at least this much before it refuses a request.
 const FULL_MIB: f64 = 700.0;
 
-/// What it cost, as a sentence.
+/// Measures the replay, and describes its cost in a sentence.
 pub async fn run(options: &Options) -> Result<String> {
     let (workload, protocol) = (Workload::Agent, options.protocol);
     let pace = f64::from(options.pace.unwrap_or(workload.pace()));
@@ -50,12 +50,12 @@ pub async fn run(options: &Options) -> Result<String> {
     if delivered < spans {
         return Err(format!("of {spans} spans {delivered} came\n{}", process.log()?).into());
     }
-    let cpu = meter::cpu(process.id())?;
+    let cpu = usage::cpu(process.id())?;
     Ok(format!(
         "After a kill with a full journal ({spans} spans, {mib:.0} MiB), evalcol has its port open in \
          {listening:.2?} and has delivered it all in {:.2?}: {:.2} µs of CPU a span, peak {:.0} MiB.",
         start.elapsed(),
         (cpu.user + cpu.system) * 1e6 / spans as f64,
-        meter::peak_mib(process.id())?,
+        usage::peak_mib(process.id())?,
     ))
 }

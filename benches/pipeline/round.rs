@@ -10,14 +10,14 @@ use tokio::time::{Instant, sleep, sleep_until};
 use crate::Options;
 use crate::common::workload::Stream;
 use crate::common::{Result, quantile};
-use crate::meter::{self, Cpu, MIB};
 use crate::sender::Sender;
 use crate::sink::Sink;
 use crate::subject::{Process, Subject};
+use crate::usage::{self, Cpu, MIB};
 
 const REQUESTS_IN_FLIGHT: usize = 8;
 /// Long enough for a subject to finish starting before its idle memory is read.
-const SETTLE: Duration = Duration::from_millis(300);
+const STARTUP_WAIT: Duration = Duration::from_millis(300);
 
 /// What one round measured. Times are microseconds of CPU a span.
 pub struct Figures {
@@ -26,11 +26,11 @@ pub struct Figures {
     pub spans_per_second: f64,
     pub idle_mib: f64,
     pub peak_mib: f64,
-    /// The most that was acknowledged and had not yet reached the sink, as protobuf.
+    /// The peak size, as protobuf, of the spans that were acknowledged and had not yet reached the sink.
     pub held_mib: f64,
     pub exported_span_size: f64,
     pub scores_per_root: f64,
-    /// From `quiet` after a trace's last request was sent until the sink has it: the 99th percentile.
+    /// The 99th percentile of the time from a trace's last request until the sink has it, less `quiet`.
     pub delay_millis: f64,
 }
 
@@ -41,7 +41,7 @@ impl Figures {
 }
 
 /// A moment during the load.
-struct Reading {
+struct Snapshot {
     time: Instant,
     cpu: Cpu,
     acknowledged: usize,
@@ -49,9 +49,9 @@ struct Reading {
 
 /// The two ends of the steady state, and the most spans that were inside the subject at once.
 struct Load {
-    first: Reading,
-    last: Reading,
-    most_held: usize,
+    first: Snapshot,
+    last: Snapshot,
+    peak_held: usize,
     logs: usize,
     /// Each trace that was completed after the warm-up, and when its last request was sent.
     completed: Vec<(usize, Instant)>,
@@ -80,16 +80,16 @@ async fn measure(
     stream: &mut Stream,
     pace: u32,
 ) -> Result<Figures> {
-    sleep(SETTLE).await;
-    let idle_mib = meter::peak_mib(process.id())?;
-    let Load { first, last, most_held, logs, completed } =
+    sleep(STARTUP_WAIT).await;
+    let idle_mib = usage::peak_mib(process.id())?;
+    let Load { first, last, peak_held, logs, completed } =
         load(options, process, sink, stream, pace).await?;
 
     let sent = stream.spans();
-    let tally = sink.drain(sent, logs).await;
-    tally.check(stream, subject)?;
-    if tally.logs != logs {
-        return Err(format!("of {logs} log records {} came", tally.logs).into());
+    let counts = sink.drain(sent, logs).await;
+    counts.check(stream, subject)?;
+    if counts.logs != logs {
+        return Err(format!("of {logs} log records {} came", counts.logs).into());
     }
 
     if let Some(judge) = &process.judge {
@@ -115,10 +115,10 @@ async fn measure(
         system: (last.cpu.system - first.cpu.system) * 1e6 / spans,
         spans_per_second: spans / (last.time - first.time).as_secs_f64(),
         idle_mib,
-        peak_mib: meter::peak_mib(process.id())?,
-        held_mib: most_held as f64 * stream.span_size() / MIB,
-        exported_span_size: tally.bytes as f64 / sent as f64,
-        scores_per_root: tally.scores as f64 / stream.traces as f64,
+        peak_mib: usage::peak_mib(process.id())?,
+        held_mib: peak_held as f64 * stream.span_size() / MIB,
+        exported_span_size: counts.bytes as f64 / sent as f64,
+        scores_per_root: counts.scores as f64 / stream.traces as f64,
         delay_millis: quantile(delays, 0.99),
     })
 }
@@ -131,11 +131,11 @@ async fn load(
     pace: u32,
 ) -> Result<Load> {
     let sender = Sender::new(process.address, options.protocol)?;
-    let read = |acknowledged| -> Result<Reading> {
-        Ok(Reading { time: Instant::now(), cpu: meter::cpu(process.id())?, acknowledged })
+    let read = |acknowledged| -> Result<Snapshot> {
+        Ok(Snapshot { time: Instant::now(), cpu: usage::cpu(process.id())?, acknowledged })
     };
     let warm_after = options.warmup as usize * pace as usize;
-    let (mut sent, mut acknowledged, mut most_held) = (0, 0, 0);
+    let (mut sent, mut acknowledged, mut peak_held) = (0, 0, 0);
     let (mut first, mut logs, mut completed) = (None, 0, Vec::new());
     let mut in_flight = JoinSet::<Result<usize>>::new();
     let start = Instant::now();
@@ -148,7 +148,7 @@ async fn load(
         } {
             acknowledged += done??;
         }
-        most_held = most_held.max(acknowledged.saturating_sub(sink.tally().spans));
+        peak_held = peak_held.max(acknowledged.saturating_sub(sink.counts().spans));
         if first.is_none() && sent >= warm_after {
             first = Some(read(acknowledged)?);
         }
@@ -164,5 +164,5 @@ async fn load(
         acknowledged += done??;
     }
     let first = first.ok_or("the load ended during the warm-up: raise --seconds")?;
-    Ok(Load { first, last: read(acknowledged)?, most_held, logs, completed })
+    Ok(Load { first, last: read(acknowledged)?, peak_held, logs, completed })
 }

@@ -52,7 +52,7 @@ impl Sender {
         self.send_compressed(request.signal, self.protocol.compression.compress(body)?).await
     }
 
-    /// Likewise for a body that is already in the protocol's encoding and compression.
+    /// Like [`Self::send`], for a body that is already in the protocol's encoding and compression.
     pub async fn send_compressed(&self, signal: Signal, body: Bytes) -> Result<()> {
         let exchange = async {
             match self.protocol.transport {

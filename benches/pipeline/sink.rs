@@ -1,4 +1,4 @@
-//! Receives what the subject exports, and keeps a ledger of every span.
+//! Receives what the subject exports, and records the arrival of every span.
 //!
 //! Invariant: only ids, and the attribute keys of roots, are read: the sink shares the subject's
 //! cores and must stay cheap.
@@ -29,15 +29,15 @@ use crate::subject::Subject;
 const ATTRIBUTES: u32 = 9;
 const KEY: u32 = 1;
 /// Spans are lost once nothing has arrived for this long.
-const PATIENCE: Duration = Duration::from_secs(15);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// What has arrived so far.
 #[derive(Clone, Copy, Default)]
-pub struct Tally {
+pub struct Counts {
     /// Spans that were sent, each counted once.
     pub spans: usize,
     /// Second copies, and spans that were never sent.
-    pub surplus: usize,
+    pub extra: usize,
     pub logs: usize,
     pub scored_roots: usize,
     pub scores: usize,
@@ -46,15 +46,13 @@ pub struct Tally {
     pub bytes: usize,
 }
 
-impl Tally {
+impl Counts {
     /// An error unless every span of `stream` came once, and every root from evalcol is scored.
     pub fn check(&self, stream: &Stream, subject: Subject) -> Result<()> {
-        let (sent, surplus, traces) = (stream.spans(), self.surplus, stream.traces);
+        let (sent, extra, traces) = (stream.spans(), self.extra, stream.traces);
         let (lost, unscored) = (sent - self.spans, traces - self.scored_roots);
-        if lost > 0 || surplus > 0 {
-            return Err(
-                format!("of {sent} spans {lost} were lost, and {surplus} extra came").into()
-            );
+        if lost > 0 || extra > 0 {
+            return Err(format!("of {sent} spans {lost} were lost, and {extra} extra came").into());
         }
         if subject.is_evalcol() && unscored > 0 {
             return Err(format!("{unscored} of {traces} roots have no score").into());
@@ -63,37 +61,37 @@ impl Tally {
     }
 }
 
-struct Ledger {
+struct Arrivals {
     /// For each trace, whether each position has arrived.
     arrived: Vec<Vec<bool>>,
-    /// For each trace, when its root did.
+    /// For each trace, when its root arrived.
     root_times: Vec<Option<Instant>>,
-    tally: Tally,
+    counts: Counts,
     is_down: bool,
 }
 
-impl Ledger {
+impl Arrivals {
     fn record(&mut self, span: &[u8]) {
         let Some((trace, position)) = self.first_arrival(span) else {
-            self.tally.surplus += 1;
+            self.counts.extra += 1;
             return;
         };
-        self.tally.spans += 1;
+        self.counts.spans += 1;
         if position == 0 {
             self.root_times[trace] = Some(Instant::now());
             let scores = wire::repeated(span, ATTRIBUTES)
                 .map(|attribute| wire::single(attribute, KEY))
                 .filter(|key| key.starts_with(b"eval.") && key.ends_with(b".score"))
                 .count();
-            self.tally.scores += scores;
-            self.tally.scored_roots += usize::from(scores > 0);
-            self.tally.is_last_trace_scored |= scores > 0 && trace + 1 == self.arrived.len();
+            self.counts.scores += scores;
+            self.counts.scored_roots += usize::from(scores > 0);
+            self.counts.is_last_trace_scored |= scores > 0 && trace + 1 == self.arrived.len();
         }
     }
 
     /// Marks `span` as arrived and gives its trace and position, unless it was not expected.
     fn first_arrival(&mut self, span: &[u8]) -> Option<(usize, usize)> {
-        let (trace, position) = workload::place(span)?;
+        let (trace, position) = workload::locate(span)?;
         let arrived = self.arrived.get_mut(trace)?.get_mut(position)?;
         (!std::mem::replace(arrived, true)).then_some((trace, position))
     }
@@ -102,7 +100,7 @@ impl Ledger {
 /// An OTLP server on a free loopback port.
 pub struct Sink {
     pub address: SocketAddr,
-    ledger: Arc<Mutex<Ledger>>,
+    arrivals: Arc<Mutex<Arrivals>>,
     _server: AbortOnDropHandle<Result<()>>,
 }
 
@@ -111,56 +109,56 @@ impl Sink {
     pub async fn start(stream: &Stream, protocol: Protocol) -> Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let address = listener.local_addr()?;
-        let ledger = Ledger {
+        let arrivals = Arrivals {
             arrived: vec![vec![false; stream.shape.spans_per_trace()]; stream.traces],
             root_times: vec![None; stream.traces],
-            tally: Tally::default(),
+            counts: Counts::default(),
             is_down: false,
         };
-        let ledger = Arc::new(Mutex::new(ledger));
-        let server = tokio::spawn(serve(listener, ledger.clone(), protocol));
-        Ok(Self { address, ledger, _server: AbortOnDropHandle::new(server) })
+        let arrivals = Arc::new(Mutex::new(arrivals));
+        let server = tokio::spawn(serve(listener, arrivals.clone(), protocol));
+        Ok(Self { address, arrivals, _server: AbortOnDropHandle::new(server) })
     }
 
     /// While it is down, it hangs up on every request.
     pub fn set_down(&self, is_down: bool) {
-        self.ledger.lock().is_down = is_down;
+        self.arrivals.lock().is_down = is_down;
     }
 
-    pub fn tally(&self) -> Tally {
-        self.ledger.lock().tally
+    pub fn counts(&self) -> Counts {
+        self.arrivals.lock().counts
     }
 
     /// When each trace's root arrived.
     pub fn root_times(&self) -> Vec<Option<Instant>> {
-        self.ledger.lock().root_times.clone()
+        self.arrivals.lock().root_times.clone()
     }
 
     /// Waits until `spans` spans and `logs` log records have arrived, or nothing more does.
-    pub async fn drain(&self, spans: usize, logs: usize) -> Tally {
-        let (mut tally, mut deadline) = (self.tally(), Instant::now() + PATIENCE);
-        while (tally.spans < spans || tally.logs < logs) && Instant::now() < deadline {
+    pub async fn drain(&self, spans: usize, logs: usize) -> Counts {
+        let (mut counts, mut deadline) = (self.counts(), Instant::now() + DRAIN_TIMEOUT);
+        while (counts.spans < spans || counts.logs < logs) && Instant::now() < deadline {
             tokio::time::sleep(Duration::from_millis(50)).await;
-            if std::mem::replace(&mut tally, self.tally()).spans < tally.spans {
-                deadline = Instant::now() + PATIENCE;
+            if std::mem::replace(&mut counts, self.counts()).spans < counts.spans {
+                deadline = Instant::now() + DRAIN_TIMEOUT;
             }
         }
-        tally
+        counts
     }
 }
 
 async fn serve(
     listener: TcpListener,
-    ledger: Arc<Mutex<Ledger>>,
+    arrivals: Arc<Mutex<Arrivals>>,
     protocol: Protocol,
 ) -> Result<()> {
     let tls = serde_json::from_value::<ServerTls>(protocol::server_tls())?.acceptor()?;
     loop {
         let (stream, _) = listener.accept().await?;
         stream.set_nodelay(true)?;
-        let (ledger, tls) = (ledger.clone(), tls.clone());
+        let (arrivals, tls) = (arrivals.clone(), tls.clone());
         let service =
-            hyper::service::service_fn(move |request| receive(request, ledger.clone(), protocol));
+            hyper::service::service_fn(move |request| receive(request, arrivals.clone(), protocol));
         tokio::spawn(async move {
             let stream = match protocol.tls {
                 true => Either::Left(tls.accept(stream).await?),
@@ -175,10 +173,10 @@ async fn serve(
 
 async fn receive(
     request: Request<Incoming>,
-    ledger: Arc<Mutex<Ledger>>,
+    arrivals: Arc<Mutex<Arrivals>>,
     protocol: Protocol,
 ) -> Result<Response<BoxBody<Bytes, std::convert::Infallible>>> {
-    if ledger.lock().is_down {
+    if arrivals.lock().is_down {
         return Err("the sink is down".into());
     }
     let path = request.uri().path();
@@ -190,11 +188,11 @@ async fn receive(
         let prefix = if protocol.transport == Transport::Grpc { GRPC_PREFIX } else { 0 };
         let message = body.get(prefix..).ok_or("a gRPC message has no prefix")?;
         let message = protocol.export_compression.decompress(message)?;
-        let mut ledger = ledger.lock();
-        ledger.tally.bytes += body.len();
+        let mut arrivals = arrivals.lock();
+        arrivals.counts.bytes += body.len();
         match signal {
-            Signal::Traces => workload::items(&message).for_each(|span| ledger.record(span)),
-            _ => ledger.tally.logs += workload::items(&message).count(),
+            Signal::Traces => workload::items(&message).for_each(|span| arrivals.record(span)),
+            _ => arrivals.counts.logs += workload::items(&message).count(),
         }
     }
 

@@ -102,7 +102,7 @@ impl Programs {
         Ok(command)
     }
 
-    /// With no environment, its own telemetry stays off. No other batch size was cheaper than its default.
+    /// An empty environment keeps Rotel's own telemetry off. No batch size was cheaper than its default.
     fn rotel(&self, protocol: Protocol, receiver: SocketAddr, sink: SocketAddr) -> Result<Command> {
         if protocol.export_compression != Compression::Gzip || protocol.tls {
             return Err(
@@ -197,7 +197,8 @@ impl Programs {
         self.start_with(subject, workload, protocol, sink, |_, _| {}).await
     }
 
-    /// Likewise, after a `change` to its config. Something must still listen at the address that this is given.
+    /// Like [`Self::start`], but `change` edits the config first. The subject must still listen at
+    /// the address that `change` is given.
     pub async fn start_with(
         &self,
         subject: Subject,
@@ -236,7 +237,7 @@ impl Programs {
     }
 }
 
-/// Bound but not listening: a program can take the port, and nobody else is given it.
+/// Binds a free port without listening, so that a subject can take it and no other program is given it.
 pub fn reserve_port() -> io::Result<TcpSocket> {
     let reservation = TcpSocket::new_v4()?;
     reservation.set_reuseaddr(true)?;

@@ -1,7 +1,7 @@
-//! Prints the medians of a run as Markdown, and evalcol's standing against its targets.
+//! Prints the medians of a run as Markdown, and whether evalcol meets its targets.
 
 use crate::common::workload::Workload;
-use crate::common::{quantile, verdict};
+use crate::common::{quantile, yes_or_no};
 use crate::round::Figures;
 use crate::subject::Subject;
 
@@ -9,7 +9,7 @@ const IDLE_LIMIT_MIB: f64 = 20.0;
 const LOADED_BASE_MIB: f64 = 30.0;
 const MIB_PER_HELD_MIB: f64 = 1.3;
 const DELAY_LIMIT_MILLIS: f64 = 50.0;
-pub const SHARE_OF_ROTEL: f64 = 0.5;
+pub const MAX_SHARE_OF_ROTEL: f64 = 0.5;
 
 /// All rounds of one subject on one workload.
 pub struct Series {
@@ -46,7 +46,7 @@ pub fn print(results: &[(Workload, Vec<Series>)]) {
             if let Some(heading) = heading.take() {
                 println!("{heading}");
             }
-            let met = verdict(measured <= limit);
+            let met = yes_or_no(measured <= limit);
             println!("| `{workload}` | {name} | {measured:.2} | {limit:.2} | {met} |");
         }
     }
@@ -89,7 +89,7 @@ fn targets(all: &[Series]) -> Vec<(&'static str, f64, f64)> {
         targets.push(("peak memory / tail-sampling's", ratio(peer, peak), 0.5));
     }
     if let Some(peer) = find(Subject::Rotel) {
-        targets.push(("CPU / rotel's", ratio(peer, Figures::cpu), SHARE_OF_ROTEL));
+        targets.push(("CPU / rotel's", ratio(peer, Figures::cpu), MAX_SHARE_OF_ROTEL));
     }
     if let Some(judged) = find(Subject::Judged) {
         targets.push(("CPU with a judge / without", ratio(judged, Figures::cpu).recip(), 1.15));

@@ -22,7 +22,7 @@ pub(super) struct Arguments {
     output: PathBuf,
     /// The form of the output
     #[arg(long, value_enum, default_value_t)]
-    format: Form,
+    format: RulesFormat,
     /// The name of the PrometheusRule
     #[arg(long, default_value = "evalcol")]
     name: String,
@@ -41,7 +41,7 @@ pub(super) struct Arguments {
 }
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
-enum Form {
+enum RulesFormat {
     /// A file for `rule_files`
     #[default]
     Plain,
@@ -95,8 +95,8 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
     };
     let rules = json!({"groups": alerts.groups()});
     let document = match arguments.format {
-        Form::Plain => rules,
-        Form::PrometheusRule => json!({
+        RulesFormat::Plain => rules,
+        RulesFormat::PrometheusRule => json!({
             "apiVersion": "monitoring.coreos.com/v1",
             "kind": "PrometheusRule",
             "metadata": {"name": arguments.name},

@@ -11,7 +11,7 @@ use crate::report::format::comparison;
 use crate::report::{Comparison, Scores, Verdict};
 use crate::util::text::printable;
 
-const PROBLEMS_SHOWN: u64 = 5;
+const MAX_BAD_LINES_SHOWN: u64 = 5;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -31,10 +31,10 @@ pub(super) struct Arguments {
 pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
     let Arguments { baseline, candidate, tolerance, reports } = arguments;
     outputs::check_distinct(reports.paths(), [baseline, candidate].into_iter().map(Path::new))?;
-    let ((baseline, first_problems), (candidate, more_problems)) =
+    let ((baseline, bad_in_baseline), (candidate, bad_in_candidate)) =
         (read(baseline)?, read(candidate)?);
     let mut changes = Comparison::of_scores(&baseline, &candidate, *tolerance);
-    changes.bad_lines = first_problems + more_problems;
+    changes.bad_lines = bad_in_baseline + bad_in_candidate;
     for (mut file, format) in outputs::create(reports.paths())?.into_iter().zip(reports.formats()) {
         file.write(comparison::render(&changes, format).as_bytes())?;
     }
@@ -47,27 +47,28 @@ pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
     })
 }
 
-/// The good lines, and how many were bad.
+/// Reads a score file, and returns its scores and the number of bad lines.
 fn read(path: &Path) -> Result<(Scores, u64), Failure> {
-    let (name, mut problems) = (path.display(), 0);
-    let complain = |line, why: String| {
-        problems += 1;
-        if problems <= PROBLEMS_SHOWN {
+    let (name, mut bad_lines) = (path.display(), 0);
+    let report_bad_line = |line, why: String| {
+        bad_lines += 1;
+        if bad_lines <= MAX_BAD_LINES_SHOWN {
             say(format_args!("error: {name}: line {line}: not a score line: {}", printable(&why)));
         }
     };
-    let scores = File::open(path).and_then(|file| Scores::read(BufReader::new(file), complain));
+    let scores =
+        File::open(path).and_then(|file| Scores::read(BufReader::new(file), report_bad_line));
     let scores = scores.map_err(|error| format!("{name}: cannot read it: {error}"))?;
-    if problems > PROBLEMS_SHOWN {
+    if bad_lines > MAX_BAD_LINES_SHOWN {
         say(format_args!(
             "error: {name}: {} more lines are not score lines",
-            problems - PROBLEMS_SHOWN
+            bad_lines - MAX_BAD_LINES_SHOWN
         ));
     }
-    match (scores.is_empty(), problems) {
+    match (scores.is_empty(), bad_lines) {
         (true, 1..) => return Err(format!("{name} is not a score file").into()),
         (true, 0) => say(format_args!("warning: {name} holds no scores")),
         (false, _) => {}
     }
-    Ok((scores, problems))
+    Ok((scores, bad_lines))
 }

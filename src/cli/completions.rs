@@ -1,4 +1,4 @@
-//! `evalcol completions`: a script that teaches a shell the commands and their options.
+//! `evalcol completions`: a shell's completion script for the commands and their options.
 
 use clap_complete::Shell;
 

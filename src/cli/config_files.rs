@@ -15,7 +15,7 @@ pub(super) struct ConfigFiles {
 }
 
 impl ConfigFiles {
-    /// The merged config, for a command that cannot do without one.
+    /// Loads and merges the files. It is an error if none was given.
     pub(super) fn load(&self) -> Result<Config, ConfigError> {
         if self.paths.is_empty() {
             return Err(ConfigError::new("this command needs a config; add `--config FILE`"));
@@ -23,7 +23,7 @@ impl ConfigFiles {
         Config::load(&self.paths)
     }
 
-    /// Refuses exporters that would write into one file, or into one of these.
+    /// Refuses a config in which two exporters write to the same file, or one writes to a config file.
     pub(super) fn check_outputs(&self, config: &Config) -> Result<(), Failure> {
         let written = exporter::paths(&config.exporters);
         outputs::check_distinct(written.iter(), self.paths.iter().map(PathBuf::as_path))

@@ -8,9 +8,9 @@ use super::streams::show;
 use super::{Exit, Failure};
 use crate::net::client;
 
-const PATIENCE: Duration = Duration::from_secs(3);
-/// evalcol's own answers are a line; anything longer is some other server's.
-const MAX_ANSWER: usize = 200;
+const TIMEOUT: Duration = Duration::from_secs(3);
+/// evalcol's own responses are one line, so anything longer comes from some other server.
+const MAX_RESPONSE_BYTES: usize = 200;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -23,23 +23,24 @@ pub(super) struct Arguments {
     url: Url,
 }
 
-/// Every kind of ill health is status 1, since Docker reserves 2.
+/// Every failed check exits with status 1, since Docker reserves 2.
 pub(super) fn run(Arguments { url }: &Arguments) -> Result<Exit, Failure> {
-    let client = client::plain(url, PATIENCE)?;
+    let client = client::plain(url, TIMEOUT)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let request = client.build()?.get(url.clone());
-    let (exit, said) = match runtime.block_on(async { client::exchange(request, MAX_ANSWER).await })
+    let (exit, summary) = match runtime
+        .block_on(async { client::exchange(request, MAX_RESPONSE_BYTES).await })
     {
-        Ok(answer) => {
-            let body = String::from_utf8_lossy(&answer.body);
-            let words = body.chars().take_while(|char| !char.is_control()).take(MAX_ANSWER);
-            let exit = if answer.status.is_success() { Exit::Fine } else { Exit::Missed };
-            (exit, format!("{} {}", answer.status.as_u16(), words.collect::<String>()))
+        Ok(response) => {
+            let body = String::from_utf8_lossy(&response.body);
+            let words = body.chars().take_while(|char| !char.is_control()).take(MAX_RESPONSE_BYTES);
+            let exit = if response.status.is_success() { Exit::Fine } else { Exit::Missed };
+            (exit, format!("{} {}", response.status.as_u16(), words.collect::<String>()))
         }
         Err(cause) => (Exit::Missed, format!("no answer: {cause}")),
     };
-    // A name lookup that hangs must not hold up the answer.
+    // A name lookup that hangs must not delay the exit.
     runtime.shutdown_background();
-    show(&format!("{}: {said}\n", client::without_credentials(url)))?;
+    show(&format!("{}: {summary}\n", client::without_credentials(url)))?;
     Ok(exit)
 }

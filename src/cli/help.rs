@@ -1,6 +1,6 @@
 //! The examples that end each `--help`.
 //!
-//! Invariant: every command has some, and each is one line of 80 columns that the parser accepts.
+//! Invariant: every command has examples, and each one fits in 80 columns and parses.
 
 use std::fmt::Write;
 
@@ -12,7 +12,7 @@ use super::Arguments;
 /// What each example does, and its command line.
 type Examples = &'static [(&'static str, &'static str)];
 
-const OF_PROGRAM: Examples = &[
+const PROGRAM_EXAMPLES: Examples = &[
     ("See it work", "evalcol demo"),
     (
         "Score live traffic, received on localhost:4317 and :4318",
@@ -22,7 +22,7 @@ const OF_PROGRAM: Examples = &[
     ("Show a command's options and examples", "evalcol eval --help"),
 ];
 
-const OF_COMMANDS: &[(&str, Examples)] = &[
+const COMMAND_EXAMPLES: &[(&str, Examples)] = &[
     (
         "run",
         &[
@@ -151,10 +151,10 @@ const OF_COMMANDS: &[(&str, Examples)] = &[
 
 /// The argument parser, with examples in its help.
 pub(super) fn command() -> Command {
-    let program = Arguments::command().after_help(section(OF_PROGRAM));
+    let program = Arguments::command().after_help(section(PROGRAM_EXAMPLES));
     // `mut_subcommand` would move each command to the end of the list.
     program.mut_subcommands(|command| {
-        match OF_COMMANDS.iter().find(|(name, _)| *name == command.get_name()) {
+        match COMMAND_EXAMPLES.iter().find(|(name, _)| *name == command.get_name()) {
             Some((_, examples)) => command.after_help(section(examples)),
             None => command,
         }
@@ -195,7 +195,7 @@ mod tests {
                 command().term_width(80).try_get_matches_from(asked).unwrap_err().to_string();
             let (_, section) = help
                 .split_once("\nExamples:\n")
-                .unwrap_or_else(|| panic!("add examples of {name:?} to OF_COMMANDS"));
+                .unwrap_or_else(|| panic!("add examples of {name:?} to COMMAND_EXAMPLES"));
             let lines = section.lines().map(str::trim);
             let lines: Vec<_> =
                 lines.filter(|line| !line.is_empty() && !line.starts_with('#')).collect();

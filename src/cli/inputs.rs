@@ -23,7 +23,7 @@ pub(super) struct Inputs {
 }
 
 impl Inputs {
-    /// What the arguments name. With none, that is stdin unless it is a terminal.
+    /// The sources that the arguments name. The default is stdin, unless that is a terminal.
     pub(super) fn sources(&self) -> Result<Vec<Source>, Failure> {
         match (self.files.is_empty(), io::stdin().is_terminal()) {
             (true, true) => Err("name a file of recorded traces, or pipe one in".into()),
@@ -32,12 +32,12 @@ impl Inputs {
         }
     }
 
-    /// Reads `sources` and prints what could not be read. The caller ends with status 2 if there was any.
+    /// Reads `sources` and prints each problem. If there are problems, the caller exits with status 2.
     pub(super) fn read(&self, sources: &[Source]) -> Result<Recording, Failure> {
         self.read_and_pass_on(sources, &|_| Ok(()))
     }
 
-    /// Likewise, and gives `pass_on` what belongs to no trace.
+    /// Like [`Self::read`], and hands `pass_on` the telemetry that belongs to no trace.
     pub(super) fn read_and_pass_on(
         &self,
         sources: &[Source],
@@ -58,7 +58,7 @@ impl Inputs {
     }
 }
 
-/// A bar on stderr, if that is a terminal, which goes away when it is dropped.
+/// A progress bar on stderr, which is shown only on a terminal and is cleared when dropped.
 pub(super) fn progress(template: &str, length: u64) -> ProgressBar {
     let style = ProgressStyle::with_template(template).unwrap_or(ProgressStyle::default_bar());
     let bar = ProgressBar::new(length).with_style(style).with_finish(ProgressFinish::AndClear);

@@ -22,10 +22,10 @@ use crate::model::value::text;
 use crate::otlp::{SpanId, Status, TraceId};
 use crate::util::text::printable;
 
-/// The most characters of one value that the tree view shows.
-const WIDEST: usize = 100;
-/// The most levels that it indents, so that a long chain of spans prints in linear space.
-const DEEPEST: usize = 24;
+/// The tree view cuts longer values short.
+const MAX_VALUE_CHARS: usize = 100;
+/// Deeper spans are indented no further, so that a long chain of spans prints in linear space.
+const MAX_INDENT_LEVELS: usize = 24;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -56,20 +56,19 @@ impl OnlyTrace {
 pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
     let recording = arguments.inputs.read(&arguments.inputs.sources()?)?;
     let contents = recording.contents();
-    let show = |departures: Released| {
+    let render = |released: Released| {
         let mut shown = String::new();
-        for trace in departures.traces.iter().filter(|trace| arguments.only.admits(trace)) {
+        for trace in released.traces.iter().filter(|trace| arguments.only.admits(trace)) {
             // Writing to a string cannot fail.
             _ = if arguments.json { json_line(&mut shown, trace) } else { view(&mut shown, trace) };
         }
-        let in_cases =
-            departures.traces.iter().map(|trace| trace.spans().len() as u64).sum::<u64>();
-        (shown, in_cases + departures.stray_counts()[UnscoredReason::Harness as usize])
+        let in_cases = released.traces.iter().map(|trace| trace.spans().len() as u64).sum::<u64>();
+        (shown, in_cases + released.stray_counts()[UnscoredReason::Harness as usize])
     };
     let mut left_out = contents.spans;
     let mut is_empty = true;
-    let is_read = show_parts(|stdout| {
-        recording.map(&Roots::default(), show, |(shown, in_cases)| {
+    let printed_all = show_parts(|stdout| {
+        recording.map(&Roots::default(), render, |(shown, in_cases)| {
             left_out -= in_cases;
             is_empty &= shown.is_empty();
             stdout.write_all(shown.as_bytes())
@@ -79,7 +78,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
         return Err("the input has no case of such a trace".into());
     } else if contents.spans == 0 {
         say("note: the input has no spans");
-    } else if is_read && left_out > 0 {
+    } else if printed_all && left_out > 0 {
         let spans = contents.spans;
         say(format_args!(
             "note: {left_out} of {spans} spans are not shown: they are under no root, or repeats"
@@ -142,7 +141,7 @@ fn json_line(out: &mut String, trace: &Trace) -> fmt::Result {
     writeln!(out, "{}", &json[written..])
 }
 
-/// The tree and the fields of one case.
+/// Writes the span tree and the fields of one case.
 pub(super) fn view(out: &mut String, trace: &Trace) -> fmt::Result {
     let case = Case::new(trace);
     let partial = if case.is_complete() { "" } else { "  PARTIAL: spans are missing" };
@@ -177,7 +176,7 @@ pub(super) fn view(out: &mut String, trace: &Trace) -> fmt::Result {
 }
 
 fn tree(out: &mut String, case: &Case<'_>) -> fmt::Result {
-    // For each level above the span at hand, whether more siblings follow there.
+    // For each level above the current span, this says whether more siblings follow there.
     let mut continues: Vec<bool> = Vec::new();
     let mut labels = Vec::new();
     for node in case.tree().nodes() {
@@ -187,9 +186,12 @@ fn tree(out: &mut String, case: &Case<'_>) -> fmt::Result {
             let is_last = end(node) == end(parent);
             continues.truncate(node.depth() - 1);
             label.extend(
-                continues.iter().take(DEEPEST).map(|&more| if more { "│  " } else { "   " }),
+                continues
+                    .iter()
+                    .take(MAX_INDENT_LEVELS)
+                    .map(|&more| if more { "│  " } else { "   " }),
             );
-            if continues.len() > DEEPEST {
+            if continues.len() > MAX_INDENT_LEVELS {
                 write!(label, "({}) ", node.depth())?;
             }
             label += if is_last { "└─ " } else { "├─ " };
@@ -247,7 +249,7 @@ fn call(call: ToolCall<'_>) -> String {
 
 /// The start of `text`, on one line.
 fn short(text: &str) -> String {
-    match text.char_indices().nth(WIDEST) {
+    match text.char_indices().nth(MAX_VALUE_CHARS) {
         Some((end, _)) => format!("{}…", printable(&text[..end])),
         None => printable(text).into_owned(),
     }
@@ -266,7 +268,7 @@ mod tests {
     use crate::testing::{span, trace};
 
     #[test]
-    fn the_view_draws_the_tree_and_disarms_control_characters() {
+    fn the_view_draws_the_tree_and_prints_no_control_characters() {
         let tool = span(3, 2).name("run\u{9b}2J").attribute("openinference.span.kind", "TOOL");
         let trace = trace([
             span(1, 0).name("ask").millis(0, 1500).attribute("input.value", "Hi\u{1b}[31m"),

@@ -1,4 +1,4 @@
-//! The command line, a file a command. Results go to stdout; logs and progress go to stderr.
+//! The command line, with one file for each command. Results go to stdout; logs and progress go to stderr.
 
 // These macros panic on a closed pipe; `streams` does not.
 #![deny(clippy::print_stdout, clippy::print_stderr)]
@@ -65,7 +65,7 @@ enum Command {
     Completions(completions::Arguments),
 }
 
-/// How a command ends.
+/// A command's exit status.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Exit {
     /// All is well.
@@ -78,7 +78,7 @@ pub(crate) enum Exit {
     Inconclusive = 3,
 }
 
-/// What stops a command. It is printed, and the status is [`Exit::Invalid`].
+/// An error that stops a command. It is printed, and the exit status is [`Exit::Invalid`].
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
 /// Runs the command that the process was given.
@@ -86,7 +86,7 @@ pub fn main() -> ExitCode {
     main_with(&Registry::builtin())
 }
 
-/// As [`main`], with the evaluators of `registry` in every command.
+/// Like [`main`], but every command uses the evaluators of `registry`.
 pub fn main_with(registry: &Registry) -> ExitCode {
     crate::util::allocator::keep_buffers();
     let Arguments { command } = Arguments::from_arg_matches(&help::command().get_matches())
@@ -122,7 +122,7 @@ fn start_logging() {
     tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_writer(io::stderr)
-        // It would report a closed or full stderr on stderr, and panic.
+        // Otherwise the subscriber reports a closed or full stderr on stderr, which panics.
         .log_internal_errors(false)
         .with_ansi(io::stderr().is_terminal())
         .with_target(false)

@@ -8,7 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use super::Failure;
-use super::streams::{show, show_aside};
+use super::streams::{show, show_on_stderr};
 use crate::report::format::Format;
 
 /// The `--report` flag.
@@ -34,26 +34,26 @@ impl ReportFiles {
     }
 }
 
-/// What makes two paths one file.
+/// Two paths name the same file if their identities are equal.
 #[derive(PartialEq)]
-enum Identity {
+enum FileIdentity {
     Existing { device: u64, inode: u64 },
-    Future(PathBuf),
+    NotYetCreated(PathBuf),
 }
 
-/// `None` for a pipe or a device, which writing does not destroy.
-fn identity(path: &Path) -> Option<Identity> {
+/// Returns `None` for a pipe or a device, since writing to one overwrites nothing.
+fn identity(path: &Path) -> Option<FileIdentity> {
     let path = resolve(path);
     match fs::metadata(&path) {
         Ok(file) if file.is_file() => {
-            Some(Identity::Existing { device: file.dev(), inode: file.ino() })
+            Some(FileIdentity::Existing { device: file.dev(), inode: file.ino() })
         }
         Ok(_) => None,
-        Err(_) => Some(Identity::Future(path)),
+        Err(_) => Some(FileIdentity::NotYetCreated(path)),
     }
 }
 
-/// Where `path` leads, once the directories that it lacks have been made.
+/// The file that `path` will name once its missing directories have been created.
 fn resolve(path: &Path) -> PathBuf {
     if path.exists() {
         return path.into();
@@ -93,7 +93,7 @@ pub(super) fn is_stdout(path: &Path) -> bool {
     path.as_os_str() == "-" || path.as_os_str() == "/dev/stdout"
 }
 
-/// An open output, whose errors name it.
+/// An open output file, whose errors include its path.
 pub(super) struct Output<'a> {
     path: &'a Path,
     writer: Box<dyn Write>,
@@ -101,7 +101,7 @@ pub(super) struct Output<'a> {
 
 /// Creates or empties each file, and any directory that it needs. `-` is stdout.
 ///
-/// If one cannot be opened, the others keep what they hold.
+/// If any file cannot be opened, none is emptied.
 pub(super) fn create<'a>(
     paths: impl Iterator<Item = &'a PathBuf>,
 ) -> Result<Vec<Output<'a>>, Failure> {
@@ -136,13 +136,13 @@ fn cannot_write(path: &Path, error: &io::Error) -> Failure {
     format!("cannot write {}: {error}", name.display()).into()
 }
 
-/// Prints what `draw` gives when told whether to use colour: on stdout, unless one of `outputs` is that.
+/// Prints a summary on stdout, or on stderr if one of `outputs` is stdout. `draw` is told whether to use colour.
 pub(super) fn summarise<'a>(
     mut outputs: impl Iterator<Item = &'a PathBuf>,
     draw: impl Fn(bool) -> String,
 ) -> Result<(), Failure> {
     if outputs.any(|path| is_stdout(path)) {
-        show_aside(&draw(console::colors_enabled_stderr()));
+        show_on_stderr(&draw(console::colors_enabled_stderr()));
         return Ok(());
     }
     Ok(show(&draw(console::colors_enabled()))?)

@@ -1,6 +1,6 @@
 //! Standard output and standard error.
 //!
-//! Invariant: a reader that has left, such as `head`, causes no panic and does not change the exit status.
+//! Invariant: a closed pipe, as `head` leaves, causes no panic and does not change the exit status.
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -12,7 +12,7 @@ pub(super) fn show(text: &str) -> io::Result<()> {
     show_parts(|stdout| stdout.write_all(text.as_bytes())).map(drop)
 }
 
-/// Prints what `write` does, which stops at its first error. Says whether the reader stayed to the end.
+/// Lets `write` print on stdout until its first error. Returns `false` if the reader closed the pipe.
 pub(super) fn show_parts(
     write: impl FnOnce(&mut io::Stdout) -> io::Result<()>,
 ) -> io::Result<bool> {
@@ -22,17 +22,17 @@ pub(super) fn show_parts(
     }
 }
 
-/// Prints a message on stderr, with nothing in it that a terminal obeys but line breaks.
+/// Prints a message on stderr, with no control characters except line breaks.
 pub(super) fn say(message: impl Display) {
-    show_aside(&plain_lines(message));
+    show_on_stderr(&plain_lines(message));
 }
 
-/// Prints `text` on stderr as it is. If that fails, there is nowhere left to complain.
-pub(super) fn show_aside(text: &str) {
+/// Prints `text` on stderr as it is. A failure is ignored, since there is nowhere to report it.
+pub(super) fn show_on_stderr(text: &str) {
     _ = io::stderr().write_all(text.as_bytes());
 }
 
-/// Each line of `text`, printable and with its line break.
+/// Makes each line of `text` [`printable`], and ends it with a line break.
 pub(super) fn plain_lines(text: impl Display) -> String {
     text.to_string().split('\n').map(|line| printable(line) + "\n").collect()
 }

@@ -1,12 +1,12 @@
 //! The process's allocator: mimalloc, except for buffers of the size of a request.
 //!
-//! mimalloc is the quicker for the many small objects that are freed on another thread. But it rounds
-//! a buffer up to a class of sizes and keeps free pages for each class, where glibc packs buffers end
+//! mimalloc is faster for the many small objects that are freed on another thread. But it rounds
+//! a buffer up to a size class and keeps free pages for each class, whereas glibc packs buffers end
 //! to end. Giving those to glibc takes a fifth off the peak memory of the benchmark, for the same CPU.
 //!
-//! Invariant: a block's size alone decides whose it is, so it always goes back to where it came from.
+//! Invariant: a block's size alone picks its allocator, so the one that made a block also frees it.
 
-#![allow(unsafe_code, reason = "an allocator cannot be written without")]
+#![allow(unsafe_code, reason = "an allocator cannot be written in safe Rust")]
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::ffi::c_long;
@@ -15,10 +15,11 @@ use std::ops::RangeInclusive;
 use mimalloc::MiMalloc;
 use mimalloc::sys::mi_option_purge_delay;
 
-/// Each thread's heap keeps twice the largest of these, so larger blocks are mimalloc's again.
+/// The sizes that go to glibc. Each thread's heap keeps up to twice the largest size, so larger blocks go to mimalloc.
 const BUFFER_BYTES: RangeInclusive<usize> = 32 << 10..=4 << 20;
 
-/// How long freed pages are kept while there is room. With mimalloc's own second, steady traffic faults them back in.
+/// How long freed pages are kept while memory is plentiful. With mimalloc's default of one second,
+/// steady traffic keeps faulting them back in.
 const PURGE_DELAY_MILLIS: c_long = 10_000;
 
 /// The allocator that `limits.memory_mib` and the measured figures assume.
@@ -86,15 +87,16 @@ unsafe impl GlobalAlloc for Allocator {
     }
 }
 
-/// Says whether small objects' pages go back to the system as soon as they are free, which costs CPU.
-pub(crate) fn set_eager_purge(is_frugal: bool) {
+/// Sets whether the pages of small objects go back to the system as soon as they are free, which costs CPU.
+pub(crate) fn set_eager_purge(is_eager: bool) {
     mimalloc::collect(true);
-    mimalloc::option_set(mi_option_purge_delay, if is_frugal { 0 } else { PURGE_DELAY_MILLIS });
+    mimalloc::option_set(mi_option_purge_delay, if is_eager { 0 } else { PURGE_DELAY_MILLIS });
 }
 
-/// Has glibc reuse freed buffers. Left alone, it returns them so soon that a stream of requests faults on every page.
+/// Makes glibc reuse freed buffers. By default it returns them to the system so soon that a stream
+/// of requests faults on every page.
 ///
-/// It is called before any thread starts.
+/// Call this before any thread starts.
 pub(crate) fn keep_buffers() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     {
@@ -130,9 +132,9 @@ mod tests {
 
     #[test]
     fn a_block_keeps_its_bytes_from_one_allocator_to_the_other() {
-        let (least, most) = BUFFER_BYTES.into_inner();
+        let (min, max) = BUFFER_BYTES.into_inner();
         let layout = |bytes| Layout::from_size_align(bytes, 64).unwrap();
-        let sizes = [100, least - 1, least, most, most + 1, most, least - 1, 100];
+        let sizes = [100, min - 1, min, max, max + 1, max, min - 1, 100];
         // SAFETY: the block is used within its size, and is resized and freed with its layout.
         unsafe {
             let mut block = Allocator.alloc_zeroed(layout(sizes[0]));

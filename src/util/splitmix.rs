@@ -1,4 +1,4 @@
-//! The parts of SplitMix64 that scramble trace ids. Hashing crates keep the right to change their output.
+//! The parts of SplitMix64 that hash trace ids. A hashing crate would be free to change its output.
 //!
 //! Invariant: the output never changes, since instances of any version have to agree on it.
 

@@ -1,26 +1,26 @@
-//! Text from outside, made fit to read and to show.
+//! Prepares untrusted text for parsing and for display.
 
 use std::borrow::Cow;
 
-/// `bytes` without the mark that some editors start a file with.
+/// Strips the UTF-8 byte order mark that some editors put at the start of a file.
 pub(crate) fn without_byte_order_mark(bytes: &[u8]) -> &[u8] {
     bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)
 }
 
-/// The start of `text`, with an ellipsis if that is not all of it.
-pub(crate) fn shorten(text: &str, most_bytes: usize) -> Cow<'_, str> {
-    shorten_with(text, most_bytes, "…")
+/// Cuts `text` to `max_bytes`, and adds an ellipsis if anything was cut.
+pub(crate) fn shorten(text: &str, max_bytes: usize) -> Cow<'_, str> {
+    shorten_with(text, max_bytes, "…")
 }
 
-/// The start of `text`, with `mark` if that is not all of it.
-pub(crate) fn shorten_with<'a>(text: &'a str, most_bytes: usize, mark: &str) -> Cow<'a, str> {
-    if text.len() <= most_bytes {
+/// Like [`shorten`], with `mark` in place of the ellipsis.
+pub(crate) fn shorten_with<'a>(text: &'a str, max_bytes: usize, mark: &str) -> Cow<'a, str> {
+    if text.len() <= max_bytes {
         return text.into();
     }
-    [&text[..text.floor_char_boundary(most_bytes)], mark].concat().into()
+    [&text[..text.floor_char_boundary(max_bytes)], mark].concat().into()
 }
 
-/// One line of text with nothing in it that a terminal obeys or that reorders what is around it.
+/// Replaces line breaks, control characters and bidirectional overrides, so that `text` is safe to print.
 pub(crate) fn printable(text: &str) -> Cow<'_, str> {
     let is_unsafe = |char: char| {
         char.is_control()
@@ -43,9 +43,9 @@ mod tests {
 
     #[test]
     fn text_is_cut_between_characters() {
-        for (text, most_bytes, want) in [("abc", 3, "abc"), ("abcd", 3, "abc…"), ("aéb", 2, "a…")]
+        for (text, max_bytes, want) in [("abc", 3, "abc"), ("abcd", 3, "abc…"), ("aéb", 2, "a…")]
         {
-            assert_eq!(shorten(text, most_bytes), want);
+            assert_eq!(shorten(text, max_bytes), want);
         }
     }
 }

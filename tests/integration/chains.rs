@@ -4,27 +4,21 @@ use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::path::Path;
 use std::{fs, io, thread};
 
-use evalcol::otlp::{Signal, json};
-use serde_json::{Value, json};
+use evalcol::otlp::Signal;
+use serde_json::json;
 
-use crate::support::{Evalcol, http, wait_until};
+use crate::support::{Evalcol, wait_until};
 
 const FAST: &str = "MaxDuration: {seconds: 1s, evaluation_name: fast}";
 
-fn send(to: &Evalcol, signal: Signal, request: &Value) {
-    let body = json::to_wire(signal, request.to_string().as_bytes()).unwrap();
-    let stream = TcpStream::connect(to.receiver()).unwrap();
-    assert_eq!(http(stream, &format!("POST /v1/{signal}"), &body).unwrap().0, 200);
-}
-
-/// A trace of two spans that takes this many seconds.
+/// Sends a trace of two spans that takes this many seconds.
 fn send_trace(to: &Evalcol, seconds: u64) {
     let (id, end) = (format!("{:032x}", seconds + 1), (seconds * 1_000_000_000 + 1).to_string());
     let spans = json!([
         {"traceId": id, "spanId": "0000000000000001", "startTimeUnixNano": "1", "endTimeUnixNano": end},
         {"traceId": id, "spanId": "0000000000000002", "parentSpanId": "0000000000000001"},
     ]);
-    send(to, Signal::Traces, &json!({"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}));
+    to.export_json(Signal::Traces, &json!({"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}));
 }
 
 /// How often `text` is in what the `file` exporter wrote.
@@ -80,9 +74,9 @@ fn a_gateway_adds_to_a_sidecars_scores_and_passes_its_events_on() {
 /// Joins each connection to `listener` with one to `address`, for as long as the tests run.
 fn relay(listener: TcpListener, address: SocketAddr) {
     thread::spawn(move || {
-        for near in listener.incoming().flatten() {
-            let Ok(far) = TcpStream::connect(address) else { return };
-            for (from, to) in [(&near, &far), (&far, &near)] {
+        for client in listener.incoming().flatten() {
+            let Ok(server) = TcpStream::connect(address) else { return };
+            for (from, to) in [(&client, &server), (&server, &client)] {
                 let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
                 thread::spawn(move || {
                     _ = io::copy(&mut from, &mut to);
@@ -108,11 +102,11 @@ fn a_loop_is_reported_and_ends_for_every_signal() {
     relay(listener, evalcol.receiver());
     send_trace(&evalcol, 2);
     let logs = json!([{"scopeLogs": [{"logRecords": [{"timeUnixNano": "1"}]}]}]);
-    send(&evalcol, Signal::Logs, &json!({"resourceLogs": logs}));
+    evalcol.export_json(Signal::Logs, &json!({"resourceLogs": logs}));
     let gauge =
         json!({"name": "load", "gauge": {"dataPoints": [{"timeUnixNano": "1", "asInt": "1"}]}});
     let metrics = json!([{"scopeMetrics": [{"metrics": [gauge]}]}]);
-    send(&evalcol, Signal::Metrics, &json!({"resourceMetrics": metrics}));
+    evalcol.export_json(Signal::Metrics, &json!({"resourceMetrics": metrics}));
 
     // Only one copy of each is ever under way, so none is left once that is dropped.
     wait_until("each item to be dropped", || {

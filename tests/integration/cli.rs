@@ -13,7 +13,7 @@ fn evalcol(directory: &Path, arguments: &[&str]) -> (i32, String) {
     Ran::of(support::evalcol(directory).args(arguments)).together()
 }
 
-/// The URL of a server that meets one request with `response`.
+/// Starts a server that answers one request with `response`, and returns its URL.
 fn answering(response: &'static str) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}/", listener.local_addr().unwrap());
@@ -38,8 +38,8 @@ fn health_is_0_when_ready_and_1_with_the_cause_otherwise() {
         (answering(""), 1, "no answer: "),
         ("localhost:9464".into(), 2, "expected a URL"),
     ] {
-        let (status, said) = evalcol(directory.path(), &["health", &url]);
-        assert!(status == want_status && said.contains(want), "{url}: {status}, {said}");
+        let (status, output) = evalcol(directory.path(), &["health", &url]);
+        assert!(status == want_status && output.contains(want), "{url}: {status}, {output}");
     }
 }
 
@@ -50,12 +50,12 @@ fn the_demo_sends_to_another_pipeline_or_says_why_not() {
     let running = Evalcol::start(directory.path(), config);
     let send = |url: &str| evalcol(directory.path(), &["demo", "--send", url, "--duration", "0s"]);
 
-    let (status, said) = send(&format!("http://{}", running.receiver()));
-    assert_eq!(status, 0, "{said}");
+    let (status, output) = send(&format!("http://{}", running.receiver()));
+    assert_eq!(status, 0, "{output}");
     wait_until("a score", || running.metric("evalcol_evaluations_total", "support-bot") == 1);
 
-    let (status, said) = send(&format!("http://{}", running.address("exporter=prometheus")));
-    assert!(status == 2 && said.contains("404 Not Found; it must be an OTLP/HTTP"), "{said}");
+    let (status, output) = send(&format!("http://{}", running.address("exporter=prometheus")));
+    assert!(status == 2 && output.contains("404 Not Found; it must be an OTLP/HTTP"), "{output}");
 }
 
 #[test]
@@ -100,8 +100,8 @@ fn exporters_may_not_share_a_file_or_write_into_the_config() {
     ] {
         fs::write(directory.path().join("c.yaml"), format!("exporters: {{{exporters}}}")).unwrap();
         for command in ["validate", "run"] {
-            let (status, said) = evalcol(directory.path(), &[command, "--config", "c.yaml"]);
-            assert!(status == 2 && said.contains(want), "{said}");
+            let (status, output) = evalcol(directory.path(), &[command, "--config", "c.yaml"]);
+            assert!(status == 2 && output.contains(want), "{output}");
         }
     }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use crate::support::{self, Ran, root};
+use crate::support::{self, Ran, decompress, root};
 
 /// The exit status, stdout and stderr of `evalcol ARGUMENTS` in `directory`.
 fn evalcol(directory: &Path, arguments: &[&str]) -> (i32, String, String) {
@@ -53,10 +53,8 @@ fn the_schema_accepts_every_example_and_conformance_config() {
     let schema = serde_json::from_str(&evalcol(root(), &["schema"]).1).unwrap();
     let schema = jsonschema::validator_for(&schema).unwrap();
     let examples = examples().into_iter().map(|path| (fs::read(&path).unwrap(), path));
-    let suites = entries("tests/data/conformance").filter(|path| path.is_dir()).map(|suite| {
-        let file = fs::File::open(suite.join("config.yaml.zst")).unwrap();
-        (zstd::decode_all(file).unwrap(), suite)
-    });
+    let suites = entries("tests/data/conformance").filter(|path| path.is_dir());
+    let suites = suites.map(|suite| (decompress(&suite.join("config.yaml.zst")), suite));
     for (text, path) in examples.chain(suites) {
         // An editor sees references unexpanded.
         let text = String::from_utf8(text).unwrap().replace('$', "$$");

@@ -1,12 +1,11 @@
 //! Runs `evalcol eval` on suites whose expected values were produced by pydantic-evals 2.85.0.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::support::{Ran, evalcol, root};
+use crate::support::{Ran, decompress_directory, evalcol, read_json, root};
 
 macro_rules! suites {
     ($($test:ident: $suite:literal,)*) => {$(
@@ -32,32 +31,29 @@ suites! {
 type Values = BTreeMap<String, Value>;
 
 fn check(suite: &str) {
-    let folder = tempfile::tempdir().unwrap();
-    let folder = folder.path();
-    let packed = root().join("tests/data/conformance").join(suite);
-    for file in fs::read_dir(packed).unwrap().map(|entry| entry.unwrap().path()) {
-        let content = zstd::decode_all(fs::File::open(&file).unwrap()).unwrap();
-        fs::write(folder.join(file.file_stem().unwrap()), content).unwrap();
-    }
+    let directory = tempfile::tempdir().unwrap();
+    let directory = directory.path();
+    decompress_directory(&root().join("tests/data/conformance").join(suite), directory);
     let arguments =
         "eval --config config.yaml traces.jsonl --scores scores.jsonl --report report.json";
-    let run = Ran::of(evalcol(folder).args(arguments.split(' ')));
+    let run = Ran::of(evalcol(directory).args(arguments.split(' ')));
     assert!(matches!(run.status, 0 | 1), "{}", run.stderr);
 
     let (mut want, mut got) = (Values::new(), Values::new());
-    for row in documents(&folder.join("expected.jsonl")) {
+    for row in read_json(&directory.join("expected.jsonl")) {
         for (name, value) in row["values"].as_object().unwrap() {
             want.insert(format!("trace {} {}", row["trace_id"], json!(name)), value.clone());
         }
     }
-    for row in documents(&folder.join("scores.jsonl")).iter().filter(|row| !row["value"].is_null())
+    for row in
+        read_json(&directory.join("scores.jsonl")).iter().filter(|row| !row["value"].is_null())
     {
         let place = format!("trace {} {}", row["trace_id"], row["name"]);
         assert_eq!(got.insert(place, row["value"].clone()), None, "{row} is repeated");
     }
-    if folder.join("expected_report.json").exists() {
-        want.extend(analyses(&folder.join("expected_report.json")));
-        got.extend(analyses(&folder.join("report.json")));
+    if directory.join("expected_report.json").exists() {
+        want.extend(analyses(&directory.join("expected_report.json")));
+        got.extend(analyses(&directory.join("report.json")));
     }
 
     let unexpected = got.keys().filter(|place| !want.contains_key(*place));
@@ -75,12 +71,7 @@ fn check(suite: &str) {
     );
 }
 
-fn documents(path: &Path) -> Vec<Value> {
-    let text = fs::read_to_string(path).unwrap();
-    serde_json::Deserializer::from_str(&text).into_iter().map(Result::unwrap).collect()
-}
-
-/// What is compared of each analysis: titles and the points of curves are not.
+/// The parts of each analysis that are compared, which leave out titles and the points of curves.
 fn analyses(report: &Path) -> Values {
     let compared = |analysis: &Value| match analysis["type"].as_str().unwrap() {
         "confusion_matrix" => json!([analysis["class_labels"], analysis["matrix"]]),
@@ -93,7 +84,7 @@ fn analyses(report: &Path) -> Values {
         "scalar" => analysis.get("value").unwrap().clone(),
         _ => Value::Null,
     };
-    let report = documents(report).remove(0);
+    let report = read_json(report).remove(0);
     (report["analyses"].as_array().unwrap().iter().enumerate())
         .map(|(at, analysis)| {
             (format!("analysis {at}"), json!([analysis["type"], compared(analysis)]))

@@ -11,7 +11,7 @@ use evalcol::internals::ClientTls;
 use evalcol::service::{Config, Service};
 use serde_json::{Value, json};
 
-use crate::support::{self, Ran, root};
+use crate::support::{self, Ran, decompress, root};
 
 const EVALUATORS: &str = "
 evaluators:
@@ -39,15 +39,15 @@ fn traffic(producer: &Path) -> PathBuf {
 }
 
 fn unpack(path: &Path) -> String {
-    String::from_utf8(zstd::decode_all(fs::File::open(path).unwrap()).unwrap()).unwrap()
+    String::from_utf8(decompress(path)).unwrap()
 }
 
 fn parse(json: &str) -> Value {
     serde_json::from_str(json).unwrap()
 }
 
-fn evalcol(arguments: &str, inputs: &[PathBuf], folder: &Path) -> String {
-    let run = Ran::of(support::evalcol(folder).args(arguments.split(' ')).args(inputs));
+fn evalcol(arguments: &str, inputs: &[PathBuf], directory: &Path) -> String {
+    let run = Ran::of(support::evalcol(directory).args(arguments.split(' ')).args(inputs));
     assert_eq!(run.status, 0, "{}", run.stderr);
     run.stdout
 }
@@ -119,12 +119,12 @@ fn the_bodies_that_exporters_sent_give_the_same_cases() {
         producers().into_iter().filter(|it| it.join("bodies.json.zst").exists()).collect();
     assert_eq!(with_bodies.len(), 5);
     for producer in with_bodies {
-        let folder = tempfile::tempdir().unwrap();
+        let directory = tempfile::tempdir().unwrap();
         for (name, body) in parse(&unpack(&producer.join("bodies.json.zst"))).as_object().unwrap() {
             let body = BASE64_STANDARD.decode(body.as_str().unwrap()).unwrap();
-            fs::write(folder.path().join(name), body).unwrap();
+            fs::write(directory.path().join(name), body).unwrap();
         }
-        assert_eq!(cases(folder.path().to_owned()), cases(traffic(&producer)), "{producer:?}");
+        assert_eq!(cases(directory.path().to_owned()), cases(traffic(&producer)), "{producer:?}");
     }
 }
 
@@ -144,8 +144,8 @@ fn scores(path: &Path) -> Vec<String> {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn live_traffic_gets_the_scores_that_its_recording_gets() {
-    let folder = tempfile::tempdir().unwrap();
-    let live = folder.path().join("live.jsonl");
+    let directory = tempfile::tempdir().unwrap();
+    let live = directory.path().join("live.jsonl");
     let recordings: Vec<_> = producers().iter().map(|producer| traffic(producer)).collect();
     let config = format!(
         "receivers: {{otlp: {{protocols: {{http: {{endpoint: '127.0.0.1:0'}}}}}}}}\n\
@@ -167,9 +167,9 @@ async fn live_traffic_gets_the_scores_that_its_recording_gets() {
         }
     }
 
-    fs::write(folder.path().join("config.yaml"), EVALUATORS).unwrap();
-    evalcol("eval --config config.yaml --scores recorded.jsonl", &recordings, folder.path());
-    let recorded = scores(&folder.path().join("recorded.jsonl"));
+    fs::write(directory.path().join("config.yaml"), EVALUATORS).unwrap();
+    evalcol("eval --config config.yaml --scores recorded.jsonl", &recordings, directory.path());
+    let recorded = scores(&directory.path().join("recorded.jsonl"));
     for outcome in ["pass", "fail", "measured", "skipped"] {
         assert!(recorded.iter().any(|score| parse(score)["outcome"] == outcome), "{outcome}");
     }

@@ -75,18 +75,18 @@ fn objectives_decide_the_exit_status_and_the_junit_result() {
         ),
     ] {
         job.write("config.yaml", &format!("{CONFIG}objectives: {objectives}"));
-        let ending = job.eval("traces.jsonl --report out/junit.xml");
-        assert_eq!(ending.status, status, "{objectives}: {}", ending.stderr);
-        assert!(ending.stdout.contains(verdict), "{}", ending.stdout);
+        let ran = job.eval("traces.jsonl --report out/junit.xml");
+        assert_eq!(ran.status, status, "{objectives}: {}", ran.stderr);
+        assert!(ran.stdout.contains(verdict), "{}", ran.stdout);
         assert!(job.read("out/junit.xml").contains(junit), "{objectives}");
     }
 }
 
 #[test]
 fn scores_go_from_stdin_to_stdout_with_the_summary_out_of_their_way() {
-    let ending = Job::new().eval("--scores -");
+    let ran = Job::new().eval("--scores -");
     let lines: Vec<Value> =
-        ending.stdout.lines().map(|it| serde_json::from_str(it).unwrap()).collect();
+        ran.stdout.lines().map(|it| serde_json::from_str(it).unwrap()).collect();
     let want = json!({
         "trace_id": format!("{:032x}", 1), "span_id": "00000000000000aa", "time": "1970-01-01T00:00:02.5Z",
         "service": "shop", "dimensions": {"service": "shop"}, "name": "right", "outcome": "pass", "value": true,
@@ -94,17 +94,17 @@ fn scores_go_from_stdin_to_stdout_with_the_summary_out_of_their_way() {
     });
     assert_eq!((lines.len(), &lines[0]), (20, &want));
     assert_eq!((&lines[1]["reason"], lines[1].get("value")), (&json!("missing_input"), None));
-    assert!(ending.stderr.contains("90.0%"), "{}", ending.stderr);
+    assert!(ran.stderr.contains("90.0%"), "{}", ran.stderr);
 }
 
 #[test]
 fn a_bad_line_is_named_and_everything_else_is_scored() {
     let job = Job::new();
     job.write("traces.jsonl", &traces(4, 10).replacen('\n', "\n{\"resourceSpans\": [\n", 1));
-    let ending = job.eval("traces.jsonl missing.jsonl --scores s.jsonl --report r.json");
-    assert_eq!(ending.status, 2);
-    assert!(ending.stderr.contains("traces.jsonl: line 2"), "{}", ending.stderr);
-    assert!(ending.stderr.contains("missing.jsonl: cannot read it"), "{}", ending.stderr);
+    let ran = job.eval("traces.jsonl missing.jsonl --scores s.jsonl --report r.json");
+    assert_eq!(ran.status, 2);
+    assert!(ran.stderr.contains("traces.jsonl: line 2"), "{}", ran.stderr);
+    assert!(ran.stderr.contains("missing.jsonl: cannot read it"), "{}", ran.stderr);
     assert_eq!(job.read("s.jsonl").lines().count(), 8);
     let report: Value = serde_json::from_str(&job.read("r.json")).unwrap();
     assert_eq!((&report["cases"], report["problems"].as_array().unwrap().len()), (&json!(4), 2));
@@ -117,18 +117,14 @@ fn input_without_a_trace_is_no_success() {
         traces(2, 10).replace("\"name\"", "\"parentSpanId\":\"00000000000000bb\",\"name\"");
     for (text, note) in [("", "0 cases"), (&orphans, "2 spans went unscored for lack of a root")] {
         job.write("traces.jsonl", text);
-        let ending = job.eval("traces.jsonl");
-        assert_eq!(ending.status, 3);
-        assert!(
-            ending.stderr.contains("no trace") && ending.stdout.contains(note),
-            "{}",
-            ending.stdout
-        );
+        let ran = job.eval("traces.jsonl");
+        assert_eq!(ran.status, 3);
+        assert!(ran.stderr.contains("no trace") && ran.stdout.contains(note), "{}", ran.stdout);
     }
 }
 
 #[test]
-fn a_reader_that_has_left_does_not_change_the_exit_status() {
+fn a_closed_pipe_does_not_change_the_exit_status() {
     let job = Job::new();
     job.write("gate.yaml", "objectives: {right: 1.0}");
     job.write("bad.jsonl", "{\"resourceSpans\n");
@@ -151,7 +147,7 @@ fn a_reader_that_has_left_does_not_change_the_exit_status() {
 }
 
 #[test]
-fn an_output_keeps_nothing_of_a_longer_one_before_it() {
+fn an_existing_output_file_is_truncated() {
     let job = Job::new();
     job.write("scores.jsonl", &"stale\n".repeat(10_000));
     assert_eq!(job.eval("traces.jsonl --scores scores.jsonl").status, 0);
@@ -165,8 +161,8 @@ fn a_config_puts_no_control_character_on_the_terminal() {
         [(r#""a\e[2J": 1"#, "unknown key"), (r#"feedback: ["a\e[2J"]"#, "one line")]
     {
         job.write("config.yaml", config);
-        let (status, said) = job.run("validate -c config.yaml").together();
-        assert!(status == 2 && said.contains(want) && !said.contains('\x1b'), "{said:?}");
+        let (status, output) = job.run("validate -c config.yaml").together();
+        assert!(status == 2 && output.contains(want) && !output.contains('\x1b'), "{output:?}");
     }
 }
 
@@ -175,7 +171,7 @@ fn no_output_overwrites_an_input_or_another_output() {
     let job = Job::new();
     fs::hard_link(job.0.path().join("traces.jsonl"), job.0.path().join("link.json")).unwrap();
     job.write("earlier.jsonl", "kept");
-    for (arguments, complaint) in [
+    for (arguments, message) in [
         ("traces.jsonl --scores ./traces.jsonl", "would overwrite the input"),
         ("traces.jsonl --report link.json", "would overwrite the input"),
         ("traces.jsonl --scores config.yaml", "would overwrite the input"),
@@ -189,12 +185,8 @@ fn no_output_overwrites_an_input_or_another_output() {
         ("traces.jsonl --scores - --report -", "only one output can be stdout"),
         ("typo.jsonl --scores earlier.jsonl", "cannot read it"),
     ] {
-        let ending = job.eval(arguments);
-        assert!(
-            ending.status == 2 && ending.stderr.contains(complaint),
-            "{arguments}: {}",
-            ending.stderr
-        );
+        let ran = job.eval(arguments);
+        assert!(ran.status == 2 && ran.stderr.contains(message), "{arguments}: {}", ran.stderr);
         let files = ["traces.jsonl", "config.yaml", "earlier.jsonl"].map(|name| job.read(name));
         assert_eq!(files, [&traces(10, 10), CONFIG, "kept"], "{arguments}");
     }

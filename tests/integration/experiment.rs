@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use crate::support::{Ran, evalcol, root};
+use crate::support::{Ran, evalcol, json_values, root};
 
 fn data(name: &str) -> PathBuf {
     root().join("tests/data/experiment").join(name)
@@ -28,8 +28,7 @@ fn report(overlay: &str) -> (i32, Value, String) {
 fn the_verdicts_are_those_that_the_library_gave() {
     let mut values = json!({});
     let lines = on_experiment("eval", "{}", &["--scores", "-"]).stdout;
-    for line in serde_json::Deserializer::from_str(&lines).into_iter::<Value>() {
-        let line = line.unwrap();
+    for line in json_values(&lines) {
         if let Some(value) = line.get("value") {
             values[line["case"].as_str().unwrap()][line["name"].as_str().unwrap()] = value.clone();
         }

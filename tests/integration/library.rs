@@ -56,9 +56,9 @@ assembler: {{quiet: 10ms}}",
 
 /// Counts cases.
 #[derive(serde::Deserialize, schemars::JsonSchema)]
-struct Census {}
+struct CaseCount {}
 
-impl ReportEvaluator for Census {
+impl ReportEvaluator for CaseCount {
     fn observe(&self, _: &Subject<'_>, seen: &mut Observations) {
         seen.count(&[]);
     }
@@ -70,10 +70,10 @@ impl ReportEvaluator for Census {
 
 #[tokio::test]
 async fn a_config_can_name_a_rust_report_evaluator() {
-    let config = "{report_evaluators: [Census], storage: none, receivers: {otlp: {protocols: {http: {endpoint: '127.0.0.1:0'}}}}}";
+    let config = "{report_evaluators: [CaseCount], storage: none, receivers: {otlp: {protocols: {http: {endpoint: '127.0.0.1:0'}}}}}";
     let (config, mut registry) = (|| Config::parse("test", config).unwrap(), example::registry());
     let error = Service::start(config(), &registry).await.err().unwrap().to_string();
-    assert!(error.contains("unknown report evaluator `Census`"), "{error}");
-    registry.add_report::<Census>("Census");
+    assert!(error.contains("unknown report evaluator `CaseCount`"), "{error}");
+    registry.add_report::<CaseCount>("CaseCount");
     Service::start(config(), &registry).await.unwrap().stop(std::future::pending()).await;
 }

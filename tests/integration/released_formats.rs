@@ -11,32 +11,23 @@ use std::time::UNIX_EPOCH;
 
 use axum::Json;
 use axum::http::Uri;
-use evalcol::otlp::{Signal, json::to_wire};
+use evalcol::otlp::Signal;
 use parking_lot::Mutex;
 use rusqlite::Connection;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::{Evalcol, Loopback, Ran, evalcol, http, root, wait_for, wait_until};
+use crate::support::{
+    Evalcol, Loopback, Ran, decompress_directory, evalcol, http, json_values, read_json, root,
+    wait_for, wait_until,
+};
 
 const EVALUATORS: &str = include_str!("../data/released/evaluators.yaml");
 
 /// Decompresses all the fixtures into a new directory, which is also the storage directory.
 fn fixtures() -> TempDir {
-    fn decompress(from: &Path, to: &Path) {
-        fs::create_dir_all(to).unwrap();
-        for path in fs::read_dir(from).unwrap().map(|entry| entry.unwrap().path()) {
-            let target = to.join(path.file_stem().unwrap());
-            if path.is_dir() {
-                decompress(&path, &target);
-            } else {
-                let content = zstd::decode_all(fs::File::open(path).unwrap()).unwrap();
-                fs::write(target, content).unwrap();
-            }
-        }
-    }
     let directory = tempfile::tempdir().unwrap();
-    decompress(&root().join("tests/data/released/0.1.0"), directory.path());
+    decompress_directory(&root().join("tests/data/released/0.1.0"), directory.path());
     directory
 }
 
@@ -95,14 +86,6 @@ impl Mock {
     }
 }
 
-fn json_values(text: &str) -> Vec<Value> {
-    serde_json::Deserializer::from_str(text).into_iter().map(Result::unwrap).collect()
-}
-
-fn read_json(directory: &TempDir, name: &str) -> Vec<Value> {
-    json_values(&fs::read_to_string(directory.path().join(name)).unwrap())
-}
-
 /// Asserts that `actual` is `expected`, except that its objects may have gained keys.
 #[track_caller]
 fn assert_includes(actual: &Value, expected: &Value, path: &str) {
@@ -149,8 +132,7 @@ fn send_root(evalcol: &Evalcol, trace: u32, attribute: (&str, &str)) {
         "attributes": [{"key": attribute.0, "value": {"stringValue": attribute.1}}],
     });
     let request = json!({"resourceSpans": [{"scopeSpans": [{"spans": [root]}]}]});
-    let request = to_wire(Signal::Traces, request.to_string().as_bytes()).unwrap();
-    assert_eq!(evalcol.export(&request), 200);
+    evalcol.export_json(Signal::Traces, &request);
 }
 
 #[test]
@@ -167,7 +149,7 @@ fn a_journal_delivers_its_backlog_and_completes_its_unfinished_trace() {
     let mut evalcol = Evalcol::start(directory.path(), &config);
 
     // The exporter that was down gets all that the other one got during the recording.
-    let backlog = items(&read_json(&directory, "delivered.jsonl"));
+    let backlog = items(&read_json(&directory.path().join("delivered.jsonl")));
     wait_until("the backlog", || items(&mock.bodies("/down")).len() >= backlog.len());
     assert_eq!(items(&mock.bodies("/down")), backlog);
 
@@ -207,7 +189,7 @@ fn a_history_shows_the_same_report_and_traces() {
         response.split_once("\r\n\r\n").unwrap().1.to_owned()
     };
 
-    let mut expected = read_json(&directory, "report.json").remove(0);
+    let mut expected = read_json(&directory.path().join("report.json")).remove(0);
     expected["window"] = json!({"step_seconds": expected["window"]["step_seconds"]});
     for steps in expected["trends"].as_object_mut().unwrap().values_mut() {
         steps[0].as_object_mut().unwrap().remove("start");
@@ -284,7 +266,7 @@ fn cached_verdicts_give_the_same_scores_with_no_call_to_the_judge() {
     let arguments = "eval --config config.yaml traces.jsonl --scores -".split(' ');
     let ran = Ran::of(evalcol(&directory).args(arguments));
     assert!(ran.stderr.contains("0 calls, 3 from the cache"), "{}", ran.stderr);
-    let expected = read_json(&directory, "scores.jsonl");
+    let expected = read_json(&directory.path().join("scores.jsonl"));
     assert_includes(&json_values(&ran.stdout).into(), &expected.into(), "scores");
 }
 
@@ -294,6 +276,6 @@ fn a_score_file_gives_the_same_comparison() {
     let arguments = "compare scores.jsonl scores.jsonl --report -".split(' ');
     let ran = Ran::of(evalcol(&directory).args(arguments));
     assert_eq!(ran.status, 3, "three cases are too little data: {}", ran.stderr);
-    let expected = read_json(&directory, "comparison.json");
+    let expected = read_json(&directory.path().join("comparison.json"));
     assert_includes(&json_values(&ran.stdout).into(), &expected.into(), "comparison");
 }

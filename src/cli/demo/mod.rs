@@ -1,6 +1,6 @@
 //! `evalcol demo`: the real pipeline on free ports, fed a made-up agent's traces over OTLP.
 
-mod past;
+mod history;
 mod sender;
 mod traffic;
 
@@ -9,9 +9,10 @@ use std::time::Duration;
 
 use reqwest::Url;
 
+use super::streams::say;
 use super::{Exit, Failure, run};
-use crate::cli::streams::say;
 use crate::config::ConfigError;
+use crate::delivery::storage::StorageChoice;
 use crate::evaluator::Registry;
 use crate::net::client;
 use crate::service::{Config, Service};
@@ -33,10 +34,10 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
     let storage = tempfile::Builder::new().prefix("evalcol-demo-").tempdir()?;
     let load = || -> Result<_, ConfigError> {
         let mut config = Config::parse("the demo config", include_str!("config.yaml"))?;
-        config.storage = crate::delivery::storage::StorageChoice::at(storage.path());
+        config.storage = StorageChoice::at(storage.path());
         Ok(config)
     };
-    past::write(&load()?, registry, storage.path())?;
+    history::write(&load()?, registry, storage.path())?;
     let duration =
         arguments.duration.or((!io::stdout().is_terminal()).then_some(Duration::from_secs(15)));
     run::serve(load, registry, async |service| feed(service, duration).await)
@@ -60,7 +61,9 @@ async fn feed(service: &Service, duration: Option<Duration>) -> Result<(), Failu
     sender::send(&receiver, duration).await
 }
 
-/// The traffic alone, until a signal comes. A container's first process dies only of signals that it listens for.
+/// Sends the traffic without starting a pipeline.
+///
+/// It handles the stop signals itself, because a container's first process ignores unhandled ones.
 fn send_elsewhere(receiver: &Url, duration: Option<Duration>) -> Result<Exit, Failure> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let mut stops = run::Stops::listen()?;

@@ -3,18 +3,18 @@
 use std::time::Duration;
 
 use reqwest::{RequestBuilder, Url};
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use super::traffic;
 use crate::cli::Failure;
 use crate::net::client;
 use crate::util::clock::Time;
 
-const PAUSE: Duration = Duration::from_millis(400);
-const PATIENCE: Duration = Duration::from_secs(10);
+const INTERVAL: Duration = Duration::from_millis(400);
+const TIMEOUT: Duration = Duration::from_secs(10);
 const TRACES_PATH: &str = "/v1/traces";
 
-/// Where traces go, given a receiver's base URL or that place itself.
+/// The URL for traces, given either a receiver's base URL or that full URL.
 pub(super) fn traces_url(endpoint: &str) -> Result<Url, String> {
     let mut url = client::parse_url(endpoint)?;
     let base = url.path().trim_end_matches('/').trim_end_matches(TRACES_PATH).to_owned();
@@ -22,10 +22,12 @@ pub(super) fn traces_url(endpoint: &str) -> Result<Url, String> {
     Ok(url)
 }
 
-/// Sends for `duration`, or for ever. If the first trace fails the address is wrong; later failures are outlasted.
+/// Sends traces for `duration`, or for ever.
+///
+/// A failure of the first request is an error, since the address is probably wrong. Later failures are only logged.
 pub(super) async fn send(url: &Url, duration: Option<Duration>) -> Result<(), Failure> {
-    let client = client::plain(url, PATIENCE)?.build()?;
-    let (mut rng, started) = (fastrand::Rng::new(), Instant::now());
+    let client = client::plain(url, TIMEOUT)?.build()?;
+    let (mut rng, started) = (fastrand::Rng::new(), Time::now());
     let mut next = || {
         let is_canary = traffic::draws_canary(&mut rng);
         post(client.post(url.clone()).json(&traffic::request(&mut rng, Time::now(), is_canary)))
@@ -38,8 +40,8 @@ pub(super) async fn send(url: &Url, duration: Option<Duration>) -> Result<(), Fa
     })?;
     let mut is_failing = false;
     loop {
-        sleep(PAUSE).await;
-        if duration.is_some_and(|duration| started.elapsed() >= duration) {
+        sleep(INTERVAL).await;
+        if duration.is_some_and(|duration| Time::now() - started >= duration) {
             return Ok(());
         }
         let sent = next().await;

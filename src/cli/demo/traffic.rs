@@ -40,7 +40,7 @@ pub(super) fn draws_canary(rng: &mut Rng) -> bool {
 
 /// One trace, as an OTLP/JSON request.
 pub(super) fn request(rng: &mut Rng, now: Time, is_canary: bool) -> Value {
-    let (version, model, trouble) = if is_canary {
+    let (version, model, fault_rate) = if is_canary {
         ("1.5.0-canary", "small-model", 0.3)
     } else {
         ("1.4.2", "large-model", 0.015)
@@ -48,13 +48,13 @@ pub(super) fn request(rng: &mut Rng, now: Time, is_canary: bool) -> Value {
     let order = format!("#{}", rng.u32(10_000..100_000));
     let (question, tools, answer) = CONVERSATIONS[rng.usize(..CONVERSATIONS.len())];
     let [skips_lookup, goes_rogue, is_evasive, is_slow, tool_fails] =
-        [1.0, 0.3, 1.0, 0.6, 0.1].map(|share| rng.f64() < trouble * share);
+        [1.0, 0.3, 1.0, 0.6, 0.1].map(|share| rng.f64() < fault_rate * share);
     let (question, answer) = (
         question.replace("{}", &order),
         if is_evasive { EVASIVE_ANSWER.into() } else { answer.replace("{}", &order) },
     );
 
-    let mut run = Run {
+    let mut run = AgentRun {
         trace: rng.u128(1..).into(),
         root: rng.u64(1..).into(),
         spans: Vec::new(),
@@ -62,7 +62,7 @@ pub(super) fn request(rng: &mut Rng, now: Time, is_canary: bool) -> Value {
         now,
         rng,
     };
-    let asked = messages("user", json!({"type": "text", "content": question}));
+    let input = messages("user", json!({"type": "text", "content": question}));
     for (step, tool) in tools[usize::from(skips_lookup)..]
         .iter()
         .chain(goes_rogue.then_some(&"delete_database"))
@@ -71,16 +71,16 @@ pub(super) fn request(rng: &mut Rng, now: Time, is_canary: bool) -> Value {
         let arguments = json!({"order": order});
         run.chat(
             model,
-            &asked,
+            &input,
             json!({"type": "tool_call", "name": tool, "arguments": arguments}),
             500,
         );
         run.tool(tool, &arguments, tool_fails && step == 0);
     }
-    let said = json!({"type": "text", "content": answer});
-    run.chat(model, &asked, said.clone(), if is_slow { 4500 } else { 700 });
+    let output = json!({"type": "text", "content": answer});
+    run.chat(model, &input, output.clone(), if is_slow { 4500 } else { 700 });
     let resource = json!({"service.name": "support-bot", "service.version": version, "deployment.environment.name": "production"});
-    let spans = run.finish(&asked, &messages("assistant", said));
+    let spans = run.finish(&input, &messages("assistant", output));
     json!({"resourceSpans": [{
         "resource": {"attributes": attributes(&resource)},
         "scopeSpans": [{"scope": {"name": "evalcol.demo"}, "spans": spans}],
@@ -88,7 +88,7 @@ pub(super) fn request(rng: &mut Rng, now: Time, is_canary: bool) -> Value {
 }
 
 /// An agent run that began ten seconds before `now`.
-struct Run<'a> {
+struct AgentRun<'a> {
     trace: TraceId,
     root: SpanId,
     spans: Vec<Value>,
@@ -98,12 +98,12 @@ struct Run<'a> {
     rng: &'a mut Rng,
 }
 
-impl Run<'_> {
-    fn chat(&mut self, model: &str, asked: &str, reply: Value, typical_millis: u64) {
+impl AgentRun<'_> {
+    fn chat(&mut self, model: &str, input: &str, reply: Value, typical_millis: u64) {
         let fields = json!({
             "gen_ai.operation.name": "chat",
             "gen_ai.request.model": model,
-            "gen_ai.input.messages": asked,
+            "gen_ai.input.messages": input,
             "gen_ai.output.messages": messages("assistant", reply),
             "gen_ai.usage.input_tokens": self.rng.u32(300..900),
             "gen_ai.usage.output_tokens": self.rng.u32(15..80),
@@ -131,12 +131,12 @@ impl Run<'_> {
         self.spans.push(span);
     }
 
-    fn finish(mut self, asked: &str, said: &str) -> Vec<Value> {
+    fn finish(mut self, input: &str, output: &str) -> Vec<Value> {
         let fields = json!({
             "gen_ai.operation.name": "invoke_agent",
             "gen_ai.agent.name": "support",
-            "gen_ai.input.messages": asked,
-            "gen_ai.output.messages": said,
+            "gen_ai.input.messages": input,
+            "gen_ai.output.messages": output,
         });
         self.spans.push(self.span(self.root, "invoke_agent support", 0, &fields));
         self.spans

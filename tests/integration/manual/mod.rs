@@ -2,7 +2,7 @@
 //!
 //! | A fenced block of | Must |
 //! |---|---|
-//! | `yaml` | be valid with no warning, whole or as a part in `PLACES`; or quote a file of `SHIPPED` |
+//! | `yaml` | be valid with no warning, whole or as a part in `CONFIG_TEMPLATES`; or quote a file of `SHIPPED` |
 //! | `sh` | succeed under `shell.sh`, which lists the programs that are run and those that are not |
 //! | `console` | do so with its `$` lines, and print its other lines, but for `...` |
 //!
@@ -14,12 +14,14 @@ mod sandbox;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::support::root;
 use regex::Regex;
-use sandbox::Sandbox;
 
-/// Where a map may belong in a config; a list is of evaluators. The last has scores to refer to.
-const PLACES: [&str; 4] = [
+use self::sandbox::Sandbox;
+use crate::support::root;
+
+/// The configs in which a block that is a YAML map is tried. The last one defines scores that a
+/// block can refer to. A block that is a list is tried as the evaluators.
+const CONFIG_TEMPLATES: [&str; 4] = [
     "BLOCK",
     "when:\n  BLOCK",
     "exporters:\n  otlp_http:\n    endpoint: http://localhost:4318\n    BLOCK",
@@ -59,7 +61,7 @@ fn blocks(page: &str) -> Vec<Block> {
 }
 
 /// What is wrong with each block of the page that is called `name`.
-fn faults(name: &str, page: &str) -> Vec<String> {
+fn problems(name: &str, page: &str) -> Vec<String> {
     let (blocks, sandbox) = (blocks(page), Sandbox::new());
     let check = |block: &Block| match (&block.tested_by, block.language.as_str()) {
         (Some(test), _) => names_page(test, name),
@@ -80,8 +82,9 @@ fn faults(name: &str, page: &str) -> Vec<String> {
         (_, "") => Err("name the block's language; `text` is never run".to_owned()),
         _ => Ok(()),
     };
-    let fault = |block| check(block).err().map(|fault| format!("{name}:{}: {fault}", block.line));
-    blocks.iter().filter_map(fault).collect()
+    let problem =
+        |block| check(block).err().map(|problem| format!("{name}:{}: {problem}", block.line));
+    blocks.iter().filter_map(problem).collect()
 }
 
 fn names_page(test: &str, page: &str) -> Result<(), String> {
@@ -97,8 +100,9 @@ fn is_valid_somewhere(sandbox: &Sandbox, block: &str) -> Result<(), String> {
         place.replace("BLOCK", &block.replace('\n', &format!("\n{indent}")))
     };
     let mut errors = Vec::new();
-    let places = if block.starts_with("- ") { &["evaluators:\n  BLOCK"][..] } else { &PLACES };
-    for config in places.iter().map(placed) {
+    let templates =
+        if block.starts_with("- ") { &["evaluators:\n  BLOCK"][..] } else { &CONFIG_TEMPLATES };
+    for config in templates.iter().map(placed) {
         match sandbox.validate(&config) {
             Ok(()) => return Ok(()),
             Err(error) => errors.push(error),
@@ -119,7 +123,7 @@ fn quotes(block: &str, file: &Path) -> bool {
     content(block).all(|line| lines.any(|it| it == line))
 }
 
-/// What a command means by a config that the project does not have: the closest one on its page.
+/// The config closest to a command on its page, which stands in for a file that the project does not have.
 fn nearest_config<'a>(sandbox: &Sandbox, blocks: &'a [Block], to: &Block) -> &'a str {
     let mut configs = Vec::from_iter(blocks.iter().filter(|block| block.language == "yaml"));
     configs.sort_by_key(|block| block.line.abs_diff(to.line));
@@ -134,10 +138,10 @@ fn every_config_and_command_in_the_manual_works() {
     pages.retain(|path| path.extension().is_some_and(|extension| extension == "md"));
     pages.push(root().join("README.md"));
     assert!(pages.len() > 20);
-    let faults_of = |path: &PathBuf| {
-        faults(path.file_name().unwrap().to_str().unwrap(), &fs::read_to_string(path).unwrap())
+    let problems_of = |path: &PathBuf| {
+        problems(path.file_name().unwrap().to_str().unwrap(), &fs::read_to_string(path).unwrap())
     };
-    let found: Vec<_> = pages.iter().flat_map(faults_of).collect();
+    let found: Vec<_> = pages.iter().flat_map(problems_of).collect();
     assert!(found.is_empty(), "\n{}\nSee the top of {}.", found.join("\n"), file!());
 }
 
@@ -159,7 +163,7 @@ fn a_block_that_is_wrong_or_unaccounted_for_is_found() {
         ("<!-- tested by tests/peers/harness.py -->\n```sh\npip list\n```", "not a test that"),
         ("```\nevalcol run\n```", "language"),
     ] {
-        let found = faults("page.md", page);
-        assert!(matches!(&found[..], [fault] if fault.contains(want)), "{page}: {found:?}");
+        let found = problems("page.md", page);
+        assert!(matches!(&found[..], [problem] if problem.contains(want)), "{page}: {found:?}");
     }
 }

@@ -15,12 +15,12 @@ use serde_json::{Map, Value, json};
 use tempfile::TempDir;
 
 use super::{SHIPPED, files};
-use crate::support::{Loopback, root};
+use crate::support::{Loopback, decompress, root};
 
-/// For the commands of a page that shows no config.
+/// The config for the commands of a page that shows none.
 pub const CONFIG: &str = "evaluators: [MaxDuration: 10s]\nobjectives: {MaxDuration: 0.9}\n";
 
-/// Stands for every judge and backend.
+/// The mock of every judge and backend.
 static SERVER: LazyLock<Loopback> = LazyLock::new(|| Loopback::serve(answer));
 
 /// A reply in the shape that a judge was asked for, and an empty one to anything else.
@@ -57,12 +57,12 @@ impl Sandbox {
         Err(format!("`validate` says: {}", String::from_utf8_lossy(&output.stderr)))
     }
 
-    /// Runs a script and gives its stdout. A config that it names and nobody made is `config`.
+    /// Runs a script and gives its stdout. `config` stands in for any config file that does not exist.
     pub fn run(&self, script: &str, config: &str) -> Result<String, String> {
         let configs = self.copy_project() + config;
         self.write("samples/config.yaml", self.on_loopback(config).unwrap());
-        let traces = fs::File::open(root().join("tests/data/corpus/pydantic-ai/traffic.jsonl.zst"));
-        self.write("samples/traces.jsonl", zstd::decode_all(traces.unwrap()).unwrap());
+        let traces = decompress(&root().join("tests/data/corpus/pydantic-ai/traffic.jsonl.zst"));
+        self.write("samples/traces.jsonl", traces);
         self.write("samples/checks.yaml", CONFIG);
 
         let script = format!("{}\n{}", include_str!("shell.sh"), self.with_local_files(script));
@@ -73,7 +73,7 @@ impl Sandbox {
         if status.success() { Ok(text(stdout)) } else { Err(text(stderr)) }
     }
 
-    /// Has no environment but what `configs` refer to.
+    /// A command whose environment has made-up values for the variables that `configs` refer to.
     fn command(&self, program: &str, configs: &str) -> Command {
         let mut command = Command::new(program);
         command.current_dir(self.0.path()).stdin(Stdio::null()).env_clear();
@@ -135,8 +135,8 @@ impl Sandbox {
         })
     }
 
-    /// The config with every address replaced, defaults included, under the mark that `shell.sh`
-    /// asks of a config before it lets it listen or send.
+    /// The config with every address, defaults included, moved to loopback. It starts with the
+    /// comment that `shell.sh` requires before a config may listen or send.
     fn on_loopback(&self, config: &str) -> Option<String> {
         let text = self.with_local_files(config).replace('$', "$$");
         let mut config = Value::Object(evalcol::config::from_str(&text).ok()?);

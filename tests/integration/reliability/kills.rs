@@ -18,23 +18,23 @@ use super::*;
 use crate::support::{Evalcol, http};
 
 const SENDERS: usize = 3;
-const TRACES_A_ROUND: usize = 6;
+const TRACES_PER_ROUND: usize = 6;
 /// One trace of each round waits this many rounds for its root, so that it outlives its segment.
 const SLOW_ROUNDS: usize = 30;
-/// Senders pause while so many spans are on their way, so that no trace has to make room.
-const MOST_UNDELIVERED: usize = 1500;
+/// Senders pause while so many spans are on their way, so that no trace is released early for lack of space.
+const MAX_UNDELIVERED: usize = 1500;
 
 /// What one sender sends in a round: new leaves, and the roots of earlier ones. After `rounds` only roots are left.
 fn spans_of(sender: usize, round: usize, rounds: usize) -> Vec<Span> {
     let mut spans = Vec::new();
-    for place in 0..TRACES_A_ROUND {
-        let trace = |round| ((round * SENDERS + sender) * TRACES_A_ROUND + place + 1) as u64;
+    for slot in 0..TRACES_PER_ROUND {
+        let trace = |round| ((round * SENDERS + sender) * TRACES_PER_ROUND + slot + 1) as u64;
         let mut rng = Rng::with_seed(trace(round));
         for id in (2..rng.u64(3..7)).filter(|_| round < rounds) {
             let name = if rng.u8(..6) == 0 { FORBIDDEN } else { "search" };
             spans.push(span(trace(round), id, name, rng.usize(..1200)));
         }
-        let began = round.checked_sub(if place == 0 { SLOW_ROUNDS } else { 1 });
+        let began = round.checked_sub(if slot == 0 { SLOW_ROUNDS } else { 1 });
         spans.extend(began.filter(|&began| began < rounds).map(|began| root(trace(began))));
     }
     spans
@@ -53,14 +53,14 @@ struct Load {
 
 impl Load {
     fn send(&self, sender: usize, sink: &Sink) -> Vec<Span> {
-        let mut ledger = Vec::new();
+        let mut sent = Vec::new();
         for round in 0.. {
             let rounds = self.rounds[sender].load(SeqCst);
             if round >= rounds.saturating_add(SLOW_ROUNDS) {
                 break;
             }
             wait_until("deliveries", || {
-                self.spans.load(SeqCst) < sink.spans().len() + MOST_UNDELIVERED
+                self.spans.load(SeqCst) < sink.spans().len() + MAX_UNDELIVERED
             });
             let spans = spans_of(sender, round, rounds);
             let body = request(spans.clone());
@@ -71,27 +71,27 @@ impl Load {
             });
             self.spans.fetch_add(spans.len(), SeqCst);
             self.acknowledged[sender].fetch_add(1, SeqCst);
-            ledger.extend(spans);
+            sent.extend(spans);
         }
-        ledger
+        sent
     }
 
     fn progress(&self) -> [usize; SENDERS] {
         self.acknowledged.each_ref().map(|rounds| rounds.load(SeqCst))
     }
 
-    /// Sends while `beside` runs and until the rounds are over, and gives what was acknowledged.
+    /// Sends while `meanwhile` runs and until the rounds are over, and gives what was acknowledged.
     fn run<T>(
         &self,
         sink: &Sink,
         rounds: [usize; SENDERS],
-        beside: impl FnOnce() -> T,
+        meanwhile: impl FnOnce() -> T,
     ) -> (Vec<Span>, T) {
         self.end_at(rounds);
         thread::scope(|scope| {
             let senders: [_; SENDERS] =
                 std::array::from_fn(|sender| scope.spawn(move || self.send(sender, sink)));
-            let result = beside();
+            let result = meanwhile();
             (senders.into_iter().flat_map(|sender| sender.join().unwrap()).collect(), result)
         })
     }
@@ -122,12 +122,12 @@ fn scores(sink: &Sink) -> Vec<BTreeSet<String>> {
     sink.spans().values().map(|copies| copies.iter().filter_map(of).collect()).collect()
 }
 
-/// Stops it once it has nothing left to do.
-fn finish(mut evalcol: Evalcol, sink: &Sink, ledger: &[Span]) {
-    wait_until("traces to leave", || evalcol.metric("evalcol_open_traces", "") == 0);
+/// Stops evalcol once no trace is open, and checks that exactly `sent` was delivered.
+fn finish(mut evalcol: Evalcol, sink: &Sink, sent: &[Span]) {
+    wait_until("traces to be released", || evalcol.metric("evalcol_open_traces", "") == 0);
     evalcol.stop();
-    assert_eq!(sink.spans().len(), ledger.len(), "spans were lost or invented");
-    assert_delivered(sink, ledger);
+    assert_eq!(sink.spans().len(), sent.len(), "spans were lost or invented");
+    assert_delivered(sink, sent);
 }
 
 #[test]
@@ -136,7 +136,7 @@ fn every_acknowledged_span_is_delivered_with_the_undisturbed_verdict() {
     let (kills, seed) = (setting("EVALCOL_KILLS", 4), setting("EVALCOL_SEED", 1));
     let (directory, sink, load) = (TempDir::new().unwrap(), Sink::down(), Load::default());
     let (mut rng, mut reassembled, mut replayed) = (Rng::with_seed(seed), 0, 0);
-    let mut revive = || {
+    let mut restart = || {
         let evalcol = start(directory.path(), &sink, "50ms");
         let (before, address) = (load.progress(), evalcol.receiver());
         *load.address.write() = Some(address);
@@ -149,9 +149,9 @@ fn every_acknowledged_span_is_delivered_with_the_undisturbed_verdict() {
         assert_eq!(evalcol.metric("evalcol_journal_damaged_total", ""), 0);
         evalcol
     };
-    let (ledger, (last, rounds)) = load.run(&sink, [usize::MAX; SENDERS], || {
+    let (sent, (last, rounds)) = load.run(&sink, [usize::MAX; SENDERS], || {
         for kill in 0..kills {
-            let evalcol = revive();
+            let evalcol = restart();
             if kill == 0 {
                 wait_until("a backlog", || evalcol.metric("evalcol_export_retries_total", "") > 0);
             }
@@ -164,7 +164,7 @@ fn every_acknowledged_span_is_delivered_with_the_undisturbed_verdict() {
                 sleep(Duration::from_micros(rng.u64(..100_000)));
             }
         }
-        let last = revive();
+        let last = restart();
         // Held, so that no sender passes its last round while that is being set.
         let _paused = load.address.write();
         let rounds = load.progress().map(|rounds| rounds + 3);
@@ -172,10 +172,10 @@ fn every_acknowledged_span_is_delivered_with_the_undisturbed_verdict() {
         (last, rounds)
     });
     sink.fail(0);
-    finish(last, &sink, &ledger);
+    finish(last, &sink, &sent);
     println!(
         "{kills} kills, {} spans: {replayed} replayed, {reassembled} of them assembled again",
-        ledger.len()
+        sent.len()
     );
     assert!(0 < reassembled && reassembled < replayed, "{reassembled} of {replayed}");
 
@@ -188,17 +188,17 @@ fn every_acknowledged_span_is_delivered_with_the_undisturbed_verdict() {
         let first = times.entry(line["trace_id"].to_string()).or_insert(line["time"].clone());
         assert_eq!(*first, line["time"], "{line}");
     }
-    assert!(times.len() > TRACES_A_ROUND);
+    assert!(times.len() > TRACES_PER_ROUND);
 
     let (directory, steady, load) = (TempDir::new().unwrap(), Sink::start(), Load::default());
     let undisturbed = start(directory.path(), &steady, "50ms");
     *load.address.write() = Some(undisturbed.receiver());
     load.run(&steady, rounds, || ());
-    finish(undisturbed, &steady, &ledger);
+    finish(undisturbed, &steady, &sent);
     let (disturbed, wanted) = (scores(&sink), scores(&steady));
     disturbed.iter().zip(&wanted).for_each(|(got, want)| assert_eq!(got, want));
     let scored = wanted.iter().filter(|scores| !scores.is_empty()).count();
-    assert_eq!(scored, rounds.iter().sum::<usize>() * TRACES_A_ROUND);
+    assert_eq!(scored, rounds.iter().sum::<usize>() * TRACES_PER_ROUND);
 }
 
 #[test]

@@ -10,21 +10,22 @@ use crate::support::Evalcol;
 
 const MIB: usize = 1 << 20;
 
-/// Sends what `make` gives for 1, 2 and so on, each once the last has left the assembler, until one is refused.
+/// Sends `make(1)`, `make(2)` and so on until one is refused, and returns the accepted spans.
+/// Each is sent once the assembler has released the one before.
 fn fill(evalcol: &Evalcol, make: impl Fn(u64) -> Span) -> Vec<Span> {
-    let is_taken = |span: &Span| {
-        let has_left = || {
+    let is_accepted = |span: &Span| {
+        let released = || {
             evalcol.metric("evalcol_cases_total", "")
                 + evalcol.metric("evalcol_spans_unscored_total", "")
         };
-        wait_until("spans to leave", || {
-            has_left() == evalcol.metric("evalcol_spans_received_total", "")
+        wait_until("spans to be released", || {
+            released() == evalcol.metric("evalcol_spans_received_total", "")
         });
         let status = evalcol.export(&request([span.clone()]));
         assert!([200, 503].contains(&status), "{status}");
         status == 200
     };
-    let taken: Vec<_> = (1..500).map(make).take_while(is_taken).collect();
+    let taken: Vec<_> = (1..500).map(make).take_while(is_accepted).collect();
     assert!(taken.len() < 499, "nothing was refused");
     taken
 }
@@ -36,7 +37,7 @@ fn assert_unready(evalcol: &Evalcol, cause: &str) {
 }
 
 #[test]
-fn an_outage_queues_on_disk_then_pushes_back_then_drains_and_holds_up_nobody_else() {
+fn an_outage_queues_on_disk_then_applies_backpressure_and_delays_no_other_exporter() {
     let (directory, dead, alive, scores) =
         (TempDir::new().unwrap(), Sink::down(), Sink::start(), Sink::down());
     let config = format!(
@@ -69,7 +70,7 @@ fn an_outage_queues_on_disk_then_pushes_back_then_drains_and_holds_up_nobody_els
 
 /// No file may pass 1 MiB (or 2, where the shell's blocks are of 1 KiB), so writes fail midway as on a full disk.
 #[test]
-fn a_disk_that_takes_no_more_refuses_senders_and_loses_nothing() {
+fn a_full_disk_refuses_senders_and_loses_nothing() {
     let (directory, sink) = (TempDir::new().unwrap(), Sink::down());
     let config = config(&sink, "assembler: {quiet: 1ms, recovery: 0s}");
     let start = || Evalcol::start_after("trap '' XFSZ; ulimit -f 2048", directory.path(), &config);
@@ -84,7 +85,7 @@ fn a_disk_that_takes_no_more_refuses_senders_and_loses_nothing() {
     sent.extend(fill(&evalcol, |trace| span(100 + trace, ROOT, "answer", 150_000)));
     sink.fail(0);
     sent.push(span(1000, ROOT, "answer", 150_000));
-    wait_until("room", || evalcol.export(&request(sent.last().cloned())) == 200);
+    wait_until("free space", || evalcol.export(&request(sent.last().cloned())) == 200);
     assert_delivered(&sink, &sent);
     assert_eq!(
         (evalcol.get("/readyz").0, evalcol.metric("evalcol_journal_damaged_total", "")),
@@ -113,7 +114,7 @@ fn leaves_that_were_refused_are_in_the_verdict_of_a_root_that_was_taken() {
             assert_eq!(evalcol.export(&leaves), 503, "{limit}");
         }
         sink.fail(0);
-        wait_until("room", || evalcol.export(&leaves) == 200);
+        wait_until("free space", || evalcol.export(&leaves) == 200);
         assert_eq!(verdict(&sink, 1, "safe").as_deref(), Some("fail"), "{limit}");
     }
 }
@@ -131,7 +132,7 @@ fn rootless_traces_never_keep_out_a_large_request() {
         );
         let send = |span| {
             let body = request([span]);
-            wait_until("room", || evalcol.export(&body) == 200);
+            wait_until("free space", || evalcol.export(&body) == 200);
         };
         (1..=17).for_each(|trace| send(span(trace, 2, "search", each)));
         send(span(100, 2, "search", large));

@@ -23,7 +23,8 @@ fn install(directory: &Path, authority: &str, (party, suffixes): (&str, &[&str])
 /// Starts with one credential at a time from the wrong authority, and replaces it.
 fn spans_wait_for_a_rotated_certificate(protocol: &str) {
     for stale in CREDENTIALS {
-        let [files, near, far] = [(); 3].map(|()| tempfile::tempdir().unwrap());
+        let [files, sender_directory, receiver_directory] =
+            [(); 3].map(|()| tempfile::tempdir().unwrap());
         for credential in CREDENTIALS {
             install(files.path(), if credential == stale { "b" } else { "a" }, credential);
         }
@@ -36,7 +37,7 @@ fn spans_wait_for_a_rotated_certificate(protocol: &str) {
 
         let sink = Sink::start();
         let receiver = Evalcol::start(
-            far.path(),
+            receiver_directory.path(),
             &format!(
                 "receivers: {{otlp: {{protocols: {{{protocol}: {{endpoint: '127.0.0.1:0', auth: {{bearer_tokens: [sesame]}}, {}}}}}}}}}\n\
                  assembler: {{quiet: 10ms}}\nexporters: {{otlp_http: {{{}}}}}",
@@ -45,7 +46,7 @@ fn spans_wait_for_a_rotated_certificate(protocol: &str) {
             ),
         );
         let sender = Evalcol::start(
-            near.path(),
+            sender_directory.path(),
             &format!(
                 "assembler: {{quiet: 10ms}}\n\
                  exporters: {{otlp_{protocol}: {{endpoint: 'https://{}', headers: {{authorization: Bearer sesame}}, {}, \

@@ -3,15 +3,17 @@
 use std::path::Path;
 use std::process::Command;
 
-/// The binary in `directory`, with no environment. Its home can hold nothing; left unset, it would be
-/// the user's, where a cache or a journal outlives the test.
+/// A command that runs the binary in `directory`, with no environment.
+///
+/// `HOME` is a path that cannot hold files. If it were unset, evalcol would find the user's home,
+/// where a cache or a journal would outlive the test.
 pub fn evalcol(directory: impl AsRef<Path>) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_evalcol"));
     command.current_dir(directory).env_clear().env("HOME", "/dev/null");
     command
 }
 
-/// What a command left.
+/// The exit status and the output of a finished command.
 pub struct Ran {
     pub status: i32,
     pub stdout: String,

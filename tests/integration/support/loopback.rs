@@ -1,4 +1,4 @@
-//! What every stand-in for a backend or a judge is served by.
+//! The HTTP server behind every mock backend and mock judge.
 
 use axum::Router;
 use axum::extract::DefaultBodyLimit;

@@ -1,6 +1,7 @@
 //! The real binary as a process, and a sink for it to export to. Everything is on loopback.
 
 mod command;
+mod files;
 mod loopback;
 mod sink;
 
@@ -12,13 +13,17 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-pub use command::{Ran, evalcol};
-pub use loopback::Loopback;
+use evalcol::otlp::{Signal, json};
 use parking_lot::Mutex;
-pub use sink::Sink;
+use serde_json::Value;
+
+pub use self::command::{Ran, evalcol};
+pub use self::files::{decompress, decompress_directory, json_values, read_json};
+pub use self::loopback::Loopback;
+pub use self::sink::Sink;
 
 /// Far longer than anything takes, even on a busy machine.
-const PATIENCE: Duration = Duration::from_secs(90);
+const TIMEOUT: Duration = Duration::from_secs(90);
 
 /// The project's directory.
 pub fn root() -> &'static Path {
@@ -28,7 +33,7 @@ pub fn root() -> &'static Path {
 /// Polls until `probe` finds something.
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     loop {
         if let Some(found) = probe() {
             return found;
@@ -39,13 +44,13 @@ pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
 }
 
 #[track_caller]
-pub fn wait_until(what: &str, mut is_so: impl FnMut() -> bool) {
-    wait_for(what, || is_so().then_some(()));
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    wait_for(what, || condition().then_some(()));
 }
 
 /// Makes one request, such as `GET /metrics`, and gives the status and the whole response.
 pub fn http(mut stream: TcpStream, request: &str, protobuf: &[u8]) -> io::Result<(u16, String)> {
-    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
     let headers =
         format!("content-type: application/x-protobuf\r\ncontent-length: {}", protobuf.len());
     stream.write_all(
@@ -62,7 +67,7 @@ pub fn http(mut stream: TcpStream, request: &str, protobuf: &[u8]) -> io::Result
     Ok((status.ok_or(io::ErrorKind::UnexpectedEof)?, response))
 }
 
-/// `evalcol run`. Dropping it is `kill -9`.
+/// A process of `evalcol run`. Dropping it sends SIGKILL.
 pub struct Evalcol {
     child: Child,
     log: Arc<Mutex<String>>,
@@ -75,7 +80,7 @@ impl Evalcol {
         Self::start_after(":", directory, config)
     }
 
-    /// Likewise, from a shell that first runs `commands`.
+    /// Like [`Self::start`], from a shell that first runs `commands`.
     pub fn start_after(commands: &str, directory: &Path, config: &str) -> Self {
         let ports = "receivers: {otlp: {protocols: {http: {endpoint: '127.0.0.1:0'}}}}\n\
                      exporters: {prometheus: {endpoint: '127.0.0.1:0'}}";
@@ -123,6 +128,14 @@ impl Evalcol {
     /// Exports a protobuf request of traces, and gives the status.
     pub fn export(&self, traces: &[u8]) -> u16 {
         http(TcpStream::connect(self.receiver()).unwrap(), "POST /v1/traces", traces).unwrap().0
+    }
+
+    /// Exports a request that is written as OTLP/JSON, and asserts that it is accepted.
+    #[track_caller]
+    pub fn export_json(&self, signal: Signal, request: &Value) {
+        let body = json::to_wire(signal, request.to_string().as_bytes()).unwrap();
+        let stream = TcpStream::connect(self.receiver()).unwrap();
+        assert_eq!(http(stream, &format!("POST /v1/{signal}"), &body).unwrap().0, 200);
     }
 
     /// Gets a page of the `prometheus` exporter.

@@ -56,14 +56,15 @@ impl Sink {
         Self { url: server.url.clone(), state, _server: server }
     }
 
-    /// One that refuses everything for now.
+    /// A sink that refuses every request until [`Sink::fail`] is called.
     pub fn down() -> Self {
         let sink = Self::start();
         sink.fail(100);
         sink
     }
 
-    /// From now on, refuses this share of requests retryably, and keeps as many of the rest but answers with an error.
+    /// From now on, refuses this share of requests with a retryable error. The same share of the
+    /// rest is kept but still gets an error, as if the response were lost.
     pub fn fail(&self, percent: u8) {
         self.state.lock().failing_percent = percent;
     }

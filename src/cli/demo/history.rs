@@ -1,4 +1,4 @@
-//! An hour of the made-up agent's past, so that the page has trends from the start.
+//! Writes an hour of history for the made-up agent, so that the page has trends from the start.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -15,9 +15,9 @@ use crate::service::Config;
 use crate::store::{History, Retention, WriteBuffer};
 use crate::util::clock::Time;
 
-/// This many traces of each version are scored, and each minute draws from those.
-const TRACES: usize = 150;
-const CASES_A_MINUTE: u64 = 160;
+/// This many traces of each version are scored, and each minute's cases are drawn from them.
+const TRACES_PER_VERSION: usize = 150;
+const CASES_PER_MINUTE: u64 = 160;
 const CANARY_MINUTES: u64 = 25;
 const SECOND: u64 = 1_000_000_000;
 
@@ -28,29 +28,29 @@ pub(super) fn write(config: &Config, registry: &Registry, storage: &Path) -> Res
     let (mut rng, now) = (Rng::with_seed(7), Time::now());
     let mut versions = [Vec::new(), Vec::new()];
     for (cases, is_canary) in versions.iter_mut().zip([false, true]) {
-        let mut departures = Released::default();
-        for _ in 0..TRACES {
+        let mut released = Released::default();
+        for _ in 0..TRACES_PER_VERSION {
             let text = traffic::request(&mut rng, now, is_canary).to_string();
             let wire = json::to_wire(Signal::Traces, text.as_bytes())?;
             let spans = Request::decode(Signal::Traces, wire.into())?.spans().collect();
-            departures.add_recorded(spans, Vec::new(), &config.assembler.roots);
+            released.add_recorded(spans, Vec::new(), &config.assembler.roots);
         }
-        cases.extend(departures.traces.into_iter().map(|trace| {
+        cases.extend(released.traces.into_iter().map(|trace| {
             let evaluations = engine.score(&trace).evaluations;
             ScoredCase { trace, name: None, evaluations, stage: Stage::Final, time: now }
         }));
     }
     let history = History::open(Some(&storage.join("report.sqlite")), Retention::default())?;
     for minutes_ago in (0..60).rev() {
-        let mut gathered = WriteBuffer::default();
-        for index in (0..CASES_A_MINUTE).rev() {
+        let mut buffer = WriteBuffer::default();
+        for index in (0..CASES_PER_MINUTE).rev() {
             let is_canary = minutes_ago < CANARY_MINUTES && traffic::draws_canary(&mut rng);
-            let case = &mut versions[usize::from(is_canary)][rng.usize(..TRACES)];
-            let age = 60 * SECOND * minutes_ago + 60 * SECOND * index / CASES_A_MINUTE;
+            let case = &mut versions[usize::from(is_canary)][rng.usize(..TRACES_PER_VERSION)];
+            let age = 60 * SECOND * minutes_ago + 60 * SECOND * index / CASES_PER_MINUTE;
             case.time = Time(now.0.saturating_sub(age));
-            gathered.add(&reporter, case);
+            buffer.add(&reporter, case);
         }
-        history.write(&gathered, now)?;
+        history.write(&buffer, now)?;
     }
     Ok(())
 }
