@@ -1,6 +1,7 @@
 //! Compiles a query from the config into conditions, ordered with the cheapest first.
 
 use std::fmt::Display;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use memchr::memmem::Finder;
@@ -47,9 +48,15 @@ impl Builder {
         }
     }
 
-    fn bound(&mut self, key: &str, bound: Option<usize>, test: impl FnOnce(usize) -> Predicate) {
-        if let Some(bound) = self.count_key(bound) {
-            self.push(key, bound, test(bound));
+    fn min(&mut self, key: &str, min: Option<usize>, test: fn(RangeInclusive<usize>) -> Predicate) {
+        if let Some(min) = self.count_key(min) {
+            self.push(key, min, test(min..=usize::MAX));
+        }
+    }
+
+    fn max(&mut self, key: &str, max: Option<usize>, test: fn(RangeInclusive<usize>) -> Predicate) {
+        if let Some(max) = self.count_key(max) {
+            self.push(key, max, test(0..=max));
         }
     }
 
@@ -57,10 +64,11 @@ impl Builder {
         &mut self,
         key: &str,
         limit: Option<EvalDuration>,
-        test: impl FnOnce(Duration) -> Predicate,
+        range: fn(Duration) -> RangeInclusive<Duration>,
     ) {
         if let Some(EvalDuration(limit)) = self.count_key(limit) {
-            self.push(key, format_args!("{}s", limit.as_secs_f64()), test(limit));
+            let predicate = Predicate::Duration(range(limit));
+            self.push(key, format_args!("{}s", limit.as_secs_f64()), predicate);
         }
     }
 
@@ -131,21 +139,15 @@ impl TryFrom<SpanQuery> for Query {
 fn add_identity(query: &mut SpanQuery, builder: &mut Builder) -> Result<(), String> {
     builder.text("name_equals", query.name_equals.take(), Predicate::NameEquals);
     let contains = |part: String| {
-        Predicate::NameContains(
-            Letters::of(part.as_bytes()),
-            Box::new(Finder::new(&part).into_owned()),
-        )
+        let finder = Box::new(Finder::new(&part).into_owned());
+        Predicate::NameContains(Letters::of(part.as_bytes()), finder)
     };
     builder.text("name_contains", query.name_contains.take(), contains);
-    if let Some(pattern) = builder
-        .count_key(query.name_matches_regex.take())
-        .filter(|pattern| !pattern.source().is_empty())
+    if let Some(pattern) = builder.count_key(query.name_matches_regex.take())
+        && !pattern.source().is_empty()
     {
-        builder.push(
-            "name_matches_regex",
-            json!(pattern.source()),
-            Predicate::NameMatches(pattern.anchored()?),
-        );
+        let predicate = Predicate::NameMatches(pattern.anchored()?);
+        builder.push("name_matches_regex", json!(pattern.source()), predicate);
     }
     if let Some(role) = builder.count_key(query.has_role) {
         builder.push("has_role", <&str>::from(role), Predicate::Role(role));
@@ -157,27 +159,18 @@ fn add_identity(query: &mut SpanQuery, builder: &mut Builder) -> Result<(), Stri
 }
 
 fn add_measures(query: &SpanQuery, builder: &mut Builder) {
-    builder.bound("min_depth", query.min_depth, |min| Predicate::Depth(min..=usize::MAX));
-    builder.bound("max_depth", query.max_depth, |max| Predicate::Depth(0..=max));
+    use Predicate::{Children, Depth, Descendants};
+    builder.min("min_depth", query.min_depth, Depth);
+    builder.max("max_depth", query.max_depth, Depth);
     if let Some(status) = builder.count_key(query.has_status).and_then(|wanted| wanted.status()) {
         builder.push("has_status", <&str>::from(status), Predicate::Status(status));
     }
-    builder.duration("min_duration", query.min_duration, |min| {
-        Predicate::Duration(min..=Duration::MAX)
-    });
-    builder.duration("max_duration", query.max_duration, |max| {
-        Predicate::Duration(Duration::ZERO..=max)
-    });
-    builder.bound("min_descendant_count", query.min_descendant_count, |min| {
-        Predicate::Descendants(min..=usize::MAX)
-    });
-    builder.bound("max_descendant_count", query.max_descendant_count, |max| {
-        Predicate::Descendants(0..=max)
-    });
-    builder.bound("min_child_count", query.min_child_count, |min| {
-        Predicate::Children(min..=usize::MAX)
-    });
-    builder.bound("max_child_count", query.max_child_count, |max| Predicate::Children(0..=max));
+    builder.duration("min_duration", query.min_duration, |min| min..=Duration::MAX);
+    builder.duration("max_duration", query.max_duration, |max| Duration::ZERO..=max);
+    builder.min("min_descendant_count", query.min_descendant_count, Descendants);
+    builder.max("max_descendant_count", query.max_descendant_count, Descendants);
+    builder.min("min_child_count", query.min_child_count, Children);
+    builder.max("max_child_count", query.max_child_count, Children);
 }
 
 fn add_attributes(query: &mut SpanQuery, builder: &mut Builder) -> Result<(), String> {

@@ -61,11 +61,8 @@ impl Expression {
                 let sources: IndexMap<String, Located<String>> = results.deserialize()?;
                 let programs = sources.values().map(compile).collect::<Result<_, _>>()?;
                 let if_false = sources.values().map(|source| explain_false(source)).collect();
-                Ok(Self {
-                    programs,
-                    if_false,
-                    layout: Layout::Separate(sources.into_keys().collect()),
-                })
+                let layout = Layout::Separate(sources.into_keys().collect());
+                Ok(Self { programs, if_false, layout })
             }
             _ => Err(ConfigError::new(
                 "give either `expression`, or `results` as a map from name to expression",
