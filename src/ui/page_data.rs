@@ -112,12 +112,8 @@ impl<'a> PageData<'a> {
 
     /// The values of [`PageData::split_dimension`] that have a line of their own.
     pub(super) fn split_values(&self) -> Vec<&str> {
-        self.split_dimension()
-            .map(|by| self.values(by))
-            .into_iter()
-            .flatten()
-            .take(MAX_LINES)
-            .collect()
+        let values = self.split_dimension().map(|dimension| self.values(dimension));
+        values.into_iter().flatten().take(MAX_LINES).collect()
     }
 
     /// The trend of each of `names`.

@@ -1,7 +1,7 @@
 //! The routes of the page and its API.
 //!
-//! Invariant: every request passes the guard, and every response forbids the browser to load anything
-//! from elsewhere, to run any script but ours, and to keep a copy.
+//! Invariant: every request passes the guard, and every response forbids the browser to load
+//! anything from elsewhere, to run any script but ours, and to keep a copy.
 
 use std::sync::Arc;
 
@@ -77,11 +77,9 @@ async fn respond(
                 let (status, page) = view.render(data);
                 (status, Html(page.into_string())).into_response()
             }
-            None => data.and_then(|data| report(&data)).unwrap_or_else(
-                |ViewError { status, message }| {
-                    (status, axum::Json(json!({"error": message}))).into_response()
-                },
-            ),
+            None => data.and_then(|data| report(&data)).unwrap_or_else(|error| {
+                (error.status, axum::Json(json!({"error": error.message}))).into_response()
+            }),
         }
     };
     let response = tokio::task::spawn_blocking(work).await;
@@ -113,7 +111,8 @@ fn report(data: &PageData<'_>) -> Result<Response, ViewError> {
     let (trends, window) = (data.trends(names()), data.window);
     let trends: Map<_, _> = names().map(|name| (name.into(), json!(trends[name].all))).collect();
     let mut body = json!(data.full_report()?);
-    body["window"] = json!({"from": timestamp_at(window.from), "to": timestamp_at(window.to), "step_seconds": window.step});
+    let [from, to] = [window.from, window.to].map(timestamp_at);
+    body["window"] = json!({"from": from, "to": to, "step_seconds": window.step});
     body["trends"] = trends.into();
     Ok(axum::Json(body).into_response())
 }

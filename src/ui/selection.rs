@@ -1,7 +1,7 @@
 //! What a URL asks for, and the links that keep it.
 //!
-//! Invariant: all the state of the page is in its URL, and links are relative, so the page also works
-//! under a proxy's path.
+//! Invariant: all the state of the page is in its URL, and links are relative, so the page also
+//! works under a proxy's path.
 
 use std::time::Duration;
 

@@ -76,7 +76,9 @@ fn suite(name: &str, tests: Vec<TestCase>) -> String {
         // The schema that Jenkins validates against has no `skipped` on `testsuites`.
         testsuites name=(Text(name)) tests=(total) failures=(failures) errors=(errors) {
             "\n  "
-            testsuite name=(Text(name)) tests=(total) failures=(failures) errors=(errors) skipped=(skipped) {
+            testsuite name=(Text(name)) tests=(total) failures=(failures) errors=(errors)
+                skipped=(skipped)
+            {
                 @for test in &tests {
                     "\n    "
                     testcase classname=(Text(name)) name=(Text(&test.name)) {

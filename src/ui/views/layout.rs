@@ -55,9 +55,13 @@ fn controls(data: &PageData<'_>) -> Markup {
     let to_format = if window.to - window.from < 86_400 { "%R" } else { "%b %-d %R" };
     html! {
         div.controls {
-            @for (dimension, counts) in &data.filter_values { (filter(selection, dimension, counts)) }
+            @for (dimension, counts) in &data.filter_values {
+                (filter(selection, dimension, counts))
+            }
             small { (from) " to " (timestamp_at(window.to).strftime(to_format)) " UTC" }
-            @if selection.end.is_some() { (link(&selection.url_with(&[("to", None)]), "Back to now")) }
+            @if selection.end.is_some() {
+                (link(&selection.url_with(&[("to", None)]), "Back to now"))
+            }
             div.choices {
                 @for range in RANGES {
                     @let is_current = humantime::parse_duration(range) == Ok(selection.range);

@@ -1,6 +1,6 @@
 //! The views of the page, with one file for each.
 //!
-//! Invariant: all markup is built with maud, and only the bundled style sheets bypass its escaping.
+//! Invariant: all markup is built with maud, and only the bundled style sheets skip escaping.
 
 mod compare;
 mod components;

@@ -58,7 +58,8 @@ pub(super) fn reasons(
     Ok(html! {
         @for (&reason, &times) in &evaluator.unscored {
             @let example = data.examples(&evaluator.spec.name, Cause::Unscored(reason), 1)?.pop();
-            @let tone = if reason.outcome() == Outcome::Error { Tone::Warning } else { Tone::Muted };
+            @let is_error = reason.outcome() == Outcome::Error;
+            @let tone = if is_error { Tone::Warning } else { Tone::Muted };
             div.reason {
                 div { (badge(&tone.of(reason.to_string()))) }
                 b { (integer(times)) }

@@ -239,7 +239,8 @@ fn tool_calls(case: &Case<'_>) -> Markup {
                     @if call.failed { (badge(&Tone::Warning.of("error"))) }
                 }
                 @for content in [call.arguments(), call.result()] {
-                    code { (excerpt(&content.map(value::text).unwrap_or_default(), MAX_VALUE_BYTES)) }
+                    @let text = content.map(value::text).unwrap_or_default();
+                    code { (excerpt(&text, MAX_VALUE_BYTES)) }
                 }
             }
         }

@@ -85,7 +85,8 @@ fn heat_map(classes: &[String], matrix: &[Vec<u64>]) -> Markup {
         let share = count as f64 / row_total as f64;
         let tone = if is_correct { "good" } else { "bad" };
         let shade = format!("--shade:{:.0}%", 10.0 + 45.0 * share);
-        html! { td.(tone) style=(shade) title={ (percent(share)) " of the row" } { (integer(count)) } }
+        let tooltip = format!("{} of the row", percent(share));
+        html! { td.(tone) style=(shade) title=(tooltip) { (integer(count)) } }
     };
     html! {
         div.scroll { table.matrix {

@@ -1,4 +1,4 @@
-//! Charts as inline SVG. Colours come from the style sheet, so charts follow the light or dark theme.
+//! Charts as inline SVG. Colours come from the style sheet, which has a light and a dark theme.
 
 use maud::{Markup, html};
 
@@ -188,7 +188,9 @@ impl Plot {
                 }
                 @for mark in &self.marks { (mark) }
                 text x=(centre) y=(height) dy="-4" { (Text(&self.x.label)) }
-                text transform={ "translate(11 " (middle) ") rotate(-90)" } { (Text(&self.y.label)) }
+                text transform={ "translate(11 " (middle) ") rotate(-90)" } {
+                    (Text(&self.y.label))
+                }
             }
             @if self.legend.len() > 1 {
                 (legend(self.legend.iter().map(|(name, class)| (name.as_str(), *class))))
@@ -258,13 +260,14 @@ pub(crate) fn rate(figures: &Figures, target: Option<f64>, floor: f64) -> Markup
     let x = |share: f64| 5.0 + 130.0 * ((share - floor) / (1.0 - floor)).clamp(0.0, 1.0);
     let class =
         target.map_or("series-0", |target| if meets(rate, target) { "good" } else { "bad" });
+    let mark = target.map(|target| px(x(target)));
     html! {
         svg.rate.(class) viewBox="0 0 140 16" role="img" {
             title {
                 (percent_beside(rate, target)) " (" (percent_range(interval)) ")"
                 @if let Some(target) = target { ", objective " (exact_percent(target)) }
             }
-            (track([interval.low, rate, interval.high].map(x), target.map(|it| px(x(it))).as_deref()))
+            (track([interval.low, rate, interval.high].map(x), mark.as_deref()))
         }
     }
 }
@@ -309,7 +312,9 @@ pub(crate) fn outcomes(counts: &Counts) -> Markup {
     html! {
         div.outcomes {
             @for (class, name, count) in segments {
-                @if count > 0 { i.(class) style={ "flex:" (count) } title={ (count) " " (name) } {} }
+                @if count > 0 {
+                    i.(class) style={ "flex:" (count) } title={ (count) " " (name) } {}
+                }
             }
         }
     }

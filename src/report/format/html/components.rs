@@ -88,8 +88,9 @@ pub(crate) fn table_with(
             } }
             tbody {
                 @for (row, cells) in table.rows.iter().enumerate() {
+                    @let cells = cells.iter().zip(&table.columns);
                     tr {
-                        @for (index, (cell, column)) in cells.iter().zip(&table.columns).enumerate() {
+                        @for (index, (cell, column)) in cells.enumerate() {
                             td.(alignment(column)).(cell.tone) {
                                 @match (index == 0).then(|| url(row, &cell.text)).flatten() {
                                     Some(url) => (link(&url, &cell.text)),
