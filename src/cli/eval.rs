@@ -14,10 +14,12 @@ use super::outputs::{self, ReportFiles};
 use super::streams::say;
 use super::{Exit, Failure};
 use crate::assembler::{Released, Roots};
-use crate::evaluator::{Engine, Registry};
+use crate::evaluator::{Engine, Registry, Resources};
 use crate::exporter::{self, Backfill, ExportTotals};
-use crate::llm::Resources;
+use crate::llm::{JudgeResources, Judges};
+use crate::model::score::Kind;
 use crate::model::shipment::Shipment;
+use crate::net::limiter::Traffic;
 use crate::receiver::file::{Contents, Recording, UnscoredCounts};
 use crate::report::format::{count, terminal};
 use crate::report::{DatasetCoverage, ObjectiveStatus, Report, ScoreLine};
@@ -46,7 +48,10 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
     let runtime = tokio::runtime::Runtime::new()?;
     let _context = runtime.enter();
     let config = arguments.config.load()?;
-    let engine = Arc::new(config.engine(registry)?);
+    let cache = config.judge.cache.0.as_ref().filter(|_| !arguments.no_cache);
+    let resources = Resources::new(Traffic::Recorded, JudgeResources::recorded(cache));
+    let (engine, judges) = config.engine_and_judges(registry, &resources)?;
+    let engine = Arc::new(engine);
     let reporter = config.reporter(&engine, registry)?;
     let sources = arguments.inputs.sources()?;
     let own_paths = || arguments.scores.iter().chain(arguments.reports.paths());
@@ -63,12 +68,7 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
     let paths = || own_paths().chain(&exported);
     let read = sources.iter().map(|source| source.path().unwrap_or(Path::new("/dev/stdin")));
     outputs::check_distinct(paths(), read.chain(arguments.config.paths.iter().map(Path::new)))?;
-
-    let judges = engine.judges();
-    if !judges.is_empty() {
-        let keeps = config.judge.cache.0.as_ref().filter(|_| !arguments.no_cache);
-        judges.start(&Resources::recorded(keeps))?;
-    }
+    judges.check_requirements(Traffic::Recorded)?;
 
     let backfill = arguments.export.then(|| config.backfill(runtime.handle())).transpose()?;
     let export = |shipment| backfill.as_ref().map_or(Ok(()), |backfill| backfill.send(shipment));
@@ -82,7 +82,7 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
     let reports = files.zip(arguments.reports.formats());
 
     if !judges.is_empty() {
-        announce_calls(&recording, &engine, &config.assembler.roots)?;
+        announce_calls(&recording, &engine, &judges, &config.assembler.roots)?;
     }
     let bar = progress("Scoring {bar:30} {percent}%, {eta} left", contents.spans);
     let summary = Mutex::new(reporter.summary());
@@ -100,25 +100,25 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
         bar.inc(shipment.span_count() as u64);
         (lines, part, seen, arguments.export.then_some(shipment))
     };
-    let mut attendance = DatasetCoverage::default();
+    let mut coverage = DatasetCoverage::default();
     let scorer = (&engine, &config.assembler.roots);
-    let leftovers =
+    let unscored =
         recording.score(scorer, runtime.handle(), add_up, |(lines, part, seen, shipment)| {
             shipment.map_or(Ok(()), export)?;
-            attendance.merge(seen);
+            coverage.merge(seen);
             summary.lock().merge(&part);
             scores.as_mut().map_or(Ok(()), |file| file.write(&lines))
         })?;
     drop(bar);
-    let accounts = backfill.map(Backfill::finish).transpose()?.unwrap_or_default();
+    let totals = backfill.map(Backfill::finish).transpose()?.unwrap_or_default();
     judges.usage().iter().for_each(say);
 
     let mut report = reporter.report(&summary.lock());
     report.name.clone_from(&config.name);
     report.problems = contents.problems().collect();
     let listed = engine.dataset().cases().iter().map(|it| (&*it.expectation, it.shares_inputs));
-    report.failed_cases = attendance.failed_cases(listed);
-    report.notes = notes(&report, contents, leftovers);
+    report.failed_cases = coverage.failed_cases(listed);
+    report.notes = notes(&report, contents, unscored);
     for (mut file, format) in reports {
         file.write(format.render(&report).as_bytes())?;
     }
@@ -126,37 +126,42 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
     if report.cases == 0 {
         say("error: the input holds no trace to score");
     }
-    Ok(if show_accounts(&accounts) { exit(&report) } else { Exit::Invalid })
+    Ok(if show_export_totals(&totals) { exit(&report) } else { Exit::Invalid })
 }
 
 /// Prints what each exporter sent, and says whether that was everything.
-fn show_accounts(accounts: &[ExportTotals]) -> bool {
-    for account in accounts {
-        let level = if account.is_whole() { "" } else { "error: " };
-        say(format_args!("{level}{}", printable(&account.to_string())));
+fn show_export_totals(totals: &[ExportTotals]) -> bool {
+    for total in totals {
+        let level = if total.is_whole() { "" } else { "error: " };
+        say(format_args!("{level}{}", printable(&total.to_string())));
     }
-    accounts.iter().all(ExportTotals::is_whole)
+    totals.iter().all(ExportTotals::is_whole)
 }
 
 /// Goes through the recording without calling anything, to say what the judges are about to spend.
-fn announce_calls(recording: &Recording, engine: &Arc<Engine>, roots: &Roots) -> io::Result<()> {
-    let waiting = |departures: Released| -> usize {
-        let pending = departures.traces.iter().filter_map(|trace| engine.score(trace).pending);
-        pending.map(|pending| pending.judges_waiting()).sum()
+fn announce_calls(
+    recording: &Recording,
+    engine: &Arc<Engine>,
+    judges: &Judges,
+    roots: &Roots,
+) -> io::Result<()> {
+    let waiting = |released: Released| -> usize {
+        let pending = released.traces.iter().filter_map(|trace| engine.score(trace).pending);
+        pending.map(|pending| pending.count_blocked(Kind::Llm)).sum()
     };
     let mut unknown = 0;
     let add = |waiting| {
         unknown += waiting;
         io::Result::Ok(())
     };
-    let forecast = engine.judges().rehearse(|| recording.map(roots, waiting, add))?;
+    let forecast = judges.dry_run(|| recording.map(roots, waiting, add))?;
     let more =
         (unknown > 0).then(|| format!("; and up to {unknown} more that require another verdict"));
     say(format_args!("About to make {forecast}{}.", more.unwrap_or_default()));
     Ok(())
 }
 
-fn notes(report: &Report, contents: &Contents, leftovers: UnscoredCounts) -> Vec<String> {
+fn notes(report: &Report, contents: &Contents, unscored: UnscoredCounts) -> Vec<String> {
     let spans =
         |number, what: &str| (number > 0).then(|| format!("{} {what}.", count(number, "span")));
     let only_logs = contents.spans == 0 && contents.other_records > 0;
@@ -164,9 +169,9 @@ fn notes(report: &Report, contents: &Contents, leftovers: UnscoredCounts) -> Vec
     let notes = [
         only_logs.then(|| "The input holds only logs or metrics.".to_owned()),
         nothing_to_run.then(|| "The config has no `evaluators`.".to_owned()),
-        spans(leftovers.rootless, "went unscored for lack of a root in the input"),
+        spans(unscored.rootless, "went unscored for lack of a root in the input"),
         spans(contents.unusable_spans, "went unscored for lack of a usable id"),
-        spans(leftovers.repeated, "came more than once, and counted once"),
+        spans(unscored.repeated, "came more than once, and counted once"),
     ];
     notes.into_iter().flatten().collect()
 }

@@ -14,7 +14,7 @@ use super::inputs::Inputs;
 use super::streams::{say, show_parts};
 use super::{Exit, Failure, inspect};
 use crate::assembler::Released;
-use crate::evaluator::{Account, Engine, Finding, Registry};
+use crate::evaluator::{Disposition, Engine, Registry, ScoreExplanation};
 use crate::model::score::{Direction, Evaluation, Outcome, ScoreValue};
 use crate::model::trace::Trace;
 use crate::report::format::number;
@@ -46,9 +46,9 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
         arguments.only.admits(trace) && arguments.case.as_deref().is_none_or(is_named)
     };
     let colour = console::colors_enabled();
-    let show = |departures: Released| {
+    let show = |released: Released| {
         let mut shown = String::new();
-        for trace in departures.traces.iter().filter(is_wanted) {
+        for trace in released.traces.iter().filter(is_wanted) {
             // Writing to a string cannot fail.
             _ = view(&mut shown, trace, &engine, colour);
         }
@@ -78,22 +78,22 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
 
 fn view(out: &mut String, trace: &Trace, engine: &Arc<Engine>, colour: bool) -> fmt::Result {
     // First, so that the case is shown with what its dataset adds.
-    let accounts = engine.explain(trace);
+    let explanations = engine.explain(trace);
     inspect::view(out, trace)?;
-    if accounts.is_empty() {
+    if explanations.is_empty() {
         writeln!(out, "  The config has no evaluator for this trace.")?;
     }
-    for account in &accounts {
-        entry(out, account, &Style::new().force_styling(colour))?;
+    for explanation in &explanations {
+        entry(out, explanation, &Style::new().force_styling(colour))?;
     }
     writeln!(out)
 }
 
-fn entry(out: &mut String, account: &Account, plain: &Style) -> fmt::Result {
-    let Account { evaluator, span, finding, notes } = account;
-    let (word, style, headline) = match finding {
-        Finding::Withheld { names, .. } => ("not sent", plain.clone().cyan(), names.clone()),
-        Finding::Evaluated(done) => {
+fn entry(out: &mut String, explanation: &ScoreExplanation, plain: &Style) -> fmt::Result {
+    let ScoreExplanation { evaluator, span, disposition, notes } = explanation;
+    let (word, style, headline) = match disposition {
+        Disposition::NotSent { names, .. } => ("not sent", plain.clone().cyan(), names.clone()),
+        Disposition::Evaluated(done) => {
             let style = match done.outcome() {
                 Outcome::Pass => plain.clone().green(),
                 Outcome::Fail | Outcome::Error => plain.clone().red(),
@@ -114,16 +114,16 @@ fn entry(out: &mut String, account: &Account, plain: &Style) -> fmt::Result {
         printable(&(headline + &place)),
         dim.apply_to(printable(&format!("({kind}{})", evaluator.location))),
     )?;
-    match finding {
-        Finding::Evaluated(done) => {
+    match disposition {
+        Disposition::Evaluated(done) => {
             for line in done.explanation().into_iter().chain(notes.iter().map(String::as_str)) {
                 writeln!(out, "{INDENT}{}", printable(&shorten(line, MAX_NOTE)))?;
             }
         }
-        Finding::Withheld { message: None, .. } => {
+        Disposition::NotSent { message: None, .. } => {
             writeln!(out, "{INDENT}its result comes later, and `explain` waits for none")?;
         }
-        Finding::Withheld { message: Some(message), destination, .. } => {
+        Disposition::NotSent { message: Some(message), destination, .. } => {
             let destination = printable(destination.as_deref().unwrap_or("outside"));
             writeln!(out, "{INDENT}this would go to {destination}")?;
             for line in message.lines() {

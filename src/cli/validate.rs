@@ -7,8 +7,9 @@ use std::fmt::Write;
 use super::config_files::ConfigFiles;
 use super::streams::{plain_lines, show};
 use super::{Exit, Failure};
-use crate::evaluator::{Engine, Registry};
-use crate::llm::{Judges, Resources};
+use crate::evaluator::{Engine, Registry, Resources};
+use crate::llm::Judges;
+use crate::net::limiter::Traffic;
 use crate::util::text::printable;
 use crate::{exporter, receiver};
 
@@ -30,7 +31,7 @@ struct Destination {
 
 pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Failure> {
     let config = arguments.config.load()?;
-    let engine = config.engine(registry)?;
+    let (engine, judges) = config.engine_and_judges(registry, &Resources::default())?;
     config.reporter(&engine, registry)?;
     receiver::check(&config.receivers)?;
     exporter::check(&config.exporters)?;
@@ -54,23 +55,23 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
     for Destination { place, receives } in destinations {
         writeln!(out, "  {place}\n    receives {receives}")?;
     }
-    if let Some(worst_case) = engine.judges().worst_case() {
+    if let Some(worst_case) = judges.worst_case() {
         writeln!(out, "\nUnder `run`, {worst_case}.")?;
     }
     let missing_requirements = receiver::missing_requirement(&config.receivers)
         .into_iter()
-        .chain(engine.judges().missing_requirements(true))
+        .chain(judges.missing_requirements(Traffic::Live))
         .chain(exporter::missing_requirements(&config.exporters));
     for missing_requirement in missing_requirements {
         writeln!(out, "Before `run` can start: {missing_requirement}")?;
     }
     show(&plain_lines(out.trim_end()))?;
-    if arguments.judges { try_judges(engine.judges()) } else { Ok(Exit::Fine) }
+    if arguments.judges { probe_judges(&judges) } else { Ok(Exit::Fine) }
 }
 
-fn try_judges(judges: &Judges) -> Result<Exit, Failure> {
-    judges.start(&Resources::transient())?;
-    let trials = tokio::runtime::Runtime::new()?.block_on(judges.try_out());
+fn probe_judges(judges: &Judges) -> Result<Exit, Failure> {
+    judges.check_requirements(Traffic::Recorded)?;
+    let trials = tokio::runtime::Runtime::new()?.block_on(judges.probe());
     let mut out = String::new();
     writeln!(out, "\nJudges:{}", if trials.is_empty() { " none" } else { "" })?;
     for (destination, result) in &trials {

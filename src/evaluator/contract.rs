@@ -48,7 +48,7 @@ pub struct Profile {
     pub results: ResultNames,
     /// Whether every result is a bare number, which passes only against a `threshold`.
     pub numeric: bool,
-    /// The standing of each class that has a score, by which a class found on a span is graded.
+    /// The rank of each class that has a score, by which a class found on a span is graded.
     pub ranks: IndexMap<String, Rank>,
     /// The outside address to which it sends its inputs, if any. `validate` shows it.
     pub destination: Option<String>,
@@ -123,9 +123,9 @@ pub(super) fn failure(explanation: impl Into<Cow<'static, str>>) -> Reply {
     Score::from(false).because(explanation).into()
 }
 
-/// `true`, or else `false` with `complaint`.
-pub(super) fn verdict(passed: bool, complaint: &'static str) -> Reply {
-    if passed { true.into() } else { failure(complaint) }
+/// `true`, or else `false` with `explanation`.
+pub(super) fn verdict(passed: bool, explanation: &'static str) -> Reply {
+    if passed { true.into() } else { failure(explanation) }
 }
 
 /// An explanation that depends on the config alone. It is written once, and failures then allocate nothing.

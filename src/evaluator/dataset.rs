@@ -42,13 +42,13 @@ pub(crate) struct DatasetCase {
 /// A dataset's cases, ready to be looked up.
 #[derive(Default)]
 pub(crate) struct Dataset {
-    cases: Vec<Listed>,
+    cases: Vec<LoadedCase>,
     by_name: HashMap<Arc<str>, usize>,
-    /// `None` where several cases have the same.
+    /// The value is `None` where several cases have the same inputs.
     by_inputs: HashMap<Inputs<'static>, Option<usize>>,
 }
 
-pub(crate) struct Listed {
+pub(crate) struct LoadedCase {
     pub expectation: Arc<Expectation>,
     /// Whether another case has the same inputs, so that only its name can match.
     pub shares_inputs: bool,
@@ -82,17 +82,17 @@ impl Dataset {
         let given = |value: &Value| (!value.is_null()).then(|| value.clone());
         let (expected_output, metadata) = (given(&case.expected_output), given(&case.metadata));
         let expectation = Arc::new(Expectation { index, name, expected_output, metadata });
-        self.cases.push(Listed { expectation, shares_inputs, engine: engine.map(Arc::new) });
+        self.cases.push(LoadedCase { expectation, shares_inputs, engine: engine.map(Arc::new) });
         Ok(())
     }
 
     /// Every case, in the file's order.
-    pub(crate) fn cases(&self) -> &[Listed] {
+    pub(crate) fn cases(&self) -> &[LoadedCase] {
         &self.cases
     }
 
     /// The listed case that `case` is a run of.
-    pub(super) fn find(&self, case: &Case<'_>) -> Option<&Listed> {
+    pub(super) fn find(&self, case: &Case<'_>) -> Option<&LoadedCase> {
         if self.cases.is_empty() {
             return None;
         }

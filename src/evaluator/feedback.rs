@@ -62,7 +62,7 @@ impl TryFrom<Node> for FeedbackEntry {
 }
 
 /// Each listed name's score, and how it is graded.
-pub(super) type Listed = HashMap<String, (&'static ScoreSpec, FeedbackSettings)>;
+pub(super) type FeedbackScores = HashMap<String, (&'static ScoreSpec, FeedbackSettings)>;
 
 impl Engine {
     /// Adds a score of the kind `human` for each of `entries`.

@@ -34,7 +34,7 @@ pub(crate) struct CommonKeys {
     /// Scores that must have passed first, so that cheap checks can gate a judge.
     requires: Vec<Located<String>>,
     /// For a field that the evaluator reads, a path from the case (`output.items[-1]`) or `{expression: ...}`; see [expressions](expressions.md).
-    input_mapping: mapping::Written,
+    input_mapping: mapping::MappingConfig,
     /// With `minimize`, `true` fails and lower is better; `neutral` neither passes nor fails. By default the evaluator's own.
     direction: Option<Direction>,
     /// The number at which a score passes, on the side that `direction` prefers. Without it a number is only measured.
@@ -59,19 +59,18 @@ impl Engine {
                 .then(|| loader.engine(&case.evaluators, None, &shared));
             engine.dataset.add(case, own.transpose()?.map(|(own, _)| own))?;
         }
-        engine.remotes = Arc::clone(&context.remotes);
         engine.specs = loader.specs.into_values().collect();
-        engine.judges = Arc::clone(&context.judges);
+        engine.queues = context.queues();
         Ok(engine)
     }
 
     /// Why the score called `name` can only be measured, if that is so.
     pub(crate) fn never_passes(&self, name: &str) -> Option<String> {
-        let givers = self.bindings().filter_map(|(binding, specs)| {
+        let reasons = self.bindings().filter_map(|(binding, specs)| {
             let spec = specs.iter().find(|spec| spec.name == name)?;
             Some(never_passes(spec, binding.profile.numeric))
         });
-        givers.reduce(Option::and)?
+        reasons.reduce(Option::and)?
     }
 
     /// Likely mistakes in the evaluators' settings, each with its file and line.

@@ -10,21 +10,10 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
 use super::load::CommonKeys;
-use super::{Evaluator, Profile};
+use super::{Context, Evaluator, Profile};
 use crate::config::schema::parameters;
 use crate::config::{self, ConfigError, Entry, Node};
 use crate::report::{ReportEvaluator, ReportRegistry};
-
-/// What the rest of a config offers to an evaluator that is being built.
-#[derive(Default)]
-pub struct Context {
-    /// The config's LLM judges, which each judging evaluator joins.
-    pub(crate) judges: Arc<crate::llm::Judges>,
-    /// The servers of remote evaluators.
-    pub(crate) remotes: Arc<super::Remotes>,
-    /// The top-level `types`.
-    pub(crate) types: super::Types,
-}
 
 type Build = dyn Fn(&Node, &Context) -> Result<Box<dyn Evaluator>, ConfigError> + Send + Sync;
 

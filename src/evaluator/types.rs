@@ -23,14 +23,14 @@ const REFERENCES: [&str; 3] = ["$ref", "$dynamicRef", "$recursiveRef"];
 const UNIONS: [&str; 3] = ["anyOf", "oneOf", "allOf"];
 
 /// The deepest value for which a schema that may branch at every level is asked which rule broke.
-const DEEPEST_EXPLAINED: usize = 5;
+const MAX_EXPLAINED_DEPTH: usize = 5;
 
 /// JSON Schemas by name. One may refer to another as `$ref: Name`.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(try_from = "IndexMap<String, Node>")]
 #[schemars(with = "IndexMap<String, Value>", inline)]
 pub(crate) struct Types {
-    sources: Sources,
+    sources: TypeSources,
     compiled: IndexMap<String, Schema>,
     /// Whether any of them has a union.
     has_union: bool,
@@ -41,7 +41,7 @@ impl TryFrom<IndexMap<String, Node>> for Types {
 
     fn try_from(written: IndexMap<String, Node>) -> Result<Self, ConfigError> {
         let sources = written.iter().map(|(name, node)| Ok((name.clone(), node.deserialize()?)));
-        let sources = Sources(Arc::new(sources.collect::<Result<_, ConfigError>>()?));
+        let sources = TypeSources(Arc::new(sources.collect::<Result<_, ConfigError>>()?));
         let has_union = sources.0.values().any(|source| mentions(source, UNIONS));
         let mut types = Self { sources, has_union, compiled: IndexMap::new() };
         for (name, node) in written {
@@ -75,9 +75,9 @@ impl Types {
 }
 
 #[derive(Debug, Clone, Default)]
-struct Sources(Arc<IndexMap<String, Value>>);
+struct TypeSources(Arc<IndexMap<String, Value>>);
 
-impl Retrieve for Sources {
+impl Retrieve for TypeSources {
     fn retrieve(
         &self,
         uri: &Uri<String>,
@@ -113,7 +113,7 @@ impl Schema {
     /// The first rule that `value` breaks, unless finding it could take too long. Unlike the verdict,
     /// an error holds those of every branch of a union, which multiply with each level.
     pub(super) fn broken_rule<'v>(&'v self, value: &'v Value) -> Option<ValidationError<'v>> {
-        if self.may_branch && is_deeper(value, DEEPEST_EXPLAINED) {
+        if self.may_branch && is_deeper(value, MAX_EXPLAINED_DEPTH) {
             return None;
         }
         self.validator.validate(value).err()

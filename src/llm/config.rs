@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::budget::Spend;
 use super::provider::Usage;
 use crate::config::{ConfigError, Duration, Located, Node, Secret};
+use crate::net::limiter::Traffic;
 use crate::net::tls::ClientTls;
 use crate::redact::Redaction;
 
@@ -68,6 +69,21 @@ impl Default for JudgeConfig {
     }
 }
 
+impl JudgeConfig {
+    /// The most that judges may spend. A `budget` that names no amount counts as absent.
+    pub(super) fn limit(&self, traffic: Traffic) -> Spend {
+        let default = match traffic {
+            Traffic::Live => Spend { calls: 1000.0, ..Spend::UNLIMITED },
+            Traffic::Recorded => Spend::UNLIMITED,
+        };
+        match self.budget.as_deref() {
+            Some(OrNone(None)) => Spend::UNLIMITED,
+            Some(OrNone(Some(budget))) if budget.limit() != Spend::UNLIMITED => budget.limit(),
+            _ => default,
+        }
+    }
+}
+
 /// What this instance may spend on all judges together, retries included. Only the limits given apply.
 #[derive(Debug, Clone, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -81,7 +97,7 @@ pub(crate) struct BudgetConfig {
 }
 
 impl BudgetConfig {
-    pub(super) fn limit(&self) -> Spend {
+    fn limit(&self) -> Spend {
         Spend {
             calls: self.calls_per_hour.map_or(f64::INFINITY, |calls| calls.get().into()),
             tokens: self.tokens_per_hour.map_or(f64::INFINITY, |tokens| tokens.get() as f64),

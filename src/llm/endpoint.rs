@@ -1,19 +1,26 @@
-//! Works out, from `provider:model`, the config and the environment, where requests go and with what key.
+//! Where a model's requests go and with what key, worked out from `provider:model`, the config and
+//! the environment.
 //!
 //! Invariant: secrets are kept only in sensitive headers and in the list that [`Endpoint::scrub`] removes.
 
+use std::error::Error;
 use std::time::Duration;
 
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use indexmap::IndexMap;
-use reqwest::{Client, RequestBuilder, Url};
+use reqwest::{Client, Url};
+use serde_json::Value;
 
 use super::config::{JudgeConfig, ProviderConfig};
+use super::prompt::Prompt;
 use super::provider::{self, Api, Auth, Environment, Provider};
-use crate::config::{ConfigError, Located, Secret, suggest};
+use crate::config::{self, ConfigError, Located, Secret, suggest};
 use crate::net::client::{self, parse_url, without_credentials};
+use crate::net::retry::{Failure, Fault};
+use crate::net::tls::ClientTls;
 
+const MAX_RESPONSE_BYTES: usize = 4 << 20;
 /// A word up to this long, such as `production`, is a setting unless its name says otherwise.
 const MAX_WORD: usize = 15;
 const CREDENTIAL_NAMES: [&str; 7] = ["auth", "cookie", "key", "pass", "secret", "sig", "token"];
@@ -24,12 +31,13 @@ pub(super) struct Endpoint {
     pub api: &'static dyn Api,
     /// The model's name at the provider.
     pub model: String,
-    /// None only if something is `lacking`.
+    /// This is `None` only if there is a `missing_setting`.
     url: Option<Url>,
     client: Option<Client>,
     headers: HeaderMap,
+    tls: ClientTls,
     /// What the environment must supply before a call can be made. Loading a config needs none of it.
-    pub lacking: Option<String>,
+    pub missing_setting: Option<String>,
     secrets: Vec<Secret>,
 }
 
@@ -79,7 +87,8 @@ impl Endpoint {
                 CONTENT_TYPE,
                 HeaderValue::from_static("application/json"),
             )]),
-            lacking: None,
+            tls: overrides.tls.clone(),
+            missing_setting: None,
             secrets: Vec::new(),
         };
         for (name, value) in provider.api.headers() {
@@ -116,7 +125,7 @@ impl Endpoint {
         let base = overrides.base_url.clone().or_else(|| environment(provider.url_variable?));
         let Some(base) = base.or_else(|| (provider.default_url)(environment)) else {
             let variable = if prefix == "bedrock" { "AWS_REGION" } else { variable };
-            self.lacking =
+            self.missing_setting =
                 Some(format!("an address: set {variable}, or `judge.providers.{prefix}.base_url`"));
             return Ok(());
         };
@@ -173,9 +182,10 @@ impl Endpoint {
             Some((key, Auth::Bearer)) => self.add_header(AUTHORIZATION, &format!("Bearer {key}")),
             Some((key, auth)) => self.add_header(header(auth), &key),
             None => {
-                let lacking =
+                let missing_setting =
                     format!("a key: set {variable}, or `judge.providers.{prefix}.api_key`");
-                self.lacking = (provider.needs_key && !has_header).then_some(lacking);
+                self.missing_setting =
+                    (provider.needs_key && !has_header).then_some(missing_setting);
                 Ok(())
             }
         }
@@ -211,13 +221,72 @@ impl Endpoint {
             part.len() >= Secret::SHORTEST && *part != "Bearer" && (is_credential || !is_word(part))
         });
         self.secrets.extend(parts.map(Secret::from));
-        // One that is part of another must not spoil the search for that.
+        // The longest comes first, since one secret may be part of another.
         self.secrets.sort_by_key(|secret| std::cmp::Reverse(secret.expose().len()));
     }
 
-    /// A request with its headers, if there is an address.
-    pub(super) fn post(&self) -> Option<RequestBuilder> {
-        Some(self.client.as_ref()?.post(self.url.clone()?).headers(self.headers.clone()))
+    /// Posts `body`, and gives the JSON of a successful response. The last two arguments serve to
+    /// interpret an error response; see [`provider::failure`].
+    pub(super) async fn send(
+        &self,
+        body: Vec<u8>,
+        timeout: Duration,
+        prompt: &Prompt,
+        is_format_accepted: bool,
+    ) -> Result<Value, Failure> {
+        let (Some(client), Some(url), None) = (&self.client, &self.url, &self.missing_setting)
+        else {
+            let setting = self.missing_setting.as_deref().unwrap_or_default();
+            return Err(Fault::Unsent.because(format!("it needs {setting}")));
+        };
+        let post = client.post(url.clone()).headers(self.headers.clone());
+        let no_answer = |error: reqwest::Error| {
+            if error.is_timeout() {
+                return Fault::Timeout
+                    .because(format!("no answer within {}", config::Duration(timeout)));
+            }
+            let error = error.without_url();
+            let cause =
+                std::iter::successors(Some(&error as &dyn Error), |error| (*error).source()).last();
+            let cause = cause.map(ToString::to_string).unwrap_or_default();
+            Fault::Unavailable.because(format!("no answer from {}: {cause}", self.address()))
+        };
+        let mut response = post.timeout(timeout).body(body).send().await.map_err(no_answer)?;
+        let mut bytes = Vec::new();
+        while let Some(chunk) = response.chunk().await.map_err(no_answer)? {
+            bytes.extend_from_slice(&chunk);
+            if bytes.len() > MAX_RESPONSE_BYTES {
+                return Err(Fault::Unavailable
+                    .because(format!("the response is over {} MiB", MAX_RESPONSE_BYTES >> 20)));
+            }
+        }
+        let json = serde_json::from_slice::<Value>(&bytes);
+        let failure = |status| {
+            // The JSON is serialised again, so that no escape sequence hides a key from `scrub`.
+            let text = json
+                .as_ref()
+                .map_or_else(|_| String::from_utf8_lossy(&bytes).into_owned(), Value::to_string);
+            provider::failure(
+                status,
+                response.headers(),
+                &self.scrub(text),
+                prompt,
+                is_format_accepted,
+            )
+        };
+        match json.as_ref().map(|json| &json["error"]) {
+            _ if !response.status().is_success() => Err(failure(response.status().as_u16())),
+            // A gateway that has already sent 200 reports its upstream's failure in the body.
+            Ok(error) if !error.is_null() => Err(failure(
+                error["code"].as_u64().and_then(|code| code.try_into().ok()).unwrap_or(502),
+            )),
+            _ => json.map_err(|_| Fault::Unavailable.because("the response is not JSON")),
+        }
+    }
+
+    /// The settings whose change may cure failures, and therefore gives a new circuit breaker.
+    pub(super) fn connection_settings(&self) -> impl PartialEq + Send + use<> {
+        (self.url.clone(), self.model.clone(), self.headers.clone(), self.tls.clone())
     }
 
     /// The URL without its query, which may hold a key.
@@ -244,10 +313,10 @@ impl Endpoint {
 
 /// A slip in the name of an override would send prompts to the provider itself, past the gateway.
 fn refuse_misspelling(prefix: &str, config: &JudgeConfig) -> Result<(), ConfigError> {
-    let is_slip = |name: &str| {
+    let is_typo = |name: &str| {
         !name.starts_with(prefix) && strsim::damerau_levenshtein(&name.to_lowercase(), prefix) <= 1
     };
-    match config.providers.iter().find(|(name, _)| is_slip(name)) {
+    match config.providers.iter().find(|(name, _)| is_typo(name)) {
         Some((name, entry)) => Err(entry.error(format!(
             "did you mean `{prefix}`? If `{name}` is another server, give it a less similar name"
         ))),
@@ -353,7 +422,7 @@ mod tests {
     }
 
     #[test]
-    fn what_is_lacking_is_named() {
+    fn a_missing_key_or_address_is_named() {
         for (model, yaml, variables, want) in [
             ("openai:m", "{}", "", Some("OPENAI_API_KEY")),
             ("openai:m", "{}", "OPENAI_API_KEY=k", None),
@@ -365,11 +434,11 @@ mod tests {
             ("ollama:m", "{}", "", None),
             ("mine:m", "providers: {mine: {base_url: 'http://h'}}", "", None),
         ] {
-            let lacking = resolve(model, yaml, variables).unwrap().lacking;
+            let missing_setting = resolve(model, yaml, variables).unwrap().missing_setting;
             assert_eq!(
-                lacking.as_ref().map(|text| text.contains(want.unwrap())),
+                missing_setting.as_ref().map(|text| text.contains(want.unwrap())),
                 want.map(|_| true),
-                "{model}: {lacking:?}"
+                "{model}: {missing_setting:?}"
             );
         }
     }

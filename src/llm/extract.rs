@@ -11,21 +11,21 @@ use serde::Deserialize;
 use serde::de::{MapAccess, Visitor};
 use serde_json::{Deserializer, Map, Value};
 
-use super::form::Form;
+use super::schema::ResponseSchema;
 
 /// The start of a JSON object, either end of a think block, or a key that stands outside any object.
-static LANDMARK: LazyLock<Regex> = LazyLock::new(|| {
+static NEXT_TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r#"\{\s*"|</?think(?:ing)?>|"([^"{<]+)"\s*:"#).expect("the pattern is valid")
 });
 
 /// The answer in `reply`, or what is wrong with it.
-pub(super) fn verdict(reply: &str, form: &Form) -> Result<Map<String, Value>, String> {
-    let mut answers = objects(reply, form)?.into_iter().filter(|object| form.resembles(object));
+pub(super) fn verdict(reply: &str, schema: &ResponseSchema) -> Result<Map<String, Value>, String> {
+    let mut answers = objects(reply, schema)?.into_iter().filter(|object| schema.resembles(object));
     let mut verdict =
-        form.check(answers.next().ok_or("it holds no JSON object with the fields asked for")?)?;
+        schema.check(answers.next().ok_or("it holds no JSON object with the fields asked for")?)?;
     for answer in answers {
-        let later = form.check(answer)?;
-        if !form.agree(&verdict, &later) {
+        let later = schema.check(answer)?;
+        if !schema.agree(&verdict, &later) {
             return Err("it holds several answers that disagree".to_owned());
         }
         verdict = later;
@@ -34,30 +34,30 @@ pub(super) fn verdict(reply: &str, form: &Form) -> Result<Map<String, Value>, St
 }
 
 /// The outermost JSON objects that follow the model's thinking.
-fn objects(reply: &str, form: &Form) -> Result<Vec<Map<String, Value>>, &'static str> {
+fn objects(reply: &str, schema: &ResponseSchema) -> Result<Vec<Map<String, Value>>, &'static str> {
     let (mut objects, mut at) = (Vec::new(), 0);
     let (mut thinking, mut broken) = (false, false);
     // Thinking comes first and once. Any other tag is quoted, and must not hide what came before it.
     let mut may_think = !reply.trim_start().starts_with(['{', '`']);
-    while let Some(found) = LANDMARK.captures_at(reply, at) {
-        let landmark = found.get_match();
-        at = landmark.end();
+    while let Some(found) = NEXT_TOKEN.captures_at(reply, at) {
+        let token = found.get_match();
+        at = token.end();
         if let Some(key) = found.get(1) {
             // The rest of an object that an unescaped quotation closed early.
-            broken |= !objects.is_empty() && form.decides(key.as_str());
-        } else if landmark.as_str().starts_with("</") {
+            broken |= !objects.is_empty() && schema.decides(key.as_str());
+        } else if token.as_str().starts_with("</") {
             // Some chat templates open the block themselves, so that only its end is in the reply.
             if std::mem::take(&mut may_think) {
                 objects.clear();
                 (thinking, broken) = (false, false);
             }
-        } else if landmark.as_str().starts_with('<') {
+        } else if token.as_str().starts_with('<') {
             thinking |= may_think;
         } else if !thinking && !broken {
-            let mut stream = Deserializer::from_str(&reply[landmark.start()..]).into_iter();
+            let mut stream = Deserializer::from_str(&reply[token.start()..]).into_iter();
             if let Some(Ok(Unambiguous(object))) = stream.next() {
                 objects.push(object);
-                at = landmark.start() + stream.byte_offset();
+                at = token.start() + stream.byte_offset();
             } else {
                 broken = true;
             }
@@ -101,12 +101,15 @@ impl<'de> Visitor<'de> for Unambiguous {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::llm::Shape;
+    use crate::llm::FieldType;
 
     #[test]
     fn the_verdict_is_found_or_refused() {
-        let form =
-            Form::default().with("reason", Shape::Text, "").with("score", Shape::Integer(1, 5), "");
+        let schema = ResponseSchema::default().with("reason", FieldType::Text, "").with(
+            "score",
+            FieldType::Integer(1, 5),
+            "",
+        );
         for (reply, want) in [
             ("TWO", Ok(2.0)),
             ("```json\nTWO\n```", Ok(2.0)),
@@ -141,7 +144,7 @@ mod tests {
             let reply = reply
                 .replace("TWO", r#"{"reason": "a", "score": 2}"#)
                 .replace("FIVE", r#"{"reason": "b", "score": 5}"#);
-            match (verdict(&reply, &form), want) {
+            match (verdict(&reply, &schema), want) {
                 (Ok(found), Ok(want)) => assert_eq!(found["score"].as_f64(), Some(want), "{reply}"),
                 (Err(problem), Err(want)) => assert!(problem.contains(want), "{reply}: {problem}"),
                 (got, _) => panic!("{reply}: {got:?}"),

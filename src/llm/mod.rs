@@ -1,44 +1,48 @@
 //! Obtains verdicts from language models, within a budget.
 //!
+//! While a config loads, [`Judges::register`] builds a [`Judge`] for each evaluator that wants one.
+//! That needs no key and no network. A call then goes one way down:
+//!
 //! ```text
-//! budget -> prompt -> cache -> queue -> executor -> provider -> extract
+//! Judge::ask         samples the case, renders the prompt, looks in the cache, and queues the call
+//! Client::call       pays from the budget, falls back to simpler formats, and extracts the verdict
+//! Limiter::run       limits concurrency, retries, and breaks the circuit (in `net::limiter`)
+//! Endpoint::send     posts one request, which the provider's `Api` wrote
 //! ```
 //!
-//! A config's [`Judges`] are made while its evaluators load, which needs no key and no network.
-//! They can call once they are started with the [`Resources`] that outlive any one config.
-//!
-//! Invariant: a verdict is a reply that passed its form's check. Everything else is a skip or an error.
+//! Invariant: a verdict is a reply that passed its schema's check. Everything else is a skip or an error.
 //! Invariant: no key reaches a log, an error or a score.
 
-mod appetite;
 mod budget;
 mod cache;
-mod call;
+mod client;
 mod config;
+mod dry_run;
 mod endpoint;
 mod extract;
-mod form;
+mod judge;
+mod judges;
 mod metrics;
 mod model;
-mod panel;
 mod prompt;
 mod provider;
 mod resources;
-mod seat;
-mod session;
+mod sampler;
+mod schema;
 mod settings;
+mod token_estimator;
 
 use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
 pub(crate) use self::config::JudgeConfig;
-pub(crate) use self::form::{Form, Shape};
-pub(crate) use self::panel::Judges;
-pub(crate) use self::prompt::{Role, Template, readable};
-pub(crate) use self::resources::Resources;
-pub(crate) use self::seat::{Asked, Brief, Judge};
+pub(crate) use self::judge::{Admitted, Judge, JudgeSpec};
+pub(crate) use self::judges::Judges;
+pub(crate) use self::prompt::{MessageRole, Template, readable};
+pub(crate) use self::resources::JudgeResources;
+pub(crate) use self::schema::{FieldType, ResponseSchema};
 pub(crate) use self::settings::ModelSettings;
 
-/// An answer that passed the check of its [`Form`].
+/// An answer that passed the check of its [`ResponseSchema`].
 pub(crate) type Verdict = Arc<Map<String, Value>>;

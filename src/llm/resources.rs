@@ -4,30 +4,34 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::budget::Budget;
-use super::cache::{Cache, Disk};
+use super::cache::Cache;
 use super::config::CacheConfig;
 use super::metrics::Metrics;
 use crate::config::ConfigError;
 use crate::telemetry::Telemetry;
 
-/// Made once for a process, and given to [`super::Judges::start`] for each config.
+/// The judges' part of the resources of a process. The default keeps nothing on disk.
 #[derive(Clone)]
-pub(crate) struct Resources {
-    /// Live traffic cannot wait, and has no end: it is paced, and shed when the queue is full.
-    pub(super) is_live: bool,
+pub(crate) struct JudgeResources {
     pub(super) budget: Arc<Budget>,
     pub(super) cache: Arc<Cache>,
     pub(super) metrics: Arc<Metrics>,
     /// The most bytes of prompts that may wait, whatever `queue_mib` says.
-    pub(super) queue_ceiling: usize,
+    pub(super) max_queue_bytes: usize,
 }
 
-impl Resources {
+impl Default for JudgeResources {
+    fn default() -> Self {
+        Self::recorded(None)
+    }
+}
+
+impl JudgeResources {
     /// For live traffic. The budget is kept in `storage`, if there is any.
     pub(crate) fn live(
         telemetry: &Telemetry,
         storage: Option<&Path>,
-        queue_ceiling: usize,
+        max_queue_bytes: usize,
     ) -> Result<Self, ConfigError> {
         let open = |directory: &Path| {
             let problem = |error| {
@@ -36,34 +40,20 @@ impl Resources {
             Budget::open(directory).map_err(|error| ConfigError::new(problem(error)))
         };
         Ok(Self {
-            is_live: true,
             budget: Arc::new(storage.map(open).transpose()?.unwrap_or_default()),
-            cache: Arc::default(),
+            cache: Arc::new(Cache::new(None)),
             metrics: Arc::new(Metrics::new(telemetry)),
-            queue_ceiling,
+            max_queue_bytes,
         })
     }
 
-    /// For recorded traces, with verdicts kept on disk if there is a `cache`.
+    /// For recorded traces. Verdicts are kept on disk if there is a `cache`.
     pub(crate) fn recorded(cache: Option<&CacheConfig>) -> Self {
-        let directory = cache.and_then(CacheConfig::directory);
-        let disk = directory.and_then(|directory| {
-            Disk::open(&directory)
-                .inspect_err(|error| tracing::warn!("{error}; verdicts will not be kept"))
-                .ok()
-        });
-        Self { cache: Arc::new(Cache::new(disk)), ..Self::transient() }
-    }
-
-    /// For calls that leave nothing behind.
-    pub(crate) fn transient() -> Self {
-        let metrics = Arc::new(Metrics::new(&Telemetry::default()));
         Self {
-            is_live: false,
             budget: Arc::default(),
-            cache: Arc::default(),
-            metrics,
-            queue_ceiling: usize::MAX,
+            cache: Arc::new(Cache::new(cache.and_then(CacheConfig::directory))),
+            metrics: Arc::new(Metrics::new(&Telemetry::default())),
+            max_queue_bytes: usize::MAX,
         }
     }
 }

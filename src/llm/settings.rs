@@ -43,7 +43,7 @@ pub(crate) struct ModelSettings {
 
 impl ModelSettings {
     /// What these settings add to the body of a request, or the name of one that `api` lacks.
-    pub(super) fn in_terms_of(&self, api: &dyn Api) -> Result<Value, &'static str> {
+    pub(super) fn to_request_fields(&self, api: &dyn Api) -> Result<Value, &'static str> {
         let settings = [
             ("max_tokens", json!(self.max_tokens)),
             ("temperature", json!(self.temperature)),

@@ -11,7 +11,7 @@ use super::Limits;
 use crate::assembler::AssemblerConfig;
 use crate::config::{self, ConfigError, Duration, Entry, Node};
 use crate::delivery::storage::StorageChoice;
-use crate::evaluator::{Context, Engine, Registry};
+use crate::evaluator::{Context, Engine, Registry, Resources};
 use crate::exporter::{Backfill, ExporterConfig};
 use crate::llm::{JudgeConfig, Judges};
 use crate::query::Query;
@@ -152,11 +152,16 @@ impl Config {
 
     /// Builds the evaluators, and logs the likely mistakes in their settings.
     pub fn engine(&self, registry: &Registry) -> Result<Engine, ConfigError> {
-        let context = Context {
-            judges: Judges::new(self.judge.clone()).into(),
-            types: self.types.clone(),
-            ..Context::default()
-        };
+        Ok(self.engine_and_judges(registry, &Resources::default())?.0)
+    }
+
+    /// As [`Self::engine`], with evaluators that draw on `resources`. Also gives the judges among them.
+    pub(crate) fn engine_and_judges(
+        &self,
+        registry: &Registry,
+        resources: &Resources,
+    ) -> Result<(Engine, Judges), ConfigError> {
+        let context = Context::new(resources, self.judge.clone(), self.types.clone());
         let mut registry = registry.clone();
         for (name, remote) in &self.custom_evaluators {
             context.remotes.server(remote)?;
@@ -166,7 +171,7 @@ impl Config {
             Engine::load(&self.evaluators, &self.cases, self.when.clone(), &registry, &context)?
                 .with_feedback(&self.feedback)?;
         engine.warnings().for_each(|warning| tracing::warn!("{warning}"));
-        Ok(engine)
+        Ok((engine, context.judges))
     }
 
     /// Builds the report evaluators, and checks that the objectives are for scores of `engine`.

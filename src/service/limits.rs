@@ -68,9 +68,9 @@ pub(crate) struct Threads {
 
 impl Threads {
     pub(crate) fn of_this_machine() -> Self {
-        const MAX_A_SIDE: usize = 8;
+        const MAX_PER_SIDE: usize = 8;
         let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-        let side = |cores: usize| at_least_one(cores.min(MAX_A_SIDE));
+        let side = |cores: usize| at_least_one(cores.min(MAX_PER_SIDE));
         Self { io: side(cores.div_ceil(2)), workers: side(cores / 2) }
     }
 }

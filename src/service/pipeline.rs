@@ -25,7 +25,7 @@ use crate::telemetry::{Readiness, Telemetry};
 use crate::util::clock::{Time, timeout_at};
 use crate::util::memory::Memory;
 
-/// The most of a shutdown that is spent waiting for results whose spans have left.
+/// The longest that a shutdown waits for results whose spans have been released.
 const RESULT_GRACE: Duration = Duration::from_secs(5);
 
 /// Why the pipeline cannot start. The message names the config key.
@@ -59,7 +59,7 @@ pub struct Service {
     readiness: Readiness,
     journal: Option<Arc<Journal>>,
     _storage: Option<Storage>,
-    _watch: resident::Watch,
+    _watch: resident::ResidentWatcher,
 }
 
 impl Service {
@@ -75,7 +75,7 @@ impl Service {
         };
         let reloader =
             Reloader::new(registry.clone(), Arc::clone(&telemetry), storage.as_ref(), &memory)?;
-        let rules = reloader.make(&config)?;
+        let evaluators = reloader.build(&config)?;
         let receivers = receiver::bind(&config.receivers).await?;
         let (journal, recovered) = open_journal(&config, storage.as_ref(), &memory, &telemetry)?;
 
@@ -105,7 +105,7 @@ impl Service {
         };
         let processor = Arc::new(Processor::start(
             &settings,
-            rules,
+            evaluators,
             dispatcher,
             recovered,
             memory.clone(),
@@ -121,8 +121,9 @@ impl Service {
             stop_receiving.clone(),
         ));
         let consumers = Consumers::start(&config.receivers, &processor, &telemetry)?;
-        let (has_room, is_reading) = (room_probe(memory, journal.clone()), consumers.probe());
-        readiness.follow(move || has_room().and_then(|()| is_reading()));
+        let (has_capacity, is_reading) =
+            (capacity_probe(memory, journal.clone()), consumers.probe());
+        readiness.follow(move || has_capacity().and_then(|()| is_reading()));
         tracing::info!("ready");
         Ok(Self {
             config,
@@ -159,8 +160,8 @@ impl Service {
     /// Takes on the evaluators and judge settings of a config that was read again. If it could not be
     /// read, or they cannot be built, that is logged and counted, and nothing changes.
     pub fn reload(&self, config: Result<Config, ConfigError>) {
-        if let Some(rules) = self.reloader.remake(config, &self.config) {
-            self.processor.replace_evaluators(rules);
+        if let Some(evaluators) = self.reloader.rebuild(config, &self.config) {
+            self.processor.replace_evaluators(evaluators);
         }
     }
 
@@ -175,15 +176,10 @@ impl Service {
             hurried
                 .run_until_cancelled(timeout(allowed / 2, self.consumers.stop(allowed / 3)))
                 .await;
-            let open_traces_done = async {
-                while self.processor.is_busy() {
-                    sleep(Duration::from_millis(10)).await;
-                }
-            };
             hurried
                 .run_until_cancelled(timeout(
                     self.config.assembler.quiet.0.min(allowed / 2),
-                    open_traces_done,
+                    self.processor.idle(),
                 ))
                 .await;
             self.stop_receiving.cancel();
@@ -254,7 +250,7 @@ fn open_journal(
 }
 
 /// Says whether an ordinary request would be taken.
-fn room_probe(
+fn capacity_probe(
     memory: Memory,
     journal: Option<Arc<Journal>>,
 ) -> impl Fn() -> Result<(), String> + Send + Sync {

@@ -1,6 +1,6 @@
 //! Builds the part of a pipeline that a reload replaces.
 //!
-//! Invariant: counters, the judges' budget and their cache belong to the process, not to a config.
+//! Invariant: counters and the evaluators' [`Resources`] belong to the process, not to a config.
 
 use std::sync::Arc;
 
@@ -9,8 +9,9 @@ use prometheus::{IntCounter, IntGauge};
 use super::Config;
 use crate::config::ConfigError;
 use crate::delivery::storage::Storage;
-use crate::evaluator::Registry;
-use crate::llm::Resources;
+use crate::evaluator::{Registry, Resources};
+use crate::llm::JudgeResources;
+use crate::net::limiter::Traffic;
 use crate::processor::ActiveEvaluators;
 use crate::report::CurrentReporter;
 use crate::telemetry::Telemetry;
@@ -24,7 +25,7 @@ pub(super) struct Reloader {
     registry: Registry,
     resources: Resources,
     telemetry: Arc<Telemetry>,
-    /// Follows the rules that were made last.
+    /// The reporter of the config that was built last.
     pub reporter: CurrentReporter,
     applied: IntCounter,
     rejected: IntCounter,
@@ -48,13 +49,14 @@ impl Reloader {
             "0 if the last reload was rejected, else 1.",
         );
         last_succeeded.set(1);
+        let judges = JudgeResources::live(
+            &telemetry,
+            storage.map(Storage::path),
+            memory.plan().judge_queue,
+        )?;
         Ok(Self {
             registry,
-            resources: Resources::live(
-                &telemetry,
-                storage.map(Storage::path),
-                memory.plan().judge_queue,
-            )?,
+            resources: Resources::new(Traffic::Live, judges),
             applied: reloads.with_label_values(&["applied"]),
             rejected: reloads.with_label_values(&["rejected"]),
             last_succeeded,
@@ -63,11 +65,11 @@ impl Reloader {
         })
     }
 
-    pub(super) fn make(&self, config: &Config) -> Result<ActiveEvaluators, ConfigError> {
-        let engine = config.engine(&self.registry)?;
+    pub(super) fn build(&self, config: &Config) -> Result<ActiveEvaluators, ConfigError> {
+        let (engine, judges) = config.engine_and_judges(&self.registry, &self.resources)?;
         let reporter = config.reporter(&engine, &self.registry)?;
-        engine.judges().start(&self.resources)?;
-        if let Some(worst_case) = engine.judges().worst_case() {
+        judges.check_requirements(Traffic::Live)?;
+        if let Some(worst_case) = judges.worst_case() {
             tracing::info!("{worst_case}");
         }
         let services = config.objectives.values().flat_map(|objective| objective.by_service.keys());
@@ -76,20 +78,20 @@ impl Reloader {
         Ok(ActiveEvaluators { engine: Arc::new(engine), hold: config.judge.hold.0 })
     }
 
-    /// The rules of a config that was read again, or `None` if it is rejected.
-    pub(super) fn remake(
+    /// The evaluators of a config that was read again, or `None` if it is rejected.
+    pub(super) fn rebuild(
         &self,
         config: Result<Config, ConfigError>,
         running: &Config,
     ) -> Option<ActiveEvaluators> {
-        let made = config.and_then(|mut config| {
+        let built = config.and_then(|mut config| {
             // The exporters keep those that they started with, and the page has to agree with them.
             config.dimensions = running.dimensions.clone();
-            Ok((self.make(&config)?, config))
+            Ok((self.build(&config)?, config))
         });
-        self.last_succeeded.set(made.is_ok().into());
-        match made {
-            Ok((rules, config)) => {
+        self.last_succeeded.set(built.is_ok().into());
+        match built {
+            Ok((evaluators, config)) => {
                 for key in NEED_A_RESTART
                     .into_iter()
                     .filter(|key| config.written(key) != running.written(key))
@@ -97,8 +99,8 @@ impl Reloader {
                     tracing::warn!("the change to `{key}` takes effect at the next restart");
                 }
                 self.applied.inc();
-                tracing::info!(scores = rules.engine.specs().len(), "reloaded the evaluators");
-                Some(rules)
+                tracing::info!(scores = evaluators.engine.specs().len(), "reloaded the evaluators");
+                Some(evaluators)
             }
             Err(error) => {
                 self.rejected.inc();

@@ -1,9 +1,10 @@
-//! Holds the process's resident memory to the limit, where the account of held bytes cannot.
+//! Keeps the process's resident memory under the limit, including what [`Memory`] does not count.
 //!
-//! The allocator keeps freed pages for seconds, and connections, reports and fragmentation are in no
-//! account. Near the limit, freed pages go back at once and the rest is taken out of the budget.
+//! The allocator keeps freed pages for seconds, and nothing counts connections, reports or
+//! fragmentation. Near the limit, freed pages go back at once, and the uncounted rest is taken out of
+//! the budget.
 //!
-//! Invariant: half of the budget and more stays free of that, so the largest request can still get in.
+//! Invariant: less than half of the budget is taken in that way, so the largest request still fits.
 
 use std::time::Duration;
 use std::{io, thread};
@@ -14,18 +15,18 @@ use crate::util::allocator;
 use crate::util::memory::{Memory, ResidentPlan};
 
 /// About the fastest that memory can fill, which says how soon to look again.
-const BYTES_A_MILLISECOND: usize = 2 << 20;
+const BYTES_PER_MILLISECOND: usize = 2 << 20;
 
 /// Far from the limit, this much may be resident beyond twice what is held before buffers are given back.
 const SPARE_BYTES: usize = 16 << 20;
 
 /// Watches until it is dropped.
-pub(super) struct Watch {
+pub(super) struct ResidentWatcher {
     _stop: Sender<()>,
 }
 
 /// Starts to watch. It does nothing except on Linux.
-pub(super) fn watch(memory: Memory, plan: ResidentPlan) -> io::Result<Watch> {
+pub(super) fn watch(memory: Memory, plan: ResidentPlan) -> io::Result<ResidentWatcher> {
     let (_stop, stopped) = crossbeam_channel::bounded(0);
     let run = move || {
         allocator::set_eager_purge(false);
@@ -50,7 +51,7 @@ pub(super) fn watch(memory: Memory, plan: ResidentPlan) -> io::Result<Watch> {
             let excess = if is_near { resident.saturating_sub(expected) } else { 0 };
             memory.set_aside(excess.min(memory.plan().max_uncharged));
             let wait =
-                (plan.limit.saturating_sub(resident) / 2 / BYTES_A_MILLISECOND).clamp(10, 1000);
+                (plan.limit.saturating_sub(resident) / 2 / BYTES_PER_MILLISECOND).clamp(10, 1000);
             if stopped.recv_timeout(Duration::from_millis(wait as u64))
                 != Err(RecvTimeoutError::Timeout)
             {
@@ -58,7 +59,7 @@ pub(super) fn watch(memory: Memory, plan: ResidentPlan) -> io::Result<Watch> {
             }
         }
     };
-    thread::Builder::new().name("memory".into()).spawn(run).map(|_| Watch { _stop })
+    thread::Builder::new().name("memory".into()).spawn(run).map(|_| ResidentWatcher { _stop })
 }
 
 /// Resident memory, without the program's code.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::{Binding, Engine, Gate, Job, Pending, Progress, draw};
+use super::{Binding, Engine, Job, Pending, Requirement, ScoringState, draw};
 use crate::config::Located;
 use crate::evaluator::Input;
 use crate::model::case::{Case, Field};
@@ -17,20 +17,20 @@ use crate::model::value::text;
 use crate::otlp::Span;
 
 /// What became of one score, or of one evaluator that was not called.
-pub(crate) struct Account {
+pub(crate) struct ScoreExplanation {
     /// The evaluator's kind, and where the config asks for it.
     pub evaluator: Located<String>,
     /// The evaluated span, unless that is the root.
     pub span: Option<Span>,
-    pub finding: Finding,
+    pub disposition: Disposition,
     /// Further lines, which may hold any text of the trace.
     pub notes: Vec<String>,
 }
 
-pub(crate) enum Finding {
+pub(crate) enum Disposition {
     Evaluated(Evaluation),
     /// It would send `message`, if it can say what that is.
-    Withheld {
+    NotSent {
         names: String,
         destination: Option<String>,
         message: Option<String>,
@@ -38,27 +38,28 @@ pub(crate) enum Finding {
 }
 
 /// A call that was not made, with its preview.
-pub(super) type Withheld = (Job, String);
+pub(super) type NotSent = (Job, String);
 
-impl Progress {
-    pub(super) fn withhold(&mut self, job: Job, message: String) {
-        let gate = Gate { passed: true, weight: job.weight };
+impl ScoringState {
+    pub(super) fn record_not_sent(&mut self, job: Job, message: String) {
+        let requirement = Requirement { passed: true, weight: job.weight };
         for spec in job.specs.clone() {
-            self.gates.extend([((spec, Some(job.span_id)), gate), ((spec, None), gate)]);
+            self.requirements
+                .extend([((spec, Some(job.span_id)), requirement), ((spec, None), requirement)]);
         }
-        self.withheld.get_or_insert_default().push((job, message));
+        self.not_sent.get_or_insert_default().push((job, message));
     }
 }
 
 impl Engine {
-    /// An account of every score of `trace`, in the order that the evaluators run.
-    pub(crate) fn explain(self: &Arc<Self>, trace: &Trace) -> Vec<Account> {
+    /// Explains every score of `trace`, in the order that the evaluators run.
+    pub(crate) fn explain(self: &Arc<Self>, trace: &Trace) -> Vec<ScoreExplanation> {
         let case = Case::new(trace);
         let engine = self.engine_for(trace, &case);
-        let mut progress = Progress { withheld: Some(Vec::new()), ..Progress::default() };
-        engine.begin(&case, self.when.as_ref(), &mut progress);
-        let mut withheld = progress.withheld.take().unwrap_or_default();
-        let pending = Pending { engine: Arc::clone(engine), progress: Box::new(progress) };
+        let mut state = ScoringState { not_sent: Some(Vec::new()), ..ScoringState::default() };
+        engine.begin(&case, self.when.as_ref(), &mut state);
+        let mut not_sent = state.not_sent.take().unwrap_or_default();
+        let pending = Pending { engine: Arc::clone(engine), state: Box::new(state) };
         let mut owners = HashMap::default();
         for (index, binding) in engine.bindings.iter().enumerate() {
             owners.extend(engine.specs[binding.specs.clone()].iter().map(|it| (&it.name, index)));
@@ -70,33 +71,38 @@ impl Engine {
 
         let below_root = case.tree().nodes().filter(|node| node.id() != case.root().id());
         let nodes: HashMap<_, _> = below_root.map(|node| (node.id(), node)).collect();
-        let mut accounts = Vec::new();
+        let mut explanations = Vec::new();
         for (binding, evaluations) in engine.bindings.iter().zip(evaluations) {
             let specs = &engine.specs[binding.specs.clone()];
-            let mut add = |span_id, finding, notes| {
+            let mut add = |span_id, disposition, notes| {
                 let span = nodes.get(&span_id).map(|node| node.span().clone());
-                accounts.push(Account { evaluator: binding.name.clone(), span, finding, notes });
+                explanations.push(ScoreExplanation {
+                    evaluator: binding.name.clone(),
+                    span,
+                    disposition,
+                    notes,
+                });
             };
-            let uncalled = |names, message| Finding::Withheld {
+            let not_called = |names, message| Disposition::NotSent {
                 names,
                 destination: binding.profile.destination.clone(),
                 message,
             };
-            for (job, message) in withheld.extract_if(.., |(job, _)| job.specs == binding.specs) {
+            for (job, message) in not_sent.extract_if(.., |(job, _)| job.specs == binding.specs) {
                 let names: Vec<_> = specs.iter().map(|spec| spec.name.as_str()).collect();
-                add(job.span_id, uncalled(names.join(", "), Some(message)), Vec::new());
+                add(job.span_id, not_called(names.join(", "), Some(message)), Vec::new());
             }
             for done in evaluations {
                 if done.result.as_ref().is_err_and(|why| why.reason == Reason::Shutdown) {
-                    add(done.span_id, uncalled(done.spec.name.clone(), None), Vec::new());
+                    add(done.span_id, not_called(done.spec.name.clone(), None), Vec::new());
                     continue;
                 }
                 let part = nodes.get(&done.span_id).map(|&node| case.of_span(node));
                 let notes = self.notes(binding, part.as_ref().unwrap_or(&case), &done);
-                add(done.span_id, Finding::Evaluated(done), notes);
+                add(done.span_id, Disposition::Evaluated(done), notes);
             }
         }
-        accounts
+        explanations
     }
 
     fn notes(&self, binding: &Binding, case: &Case<'_>, done: &Evaluation) -> Vec<String> {

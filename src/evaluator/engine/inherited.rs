@@ -5,19 +5,19 @@
 
 use foldhash::HashMap;
 
-use super::{Binding, Engine, Gate, Job, Progress, Scope, draw};
+use super::{Binding, Engine, Job, Requirement, Scope, ScoringState, draw};
 use crate::model::case::Case;
 use crate::model::score::{self, Outcome, Score, ScoreSpec, ScoreValue};
 use crate::otlp::{Span, SpanId};
 
 /// What one span says under one score's name. An error has neither.
 #[derive(Default)]
-struct Mark<'a> {
+struct RecordedScore<'a> {
     number: Option<f64>,
     label: Option<&'a str>,
 }
 
-impl Mark<'_> {
+impl RecordedScore<'_> {
     fn passes(&self, spec: &ScoreSpec, binding: &Binding) -> bool {
         let rank = self.label.and_then(|label| binding.profile.ranks.get(label)).copied();
         let score = match (self.label, self.number) {
@@ -61,44 +61,48 @@ impl Inherited {
 }
 
 impl Engine {
-    /// Notes which of this engine's scores `case` came with, and opens the gates that they passed.
-    pub(super) fn inherit(&self, case: &Case<'_>, spans: &[Span], progress: &mut Progress) {
+    /// Notes which of this engine's scores `case` came with, and whether the required ones passed.
+    pub(super) fn inherit(&self, case: &Case<'_>, spans: &[Span], state: &mut ScoringState) {
         for span in spans.iter().filter(|span| span.has_eval_attributes()) {
-            for ((spec, binding), mark) in self.marks(span) {
+            for ((spec, binding), recorded) in self.recorded_scores(span) {
                 let binding = &self.bindings[binding];
                 // Below the root, this name scores another case: that of a service further down.
                 if binding.scope == Scope::Trace && span.id() != case.root().id() {
                     continue;
                 }
-                progress.inherited.0.push((spec, span.id()));
+                state.inherited.0.push((spec, span.id()));
                 if self.is_required[spec] {
                     // Our own `sample` still decides, since the earlier hop's share is unknown.
-                    let gate = if draw(span.trace_id()) < binding.sample {
-                        let passed = mark.passes(self.specs[spec], binding);
-                        Gate { passed, weight: Job::sampled(binding, case).weight }
+                    let requirement = if draw(span.trace_id()) < binding.sample {
+                        let passed = recorded.passes(self.specs[spec], binding);
+                        Requirement { passed, weight: Job::sampled(binding, case).weight }
                     } else {
-                        Gate { passed: false, weight: 0.0 }
+                        Requirement { passed: false, weight: 0.0 }
                     };
-                    progress.set_gate(spec, span.id(), gate);
+                    state.record_requirement(spec, span.id(), requirement);
                 }
             }
         }
-        progress.inherited.0.sort_unstable();
+        state.inherited.0.sort_unstable();
     }
 
-    /// The marks of `span`, by spec and binding.
-    fn marks<'a>(&self, span: &'a Span) -> HashMap<(usize, usize), Mark<'a>> {
-        let mut marks = HashMap::<_, Mark<'a>>::default();
+    /// The scores on `span`, by the indexes of their spec and binding.
+    fn recorded_scores<'a>(&self, span: &'a Span) -> HashMap<(usize, usize), RecordedScore<'a>> {
+        let mut recorded_scores = HashMap::<_, RecordedScore<'a>>::default();
         for attribute in span.attributes().iter() {
             let Some((name, field)) = score::name_and_field(attribute.key()) else { continue };
-            let Some(&place) = self.places.get(name) else { continue };
+            let Some(&indexes) = self.by_name.get(name) else { continue };
             match field {
-                "score" => marks.entry(place).or_default().number = attribute.value().as_f64(),
-                "label" => marks.entry(place).or_default().label = attribute.value().as_str(),
-                "error" => _ = marks.entry(place).or_default(),
+                "score" => {
+                    recorded_scores.entry(indexes).or_default().number = attribute.value().as_f64()
+                }
+                "label" => {
+                    recorded_scores.entry(indexes).or_default().label = attribute.value().as_str()
+                }
+                "error" => _ = recorded_scores.entry(indexes).or_default(),
                 _ => {}
             }
         }
-        marks
+        recorded_scores
     }
 }

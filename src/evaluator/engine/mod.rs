@@ -5,7 +5,7 @@
 
 mod explain;
 mod inherited;
-mod progress;
+mod state;
 #[cfg(test)]
 mod tests;
 
@@ -15,21 +15,21 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-pub(crate) use self::explain::{Account, Finding};
-pub use self::progress::Pending;
-use self::progress::{Gate, Job, Progress};
+pub(crate) use self::explain::{Disposition, ScoreExplanation};
+pub use self::state::Pending;
+use self::state::{Job, Requirement, ScoringState};
 use super::dataset::Dataset;
 use super::mapping::Mapping;
-use super::{Evaluator, Input, Profile, Remotes, Reply, Results};
+use super::{Evaluator, Input, Profile, Reply, Results};
 use crate::config::Located;
-use crate::llm::Judges;
 use crate::model::case::Case;
 use crate::model::score::{Evaluation, Outcome, Reason, Score, ScoreSpec, ScoreValue, Unscored};
 use crate::model::trace::Trace;
+use crate::net::limiter::ByteQuota;
 use crate::otlp::{Span, TraceId};
 use crate::query::{Query, SpanSet};
 
-/// Most spans that the subtrees of one evaluator with `scope: span` may add up to in one case. In a
+/// The most spans that the subtrees of one evaluator with `scope: span` may add up to in one case. In a
 /// chain that sum is quadratic, and would hold up every other trace of the worker.
 const MAX_SUBTREE_SPANS: usize = 64_000_000;
 
@@ -67,13 +67,13 @@ pub struct Engine {
     pub(super) specs: Vec<&'static ScoreSpec>,
     bindings: Vec<Arc<Binding>>,
     pub(super) dataset: Dataset,
-    pub(super) remotes: Arc<Remotes>,
-    /// By spec: whether some evaluator requires it.
+    /// For each spec, whether some evaluator requires it.
     is_required: Vec<bool>,
-    /// By score name: the index of its spec, and of its binding.
-    places: HashMap<String, (usize, usize)>,
-    pub(super) judges: Arc<Judges>,
-    pub(super) feedback: super::feedback::Listed,
+    /// For each score name, the indexes of its spec and its binding.
+    by_name: HashMap<String, (usize, usize)>,
+    /// The evaluators' queues of outside calls.
+    pub(super) queues: Vec<Arc<ByteQuota>>,
+    pub(super) feedback: super::feedback::FeedbackScores,
 }
 
 /// The evaluations of one trace.
@@ -97,18 +97,28 @@ impl Engine {
         for &spec in bindings.iter().flat_map(|binding| &binding.requires) {
             is_required[spec] = true;
         }
-        let mut places = HashMap::default();
+        let mut by_name = HashMap::default();
         for (index, binding) in bindings.iter().enumerate() {
-            places.extend(
+            by_name.extend(
                 binding.specs.clone().map(|spec| (specs[spec].name.clone(), (spec, index))),
             );
         }
-        Self { when, specs, bindings, is_required, places, ..Self::default() }
+        Self { when, specs, bindings, is_required, by_name, ..Self::default() }
     }
 
-    /// The LLM judges among the evaluators. They make no call until they are started.
-    pub(crate) fn judges(&self) -> &Judges {
-        &self.judges
+    /// Blocks the thread while an evaluator's queue of outside calls is full. The calls of recorded
+    /// traces are never shed, so their reader must call this before it scores each trace.
+    pub(crate) fn wait_for_room(&self) {
+        self.queues.iter().for_each(|queue| queue.wait_for_capacity());
+    }
+
+    // For `receiver/file/scoring.rs`, until it calls `wait_for_room` directly.
+    pub(crate) fn judges(&self) -> &Self {
+        self
+    }
+
+    pub(crate) fn remotes(&self) -> &Self {
+        self
     }
 
     /// Every score that the engine gives, in the config's order, then those of a dataset's cases, and then feedback.
@@ -128,11 +138,6 @@ impl Engine {
         })
     }
 
-    /// The servers of the remote evaluators.
-    pub(crate) fn remotes(&self) -> &Remotes {
-        &self.remotes
-    }
-
     /// The `cases` of the config.
     pub(crate) fn dataset(&self) -> &Dataset {
         &self.dataset
@@ -140,27 +145,29 @@ impl Engine {
 
     /// Runs every evaluator on `trace`, whatever scores it has.
     pub fn score(self: &Arc<Self>, trace: &Trace) -> Scoring {
-        self.score_beyond(trace, &[]).0
+        self.score_except(trace, &[]).0
     }
 
     /// Adds to the scores that `trace` came with. Also says how many of those were taken as they are.
     pub(crate) fn score_missing(self: &Arc<Self>, trace: &Trace) -> (Scoring, usize) {
-        self.score_beyond(trace, trace.spans())
+        self.score_except(trace, trace.spans())
     }
 
     /// Gives every score that is not on one of the `trusted` spans.
-    fn score_beyond(self: &Arc<Self>, trace: &Trace, trusted: &[Span]) -> (Scoring, usize) {
+    fn score_except(self: &Arc<Self>, trace: &Trace, trusted: &[Span]) -> (Scoring, usize) {
         let case = Case::new(trace);
         let engine = self.engine_for(trace, &case);
-        let mut progress =
-            Progress { evaluations: Vec::with_capacity(engine.specs.len()), ..Progress::default() };
-        engine.inherit(&case, trusted, &mut progress);
-        let inherited = progress.inherited.len();
-        engine.begin(&case, self.when.as_ref(), &mut progress);
+        let mut state = ScoringState {
+            evaluations: Vec::with_capacity(engine.specs.len()),
+            ..ScoringState::default()
+        };
+        engine.inherit(&case, trusted, &mut state);
+        let inherited = state.inherited.len();
+        engine.begin(&case, self.when.as_ref(), &mut state);
         case.remember_model();
-        let evaluations = std::mem::take(&mut progress.evaluations);
-        let pending = (!progress.jobs.is_empty())
-            .then(|| Pending { engine: Arc::clone(engine), progress: Box::new(progress) });
+        let evaluations = std::mem::take(&mut state.evaluations);
+        let pending = (!state.jobs.is_empty())
+            .then(|| Pending { engine: Arc::clone(engine), state: Box::new(state) });
         (Scoring { name: name(trace, &case), evaluations, pending }, inherited)
     }
 
@@ -179,122 +186,121 @@ impl Engine {
     }
 
     /// Runs every evaluator that needs to wait for no other, unless the whole case is to be skipped.
-    fn begin(&self, case: &Case<'_>, when: Option<&Query>, progress: &mut Progress) {
+    fn begin(&self, case: &Case<'_>, when: Option<&Query>, state: &mut ScoringState) {
         let skip = if case.is_of_experiment() && case.task_error().is_some() {
             Reason::MissingInput.because("the task raised an error")
         } else if when.is_some_and(|when| !when.matches_any(case.tree())) {
             unmatched(case)
         } else {
-            return self.advance(case, 0..self.bindings.len(), progress);
+            return self.advance(case, 0..self.bindings.len(), state);
         };
         for binding in &self.bindings {
             let job = Job { weight: 1.0, ..Job::sampled(binding, case) };
-            self.skip_case(&job, &skip, progress);
+            self.skip_case(&job, &skip, state);
         }
     }
 
     /// Ends an evaluator's work on a whole case, except for the scores that an earlier hop gave.
-    fn skip_case(&self, job: &Job, why: &Unscored, progress: &mut Progress) {
+    fn skip_case(&self, job: &Job, why: &Unscored, state: &mut ScoringState) {
         for spec in job.specs.clone() {
-            if !progress.inherited.has_anywhere(spec) {
-                self.record_one(job, spec, Err(why.clone()), progress);
+            if !state.inherited.has_anywhere(spec) {
+                self.record_one(job, spec, Err(why.clone()), state);
             }
         }
     }
 
-    /// Runs each of `bindings`, or sets it aside if it requires a result that is still out.
+    /// Runs each of `bindings`, or sets it aside if it requires a result that is still pending.
     fn advance(
         &self,
         case: &Case<'_>,
         bindings: impl IntoIterator<Item = usize>,
-        progress: &mut Progress,
+        state: &mut ScoringState,
     ) {
         let draw = draw(case.root().trace_id());
         for index in bindings {
             let binding = &self.bindings[index];
-            if binding.scope == Scope::Trace && progress.inherited.covers(binding, case.root().id())
-            {
+            if binding.scope == Scope::Trace && state.inherited.covers(binding, case.root().id()) {
                 continue;
             }
-            let waits = binding.requires.iter().any(|required| self.is_out(*required, progress));
+            let waits = binding.requires.iter().any(|required| self.is_pending(*required, state));
             match admit(binding, case, draw) {
-                Err(skip) => self.skip_case(&Job::sampled(binding, case), &skip, progress),
-                Ok(_) if waits => progress.blocked.push(index),
-                Ok(None) => self.run(binding, case, draw, progress),
+                Err(skip) => self.skip_case(&Job::sampled(binding, case), &skip, state),
+                Ok(_) if waits => state.blocked.push(index),
+                Ok(None) => self.run(binding, case, draw, state),
                 Ok(Some(spans)) => {
                     for span in spans.iter() {
-                        self.run(binding, &case.of_span(case.tree().node(span)), draw, progress);
+                        self.run(binding, &case.of_span(case.tree().node(span)), draw, state);
                     }
                 }
             }
         }
     }
 
-    fn is_out(&self, spec: usize, progress: &Progress) -> bool {
-        progress.jobs.values().any(|job| job.specs.contains(&spec))
-            || progress.blocked.iter().any(|&blocked| self.bindings[blocked].specs.contains(&spec))
+    fn is_pending(&self, spec: usize, state: &ScoringState) -> bool {
+        state.jobs.values().any(|job| job.specs.contains(&spec))
+            || state.blocked.iter().any(|&blocked| self.bindings[blocked].specs.contains(&spec))
     }
 
-    fn run(&self, binding: &Binding, case: &Case<'_>, draw: f64, progress: &mut Progress) {
+    fn run(&self, binding: &Binding, case: &Case<'_>, draw: f64, state: &mut ScoringState) {
         let mut job = Job::sampled(binding, case);
-        if progress.inherited.covers(binding, job.span_id) {
+        if state.inherited.covers(binding, job.span_id) {
             return;
         }
         for &required in &binding.requires {
             let own_span = (binding.scope == Scope::Span).then_some(job.span_id);
-            let gate = progress
-                .gates
+            let requirement = state
+                .requirements
                 .get(&(required, own_span))
-                .or_else(|| progress.gates.get(&(required, None)));
-            let Gate { passed, weight } =
-                gate.copied().unwrap_or(Gate { passed: false, weight: 1.0 });
+                .or_else(|| state.requirements.get(&(required, None)));
+            let Requirement { passed, weight } =
+                requirement.copied().unwrap_or(Requirement { passed: false, weight: 1.0 });
             // Samples nest, so the rarest one in the chain is the chance of getting here.
             job.weight = if weight == 0.0 { 0.0 } else { job.weight.max(weight) };
             if !passed {
                 let skip = Reason::RequirementFailed
                     .because(format!("{} did not pass", self.specs[required].name));
-                return self.record(job, Err(skip), progress);
+                return self.record(job, Err(skip), state);
             }
         }
         let input = Input::new(case, &binding.mapping, draw * job.weight);
-        match progress.withheld.as_ref().and_then(|_| binding.evaluator.preview(&input)) {
-            Some(Ok(message)) => return progress.withhold(job, message),
-            Some(Err(unscored)) => return self.record(job, Err(unscored), progress),
+        match state.not_sent.as_ref().and_then(|_| binding.evaluator.preview(&input)) {
+            Some(Ok(message)) => return state.record_not_sent(job, message),
+            Some(Err(unscored)) => return self.record(job, Err(unscored), state),
             None => {}
         }
         match catch_unwind(AssertUnwindSafe(|| binding.evaluator.evaluate(&input)))
             .unwrap_or_else(|_| Err(panicked()))
         {
             Ok(Reply::One(score)) if job.specs.len() == 1 => {
-                self.record_one(&job, job.specs.start, Ok(score), progress)
+                self.record_one(&job, job.specs.start, Ok(score), state)
             }
-            Ok(Reply::One(score)) => self.record(job, Ok(vec![Ok(score)]), progress),
-            Ok(Reply::Several(results)) => self.record(job, Ok(results), progress),
+            Ok(Reply::One(score)) => self.record(job, Ok(vec![Ok(score)]), state),
+            Ok(Reply::Several(results)) => self.record(job, Ok(results), state),
             Ok(Reply::Later { probability, results }) => {
-                progress.start(Job { weight: job.weight / probability, ..job }, results)
+                state.start(Job { weight: job.weight / probability, ..job }, results)
             }
-            Err(unscored) => self.record(job, Err(unscored), progress),
+            Err(unscored) => self.record(job, Err(unscored), state),
         }
     }
 
-    fn record(&self, job: Job, results: Result<Results, Unscored>, progress: &mut Progress) {
+    fn record(&self, job: Job, results: Result<Results, Unscored>, state: &mut ScoringState) {
         match results {
             Ok(results) if results.len() == job.specs.len() => {
                 job.specs
                     .clone()
                     .zip(results)
-                    .for_each(|(spec, result)| self.record_one(&job, spec, result, progress));
+                    .for_each(|(spec, result)| self.record_one(&job, spec, result, state));
             }
             Ok(results) => {
                 let detail =
                     format!("gave {} results for {} names", results.len(), job.specs.len());
-                self.record(job, Err(Reason::EvaluatorError.because(detail)), progress);
+                self.record(job, Err(Reason::EvaluatorError.because(detail)), state);
             }
             Err(unscored) => {
                 for (spec, unscored) in
                     job.specs.clone().zip(std::iter::repeat_n(unscored, job.specs.len()))
                 {
-                    self.record_one(&job, spec, Err(unscored), progress);
+                    self.record_one(&job, spec, Err(unscored), state);
                 }
             }
         }
@@ -305,9 +311,9 @@ impl Engine {
         job: &Job,
         spec: usize,
         result: Result<Score, Unscored>,
-        progress: &mut Progress,
+        state: &mut ScoringState,
     ) {
-        if progress.inherited.has(spec, job.span_id) {
+        if state.inherited.has(spec, job.span_id) {
             return;
         }
         let (weight, result) = match result {
@@ -315,17 +321,17 @@ impl Engine {
                 job.weight,
                 Err(Reason::EvaluatorError.because("the score is not a finite number")),
             ),
-            // The cases that were taken up stand for these.
+            // The weights of the sampled cases already account for these.
             Err(Unscored { reason: Reason::SampledOut | Reason::Budget, .. }) => (0.0, result),
             result => (job.weight, result),
         };
         let evaluation =
             Evaluation { spec: self.specs[spec], span_id: job.span_id, weight, result };
         if self.is_required[spec] {
-            let gate = Gate { passed: evaluation.outcome() == Outcome::Pass, weight };
-            progress.set_gate(spec, job.span_id, gate);
+            let requirement = Requirement { passed: evaluation.outcome() == Outcome::Pass, weight };
+            state.record_requirement(spec, job.span_id, requirement);
         }
-        progress.evaluations.push(evaluation);
+        state.evaluations.push(evaluation);
     }
 }
 
@@ -369,8 +375,8 @@ fn panicked() -> Unscored {
     Reason::EvaluatorError.because("the evaluator panicked")
 }
 
-/// A trace's place from 0 up to 1. Upstream samplers use the id's bits as they are, so these are mixed,
-/// by a function that must never change: instances of any version have to agree.
+/// A trace's sampling draw, from 0 up to 1. The id's bits are mixed, since upstream samplers use them
+/// as they are. This function must never change, because instances of any version have to agree.
 fn draw(trace_id: TraceId) -> f64 {
     use crate::util::splitmix::{GAMMA, finalise as mix};
     let id = trace_id.number();

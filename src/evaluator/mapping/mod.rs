@@ -17,13 +17,13 @@ use crate::model::case::{Case, Field};
 use crate::model::score::{Kind, Unscored};
 
 /// An evaluator's mapping as it is written.
-pub(super) type Written = IndexMap<String, Located<Source>>;
+pub(super) type MappingConfig = IndexMap<String, Located<FieldSource>>;
 
 /// A path from the case, or `{expression: ...}`.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "Node")]
-#[schemars(with = "Forms", inline)]
-pub(super) enum Source {
+#[schemars(with = "FieldSourceSchema", inline)]
+pub(super) enum FieldSource {
     /// As in Phoenix, an empty path leaves the field as it is.
     Unchanged,
     Path(Path),
@@ -34,20 +34,20 @@ pub(super) enum Source {
 #[serde(untagged)]
 #[schemars(inline)]
 #[expect(dead_code, reason = "it only gives the schema")]
-enum Forms {
+enum FieldSourceSchema {
     Path(String),
-    Expression(Computed),
+    Expression(ExpressionSource),
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(inline)]
-struct Computed {
+struct ExpressionSource {
     /// CEL over the case. If it gives `null`, the field is missing.
     expression: Program,
 }
 
-impl TryFrom<Node> for Source {
+impl TryFrom<Node> for FieldSource {
     type Error = ConfigError;
 
     fn try_from(node: Node) -> Result<Self, ConfigError> {
@@ -55,7 +55,7 @@ impl TryFrom<Node> for Source {
             Some("") => Ok(Self::Unchanged),
             Some(path) => path.parse().map(Self::Path).map_err(|error| node.error(error)),
             None if node.as_map().is_some() => {
-                Ok(Self::Expression(Box::new(node.deserialize::<Computed>()?.expression)))
+                Ok(Self::Expression(Box::new(node.deserialize::<ExpressionSource>()?.expression)))
             }
             None => {
                 Err(node.error("expected a path such as `output.answer`, or `{expression: ...}`"))
@@ -67,13 +67,13 @@ impl TryFrom<Node> for Source {
 /// The fields of one evaluator that are redirected.
 #[derive(Debug, Default)]
 pub(crate) struct Mapping {
-    sources: Vec<(String, Source)>,
+    sources: Vec<(String, FieldSource)>,
     is_for_judge: bool,
 }
 
 impl Mapping {
     /// Checks `written` against what the evaluator reads.
-    pub(super) fn new(written: Written, profile: &Profile) -> Result<Self, ConfigError> {
+    pub(super) fn new(written: MappingConfig, profile: &Profile) -> Result<Self, ConfigError> {
         let mut mapping = Self { sources: Vec::new(), is_for_judge: profile.kind == Kind::Llm };
         for (name, source) in written {
             if !profile.takes_any_input
@@ -88,7 +88,7 @@ impl Mapping {
             if mapping.source(&name).is_some() {
                 return Err(source.error(format!("`{name}` is mapped already, by its other name")));
             }
-            if !matches!(source.value, Source::Unchanged) {
+            if !matches!(source.value, FieldSource::Unchanged) {
                 mapping.sources.push((name, source.value));
             }
         }
@@ -101,7 +101,7 @@ impl Mapping {
         self.sources.iter().map(|(name, _)| name.as_str())
     }
 
-    fn source(&self, field: &str) -> Option<&Source> {
+    fn source(&self, field: &str) -> Option<&FieldSource> {
         self.sources.iter().find(|(name, _)| is_same_field(name, field)).map(|(_, source)| source)
     }
 
@@ -113,10 +113,10 @@ impl Mapping {
         case: &'a Case<'a>,
     ) -> Option<Result<Cow<'a, Value>, Unscored>> {
         Some(match self.source(field)? {
-            Source::Unchanged => return None,
-            Source::Path(path) => path.read(case),
-            Source::Expression(program) => program.evaluate(case).and_then(|value| {
-                // Joining no documents gives "", on which a judge would still pronounce.
+            FieldSource::Unchanged => return None,
+            FieldSource::Path(path) => path.read(case),
+            FieldSource::Expression(program) => program.evaluate(case).and_then(|value| {
+                // Joining no documents gives "", on which a judge would still give a verdict.
                 if value.is_null() || (self.is_for_judge && value == "") {
                     return Err(case.missing(&format!("value for the expression of `{field}`")));
                 }

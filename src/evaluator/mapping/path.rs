@@ -21,11 +21,11 @@ const MAX_STEPS: usize = 64;
 pub(in crate::evaluator) struct Path {
     text: String,
     start: String,
-    steps: Vec<Step>,
+    steps: Vec<PathStep>,
 }
 
 #[derive(Debug)]
-enum Step {
+enum PathStep {
     /// `.name`.
     Key(String),
     /// Anything in brackets, `.*` or `..name`.
@@ -90,7 +90,7 @@ fn step_length(path: &str) -> usize {
     body.find(closes).map_or(path.len(), |at| dots + at + 1)
 }
 
-impl FromStr for Step {
+impl FromStr for PathStep {
     type Err = String;
 
     fn from_str(step: &str) -> Result<Self, String> {
@@ -127,24 +127,24 @@ impl Path {
     }
 }
 
-fn follow(value: &Value, steps: &[Step], matches: &mut Vec<Value>) {
+fn follow(value: &Value, steps: &[PathStep], matches: &mut Vec<Value>) {
     let Some((step, rest)) = steps.split_first() else { return matches.push(value.clone()) };
     let opened = value::open(value);
     match (step, opened.as_ref().unwrap_or(value)) {
-        (Step::Select(selector), value) => {
+        (PathStep::Select(selector), value) => {
             selector.query(value).into_iter().for_each(|found| follow(found, rest, matches));
         }
-        (Step::Key(index), Value::Array(items)) => {
+        (PathStep::Key(index), Value::Array(items)) => {
             let item = index.parse().ok().and_then(|index: isize| {
                 items.get(if index < 0 { items.len() } else { 0 }.checked_add_signed(index)?)
             });
             item.into_iter().for_each(|item| follow(item, rest, matches));
         }
-        (Step::Key(_), Value::Object(entries)) => {
+        (PathStep::Key(_), Value::Object(entries)) => {
             // Attribute keys hold dots, so several steps may spell one key.
             let (mut key, before) = (String::new(), matches.len());
             for (at, step) in steps.iter().enumerate() {
-                let (Step::Key(part), true) = (step, matches.len() == before) else { break };
+                let (PathStep::Key(part), true) = (step, matches.len() == before) else { break };
                 key.extend([if at == 0 { "" } else { "." }, part]);
                 entries
                     .get(&key)

@@ -8,7 +8,7 @@ use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::path::Path;
 
-use super::ledger::Ledger;
+use super::ledger::SpendLedger;
 use crate::util::fs::{create_private_directory, open_private};
 
 const NAME: &str = "judge-budget";
@@ -18,7 +18,7 @@ const MAGIC: &[u8; 8] = b"EVCBDGT1";
 pub(super) struct LedgerFile(File);
 
 impl LedgerFile {
-    pub(super) fn open(directory: &Path) -> io::Result<(Self, Ledger)> {
+    pub(super) fn open(directory: &Path) -> io::Result<(Self, SpendLedger)> {
         create_private_directory(directory)?;
         let path = directory.join(NAME);
         let (mut file, mut bytes) = (open_private(&path)?, Vec::new());
@@ -34,22 +34,22 @@ impl LedgerFile {
         Ok((Self(file), ledger.unwrap_or_default()))
     }
 
-    pub(super) fn save(&mut self, ledger: &mut Ledger) -> io::Result<()> {
+    pub(super) fn save(&mut self, ledger: &mut SpendLedger) -> io::Result<()> {
         let mut bytes = MAGIC.to_vec();
-        ledger.lasting().for_each(|number| bytes.extend(number.to_le_bytes()));
+        ledger.stored_numbers().for_each(|number| bytes.extend(number.to_le_bytes()));
         bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
         self.0.rewind()?;
         self.0.write_all(&bytes)
     }
 }
 
-fn decode(bytes: &[u8]) -> Option<Ledger> {
+fn decode(bytes: &[u8]) -> Option<SpendLedger> {
     let (body, checksum) = bytes.split_last_chunk()?;
     let numbers = body
         .strip_prefix(MAGIC)
         .filter(|_| crc32fast::hash(body) == u32::from_le_bytes(*checksum))?;
-    let (mut ledger, mut numbers) = (Ledger::default(), numbers.as_chunks().0.iter());
-    for number in ledger.lasting() {
+    let (mut ledger, mut numbers) = (SpendLedger::default(), numbers.as_chunks().0.iter());
+    for number in ledger.stored_numbers() {
         *number = f64::from_le_bytes(*numbers.next()?);
     }
     Some(ledger)

@@ -3,7 +3,7 @@
 //! Invariant: no I/O and no clock here; the caller supplies `now`.
 //! Invariant: nothing is reserved or sent that would take any window over its limit.
 
-use super::meter::Meter;
+use super::window::SpendWindow;
 
 const HOUR: f64 = 3600.0;
 
@@ -16,7 +16,7 @@ pub(crate) struct Spend {
 }
 
 impl Spend {
-    /// As a limit: none.
+    /// The limit of a budget that has none.
     pub(crate) const UNLIMITED: Self =
         Self { calls: f64::INFINITY, tokens: f64::INFINITY, cost: f64::INFINITY };
 
@@ -51,73 +51,73 @@ impl std::ops::Sub for Spend {
 
 /// Calls and tokens of the last hour, and cost of the last day.
 #[derive(Debug, Clone, PartialEq)]
-pub(super) struct Ledger([Meter; 3]);
+pub(super) struct SpendLedger([SpendWindow; 3]);
 
-impl Default for Ledger {
+impl Default for SpendLedger {
     fn default() -> Self {
-        Self([Meter::new(HOUR), Meter::new(HOUR), Meter::new(24.0 * HOUR)])
+        Self([SpendWindow::new(HOUR), SpendWindow::new(HOUR), SpendWindow::new(24.0 * HOUR)])
     }
 }
 
-impl Ledger {
+impl SpendLedger {
     /// Offers a case, which is admitted if its `draw` is under the probability that this returns.
     pub(super) fn offer(&mut self, limit: Spend, draw: f64, now: f64) -> f64 {
         self.advance(now);
         let limited = self.0.iter().zip(limit.each()).filter(|(_, limit)| limit.is_finite());
         let probability =
-            limited.map(|(meter, limit)| meter.probability(limit)).fold(1.0, f64::min);
-        self.0.iter_mut().for_each(|meter| meter.offer(draw < probability));
+            limited.map(|(window, limit)| window.probability(limit)).fold(1.0, f64::min);
+        self.0.iter_mut().for_each(|window| window.offer(draw < probability));
         probability
     }
 
     /// Sets `amount` aside for a call, if it fits.
     pub(super) fn reserve(&mut self, limit: Spend, amount: Spend, now: f64) -> bool {
         self.advance(now);
-        let fits = self.fits(limit, amount, Meter::left);
+        let fits = self.fits(limit, amount, SpendWindow::left);
         if fits {
-            self.with(amount).for_each(|(meter, amount)| meter.reserve(amount));
+            self.with(amount).for_each(|(window, amount)| window.reserve(amount));
         }
         fits
     }
 
     /// Gives back what was set aside.
     pub(super) fn release(&mut self, amount: Spend) {
-        self.with(amount).for_each(|(meter, amount)| meter.reserve(-amount));
+        self.with(amount).for_each(|(window, amount)| window.reserve(-amount));
     }
 
-    /// Whether `amount` fits beside what was sent. It goes before what is only reserved.
+    /// Whether `amount` fits beside what was sent. Reservations do not count against it.
     pub(super) fn can_spend(&mut self, limit: Spend, amount: Spend, now: f64) -> bool {
         self.advance(now);
-        self.fits(limit, amount, Meter::unspent)
+        self.fits(limit, amount, SpendWindow::unspent)
     }
 
     /// Charges a call that is about to be sent, if it fits.
     pub(super) fn spend(&mut self, limit: Spend, amount: Spend, now: f64) -> bool {
         let fits = self.can_spend(limit, amount, now);
         if fits {
-            self.with(amount).for_each(|(meter, amount)| meter.charge(amount, now));
+            self.with(amount).for_each(|(window, amount)| window.charge(amount, now));
         }
         fits
     }
 
     /// Replaces the estimate of a call that was sent at the time `at`.
     pub(super) fn correct(&mut self, estimate: Spend, actual: Spend, at: f64) {
-        self.with(actual - estimate).for_each(|(meter, excess)| meter.charge(excess, at));
+        self.with(actual - estimate).for_each(|(window, excess)| window.charge(excess, at));
     }
 
-    pub(super) fn lasting(&mut self) -> impl Iterator<Item = &mut f64> {
-        self.0.iter_mut().flat_map(Meter::lasting)
+    pub(super) fn stored_numbers(&mut self) -> impl Iterator<Item = &mut f64> {
+        self.0.iter_mut().flat_map(SpendWindow::stored_numbers)
     }
 
-    fn fits(&self, limit: Spend, amount: Spend, room: fn(&Meter, f64) -> f64) -> bool {
-        (0..3).all(|kind| amount.each()[kind] <= room(&self.0[kind], limit.each()[kind]))
+    fn fits(&self, limit: Spend, amount: Spend, available: fn(&SpendWindow, f64) -> f64) -> bool {
+        (0..3).all(|kind| amount.each()[kind] <= available(&self.0[kind], limit.each()[kind]))
     }
 
     fn advance(&mut self, now: f64) {
-        self.0.iter_mut().for_each(|meter| meter.advance(now));
+        self.0.iter_mut().for_each(|window| window.advance(now));
     }
 
-    fn with(&mut self, amount: Spend) -> impl Iterator<Item = (&mut Meter, f64)> {
+    fn with(&mut self, amount: Spend) -> impl Iterator<Item = (&mut SpendWindow, f64)> {
         self.0.iter_mut().zip(amount.each())
     }
 }

@@ -1,40 +1,40 @@
 //! Limits what judges spend, and spreads it over the traffic.
 //!
-//! Invariant: every request, be it a retry, is reserved before it is queued, and is checked again
-//! and on disk before it is sent.
+//! Invariant: every request, including a retry, is reserved before it is queued. It is checked
+//! again and written to disk before it is sent.
 //! Invariant: limits are arguments, so that one budget serves the configs before and after a reload.
 
 mod file;
 mod ledger;
-mod meter;
-mod stakes;
 #[cfg(test)]
 mod tests;
+mod window;
+mod worst_case;
 
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use parking_lot::Mutex;
 
 use self::file::LedgerFile;
-use self::ledger::Ledger;
 pub(crate) use self::ledger::Spend;
-use self::stakes::Line;
+use self::ledger::SpendLedger;
+use self::worst_case::Waiters;
+use crate::util::clock::Time;
 
 /// What has been spent, and how much demand there is.
 #[derive(Debug, Default)]
 pub(super) struct Budget {
     state: Mutex<State>,
-    line: Line,
+    waiters: Waiters,
 }
 
 #[derive(Debug, Default)]
 struct State {
-    ledger: Ledger,
+    ledger: SpendLedger,
     /// The most that the requests in flight may spend.
-    staked: Spend,
+    in_flight: Spend,
     file: Option<LedgerFile>,
     cannot_save: bool,
 }
@@ -44,7 +44,7 @@ impl Budget {
     pub(super) fn open(directory: &Path) -> io::Result<Self> {
         let (file, ledger) = LedgerFile::open(directory)?;
         let state = State { ledger, file: Some(file), ..State::default() };
-        Ok(Self { state: Mutex::new(state), line: Line::default() })
+        Ok(Self { state: Mutex::new(state), waiters: Waiters::default() })
     }
 
     /// Offers a case, which is admitted if its `draw` is under the probability that this returns.
@@ -58,7 +58,7 @@ impl Budget {
         fits.then(|| Reservation { budget: Arc::clone(self), limit, estimate })
     }
 
-    fn record<T>(&self, change: impl FnOnce(&mut Ledger) -> T) -> T {
+    fn record<T>(&self, change: impl FnOnce(&mut SpendLedger) -> T) -> T {
         let State { ledger, file, cannot_save, .. } = &mut *self.state.lock();
         let result = change(ledger);
         let error = file.as_mut().and_then(|file| file.save(ledger).err());
@@ -82,7 +82,7 @@ pub(super) struct Reservation {
 
 impl Reservation {
     /// Charges the latest `estimate`, unless replies that came during the wait have left too little.
-    pub(super) fn send(mut self, estimate: Spend) -> Option<Charge> {
+    pub(super) fn charge(mut self, estimate: Spend) -> Option<Charge> {
         let (reserved, sent_at) = (std::mem::take(&mut self.estimate), now());
         let fits = self.budget.record(|ledger| {
             ledger.release(reserved);
@@ -113,6 +113,7 @@ impl Charge {
     }
 }
 
+/// Seconds since the Unix epoch, as the ledger's file holds them.
 fn now() -> f64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64()
+    (Time::now() - Time(0)).as_secs_f64()
 }

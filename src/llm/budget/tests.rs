@@ -28,7 +28,7 @@ struct Run {
 
 /// Offers phases of `(seconds, cases, pass rate)` to a judge that needs a retry one time in ten.
 fn simulate(seed: u64, limit: Spend, phases: &[(f64, u32, f64)]) -> Run {
-    let (mut random, mut ledger) = (fastrand::Rng::with_seed(seed), Ledger::default());
+    let (mut random, mut ledger) = (fastrand::Rng::with_seed(seed), SpendLedger::default());
     let (mut run, mut second) = (Run::default(), 0.0);
     for &(seconds, cases, pass_rate) in phases {
         for _ in 0..cases {
@@ -59,7 +59,7 @@ fn simulate(seed: u64, limit: Spend, phases: &[(f64, u32, f64)]) -> Run {
 }
 
 impl Run {
-    fn most_requests_within(&self, seconds: f64) -> usize {
+    fn max_requests_within(&self, seconds: f64) -> usize {
         let from = |(index, start): (usize, &f64)| {
             self.requests[index..].partition_point(|at| *at <= start + seconds)
         };
@@ -70,13 +70,13 @@ impl Run {
 #[test]
 fn no_window_exceeds_any_limit_and_most_of_it_is_used() {
     let day = [(7200.0, 5000, 1.0), (60.0, 5000, 1.0), (9000.0, 300, 1.0), (90_000.0, 30_000, 1.0)];
-    for (limit, window, most) in [
+    for (limit, window, max) in [
         (calls(300.0), 3600.0, 300),
         (Spend { tokens: 100_000.0, ..Spend::UNLIMITED }, 3600.0, 200),
         (Spend { cost: 20.0, ..Spend::UNLIMITED }, 86_400.0, 2000),
     ] {
-        let used = simulate(1, limit, &day).most_requests_within(window);
-        assert!(used <= most && used > most * 3 / 4, "{limit:?}: {used}");
+        let used = simulate(1, limit, &day).max_requests_within(window);
+        assert!(used <= max && used > max * 3 / 4, "{limit:?}: {used}");
     }
 }
 
@@ -134,7 +134,7 @@ fn the_weighted_pass_rate_is_right_while_traffic_and_quality_change() {
 
 #[test]
 fn a_clock_that_is_set_back_neither_frees_nor_freezes_the_budget() {
-    let mut ledger = Ledger::default();
+    let mut ledger = SpendLedger::default();
     ledger.spend(calls(1.0), CALL, START + 1e7);
     assert!(!ledger.reserve(calls(1.0), CALL, START));
     assert!(ledger.reserve(calls(1.0), CALL, START + 3700.0));
@@ -146,15 +146,15 @@ fn requests_go_together_only_while_their_worst_fits() {
 
     let (budget, limit) =
         (Budget::default(), Spend { calls: 1.0, tokens: 1200.0, ..Spend::UNLIMITED });
-    let stake = |tokens| budget.stake(limit, Spend { tokens, ..CALL }).boxed();
-    let [first, second] = [500.0; 2].map(|tokens| stake(tokens).now_or_never().unwrap());
-    let mut third = stake(500.0);
+    let acquire = |tokens| budget.acquire(limit, Spend { tokens, ..CALL }).boxed();
+    let [first, second] = [500.0; 2].map(|tokens| acquire(tokens).now_or_never().unwrap());
+    let mut third = acquire(500.0);
     assert!((&mut third).now_or_never().is_none());
     drop(first);
     drop((third.now_or_never().unwrap(), second));
 
-    let _alone = stake(9000.0).now_or_never().unwrap();
-    assert!(stake(1.0).now_or_never().is_none());
+    let _alone = acquire(9000.0).now_or_never().unwrap();
+    assert!(acquire(1.0).now_or_never().is_none());
 }
 
 #[test]
@@ -170,14 +170,14 @@ fn only_what_was_sent_is_charged_and_it_survives_a_restart() {
     drop(unsent);
     let [answered, outgrown, unanswered] =
         [700.0, 200.0, 100.0].map(|estimate| budget.reserve(limit, tokens(estimate)).unwrap());
-    answered.send(tokens(900.0)).unwrap().settle(tokens(300.0));
-    assert!(outgrown.send(tokens(701.0)).is_none());
-    unanswered.send(tokens(200.0)).unwrap();
+    answered.charge(tokens(900.0)).unwrap().settle(tokens(300.0));
+    assert!(outgrown.charge(tokens(701.0)).is_none());
+    unanswered.charge(tokens(200.0)).unwrap();
 
     assert!(open().reserve(limit, tokens(501.0)).is_none());
     assert!(open().reserve(limit, tokens(500.0)).is_some());
 
     std::fs::write(directory.path().join("judge-budget"), [7; 9000]).unwrap();
-    open().reserve(limit, tokens(1000.0)).unwrap().send(tokens(1000.0)).unwrap();
+    open().reserve(limit, tokens(1000.0)).unwrap().charge(tokens(1000.0)).unwrap();
     assert!(open().reserve(limit, tokens(1.0)).is_none(), "a damaged file is replaced");
 }

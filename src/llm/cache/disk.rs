@@ -21,13 +21,13 @@ const SET_UP: &str = "
     CREATE INDEX IF NOT EXISTS by_age ON verdicts (made);
     DELETE FROM verdicts WHERE made < unixepoch('now', '-30 days');";
 
-pub(in crate::llm) struct Disk {
+pub(super) struct DiskCache {
     connection: Mutex<Connection>,
     warned: Once,
 }
 
-impl Disk {
-    pub(in crate::llm) fn open(directory: &Path) -> Result<Self, String> {
+impl DiskCache {
+    pub(super) fn open(directory: &Path) -> Result<Self, String> {
         let path = directory.join(NAME);
         let open = || -> Result<_, Box<dyn std::error::Error>> {
             create_private_directory(directory)?;

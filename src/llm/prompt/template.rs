@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::Role;
+use super::MessageRole;
 
 /// The most sections that may be open at once.
 const MAX_DEPTH: usize = 16;
@@ -33,7 +33,7 @@ fn pattern(text: &str) -> Regex {
 }
 
 #[derive(Debug, Clone)]
-pub(super) enum Part {
+pub(super) enum TemplatePart {
     Text(String),
     /// The value at a path: strings as they are, and anything else as JSON.
     Value(String),
@@ -43,19 +43,19 @@ pub(super) enum Part {
     Section {
         path: String,
         inverted: bool,
-        parts: Vec<Part>,
+        parts: Vec<TemplatePart>,
     },
 }
 
 /// Messages with places for the fields of a case.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Template {
-    pub(super) messages: Vec<(Role, Vec<Part>)>,
+    pub(super) messages: Vec<(MessageRole, Vec<TemplatePart>)>,
 }
 
 impl Template {
     /// Adds a message in template syntax.
-    pub(crate) fn parse(mut self, role: Role, text: &str) -> Result<Self, String> {
+    pub(crate) fn parse(mut self, role: MessageRole, text: &str) -> Result<Self, String> {
         self.messages
             .push((role, if MUSTACHE.is_match(text) { mustache(text)? } else { braces(text) }));
         Ok(self)
@@ -63,26 +63,31 @@ impl Template {
 
     /// Adds a system message, taken literally.
     pub(crate) fn instruct(mut self, text: &str) -> Self {
-        self.messages.push((Role::System, vec![Part::Text(text.to_owned())]));
+        self.messages.push((MessageRole::System, vec![TemplatePart::Text(text.to_owned())]));
         self
     }
 
     /// Adds a field between tags to the user's message.
     pub(crate) fn field(self, tag: &str, name: &str) -> Self {
-        self.tagged(tag, Part::Lines(name.to_owned()))
+        self.tagged(tag, TemplatePart::Lines(name.to_owned()))
     }
 
     /// Adds literal text between tags to the user's message.
     pub(crate) fn text(self, tag: &str, text: &str) -> Self {
-        self.tagged(tag, Part::Text(text.to_owned()))
+        self.tagged(tag, TemplatePart::Text(text.to_owned()))
     }
 
-    fn tagged(mut self, tag: &str, part: Part) -> Self {
-        let parts =
-            |gap| [Part::Text(format!("{gap}<{tag}>\n")), part, Part::Text(format!("\n</{tag}>"))];
+    fn tagged(mut self, tag: &str, part: TemplatePart) -> Self {
+        let parts = |gap| {
+            [
+                TemplatePart::Text(format!("{gap}<{tag}>\n")),
+                part,
+                TemplatePart::Text(format!("\n</{tag}>")),
+            ]
+        };
         match self.messages.last_mut() {
-            Some((Role::User, message)) => message.extend(parts("\n")),
-            _ => self.messages.push((Role::User, parts("").into())),
+            Some((MessageRole::User, message)) => message.extend(parts("\n")),
+            _ => self.messages.push((MessageRole::User, parts("").into())),
         }
         self
     }
@@ -91,7 +96,10 @@ impl Template {
     pub(crate) fn fields(&self) -> Vec<&str> {
         let mut fields = indexmap::IndexSet::new();
         for part in self.messages.iter().flat_map(|(_, parts)| parts) {
-            if let Part::Value(path) | Part::Lines(path) | Part::Section { path, .. } = part {
+            if let TemplatePart::Value(path)
+            | TemplatePart::Lines(path)
+            | TemplatePart::Section { path, .. } = part
+            {
                 fields.extend(path.split('.').next().filter(|field| !field.is_empty()));
             }
         }
@@ -101,12 +109,12 @@ impl Template {
     /// The names of the tags that the template closes, and its other delimiters.
     pub(super) fn delimiters(&self) -> (BTreeSet<String>, BTreeSet<String>) {
         // A placeholder stands for each value, so that only whole lines count as lines.
-        fn outline(parts: &[Part], text: &mut String) {
+        fn outline(parts: &[TemplatePart], text: &mut String) {
             for part in parts {
                 match part {
-                    Part::Text(literal) => text.push_str(literal),
-                    Part::Value(_) | Part::Lines(_) => text.push('\0'),
-                    Part::Section { parts, .. } => outline(parts, text),
+                    TemplatePart::Text(literal) => text.push_str(literal),
+                    TemplatePart::Value(_) | TemplatePart::Lines(_) => text.push('\0'),
+                    TemplatePart::Section { parts, .. } => outline(parts, text),
                 }
             }
         }
@@ -124,22 +132,22 @@ impl Template {
     }
 }
 
-fn braces(text: &str) -> Vec<Part> {
+fn braces(text: &str) -> Vec<TemplatePart> {
     let (mut parts, mut at) = (Vec::new(), 0);
     for found in BRACES.captures_iter(text) {
         let whole = found.get_match();
-        parts.push(Part::Text(text[at..whole.start()].to_owned()));
+        parts.push(TemplatePart::Text(text[at..whole.start()].to_owned()));
         parts.push(match found.get(1) {
-            Some(path) => Part::Value(path.as_str().to_owned()),
-            None => Part::Text(whole.as_str()[..1].to_owned()),
+            Some(path) => TemplatePart::Value(path.as_str().to_owned()),
+            None => TemplatePart::Text(whole.as_str()[..1].to_owned()),
         });
         at = whole.end();
     }
-    parts.push(Part::Text(text[at..].to_owned()));
+    parts.push(TemplatePart::Text(text[at..].to_owned()));
     parts
 }
 
-fn mustache(text: &str) -> Result<Vec<Part>, String> {
+fn mustache(text: &str) -> Result<Vec<TemplatePart>, String> {
     let (mut parts, mut open, mut at) = (Vec::new(), Vec::new(), 0);
     for found in MUSTACHE.captures_iter(text) {
         let sigil = found.get(2).map_or("", |sigil| sigil.as_str());
@@ -148,7 +156,7 @@ fn mustache(text: &str) -> Result<Vec<Part>, String> {
         if path.is_none() || matches!(sigil, "#" | "^" | "/") {
             tag = whole_line(text, &tag).unwrap_or(tag);
         }
-        parts.push(Part::Text(text[at..tag.start].to_owned()));
+        parts.push(TemplatePart::Text(text[at..tag.start].to_owned()));
         at = tag.end;
         match (sigil, path) {
             (_, None) => {}
@@ -158,7 +166,7 @@ fn mustache(text: &str) -> Result<Vec<Part>, String> {
             ("#" | "^", Some(path)) => open.push((path, sigil == "^", std::mem::take(&mut parts))),
             ("/", Some(closed)) => match open.pop() {
                 Some((path, inverted, outer)) if path == closed => {
-                    let section = Part::Section {
+                    let section = TemplatePart::Section {
                         path,
                         inverted,
                         parts: std::mem::replace(&mut parts, outer),
@@ -167,10 +175,10 @@ fn mustache(text: &str) -> Result<Vec<Part>, String> {
                 }
                 _ => return Err(format!("`{{{{/{closed}}}}}` closes a section that is not open")),
             },
-            (_, Some(path)) => parts.push(Part::Value(path)),
+            (_, Some(path)) => parts.push(TemplatePart::Value(path)),
         }
     }
-    parts.push(Part::Text(text[at..].to_owned()));
+    parts.push(TemplatePart::Text(text[at..].to_owned()));
     match open.pop() {
         Some((path, ..)) => {
             Err(format!("the section `{path}` is not closed; add `{{{{/{path}}}}}`"))

@@ -4,7 +4,7 @@ use reqwest::Url;
 use serde_json::{Value, json};
 
 use super::{
-    Api, Auth, Ending, Environment, Format, Provider, Request, TOOL_DESCRIPTION, Usage, VERDICT,
+    Api, Auth, Environment, Format, NoAnswer, Provider, Request, TOOL_DESCRIPTION, Usage, VERDICT,
 };
 use super::{arguments_or_text, count, end_with, extend};
 
@@ -65,14 +65,14 @@ impl Api for Messages {
         body
     }
 
-    fn reply(&self, response: &Value) -> Result<String, Ending> {
+    fn reply(&self, response: &Value) -> Result<String, NoAnswer> {
         match response["stop_reason"].as_str() {
             None | Some("end_turn" | "tool_use" | "stop_sequence") => {
                 Ok(arguments_or_text(&response["content"], "/input"))
             }
-            Some("max_tokens" | "model_context_window_exceeded") => Err(Ending::CutOff),
-            Some("schema_enforcement_failed") => Err(Ending::Malformed),
-            Some(reason) => Err(Ending::Refused(reason.to_owned())),
+            Some("max_tokens" | "model_context_window_exceeded") => Err(NoAnswer::CutOff),
+            Some("schema_enforcement_failed") => Err(NoAnswer::Malformed),
+            Some(reason) => Err(NoAnswer::Refused(reason.to_owned())),
         }
     }
 

@@ -1,4 +1,5 @@
-//! Reads what an error response says about the provider. One reading serves all, as gateways mix their ways.
+//! Reads what an error response says about the provider. One function serves every provider,
+//! since gateways mix their conventions.
 //!
 //! Invariant: what a server repeats of the prompt is left out of the message, which reaches logs and spans.
 
@@ -58,14 +59,14 @@ const OTHER: &[&str] = &[
     "thinking_level",
 ];
 
-/// The failure in a response to `prompt`, whose `body` must be free of secrets. Until the format is `proven`
-/// to work, a bad request of no known cause may be the format's fault.
+/// The failure in a response to `prompt`, whose `body` must be free of secrets. Until the server has
+/// accepted the format, a bad request of no known cause may be the format's fault.
 pub(in crate::llm) fn failure(
     status: u16,
     headers: &HeaderMap,
     body: &str,
     prompt: &Prompt,
-    proven: bool,
+    is_format_accepted: bool,
 ) -> Failure {
     let mut json: Value = serde_json::from_str(body).unwrap_or_default();
     empty_quoting_keys(&mut json);
@@ -85,11 +86,11 @@ pub(in crate::llm) fn failure(
         // OpenRouter's moderation, which objects to this prompt alone.
         403 if mentions(&["flagged_input"]) => Fault::Rejected,
         // Groq's answer when the model botched a format that it usually manages.
-        400 if proven && mentions(&["failed_generation"]) => Fault::Unavailable,
+        400 if is_format_accepted && mentions(&["failed_generation"]) => Fault::Unavailable,
         400 | 404 | 422 | 501 if mentions(FORMAT) => Fault::Unsupported,
-        // Stepping down is for good, which a passing fault must not cause.
-        500 if !proven && mentions(FORMAT) => Fault::Unsupported,
-        400 | 422 | 501 if !proven => Fault::Unsupported,
+        // Falling back to a simpler format is permanent, so a transient fault must not cause it.
+        500 if !is_format_accepted && mentions(FORMAT) => Fault::Unsupported,
+        400 | 422 | 501 if !is_format_accepted => Fault::Unsupported,
         // OpenAI's answer to one request of more tokens than a minute allows, which no wait helps.
         429 if mentions(&["request too large"]) => Fault::Rejected,
         429 | 529 if should_retry != Some(false) => Fault::Throttled,
@@ -155,7 +156,7 @@ mod tests {
 
     #[test]
     fn each_error_is_told_from_the_others() {
-        for (status, body, proven, want) in [
+        for (status, body, is_format_accepted, want) in [
             (429, r#"{"error": {"type": "rate_limit_error"}}"#, true, Throttled),
             (529, r#"{"error": {"type": "overloaded_error"}}"#, true, Throttled),
             (429, r#"{"error": {"type": "insufficient_quota"}}"#, true, Denied),
@@ -202,7 +203,8 @@ mod tests {
             (400, "Bad Request", true, Rejected),
         ] {
             assert_eq!(
-                failure(status, &HeaderMap::new(), body, &Prompt::default(), proven).fault,
+                failure(status, &HeaderMap::new(), body, &Prompt::default(), is_format_accepted)
+                    .fault,
                 want,
                 "{status} {body}"
             );
@@ -211,7 +213,8 @@ mod tests {
 
     #[test]
     fn the_prompt_is_not_repeated() {
-        let messages = vec![(crate::llm::Role::User, "Åsa Lee\nhas had asthma since May".into())];
+        let messages =
+            vec![(crate::llm::MessageRole::User, "Åsa Lee\nhas had asthma since May".into())];
         let prompt = Prompt { messages, ..Prompt::default() };
         for (body, want) in [
             (r#"{"detail": [{"input": "Åsa"}]}"#, r#"{"detail":[{"input":null}]}"#),

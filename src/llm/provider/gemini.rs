@@ -4,10 +4,10 @@ use reqwest::Url;
 use serde_json::{Value, json};
 
 use super::{
-    Api, Auth, Ending, Environment, Format, Provider, Request, TOOL_DESCRIPTION, Usage, VERDICT,
+    Api, Auth, Environment, Format, NoAnswer, Provider, Request, TOOL_DESCRIPTION, Usage, VERDICT,
 };
 use super::{arguments_or_text, count, extend};
-use crate::llm::Role;
+use crate::llm::MessageRole;
 
 const KEY: Auth = Auth::Header("x-goog-api-key");
 
@@ -50,7 +50,7 @@ impl Api for GenerateContent {
     }
 
     fn body(&self, &Request { prompt, schema, format, .. }: &Request<'_>) -> Value {
-        let content = |(role, text): &(Role, String)| json!({"role": if *role == Role::Assistant { "model" } else { "user" }, "parts": [{"text": text}]});
+        let content = |(role, text): &(MessageRole, String)| json!({"role": if *role == MessageRole::Assistant { "model" } else { "user" }, "parts": [{"text": text}]});
         let mut body = json!({"systemInstruction": {"parts": [{"text": prompt.system}]}});
         body["contents"] = prompt.messages.iter().map(content).collect();
         match format {
@@ -68,7 +68,7 @@ impl Api for GenerateContent {
         body
     }
 
-    fn reply(&self, response: &Value) -> Result<String, Ending> {
+    fn reply(&self, response: &Value) -> Result<String, NoAnswer> {
         let candidate = &response["candidates"][0];
         match response["promptFeedback"]["blockReason"]
             .as_str()
@@ -77,11 +77,11 @@ impl Api for GenerateContent {
             None | Some("STOP") => {
                 Ok(arguments_or_text(&candidate["content"]["parts"], "/functionCall/args"))
             }
-            Some("MAX_TOKENS" | "CONTINUATION") => Err(Ending::CutOff),
+            Some("MAX_TOKENS" | "CONTINUATION") => Err(NoAnswer::CutOff),
             Some("MALFORMED_FUNCTION_CALL" | "MALFORMED_RESPONSE" | "UNEXPECTED_TOOL_CALL") => {
-                Err(Ending::Malformed)
+                Err(NoAnswer::Malformed)
             }
-            Some(reason) => Err(Ending::Refused(reason.to_owned())),
+            Some(reason) => Err(NoAnswer::Refused(reason.to_owned())),
         }
     }
 

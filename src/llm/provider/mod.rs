@@ -87,11 +87,11 @@ pub(super) struct Request<'a> {
 
 /// Why a successful response holds no answer.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Ending {
+pub(super) enum NoAnswer {
     CutOff,
-    /// With the provider's word for it.
+    /// This holds the provider's reason.
     Refused(String),
-    /// The model botched the form, and may do better if asked again.
+    /// The model's output did not fit the schema, and it may do better if asked again.
     Malformed,
 }
 
@@ -120,7 +120,7 @@ pub(super) trait Api: Sync {
     fn body(&self, request: &Request<'_>) -> Value;
 
     /// The text that should hold the verdict: the arguments of each call, if the tool was called.
-    fn reply(&self, response: &Value) -> Result<String, Ending>;
+    fn reply(&self, response: &Value) -> Result<String, NoAnswer>;
 
     fn usage(&self, response: &Value) -> Option<Usage>;
 }
@@ -184,7 +184,7 @@ mod tests {
             ("groq", "top_k: 7", Err("top_k")),
         ] {
             let settings: ModelSettings = crate::config::from_str(settings).unwrap();
-            assert_eq!(settings.in_terms_of(api(provider)), want, "{provider}");
+            assert_eq!(settings.to_request_fields(api(provider)), want, "{provider}");
         }
     }
 
@@ -210,10 +210,10 @@ mod tests {
     #[test]
     fn geminis_endings_are_told_apart() {
         for (reason, want) in [
-            ("CONTINUATION", Ending::CutOff),
-            ("MALFORMED_RESPONSE", Ending::Malformed),
-            ("UNEXPECTED_TOOL_CALL", Ending::Malformed),
-            ("RECITATION", Ending::Refused("RECITATION".into())),
+            ("CONTINUATION", NoAnswer::CutOff),
+            ("MALFORMED_RESPONSE", NoAnswer::Malformed),
+            ("UNEXPECTED_TOOL_CALL", NoAnswer::Malformed),
+            ("RECITATION", NoAnswer::Refused("RECITATION".into())),
         ] {
             let response = json!({"candidates": [{"finishReason": reason}]});
             assert_eq!(api("google").reply(&response), Err(want));

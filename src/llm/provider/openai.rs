@@ -4,7 +4,7 @@ use reqwest::Url;
 use serde_json::{Value, json};
 
 use super::{
-    Api, Auth, Ending, Environment, Format, Provider, Request, TOOL_DESCRIPTION, Usage, VERDICT,
+    Api, Auth, Environment, Format, NoAnswer, Provider, Request, TOOL_DESCRIPTION, Usage, VERDICT,
 };
 use super::{arguments_or_text, count, extend};
 
@@ -82,16 +82,16 @@ impl Api for ChatCompletions {
         body
     }
 
-    fn reply(&self, response: &Value) -> Result<String, Ending> {
+    fn reply(&self, response: &Value) -> Result<String, NoAnswer> {
         let choice = &response["choices"][0];
         let message = &choice["message"];
         match choice["finish_reason"].as_str() {
-            Some("length" | "model_length") => Err(Ending::CutOff),
+            Some("length" | "model_length") => Err(NoAnswer::CutOff),
             Some(
                 reason @ ("content_filter" | "error" | "abort" | "insufficient_system_resource"),
-            ) => Err(Ending::Refused(reason.to_owned())),
+            ) => Err(NoAnswer::Refused(reason.to_owned())),
             _ if message["refusal"].as_str().is_some_and(|refusal| !refusal.is_empty()) => {
-                Err(Ending::Refused("refusal".to_owned()))
+                Err(NoAnswer::Refused("refusal".to_owned()))
             }
             _ => Ok(match (&message["tool_calls"], &message["content"]) {
                 (calls, _) if !calls[0].is_null() => {

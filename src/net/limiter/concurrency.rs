@@ -18,11 +18,11 @@ const MIN_ROUND: f64 = 16.0;
 const DRIFT: f64 = 0.05;
 
 #[derive(Debug)]
-pub(super) struct Concurrency {
+pub(super) struct AdaptiveConcurrency {
     limit: f64,
     max: f64,
     in_flight: usize,
-    /// Cuts so far. A call that began before the last one is no news.
+    /// How often the limit was cut. A call that began before the last cut causes no further one.
     cuts: u64,
     usual_latency: Option<f64>,
     round: Round,
@@ -35,7 +35,7 @@ struct Round {
     was_full: bool,
 }
 
-impl Concurrency {
+impl AdaptiveConcurrency {
     pub(super) fn new(initial: usize, max: usize) -> Self {
         let (limit, max) = (initial as f64, max as f64);
         Self { limit, max, in_flight: 0, cuts: 0, usual_latency: None, round: Round::default() }
@@ -45,12 +45,12 @@ impl Concurrency {
         self.limit as usize
     }
 
-    /// Takes room for a call, if there is any. The result goes to [`Self::pushed_back`].
+    /// Counts a call as in flight, if the limit allows. Gives the number of cuts so far, for [`Self::pushed_back`].
     pub(super) fn start(&mut self) -> Option<u64> {
-        let has_room = self.in_flight < self.limit();
-        self.in_flight += usize::from(has_room);
+        let is_free = self.in_flight < self.limit();
+        self.in_flight += usize::from(is_free);
         self.round.was_full |= self.in_flight >= self.limit();
-        has_room.then_some(self.cuts)
+        is_free.then_some(self.cuts)
     }
 
     pub(super) fn end(&mut self) {
@@ -91,7 +91,7 @@ mod tests {
 
     /// The limit after `answers` calls with no lack of work, given the latency at each load.
     fn limit_after(answers: usize, seconds: impl Fn(usize) -> f64) -> usize {
-        let mut concurrency = Concurrency::new(8, 256);
+        let mut concurrency = AdaptiveConcurrency::new(8, 256);
         for _ in 0..answers {
             while concurrency.start().is_some() {}
             let latency = Duration::from_secs_f64(seconds(concurrency.in_flight));
@@ -110,7 +110,7 @@ mod tests {
 
     #[test]
     fn a_burst_of_refusals_is_one_cut() {
-        let mut concurrency = Concurrency::new(100, 100);
+        let mut concurrency = AdaptiveConcurrency::new(100, 100);
         let calls: Vec<_> = std::iter::from_fn(|| concurrency.start()).collect();
         assert_eq!(calls.len(), 100);
         calls.into_iter().for_each(|cuts| concurrency.pushed_back(cuts));
@@ -119,7 +119,7 @@ mod tests {
 
     #[test]
     fn an_idle_limit_does_not_rise() {
-        let mut concurrency = Concurrency::new(8, 256);
+        let mut concurrency = AdaptiveConcurrency::new(8, 256);
         for _ in 0..100 {
             concurrency.start();
             concurrency.end();

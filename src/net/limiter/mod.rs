@@ -3,115 +3,122 @@
 //! Nothing here knows what is being called: an attempt is any future that ends in a result or a
 //! [`Failure`], and that enforces its own timeout.
 //!
-//! Invariant: [`Executor::run`] makes at most `1 + max_retries` attempts.
+//! Invariant: [`Limiter::run`] makes at most `1 + max_retries` attempts.
 //! Invariant: the decisions are made by state machines that are given the time; only this file sleeps.
 
 mod breaker;
 mod concurrency;
-mod gate;
-mod queue;
+mod pool;
+mod quota;
+mod state;
 
 use std::pin::pin;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::sleep;
 
-use self::gate::{Admission, Gate, Pass};
-pub(crate) use self::queue::{Queue, Room};
+pub(crate) use self::pool::LimiterPool;
+pub(crate) use self::quota::{ByteQuota, Traffic};
+use self::state::{Admission, Attempt, LimiterState};
 use super::retry::{Failure, Fault};
+use crate::util::clock::{Time, timeout_at};
 
 /// How hard a service may be pushed.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Policy {
     /// Attempts in flight at the start.
     pub initial_concurrency: usize,
     /// Attempts in flight at most.
     pub max_concurrency: usize,
-    /// Further attempts after a failure that may pass.
+    /// Further attempts after a transient failure.
     pub max_retries: u32,
 }
 
 /// Adaptive concurrency, retries and a circuit breaker around one service.
-pub(crate) struct Executor {
+pub(crate) struct Limiter {
     name: String,
-    max_retries: u32,
-    gate: Mutex<Gate>,
+    policy: Policy,
+    state: Mutex<LimiterState>,
     changed: Notify,
-    /// First attempts line up here, so that only the foremost is woken when the gate changes.
-    line: tokio::sync::Mutex<()>,
+    /// First attempts queue on this lock, so that a change of the state wakes only one of them.
+    waiters: tokio::sync::Mutex<()>,
 }
 
-impl Executor {
-    /// An executor for the service that logs call `name`.
-    pub(crate) fn new(name: impl Into<String>, policy: Policy) -> Self {
+impl Limiter {
+    fn new(name: impl Into<String>, policy: Policy) -> Self {
         Self {
             name: name.into(),
-            max_retries: policy.max_retries,
-            gate: Mutex::new(Gate::new(policy)),
+            policy,
+            state: Mutex::new(LimiterState::new(policy)),
             changed: Notify::new(),
-            line: tokio::sync::Mutex::new(()),
+            waiters: tokio::sync::Mutex::new(()),
         }
     }
 
-    /// Runs `attempt` when there is room, and again while its failure may pass.
+    /// Runs `attempt` once the concurrency limit allows, and again after a transient failure.
     pub(crate) async fn run<T, F>(&self, mut attempt: impl FnMut() -> F) -> Result<T, Failure>
     where
         F: Future<Output = Result<T, Failure>>,
     {
-        let mut slot = {
-            let _foremost = self.line.lock().await;
-            self.enter().await?
+        let mut permit = {
+            let _first_in_line = self.waiters.lock().await;
+            self.acquire().await?
         };
         let mut retries = 0;
         loop {
             let result = attempt().await;
-            slot.leave(result.as_ref().err());
+            permit.release(result.as_ref().err());
             let Err(failure) = result else { return result };
-            match failure.delay(retries, fastrand::f64()).filter(|_| retries < self.max_retries) {
+            match failure
+                .delay(retries, fastrand::f64())
+                .filter(|_| retries < self.policy.max_retries)
+            {
                 Some(delay) => sleep(delay).await,
                 None => return Err(failure),
             }
             retries += 1;
-            slot = self.enter().await.map_err(|_| failure)?;
+            permit = self.acquire().await.map_err(|_| failure)?;
         }
     }
 
     /// Attempts that may be in flight now; none while the breaker is open.
     pub(crate) fn concurrency(&self) -> usize {
-        self.gate.lock().concurrency()
+        self.state.lock().concurrency()
     }
 
-    async fn enter(&self) -> Result<Slot<'_>, Failure> {
+    async fn acquire(&self) -> Result<Permit<'_>, Failure> {
         loop {
             let mut changed = pin!(self.changed.notified());
             changed.as_mut().enable();
-            let admission = self.gate.lock().enter(Instant::now().into_std());
+            let admission = self.state.lock().acquire(Time::now());
             match admission {
-                Admission::Go(pass) => return Ok(Slot { executor: self, pass: Some(pass) }),
+                Admission::Go(attempt) => {
+                    return Ok(Permit { limiter: self, attempt: Some(attempt) });
+                }
                 Admission::Refuse(failure) => return Err(failure),
-                Admission::Wait(Some(until)) => _ = timeout_at(until.into(), changed).await,
+                Admission::Wait(Some(until)) => _ = timeout_at(until, changed).await,
                 Admission::Wait(None) => changed.await,
             }
         }
     }
 }
 
-/// Room for one attempt, given back even if the attempt is cancelled.
-struct Slot<'a> {
-    executor: &'a Executor,
-    pass: Option<Pass>,
+/// One attempt's share of the concurrency limit. It is given back even if the attempt is cancelled.
+struct Permit<'a> {
+    limiter: &'a Limiter,
+    attempt: Option<Attempt>,
 }
 
-impl Slot<'_> {
-    fn leave(&mut self, failure: Option<&Failure>) {
-        let Some(pass) = self.pass.take() else { return };
-        let Executor { name, gate, changed, .. } = self.executor;
+impl Permit<'_> {
+    fn release(&mut self, failure: Option<&Failure>) {
+        let Some(attempt) = self.attempt.take() else { return };
+        let Limiter { name, state, changed, .. } = self.limiter;
         let (was_open, is_open) = {
-            let mut gate = gate.lock();
-            let was_open = gate.is_open();
-            gate.leave(pass, failure, Instant::now().into_std());
-            (was_open, gate.is_open())
+            let mut state = state.lock();
+            let was_open = state.is_open();
+            state.release(attempt, failure, Time::now());
+            (was_open, state.is_open())
         };
         changed.notify_waiters();
         match (was_open, is_open, failure) {
@@ -124,9 +131,9 @@ impl Slot<'_> {
     }
 }
 
-impl Drop for Slot<'_> {
+impl Drop for Permit<'_> {
     fn drop(&mut self) {
-        self.leave(Some(&Fault::Unsent.because("")));
+        self.release(Some(&Fault::Unsent.because("")));
     }
 }
 
@@ -139,8 +146,8 @@ mod tests {
 
     use super::*;
 
-    fn executor(max_concurrency: usize) -> Executor {
-        Executor::new(
+    fn limiter(max_concurrency: usize) -> Limiter {
+        Limiter::new(
             "test",
             Policy {
                 initial_concurrency: max_concurrency.min(16),
@@ -151,7 +158,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn only_failures_that_may_pass_are_retried() {
+    async fn only_transient_failures_are_retried() {
         use Fault::*;
         for (fault, want) in [
             (Throttled, 4),
@@ -166,14 +173,14 @@ mod tests {
                 attempts.set(attempts.get() + 1);
                 Err::<(), _>(fault.because("no"))
             };
-            assert_eq!(executor(8).run(attempt).await.unwrap_err().fault, fault);
+            assert_eq!(limiter(8).run(attempt).await.unwrap_err().fault, fault);
             assert_eq!(attempts.get(), want, "{fault:?}");
         }
     }
 
     #[tokio::test(start_paused = true)]
     async fn retry_after_holds_back_every_call() {
-        let (executor, start, first) = (executor(8), Instant::now(), Cell::new(true));
+        let (limiter, start, first) = (limiter(8), Time::now(), Cell::new(true));
         let attempt = || async {
             if first.replace(false) {
                 Err(Failure {
@@ -181,17 +188,17 @@ mod tests {
                     ..Fault::Throttled.because("")
                 })
             } else {
-                Ok(start.elapsed().as_secs())
+                Ok((Time::now() - start).as_secs())
             }
         };
-        let (retried, other) = tokio::join!(executor.run(attempt), executor.run(attempt));
+        let (retried, other) = tokio::join!(limiter.run(attempt), limiter.run(attempt));
         assert_eq!((retried.unwrap(), other.unwrap()), (7, 7));
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_service_with_an_unknown_limit_is_kept_busy_and_no_call_fails() {
         for (allowed, calls, least_use) in [(256, 8000, 0.85), (40, 2000, 0.7), (2, 200, 0.5)] {
-            let (executor, start, busy) = (executor(256), Instant::now(), Cell::new(0));
+            let (limiter, start, busy) = (limiter(256), Time::now(), Cell::new(0));
             let attempt = || async {
                 if busy.get() == allowed {
                     return Err(Fault::Throttled.because(""));
@@ -203,21 +210,22 @@ mod tests {
             };
             // Retries are jittered by the thread's generator.
             fastrand::seed(1);
-            let results = join_all((0..calls).map(|_| executor.run(attempt))).await;
+            let results = join_all((0..calls).map(|_| limiter.run(attempt))).await;
             assert!(results.iter().all(Result::is_ok), "{allowed} at once");
-            let used = f64::from(calls) * 0.2 / f64::from(allowed) / start.elapsed().as_secs_f64();
+            let used =
+                f64::from(calls) * 0.2 / f64::from(allowed) / (Time::now() - start).as_secs_f64();
             assert!(used > least_use, "{allowed} at once: {used}");
         }
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_dead_service_is_left_alone_until_it_recovers() {
-        let (executor, attempts, alive) = (executor(8), Cell::new(0), Cell::new(false));
+        let (limiter, attempts, alive) = (limiter(8), Cell::new(0), Cell::new(false));
         let attempt = || async {
             attempts.set(attempts.get() + 1);
             if alive.get() { Ok(()) } else { Err(Fault::Unavailable.because("HTTP 500")) }
         };
-        let results = join_all((0..1000).map(|_| executor.run(attempt))).await;
+        let results = join_all((0..1000).map(|_| limiter.run(attempt))).await;
         assert!(
             results.iter().all(|result| result.as_ref().unwrap_err().message.contains("HTTP 500"))
         );
@@ -225,14 +233,14 @@ mod tests {
 
         alive.set(true);
         sleep(Duration::from_secs(60)).await;
-        assert!(executor.run(attempt).await.is_ok());
+        assert!(limiter.run(attempt).await.is_ok());
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_cancelled_attempt_gives_its_room_back() {
-        let executor = executor(1);
-        let hung = executor.run(std::future::pending::<Result<(), Failure>>);
+    async fn a_cancelled_attempt_gives_its_permit_back() {
+        let limiter = limiter(1);
+        let hung = limiter.run(std::future::pending::<Result<(), Failure>>);
         assert!(tokio::time::timeout(Duration::from_secs(1), hung).await.is_err());
-        assert!(executor.run(|| async { Ok(()) }).await.is_ok());
+        assert!(limiter.run(|| async { Ok(()) }).await.is_ok());
     }
 }

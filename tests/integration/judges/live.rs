@@ -254,6 +254,58 @@ fn a_verdict_rides_on_its_span_or_follows_as_an_event() {
     }
 }
 
+/// Has a judge and a remote evaluator meet `failure` until their calls are suspended, and reloads
+/// three times: with no change, with new limits, and with new keys. Gives the requests that each
+/// of the two servers got in each of the four rounds.
+fn requests_across_reloads(failure: fn() -> Response) -> [[usize; 2]; 4] {
+    /// As many as open a circuit breaker.
+    const CASES: usize = 10;
+    let servers = [(); 2].map(|()| Server::start(move |_| failure()));
+    let project = Project::with_openai(&servers[0]);
+    let configs = [(0, "old"), (0, "old"), (1, "old"), (1, "new")].map(|(retries, key)| {
+        let (limits, url) =
+            (format!("max_concurrency: 1, max_retries: {retries}"), &servers[1].url);
+        config(
+            &format!("{limits}, providers: {{openai: {{api_key: {key}}}}}"),
+            &format!(
+                "Toxicity, Remote: {{endpoint: '{url}', {limits}, headers: {{x-key: {key}}}}}"
+            ),
+        )
+    });
+    let sidecar = Sidecar::start(&project, &configs[0]);
+    let requests = || servers.each_ref().map(|server| server.requests().len());
+    std::array::from_fn(|round| {
+        if round > 0 {
+            fs::write(project.directory.path().join("config.yaml"), &configs[round]).unwrap();
+            sidecar.signal("HUP");
+            let reloads = || sidecar.metric("evalcol_config_reloads_total", "applied");
+            wait_for("the reload", || (reloads() == round).then_some(()));
+        }
+        let (before, traces) = (requests(), round * CASES + 1..=(round + 1) * CASES);
+        sidecar.send(&request(traces.map(|trace| span(trace, 1, json!({"output.value": trace})))));
+        sidecar.scores(2 * CASES * (round + 1));
+        let after = requests();
+        [after[0] - before[0], after[1] - before[1]]
+    })
+}
+
+#[test]
+fn a_reload_keeps_a_retry_after_pause_until_the_key_changes() {
+    let throttled = || Response::error(429, "Slow down.").with_header("retry-after", "3000");
+    assert_eq!(requests_across_reloads(throttled), [[1, 1], [0, 0], [0, 0], [1, 1]]);
+}
+
+#[test]
+fn a_reload_keeps_an_open_breaker_until_the_key_changes() {
+    let [first, unchanged, new_limits, new_key] =
+        requests_across_reloads(|| Response::error(401, "Who are you?"));
+    assert_eq!([first, new_key], [[10, 10]; 2]);
+    // On a slow machine, the time for a probe may have come.
+    for requests in [unchanged, new_limits] {
+        assert!(requests.iter().all(|&count| count <= 1), "{requests:?}");
+    }
+}
+
 #[test]
 fn a_dead_judge_delays_no_other_trace_and_a_stop_releases_its_own() {
     let server = Server::start(|_| saying("").hanging());

@@ -25,7 +25,7 @@ impl Project {
         Self { directory: tempfile::tempdir().unwrap(), environment }
     }
 
-    /// One whose `openai` provider is `server`.
+    /// A project whose `openai` provider is `server`.
     fn with_openai(server: &server::Server) -> Self {
         Self::new((apis::OPENAI.environment)(&server.url))
     }

@@ -6,10 +6,10 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Judged, Reading};
+use super::{JudgeEvaluator, ResultField};
 use crate::config::{ConfigError, Located, Node};
 use crate::evaluator::{Context, Profile, ResultNames};
-use crate::llm::{Brief, Form, ModelSettings, Role, Shape, Template};
+use crate::llm::{FieldType, JudgeSpec, MessageRole, ModelSettings, ResponseSchema, Template};
 use crate::model::score::Rank;
 
 /// Has a model answer your prompt with one of your labels. It passes on the label with the best score.
@@ -37,7 +37,7 @@ pub(super) struct ClassificationEvaluator {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Message {
-    role: Role,
+    role: MessageRole,
     content: Located<String>,
 }
 
@@ -51,7 +51,7 @@ pub(super) struct Choice {
 pub(super) fn build(
     arguments: ClassificationEvaluator,
     context: &Context,
-) -> Result<Judged, ConfigError> {
+) -> Result<JudgeEvaluator, ConfigError> {
     let ClassificationEvaluator {
         prompt_template,
         choices,
@@ -60,24 +60,33 @@ pub(super) fn build(
         model,
         model_settings,
     } = arguments;
-    let (form, reading) = form_of(&read_choices(&choices)?, include_explanation.unwrap_or(true));
-    let brief = Brief {
+    let (schema, result_field) =
+        schema_for(&read_choices(&choices)?, include_explanation.unwrap_or(true));
+    let spec = JudgeSpec {
         model,
         settings: model_settings.unwrap_or_default(),
         template: read_template(&prompt_template)?,
-        form,
+        schema,
     };
     let results = name.map_or(ResultNames::One, |name| ResultNames::Exact(vec![name]));
-    Judged::new(context, brief, vec![reading], Profile { results, ..Profile::default() })
+    JudgeEvaluator::new(
+        context,
+        spec,
+        vec![result_field],
+        Profile { results, ..Profile::default() },
+    )
 }
 
-/// The form that asks for one of `choices`, and how its verdict is read.
-pub(super) fn form_of(choices: &IndexMap<String, Choice>, explained: bool) -> (Form, Reading) {
-    let mut form = Form::default();
+/// The schema that asks for one of `choices`, and how its verdict is read.
+pub(super) fn schema_for(
+    choices: &IndexMap<String, Choice>,
+    explained: bool,
+) -> (ResponseSchema, ResultField) {
+    let mut schema = ResponseSchema::default();
     if explained {
-        form = form.with(
+        schema = schema.with(
             "explanation",
-            Shape::Text,
+            FieldType::Text,
             "The evidence that decides it, in a few sentences.",
         );
     }
@@ -95,15 +104,15 @@ pub(super) fn form_of(choices: &IndexMap<String, Choice>, explained: bool) -> (F
         .filter_map(|(label, choice)| Some((label.clone(), rank(choice.score?))))
         .collect();
     (
-        form.with("label", Shape::Choice(choices.keys().cloned().collect()), &description),
-        Reading { field: "label".to_owned(), explanation: Some("explanation"), ranks },
+        schema.with("label", FieldType::Choice(choices.keys().cloned().collect()), &description),
+        ResultField { field: "label".to_owned(), explanation: Some("explanation"), ranks },
     )
 }
 
 fn read_template(node: &Node) -> Result<Template, ConfigError> {
     let messages = match node.as_list() {
         Some(_) => node.deserialize()?,
-        None => vec![Message { role: Role::User, content: node.deserialize()? }],
+        None => vec![Message { role: MessageRole::User, content: node.deserialize()? }],
     };
     let template =
         messages.iter().try_fold(Template::default(), |template, Message { role, content }| {

@@ -3,10 +3,10 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Judged, Reading, sections};
+use super::{JudgeEvaluator, ResultField, sections};
 use crate::config::{ConfigError, Located};
 use crate::evaluator::{Context, Profile};
-use crate::llm::{Brief, Form, ModelSettings, Shape};
+use crate::llm::{FieldType, JudgeSpec, ModelSettings, ResponseSchema};
 
 /// Has a model follow your steps and score the output on a scale. The score is reported unscaled.
 #[derive(Deserialize, JsonSchema)]
@@ -28,7 +28,7 @@ pub(super) struct GEval {
     model_settings: Option<ModelSettings>,
 }
 
-pub(super) fn build(arguments: GEval, context: &Context) -> Result<Judged, ConfigError> {
+pub(super) fn build(arguments: GEval, context: &Context) -> Result<JudgeEvaluator, ConfigError> {
     let GEval { criteria, evaluation_steps, score_range, include_input, model, model_settings } =
         arguments;
     if evaluation_steps.is_empty() {
@@ -46,16 +46,25 @@ pub(super) fn build(arguments: GEval, context: &Context) -> Result<Judged, Confi
         .collect();
     let rubric =
         format!("Criteria: {criteria}\n\nSteps:\n{steps}\nScale: {min} (worst) to {max} (best)");
-    let form =
-        Form::default().with("reason", Shape::Text, "What you found at each step, briefly.").with(
+    let schema = ResponseSchema::default()
+        .with("reason", FieldType::Text, "What you found at each step, briefly.")
+        .with(
             "score",
-            Shape::Integer(min.into(), max.into()),
+            FieldType::Integer(min.into(), max.into()),
             "Where the output stands on the scale.",
         );
     let template =
         sections(include_str!("prompts/g_eval.txt"), include_input, false).text("Rubric", &rubric);
-    let brief = Brief { model, settings: model_settings.unwrap_or_default(), template, form };
-    let reading =
-        Reading { field: "score".to_owned(), explanation: Some("reason"), ..Reading::default() };
-    Judged::new(context, brief, vec![reading], Profile { numeric: true, ..Profile::default() })
+    let spec = JudgeSpec { model, settings: model_settings.unwrap_or_default(), template, schema };
+    let result_field = ResultField {
+        field: "score".to_owned(),
+        explanation: Some("reason"),
+        ..ResultField::default()
+    };
+    JudgeEvaluator::new(
+        context,
+        spec,
+        vec![result_field],
+        Profile { numeric: true, ..Profile::default() },
+    )
 }

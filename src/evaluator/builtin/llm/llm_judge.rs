@@ -3,10 +3,10 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Judged, Reading, sections};
+use super::{JudgeEvaluator, ResultField, sections};
 use crate::config::{ConfigError, Located, Node};
 use crate::evaluator::{Context, Profile, ResultNames};
-use crate::llm::{Brief, Form, ModelSettings, Shape};
+use crate::llm::{FieldType, JudgeSpec, ModelSettings, ResponseSchema};
 
 /// Asks a model whether the output meets a rubric. Gives `LLMJudge_pass`, `LLMJudge_score` or both.
 #[derive(Deserialize, JsonSchema)]
@@ -69,7 +69,7 @@ enum SwitchSchema {
     Settings(LlmJudgeResult),
 }
 
-pub(super) fn build(arguments: LlmJudge, context: &Context) -> Result<Judged, ConfigError> {
+pub(super) fn build(arguments: LlmJudge, context: &Context) -> Result<JudgeEvaluator, ConfigError> {
     let LlmJudge {
         rubric,
         model,
@@ -84,18 +84,19 @@ pub(super) fn build(arguments: LlmJudge, context: &Context) -> Result<Judged, Co
     }
     let (score, assertion) =
         (score.and_then(|switch| switch.0), assertion.map_or(Some(EXPLAINED), |switch| switch.0));
-    let mut form = Form::default().with(
+    let mut schema = ResponseSchema::default().with(
         "reason",
-        Shape::Text,
+        FieldType::Text,
         "The evidence that decides it, in a few sentences.",
     );
     if assertion.is_some() {
-        form = form.with("pass", Shape::Boolean, "Whether the output meets the whole rubric.");
+        schema =
+            schema.with("pass", FieldType::Boolean, "Whether the output meets the whole rubric.");
     }
     if score.is_some() {
-        form = form.with(
+        schema = schema.with(
             "score",
-            Shape::Fraction,
+            FieldType::Fraction,
             "How far the output meets the rubric: 0 is not at all and 1 is fully.",
         );
     }
@@ -112,19 +113,19 @@ pub(super) fn build(arguments: LlmJudge, context: &Context) -> Result<Judged, Co
     } else {
         ResultNames::Suffixed(results.iter().map(|(field, _)| format!("_{field}")).collect())
     };
-    let readings = results.into_iter().map(|(field, result)| Reading {
+    let result_fields = results.into_iter().map(|(field, result)| ResultField {
         field: field.to_owned(),
         explanation: result.include_reason.then_some("reason"),
-        ..Reading::default()
+        ..ResultField::default()
     });
     let template =
         sections(include_str!("prompts/llm_judge.txt"), include_input, include_expected_output)
             .text("Rubric", &rubric);
-    let brief = Brief { model, settings: model_settings.unwrap_or_default(), template, form };
-    Judged::new(
+    let spec = JudgeSpec { model, settings: model_settings.unwrap_or_default(), template, schema };
+    JudgeEvaluator::new(
         context,
-        brief,
-        readings.collect(),
+        spec,
+        result_fields.collect(),
         Profile { results: names, numeric, ..Profile::default() },
     )
 }

@@ -1,10 +1,10 @@
-//! Evaluators that ask a language model. Each is a prompt and a form; [`Judged`] runs them all.
+//! Evaluators that ask a language model. Each is a prompt and a schema; [`JudgeEvaluator`] runs them all.
 
 mod classification;
 mod g_eval;
+mod input_source;
 mod llm_judge;
 mod prebuilt;
-mod source;
 mod structured;
 #[cfg(test)]
 mod tests;
@@ -17,10 +17,10 @@ use futures_util::FutureExt;
 use indexmap::IndexMap;
 use serde_json::{Map, Value};
 
-use self::source::Source;
+use self::input_source::InputSource;
 use crate::config::ConfigError;
 use crate::evaluator::{Context, Evaluator, Input, Profile, Registry, Reply};
-use crate::llm::{Asked, Brief, Judge, Template, Verdict};
+use crate::llm::{Admitted, Judge, JudgeSpec, Template, Verdict};
 use crate::model::score::{Kind, Rank, Reason, Score, ScoreValue, Unscored};
 
 pub(super) fn register(registry: &mut Registry) {
@@ -40,42 +40,45 @@ pub(super) fn register(registry: &mut Registry) {
 }
 
 /// An evaluator whose results are fields of a judge's verdict.
-struct Judged {
+struct JudgeEvaluator {
     judge: Arc<Judge>,
     /// For each of the judge's fields, where it comes from unless it is mapped.
-    sources: Vec<Source>,
-    readings: Arc<[Reading]>,
+    sources: Vec<InputSource>,
+    result_fields: Arc<[ResultField]>,
     profile: Profile,
 }
 
 /// How one result is read from a verdict.
 #[derive(Default)]
-struct Reading {
+struct ResultField {
     field: String,
     /// The field that explains it.
     explanation: Option<&'static str>,
-    /// The standing of each label that has a score.
+    /// The rank of each label that has a score.
     ranks: IndexMap<String, Rank>,
 }
 
-impl Judged {
+impl JudgeEvaluator {
     fn new(
         context: &Context,
-        brief: Brief,
-        readings: Vec<Reading>,
+        spec: JudgeSpec,
+        result_fields: Vec<ResultField>,
         profile: Profile,
     ) -> Result<Self, ConfigError> {
-        let judge = context.judges.appoint(brief)?;
+        let judge = context.judges.register(spec)?;
         let profile = Profile {
             kind: Kind::Llm,
-            ranks: readings.iter().flat_map(|reading| reading.ranks.clone()).collect(),
+            ranks: result_fields
+                .iter()
+                .flat_map(|result_field| result_field.ranks.clone())
+                .collect(),
             destination: Some(judge.destination()),
             redaction: judge.redaction().clone(),
             inputs: judge.fields().iter().cloned().map(Cow::Owned).collect(),
             ..profile
         };
-        let sources = judge.fields().iter().map(|field| Source::usual_for(field)).collect();
-        Ok(Self { judge, sources, readings: readings.into(), profile })
+        let sources = judge.fields().iter().map(|field| InputSource::usual_for(field)).collect();
+        Ok(Self { judge, sources, result_fields: result_fields.into(), profile })
     }
 
     fn fields<'a>(&'a self, input: &Input<'a>) -> Result<Vec<(&'a str, Cow<'a, Value>)>, Unscored> {
@@ -83,7 +86,8 @@ impl Judged {
         fields.map(|(name, source)| Ok((name.as_str(), source.read(name, input)?))).collect()
     }
 
-    /// Hands `read` the fields that the judge may see. Masks alone are left to it, since most cases never pass the budget.
+    /// Hands `read` the fields that the judge may see. Masking is left to the judge, which
+    /// does it only for the cases that the budget admits.
     fn with_fields<T>(
         &self,
         input: &Input<'_>,
@@ -98,16 +102,16 @@ impl Judged {
     }
 }
 
-impl Evaluator for Judged {
+impl Evaluator for JudgeEvaluator {
     fn evaluate(&self, input: &Input<'_>) -> Result<Reply, Unscored> {
-        let Asked { probability, cut, verdict } =
+        let Admitted { probability, cut, verdict } =
             self.with_fields(input, |fields| self.judge.ask(fields, input.draw()))?;
-        let (readings, judge) = (Arc::clone(&self.readings), Arc::clone(&self.judge));
+        let (result_fields, judge) = (Arc::clone(&self.result_fields), Arc::clone(&self.judge));
         let results = verdict.map(move |verdict| {
             let verdict = verdict?;
-            Ok(readings
+            Ok(result_fields
                 .iter()
-                .map(|reading| reading.score(&verdict, judge.model(), &cut))
+                .map(|result_field| result_field.score(&verdict, judge.model(), &cut))
                 .collect())
         });
         Ok(Reply::Later { probability, results: results.boxed() })
@@ -122,13 +126,13 @@ impl Evaluator for Judged {
 
     fn profile(&self) -> Profile {
         Profile {
-            runs_on_partial: self.sources.iter().all(|source| *source == Source::Field),
+            runs_on_partial: self.sources.iter().all(|source| *source == InputSource::Field),
             ..self.profile.clone()
         }
     }
 }
 
-impl Reading {
+impl ResultField {
     fn score(
         &self,
         verdict: &Verdict,

@@ -3,12 +3,12 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Judged;
-use super::classification::{Choice, form_of};
-use super::source::Source::{self, *};
+use super::JudgeEvaluator;
+use super::classification::{Choice, schema_for};
+use super::input_source::InputSource::{self, *};
 use crate::config::{ConfigError, Located};
 use crate::evaluator::{Context, Profile, Registry};
-use crate::llm::{Brief, ModelSettings, Template};
+use crate::llm::{JudgeSpec, ModelSettings, Template};
 use crate::model::score::Direction::{self, Maximize, Minimize, Neutral};
 
 #[derive(Deserialize, JsonSchema)]
@@ -28,7 +28,7 @@ struct Metric {
     summary: &'static str,
     prompt: &'static str,
     /// In the order of the prompt, each with where it comes from unless it is mapped.
-    inputs: &'static [(&'static str, Source)],
+    inputs: &'static [(&'static str, InputSource)],
     /// The label that scores 1, and the one that scores 0.
     labels: [&'static str; 2],
     direction: Direction,
@@ -47,7 +47,7 @@ const METRICS: &[Metric] = &[
         name: "Hallucination",
         summary: "Whether the answer makes up what the conversation, its tools and its documents do not show.",
         prompt: include_str!("prompts/hallucination.txt"),
-        inputs: &[("input", Grounds), ("output", Field)],
+        inputs: &[("input", ModelContext), ("output", Field)],
         labels: ["hallucinated", "grounded"],
         direction: Minimize,
     },
@@ -123,7 +123,11 @@ const METRICS: &[Metric] = &[
         name: "ToolInvocation",
         summary: "Whether the agent's tool calls had the right arguments.",
         prompt: include_str!("prompts/tool_invocation.txt"),
-        inputs: &[("input", Grounds), ("available_tools", ToolsOffered), ("tool_selection", Calls)],
+        inputs: &[
+            ("input", ModelContext),
+            ("available_tools", ToolsOffered),
+            ("tool_selection", Calls),
+        ],
         labels: ["correct", "incorrect"],
         direction: Maximize,
     },
@@ -161,23 +165,27 @@ pub(super) fn register(registry: &mut Registry) {
 }
 
 impl Metric {
-    fn build(&self, arguments: Prebuilt, context: &Context) -> Result<Judged, ConfigError> {
+    fn build(&self, arguments: Prebuilt, context: &Context) -> Result<JudgeEvaluator, ConfigError> {
         let Prebuilt { model, model_settings, include_explanation } = arguments;
         let choice = |(label, score): (&str, f64)| {
             (label.to_owned(), Choice { score: Some(score), description: None })
         };
         let choices = self.labels.into_iter().zip([1.0, 0.0]).map(choice).collect();
-        let (form, reading) = form_of(&choices, include_explanation.unwrap_or(true));
+        let (schema, result_field) = schema_for(&choices, include_explanation.unwrap_or(true));
         let instructions = Template::default().instruct(self.prompt);
         let template =
             self.inputs.iter().fold(instructions, |template, (name, _)| template.field(name, name));
-        let brief = Brief { model, settings: model_settings.unwrap_or_default(), template, form };
-        let judged = Judged::new(
+        let spec =
+            JudgeSpec { model, settings: model_settings.unwrap_or_default(), template, schema };
+        let evaluator = JudgeEvaluator::new(
             context,
-            brief,
-            vec![reading],
+            spec,
+            vec![result_field],
             Profile { direction: self.direction, ..Profile::default() },
         )?;
-        Ok(Judged { sources: self.inputs.iter().map(|(_, source)| *source).collect(), ..judged })
+        Ok(JudgeEvaluator {
+            sources: self.inputs.iter().map(|(_, source)| *source).collect(),
+            ..evaluator
+        })
     }
 }

@@ -4,10 +4,10 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Judged, Reading, sections};
+use super::{JudgeEvaluator, ResultField, sections};
 use crate::config::{ConfigError, Located, Node};
 use crate::evaluator::{Context, Profile, ResultNames};
-use crate::llm::{Brief, Form, ModelSettings, Shape};
+use crate::llm::{FieldType, JudgeSpec, ModelSettings, ResponseSchema};
 
 /// Asks yes-or-no questions about the output in one call. The answers come without reasons, which keeps them cheap.
 #[derive(Deserialize, JsonSchema)]
@@ -38,7 +38,10 @@ enum AnswerType {
     Bool,
 }
 
-pub(super) fn build(arguments: StructuredJudge, context: &Context) -> Result<Judged, ConfigError> {
+pub(super) fn build(
+    arguments: StructuredJudge,
+    context: &Context,
+) -> Result<JudgeEvaluator, ConfigError> {
     let StructuredJudge {
         questions: node,
         model,
@@ -57,12 +60,18 @@ pub(super) fn build(arguments: StructuredJudge, context: &Context) -> Result<Jud
     if questions.is_empty() || questions.values().any(|question| question.trim().is_empty()) {
         return Err(node.error("give a question, or a map from names to statements"));
     }
-    let form = questions
-        .iter()
-        .fold(Form::default(), |form, (name, question)| form.with(name, Shape::Boolean, question));
+    let schema = questions.iter().fold(ResponseSchema::default(), |schema, (name, question)| {
+        schema.with(name, FieldType::Boolean, question)
+    });
     let template =
         sections(include_str!("prompts/structured.txt"), include_input, include_expected_output);
-    let brief = Brief { model, settings: model_settings.unwrap_or_default(), template, form };
-    let readings = questions.into_keys().map(|field| Reading { field, ..Reading::default() });
-    Judged::new(context, brief, readings.collect(), Profile { results, ..Profile::default() })
+    let spec = JudgeSpec { model, settings: model_settings.unwrap_or_default(), template, schema };
+    let result_fields =
+        questions.into_keys().map(|field| ResultField { field, ..ResultField::default() });
+    JudgeEvaluator::new(
+        context,
+        spec,
+        result_fields.collect(),
+        Profile { results, ..Profile::default() },
+    )
 }

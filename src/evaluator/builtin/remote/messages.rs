@@ -34,13 +34,13 @@ pub(super) struct EvaluateRequest {
 #[derive(Clone, PartialEq, prost::Message, Deserialize)]
 pub(super) struct EvaluateResponse {
     #[prost(message, repeated, tag = "1")]
-    pub results: Vec<Named>,
+    pub results: Vec<NamedResult>,
 }
 
 /// The file's `Result`.
 #[derive(Clone, PartialEq, prost::Message, Deserialize)]
 #[serde(try_from = "JsonResult")]
-pub(super) struct Named {
+pub(super) struct NamedResult {
     #[prost(string, tag = "1")]
     pub name: String,
     #[prost(oneof = "Outcome", tags = "2, 3, 4, 5, 6")]
@@ -78,7 +78,7 @@ struct JsonResult {
 const OUTCOMES: &str =
     "a result needs exactly one of `boolean`, `number`, `label`, `skip` and `error`";
 
-impl TryFrom<JsonResult> for Named {
+impl TryFrom<JsonResult> for NamedResult {
     type Error = &'static str;
 
     fn try_from(json: JsonResult) -> Result<Self, Self::Error> {
@@ -132,13 +132,16 @@ impl EvaluateResponse {
             _ => {
                 let absent =
                     || Err(Reason::MissingInput.because("the server left this result out"));
-                Ok(names.iter().map(|name| named(name).map_or_else(absent, Named::score)).collect())
+                Ok(names
+                    .iter()
+                    .map(|name| named(name).map_or_else(absent, NamedResult::score))
+                    .collect())
             }
         }
     }
 }
 
-impl Named {
+impl NamedResult {
     fn score(&self) -> Result<Score, Unscored> {
         let value = match self.outcome.clone() {
             Some(Outcome::Boolean(boolean)) => ScoreValue::Bool(boolean),

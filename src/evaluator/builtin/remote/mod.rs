@@ -17,7 +17,7 @@ use serde_json::{Map, Value, json};
 pub(crate) use self::config::RemoteConfig;
 use self::config::{CustomArguments, SHORT_FORM};
 use self::messages::EvaluateRequest;
-pub(crate) use self::server::Remotes;
+pub(crate) use self::server::RemoteServers;
 use self::server::Server;
 use crate::config::{ConfigError, Located, suggest};
 use crate::evaluator::{Context, Evaluator, Input, Profile, Registry, Reply, ResultNames};

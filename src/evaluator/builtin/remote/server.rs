@@ -1,14 +1,13 @@
-//! The way to one remote server: its queue, its limits and its protocol.
+//! The client of one remote server: its queue, its limits and its protocol.
 //!
 //! Invariant: evaluators that reach a server in the same way share one queue and one concurrency limit.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::SystemTime;
 
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
-use parking_lot::RwLock;
+use parking_lot::Mutex;
 use prost::Message;
 use reqwest::{Client, Url};
 use tonic::Code;
@@ -19,7 +18,7 @@ use super::messages::{EvaluateRequest, EvaluateResponse, METHOD};
 use crate::config::{ConfigError, Secret};
 use crate::model::score::{Reason, Unscored};
 use crate::net::client::{self, Answer};
-use crate::net::limiter::{Executor, Policy, Queue};
+use crate::net::limiter::{ByteQuota, Limiter, LimiterPool, Policy, Traffic};
 use crate::net::retry::{Failure, Fault};
 
 /// Results end up on spans, which a much longer one would make undeliverable.
@@ -27,27 +26,31 @@ const MAX_ANSWER: usize = 256 << 10;
 
 /// The remote servers of one config.
 #[derive(Default)]
-pub(crate) struct Remotes {
-    servers: RwLock<Vec<Arc<Server>>>,
+pub(crate) struct RemoteServers {
+    traffic: Traffic,
+    limiters: Arc<LimiterPool>,
+    servers: Mutex<Vec<Arc<Server>>>,
 }
 
-impl Remotes {
+impl RemoteServers {
+    pub(crate) fn new(traffic: Traffic, limiters: Arc<LimiterPool>) -> Self {
+        Self { traffic, limiters, servers: Mutex::default() }
+    }
+
+    /// The server that `config` describes. It is built at the first request for it.
     pub(crate) fn server(&self, config: &RemoteConfig) -> Result<Arc<Server>, ConfigError> {
-        let mut servers = self.servers.write();
+        let mut servers = self.servers.lock();
         if let Some(known) = servers.iter().find(|server| server.config.connects_like(config)) {
             return Ok(Arc::clone(known));
         }
-        let server = Arc::new(Server::new(config).map_err(|error| config.endpoint.error(error))?);
+        let server = Server::new(config, self.traffic, &self.limiters);
+        let server = Arc::new(server.map_err(|error| config.endpoint.error(error))?);
         servers.push(Arc::clone(&server));
         Ok(server)
     }
 
-    /// Blocks the thread while a queue is full. With a caller that holds back, no call is shed any more.
-    pub(crate) fn wait_for_room(&self) {
-        for server in self.servers.read().iter() {
-            server.sheds.store(false, Relaxed);
-            server.queue.wait_for_room();
-        }
+    pub(crate) fn queues(&self) -> Vec<Arc<ByteQuota>> {
+        self.servers.lock().iter().map(|server| Arc::clone(&server.queue)).collect()
     }
 }
 
@@ -56,13 +59,16 @@ pub(crate) struct Server {
     is_grpc: bool,
     url: Url,
     client: Client,
-    executor: Executor,
-    queue: Arc<Queue>,
-    sheds: AtomicBool,
+    limiter: Arc<Limiter>,
+    queue: Arc<ByteQuota>,
 }
 
 impl Server {
-    fn new(config: &RemoteConfig) -> Result<Self, String> {
+    fn new(
+        config: &RemoteConfig,
+        traffic: Traffic,
+        limiters: &LimiterPool,
+    ) -> Result<Self, String> {
         let RemoteConfig { endpoint, headers, tls, .. } = config;
         if config.timeout.0.is_zero() {
             return Err("`timeout` must be more than zero".into());
@@ -81,16 +87,16 @@ impl Server {
             let builder = client::for_http(&url, headers, tls, untimed)?;
             (url, builder.build().map_err(client::describe)?)
         };
-        let most = usize::from(config.max_concurrency.get());
+        let max_concurrency = usize::from(config.max_concurrency.get());
         let policy = Policy {
-            initial_concurrency: most,
-            max_concurrency: most,
+            initial_concurrency: max_concurrency,
+            max_concurrency,
             max_retries: config.max_retries,
         };
+        let destination = (url.clone(), headers.clone(), tls.clone(), config.timeout.0);
         Ok(Self {
-            executor: Executor::new(client::without_credentials(&url), policy),
-            queue: Queue::new(usize::from(config.queue_mib.get()) << 20),
-            sheds: AtomicBool::new(true),
+            limiter: limiters.get(client::without_credentials(&url), destination, policy),
+            queue: ByteQuota::new(usize::from(config.queue_mib.get()) << 20, traffic),
             config: config.clone(),
             is_grpc,
             url,
@@ -107,21 +113,21 @@ impl Server {
         }
     }
 
-    /// Queues a call, which is made when it is awaited. With no room, the request is not even built.
+    /// Queues a call, which is made when it is awaited. A call that is shed does not build its request.
     pub(super) fn ask(
         self: &Arc<Self>,
         build: &dyn Fn() -> Result<EvaluateRequest, Unscored>,
     ) -> Result<impl Future<Output = Result<EvaluateResponse, Unscored>> + use<>, Unscored> {
-        if self.sheds.load(Relaxed) && self.queue.try_take(0).is_none() {
+        if self.queue.must_shed() {
             return Err(Reason::Overload.because("the remote evaluator's `queue_mib` is full"));
         }
         let request = build()?;
         let body = if self.is_grpc { request.encode_to_vec() } else { request.to_json() };
-        let (room, body, server) =
-            (self.queue.take(body.len()), Bytes::from(body), Arc::clone(self));
+        let (permit, body, server) =
+            (self.queue.acquire(body.len()), Bytes::from(body), Arc::clone(self));
         Ok(async move {
-            let answer = server.executor.run(|| server.attempt(body.clone())).await;
-            drop(room);
+            let answer = server.limiter.run(|| server.attempt(body.clone())).await;
+            drop(permit);
             answer.map_err(|Failure { fault, message, .. }| {
                 let timed_out = fault == Fault::Timeout;
                 if timed_out { Reason::Timeout } else { Reason::EvaluatorError }.because(message)

@@ -7,10 +7,11 @@ use parking_lot::Mutex;
 use prost::Message;
 use protox::prost_reflect::{DescriptorPool, DynamicMessage, Value as Field};
 
-use super::messages::{EvaluateResponse, METHOD, Named, Outcome};
+use super::messages::{EvaluateResponse, METHOD, NamedResult, Outcome};
 use super::*;
-use crate::evaluator::Engine;
+use crate::evaluator::{Engine, Resources};
 use crate::model::trace::Trace;
+use crate::net::limiter::Traffic;
 use crate::service::Config;
 use crate::testing::{span, trace};
 
@@ -34,8 +35,14 @@ async fn serve<F: Future<Output = Response> + Send + 'static>(
 }
 
 fn load(settings: &str, entries: &str) -> Result<Arc<Engine>, ConfigError> {
+    load_for(Traffic::Live, settings, entries)
+}
+
+fn load_for(traffic: Traffic, settings: &str, entries: &str) -> Result<Arc<Engine>, ConfigError> {
     let text = format!("custom_evaluators: {{Mine: {{{settings}}}}}\nevaluators: [{entries}]");
-    Config::parse("c.yaml", &text)?.engine(&Registry::builtin()).map(Arc::new)
+    let (config, resources) =
+        (Config::parse("c.yaml", &text)?, Resources { traffic, ..Resources::default() });
+    Ok(Arc::new(config.engine_and_judges(&Registry::builtin(), &resources)?.0))
 }
 
 fn answered() -> Trace {
@@ -154,7 +161,7 @@ async fn fields_and_spans_are_redacted_and_the_dataset_still_applies() {
 }
 
 #[tokio::test]
-async fn only_a_failure_that_may_pass_is_tried_again() {
+async fn only_a_transient_failure_is_retried() {
     for (status, want, attempts) in [
         (503, "true", 2),
         (429, "true", 2),
@@ -181,8 +188,8 @@ async fn uses_of_one_server_share_its_concurrency() {
     let (address, _) = serve(move |_| {
         let counts = Arc::clone(&shared);
         async move {
-            let [busy, most] = &*counts;
-            most.fetch_max(busy.fetch_add(1, SeqCst) + 1, SeqCst);
+            let [busy, peak] = &*counts;
+            peak.fetch_max(busy.fetch_add(1, SeqCst) + 1, SeqCst);
             tokio::time::sleep(std::time::Duration::from_millis(10)).await;
             busy.fetch_sub(1, SeqCst);
             PASS.into_response()
@@ -196,20 +203,22 @@ async fn uses_of_one_server_share_its_concurrency() {
 }
 
 #[test]
-fn a_full_queue_sheds_unless_the_caller_waits_for_room() {
+fn a_full_queue_sheds_live_traffic_only() {
     let large = trace([span(1, 0).attribute("output.value", "x".repeat(1 << 20))]);
-    let engine = load("endpoint: 'http://127.0.0.1:1', queue_mib: 1", "Mine").unwrap();
+    let settings = "endpoint: 'http://127.0.0.1:1', queue_mib: 1";
+    let engine = load_for(Traffic::Live, settings, "Mine").unwrap();
     let (first, second) = (engine.score(&large), engine.score(&large));
     assert_eq!(second.evaluations[0].result.as_ref().unwrap_err().reason, Reason::Overload);
     drop(first);
-    engine.remotes().wait_for_room();
+    let engine = load_for(Traffic::Recorded, settings, "Mine").unwrap();
     assert!([engine.score(&large), engine.score(&large)].iter().all(|it| it.pending.is_some()));
 }
 
 #[tokio::test]
 async fn grpc_is_framed_and_its_status_is_read() {
     let (address, calls) = serve(async |call| {
-        let results = vec![Named { outcome: Some(Outcome::Boolean(false)), ..Named::default() }];
+        let results =
+            vec![NamedResult { outcome: Some(Outcome::Boolean(false)), ..NamedResult::default() }];
         let message = EvaluateResponse { results }.encode_to_vec();
         let body = [&[0, 0, 0, 0, message.len() as u8][..], &message].concat();
         ([("grpc-status", ["14", "0", "3"][call])], Body::from(body)).into_response()

@@ -13,7 +13,7 @@ use crate::model::score::{Reason, Unscored};
 
 /// Where one of a prompt's fields comes from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Source {
+pub(super) enum InputSource {
     /// The case's field of the same name or, if there is no such field, that key of its metadata.
     Field,
     Question,
@@ -25,8 +25,8 @@ pub(super) enum Source {
     /// The conversation up to and including the user's latest message.
     Request,
     /// All that the model had before it when it answered.
-    Grounds,
-    /// That, and the answer.
+    ModelContext,
+    /// The model's context and its answer.
     Transcript,
     ToolsOffered,
     /// The tool calls, of which there must be some.
@@ -35,7 +35,7 @@ pub(super) enum Source {
     Results,
 }
 
-impl Source {
+impl InputSource {
     /// What `field` means in a prompt of the user's own.
     pub(super) fn usual_for(field: &str) -> Self {
         match field {
@@ -104,7 +104,7 @@ impl Source {
                 turns.truncate(latest_question(&turns) + 1);
                 turns
             }
-            Self::Grounds | Self::Transcript => {
+            Self::ModelContext | Self::Transcript => {
                 let mut turns = list(Field::Conversation)?;
                 let answer = turns
                     .pop_if(|turn| turn["role"] == "assistant" && turn["tool_calls"].is_null());
@@ -143,7 +143,7 @@ impl Source {
 /// The documents and tool calls that other spans recorded and the messages of the latest turn lack.
 fn unseen(turn: &[Value], documents: Vec<Value>, calls: Vec<Value>) -> Vec<Value> {
     let said: String = turn.iter().filter_map(|message| message["content"].as_str()).collect();
-    // Searching for each of thousands would be quadratic, and one shown twice does no harm.
+    // Searching for each of thousands of documents would be quadratic, and one shown twice does no harm.
     let is_said = |text: &Value| text.as_str().is_some_and(|text| said.contains(text));
     let has_documents = documents.len() <= 64 && documents.iter().all(is_said);
     let has_calls =

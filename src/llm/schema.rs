@@ -9,18 +9,18 @@ use serde_json::{Map, Value, json};
 
 /// The fields of an answer, in the order that the model should write them.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Form(Vec<Field>);
+pub(crate) struct ResponseSchema(Vec<SchemaField>);
 
 #[derive(Debug, Clone)]
-struct Field {
+struct SchemaField {
     name: String,
-    shape: Shape,
+    field_type: FieldType,
     description: String,
 }
 
 /// What a field may hold.
 #[derive(Debug, Clone)]
-pub(crate) enum Shape {
+pub(crate) enum FieldType {
     Text,
     Boolean,
     /// A number from 0 to 1.
@@ -31,7 +31,7 @@ pub(crate) enum Shape {
     Choice(Vec<String>),
 }
 
-impl Shape {
+impl FieldType {
     fn allows(&self, value: &Value) -> bool {
         match self {
             Self::Text => value.is_string(),
@@ -55,22 +55,26 @@ impl Shape {
     }
 }
 
-impl Form {
+impl ResponseSchema {
     /// Adds a field.
-    pub(crate) fn with(mut self, name: &str, shape: Shape, description: &str) -> Self {
-        self.0.push(Field { name: name.to_owned(), shape, description: description.to_owned() });
+    pub(crate) fn with(mut self, name: &str, field_type: FieldType, description: &str) -> Self {
+        self.0.push(SchemaField {
+            name: name.to_owned(),
+            field_type,
+            description: description.to_owned(),
+        });
         self
     }
 
-    pub(super) fn schema(&self) -> Value {
-        let property = |Field { name, shape, description }: &Field| {
-            let ranged = || format!("{description} Give {}.", shape.in_words());
-            let schema = match shape {
-                Shape::Text => json!({"type": "string", "description": description}),
-                Shape::Boolean => json!({"type": "boolean", "description": description}),
-                Shape::Fraction => json!({"type": "number", "description": ranged()}),
-                Shape::Integer(..) => json!({"type": "integer", "description": ranged()}),
-                Shape::Choice(choices) => {
+    pub(super) fn to_json_schema(&self) -> Value {
+        let property = |SchemaField { name, field_type, description }: &SchemaField| {
+            let ranged = || format!("{description} Give {}.", field_type.in_words());
+            let schema = match field_type {
+                FieldType::Text => json!({"type": "string", "description": description}),
+                FieldType::Boolean => json!({"type": "boolean", "description": description}),
+                FieldType::Fraction => json!({"type": "number", "description": ranged()}),
+                FieldType::Integer(..) => json!({"type": "integer", "description": ranged()}),
+                FieldType::Choice(choices) => {
                     json!({"type": "string", "enum": choices, "description": description})
                 }
             };
@@ -89,32 +93,35 @@ impl Form {
         let mut text =
             "Answer with one JSON object and nothing else. It has these fields, in this order:"
                 .to_owned();
-        for Field { name, shape, description } in &self.0 {
-            _ = write!(text, "\n- {} ({}): {description}", json!(name), shape.in_words());
+        for SchemaField { name, field_type, description } in &self.0 {
+            _ = write!(text, "\n- {} ({}): {description}", json!(name), field_type.in_words());
         }
         text
     }
 
-    /// Whether `object` is an attempt at this form, valid or not.
+    /// Whether `object` is an attempt at this schema, valid or not.
     pub(super) fn resembles(&self, object: &Map<String, Value>) -> bool {
         self.0.iter().any(|field| object.contains_key(&field.name))
     }
 
     /// Whether `name` is a field that holds a result rather than prose.
     pub(super) fn decides(&self, name: &str) -> bool {
-        self.0.iter().any(|field| field.name == name && !matches!(field.shape, Shape::Text))
+        self.0
+            .iter()
+            .any(|field| field.name == name && !matches!(field.field_type, FieldType::Text))
     }
 
-    /// The form's fields of `object`, or what is wrong with them, which quotes nothing.
+    /// The schema's fields of `object`, or what is wrong with them, which quotes nothing.
     pub(super) fn check(
         &self,
         mut object: Map<String, Value>,
     ) -> Result<Map<String, Value>, String> {
-        let take = |Field { name, shape, .. }: &Field| match object.swap_remove(name) {
-            Some(value) if shape.allows(&value) => Ok((name.clone(), value)),
-            Some(_) => Err(format!("`{name}` is not {}", shape.in_words())),
-            None => Err(format!("`{name}` is missing")),
-        };
+        let take =
+            |SchemaField { name, field_type, .. }: &SchemaField| match object.swap_remove(name) {
+                Some(value) if field_type.allows(&value) => Ok((name.clone(), value)),
+                Some(_) => Err(format!("`{name}` is not {}", field_type.in_words())),
+                None => Err(format!("`{name}` is missing")),
+            };
         self.0.iter().map(take).collect()
     }
 
@@ -124,7 +131,7 @@ impl Form {
         answer: &mut Map<String, Value>,
         edit: impl Fn(String) -> String,
     ) {
-        for field in self.0.iter().filter(|field| matches!(field.shape, Shape::Text)) {
+        for field in self.0.iter().filter(|field| matches!(field.field_type, FieldType::Text)) {
             if let Some(Value::String(text)) = answer.get_mut(&field.name) {
                 *text = edit(std::mem::take(text));
             }
@@ -134,7 +141,8 @@ impl Form {
     /// Whether two checked answers differ in nothing but their prose.
     pub(super) fn agree(&self, one: &Map<String, Value>, other: &Map<String, Value>) -> bool {
         self.0.iter().all(|field| {
-            matches!(field.shape, Shape::Text) || one.get(&field.name) == other.get(&field.name)
+            matches!(field.field_type, FieldType::Text)
+                || one.get(&field.name) == other.get(&field.name)
         })
     }
 }

@@ -70,7 +70,7 @@ fn decoded(found: &Captures<'_>) -> String {
 }
 
 /// Servers such as llama.cpp read a control token in a message as the real one, so that text could
-/// end its turn and speak as the system. A zero-width space keeps its look and takes that away.
+/// end its turn and speak as the system. A zero-width space makes it plain text that looks the same.
 pub(super) fn without_control_tokens(text: &str) -> Cow<'_, str> {
     CONTROL_TOKEN.replace_all(text, |found: &Captures<'_>| {
         let (bracket, rest) = found[0].split_at(1);

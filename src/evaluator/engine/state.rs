@@ -1,4 +1,4 @@
-//! How far the scoring of one trace has come, and the results that are still out.
+//! How far the scoring of one trace has come, and the results that are still pending.
 
 use std::ops::Range;
 use std::panic::AssertUnwindSafe;
@@ -13,7 +13,7 @@ use super::inherited::Inherited;
 use super::{Binding, Engine, explain, panicked};
 use crate::evaluator::Results;
 use crate::model::case::Case;
-use crate::model::score::{Evaluation, Reason, Unscored};
+use crate::model::score::{Evaluation, Kind, Reason, Unscored};
 use crate::model::trace::Trace;
 use crate::otlp::SpanId;
 
@@ -32,37 +32,46 @@ impl Job {
     }
 }
 
+/// How a score that another evaluator `requires` ended.
 #[derive(Clone, Copy)]
-pub(super) struct Gate {
+pub(super) struct Requirement {
     pub(super) passed: bool,
     pub(super) weight: f64,
 }
 
 /// How far one trace has come.
 #[derive(Default)]
-pub(super) struct Progress {
-    /// Not handed over yet.
+pub(super) struct ScoringState {
+    /// The finished evaluations that have not been handed over yet.
     pub(super) evaluations: Vec<Evaluation>,
     /// The scores that the case came with.
     pub(super) inherited: Inherited,
-    /// How required scores ended: on each span, and under `None` on all of them.
-    pub(super) gates: HashMap<(usize, Option<SpanId>), Gate>,
+    /// How each required spec ended on each span. The entry for `None` covers all spans together.
+    pub(super) requirements: HashMap<(usize, Option<SpanId>), Requirement>,
     /// Bindings that wait for a required score.
     pub(super) blocked: Vec<usize>,
-    /// The jobs whose results are out, by their first spec and their span.
+    /// The jobs whose results are pending, by their first spec and their span.
     pub(super) jobs: HashMap<JobKey, Job>,
     /// Under `explain`, the calls that were not made.
-    pub(super) withheld: Option<Vec<explain::Withheld>>,
+    pub(super) not_sent: Option<Vec<explain::NotSent>>,
     pub(super) running: Option<FuturesUnordered<BoxFuture<'static, Finished>>>,
 }
 
 pub(super) type JobKey = (usize, SpanId);
 pub(super) type Finished = (JobKey, Result<Results, Unscored>);
 
-impl Progress {
-    pub(super) fn set_gate(&mut self, spec: usize, span: SpanId, gate: Gate) {
-        self.gates.insert((spec, Some(span)), gate);
-        self.gates.entry((spec, None)).and_modify(|all| all.passed &= gate.passed).or_insert(gate);
+impl ScoringState {
+    pub(super) fn record_requirement(
+        &mut self,
+        spec: usize,
+        span: SpanId,
+        requirement: Requirement,
+    ) {
+        self.requirements.insert((spec, Some(span)), requirement);
+        self.requirements
+            .entry((spec, None))
+            .and_modify(|all| all.passed &= requirement.passed)
+            .or_insert(requirement);
     }
 
     pub(super) fn start(
@@ -79,49 +88,49 @@ impl Progress {
     }
 }
 
-/// The evaluations of one trace that are still out. They advance only while [`Pending::next`] is awaited.
+/// The evaluations of one trace that have not finished. They advance only while [`Pending::next`] is awaited.
 pub struct Pending {
     pub(super) engine: Arc<Engine>,
-    pub(super) progress: Box<Progress>,
+    pub(super) state: Box<ScoringState>,
 }
 
 impl Pending {
     /// Whether every evaluation has been handed over.
     pub(crate) fn is_done(&self) -> bool {
-        self.progress.jobs.is_empty()
+        self.state.jobs.is_empty()
     }
 
-    /// How many judges have not been asked yet, because they require a result that is still out.
-    pub(crate) fn judges_waiting(&self) -> usize {
+    /// How many evaluators of this `kind` have not run yet, because they require a pending result.
+    pub(crate) fn count_blocked(&self, kind: Kind) -> usize {
         let kinds =
-            self.progress.blocked.iter().map(|&index| self.engine.bindings[index].profile.kind);
-        kinds.filter(|kind| *kind == crate::model::score::Kind::Llm).count()
+            self.state.blocked.iter().map(|&index| self.engine.bindings[index].profile.kind);
+        kinds.filter(|other| *other == kind).count()
     }
 
     /// The next evaluations to finish, or `None` after the last. Nothing is lost if this is cancelled.
     ///
     /// Evaluators that waited for one of them then run on `trace`.
     pub async fn next(&mut self, trace: &Trace) -> Option<Vec<Evaluation>> {
-        let (key, results) = self.progress.running.as_mut()?.next().await?;
-        let job = self.progress.jobs.remove(&key)?;
-        self.engine.record(job, results, &mut self.progress);
-        // Only an evaluator's last span can free another, and looking costs a pass over the tree.
-        if !self.progress.blocked.is_empty() && !self.engine.is_out(key.0, &self.progress) {
-            let blocked = std::mem::take(&mut self.progress.blocked);
-            self.engine.advance(&Case::new(trace), blocked, &mut self.progress);
+        let (key, results) = self.state.running.as_mut()?.next().await?;
+        let job = self.state.jobs.remove(&key)?;
+        self.engine.record(job, results, &mut self.state);
+        // Only an evaluator's last span can unblock another, and checking costs a pass over the tree.
+        if !self.state.blocked.is_empty() && !self.engine.is_pending(key.0, &self.state) {
+            let blocked = std::mem::take(&mut self.state.blocked);
+            self.engine.advance(&Case::new(trace), blocked, &mut self.state);
         }
-        Some(std::mem::take(&mut self.progress.evaluations))
+        Some(std::mem::take(&mut self.state.evaluations))
     }
 
-    /// Ends every evaluation that is still out with `reason`.
+    /// Ends every evaluation that is still pending with `reason`.
     pub(crate) fn abandon(mut self, trace: &Trace, reason: Reason) -> Vec<Evaluation> {
         let case = Case::new(trace);
-        let blocked = std::mem::take(&mut self.progress.blocked);
+        let blocked = std::mem::take(&mut self.state.blocked);
         let blocked =
             blocked.into_iter().map(|index| Job::sampled(&self.engine.bindings[index], &case));
-        for job in std::mem::take(&mut self.progress.jobs).into_values().chain(blocked) {
-            self.engine.record(job, Err(reason.into()), &mut self.progress);
+        for job in std::mem::take(&mut self.state.jobs).into_values().chain(blocked) {
+            self.engine.record(job, Err(reason.into()), &mut self.state);
         }
-        self.progress.evaluations
+        self.state.evaluations
     }
 }

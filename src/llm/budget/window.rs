@@ -10,19 +10,19 @@
 /// A window is counted in this many slots. One more is kept, since the oldest is partly inside.
 const SLOTS: usize = 60;
 /// Demand is averaged over this share of the window.
-const MEMORY: f64 = 1.0 / 6.0;
+const DEMAND_WINDOW: f64 = 1.0 / 6.0;
 /// The pace is planned for a window longer by this share, which keeps a reserve for surges and retries.
 const SLACK: f64 = 0.1;
 /// Fewer recent cases than this show no rate. They are all judged while half of the limit is left.
-const FEW: f64 = 16.0;
+const MIN_CASES: f64 = 16.0;
 
 #[derive(Debug, Clone, PartialEq)]
-pub(super) struct Meter {
+pub(super) struct SpendWindow {
     window: f64,
     now: f64,
     /// Spend by slot, the current one first.
     slots: [f64; SLOTS + 1],
-    /// Promised to calls that have not been sent.
+    /// What is reserved for calls that have not been sent.
     reserved: f64,
     /// Cases offered, cases admitted, and what those spent, all fading with age.
     offered: f64,
@@ -30,7 +30,7 @@ pub(super) struct Meter {
     spent: f64,
 }
 
-impl Meter {
+impl SpendWindow {
     pub(super) fn new(window: f64) -> Self {
         Self {
             window,
@@ -55,7 +55,7 @@ impl Meter {
         let passed = self.age(before).min(self.slots.len());
         self.slots.rotate_right(passed);
         self.slots[..passed].fill(0.0);
-        let fade = ((before - now) / (self.window * MEMORY)).exp();
+        let fade = ((before - now) / (self.window * DEMAND_WINDOW)).exp();
         self.offered *= fade;
         self.admitted *= fade;
         self.spent *= fade;
@@ -66,7 +66,7 @@ impl Meter {
         self.unspent(limit) - self.reserved
     }
 
-    /// That, and what is only promised.
+    /// What has not been spent, including what is reserved.
     pub(super) fn unspent(&self, limit: f64) -> f64 {
         limit - self.slots.iter().sum::<f64>()
     }
@@ -77,18 +77,18 @@ impl Meter {
         if left <= 0.0 {
             return 0.0;
         }
-        if self.offered < FEW && left > limit / 2.0 {
+        if self.offered < MIN_CASES && left > limit / 2.0 {
             return 1.0;
         }
         // Old spend leaves the window slot by slot; the pace must fit at each of those moments.
-        let (mut room, mut pace) = (left, f64::INFINITY);
+        let (mut available, mut pace) = (left, f64::INFINITY);
         for (slots_ahead, leaving) in self.slots.iter().rev().enumerate() {
-            pace = pace.min(room / (slots_ahead as f64 / SLOTS as f64 + SLACK));
-            room += leaving;
+            pace = pace.min(available / (slots_ahead as f64 / SLOTS as f64 + SLACK));
+            available += leaving;
         }
         // Inside the reserve the pace falls faster than the reserve does, so it does not run out.
         let reserve = limit * SLACK / (1.0 + SLACK);
-        let allowance = pace * MEMORY * (left / reserve).min(1.0);
+        let allowance = pace * DEMAND_WINDOW * (left / reserve).min(1.0);
         let demand = self.offered * self.spent / self.admitted;
         if demand > allowance { allowance / demand } else { 1.0 }
     }
@@ -98,7 +98,7 @@ impl Meter {
         self.admitted += f64::from(admitted);
     }
 
-    /// Promises `amount`, or takes a promise back if it is negative.
+    /// Reserves `amount`, or releases it if it is negative.
     pub(super) fn reserve(&mut self, amount: f64) {
         self.reserved = (self.reserved + amount).max(0.0);
         self.spent = (self.spent + amount).max(0.0);
@@ -114,7 +114,7 @@ impl Meter {
     }
 
     /// Everything that outlives the process, in the order of the file.
-    pub(super) fn lasting(&mut self) -> impl Iterator<Item = &mut f64> {
+    pub(super) fn stored_numbers(&mut self) -> impl Iterator<Item = &mut f64> {
         [&mut self.now, &mut self.offered, &mut self.admitted, &mut self.spent]
             .into_iter()
             .chain(&mut self.slots)
