@@ -3,7 +3,6 @@
 //! Invariant: evaluators that reach a server in the same way share one queue and one concurrency limit.
 
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
@@ -20,6 +19,7 @@ use crate::model::score::{Reason, Unscored};
 use crate::net::client::{self, Answer};
 use crate::net::limiter::{ByteQuota, Limiter, LimiterPool, Policy, Traffic};
 use crate::net::retry::{Failure, Fault};
+use crate::util::clock::Time;
 
 /// Results end up on spans, which a much longer one would make undeliverable.
 const MAX_ANSWER: usize = 256 << 10;
@@ -182,7 +182,7 @@ fn http_failure(answer: &Answer) -> Failure {
         401 | 403 => Fault::Denied,
         _ => Fault::Rejected,
     };
-    let retry_after = client::retry_after(&answer.headers, SystemTime::now());
+    let retry_after = answer.retry_after(Time::now());
     Failure { retry_after, ..fault.because(format!("HTTP {}", answer.status)) }
 }
 
