@@ -10,7 +10,7 @@ use parking_lot::RwLock;
 use crate::otlp::Span;
 use crate::util::clock::Time;
 
-/// A service and root name. It is short so that few can exist; two that collide only share a wait.
+/// A hash of a service and a root name. Its 16 bits bound the map, and a collision only shares a wait.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct RootKey(NonZeroU16);
 
@@ -24,30 +24,29 @@ impl RootKey {
 
 /// What all shards have learned from late spans.
 #[derive(Debug, Default)]
-pub struct AdaptiveQuiet(RwLock<HashMap<RootKey, Lesson>>);
+pub struct AdaptiveQuiet(RwLock<HashMap<RootKey, LearnedDelay>>);
 
 #[derive(Debug, Clone, Copy)]
-struct Lesson {
+struct LearnedDelay {
     quiet: Duration,
     expires: Time,
 }
 
 impl AdaptiveQuiet {
-    /// So that one straggler does not slow a service's traces for good.
+    /// A learned delay expires, so that one straggler does not slow a service's traces for good.
     const LIFETIME: Duration = Duration::from_secs(60 * 60);
 
-    /// Notes that a span came after `silence`, and from now on waits half as long again, up to `longest`.
-    pub(super) fn learn(&self, root: RootKey, silence: Duration, longest: Duration, now: Time) {
-        let mut lessons = self.0.write();
-        let known =
-            lessons.get(&root).filter(|lesson| now < lesson.expires).map(|lesson| lesson.quiet);
-        let quiet = silence.mul_f32(1.5).min(longest).max(known.unwrap_or_default());
-        lessons.insert(root, Lesson { quiet, expires: now + Self::LIFETIME });
+    /// Notes that a span arrived after `silence`. The root then waits 1.5 times that, up to `max_quiet`.
+    pub(super) fn learn(&self, root: RootKey, silence: Duration, max_quiet: Duration, now: Time) {
+        let mut delays = self.0.write();
+        let known = delays.get(&root).filter(|delay| now < delay.expires).map(|delay| delay.quiet);
+        let quiet = silence.mul_f32(1.5).min(max_quiet).max(known.unwrap_or_default());
+        delays.insert(root, LearnedDelay { quiet, expires: now + Self::LIFETIME });
     }
 
     /// The longest quiet period learned for any of `roots`; zero if there is none.
     ///
-    /// A trace that had a pause which only the lesson bridged shows that the lesson is still needed.
+    /// A trace that `had_pause` longer than the configured `quiet` still needs the delay, and so renews it.
     pub(super) fn quiet_for<'a>(
         &self,
         roots: impl Iterator<Item = &'a Span>,
@@ -57,14 +56,13 @@ impl AdaptiveQuiet {
         if self.0.read().is_empty() {
             return Duration::ZERO;
         }
-        let mut lessons = self.0.write();
+        let mut delays = self.0.write();
         let learned = roots.filter_map(|root| {
-            let lesson =
-                lessons.get_mut(&RootKey::of(root)).filter(|lesson| now < lesson.expires)?;
+            let delay = delays.get_mut(&RootKey::of(root)).filter(|delay| now < delay.expires)?;
             if had_pause {
-                lesson.expires = now + Self::LIFETIME;
+                delay.expires = now + Self::LIFETIME;
             }
-            Some(lesson.quiet)
+            Some(delay.quiet)
         });
         learned.max().unwrap_or_default()
     }

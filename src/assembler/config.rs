@@ -16,9 +16,9 @@ pub struct AssemblerConfig {
     pub(crate) roots: Roots,
     /// How long nothing must arrive for a trace without gaps before it is scored. SDKs send every 5s.
     pub quiet: Duration,
-    /// How long nothing must arrive for an unfinished trace before it leaves as partial.
+    /// How long nothing must arrive for an unfinished trace before it is released as partial.
     pub(crate) max_wait: Duration,
-    /// The age at which a trace leaves as partial, even if spans still arrive.
+    /// The age at which a trace is released as partial, even if spans still arrive.
     pub(crate) max_hold: Duration,
     /// How long no trace completes after a sender was told to retry, or after a restart.
     pub recovery: Duration,

@@ -1,40 +1,42 @@
-//! Picks out the spans whose case has already left.
+//! Picks out the spans whose case has already been released.
 
 use foldhash::HashMap;
 
 use super::Roots;
 use super::adaptive_quiet::RootKey;
-use super::history::Departed;
+use super::history::ReleasedCases;
 use crate::model::case::experiment;
 use crate::otlp::{Span, SpanId};
 
-/// How a span relates to what left under its trace id.
-pub(super) enum Kinship {
-    /// It left already, and has been sent again.
+/// How a span relates to the cases that were released under its trace id.
+pub(super) enum Relation {
+    /// The span was released already, and has been sent again.
     Repeat,
-    /// Its parent left, in this case.
+    /// The span's parent was released in this case.
     Late(RootKey),
-    /// Its child was taken for a root and left, although both are of one process.
-    Bereft,
-    /// Nothing that is known so far.
+    /// The span's child was released as a root, although both are from one process.
+    ParentOfReleasedRoot,
+    /// No relation is known so far.
     Unrelated,
 }
 
-pub(super) fn kinship(span: &Span, departed: &Departed, rule: &Roots) -> Kinship {
-    let own = departed.mark(span.id());
-    if own.is_some_and(|mark| mark.case.is_some()) {
-        return Kinship::Repeat;
+pub(super) fn relation(span: &Span, released: &ReleasedCases, rule: &Roots) -> Relation {
+    let own = released.known_span(span.id());
+    if own.is_some_and(|known_span| known_span.case.is_some()) {
+        return Relation::Repeat;
     }
-    if let Some(parent) = span.parent_id().and_then(|parent| departed.mark(parent))
+    if let Some(parent) = span.parent_id().and_then(|parent| released.known_span(parent))
         && let Some(case) = parent.case
         && !rule.begin_at(span, parent.shares_resource_with(span))
     {
-        return Kinship::Late(case);
+        return Relation::Late(case);
     }
     match (own, rule) {
-        _ if experiment::is_harness(span) => Kinship::Unrelated,
-        (Some(mark), Roots::Local) if mark.shares_resource_with(span) => Kinship::Bereft,
-        _ => Kinship::Unrelated,
+        _ if experiment::is_harness(span) => Relation::Unrelated,
+        (Some(known_span), Roots::Local) if known_span.shares_resource_with(span) => {
+            Relation::ParentOfReleasedRoot
+        }
+        _ => Relation::Unrelated,
     }
 }
 

@@ -1,51 +1,53 @@
 //! Groups spans into traces and decides when each is ready to evaluate.
 //!
 //! Invariant: no I/O and no clock here; the caller supplies `now`.
-//! Invariant: an admitted span leaves exactly once, in a trace or unscored.
-//! Invariant: a trace leaves as complete only if nothing is known to be missing from it.
+//! Invariant: an admitted span is released exactly once, in a trace or unscored.
+//! Invariant: a trace is released as complete only if nothing is known to be missing from it.
 
 mod adaptive_quiet;
 mod config;
 mod history;
 mod late;
 mod released;
-mod shape;
+#[cfg(feature = "kafka")]
+mod replay;
 #[cfg(test)]
 mod tests;
+mod topology;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use adaptive_quiet::AdaptiveQuiet;
-use adaptive_quiet::RootKey;
-pub use config::AssemblerConfig;
-pub(crate) use config::Roots;
 use foldhash::HashMap;
-use history::History;
-use late::Kinship;
-pub use released::Released;
-pub(crate) use released::{ArrivalWindow, UnscoredReason};
-use shape::Shape;
 
+pub(crate) use self::adaptive_quiet::AdaptiveQuiet;
+use self::adaptive_quiet::RootKey;
+pub use self::config::AssemblerConfig;
+pub(crate) use self::config::Roots;
+use self::history::History;
+use self::late::Relation;
+pub use self::released::Released;
+pub(crate) use self::released::{ArrivalWindow, UnscoredReason};
+use self::topology::Topology;
 use crate::model::trace::Trace;
 use crate::otlp::{LogRecord, Span, TraceId};
 use crate::util::clock::Time;
 
-/// The bounds within which one assembler works.
+/// The limits of one assembler.
 #[derive(Debug, Clone, Copy)]
 pub struct AssemblerLimits {
-    /// A trace with more spans than this leaves at once, as partial.
+    /// A trace with more spans than this is released at once, as partial.
     pub spans_per_trace: usize,
-    /// Likewise for bytes.
+    /// A trace with more bytes than this is released at once, as partial.
     pub bytes_per_trace: usize,
-    /// The room for remembering cases that left, and again for traces that lost spans.
+    /// The bytes for remembering released cases. As many again are for traces that lost spans.
     pub history_bytes: usize,
 }
 
 /// What has arrived under one trace id.
 #[derive(Debug)]
-struct Open {
+struct OpenTrace {
     spans: Vec<Span>,
     logs: Vec<LogRecord>,
     bytes: usize,
@@ -53,47 +55,47 @@ struct Open {
     last_arrival: Time,
     /// The arrival of the oldest span that still keeps its request allocated.
     pinning_since: Option<Time>,
-    /// When to look at it again. Timers that say otherwise are stale.
+    /// When to review the trace next. An entry of `timers` with another time is stale.
     timer: Time,
-    /// Whether cases have left under this id before.
-    is_returning: bool,
+    /// Whether cases have been released under this id before.
+    has_history: bool,
     had_pause: bool,
 }
 
-/// What an open trace costs before it has a span: its entry in a table that may be half empty, and its list.
-const TRACE_BYTES: usize = 2 * size_of::<(TraceId, Open)>() + 12 * size_of::<Span>();
+/// What an open trace costs before it has a span: its entry in a half-empty table, and its list of spans.
+const TRACE_BYTES: usize = 2 * size_of::<(TraceId, OpenTrace)>() + 12 * size_of::<Span>();
 
 /// The open traces of one shard.
 pub struct Assembler {
     pub(crate) config: AssemblerConfig,
-    bounds: AssemblerLimits,
-    open: HashMap<TraceId, Open>,
-    /// The traces of one request share a deadline.
+    limits: AssemblerLimits,
+    open: HashMap<TraceId, OpenTrace>,
+    /// The traces to review at each deadline. Those of one request share a deadline.
     timers: BTreeMap<Time, Vec<TraceId>>,
     /// How many ids are in `timers`, stale ones included.
     timer_count: usize,
     history: History,
-    patience: Arc<AdaptiveQuiet>,
+    adaptive_quiet: Arc<AdaptiveQuiet>,
     recovering_until: Time,
     held_bytes: usize,
     evidence_bytes: usize,
 }
 
 impl Assembler {
-    /// An empty assembler. Shards share `patience`.
+    /// An empty assembler. All shards share one `adaptive_quiet`.
     pub fn new(
         config: AssemblerConfig,
-        bounds: AssemblerLimits,
-        patience: Arc<AdaptiveQuiet>,
+        limits: AssemblerLimits,
+        adaptive_quiet: Arc<AdaptiveQuiet>,
     ) -> Self {
         Self {
             config,
-            bounds,
+            limits,
             open: HashMap::default(),
             timers: BTreeMap::new(),
             timer_count: 0,
-            history: History::new(bounds.history_bytes),
-            patience,
+            history: History::new(limits.history_bytes),
+            adaptive_quiet,
             recovering_until: Time(0),
             held_bytes: 0,
             evidence_bytes: 0,
@@ -105,12 +107,12 @@ impl Assembler {
         self.open.len()
     }
 
-    /// The bytes that they hold.
+    /// The bytes that the open traces hold.
     pub fn held_bytes(&self) -> usize {
         self.held_bytes
     }
 
-    /// The part of that which is not spans, and so is not counted with the requests that they came in.
+    /// The held bytes that are not spans. Spans are charged with the requests that they arrived in.
     pub(crate) fn bytes_besides_spans(&self) -> usize {
         self.open.len() * TRACE_BYTES + self.evidence_bytes
     }
@@ -120,48 +122,48 @@ impl Assembler {
         self.timers.keys().next().copied()
     }
 
-    /// Lets nothing complete for `recovery` after `refused_at`, while senders retry.
+    /// Completes no trace for `recovery` after `refused_at`, so that senders have time to retry.
     pub(crate) fn recover_from(&mut self, refused_at: Time) {
         self.recovering_until = self.recovering_until.max(refused_at + self.config.recovery.0);
     }
 
-    /// Learns what left before a restart: traces that `lost` spans, and the last cases that `departed`.
+    /// Restores the history after a restart: the traces that `lost` spans, and the last `released` cases.
     pub(crate) fn remember(
         &mut self,
         lost: impl IntoIterator<Item = TraceId>,
-        departed: impl IntoIterator<Item = Trace>,
+        released: impl IntoIterator<Item = Trace>,
         now: Time,
     ) {
         lost.into_iter().for_each(|id| self.history.note_lost_spans(id));
-        departed.into_iter().for_each(|case| self.history.note_cases(&[case], now));
+        released.into_iter().for_each(|case| self.history.note_cases(&[case], now));
     }
 
-    /// Takes the spans of one request.
+    /// Admits the spans of one request.
     pub fn admit(&mut self, spans: impl IntoIterator<Item = Span>, now: Time, out: &mut Released) {
         let mut late = HashMap::<TraceId, Vec<(Span, RootKey)>>::default();
         for span in spans {
             if !span.has_usable_ids() {
-                out.turn_away(span, UnscoredReason::UnusableId, now);
+                out.release_unscored(span, UnscoredReason::UnusableId, now);
                 continue;
             }
             let id = span.trace_id();
-            let is_returning = self.open.get(&id).is_none_or(|open| open.is_returning);
-            let departed = is_returning.then(|| self.history.departed(id)).flatten();
-            let is_returning = departed.is_some();
-            match departed.map_or(Kinship::Unrelated, |departed| {
-                late::kinship(&span, departed, &self.config.roots)
+            let has_history = self.open.get(&id).is_none_or(|open| open.has_history);
+            let released = has_history.then(|| self.history.released(id)).flatten();
+            let has_history = released.is_some();
+            match released.map_or(Relation::Unrelated, |released| {
+                late::relation(&span, released, &self.config.roots)
             }) {
-                Kinship::Repeat => out.turn_away(span, UnscoredReason::Repeated, now),
-                Kinship::Late(case) => late.entry(id).or_default().push((span, case)),
-                kinship => {
-                    if matches!(kinship, Kinship::Bereft) {
+                Relation::Repeat => out.release_unscored(span, UnscoredReason::Repeated, now),
+                Relation::Late(case) => late.entry(id).or_default().push((span, case)),
+                relation => {
+                    if matches!(relation, Relation::ParentOfReleasedRoot) {
                         self.history.note_lost_spans(id);
-                        out.stays.push(ArrivalWindow {
+                        out.windows.push(ArrivalWindow {
                             has_lost_spans: true,
-                            ..ArrivalWindow::momentary(id, now)
+                            ..ArrivalWindow::instant(id, now)
                         });
                     }
-                    self.hold(id, span.footprint(), is_returning, now, out, |open| {
+                    self.add_to_trace(id, span.footprint(), has_history, now, out, |open| {
                         open.pinning_since.get_or_insert(now);
                         open.spans.push(span);
                     });
@@ -176,20 +178,20 @@ impl Assembler {
     /// Keeps a log record that carries message content with its trace.
     pub fn admit_evidence(&mut self, log: LogRecord, now: Time, out: &mut Released) {
         let Some(id) = log.trace_id() else { return };
-        let departed = self.history.departed(id);
-        match departed.and_then(|departed| {
-            Some((departed.mark(log.span_id()?)?.case?, departed.last_arrival))
+        let released = self.history.released(id);
+        match released.and_then(|released| {
+            Some((released.known_span(log.span_id()?)?.case?, released.last_arrival))
         }) {
             Some((case, last_arrival)) => self.learn_from_lateness(case, last_arrival, now),
             None => {
-                let (bytes, is_returning) = (log.footprint(), departed.is_some());
+                let (bytes, has_history) = (log.footprint(), released.is_some());
                 self.evidence_bytes += bytes;
-                self.hold(id, bytes, is_returning, now, out, |open| open.logs.push(log));
+                self.add_to_trace(id, bytes, has_history, now, out, |open| open.logs.push(log));
             }
         }
     }
 
-    /// Lets go of every trace whose wait is over at `now`.
+    /// Releases every trace whose wait is over at `now`.
     pub fn release_due(&mut self, now: Time, out: &mut Released) {
         while let Some(due) = self.timers.first_entry().filter(|due| *due.key() <= now) {
             let (deadline, ids) = due.remove_entry();
@@ -200,7 +202,7 @@ impl Assembler {
                 }
             }
         }
-        // A trace that left early has a timer up to `max_wait` ahead, and there is no bound on how many do.
+        // An evicted trace leaves a stale timer up to `max_wait` ahead, so stale timers could pile up.
         if self.timer_count > 2 * self.open.len() + 1024 {
             self.timers.retain(|&deadline, ids| {
                 ids.retain(|id| self.open.get(id).is_some_and(|open| open.timer == deadline));
@@ -210,15 +212,15 @@ impl Assembler {
         }
     }
 
-    /// Lets the oldest traces go as partial until at most `bytes` are held.
-    pub(crate) fn make_room(&mut self, bytes: usize, out: &mut Released) {
+    /// Releases the oldest traces as partial until at most `bytes` are held.
+    pub(crate) fn evict_to(&mut self, bytes: usize, out: &mut Released) {
         let mut by_age: Vec<_> = self.first_arrivals().map(|(id, first)| (first, id)).collect();
         by_age.sort_unstable();
         for (_, id) in by_age {
             if self.held_bytes <= bytes {
                 break;
             }
-            self.release_unfinished(id, out);
+            self.release_partial(id, out);
         }
     }
 
@@ -226,31 +228,22 @@ impl Assembler {
         self.open.iter().map(|(&id, open)| (id, open.first_arrival))
     }
 
-    /// Ends the wait of the traces that are `chosen`, as if nothing more could come for them.
-    pub(crate) fn release_where(&mut self, chosen: impl Fn(TraceId) -> bool, out: &mut Released) {
-        for id in Vec::from_iter(self.open.keys().copied().filter(|&id| chosen(id))) {
-            if let Some(shape) = self.take_shape(id, out) {
-                let is_whole = shape.is_whole();
-                self.release(id, shape, is_whole, out);
-            }
-        }
-    }
-
+    /// Opens the trace if need be, lets `add` put an item of `bytes` into it, and sets its timer.
     #[inline]
-    fn hold(
+    fn add_to_trace(
         &mut self,
         id: TraceId,
         bytes: usize,
-        is_returning: bool,
+        has_history: bool,
         now: Time,
         out: &mut Released,
-        add: impl FnOnce(&mut Open),
+        add: impl FnOnce(&mut OpenTrace),
     ) {
         let quiet = self.config.quiet.0;
         let mut bytes = bytes;
         let open = self.open.entry(id).or_insert_with(|| {
             bytes += TRACE_BYTES;
-            Open {
+            OpenTrace {
                 spans: Vec::with_capacity(12),
                 logs: Vec::new(),
                 bytes: 0,
@@ -258,7 +251,7 @@ impl Assembler {
                 last_arrival: now,
                 pinning_since: None,
                 timer: Time(u64::MAX),
-                is_returning,
+                has_history,
                 had_pause: false,
             }
         });
@@ -275,14 +268,14 @@ impl Assembler {
                 self.timer_count += 1;
             }
         }
-        if open.spans.len() > self.bounds.spans_per_trace
-            || open.bytes > self.bounds.bytes_per_trace
+        if open.spans.len() > self.limits.spans_per_trace
+            || open.bytes > self.limits.bytes_per_trace
         {
-            self.release_unfinished(id, out);
+            self.release_partial(id, out);
         }
     }
 
-    /// Decides whether the trace whose timer rang leaves now, or when to look again.
+    /// Releases a trace whose timer has expired, or sets its next timer.
     fn review(&mut self, id: TraceId, now: Time, out: &mut Released) {
         let Some(open) = self.open.get_mut(&id) else { return };
         let (last_arrival, recovering_until) = (open.last_arrival, self.recovering_until);
@@ -293,22 +286,22 @@ impl Assembler {
         if due <= now {
             let spans = std::mem::take(&mut open.spans);
             Span::preload(&spans);
-            let shape = out.straying(UnscoredReason::Repeated, |repeats| {
-                Shape::of(spans, &self.config.roots, repeats)
+            let topology = out.add_unscored(UnscoredReason::Repeated, |repeats| {
+                Topology::of(spans, &self.config.roots, repeats)
             });
-            let is_whole = shape.is_whole();
+            let is_whole = topology.is_whole();
             due = after(if is_whole {
-                self.patience.quiet_for(shape.roots(), open.had_pause, now)
+                self.adaptive_quiet.quiet_for(topology.roots(), open.had_pause, now)
             } else {
                 self.config.max_wait.0
             });
             if due <= now {
-                return self.release(id, shape, is_whole, out);
+                return self.release(id, topology, is_whole, out);
             }
-            open.spans = shape.into_spans();
+            open.spans = topology.into_spans();
         }
         if too_old <= now {
-            return self.release_unfinished(id, out);
+            return self.release_partial(id, out);
         }
         open.timer = due.min(too_old);
         self.timers.entry(open.timer).or_default().push(id);
@@ -324,32 +317,34 @@ impl Assembler {
         }
     }
 
-    fn release_unfinished(&mut self, id: TraceId, out: &mut Released) {
-        if let Some(shape) = self.take_shape(id, out) {
-            self.release(id, shape, false, out);
+    fn release_partial(&mut self, id: TraceId, out: &mut Released) {
+        if let Some(topology) = self.take_topology(id, out) {
+            self.release(id, topology, false, out);
         }
     }
 
-    fn take_shape(&mut self, id: TraceId, out: &mut Released) -> Option<Shape> {
+    fn take_topology(&mut self, id: TraceId, out: &mut Released) -> Option<Topology> {
         let spans = std::mem::take(&mut self.open.get_mut(&id)?.spans);
-        Some(out.straying(UnscoredReason::Repeated, |repeats| {
-            Shape::of(spans, &self.config.roots, repeats)
+        Some(out.add_unscored(UnscoredReason::Repeated, |repeats| {
+            Topology::of(spans, &self.config.roots, repeats)
         }))
     }
 
-    fn release(&mut self, id: TraceId, shape: Shape, is_whole: bool, out: &mut Released) {
-        let Some(Open { mut logs, bytes, first_arrival, last_arrival, .. }) = self.open.remove(&id)
+    fn release(&mut self, id: TraceId, topology: Topology, is_whole: bool, out: &mut Released) {
+        let Some(OpenTrace { mut logs, bytes, first_arrival, last_arrival, .. }) =
+            self.open.remove(&id)
         else {
             return;
         };
         self.held_bytes -= bytes;
         self.evidence_bytes -= logs.iter().map(LogRecord::footprint).sum::<usize>();
         let complete = is_whole && !self.history.has_lost_spans(id);
-        let traces = out.straying(shape.rest, |rest| shape.cut(complete, &mut logs, rest));
+        let traces = out
+            .add_unscored(topology.unscored_reason, |rest| topology.cut(complete, &mut logs, rest));
         if !is_whole {
             self.history.note_lost_spans(id);
         }
-        out.stays.push(ArrivalWindow {
+        out.windows.push(ArrivalWindow {
             id,
             first_arrival,
             last_arrival,
@@ -358,7 +353,8 @@ impl Assembler {
         self.history.note_cases(&traces, last_arrival);
         out.traces.extend(traces);
         if is_whole {
-            // These are of another request under this trace id, whose spans are yet to come.
+            // The remaining logs belong to another request under this trace id, whose spans are yet to
+            // come.
             logs.into_iter().for_each(|log| self.admit_evidence(log, last_arrival, out));
         }
     }
@@ -370,9 +366,9 @@ impl Assembler {
         now: Time,
         out: &mut Released,
     ) {
-        let mut stay = ArrivalWindow::momentary(id, now);
+        let mut window = ArrivalWindow::instant(id, now);
         if let Some(open) = self.open.get_mut(&id) {
-            stay.first_arrival = open.first_arrival;
+            window.first_arrival = open.first_arrival;
             let known = late.len();
             late::take_descendants(&mut open.spans, &mut late, &self.config.roots);
             let mut freed: usize = late[known..].iter().map(|(span, _)| span.footprint()).sum();
@@ -382,22 +378,27 @@ impl Assembler {
             }
             self.held_bytes -= freed;
         }
-        if let Some(departed) = self.history.departed(id) {
+        if let Some(released) = self.history.released(id) {
             late.iter()
-                .for_each(|&(_, case)| self.learn_from_lateness(case, departed.last_arrival, now));
+                .for_each(|&(_, case)| self.learn_from_lateness(case, released.last_arrival, now));
         }
         self.history.note_late(id, &late);
-        out.stays.push(stay);
-        out.straying(UnscoredReason::Late, |strays| {
+        out.windows.push(window);
+        out.add_unscored(UnscoredReason::Late, |strays| {
             strays.extend(late.into_iter().map(|(span, _)| span))
         });
     }
 
     fn learn_from_lateness(&self, case: RootKey, last_arrival: Time, now: Time) {
         /// Waiting longer for every trace of a root would cost more memory than a straggler is worth.
-        const LONGEST: Duration = Duration::from_secs(60);
-        let longest =
-            self.config.quiet.0.saturating_mul(10).max(LONGEST).min(self.config.max_wait.0);
-        self.patience.learn(case, now - last_arrival, longest, now);
+        const MAX_LEARNED_QUIET: Duration = Duration::from_secs(60);
+        let max_quiet = self
+            .config
+            .quiet
+            .0
+            .saturating_mul(10)
+            .max(MAX_LEARNED_QUIET)
+            .min(self.config.max_wait.0);
+        self.adaptive_quiet.learn(case, now - last_arrival, max_quiet, now);
     }
 }

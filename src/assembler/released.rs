@@ -1,20 +1,20 @@
-//! What leaves an assembler, and why.
+//! What an assembler releases, and why.
 
 use strum::EnumCount;
 
 use super::Roots;
-use super::shape::Shape;
+use super::topology::Topology;
 use crate::model::trace::Trace;
 use crate::otlp::{LogRecord, Span, TraceId};
 use crate::util::clock::Time;
 
-/// Why a span leaves outside any case.
+/// Why a span is released outside any case.
 #[derive(
     Debug, Clone, Copy, PartialEq, Eq, EnumCount, strum::IntoStaticStr, strum::VariantArray,
 )]
 #[strum(serialize_all = "snake_case")]
 pub(crate) enum UnscoredReason {
-    /// Its case had already left.
+    /// Its case had already been released.
     Late,
     /// It was sent twice.
     Repeated,
@@ -26,9 +26,9 @@ pub(crate) enum UnscoredReason {
     Harness,
 }
 
-/// When the spans and logs that leave under one trace id arrived.
+/// When the spans and logs that were released under one trace id arrived.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct ArrivalWindow {
+pub struct ArrivalWindow {
     /// The trace id.
     pub id: TraceId,
     /// When the first came.
@@ -40,12 +40,12 @@ pub(crate) struct ArrivalWindow {
 }
 
 impl ArrivalWindow {
-    pub(super) fn momentary(id: TraceId, now: Time) -> Self {
+    pub(super) fn instant(id: TraceId, now: Time) -> Self {
         Self { id, first_arrival: now, last_arrival: now, has_lost_spans: false }
     }
 }
 
-/// What leaves the assembler.
+/// What an assembler has released.
 #[derive(Debug, Default)]
 pub struct Released {
     /// A trace for each root.
@@ -54,14 +54,14 @@ pub struct Released {
     pub strays: Vec<Span>,
     /// In a recording, the events that may be [feedback](crate::model::case::feedback) on these traces.
     pub feedback: Vec<Span>,
-    /// In live traffic, a stay for each trace id among them.
-    pub(crate) stays: Vec<ArrivalWindow>,
-    /// One for each of `strays`.
-    reasons: Vec<UnscoredReason>,
+    /// In live traffic, when the items of each trace id arrived.
+    pub windows: Vec<ArrivalWindow>,
+    /// Why each of the `strays` is unscored.
+    pub(super) reasons: Vec<UnscoredReason>,
 }
 
 impl Released {
-    /// Adds the cases among all that a recording holds under one trace id. Ids must be usable.
+    /// Adds the cases among a recording's spans and logs of one trace id. Their ids must be usable.
     pub(crate) fn add_recorded(
         &mut self,
         spans: Vec<Span>,
@@ -69,14 +69,15 @@ impl Released {
         roots: &Roots,
     ) {
         Span::preload(&spans);
-        let shape =
-            self.straying(UnscoredReason::Repeated, |repeats| Shape::of(spans, roots, repeats));
-        let complete = !shape.has_gap;
-        let traces = self.straying(shape.rest, |rest| shape.cut(complete, &mut logs, rest));
+        let topology = self
+            .add_unscored(UnscoredReason::Repeated, |repeats| Topology::of(spans, roots, repeats));
+        let complete = !topology.has_gap;
+        let traces = self
+            .add_unscored(topology.unscored_reason, |rest| topology.cut(complete, &mut logs, rest));
         self.traces.extend(traces);
     }
 
-    /// How many of the strays there are for each [`UnscoredReason`].
+    /// How many spans are unscored for each [`UnscoredReason`].
     pub(crate) fn stray_counts(&self) -> [u64; UnscoredReason::COUNT] {
         let mut counts = [0; UnscoredReason::COUNT];
         self.reasons.iter().for_each(|&reason| counts[reason as usize] += 1);
@@ -85,11 +86,11 @@ impl Released {
 
     /// The traces that are now known to have lost spans.
     pub(crate) fn lost(&self) -> Vec<TraceId> {
-        self.stays.iter().filter(|stay| stay.has_lost_spans).map(|stay| stay.id).collect()
+        self.windows.iter().filter(|window| window.has_lost_spans).map(|window| window.id).collect()
     }
 
-    /// Puts down to `reason` whatever `add` appends to the strays.
-    pub(super) fn straying<T>(
+    /// Gives `reason` to every span that `add` appends to the unscored spans.
+    pub(super) fn add_unscored<T>(
         &mut self,
         reason: UnscoredReason,
         add: impl FnOnce(&mut Vec<Span>) -> T,
@@ -99,17 +100,9 @@ impl Released {
         added
     }
 
-    /// Lets a span go in the moment that it arrives.
-    pub(super) fn turn_away(&mut self, span: Span, reason: UnscoredReason, now: Time) {
-        self.stays.push(ArrivalWindow::momentary(span.trace_id(), now));
-        self.straying(reason, |strays| strays.push(span));
-    }
-
-    /// Keeps only what has a trace id that is `wanted`.
-    pub(crate) fn retain(&mut self, wanted: impl Fn(TraceId) -> bool) {
-        self.traces.retain(|trace| wanted(trace.id()));
-        self.stays.retain(|stay| wanted(stay.id));
-        let strays = self.strays.drain(..).zip(self.reasons.drain(..));
-        (self.strays, self.reasons) = strays.filter(|(span, _)| wanted(span.trace_id())).unzip();
+    /// Releases a span unscored in the moment that it arrives.
+    pub(super) fn release_unscored(&mut self, span: Span, reason: UnscoredReason, now: Time) {
+        self.windows.push(ArrivalWindow::instant(span.trace_id(), now));
+        self.add_unscored(reason, |strays| strays.push(span));
     }
 }

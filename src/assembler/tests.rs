@@ -6,7 +6,7 @@ use crate::otlp::SpanKind::{Consumer, Server};
 use crate::otlp::wire::{Payload, put_bytes};
 use crate::testing::{SpanBuilder, request, span};
 
-const ROOMY: AssemblerLimits =
+const LARGE_LIMITS: AssemblerLimits =
     AssemblerLimits { spans_per_trace: 1000, bytes_per_trace: 1 << 30, history_bytes: 1 << 20 };
 const REMOTE: u32 = 0x300;
 const LOCAL: u32 = 0x100;
@@ -15,15 +15,15 @@ enum Step {
     Send(Vec<SpanBuilder>),
     Log { span: u64 },
     Refuse,
-    MakeRoom,
+    Evict,
 }
-use Step::{Log, MakeRoom, Refuse, Send};
+use Step::{Evict, Log, Refuse, Send};
 
-/// Plays steps, each at its second, and lists what leaves: `6s [1 2]` is a complete trace.
-fn play(config: &str, bounds: AssemblerLimits, steps: Vec<(u64, Step)>) -> Vec<String> {
+/// Plays each step at its second, and lists what is released: `6s [1 2]` is a complete trace.
+fn play(config: &str, limits: AssemblerLimits, steps: Vec<(u64, Step)>) -> Vec<String> {
     let mut assembler =
-        Assembler::new(crate::config::from_str(config).unwrap(), bounds, Arc::default());
-    let (mut steps, mut left) = (steps.into_iter().peekable(), Vec::new());
+        Assembler::new(crate::config::from_str(config).unwrap(), limits, Arc::default());
+    let (mut steps, mut lines) = (steps.into_iter().peekable(), Vec::new());
     for second in 0..2000 {
         let (now, mut out) = (Time(second * 1_000_000_000), Released::default());
         assembler.release_due(now, &mut out);
@@ -32,19 +32,20 @@ fn play(config: &str, bounds: AssemblerLimits, steps: Vec<(u64, Step)>) -> Vec<S
                 Send(spans) => assembler.admit(request(spans).spans(), now, &mut out),
                 Log { span } => assembler.admit_evidence(log(span), now, &mut out),
                 Refuse => assembler.recover_from(now),
-                MakeRoom => assembler.make_room(0, &mut out),
+                Evict => assembler.evict_to(0, &mut out),
             }
         }
         for (reason, count) in
             <UnscoredReason as strum::VariantArray>::VARIANTS.iter().zip(out.stray_counts())
         {
-            left.extend((count > 0).then(|| format!("{second}s {count} {}", <&str>::from(reason))));
+            lines
+                .extend((count > 0).then(|| format!("{second}s {count} {}", <&str>::from(reason))));
         }
         for trace in out.traces {
             let ids: Vec<_> =
                 trace.spans().iter().map(|span| span.id().number().to_string()).collect();
             let partial = if trace.complete { "" } else { " partial" };
-            left.push(format!(
+            lines.push(format!(
                 "{second}s [{}]{}{partial}",
                 ids.join(" "),
                 " log".repeat(trace.logs.len())
@@ -52,7 +53,7 @@ fn play(config: &str, bounds: AssemblerLimits, steps: Vec<(u64, Step)>) -> Vec<S
         }
     }
     assert_eq!((assembler.open_traces(), assembler.held_bytes()), (0, 0));
-    left
+    lines
 }
 
 fn log(span: u64) -> LogRecord {
@@ -74,7 +75,7 @@ impl<const N: usize> From<[SpanBuilder; N]> for Step {
 
 #[test]
 #[rustfmt::skip]
-fn traces_leave_by_the_rules() {
+fn traces_are_released_by_the_rules() {
     let remote = |id, parent| span(id, parent).flags(REMOTE);
     let cases: Vec<(_, _, &[&str])> = vec![
         ("quiet", at![0 => [span(2, 1), span(1, 0)]], &["6s [1 2]"]),
@@ -124,14 +125,14 @@ fn traces_leave_by_the_rules() {
             &["0s 3 unusable_id"],
         ),
         ("senders are retrying", at![0 => [span(1, 0)], 1 => Refuse, 20 => [span(2, 1)]], &["31s [1 2]"]),
-        ("room is needed", at![0 => [span(1, 0)], 1 => MakeRoom], &["1s [1] partial"]),
+        ("memory is short", at![0 => [span(1, 0)], 1 => Evict], &["1s [1] partial"]),
         ("logs either side of the span", at![0 => Log { span: 1 }, 100 => [span(1, 0), span(2, 1)], 103 => Log { span: 2 }], &["109s [1 2] log log"]),
         ("a log sent twice", at![0 => Log { span: 1 }, 1 => Log { span: 1 }, 2 => [span(1, 0)]], &["8s [1] log"]),
         ("a log of the next request", at![0 => [span(1, 0)], 1 => Log { span: 2 }, 20 => [span(2, 0)]], &["7s [1]", "26s [2] log"]),
         ("a root after its log was let go", at![0 => Log { span: 1 }, 400 => [span(1, 0)]], &["406s [1] partial"]),
     ];
     for (case, steps, want) in cases {
-        assert_eq!(play("{}", ROOMY, steps), want, "{case}");
+        assert_eq!(play("{}", LARGE_LIMITS, steps), want, "{case}");
     }
 }
 
@@ -153,15 +154,15 @@ fn settings_change_the_rules() {
         ("max_hold: 12s", endless, &["12s [1 2 3] partial"]),
     ];
     for (config, steps, want) in cases {
-        assert_eq!(play(config, ROOMY, steps), want, "{config}");
+        assert_eq!(play(config, LARGE_LIMITS, steps), want, "{config}");
     }
 }
 
 #[test]
-fn a_trace_past_its_bound_leaves_at_once_and_its_root_is_partial() {
+fn a_trace_past_its_limit_is_released_at_once_and_its_root_is_partial() {
     let steps = at![0 => [span(2, 1), span(3, 1), span(4, 1)], 1 => [span(1, 0)]];
     assert_eq!(
-        play("{}", AssemblerLimits { spans_per_trace: 2, ..ROOMY }, steps),
+        play("{}", AssemblerLimits { spans_per_trace: 2, ..LARGE_LIMITS }, steps),
         ["0s 3 rootless", "7s [1] partial"]
     );
 }
@@ -169,9 +170,9 @@ fn a_trace_past_its_bound_leaves_at_once_and_its_root_is_partial() {
 #[test]
 fn healthy_traffic_does_not_push_out_the_memory_of_lost_spans() {
     let healthy = Send((2..2000).map(|trace| span(9, 0).trace(trace)).collect());
-    let steps = at![0 => [span(2, 1)], 1 => MakeRoom, 2 => healthy, 20 => [span(1, 0)]];
+    let steps = at![0 => [span(2, 1)], 1 => Evict, 2 => healthy, 20 => [span(1, 0)]];
     assert_eq!(
-        play("{}", AssemblerLimits { history_bytes: 1000, ..ROOMY }, steps).last().unwrap(),
+        play("{}", AssemblerLimits { history_bytes: 1000, ..LARGE_LIMITS }, steps).last().unwrap(),
         "26s [1] partial"
     );
 }
@@ -181,7 +182,7 @@ fn a_waiting_span_stops_keeping_its_request_allocated() {
     let memory = crate::util::memory::Memory::new(1 << 20);
     let sent = request([span(2, 1), span(1, 0).trace(2).attribute("prompt", "x".repeat(100_000))]);
     assert!(sent.try_charge(&memory));
-    let mut assembler = Assembler::new(AssemblerConfig::default(), ROOMY, Arc::default());
+    let mut assembler = Assembler::new(AssemblerConfig::default(), LARGE_LIMITS, Arc::default());
     assembler.admit(sent.spans(), Time(0), &mut Released::default());
     drop(sent);
     assembler.release_due(Time(6_000_000_000), &mut Released::default());
@@ -194,7 +195,7 @@ proptest! {
 
     /// The model: children arrive no later than their root, so a complete trace is the whole tree.
     #[test]
-    fn every_span_leaves_once_and_no_fragment_passes_for_whole(
+    fn every_span_is_released_once_and_no_fragment_passes_for_whole(
         children in prop::collection::vec((any::<prop::sample::Index>(), 0..700_u64, 1..3_usize), 0..12),
         pressure in prop::option::of(0..700_u64),
         root_delay in 0..400_u64,
@@ -204,19 +205,19 @@ proptest! {
             (at, Send(vec![span(id, parent.index(id as usize - 1) as u64 + 1); copies]))
         }).collect();
         steps.push((root_at, [span(1, 0)].into()));
-        steps.extend(pressure.map(|at| (at, MakeRoom)));
+        steps.extend(pressure.map(|at| (at, Evict)));
         steps.sort_by_key(|(at, _)| *at);
-        let left = play("{}", ROOMY, steps);
+        let lines = play("{}", LARGE_LIMITS, steps);
 
         let size = |line: &String| match line.split_once('[') {
             Some((_, ids)) => ids.split(']').next().unwrap().split(' ').count(),
             None => line.split(' ').nth(1).unwrap().parse().unwrap(),
         };
         let sent = 1 + children.iter().map(|&(.., copies)| copies).sum::<usize>();
-        prop_assert_eq!(left.iter().map(size).sum::<usize>(), sent);
-        let cases: Vec<_> = left.iter().filter(|line| line.contains('[')).collect();
+        prop_assert_eq!(lines.iter().map(size).sum::<usize>(), sent);
+        let cases: Vec<_> = lines.iter().filter(|line| line.contains('[')).collect();
         prop_assert_eq!(cases.len(), 1);
-        let lost_spans = left.iter().any(|line| line.ends_with("rootless"));
+        let lost_spans = lines.iter().any(|line| line.ends_with("rootless"));
         let cut_short = pressure.is_some_and(|at| (root_at..root_at + 6).contains(&at));
         prop_assert_eq!(cases[0].ends_with("partial"), lost_spans || cut_short);
         prop_assert!(lost_spans || size(cases[0]) == children.len() + 1);
@@ -224,15 +225,15 @@ proptest! {
 }
 
 #[test]
-fn traces_that_are_let_go_for_room_leave_no_timers_to_pile_up() {
-    let bounds =
+fn evicted_traces_leave_no_timers_to_pile_up() {
+    let limits =
         AssemblerLimits { spans_per_trace: 10, bytes_per_trace: 1 << 20, history_bytes: 1 << 10 };
-    let mut assembler = Assembler::new(AssemblerConfig::default(), bounds, <_>::default());
+    let mut assembler = Assembler::new(AssemblerConfig::default(), limits, <_>::default());
     let (mut out, reviewed) = (Released::default(), Time(0) + Duration::from_secs(10));
     for trace in 1..=3000 {
         assembler.admit([span(2, 1).trace(trace).build()], Time(0), &mut out);
         assembler.release_due(reviewed, &mut out);
-        assembler.make_room(0, &mut out);
+        assembler.evict_to(0, &mut out);
     }
     assert!(assembler.timers.values().map(Vec::len).sum::<usize>() < 1100);
 }

@@ -4,9 +4,10 @@ use std::time::Duration;
 use tokio::sync::Semaphore;
 
 use super::*;
-use crate::delivery::{Outbox, WhenFull};
+use crate::delivery::{Intake, Outbox, Refusal, WhenFull};
 use crate::evaluator::{Context, Engine, Evaluator, Input, Registry, Reply};
 use crate::model::score::Unscored;
+use crate::otlp::Request;
 use crate::testing::{request, span};
 
 /// Answers `true` once the test gives it a permit.
@@ -50,7 +51,7 @@ impl Rig {
         let (mut registry, permits) = (Registry::default(), Arc::clone(&answers));
         registry.add_with("Slow", move |NoArguments {}, _| Ok(Slow(Arc::clone(&permits))));
         let entries: Vec<_> = crate::config::from_str("[Slow]").unwrap();
-        let rules = ActiveEvaluators {
+        let evaluators = ActiveEvaluators {
             engine: Engine::load(&entries, &[], None, &registry, &Context::default())
                 .unwrap()
                 .into(),
@@ -58,7 +59,7 @@ impl Rig {
         };
         let processor = Processor::start(
             &settings,
-            rules,
+            evaluators,
             dispatcher,
             <_>::default(),
             memory.clone(),
@@ -70,15 +71,15 @@ impl Rig {
 
     /// The next shipment, as its spans to export, stage and outcomes.
     async fn next(&mut self) -> Option<String> {
-        let parcel = self.outbox.next().await?;
-        let cases = parcel.cases.iter().map(|case| {
+        let shipment = self.outbox.next().await?;
+        let cases = shipment.cases.iter().map(|case| {
             let ends = case.evaluations.iter().map(|evaluation| match &evaluation.result {
                 Ok(_) => format!(" {}", evaluation.outcome()),
                 Err(unscored) => format!(" {}", unscored.reason),
             });
             format!(" {:?}{}", case.stage, ends.collect::<String>())
         });
-        Some(format!("{}{}", parcel.span_count(), cases.collect::<String>()))
+        Some(format!("{}{}", shipment.span_count(), cases.collect::<String>()))
     }
 }
 
@@ -125,7 +126,7 @@ async fn the_processor_is_idle_once_its_last_trace_is_released() {
     let mut rig = Rig::new("quiet: 50ms", NEVER);
     rig.processor.accept(request((1..=8).map(|trace| span(1, 0).trace(trace)))).await.unwrap();
     rig.processor.idle().await;
-    assert_eq!(rig.processor.shared().unwrap().counters.open_traces.get(), 0);
+    assert_eq!(rig.processor.shared().unwrap().metrics.open_traces.get(), 0);
     rig.answers.add_permits(8);
     assert_eq!(rig.next().await.unwrap(), "1 Final pass");
 }
@@ -134,8 +135,8 @@ async fn the_processor_is_idle_once_its_last_trace_is_released() {
 async fn a_shutdown_sees_a_trace_whose_worker_is_in_the_middle_of_a_round() {
     let rig = Rig::new("quiet: 1m", NEVER);
     let shared = rig.processor.shared().unwrap();
-    // The span without an id leaves at once, and the worker then waits here.
-    let _rules = shared.rules.write();
+    // The span without an id is released at once, and the worker then waits for this lock.
+    let _evaluators = shared.evaluators.write();
     let accepted = rig.processor.accept(request([span(1, 0), span(0, 1)]));
     assert_eq!(futures_util::FutureExt::now_or_never(accepted), Some(Ok(())));
     std::thread::sleep(Duration::from_millis(100));
@@ -156,7 +157,7 @@ fn filler(trace: u128, bytes: usize) -> Request {
 }
 
 #[tokio::test]
-async fn open_traces_make_way_for_a_request_that_was_refused() {
+async fn open_traces_are_evicted_for_a_request_that_was_refused() {
     let mut rig = Rig::new("quiet: 1m", NEVER);
     for trace in 1..=6 {
         rig.processor.accept(filler(trace, 9_000)).await.unwrap();
@@ -180,20 +181,18 @@ async fn evidence_without_spans_is_counted_and_bounded() {
         }
         rig.next().await.unwrap();
     }
-    while rig.processor.places.available_permits() < QUEUED_REQUESTS as usize {
-        tokio::time::sleep(Duration::from_millis(1)).await;
-    }
-    let open = rig.processor.shared().unwrap().counters.open_bytes.get() as usize;
+    drop(rig.processor.permits.acquire_many(MAX_QUEUED_REQUESTS).await.unwrap());
+    let open = rig.processor.shared().unwrap().metrics.open_bytes.get() as usize;
     assert!((5_000..=rig.memory.limit()).contains(&open), "{open}");
     assert_eq!(rig.memory.used(), open);
 }
 
 #[tokio::test]
-async fn a_request_that_waits_at_the_door_is_not_taken_for_silence() {
+async fn a_request_that_waits_for_a_permit_is_not_taken_for_silence() {
     let mut rig = Rig::new("{quiet: 100ms, recovery: 1h}", NEVER);
     rig.answers.add_permits(1);
     let shared = rig.processor.shared().unwrap();
-    let waiting = shared.senders.arrive();
+    let waiting = shared.in_flight.begin();
     rig.processor.accept(request([span(1, 0)])).await.unwrap();
     assert!(tokio::time::timeout(Duration::from_millis(300), rig.next()).await.is_err());
     // Its sender hangs up, and will retry.
@@ -202,7 +201,7 @@ async fn a_request_that_waits_at_the_door_is_not_taken_for_silence() {
 }
 
 #[tokio::test]
-async fn a_burst_leaves_in_parts_and_a_dead_exporter_of_scores_pins_few_requests() {
+async fn a_burst_is_shipped_in_parts_and_a_dead_exporter_of_scores_pins_few_requests() {
     let (memory, telemetry) = (Memory::new(1 << 30), Arc::<Telemetry>::default());
     let mut dispatcher = Dispatcher::new(memory.clone(), telemetry);
     let _dead = dispatcher.outbox("scores", WhenFull::DropNewest);

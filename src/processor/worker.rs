@@ -1,4 +1,4 @@
-//! The loop that drives one shard's assembler and scores what leaves it.
+//! The loop that drives one shard's assembler and scores the traces that it releases.
 
 use std::sync::Arc;
 use std::thread::{self, Thread};
@@ -7,26 +7,30 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, RecvTimeoutError, SendError, Sender};
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::senders::Wanted;
-use super::{Scorer, Shared};
+use super::in_flight::Shortfall;
+use super::pressure::Pressure;
+use super::scorer::Scorer;
+use super::shared::Shared;
 use crate::assembler::{Assembler, Released};
 use crate::otlp::{LogRecord, Span};
 use crate::util::clock::Time;
-use crate::util::memory::{Charge, MemoryPlan};
+use crate::util::memory::Charge;
 
 /// Deadlines this close together are served by one wake-up.
 const TIMER_SLACK: Duration = Duration::from_millis(10);
-/// Traces leave at most this often. Scoring starts on cold caches, so one large round costs less than two small ones.
+/// Traces are released at most this often. Scoring starts on cold caches, so one large round costs less
+/// than two small ones.
 const ROUND: Duration = Duration::from_millis(35);
-/// How often room is made for refused requests. What was let go the last time needs a moment to leave.
-const ROOM_INTERVAL: Duration = Duration::from_millis(250);
+/// How often traces may be evicted for refused requests. The last eviction needs a moment to free its
+/// memory.
+const REFUSAL_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
 pub(super) enum Message {
     Arrival(Arrival),
     Stop,
 }
 
-/// The way to a worker.
+/// The sending end of a worker's queue.
 pub(super) struct Inbox {
     pub messages: Sender<Message>,
     pub worker: Thread,
@@ -48,85 +52,85 @@ pub(super) struct Arrival {
     pub spans: Vec<Span>,
     pub logs: Vec<LogRecord>,
     pub time: Time,
-    /// Every request from before this time is ahead of this one.
-    pub horizon: Time,
-    pub place: Place,
+    /// Every request that arrived before this time is ahead of this one in the queue.
+    pub watermark: Time,
+    pub permit: RequestPermit,
 }
 
-/// A request's place in the queue, and the charge for its copies of logs.
-type Place = Arc<(OwnedSemaphorePermit, Charge)>;
+/// A request's permit to be queued, and the charge for its copies of log records.
+type RequestPermit = Arc<(OwnedSemaphorePermit, Charge)>;
 
 pub(super) struct Worker {
     assembler: Assembler,
     scorer: Scorer,
     index: usize,
-    made_room_at: Time,
+    refusals_checked_at: Time,
     next_round: Time,
 }
 
 impl Worker {
     pub(super) fn new(assembler: Assembler, scorer: Scorer, index: usize) -> Self {
-        Self { assembler, scorer, index, made_room_at: Time(0), next_round: Time(0) }
+        Self { assembler, scorer, index, refusals_checked_at: Time(0), next_round: Time(0) }
     }
 
     pub(super) fn run(mut self, messages: &Receiver<Message>) {
-        let (mut has_traffic, mut has_rested) = (false, false);
+        let (mut has_traffic, mut has_slept) = (false, false);
         loop {
             let message = match self.time_to_round() {
-                Some(_) if has_rested => messages.recv_timeout(Duration::ZERO),
-                Some(wait) => messages.recv_timeout(wait.min(ROOM_INTERVAL)),
+                Some(_) if has_slept => messages.recv_timeout(Duration::ZERO),
+                Some(wait) => messages.recv_timeout(wait.min(REFUSAL_CHECK_INTERVAL)),
                 None => messages.recv().map_err(RecvTimeoutError::from),
             };
             let mut out = Released::default();
-            let place = match message {
+            let permit = match message {
                 Ok(Message::Arrival(arrival)) => Some(self.admit(arrival, &mut out)),
                 Err(RecvTimeoutError::Timeout) => None,
                 Ok(Message::Stop) | Err(RecvTimeoutError::Disconnected) => {
-                    self.release_due(self.scorer.shared.senders.horizon(), &mut out);
-                    self.assembler.make_room(0, &mut out);
-                    return self.ship(out);
+                    self.release_due(self.scorer.shared.in_flight.watermark(), &mut out);
+                    self.assembler.evict_to(0, &mut out);
+                    return self.score_and_ship(out);
                 }
             };
-            has_traffic |= place.is_some();
-            // A delay of evalcol's own must not be taken for a trace's silence, so the time
-            // is never past that of a request which is still to be admitted.
-            let horizon = self.scorer.shared.senders.horizon();
+            has_traffic |= permit.is_some();
+            // Deadlines are judged at the watermark, not at the present time. Otherwise a request that
+            // is delayed inside evalcol would look like silence in its traces.
+            let watermark = self.scorer.shared.in_flight.watermark();
             let is_caught_up = messages.is_empty();
-            if is_caught_up && self.next_round <= horizon {
-                self.release_due(horizon, &mut out);
+            if is_caught_up && self.next_round <= watermark {
+                self.release_due(watermark, &mut out);
             }
             self.relieve_pressure(&mut out);
-            self.ship(out);
-            // Only now do the gauges show the request's traces. Until then its place keeps a shutdown waiting.
-            drop(place);
+            self.score_and_ship(out);
+            // The gauges now show the request's traces. Until here, its permit kept a shutdown waiting.
+            drop(permit);
             // Waking for each request would cost more than admitting it.
-            has_rested = is_caught_up && std::mem::take(&mut has_traffic);
-            if has_rested && let Some(wait) = self.time_to_round() {
+            has_slept = is_caught_up && std::mem::take(&mut has_traffic);
+            if has_slept && let Some(wait) = self.time_to_round() {
                 thread::park_timeout(wait.min(ROUND));
             }
         }
     }
 
-    /// How long it is until traces may leave, if any are open.
+    /// How long it is until traces may be released, if any are open.
     fn time_to_round(&self) -> Option<Duration> {
         let (deadline, now) = (self.assembler.next_deadline()?, Time::now());
         Some((deadline - now).saturating_add(TIMER_SLACK).max(self.next_round - now))
     }
 
-    fn admit(&mut self, arrival: Arrival, out: &mut Released) -> Place {
-        let Arrival { spans, logs, time, horizon, place } = arrival;
-        // A worker that does not catch up must let traces leave all the same.
+    fn admit(&mut self, arrival: Arrival, out: &mut Released) -> RequestPermit {
+        let Arrival { spans, logs, time, watermark, permit } = arrival;
+        // A worker that never empties its queue must still release traces.
         let due = self.assembler.next_deadline().map(|deadline| deadline.max(self.next_round));
-        if due.is_some_and(|due| due + ROUND <= horizon) {
-            self.release_due(horizon, out);
+        if due.is_some_and(|due| due + ROUND <= watermark) {
+            self.release_due(watermark, out);
         }
         self.assembler.admit(spans, time, out);
         logs.into_iter().for_each(|log| self.assembler.admit_evidence(log, time, out));
-        place
+        permit
     }
 
     fn release_due(&mut self, now: Time, out: &mut Released) {
-        if let Some(refused_at) = self.scorer.shared.senders.refused_at() {
+        if let Some(refused_at) = self.scorer.shared.in_flight.refused_at() {
             self.assembler.recover_from(refused_at);
         }
         self.assembler.release_due(now, out);
@@ -135,50 +139,33 @@ impl Worker {
         }
     }
 
-    /// Held spans go first, then the oldest open traces.
+    /// Evicts the oldest open traces if they exceed their limit, or if they keep requests out.
     fn relieve_pressure(&mut self, out: &mut Released) {
-        let Shared { ref memory, ref holds, ref counters, ref senders, room, workers, .. } =
-            *self.scorer.shared;
-        let room = room.min(MemoryPlan::open_traces(memory.limit() - memory.aside()));
-        if memory.used().saturating_sub(memory.aside()) > room {
-            holds.release_for_room();
+        self.scorer.report_usage([&self.assembler]);
+        let Shared { max_open_bytes, workers, .. } = *self.scorer.shared;
+        let pressures = [Some(Pressure::Limit { max_open_bytes, workers }), self.take_refusals()];
+        let relieve = |pressure| self.scorer.relieve(pressure, &self.assembler);
+        if let Some(max_bytes) = pressures.into_iter().flatten().filter_map(relieve).min() {
+            self.assembler.evict_to(max_bytes, out);
         }
-        let own = self.assembler.held_bytes();
-        let all =
-            (counters.open_bytes.get() as usize + own).saturating_sub(self.scorer.published.1);
-        let mut kept = own.saturating_sub(all.saturating_sub(room)).max(room / workers);
+    }
+
+    /// The pressure from the requests that were refused since the last check, if a check is due.
+    fn take_refusals(&mut self) -> Option<Pressure> {
         let now = Time::now();
-        if now - self.made_room_at >= ROOM_INTERVAL {
-            self.made_room_at = now;
-            let share = self.share_in_the_way(senders.take_wanted(self.index), all);
-            kept = kept.min(own.saturating_sub((own as f64 * share).ceil() as usize));
+        if now - self.refusals_checked_at < REFUSAL_CHECK_INTERVAL {
+            return None;
         }
-        if kept < own {
-            // A little more than is needed, so that the open traces are not sorted for every request.
-            self.assembler.make_room(kept / 16 * 15, out);
-        }
+        self.refusals_checked_at = now;
+        let Shared { in_flight, dispatcher, .. } = &*self.scorer.shared;
+        let Shortfall { memory, disk } = in_flight.take_shortfall(self.index);
+        let is_journal_full = disk > 0
+            && dispatcher.journal().is_some_and(|journal| journal.is_full_of_open_traces(disk));
+        Some(if is_journal_full { Pressure::JournalFull } else { Pressure::RequestRefused(memory) })
     }
 
-    /// The share of the `open` bytes that must go for refused requests to get in. Nothing completes
-    /// while senders are refused, so otherwise these traces and those senders would wait for each other.
-    fn share_in_the_way(&self, wanted: Wanted, open: usize) -> f64 {
-        let Shared { memory, dispatcher, .. } = &*self.scorer.shared;
-        let lack = |bytes: usize| (memory.used() + bytes).saturating_sub(memory.limit());
-        let keep_disk = || {
-            dispatcher.journal().is_some_and(|journal| journal.is_full_of_open_traces(wanted.disk))
-        };
-        if wanted.disk > 0 && keep_disk() {
-            0.25
-        } else if open > memory.plan().min_eviction && lack(wanted.memory) <= open {
-            // Twice, since a body is refused before its whole size is known.
-            lack(2 * wanted.memory) as f64 / open as f64
-        } else {
-            0.0
-        }
-    }
-
-    pub(super) fn ship(&mut self, out: Released) {
-        self.scorer.ship(out);
-        self.scorer.measure([&self.assembler]);
+    pub(super) fn score_and_ship(&mut self, out: Released) {
+        self.scorer.score_and_ship(out);
+        self.scorer.report_usage([&self.assembler]);
     }
 }

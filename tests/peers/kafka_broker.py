@@ -56,20 +56,20 @@ class Broker(Server):
 
     def delete(self, topic):
         self.admin.delete_topics([topic])[topic].result()
-        self._wait_for_width(topic, 0)
+        self._wait_for_partitions(topic, 0)
 
     def grow(self, topic, partitions):
         self.admin.create_partitions([NewPartitions(topic, partitions)])[topic].result()
-        self._wait_for_width(topic, partitions)
+        self._wait_for_partitions(topic, partitions)
 
-    def _wait_for_width(self, topic, partitions):
+    def _wait_for_partitions(self, topic, partitions):
         """The controller answers before the broker knows."""
 
-        def width():
+        def count():
             found = self.admin.list_topics(timeout=DEADLINE_SECONDS).topics.get(topic)
             return len(found.partitions) if found else 0
 
-        wait_for(lambda: width() == partitions, f"{partitions} partitions")
+        wait_for(lambda: count() == partitions, f"{partitions} partitions")
 
     def write(self, topic, records, **settings):
         """Each record is the keywords of `Producer.produce`."""

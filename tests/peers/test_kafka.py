@@ -19,8 +19,8 @@ from kafka_broker import Broker
 from scripted_judge import scripted_judge
 from stand_in import serve
 
-WIDTH = 6
-# Each of these comes out otherwise on a fragment, or without the trace's log.
+PARTITIONS = 6
+# Each of these gives a different result on a fragment, or without the trace's log.
 EVALUATORS = [
     {"MaxToolCalls": {"max_calls": 2, "evaluation_name": "few"}},
     {"Expression": {"expression": "size(tool_calls)", "evaluation_name": "tools"}},
@@ -156,7 +156,7 @@ def wait_for_work(*instances):
 
     def are_sharing():
         shares = [instance.metric("evalcol_kafka_partitions") for instance in instances]
-        return all(shares) and sum(shares) == 2 * WIDTH
+        return all(shares) and sum(shares) == 2 * PARTITIONS
 
     def exported(instance):
         return instance.metric("evalcol_spans_exported_total")
@@ -169,7 +169,7 @@ def wait_for_work(*instances):
 def test_a_group_that_changes_under_load_agrees_with_a_single_instance(
     broker, hop, start_collector
 ):
-    broker.create(otlp_spans=WIDTH, otlp_logs=WIDTH)
+    broker.create(otlp_spans=PARTITIONS, otlp_logs=PARTITIONS)
     together, alone = start_collector(), start_collector()
 
     def join(backend, **receiver):
@@ -189,7 +189,7 @@ def test_a_group_that_changes_under_load_agrees_with_a_single_instance(
     wait_for_work(third, fourth)
     traces = load.finish()
 
-    # It comes to the whole topic as a backlog.
+    # This instance reads the whole topic as a backlog.
     single = join(alone, group_id="single", initial_offset="earliest")
     spans, verdicts = wait_for_traces(alone, traces)
     assert set(spans.values()) == {1}
@@ -375,7 +375,7 @@ def test_spans_that_wait_for_a_judge_outlive_their_instance(topic):
         first = topic.read({"autocommit": {"enable": False}}, **config)
         topic.broker.write(topic.name, records)
         assert asked.acquire(timeout=DEADLINE_SECONDS)
-        # These leave later and are delivered first, which must not take the offsets past the others.
+        # These are released later and are delivered first, which must not take the offsets past the others.
         topic.write([3, 4])
         wait_for_traces(topic.backend, [3, 4])
         wait_for(lambda: topic.committed() > 0, "the commit of the other partition")
@@ -444,7 +444,7 @@ def test_records_that_expired_are_reported(topic):
 
 
 @pytest.mark.parametrize("is_seen_missing", [False, True], ids=["at_once", "later"])
-def test_a_topic_made_anew_is_read_whole(topic, is_seen_missing):
+def test_a_recreated_topic_is_read_whole(topic, is_seen_missing):
     """The new topic is past the old one's offsets before evalcol looks at it."""
     instance = topic.read({"session_timeout": "60s", "metadata": {"refresh_interval": "1s"}})
     topic.write([2])
@@ -473,7 +473,7 @@ def test_a_topic_made_anew_is_read_whole(topic, is_seen_missing):
     assert verdicts[14] == [expected(14, has_log=False)]
     assert not problems(instance, "added_partitions")
 
-    # Having been made anew must not hide that it grows.
+    # Having been recreated must not hide that it grows.
     topic.broker.grow(topic.name, 4)
     topic.write_part(spans_of(18), 3)
     _, verdicts = wait_for_traces(topic.backend, [2, 6, 8, 10, 12, 14, 18])

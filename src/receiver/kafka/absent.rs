@@ -23,7 +23,7 @@ impl Consumers {
         missing_requirement(configs).map_or(Ok(Self), Err)
     }
 
-    /// Has nothing to wait for.
+    /// A readiness check that always passes.
     pub(crate) fn probe(&self) -> impl Fn() -> Result<(), String> + Send + Sync + use<> {
         || Ok(())
     }

@@ -7,7 +7,6 @@ use super::topics::{TopicName, Topics};
 use crate::config::{self, ConfigError, Duration, Node, Secret};
 use crate::net::tls::ClientTls;
 use crate::otlp::Signal;
-use crate::otlp::response::Encoding;
 
 /// Reads OTLP from Kafka as a member of a consumer group.
 #[derive(Debug, Clone, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -94,34 +93,16 @@ impl KafkaConfig {
     pub(in crate::receiver) fn read<'de, D: Deserializer<'de>>(
         deserializer: D,
     ) -> Result<Box<Self>, D::Error> {
-        Checked::deserialize(deserializer).map(|checked| checked.0)
+        CheckedConfig::deserialize(deserializer).map(|checked| checked.0)
     }
 
     /// The names and patterns to subscribe to.
-    pub(crate) fn subscription(&self) -> Vec<String> {
+    pub(super) fn subscription(&self) -> Vec<String> {
         self.signals().flat_map(|(.., names)| names).map(String::from).collect()
     }
 
-    /// Whether `name` is a topic of logs or metrics that is read only by default. Many set-ups have none.
-    #[cfg_attr(not(feature = "kafka"), allow(dead_code))]
-    pub(crate) fn is_optional(&self, name: &str) -> bool {
-        self.signals().any(|(signal, settings, names)| {
-            signal != Signal::Traces
-                && settings.topics.is_none()
-                && names.iter().any(|default| default.covers(name, &[]))
-        })
-    }
-
-    /// What the records of `topic` hold; `None` if it is not to be read.
-    #[cfg_attr(not(feature = "kafka"), allow(dead_code))]
-    pub(crate) fn content_of(&self, topic: &str) -> Option<(Signal, Encoding)> {
-        self.signals().find_map(|(signal, settings, names)| {
-            let is_wanted = |name: &TopicName| name.covers(topic, &settings.exclude_topics);
-            names.iter().any(is_wanted).then_some((signal, settings.encoding.into()))
-        })
-    }
-
-    fn signals(&self) -> impl Iterator<Item = (Signal, &Topics, Vec<TopicName>)> {
+    /// Each signal with its settings, and with the topics that it names or has by default.
+    pub(super) fn signals(&self) -> impl Iterator<Item = (Signal, &Topics, Vec<TopicName>)> {
         [
             (Signal::Traces, &self.traces, "otlp_spans"),
             (Signal::Logs, &self.logs, "otlp_logs"),
@@ -135,7 +116,7 @@ impl KafkaConfig {
     }
 }
 
-/// The Collector's keys that evalcol must decide for itself, each with why.
+/// The Collector's keys that evalcol does not let users set, each with the reason.
 const FIXED_KEYS: [(&str, &str); 5] = [
     ("group_rebalance_strategy", ALWAYS_RANGE),
     ("group_rebalance_strategies", ALWAYS_RANGE),
@@ -148,9 +129,9 @@ const ALWAYS_RANGE: &str =
 
 #[derive(Deserialize)]
 #[serde(try_from = "Node")]
-struct Checked(Box<KafkaConfig>);
+struct CheckedConfig(Box<KafkaConfig>);
 
-impl TryFrom<Node> for Checked {
+impl TryFrom<Node> for CheckedConfig {
     type Error = ConfigError;
 
     fn try_from(node: Node) -> Result<Self, ConfigError> {
@@ -289,28 +270,12 @@ mod tests {
     use super::*;
 
     fn read(text: &str) -> Result<Box<KafkaConfig>, ConfigError> {
-        config::from_str::<Checked>(text).map(|checked| checked.0)
+        config::from_str::<CheckedConfig>(text).map(|checked| checked.0)
     }
 
     #[test]
-    fn a_topic_is_read_as_the_signal_that_lists_it() {
-        let config = read(
-            "brokers: 'a:1, b:2'\nmetrics: {topics: []}\n\
-             traces: {topics: ['^spans-', spans-test2], exclude_topics: [test], encoding: otlp_json}",
-        )
-        .unwrap();
-        assert_eq!(config.brokers.0, ["a:1", "b:2"]);
-        for (topic, want) in [
-            ("spans-eu", Some((Signal::Traces, Encoding::Json))),
-            ("spans-test", None),
-            ("spans-test2", Some((Signal::Traces, Encoding::Json))),
-            ("otlp_spans", None),
-            ("otlp_logs", Some((Signal::Logs, Encoding::Proto))),
-            ("otlp_metrics", None),
-        ] {
-            assert_eq!(config.content_of(topic), want, "{topic}");
-            assert_eq!(config.is_optional(topic), topic == "otlp_logs", "{topic}");
-        }
+    fn brokers_may_be_one_text_with_commas() {
+        assert_eq!(read("brokers: 'a:1, b:2'").unwrap().brokers.0, ["a:1", "b:2"]);
     }
 
     #[test]

@@ -1,7 +1,8 @@
 //! Reads OTLP from Kafka, which then stands in for the journal.
 //!
-//! Each thread is a member of the consumer group, and assembles and scores the partitions it is given.
-//! How a partition is handed over without loss or fragments is in `partition`.
+//! Each thread is a member of the consumer group, and assembles and scores the partitions that it is
+//! assigned. `consumers` talks to the cluster. `partition` has no I/O, and hands a partition over
+//! without losing spans or scoring fragments.
 //!
 //! Invariant: an offset is committed only once everything before it has been delivered.
 

@@ -29,16 +29,6 @@ pub(crate) enum TopicName {
     Matching(TopicPattern),
 }
 
-impl TopicName {
-    pub(super) fn covers(&self, topic: &str, excluded: &[TopicPattern]) -> bool {
-        let matches = |pattern: &TopicPattern| pattern.0.is_match(topic);
-        match self {
-            Self::Exact(name) => name == topic,
-            Self::Matching(pattern) => matches(pattern) && !excluded.iter().any(matches),
-        }
-    }
-}
-
 impl TryFrom<String> for TopicName {
     type Error = String;
 
@@ -67,7 +57,7 @@ impl From<TopicName> for String {
 #[derive(Debug, Clone, Deserialize, Serialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 #[schemars(inline, with = "String")]
-pub(crate) struct TopicPattern(Regex);
+pub(crate) struct TopicPattern(pub(super) Regex);
 
 impl TryFrom<String> for TopicPattern {
     type Error = String;

@@ -13,21 +13,21 @@ pub(crate) use self::plan::{MemoryPlan, ResidentPlan};
 
 /// A shared account of held bytes.
 #[derive(Debug, Clone)]
-pub struct Memory(Arc<Account>);
+pub struct Memory(Arc<MemoryAccount>);
 
 #[derive(Debug)]
-struct Account {
+struct MemoryAccount {
     used: AtomicUsize,
-    /// The part of `used` that is no charge.
+    /// The part of `used` that is resident without belonging to any [`Charge`].
     aside: AtomicUsize,
     limit: usize,
     plan: MemoryPlan,
 }
 
 impl Memory {
-    /// An account with room for `limit` bytes.
+    /// An account that may hold `limit` bytes.
     pub fn new(limit: usize) -> Self {
-        Self(Arc::new(Account {
+        Self(Arc::new(MemoryAccount {
             used: AtomicUsize::new(0),
             aside: AtomicUsize::new(0),
             limit,
@@ -50,12 +50,12 @@ impl Memory {
         self.0.used.load(Relaxed)
     }
 
-    /// Counts this many bytes, in place of the last such, for memory that nothing is charged for.
+    /// Sets how many bytes are resident without being charged to anything. They count as used.
     pub(crate) fn set_aside(&self, bytes: usize) {
         self.0.used.fetch_add(bytes.wrapping_sub(self.0.aside.swap(bytes, Relaxed)), Relaxed);
     }
 
-    /// The bytes that are set aside.
+    /// The bytes that count as used without being charged to anything.
     pub(crate) fn aside(&self) -> usize {
         self.0.aside.load(Relaxed)
     }
@@ -98,8 +98,9 @@ impl Charge {
         self.bytes
     }
 
-    /// The waits before allocating a large charge that does not fit, while open traces make room.
-    /// They end after half a second, since delivering may be the only way to make any.
+    /// The delays before allocating a large charge that does not fit, during which open traces are
+    /// evicted. They end after half a second, because delivering this charge's data may be the only way
+    /// to free memory.
     pub(crate) fn pauses(&self) -> impl Iterator<Item = Duration> {
         let Self { memory, bytes } = self;
         std::iter::repeat_n(Duration::from_millis(5), 100).take_while(move |_| {
@@ -109,7 +110,7 @@ impl Charge {
 
     /// Changes the charge to `bytes`, whether or not they fit.
     pub(crate) fn resize(&mut self, bytes: usize) {
-        // Wraps around to a subtraction if it shrinks.
+        // The addition wraps around to a subtraction if the charge shrinks.
         self.memory.0.used.fetch_add(bytes.wrapping_sub(self.bytes), Relaxed);
         self.bytes = bytes;
     }
@@ -117,7 +118,7 @@ impl Charge {
     /// Adds `bytes` to the charge if they fit, and says whether they did.
     #[must_use]
     pub(crate) fn try_grow(&mut self, bytes: usize) -> bool {
-        let Account { used, limit, .. } = &*self.memory.0;
+        let MemoryAccount { used, limit, .. } = &*self.memory.0;
         let fits = used
             .fetch_update(Relaxed, Relaxed, |used| {
                 used.checked_add(bytes).filter(|sum| sum <= limit)
@@ -157,7 +158,7 @@ mod tests {
     }
 
     #[test]
-    fn room_returns_when_a_charge_is_dropped() {
+    fn bytes_are_returned_when_a_charge_is_dropped() {
         let memory = Memory::new(10);
         let mut first = memory.try_charge(7).unwrap();
         assert!(memory.try_charge(4).is_none());

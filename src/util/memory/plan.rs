@@ -51,8 +51,6 @@ pub(crate) struct MemoryPlan {
     pub max_trace: usize,
     /// The assemblers' record of released cases, and again their record of traces that lost spans.
     pub released_traces: usize,
-    /// Kafka records that were fetched and wait for their turn, over all consumers.
-    pub kafka_prefetch: usize,
     /// Judge calls that are queued or in flight.
     pub judge_queue: usize,
     /// One exporter's queued shipments. Further ones are read back from the journal.
@@ -69,19 +67,34 @@ pub(crate) struct MemoryPlan {
 
     /// After releasing this much at once, the dispatcher waits for exporters that would drop data.
     pub release_burst: usize,
-    /// A charge above this size waits a moment for room if it does not fit.
+    /// A charge above this size waits a moment for free memory if it does not fit.
     pub large_charge: usize,
     /// With more than this in use, a worker is woken for each request instead of in rounds.
     pub busy_level: usize,
-    /// With more than this in use, Kafka consumers pause.
-    pub pause_level: usize,
-    /// Open traces that hold less than this are not evicted to make room for a refused request.
+    /// Open traces that hold less than this are not evicted for a refused request.
     pub min_eviction: usize,
+
+    /// The shares and levels of the Kafka receiver.
+    #[cfg(feature = "kafka")]
+    pub kafka: KafkaPlan,
+}
+
+/// The Kafka receiver's part of a [`MemoryPlan`], in bytes.
+#[cfg(feature = "kafka")]
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct KafkaPlan {
+    /// Records that were fetched and wait for their turn, over all consumers.
+    pub prefetch: usize,
+    /// With this much in use, consumers pause.
+    pub pause_level: usize,
     /// Open traces that hold less than this are not evicted to let a paused consumer go on.
-    pub min_eviction_when_paused: usize,
+    pub min_eviction: usize,
 }
 
 impl MemoryPlan {
+    /// The share of the open traces' bytes that is evicted when they fill the journal.
+    pub(crate) const FULL_JOURNAL_EVICTION: f64 = 0.25;
+
     /// The shares of `budget`.
     pub(super) fn new(budget: usize) -> Self {
         let lane_in_flight = (budget / 32).clamp(2, 1 << 30);
@@ -90,7 +103,6 @@ impl MemoryPlan {
             max_uncharged: budget / 20 * 9,
             max_trace: budget / 5 * 2,
             released_traces: (budget / 56).min(32 * MIB),
-            kafka_prefetch: budget / 8,
             judge_queue: budget / 16,
             outbox: budget / 8,
             lane_in_flight,
@@ -100,9 +112,13 @@ impl MemoryPlan {
             release_burst: budget / 16,
             large_charge: budget / 12,
             busy_level: budget / 2,
-            pause_level: budget / 8 * 7,
             min_eviction: budget / 64,
-            min_eviction_when_paused: budget / 8,
+            #[cfg(feature = "kafka")]
+            kafka: KafkaPlan {
+                prefetch: budget / 8,
+                pause_level: budget / 8 * 7,
+                min_eviction: budget / 8,
+            },
         }
     }
 
@@ -110,5 +126,16 @@ impl MemoryPlan {
     /// wait for, and for what is being exported.
     pub(crate) fn open_traces(available: usize) -> usize {
         available / 3 * 2
+    }
+
+    /// The part of a journal of `max_bytes` that open traces may hold.
+    pub(crate) fn open_traces_in_journal(max_bytes: usize) -> usize {
+        max_bytes / 5 * 2
+    }
+
+    /// The bytes to evict down to when at most `max_bytes` may stay. It is a little lower, so that the
+    /// open traces are not sorted again for every request.
+    pub(crate) fn eviction_target(max_bytes: usize) -> usize {
+        max_bytes / 16 * 15
     }
 }

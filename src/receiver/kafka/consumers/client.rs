@@ -1,6 +1,6 @@
-//! Turns the config into a librdkafka client, and catches what that reports.
+//! Turns the config into a librdkafka client, and receives that client's callbacks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -9,25 +9,25 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::Mutex;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext};
-use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientConfig, ClientContext, TopicPartitionList};
 
+use super::describe_topics::{TopicDescription, describe_topics};
 use super::metrics::{Metrics, Problem};
-use super::subscription;
-use super::topic_ids::{self, TopicIds};
+use super::topic_ids::TopicIds;
 use crate::config::{Duration, Secret};
 use crate::net::tls::{ClientTls, Version};
 use crate::receiver::KafkaConfig;
 use crate::util::clock::Time;
 
 /// The most that librdkafka fetches ahead for one consumer.
-const PREFETCH_BYTES: usize = 8 << 20;
-/// A fetch is uncompressed whole, and prompts repeat themselves.
+const MAX_PREFETCH_BYTES: usize = 8 << 20;
+/// The ratio to plan for. A fetch is decompressed all at once, and prompts compress very well.
 const COMPRESSION_RATIO: usize = 16;
 
-pub(super) type Client = BaseConsumer<Events>;
+pub(super) type Client = BaseConsumer<GroupContext>;
 
 /// What the group has decided.
 pub(super) enum Rebalance {
@@ -35,66 +35,47 @@ pub(super) enum Rebalance {
     Revoked,
 }
 
-/// Keeps a rebalance for the consumer's loop. The group waits until that has acted on it.
-pub(super) struct Events {
+/// Receives librdkafka's callbacks. A rebalance is stored for the consumer's loop, and the group waits
+/// until the loop has acted on it.
+pub(super) struct GroupContext {
     pub rebalance: Mutex<Option<Rebalance>>,
     /// Set once the loop has ended.
     pub is_closing: AtomicBool,
-    /// Set once a topic has been made anew. The client keeps the old one's offsets and leader epochs.
+    /// Set once a topic has been recreated, because the client keeps the old one's offsets and leader
+    /// epochs.
     pub is_outdated: AtomicBool,
-    /// Whether a line has been logged since this was cleared.
-    has_logged: AtomicBool,
-    pub topic_ids: Arc<TopicIds>,
-    /// The part of the subscription that the user counts on.
-    required: BTreeMap<String, String>,
+    topic_ids: Arc<TopicIds>,
+    /// The topics whose absence is reported as a problem.
+    required: Vec<String>,
     metrics: Arc<Metrics>,
 }
 
-impl Events {
+impl GroupContext {
     /// librdkafka names the topic only in the `reason`.
     fn report_missing(&self, reason: &str) {
-        match self.required.iter().find(|(name, _)| reason.contains(&format!(": {name}:"))) {
-            Some((_, written)) => self.metrics.report(
-                Problem::MissingTopic,
-                format_args!(
-                    "the cluster has no topic `{written}`; check `topics`, unless it is yet to be made"
-                ),
-            ),
+        match self.required.iter().find(|name| reason.contains(&format!(": {name}:"))) {
+            Some(name) => self.metrics.report_missing_topic(name),
             None => tracing::info!("Kafka: {reason}"),
         }
     }
 }
 
-impl ClientContext for Events {
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.has_logged.store(true, Relaxed);
-        if let Some(name) = self.topic_ids.learn(message, Time::now()) {
-            self.is_outdated.store(true, Relaxed);
-            self.metrics.report(
-                Problem::ExpiredRecords,
-                format_args!(
-                    "the topic {name} was made anew, and is read from its start; \
-                     records of the old one that were not read yet are lost"
-                ),
-            );
-        } else if level as i32 == RDKafkaLogLevel::Debug as i32 {
-            tracing::trace!(facility, "Kafka: {message}");
-        } else {
-            tracing::debug!(facility, "Kafka: {message}");
-        }
+impl ClientContext for GroupContext {
+    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+        tracing::debug!(facility, "Kafka: {message}");
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
         match error.rdkafka_error_code() {
             Some(RDKafkaErrorCode::UnknownTopicOrPartition) => self.report_missing(reason),
-            // Each broker has been reported, with its reason.
+            // Each broker's failure has already been reported with its reason.
             Some(RDKafkaErrorCode::AllBrokersDown) => {}
             _ => self.metrics.report(Problem::Broker, reason),
         }
     }
 }
 
-impl ConsumerContext for Events {
+impl ConsumerContext for GroupContext {
     fn rebalance(&self, client: &Client, event: RDKafkaRespErr, given: &mut TopicPartitionList) {
         if self.is_closing.load(Relaxed) {
             let _ = client.unassign();
@@ -106,19 +87,39 @@ impl ConsumerContext for Events {
     }
 }
 
-/// The next record that has been fetched. Errors and lines of the log before it go to the [`Events`].
+/// The next record that has been fetched. Errors before it go to the client's context.
 pub(super) fn next_record(client: &Client) -> Option<BorrowedMessage<'_>> {
-    loop {
-        match client.poll(std::time::Duration::ZERO) {
-            Some(Ok(record)) => return Some(record),
-            // A poll that took a line of the log gives nothing, though more may be waiting.
-            None if !client.context().has_logged.swap(false, Relaxed) => return None,
-            Some(Err(_)) | None => {}
-        }
-    }
+    std::iter::from_fn(|| client.poll(std::time::Duration::ZERO)).find_map(Result::ok)
 }
 
-/// Checks what reading the config does not: certificates, and librdkafka's own ranges.
+/// Describes topics, and marks the client as outdated if one of them has been recreated.
+pub(super) fn check_topics(
+    client: &Client,
+    names: &BTreeSet<String>,
+    timeout: std::time::Duration,
+) -> KafkaResult<BTreeMap<String, TopicDescription>> {
+    let (context, topics) = (client.context(), describe_topics(client.client(), names, timeout)?);
+    for (name, topic) in &topics {
+        if context.topic_ids.record(name, &topic.id, Time::now()) {
+            context.is_outdated.store(true, Relaxed);
+            context.metrics.report(
+                Problem::ExpiredRecords,
+                format_args!(
+                    "the topic {name} was made anew, and is read from its start; \
+                     records of the old one that were not read yet are lost"
+                ),
+            );
+        }
+    }
+    Ok(topics)
+}
+
+/// The names of the topics in `partitions`.
+pub(super) fn topic_names(partitions: &TopicPartitionList) -> BTreeSet<String> {
+    partitions.elements().iter().map(|element| element.topic().to_owned()).collect()
+}
+
+/// Checks what parsing the config does not: certificates, and librdkafka's limits on values.
 pub(in crate::receiver) fn check(config: &KafkaConfig) -> Result<(), String> {
     settings(config, 0, usize::MAX)?
         .create_native_config()
@@ -126,34 +127,33 @@ pub(in crate::receiver) fn check(config: &KafkaConfig) -> Result<(), String> {
         .map_err(|error| error.to_string())
 }
 
-/// Joins the group as the consumer of this `index` within the process, with `room` to fetch ahead.
+/// Creates the client of the process's consumer number `index`. It joins the group once it subscribes.
 pub(super) fn connect(
     config: &KafkaConfig,
     index: usize,
-    room: usize,
+    prefetch_bytes: usize,
     metrics: Arc<Metrics>,
     topic_ids: Arc<TopicIds>,
 ) -> Result<Client, String> {
-    let names = subscription::of(config);
-    let mut required = names.clone();
-    required.retain(|name, _| !config.is_optional(name));
-    let events = Events {
+    let mut required = config.subscription();
+    required.retain(|name| !config.is_optional(name));
+    let context = GroupContext {
         rebalance: Mutex::new(None),
         is_closing: false.into(),
         is_outdated: false.into(),
-        has_logged: false.into(),
         topic_ids,
         required,
         metrics,
     };
-    let client = settings(config, index, room)?.create_with_context::<_, Client>(events);
-    let client = client.map_err(|error| error.to_string())?;
-    let names = Vec::from_iter(names.keys().map(String::as_str));
-    client.subscribe(&names).map_err(|error| error.to_string())?;
-    Ok(client)
+    let client = settings(config, index, prefetch_bytes)?.create_with_context::<_, Client>(context);
+    client.map_err(|error| error.to_string())
 }
 
-fn settings(config: &KafkaConfig, index: usize, room: usize) -> Result<ClientConfig, String> {
+fn settings(
+    config: &KafkaConfig,
+    index: usize,
+    prefetch_bytes: usize,
+) -> Result<ClientConfig, String> {
     let millis = |duration: Duration| duration.0.as_millis().to_string();
     let tls = config.tls.as_ref().filter(|tls| !tls.is_off());
     let protocol = match (&config.auth.sasl, tls) {
@@ -168,7 +168,8 @@ fn settings(config: &KafkaConfig, index: usize, room: usize) -> Result<ClientCon
         0 => config.client_id.clone(),
         _ => format!("{}.{index}", config.client_id),
     };
-    let fetch_bytes = (config.max_fetch_size as usize).min((room / COMPRESSION_RATIO).max(1 << 16));
+    let fetch_bytes =
+        (config.max_fetch_size as usize).min((prefetch_bytes / COMPRESSION_RATIO).max(1 << 16));
     let mut client = ClientConfig::new();
     client
         .set("bootstrap.servers", config.brokers.0.join(","))
@@ -182,7 +183,6 @@ fn settings(config: &KafkaConfig, index: usize, room: usize) -> Result<ClientCon
         // Only for an offset that has expired. The first one is chosen by `initial_offset`.
         .set("auto.offset.reset", "earliest")
         .set("enable.metrics.push", "false")
-        .set("debug", topic_ids::DEBUG_CONTEXT)
         .set_log_level(RDKafkaLogLevel::Debug)
         .set("session.timeout.ms", millis(config.session_timeout))
         .set("heartbeat.interval.ms", millis(config.heartbeat_interval))
@@ -195,7 +195,10 @@ fn settings(config: &KafkaConfig, index: usize, room: usize) -> Result<ClientCon
         .set("max.partition.fetch.bytes", config.max_partition_fetch_size.to_string())
         // A producer's limit, which must not exceed `fetch.max.bytes`.
         .set("message.max.bytes", fetch_bytes.min(1_000_000).to_string())
-        .set("queued.max.messages.kbytes", room.min(PREFETCH_BYTES).div_ceil(1024).to_string())
+        .set(
+            "queued.max.messages.kbytes",
+            prefetch_bytes.min(MAX_PREFETCH_BYTES).div_ceil(1024).to_string(),
+        )
         .set("fetch.queue.backoff.ms", "10");
     if let Some(id) = config.group_instance_id.as_ref().filter(|id| !id.is_empty()) {
         client.set("group.instance.id", format!("{index}-{id}"));
@@ -227,7 +230,7 @@ fn set_tls(client: &mut ClientConfig, tls: &ClientTls) -> Result<(), String> {
             return Err(format!("tls.{key}: the Kafka client has no such setting; remove it"));
         }
     }
-    // For the same messages about a bad file as everywhere else.
+    // This gives the same messages about a bad file as every other `tls` block.
     tls.client_config().map_err(|error| error.to_string())?;
     let mut set = |name: &str, file: &Option<PathBuf>, text: &Option<Secret>| {
         if let Some(file) = file {
@@ -256,11 +259,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_client_with_little_room_fetches_less() {
-        for (room, want) in
+    fn a_client_with_little_memory_fetches_less() {
+        for (prefetch_bytes, want) in
             [(64 << 20, ["1048576", "8192"]), (2 << 20, ["131072", "2048"]), (9, ["65536", "1"])]
         {
-            let client = settings(&KafkaConfig::default(), 0, room).unwrap();
+            let client = settings(&KafkaConfig::default(), 0, prefetch_bytes).unwrap();
             let keys = ["fetch.max.bytes", "queued.max.messages.kbytes"];
             assert_eq!(keys.map(|key| client.get(key).unwrap()), want);
         }

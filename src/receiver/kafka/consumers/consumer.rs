@@ -1,7 +1,7 @@
 //! One member of the consumer group: the loop that fetches, scores and commits its partitions.
 //!
-//! Invariant: open traces never leave because of a rebalance or a stop. The next owner reads them again,
-//! unless their topic is gone.
+//! Invariant: open traces are never released because of a rebalance or a stop. The next owner reads
+//! them again, unless their topic is gone.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -17,52 +17,55 @@ use rdkafka::{Message as _, Offset, TopicPartitionList};
 
 use super::Member;
 use super::assignment::Assignment;
-use super::bundle::{Bundle, Rewound, Topic};
+use super::backpressure::{self, Action};
 use super::client::{self, Client, Rebalance};
-use super::metrics::{Problem, Share};
-use super::pace::{self, Permit};
-use super::survey::{self, Offsets, Survey};
+use super::metrics::{GaugeShare, Problem};
+use super::partition_set::{PartitionSet, Rewound, Topic};
+use super::snapshot::{self, ClusterSnapshot, Offsets};
+use super::subscription::Subscription;
 use crate::delivery::Awaited;
 use crate::processor::Scorer;
-use crate::receiver::kafka::partition::Step;
+use crate::receiver::kafka::partition::StepOutcome;
 use crate::util::clock::Time;
 
-/// How long the loop rests when it has nothing to do. What comes meanwhile is taken in one go.
-const REST: Duration = Duration::from_millis(20);
-/// A member that does not poll misses rebalances, and is put out of the group in the end.
+/// How long the loop sleeps when it has nothing to do. Records that arrive meanwhile are handled together.
+const IDLE_SLEEP: Duration = Duration::from_millis(20);
+/// A member that does not poll misses rebalances, and is finally removed from the group.
 const MAX_WITHOUT_POLL: Duration = Duration::from_millis(200);
-/// Fetched records are few enough to be still in the CPU's cache when they are assembled.
+/// One poll takes few enough bytes that they are still in the CPU's cache when they are assembled.
 const POLL_BYTES: usize = 512 << 10;
-const SETTLE_INTERVAL: Duration = Duration::from_millis(100);
-/// How long a rebalance waits for what has left to be delivered, which the next owner would send again.
-const HANDOVER: Duration = Duration::from_secs(8);
-/// The group waits for a member to take its partitions, so one that cannot, as when they are gone, joins anew.
+const ACK_CHECK_INTERVAL: Duration = Duration::from_millis(100);
+/// How long a rebalance waits for shipments to be delivered. The next owner would send them again.
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(8);
+/// The whole group waits until a member takes its partitions. A member that cannot do so within this
+/// time, perhaps because they are gone, leaves and joins again.
 const MAX_REBALANCE: Duration = Duration::from_secs(30);
 
-/// A bundle's number, and the index of a topic in it.
+/// A partition number, and the index of a topic in that number's set.
 type StreamId = (i32, usize);
 
 pub(super) struct Consumer<'a> {
     member: &'a Member,
     scorer: &'a mut Scorer,
     client: Arc<Client>,
-    surveys: Receiver<Survey>,
-    /// By number.
-    bundles: Vec<Bundle>,
-    /// The bundles of before a rebalance, most of which come back.
-    parked: Vec<Bundle>,
+    subscription: Subscription,
+    snapshots: Receiver<ClusterSnapshot>,
+    /// Sorted by partition number.
+    sets: Vec<PartitionSet>,
+    /// The sets that a rebalance revoked. Most of them are assigned to this member again.
+    revoked: Vec<PartitionSet>,
     paused: Vec<StreamId>,
-    /// The last time that the cluster could not be reached, for the bundles that come afterwards too.
+    /// The cluster's last outage. It is kept for sets that are assigned later.
     outage: Option<Range<Time>>,
     /// Since when a rebalance has been failing.
     stuck_since: Option<Time>,
-    /// The index of the bundle whose turn is next.
+    /// The index of the set whose turn is next.
     turn: usize,
     polled_at: Time,
-    settled_at: Time,
+    acks_checked_at: Time,
     committed_at: Time,
-    partitions: Share,
-    lag: Share,
+    partitions: GaugeShare,
+    lag: GaugeShare,
 }
 
 impl<'a> Consumer<'a> {
@@ -71,151 +74,161 @@ impl<'a> Consumer<'a> {
         scorer: &'a mut Scorer,
         client: Client,
     ) -> std::io::Result<Self> {
-        let (client, (sender, surveys)) = (Arc::new(client), crossbeam_channel::bounded(1));
-        let (surveyed, is_in_touch) = (Arc::downgrade(&client), Arc::clone(&member.is_in_touch));
+        let (client, (sender, snapshots)) = (Arc::new(client), crossbeam_channel::bounded(1));
+        let (weak_client, is_connected) =
+            (Arc::downgrade(&client), Arc::clone(&member.is_connected));
         let timeout = member.config.max_fetch_wait.0 + Duration::from_secs(3);
-        thread::Builder::new()
-            .name("kafka-survey".into())
-            .spawn(move || survey::keep_surveying(&surveyed, timeout, &sender, &is_in_touch))?;
+        thread::Builder::new().name("kafka-snapshot".into()).spawn(move || {
+            snapshot::take_snapshots(&weak_client, timeout, &sender, &is_connected)
+        })?;
         Ok(Self {
             member,
             scorer,
             client,
-            surveys,
-            bundles: Vec::new(),
-            parked: Vec::new(),
+            subscription: Subscription::default(),
+            snapshots,
+            sets: Vec::new(),
+            revoked: Vec::new(),
             paused: Vec::new(),
             outage: None,
             stuck_since: None,
             turn: 0,
             polled_at: Time(0),
-            settled_at: Time(0),
+            acks_checked_at: Time(0),
             committed_at: Time(0),
-            partitions: Share::of(&member.metrics.partitions),
-            lag: Share::of(&member.metrics.lag),
+            partitions: GaugeShare::of(&member.metrics.partitions),
+            lag: GaugeShare::of(&member.metrics.lag),
         })
     }
 
-    /// Consumes until it is told to stop, or the client is beyond repair.
-    pub(super) fn run(mut self) -> Farewell {
+    /// Consumes until it is told to stop, or until the client must be replaced.
+    pub(super) fn run(mut self) -> FinalCommit {
         let mut is_starved = false;
-        while self.member.grace.get().is_none() && !self.is_beyond_repair() {
-            self.follow_the_group();
+        while self.member.stop.grace().is_none() && !self.needs_new_client() {
+            self.handle_rebalance();
             let has_fetched = self.fetch(is_starved);
             let steps = self.step();
-            is_starved = steps.contains(&Step::Starved);
-            self.keep_books();
-            if !has_fetched && !steps.contains(&Step::Busy) {
-                thread::sleep(if is_starved { REST / 10 } else { REST });
+            is_starved = steps.contains(&StepOutcome::Starved);
+            self.report_and_commit();
+            if !has_fetched && !steps.contains(&StepOutcome::Busy) {
+                self.member.stop.wait(if is_starved { IDLE_SLEEP / 10 } else { IDLE_SLEEP });
             }
         }
         self.abandon_old_topics(&BTreeSet::new());
-        match self.member.grace.get() {
+        match self.member.stop.grace() {
             // A backend's queue may take longer than the process has left.
-            Some(&grace) => self.await_delivery(Awaited::Backends, grace),
-            None => self.await_delivery(Awaited::Traffic, HANDOVER),
+            Some(grace) => self.await_delivery(Awaited::Backends, grace),
+            None => self.await_delivery(Awaited::Traffic, HANDOVER_TIMEOUT),
         }
         let mut commit = TopicPartitionList::new();
-        self.bundles.iter_mut().for_each(|bundle| drop(bundle.add_to(&mut commit)));
-        Farewell { client: self.client, commit }
+        self.sets.iter_mut().for_each(|set| drop(set.add_to(&mut commit)));
+        FinalCommit { client: self.client, commit }
     }
 
-    fn is_beyond_repair(&self) -> bool {
+    fn needs_new_client(&self) -> bool {
         self.client.client().fatal_error().is_some()
             || self.is_outdated()
             || self.stuck_since.is_some_and(|since| Time::now() - since > MAX_REBALANCE)
     }
 
-    /// Whether the client's records and positions may be of a topic that has taken another's place.
+    /// Whether the client's records and positions may belong to a recreated topic.
     fn is_outdated(&self) -> bool {
         self.client.context().is_outdated.load(Relaxed)
     }
 
-    /// The topics being read that the cluster says it no longer has. Deleting one causes a rebalance.
-    fn deleted_topics(&self) -> BTreeSet<String> {
-        let topics = self.bundles.iter().flat_map(|bundle| &bundle.topics);
-        let mut names = BTreeSet::from_iter(topics.map(|topic| topic.name.clone()));
-        names.retain(|name| survey::is_missing(&self.client, name, HANDOVER / 4));
-        names
+    /// Asks the cluster about the topics that are being read, and abandons those that are gone.
+    fn check_topics(&mut self) {
+        let topics = self.sets.iter().flat_map(|set| &set.topics);
+        let names = topics.map(|topic| topic.name.clone()).collect();
+        let described =
+            client::check_topics(&self.client, &names, HANDOVER_TIMEOUT / 4).unwrap_or_default();
+        let deleted = described.into_iter().filter(|(_, topic)| topic.is_missing);
+        self.abandon_old_topics(&deleted.map(|(name, _)| name).collect());
     }
 
-    /// Ships what is held of topics that were `deleted` or made anew.
+    /// Ships what is held of topics that were `deleted` or recreated.
     fn abandon_old_topics(&mut self, deleted: &BTreeSet<String>) {
         let is_gone = |topic: &Topic| {
-            let is_remade =
+            let is_recreated =
                 !topic.id.is_empty() && topic.id != self.member.topic_ids.of(&topic.name).id;
-            is_remade || deleted.contains(&topic.name)
+            is_recreated || deleted.contains(&topic.name)
         };
-        for bundle in self.bundles.iter_mut().chain(&mut self.parked) {
-            bundle.abandon(is_gone, self.scorer);
+        for set in self.sets.iter_mut().chain(&mut self.revoked) {
+            set.abandon(is_gone, self.scorer);
         }
     }
 
-    fn follow_the_group(&mut self) {
+    fn handle_rebalance(&mut self) {
+        self.subscription.refresh_if_due(&self.client, &self.member.config, &self.member.metrics);
         let Some(rebalance) = self.client.context().rebalance.lock().take() else { return };
-        let followed = match &rebalance {
+        let handled = match &rebalance {
             Rebalance::Assigned(given) => self.assign(given),
             Rebalance::Revoked => self.revoke(),
         };
-        self.stuck_since = followed.is_err().then(|| self.stuck_since.unwrap_or(Time::now()));
-        if let Err(error) = followed {
-            self.member.is_in_touch.store(false, Relaxed);
+        self.stuck_since = handled.is_err().then(|| self.stuck_since.unwrap_or(Time::now()));
+        if let Err(error) = handled {
+            self.member.is_connected.store(false, Relaxed);
             self.member.metrics.report(Problem::Broker, format_args!("cannot rebalance: {error}"));
             self.client.context().rebalance.lock().get_or_insert(rebalance);
-            thread::sleep(MAX_WITHOUT_POLL);
+            self.member.stop.wait(MAX_WITHOUT_POLL);
         }
     }
 
     fn assign(&mut self, given: &TopicPartitionList) -> KafkaResult<()> {
         let assignment = Assignment::look_up(&self.client, given, self.member)?;
         self.abandon_old_topics(&BTreeSet::new());
-        let parked = std::mem::take(&mut self.parked);
-        self.bundles = assignment.into_bundles(parked, self.scorer, self.member);
+        let revoked = std::mem::take(&mut self.revoked);
+        self.sets = assignment.into_sets(revoked, self.scorer, self.member);
         self.note_outage();
         let mut from = TopicPartitionList::new();
-        for Bundle { number, topics, partition, .. } in &mut self.bundles {
-            for (topic, stream) in topics.iter().zip(partition.streams()) {
+        for PartitionSet { number, topics, state, .. } in &mut self.sets {
+            for (topic, stream) in topics.iter().zip(state.streams()) {
                 from.add_partition_offset(&topic.name, *number, Offset::Offset(stream.fetched()))?;
             }
         }
         self.client.assign(&from)?;
-        self.member.is_in_touch.store(true, Relaxed);
-        // At once, so that no successor has to choose a first offset again.
+        self.member.is_connected.store(true, Relaxed);
+        // Committing at once means that no successor has to choose a first offset again.
         self.commit();
-        let numbers = Vec::from_iter(self.bundles.iter().map(|bundle| bundle.number));
+        let numbers = Vec::from_iter(self.sets.iter().map(|set| set.number));
         tracing::info!(group = self.member.config.group_id, partitions = ?numbers, "reading from Kafka");
         Ok(())
     }
 
     fn revoke(&mut self) -> KafkaResult<()> {
         if !self.client.assignment_lost() {
-            self.abandon_old_topics(&self.deleted_topics());
-            self.await_delivery(Awaited::Traffic, HANDOVER);
+            // Deleting a topic causes a rebalance.
+            self.check_topics();
+            self.await_delivery(Awaited::Traffic, HANDOVER_TIMEOUT);
             self.commit();
         }
         // librdkafka keeps a partition paused from one assignment to the next.
         self.pause_only(Vec::new());
-        self.parked.append(&mut self.bundles);
+        self.revoked.append(&mut self.sets);
+        // Another member may have found a new topic. Unless all subscribe to it, its partitions are
+        // not assigned together with those of the other topics.
+        self.subscription.refresh(&self.client, &self.member.config, &self.member.metrics);
         self.client.unassign()
     }
 
-    /// Polls for records while there is room for them, or while a bundle needs some to go on.
+    /// Polls for records while the prefetch limit allows, or while a set needs some to go on. Says
+    /// whether any arrived.
     fn fetch(&mut self, is_starved: bool) -> bool {
-        let room = self.member.room;
-        let streams = self.bundles.iter_mut().flat_map(|bundle| {
-            let (number, streams) = (bundle.number, bundle.partition.streams().iter().enumerate());
+        let prefetch_bytes = self.member.prefetch_bytes;
+        let streams = self.sets.iter_mut().flat_map(|set| {
+            let (number, streams) = (set.number, set.state.streams().iter().enumerate());
             streams.map(move |(index, stream)| ((number, index), stream.waiting_bytes()))
         });
         let waiting = Vec::from_iter(streams);
         let total = waiting.iter().map(|(_, bytes)| bytes).sum::<usize>();
-        let is_full = total >= room;
+        let is_full = total >= prefetch_bytes;
         if is_full && !is_starved && Time::now() - self.polled_at < MAX_WITHOUT_POLL {
             return false;
         }
         // Pausing discards what was fetched ahead, so it is only for a stream that crowds others out.
-        let share = room / waiting.len().max(1);
+        let share = prefetch_bytes / waiting.len().max(1);
         let crowding = waiting.into_iter().filter(|&(stream, bytes)| {
-            if total >= 2 * room && !is_starved {
+            if total >= 2 * prefetch_bytes && !is_starved {
                 true
             } else if self.paused.contains(&stream) {
                 bytes > share / 2
@@ -225,20 +238,27 @@ impl<'a> Consumer<'a> {
         });
         self.pause_only(crowding.map(|(stream, _)| stream).collect());
         self.polled_at = Time::now();
-        // A poll's records are mostly of one stream, and must not take each in turn far past its share.
-        self.poll(if is_full { POLL_BYTES.min(share / 2) } else { POLL_BYTES }).unwrap_or_else(
-            |Rewound| {
-                let problem = "a partition was cut short or made anew, and is read again";
-                self.member.metrics.report(Problem::ExpiredRecords, problem);
-                self.pause_only(Vec::new());
-                self.bundles.clear();
-                let again = self.client.assignment().map(Rebalance::Assigned);
-                // Or the client's old positions would pass for those of the new bundles.
-                let _ = self.client.unassign();
-                *self.client.context().rebalance.lock() = again.ok();
-                false
-            },
-        )
+        // A poll's records are mostly of one stream, so a large poll would take that stream far past
+        // its share.
+        let polled = self.poll(if is_full { POLL_BYTES.min(share / 2) } else { POLL_BYTES });
+        polled.inspect_err(|Rewound| self.start_over()).unwrap_or(false)
+    }
+
+    /// Forgets the assigned partitions after one was rewound, so that they are looked up again.
+    fn start_over(&mut self) {
+        self.check_topics();
+        if self.is_outdated() {
+            // A topic was recreated, so the whole client is about to be replaced.
+            return;
+        }
+        let problem = "a partition was cut short or made anew, and is read again";
+        self.member.metrics.report(Problem::ExpiredRecords, problem);
+        self.pause_only(Vec::new());
+        self.sets.clear();
+        let again = self.client.assignment().map(Rebalance::Assigned);
+        // Otherwise the client's old positions would be taken for those of the new sets.
+        let _ = self.client.unassign();
+        *self.client.context().rebalance.lock() = again.ok();
     }
 
     fn poll(&mut self, enough: usize) -> Result<bool, Rewound> {
@@ -248,28 +268,28 @@ impl<'a> Consumer<'a> {
             && !self.is_outdated()
         {
             (records, bytes) = (records + 1, bytes + message.payload_len().max(64));
-            if let Ok(at) = self.bundles.binary_search_by_key(&message.partition(), |it| it.number)
-            {
-                self.bundles[at].take(&message, self.scorer, &self.member.metrics)?;
+            if let Ok(at) = self.sets.binary_search_by_key(&message.partition(), |it| it.number) {
+                self.sets[at].take(&message, self.scorer, &self.member.metrics)?;
             }
         }
         self.member.metrics.records.inc_by(records);
-        if !self.is_outdated()
-            && let Ok(survey) = self.surveys.try_recv()
+        // The snapshot may have found a recreated topic, so that is checked after receiving it.
+        if let Ok(snapshot) = self.snapshots.try_recv()
+            && !self.is_outdated()
         {
-            if survey.outage.is_some() {
-                self.outage.clone_from(&survey.outage);
+            if snapshot.outage.is_some() {
+                self.outage.clone_from(&snapshot.outage);
                 self.note_outage();
             }
             let polled = Offsets::polled(&self.client);
-            self.bundles.iter_mut().for_each(|it| it.observe(&survey, &polled, self.member));
+            self.sets.iter_mut().for_each(|it| it.observe(&snapshot, &polled, self.member));
         }
         Ok(records > 0)
     }
 
     fn note_outage(&mut self) {
         if let Some(outage) = &self.outage {
-            self.bundles.iter_mut().for_each(|bundle| bundle.partition.note_outage(outage.clone()));
+            self.sets.iter_mut().for_each(|set| set.state.note_outage(outage.clone()));
         }
     }
 
@@ -277,10 +297,9 @@ impl<'a> Consumer<'a> {
         let mut list_of = |these: &[StreamId], except: &[StreamId]| {
             let mut list = TopicPartitionList::new();
             for &(number, index) in these.iter().filter(|stream| !except.contains(stream)) {
-                if let Some(bundle) = self.bundles.iter_mut().find(|bundle| bundle.number == number)
-                {
-                    let next = Offset::Offset(bundle.partition.streams()[index].fetched());
-                    let _ = list.add_partition_offset(&bundle.topics[index].name, number, next);
+                if let Some(set) = self.sets.iter_mut().find(|set| set.number == number) {
+                    let next = Offset::Offset(set.state.streams()[index].fetched());
+                    let _ = list.add_partition_offset(&set.topics[index].name, number, next);
                 }
             }
             list
@@ -295,55 +314,55 @@ impl<'a> Consumer<'a> {
         }
     }
 
-    /// Gives each bundle a turn, for as long as the exporters and the memory allow.
-    fn step(&mut self) -> Vec<Step> {
+    /// Gives each set a turn, for as long as the exporters and the memory allow.
+    fn step(&mut self) -> Vec<StepOutcome> {
         let mut steps = Vec::new();
-        for _ in 0..self.bundles.len() {
-            let index = self.turn % self.bundles.len();
-            let room = match pace::permit(&mut self.bundles, self.scorer) {
-                Permit::Read => usize::MAX,
-                Permit::MakeRoom => {
-                    self.bundles[index].partition.assembler().held_bytes() / 16 * 15
-                }
-                Permit::Wait => break,
+        for _ in 0..self.sets.len() {
+            let index = self.turn % self.sets.len();
+            let max_held_bytes = match backpressure::next_action(&mut self.sets, index, self.scorer)
+            {
+                Action::Admit => usize::MAX,
+                Action::EvictTo(bytes) => bytes,
+                Action::Pause => break,
             };
-            steps.push(self.bundles[index].step(room, self.scorer));
+            steps.push(self.sets[index].step(max_held_bytes, self.scorer));
             self.turn = index + 1;
         }
         steps
     }
 
-    fn keep_books(&mut self) {
-        let bundles = self.bundles.iter().chain(&self.parked);
-        self.scorer.measure(bundles.map(|bundle| bundle.partition.assembler()));
+    fn report_and_commit(&mut self) {
+        let sets = self.sets.iter().chain(&self.revoked);
+        self.scorer.report_usage(sets.map(|set| set.state.assembler()));
         let (now, autocommit) = (Time::now(), &self.member.config.autocommit);
-        if now - self.settled_at < SETTLE_INTERVAL {
+        if now - self.acks_checked_at < ACK_CHECK_INTERVAL {
             return;
         }
-        self.settled_at = now;
-        self.partitions.set(self.bundles.iter().map(|bundle| bundle.topics.len() as i64).sum());
-        self.lag.set(self.bundles.iter().map(|bundle| bundle.partition.lag()).sum());
-        self.settle(Awaited::All);
+        self.acks_checked_at = now;
+        self.partitions.set(self.sets.iter().map(|set| set.topics.len() as i64).sum());
+        self.lag.set(self.sets.iter().map(|set| set.state.lag()).sum());
+        self.ack_delivered(Awaited::All);
         if !autocommit.enable || now - self.committed_at >= autocommit.interval.0 {
             self.commit();
         }
     }
 
-    /// Says whether everything that left is settled.
-    fn settle(&mut self, awaited: Awaited) -> bool {
-        let is_settled = self.scorer.dispatcher().delivery_check(awaited);
-        self.bundles.iter_mut().for_each(|bundle| bundle.partition.settle(&is_settled));
-        self.bundles.iter_mut().all(|bundle| bundle.partition.receipts().next().is_none())
+    /// Acks the shipments that have been delivered, and says whether all have.
+    fn ack_delivered(&mut self, awaited: Awaited) -> bool {
+        let is_delivered = self.scorer.dispatcher().delivery_check(awaited);
+        self.sets.iter_mut().for_each(|set| set.state.ack_delivered(&is_delivered));
+        self.sets.iter_mut().all(|set| set.state.tokens().next().is_none())
     }
 
-    /// Judges get half of the time. Exporters that are not `awaited` finish by themselves.
+    /// Waits up to `limit` for deliveries. After half of it, spans stop waiting for judges. Exporters
+    /// that are not `awaited` finish by themselves.
     fn await_delivery(&mut self, awaited: Awaited, limit: Duration) {
         let began = Time::now();
-        while !self.settle(awaited) && Time::now() - began < limit {
+        while !self.ack_delivered(awaited) && Time::now() - began < limit {
             if Time::now() - began >= limit / 2 {
                 self.scorer.release_holds();
             }
-            thread::sleep(REST);
+            thread::sleep(IDLE_SLEEP);
         }
     }
 
@@ -357,10 +376,13 @@ impl<'a> Consumer<'a> {
 
     fn try_commit(&mut self) -> KafkaResult<()> {
         let mut list = TopicPartitionList::new();
-        let checkpoints = self.bundles.iter_mut().map(|bundle| bundle.add_to(&mut list));
+        let checkpoints = self.sets.iter_mut().map(|set| set.add_to(&mut list));
         let checkpoints = checkpoints.collect::<KafkaResult<Vec<_>>>()?;
         commit(&self.client, &list)?;
-        self.bundles.iter_mut().zip(checkpoints).for_each(|(bundle, its)| bundle.committed = its);
+        self.sets
+            .iter_mut()
+            .zip(checkpoints)
+            .for_each(|(set, checkpoints)| set.committed = checkpoints);
         Ok(())
     }
 }
@@ -369,26 +391,27 @@ fn commit(client: &Client, list: &TopicPartitionList) -> KafkaResult<()> {
     if list.count() == 0 { Ok(()) } else { client.commit(list, CommitMode::Sync) }
 }
 
-/// A consumer's last commit. It needs no more of the pipeline, which can drain while a broker is waited for.
-pub(super) struct Farewell {
+/// A consumer's last commit. It holds no part of the pipeline, which can drain while this waits for a
+/// broker.
+pub(super) struct FinalCommit {
     client: Arc<Client>,
     commit: TopicPartitionList,
 }
 
-impl Farewell {
+impl FinalCommit {
     /// Commits and leaves the group.
-    pub(super) fn say(self) {
+    pub(super) fn send(self) {
         if let Err(error) = commit(&self.client, &self.commit) {
             tracing::warn!("Kafka: some spans will be sent again, after this failure: {error}");
         }
-        let events = self.client.context();
-        events.is_closing.store(true, Relaxed);
-        if events.rebalance.lock().take().is_some() {
+        let context = self.client.context();
+        context.is_closing.store(true, Relaxed);
+        if context.rebalance.lock().take().is_some() {
             let _ = self.client.unassign();
         }
         if self.client.close_queue().is_ok() {
             while !self.client.closed() {
-                self.client.poll(REST);
+                self.client.poll(IDLE_SLEEP);
             }
         }
     }

@@ -9,7 +9,7 @@ use strum::{EnumCount, VariantArray};
 use crate::telemetry::{Telemetry, Throttle};
 use crate::util::clock::Time;
 
-/// How often one kind of problem is logged at most.
+/// The shortest time between two log lines about one kind of problem.
 const LOG_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Clone, Copy, EnumCount, strum::IntoStaticStr, VariantArray)]
@@ -68,15 +68,25 @@ impl Metrics {
             tracing::error!(problem = <&str>::from(problem), "Kafka: {details}");
         }
     }
+
+    /// `name` is a topic's name or a pattern, as the config has it.
+    pub(super) fn report_missing_topic(&self, name: &str) {
+        self.report(
+            Problem::MissingTopic,
+            format_args!(
+                "the cluster has no topic `{name}`; check `topics`, unless it is yet to be made"
+            ),
+        );
+    }
 }
 
 /// One consumer's part of a gauge, which it takes back when it ends.
-pub(super) struct Share {
+pub(super) struct GaugeShare {
     gauge: IntGauge,
     value: i64,
 }
 
-impl Share {
+impl GaugeShare {
     pub(super) fn of(gauge: &IntGauge) -> Self {
         Self { gauge: gauge.clone(), value: 0 }
     }
@@ -86,7 +96,7 @@ impl Share {
     }
 }
 
-impl Drop for Share {
+impl Drop for GaugeShare {
     fn drop(&mut self) {
         self.set(0);
     }

@@ -1,13 +1,15 @@
 //! Starts and stops this process's members of each consumer group.
 
 mod assignment;
-mod bundle;
+mod backpressure;
 mod client;
 mod consumer;
+mod describe_topics;
 mod metrics;
-mod pace;
+mod partition_set;
+mod snapshot;
+mod stop;
 mod subscription;
-mod survey;
 mod topic_ids;
 
 use std::sync::atomic::AtomicBool;
@@ -16,28 +18,29 @@ use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::Duration;
 
-use client::Client;
-pub(in crate::receiver) use client::check;
-use consumer::Consumer;
-use metrics::{Metrics, Problem};
 use tokio_util::task::TaskTracker;
-use topic_ids::TopicIds;
 
+use self::client::Client;
+pub(in crate::receiver) use self::client::check;
+use self::consumer::Consumer;
+use self::metrics::{Metrics, Problem};
+use self::stop::StopSignal;
+use self::topic_ids::TopicIds;
 use crate::config::{Components, ConfigError};
 use crate::processor::{Processor, Scorer};
 use crate::receiver::{KafkaConfig, ReceiverConfig};
 use crate::telemetry::Telemetry;
 use crate::util::clock::Time;
 
-/// The wait before a client that is beyond repair is replaced.
-const REJOIN: Duration = Duration::from_secs(5);
+/// The wait before a client that has failed for good is replaced.
+const REJOIN_DELAY: Duration = Duration::from_secs(5);
 
 /// The threads that read from Kafka.
 #[derive(Default)]
 pub(crate) struct Consumers {
-    grace: Arc<OnceLock<Duration>>,
+    stop: Arc<StopSignal>,
     threads: TaskTracker,
-    in_touch: Vec<Arc<AtomicBool>>,
+    connected: Vec<Arc<AtomicBool>>,
 }
 
 impl Consumers {
@@ -54,19 +57,19 @@ impl Consumers {
             let count = scorers.len() * configs.len();
             for (index, scorer) in scorers.into_iter().enumerate() {
                 scorer.dispatcher().pace();
-                let room = scorer.dispatcher().memory().plan().kafka_prefetch / count;
+                let prefetch_bytes = scorer.dispatcher().memory().plan().kafka.prefetch / count;
                 let metrics = Arc::clone(metrics.get_or_init(|| Arc::new(Metrics::new(telemetry))));
-                let (config, grace) = (config.clone(), Arc::clone(&consumers.grace));
-                let is_in_touch = Arc::<AtomicBool>::default();
-                consumers.in_touch.push(Arc::clone(&is_in_touch));
+                let (config, stop) = (config.clone(), Arc::clone(&consumers.stop));
+                let is_connected = Arc::<AtomicBool>::default();
+                consumers.connected.push(Arc::clone(&is_connected));
                 let member = Member {
                     config,
                     index,
-                    room,
+                    prefetch_bytes,
                     started,
                     metrics,
-                    grace,
-                    is_in_touch,
+                    stop,
+                    is_connected,
                     topic_ids: Arc::default(),
                 };
                 let client = member.connect().map_err(|error| written.error(error))?;
@@ -83,18 +86,18 @@ impl Consumers {
         Ok(consumers)
     }
 
-    /// Says whether every consumer is in its group and is answered by the cluster.
+    /// A readiness check that passes while every consumer is in its group and reaches the cluster.
     pub(crate) fn probe(&self) -> impl Fn() -> Result<(), String> + Send + Sync + use<> {
-        let in_touch = self.in_touch.clone();
+        let connected = self.connected.clone();
         move || {
-            let is_reading = in_touch.iter().all(|is_in_touch| is_in_touch.load(Relaxed));
+            let is_reading = connected.iter().all(|is_connected| is_connected.load(Relaxed));
             is_reading.then_some(()).ok_or("evalcol is not reading from Kafka; see its log".into())
         }
     }
 
     /// Stops reading, commits what is delivered within `grace`, and leaves the groups.
     pub(crate) async fn stop(&mut self, grace: Duration) {
-        self.grace.get_or_init(|| grace);
+        self.stop.send(grace);
         self.threads.close();
         self.threads.wait().await;
     }
@@ -102,29 +105,28 @@ impl Consumers {
 
 impl Drop for Consumers {
     fn drop(&mut self) {
-        self.grace.get_or_init(|| Duration::ZERO);
+        self.stop.send(Duration::ZERO);
     }
 }
 
-/// What a consumer is given.
+/// The settings and state of one group member, which outlive its clients.
 struct Member {
     config: Box<KafkaConfig>,
     index: usize,
-    /// For the records that wait their turn, and again for those that the client fetches ahead.
-    room: usize,
+    /// The most bytes of records that wait to be admitted. The client may fetch as many again ahead.
+    prefetch_bytes: usize,
     started: Time,
     metrics: Arc<Metrics>,
-    /// Set to stop it: how long it may wait for what has left to be delivered.
-    grace: Arc<OnceLock<Duration>>,
+    stop: Arc<StopSignal>,
     /// Whether it has joined its group, and the cluster has answered since.
-    is_in_touch: Arc<AtomicBool>,
+    is_connected: Arc<AtomicBool>,
     topic_ids: Arc<TopicIds>,
 }
 
 impl Member {
     fn connect(&self) -> Result<Client, String> {
         let (metrics, topic_ids) = (Arc::clone(&self.metrics), Arc::clone(&self.topic_ids));
-        client::connect(&self.config, self.index, self.room, metrics, topic_ids)
+        client::connect(&self.config, self.index, self.prefetch_bytes, metrics, topic_ids)
     }
 
     fn run(&self, first: Client, mut scorer: Scorer) {
@@ -134,16 +136,15 @@ impl Member {
                 Consumer::new(self, &mut scorer, client).map_err(|error| error.to_string())
             });
             match consumer.map(Consumer::run) {
-                Ok(farewell) if self.grace.get().is_some() => {
+                Ok(final_commit) if self.stop.grace().is_some() => {
                     drop(scorer);
-                    return farewell.say();
+                    return final_commit.send();
                 }
-                Ok(farewell) => farewell.say(),
+                Ok(final_commit) => final_commit.send(),
                 Err(error) => self.metrics.report(Problem::Broker, error),
             }
-            self.is_in_touch.store(false, Relaxed);
-            thread::sleep(REJOIN);
-            if self.grace.get().is_some() {
+            self.is_connected.store(false, Relaxed);
+            if self.stop.wait(REJOIN_DELAY) {
                 return;
             }
             client = self.connect();

@@ -1,52 +1,123 @@
-//! What librdkafka is asked to subscribe to. It matches patterns in POSIX's syntax, which lacks `\d` and more.
+//! Keeps a consumer subscribed to the topics that the config asks for.
 //!
-//! Invariant: a translated pattern matches every topic that the user's does. Others are passed over later.
+//! librdkafka is given only plain names. Its own patterns are in POSIX syntax, which lacks `\d` and
+//! more, so the config's patterns are matched here against the cluster's list of topics.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
+use std::time::Duration;
 
-use regex_syntax::hir::{Class, Hir, HirKind, Look};
+use rdkafka::consumer::Consumer as _;
+use rdkafka::error::KafkaResult;
 
-use crate::receiver::KafkaConfig;
+use super::client::Client;
+use super::metrics::{Metrics, Problem};
+use crate::otlp::Signal;
+use crate::otlp::response::Encoding;
+use crate::receiver::kafka::config::KafkaConfig;
+use crate::receiver::kafka::topics::{TopicName, TopicPattern};
+use crate::util::clock::Time;
 
-/// All that a topic's name can hold. `-` is last, where brackets take it literally.
-const LETTERS: &str = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz._-";
+/// How long the consumer's loop waits for the list of topics.
+const LIST_TIMEOUT: Duration = Duration::from_secs(2);
+/// The wait before a refresh that failed is tried again.
+const RETRY_DELAY: Duration = Duration::from_secs(1);
 
-/// Each name and pattern as librdkafka knows it, with the way it was written.
-pub(super) fn of(config: &KafkaConfig) -> BTreeMap<String, String> {
-    let translate = |written: String| match regex_syntax::parse(&written) {
-        // The `^` that marks a pattern binds only its first alternative.
-        Ok(pattern) if written.starts_with('^') => (format!("^.*{}", posix(&pattern)), written),
-        _ => (written.clone(), written),
-    };
-    config.subscription().into_iter().map(translate).collect()
+/// What one client is subscribed to.
+#[derive(Default)]
+pub(super) struct Subscription {
+    names: BTreeSet<String>,
+    /// The patterns that matched no topic at the last refresh. Each is reported only once.
+    unmatched: BTreeSet<String>,
+    next_refresh: Time,
 }
 
-fn posix(pattern: &Hir) -> String {
-    let one_of = |is_wanted: &dyn Fn(char) -> bool| match String::from_iter(
-        LETTERS.chars().filter(|&letter| is_wanted(letter)),
+impl Subscription {
+    /// Refreshes the subscription every `metadata.refresh_interval`.
+    pub(super) fn refresh_if_due(
+        &mut self,
+        client: &Client,
+        config: &KafkaConfig,
+        metrics: &Metrics,
     ) {
-        letters if letters.is_empty() => "@".into(),
-        letters => format!("[{letters}]"),
-    };
-    match pattern.kind() {
-        HirKind::Literal(text) => {
-            text.0.iter().map(|&byte| one_of(&|letter| letter == char::from(byte))).collect()
+        if self.next_refresh <= Time::now() {
+            self.refresh(client, config, metrics);
         }
-        HirKind::Class(Class::Unicode(class)) => {
-            one_of(&|letter| class.iter().any(|it| (it.start()..=it.end()).contains(&letter)))
+    }
+
+    /// Subscribes to the named topics, and to those that match a pattern now.
+    pub(super) fn refresh(&mut self, client: &Client, config: &KafkaConfig, metrics: &Metrics) {
+        let delay = match self.try_refresh(client, config, metrics) {
+            Ok(()) => config.metadata.refresh_interval.0,
+            Err(error) => {
+                metrics.report(Problem::Broker, format_args!("cannot look for topics: {error}"));
+                RETRY_DELAY
+            }
+        };
+        self.next_refresh = Time::now() + delay;
+    }
+
+    fn try_refresh(
+        &mut self,
+        client: &Client,
+        config: &KafkaConfig,
+        metrics: &Metrics,
+    ) -> KafkaResult<()> {
+        // A named topic is subscribed to even if it is missing. librdkafka notices when it appears.
+        let (patterns, mut names): (BTreeSet<_>, BTreeSet<_>) =
+            config.subscription().into_iter().partition(|name| name.starts_with('^'));
+        if !patterns.is_empty() {
+            let metadata = client.fetch_metadata(None, LIST_TIMEOUT)?;
+            let existing = Vec::from_iter(metadata.topics().iter().map(|topic| topic.name()));
+            let wanted = existing.iter().filter(|name| config.content_of(name).is_some());
+            names.extend(wanted.map(|&name| name.to_owned()));
+            let unmatched = &config.unmatched(&existing) & &patterns;
+            unmatched.difference(&self.unmatched).for_each(|it| metrics.report_missing_topic(it));
+            self.unmatched = unmatched;
         }
-        HirKind::Class(Class::Bytes(_)) => ".".into(),
-        HirKind::Look(Look::Start) => "^".into(),
-        HirKind::Look(Look::End) => "$".into(),
-        HirKind::Look(_) | HirKind::Empty => "@?".into(),
-        HirKind::Capture(group) => posix(&group.sub),
-        HirKind::Repetition(it) => {
-            let most = it.max.map(|most| most.to_string()).unwrap_or_default();
-            format!("({}){{{},{most}}}", posix(&it.sub), it.min)
+        if names != self.names {
+            match Vec::from_iter(names.iter().map(String::as_str)).as_slice() {
+                [] => client.unsubscribe(),
+                names => client.subscribe(names)?,
+            }
+            self.names = names;
         }
-        HirKind::Concat(parts) => parts.iter().map(posix).collect(),
-        HirKind::Alternation(parts) => {
-            format!("({})", Vec::from_iter(parts.iter().map(posix)).join("|"))
+        Ok(())
+    }
+}
+
+impl KafkaConfig {
+    /// Whether `name` is a topic of logs or metrics that is read only by default. Many set-ups have none.
+    pub(super) fn is_optional(&self, name: &str) -> bool {
+        self.signals().any(|(signal, settings, names)| {
+            signal != Signal::Traces
+                && settings.topics.is_none()
+                && names.iter().any(|default| default.matches(name, &[]))
+        })
+    }
+
+    /// What the records of `topic` hold, or `None` if the topic is not to be read.
+    pub(super) fn content_of(&self, topic: &str) -> Option<(Signal, Encoding)> {
+        self.signals().find_map(|(signal, settings, names)| {
+            let is_wanted = |name: &TopicName| name.matches(topic, &settings.exclude_topics);
+            names.iter().any(is_wanted).then_some((signal, settings.encoding.into()))
+        })
+    }
+
+    /// The names and patterns that match none of the `existing` topics.
+    fn unmatched(&self, existing: &[&str]) -> BTreeSet<String> {
+        let names = self.signals().flat_map(|(.., names)| names);
+        let is_unmatched =
+            |name: &TopicName| !existing.iter().any(|topic| name.matches(topic, &[]));
+        names.filter(is_unmatched).map(String::from).collect()
+    }
+}
+
+impl TopicName {
+    fn matches(&self, topic: &str, excluded: &[TopicPattern]) -> bool {
+        let is_match = |pattern: &TopicPattern| pattern.0.is_match(topic);
+        match self {
+            Self::Exact(name) => name == topic,
+            Self::Matching(pattern) => is_match(pattern) && !excluded.iter().any(is_match),
         }
     }
 }
@@ -56,16 +127,22 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_pattern_is_put_in_posix_terms() {
-        for (written, want) in [
-            ("a.b", "a.b"),
-            (r"^a\d+?$", "^.*^[a]([0123456789]){1,}$"),
-            (r"^(?i)a(?:\.|)", "^.*^[Aa]([.]|@?)"),
-            (r"^ab|-\sé{2}", "^.*(^[a][b]|[-]@(@@){2,2})"),
+    fn a_topic_is_read_as_the_signal_that_lists_it() {
+        let config: KafkaConfig = crate::config::from_str(
+            "metrics: {topics: []}\n\
+             traces: {topics: ['^spans-', spans-test2], exclude_topics: [test], encoding: otlp_json}",
+        )
+        .unwrap();
+        for (topic, want) in [
+            ("spans-eu", Some((Signal::Traces, Encoding::Json))),
+            ("spans-test", None),
+            ("spans-test2", Some((Signal::Traces, Encoding::Json))),
+            ("otlp_spans", None),
+            ("otlp_logs", Some((Signal::Logs, Encoding::Proto))),
+            ("otlp_metrics", None),
         ] {
-            let text = format!("{{traces: {{topics: ['{written}']}}}}");
-            let subscription = of(&crate::config::from_str(&text).unwrap());
-            assert_eq!(subscription.get(want).map(String::as_str), Some(written));
+            assert_eq!(config.content_of(topic), want, "{topic}");
+            assert_eq!(config.is_optional(topic), topic == "otlp_logs", "{topic}");
         }
     }
 }

@@ -1,56 +1,56 @@
 //! What a partition's next owner needs to know of one topic, as an offset and a note to commit with it.
 //!
 //! Invariant: a note fits the 4096 bytes that a broker takes by default.
-//! Invariant: `history <= settled <= mixed`, and `settled <= forwarded <= counted`.
+//! Invariant: `history <= acked <= mixed`, and `acked <= forwarded <= counted`.
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD_NO_PAD as BASE64;
 use prost::Message as _;
 
-use super::doubts::Losses;
-use super::filter::Filter;
+use super::bloom_filter::BloomFilter;
+use super::gap_tracker::Losses;
 use super::splits::Splits;
 use crate::util::clock::Time;
 
 /// Begins a note, and names its format.
 const VERSION: &str = "evalcol1:";
-const LARGEST_NOTE: usize = 4096;
+const MAX_NOTE_BYTES: usize = 4096;
 
-/// The traces that began before [`Checkpoint::mixed`] and are not settled.
-pub(super) type Unsettled = Filter<2048>;
+/// The traces that began before [`Checkpoint::mixed`] and are not acked.
+pub(super) type UnackedTraces = BloomFilter<2048>;
 
 /// How far one topic's partition has been dealt with. The numbers are offsets.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Checkpoint {
-    /// Where reading starts, to learn which traces have left already.
+    /// Where the replay starts, in order to learn which traces were already released.
     pub(super) history: i64,
-    /// Every trace that began before this is settled. It is the offset to commit.
-    pub(super) settled: i64,
-    /// Up to here only the `unsettled` traces are left to do; from here on, all are.
+    /// Every trace that began before this is acked. It is the offset to commit.
+    pub(super) acked: i64,
+    /// Before this, only the `unacked` traces remain to be delivered. From here on, all traces do.
     pub(super) mixed: i64,
     /// Logs and metrics before this were passed on.
     pub(super) forwarded: i64,
     /// Records before this are in some instance's metrics.
     pub(super) counted: i64,
-    pub(super) unsettled: Unsettled,
+    pub(super) unacked: UnackedTraces,
     pub(super) losses: Losses,
     pub(super) splits: Splits,
-    /// Which of the topics that have had this name the offsets are of. Empty if unknown.
+    /// The id of the topic that the offsets belong to. Empty if unknown.
     pub(super) topic_id: String,
-    /// How many partitions the topic had at a time. Zero if unknown.
-    pub(super) width: usize,
-    pub(super) width_seen: Time,
+    /// How many partitions the topic had at `partition_count_at`. Zero if unknown.
+    pub(super) partition_count: usize,
+    pub(super) partition_count_at: Time,
     /// How many it had when the group first read it. Zero if unknown.
-    pub(super) first_width: usize,
+    pub(super) first_partition_count: usize,
 }
 
 /// Why a partition has no commit, though the group has read a topic of its name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Origin {
+pub(crate) enum NoCommitReason {
     /// The topic has grown.
     Added,
-    /// The topic took another's place by this time.
-    Remade(Time),
+    /// The topic was recreated by this time.
+    Recreated(Time),
 }
 
 #[derive(prost::Message)]
@@ -58,7 +58,7 @@ struct Note {
     #[prost(int64, tag = "1")]
     history: i64,
     #[prost(int64, tag = "2")]
-    settled: i64,
+    acked: i64,
     #[prost(int64, tag = "3")]
     mixed: i64,
     #[prost(int64, tag = "4")]
@@ -66,7 +66,7 @@ struct Note {
     #[prost(int64, tag = "5")]
     counted: i64,
     #[prost(bytes = "vec", tag = "6")]
-    unsettled: Vec<u8>,
+    unacked: Vec<u8>,
     #[prost(bytes = "vec", tag = "7")]
     lost: Vec<u8>,
     #[prost(fixed64, tag = "8")]
@@ -76,22 +76,22 @@ struct Note {
     #[prost(fixed64, repeated, tag = "10")]
     splits: Vec<u64>,
     #[prost(uint32, tag = "11")]
-    first_width: u32,
+    first_partition_count: u32,
     #[prost(string, tag = "12")]
     topic_id: String,
     #[prost(uint32, tag = "13")]
-    width: u32,
+    partition_count: u32,
     #[prost(fixed64, tag = "14")]
-    width_seen: u64,
+    partition_count_at: u64,
 }
 
 impl Checkpoint {
-    /// Starts at `offset` with no word of what came before, which was written up to `unread_until`.
+    /// Starts at `offset`, knowing nothing of the earlier records. Those were written up to `unread_until`.
     pub(crate) fn at(offset: i64, unread_until: Time) -> Self {
         let unread_until = if offset > 0 { unread_until } else { Time(0) };
         Self {
             history: offset,
-            settled: offset,
+            acked: offset,
             mixed: offset,
             forwarded: offset,
             counted: offset,
@@ -100,24 +100,33 @@ impl Checkpoint {
         }
     }
 
-    /// For a topic that took another's place by `time`. Traces from before may have had records in both.
-    pub(crate) fn in_topic_remade_by(self, time: Time) -> Self {
+    /// For a topic that was recreated by `time`. Earlier traces may have had records in both topics.
+    pub(crate) fn in_topic_recreated_by(self, time: Time) -> Self {
         Self { splits: std::iter::once(Time(0)..time).collect(), ..self }
     }
 
     /// For partition `number` of a topic that used to have too few for it.
     pub(crate) fn in_added_partition(self, number: usize) -> Self {
-        Self { width: number, ..self }
+        Self { partition_count: number, ..self }
     }
 
-    /// What this, of a topic's first partition, shows of partition `number` of the topic with this `id`.
-    pub(crate) fn origin_of(&self, number: usize, id: &str, noticed: Time) -> Option<Origin> {
-        if self.is_of_other_than(id) {
-            Some(Origin::Remade(noticed))
-        } else if (1..=number).contains(&self.first_width) {
-            Some(Origin::Added)
+    /// Why partition `number` of the topic with this `id` has no commit, judged by this checkpoint of
+    /// partition 0.
+    pub(crate) fn no_commit_reason(
+        &self,
+        number: usize,
+        id: &str,
+        noticed: Time,
+    ) -> Option<NoCommitReason> {
+        if self.is_of_another_topic(id) {
+            Some(NoCommitReason::Recreated(noticed))
+        } else if (1..=number).contains(&self.first_partition_count) {
+            Some(NoCommitReason::Added)
         } else {
-            self.splits.iter().find(|it| it.start == Time(0)).map(|it| Origin::Remade(it.end))
+            self.splits
+                .iter()
+                .find(|it| it.start == Time(0))
+                .map(|it| NoCommitReason::Recreated(it.end))
         }
     }
 
@@ -127,13 +136,13 @@ impl Checkpoint {
     }
 
     /// Whether the offsets are known to be of an earlier topic of the same name.
-    pub(crate) fn is_of_other_than(&self, id: &str) -> bool {
+    pub(crate) fn is_of_another_topic(&self, id: &str) -> bool {
         !(self.topic_id == id || self.topic_id.is_empty() || id.is_empty())
     }
 
     /// The offset to commit.
     pub(crate) fn offset(&self) -> i64 {
-        self.settled
+        self.acked
     }
 
     /// The offset after the last record that was read.
@@ -145,19 +154,19 @@ impl Checkpoint {
     pub(crate) fn note(&self) -> String {
         let note = Note {
             history: self.history,
-            settled: self.settled,
+            acked: self.acked,
             mixed: self.mixed,
             forwarded: self.forwarded,
             counted: self.counted,
-            unsettled: self.unsettled.as_bytes().to_vec(),
+            unacked: self.unacked.as_bytes().to_vec(),
             lost: self.losses.traces.as_bytes().to_vec(),
             lost_until: self.losses.until.0,
             unread_until: self.losses.unread_until.0,
             splits: self.splits.iter().flat_map(|it| [it.start.0, it.end.0]).collect(),
-            first_width: self.first_width as u32,
+            first_partition_count: self.first_partition_count as u32,
             topic_id: self.topic_id.clone(),
-            width: self.width as u32,
-            width_seen: self.width_seen.0,
+            partition_count: self.partition_count as u32,
+            partition_count_at: self.partition_count_at.0,
         };
         let packed = zstd::bulk::compress(&note.encode_to_vec(), 1);
         format!("{VERSION}{}", BASE64.encode(packed.expect("compressing in memory cannot fail")))
@@ -166,24 +175,24 @@ impl Checkpoint {
     /// Reads a commit. `None` if it is another program's, or if someone has moved the offset.
     pub(crate) fn read(offset: i64, note: &str) -> Option<Self> {
         let packed = BASE64.decode(note.strip_prefix(VERSION)?).ok()?;
-        let note = Note::decode(&*zstd::bulk::decompress(&packed, LARGEST_NOTE).ok()?).ok()?;
-        let Note { history, settled, mixed, forwarded, counted, .. } = note;
-        let is_sound = settled == offset
-            && [0, history, settled, mixed, counted].is_sorted()
-            && [settled, forwarded, counted].is_sorted();
+        let note = Note::decode(&*zstd::bulk::decompress(&packed, MAX_NOTE_BYTES).ok()?).ok()?;
+        let Note { history, acked, mixed, forwarded, counted, .. } = note;
+        let is_sound = acked == offset
+            && [0, history, acked, mixed, counted].is_sorted()
+            && [acked, forwarded, counted].is_sorted();
         let losses = Losses {
-            traces: Filter::from_bytes(&note.lost)?,
+            traces: BloomFilter::from_bytes(&note.lost)?,
             until: Time(note.lost_until),
             unread_until: Time(note.unread_until),
         };
-        let unsettled = Filter::from_bytes(&note.unsettled)?;
+        let unacked = BloomFilter::from_bytes(&note.unacked)?;
         is_sound.then_some(Self {
             history,
-            settled,
+            acked,
             mixed,
             forwarded,
             counted,
-            unsettled,
+            unacked,
             losses,
             splits: note
                 .splits
@@ -192,10 +201,10 @@ impl Checkpoint {
                 .iter()
                 .map(|&[from, to]| Time(from)..Time(to))
                 .collect(),
-            first_width: note.first_width as usize,
+            first_partition_count: note.first_partition_count as usize,
             topic_id: note.topic_id,
-            width: note.width as usize,
-            width_seen: Time(note.width_seen),
+            partition_count: note.partition_count as usize,
+            partition_count_at: Time(note.partition_count_at),
         })
     }
 }
@@ -211,7 +220,7 @@ mod tests {
             Checkpoint { history: 3, counted: far + 9, ..Checkpoint::at(far, Time(7)) };
         for number in 0..traces {
             let id = TraceId::from_slice(&number.to_be_bytes()).unwrap();
-            checkpoint.unsettled.insert(id);
+            checkpoint.unacked.insert(id);
             if number % 3 == 0 {
                 checkpoint.losses.traces.insert(id);
             }
@@ -221,15 +230,15 @@ mod tests {
 
     #[test]
     fn a_note_fits_a_commit_and_is_read_back() {
-        for (traces, longest) in [(0, 270), (2800, LARGEST_NOTE), (100_000, LARGEST_NOTE)] {
+        for (traces, longest) in [(0, 270), (2800, MAX_NOTE_BYTES), (100_000, MAX_NOTE_BYTES)] {
             let (now, offset) = (Time(1_800_000_000_123_456_789), 1 << 50);
             let checkpoint = Checkpoint {
                 splits: (1..9)
                     .map(|nth| Time(now.0 / 7 * nth)..Time(now.0 / 7 * nth + 999))
                     .collect(),
-                first_width: 500,
-                width: 1000,
-                width_seen: now,
+                first_partition_count: 500,
+                partition_count: 1000,
+                partition_count_at: now,
                 ..holding(traces).of_topic("Jd0q3mXkS9+Yw1c7LhVbzg")
             };
             let note = checkpoint.note();
@@ -246,5 +255,46 @@ mod tests {
         let note = "evalcol1:KLUv/WA1Cu0CAKQDCAMQgAIYgAIggAIoiYACMoAQAAQAAAAQAAIAgABAAEAAAQCAADqABgACAIAAgA\
             BAAEkHAAAAAAAAABAQACJ2UOEP+VDECCv4QcW8KrZRcb+KEVRxUFqQMcYYiA";
         assert!(Checkpoint::read(1 << 50, note) == Some(holding(2)));
+    }
+
+    /// Version 0.1.0 committed these to a real broker, for a topic that grew from two partitions to
+    /// three. Partition 0 began at offset 5, lost trace 4, delivered trace 8, and had 6 and 10 open.
+    /// The expected numbers come from decoding the notes with a separate program.
+    #[test]
+    fn every_field_of_the_notes_of_a_release_is_read() {
+        let commits = include_str!("../../../../tests/data/released/0.1.0/kafka-commits.txt");
+        let read = Vec::from_iter(commits.lines().map(|line| {
+            let [_partition, offset, note] = Vec::from_iter(line.split(' ')).try_into().unwrap();
+            Checkpoint::read(offset.parse().unwrap(), note).unwrap()
+        }));
+        let empty = |first_partition_count, split: std::ops::Range<u64>| Checkpoint {
+            splits: std::iter::once(Time(split.start)..Time(split.end)).collect(),
+            topic_id: "BUjO9IbNR8OQ5/TZSDexqQ".into(),
+            partition_count: 3,
+            partition_count_at: Time(1_799_078_086_078_221_834),
+            first_partition_count,
+            ..Checkpoint::default()
+        };
+        let grew_after = 1_799_078_084_452_388_255;
+        let mut busy = Checkpoint {
+            history: 5,
+            acked: 6,
+            mixed: 10,
+            forwarded: 11,
+            counted: 11,
+            losses: Losses {
+                traces: BloomFilter::default(),
+                until: Time(1_799_078_085_033_000_001),
+                unread_until: Time(1_799_078_083_246_189_172),
+            },
+            ..empty(2, grew_after..1_799_078_686_144_964_932)
+        };
+        let trace = |number: u128| TraceId::from_slice(&number.to_be_bytes()).unwrap();
+        // Trace 10 began at `mixed`, so the filter does not need it.
+        busy.unacked.insert(trace(6));
+        busy.losses.traces.insert(trace(4));
+        let idle = empty(2, grew_after..1_799_078_686_158_555_883);
+        let added = empty(3, 0..1_799_078_686_158_588_783);
+        assert_eq!(read, [busy, idle, added]);
     }
 }

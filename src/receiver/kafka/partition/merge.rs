@@ -1,7 +1,9 @@
-//! Puts the records of several topics' partitions in the order they were written, and keeps their time.
+//! Merges the records of several topics' partitions in the order they were written, and keeps a clock
+//! in their time.
 //!
 //! Invariant: the clock never passes a record that is yet to be taken, so falling behind is not silence.
-//! Invariant: without records it moves only on a [`Sighting`], so being cut off is not silence either.
+//! Invariant: without records the clock moves only on new [`EndOffsets`], so an outage is not silence
+//! either.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -10,15 +12,17 @@ use crate::otlp::Request;
 use crate::util::clock::Time;
 
 /// Transactions leave gaps this small between offsets. A larger one is records that were deleted.
-const LARGEST_HARMLESS_GAP: i64 = 16;
+const MAX_HARMLESS_GAP: i64 = 16;
 
 /// One record of a topic.
 #[derive(Debug)]
 pub(crate) struct Record {
-    /// Its place in its partition.
+    /// Its offset in its partition.
     pub offset: i64,
     /// When it was written.
     pub time: Time,
+    /// When the consumer received it, by this machine's clock.
+    pub polled_at: Time,
     /// What it holds.
     pub request: Request,
     /// Whether other spans of its traces may have gone to other partitions.
@@ -27,23 +31,23 @@ pub(crate) struct Record {
 
 /// Where the broker said that each stream ends.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Sighting {
+pub(crate) struct EndOffsets {
     /// For each stream, the offset after its last record.
     pub ends: Vec<i64>,
     /// Every record from before this time is within the ends.
     pub asked: Time,
-    /// No record from after this time is.
+    /// No record from after this time is within the ends.
     pub answered: Time,
 }
 
 /// One topic's partition.
 #[derive(Debug, Default)]
 pub(crate) struct Stream {
-    /// Each with whether it follows a hole.
+    /// The waiting records, each with whether deleted records came just before it.
     queue: VecDeque<(Record, bool)>,
     bytes: usize,
     fetched: i64,
-    /// Records before this are not missed if they are gone.
+    /// It is no loss if records before this offset have been deleted.
     needed_from: i64,
     has_hole: bool,
 }
@@ -65,7 +69,7 @@ impl Stream {
 
     /// Notes that there is nothing to fetch before `offset`, and says whether needed records are gone.
     pub(crate) fn skip_to(&mut self, offset: i64) -> bool {
-        self.skip(offset, LARGEST_HARMLESS_GAP)
+        self.skip(offset, MAX_HARMLESS_GAP)
     }
 
     /// Notes that the records before `offset` were deleted, and says whether any was needed.
@@ -93,31 +97,31 @@ impl Stream {
 }
 
 /// What comes next.
-pub(super) enum Next {
-    /// The oldest record is this stream's, and of this time.
+pub(super) enum NextRecord {
+    /// The oldest record is in this stream, and has this time.
     Record(usize, Time),
-    /// That cannot be told before more is fetched.
+    /// The oldest record cannot be known until more is fetched or newer end offsets arrive.
     Unknown,
-    /// Nothing, up to the ends and the stops.
+    /// No record is left before the end offsets and the stops.
     Nothing,
 }
 
-pub(super) struct Merge {
+pub(super) struct StreamMerge {
     pub streams: Vec<Stream>,
-    sighting: Sighting,
+    end_offsets: EndOffsets,
     pub clock: Time,
-    /// The least that the records' time has been behind this machine's. Clocks need not agree.
+    /// The smallest lag seen of the records' time behind this machine's, since the clocks need not agree.
     behind: Option<Duration>,
 }
 
-impl Merge {
+impl StreamMerge {
     pub(super) fn new(streams: Vec<Stream>) -> Self {
-        let sighting = Sighting { ends: vec![0; streams.len()], ..Sighting::default() };
-        Self { streams, sighting, clock: Time(0), behind: None }
+        let end_offsets = EndOffsets { ends: vec![0; streams.len()], ..EndOffsets::default() };
+        Self { streams, end_offsets, clock: Time(0), behind: None }
     }
 
-    pub(super) fn observe(&mut self, sighting: Sighting) {
-        self.sighting = sighting;
+    pub(super) fn observe(&mut self, end_offsets: EndOffsets) {
+        self.end_offsets = end_offsets;
     }
 
     /// For each stream, the offset of the first record that has not been taken.
@@ -125,29 +129,34 @@ impl Merge {
         self.streams.iter().map(Stream::position)
     }
 
-    /// How many records had been written at the last sighting and have not been taken.
+    /// How many records are within the last end offsets and have not been taken.
     pub(super) fn lag(&self) -> i64 {
-        self.positions().zip(&self.sighting.ends).map(|(at, end)| (end - at).max(0)).sum()
+        self.positions().zip(&self.end_offsets.ends).map(|(at, end)| (end - at).max(0)).sum()
     }
 
-    /// Looks no further in a stream than `stop` says.
-    pub(super) fn next(&self, stop: impl Fn(usize) -> i64) -> Next {
+    /// Finds the oldest record. It looks no further in a stream than `stop` says.
+    pub(super) fn next(&self, stop: impl Fn(usize) -> i64) -> NextRecord {
         let mut oldest = None;
-        for (index, (stream, &end)) in self.streams.iter().zip(&self.sighting.ends).enumerate() {
+        for (index, (stream, &end)) in self.streams.iter().zip(&self.end_offsets.ends).enumerate() {
             if stream.position() < end.min(stop(index)) {
-                let Some((record, _)) = stream.queue.front() else { return Next::Unknown };
+                let Some((record, _)) = stream.queue.front() else { return NextRecord::Unknown };
+                // A record that is newer than the end offsets cannot be within them, unless its
+                // topic has been recreated or its producer's clock is ahead. The next ones tell which.
+                if record.time.min(record.polled_at) > self.end_offsets.answered {
+                    return NextRecord::Unknown;
+                }
                 let own = (record.time, index);
                 oldest = Some(oldest.map_or(own, |oldest| own.min(oldest)));
             }
         }
-        oldest.map_or(Next::Nothing, |(time, index)| Next::Record(index, time))
+        oldest.map_or(NextRecord::Nothing, |(time, index)| NextRecord::Record(index, time))
     }
 
     /// Moves the clock to the time of a record that is next.
-    pub(super) fn reach(&mut self, time: Time) {
+    pub(super) fn advance_clock(&mut self, time: Time) {
         // One record from the future must not stop the clock until then.
-        let time = time.min(self.sighting.answered);
-        let behind = self.sighting.answered - time;
+        let time = time.min(self.end_offsets.answered);
+        let behind = self.end_offsets.answered - time;
         self.behind = Some(self.behind.map_or(behind, |least| least.min(behind)));
         self.clock = self.clock.max(time);
     }
@@ -158,12 +167,12 @@ impl Merge {
         stream.queue.pop_front().inspect(|(record, _)| stream.bytes -= record.request.footprint())
     }
 
-    /// What the clock will be once every record of the last sighting has been taken, at the least.
-    pub(super) fn time_of_sighting(&self) -> Time {
-        self.clock.max(self.in_records_time(self.sighting.asked))
+    /// The earliest that the clock can be once every record within the end offsets has been taken.
+    pub(super) fn time_at_end_offsets(&self) -> Time {
+        self.clock.max(self.in_records_time(self.end_offsets.asked))
     }
 
-    /// What a `time` of this machine is on the clock, at the least.
+    /// Converts a `time` of this machine to the records' time, erring on the early side.
     pub(super) fn in_records_time(&self, time: Time) -> Time {
         self.behind.map(|behind| time.earlier_by(behind)).unwrap_or_default()
     }

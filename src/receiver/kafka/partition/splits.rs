@@ -1,13 +1,14 @@
 //! The times during which a change to a topic may have sent one trace's records to several places.
 //!
-//! Invariant: they are in order, apart, and few enough for a checkpoint. Joining two only withholds verdicts.
+//! Invariant: the ranges are sorted, disjoint, and few enough for a checkpoint. Joining two only
+//! withholds verdicts.
 
 use std::ops::Range;
 
 use crate::util::clock::Time;
 
-/// Each change within one backlog takes one.
-const MOST: usize = 3;
+/// Each change to a topic within one backlog needs a range.
+const MAX_RANGES: usize = 3;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(super) struct Splits(Vec<Range<Time>>);
@@ -22,7 +23,7 @@ impl Splits {
         all.extend((!time.is_empty()).then_some(time));
         all.sort_by_key(|it| it.start);
         while let Some(at) = (1..all.len()).min_by_key(|&at| all[at].start - all[at - 1].end)
-            && (all[at].start <= all[at - 1].end || all.len() > MOST)
+            && (all[at].start <= all[at - 1].end || all.len() > MAX_RANGES)
         {
             let later = all.remove(at);
             all[at - 1].end = all[at - 1].end.max(later.end);

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::checkpoint::Origin;
+use super::checkpoint::NoCommitReason;
 use super::*;
 use crate::assembler::AssemblerLimits;
 use crate::testing::{SpanBuilder, evidence, request, span};
@@ -26,8 +26,8 @@ impl Log {
         Self([spans.into_iter().map(|(time, span)| (time, request([span]))).collect(), Vec::new()])
     }
 
-    /// Traces of a root over `1 + id % 5` children, any part of which looks whole once the root is there.
-    /// A few lose their root, and a few get it only after the rest has left.
+    /// Traces of a root over `1 + id % 5` children, any part of which looks whole once the root is
+    /// there. A few lose their root, and a few get it only after the rest has been released.
     fn random(rng: &mut fastrand::Rng, traces: u128) -> Self {
         let mut log = Self::default();
         for id in 1..=traces {
@@ -64,10 +64,10 @@ struct Delivered {
     logs: usize,
 }
 
-/// One instance's time with the partition. A receipt is an index into `shipments`.
+/// One instance's ownership of the partition. A token is an index into `shipments`.
 struct Owner<'a> {
     log: &'a Log,
-    partition: Partition<usize>,
+    partition: PartitionState<usize>,
     shipments: Vec<Option<(Released, Vec<Request>)>>,
     is_scattered: bool,
 }
@@ -75,16 +75,16 @@ struct Owner<'a> {
 impl<'a> Owner<'a> {
     fn new(log: &'a Log, from: &[Checkpoint]) -> Self {
         let config = crate::config::from_str("{quiet: 1s, max_wait: 20s, recovery: 5s}").unwrap();
-        let bounds = AssemblerLimits {
+        let limits = AssemblerLimits {
             spans_per_trace: 99,
             bytes_per_trace: 1 << 20,
             history_bytes: 1 << 24,
         };
         let stored = |it: &Checkpoint| Checkpoint::read(it.offset(), &it.note()).unwrap();
-        let assembler = Assembler::new(config, bounds, Arc::default());
-        let partition = Partition::resume(assembler, from.iter().map(stored).collect());
+        let assembler = Assembler::new(config, limits, Arc::default());
+        let partition = PartitionState::resume(assembler, from.iter().map(stored).collect());
         let mut owner = Self { log, partition, shipments: Vec::new(), is_scattered: false };
-        owner.look(NOW, false);
+        owner.observe_ends(NOW, false);
         owner
     }
 
@@ -92,12 +92,12 @@ impl<'a> Owner<'a> {
         Self::new(log, &[Checkpoint::default(), Checkpoint::default()])
     }
 
-    fn look(&mut self, now: u64, follows_outage: bool) {
+    fn observe_ends(&mut self, now: u64, follows_outage: bool) {
         let ends = self.log.0.iter().map(|records| records.len() as i64).collect();
         if follows_outage {
             self.partition.note_outage(at(NOW)..at(now));
         }
-        self.partition.observe(Sighting { ends, asked: at(now), answered: at(now) });
+        self.partition.observe(EndOffsets { ends, asked: at(now), answered: at(now) });
     }
 
     /// Fetches up to `count` records of a stream, and does all that they allow.
@@ -107,14 +107,20 @@ impl<'a> Owner<'a> {
             (0..).zip(records).skip(stream.fetched() as usize).take(count)
         {
             let (time, request) = (at(*time), request.clone());
-            stream.push(Record { offset, time, request, is_scattered: self.is_scattered });
+            stream.push(Record {
+                offset,
+                time,
+                polled_at: at(NOW),
+                request,
+                is_scattered: self.is_scattered,
+            });
         }
         let shipments = &mut self.shipments;
-        let mut ship = |departures, passthrough| {
-            shipments.push(Some((departures, passthrough)));
-            Shipped { receipt: shipments.len() - 1, held: Vec::new() }
+        let mut ship = |released, passthrough| {
+            shipments.push(Some((released, passthrough)));
+            ShipmentTokens { token: shipments.len() - 1, held: Vec::new() }
         };
-        while self.partition.step(usize::MAX, &mut ship) == Step::Busy {}
+        while self.partition.step(usize::MAX, &mut ship) == StepOutcome::Busy {}
     }
 
     fn deliver(&mut self, into: &mut Delivered, mut is_confirmed: impl FnMut() -> bool) {
@@ -132,14 +138,14 @@ impl<'a> Owner<'a> {
             }
             into.logs += logs.len();
         }
-        self.partition.settle(|receipt| self.shipments[*receipt].is_none());
+        self.partition.ack_delivered(|token| self.shipments[*token].is_none());
     }
 
     /// Reads everything, and lets the partition be idle for a minute.
     fn finish(&mut self, into: &mut Delivered) {
         self.read(SPANS, usize::MAX);
         self.read(LOGS, usize::MAX);
-        self.look(NOW + 60_000, false);
+        self.observe_ends(NOW + 60_000, false);
         self.read(SPANS, 0);
         self.deliver(into, || true);
     }
@@ -153,11 +159,11 @@ impl<'a> Owner<'a> {
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Handover {
-    /// After everything that left was delivered and committed.
+    /// After everything that was released has been delivered and committed.
     Orderly,
     Crash,
     /// A crash, with so many traces in flight that a checkpoint can tell none from another.
-    CrashOfTheBusiest,
+    CrashWithFullFilter,
 }
 
 fn play(log: &Log, rng: &mut fastrand::Rng, handover: Handover) -> Delivered {
@@ -171,8 +177,8 @@ fn play(log: &Log, rng: &mut fastrand::Rng, handover: Handover) -> Delivered {
         if is_orderly || rng.u8(..4) == 0 {
             committed = owner.partition.checkpoints();
         }
-        if handover == Handover::CrashOfTheBusiest {
-            committed[SPANS].unsettled = Unsettled::from_bytes(&[0xff; 2048]).unwrap();
+        if handover == Handover::CrashWithFullFilter {
+            committed[SPANS].unacked = UnackedTraces::from_bytes(&[0xff; 2048]).unwrap();
         }
         if stops {
             owner = Owner::new(log, &committed);
@@ -187,7 +193,7 @@ fn play(log: &Log, rng: &mut fastrand::Rng, handover: Handover) -> Delivered {
 #[test]
 fn a_handover_loses_no_span_and_scores_no_fragment() {
     const TRACES: u128 = 300;
-    for handover in [Handover::Orderly, Handover::Crash, Handover::CrashOfTheBusiest] {
+    for handover in [Handover::Orderly, Handover::Crash, Handover::CrashWithFullFilter] {
         let mut repeats = 0;
         for seed in 0..6 {
             let mut rng = fastrand::Rng::with_seed(seed);
@@ -231,7 +237,7 @@ fn time_passes_only_for_records_and_for_word_that_there_are_none() {
     ] {
         let mut owner = Owner::fresh(&log);
         owner.read(SPANS, records);
-        owner.look(now, follows_outage);
+        owner.observe_ends(now, follows_outage);
         owner.read(SPANS, 0);
         assert_eq!(owner.shipments.len(), want, "{case}");
     }
@@ -251,32 +257,33 @@ fn producers_get_time_to_retry_however_far_behind_an_outage_finds_the_reader() {
     for (read, is_idle_first) in [(0, false), (2, false), (2, true), (3, false), (3, true)] {
         let mut owner = Owner::fresh(&before);
         owner.read(SPANS, read);
-        owner.look(NOW + 8000, true);
+        owner.observe_ends(NOW + 8000, true);
         if is_idle_first {
             owner.read(SPANS, 3);
-            owner.look(NOW + 8500, false);
+            owner.observe_ends(NOW + 8500, false);
             owner.read(SPANS, 0);
         }
         owner.log = &after;
-        owner.look(NOW + 12_000, false);
+        owner.observe_ends(NOW + 12_000, false);
         assert!(owner.verdicts().contains(&(1, 3, 0)), "after {read} records");
     }
 }
 
 #[test]
-fn making_room_takes_in_nothing() {
+fn a_step_that_evicts_admits_nothing() {
     let log = Log::of((1..=20).map(|id| (1000, span(2, 1).trace(id))));
     let mut owner = Owner::fresh(&log);
     owner.read(SPANS, 10);
     let record = Record {
         offset: 10,
         time: at(1000),
+        polled_at: at(NOW),
         request: log.0[SPANS][10].1.clone(),
         is_scattered: false,
     };
     owner.partition.streams()[SPANS].push(record);
-    let room = owner.partition.assembler().held_bytes() - 1;
-    owner.partition.step(room, |_, _| Shipped { receipt: 0, held: Vec::new() });
+    let max_held_bytes = owner.partition.assembler().held_bytes() - 1;
+    owner.partition.step(max_held_bytes, |_, _| ShipmentTokens { token: 0, held: Vec::new() });
     assert_eq!(owner.partition.assembler().open_traces(), 9);
 }
 
@@ -313,15 +320,16 @@ fn traces_in_flight_while_partitions_are_added_get_no_verdict_from_any_owner() {
         root(6, 59_000, 61_000),
     ]);
     let grow = |owner: &mut Owner<'_>| {
-        let after = owner.partition.note_width(SPANS, 8, at(22_000)).expect("it has grown");
+        let after =
+            owner.partition.note_partition_count(SPANS, 8, at(22_000)).expect("it has grown");
         owner.partition.note_split(after..at(40_000));
     };
-    // One record at a time, as a trace is taken to leave at the end of its step.
+    // One record at a time, because a trace counts as released at the end of its step.
     let read = |owner: &mut Owner<'_>, count| (0..count).for_each(|_| owner.read(SPANS, 1));
     for (read_first, successor_notices) in [(0, false), (0, true), (2, true), (4, false)] {
         let (mut first, mut delivered) = (Owner::fresh(&log), Delivered::default());
         for asked in [1000, 20_000] {
-            assert_eq!(first.partition.note_width(SPANS, 6, at(asked)), None);
+            assert_eq!(first.partition.note_partition_count(SPANS, 6, at(asked)), None);
         }
         if !successor_notices {
             grow(&mut first);
@@ -332,7 +340,7 @@ fn traces_in_flight_while_partitions_are_added_get_no_verdict_from_any_owner() {
         if successor_notices {
             grow(&mut second);
         }
-        assert_eq!(second.partition.note_width(SPANS, 8, at(23_000)), None);
+        assert_eq!(second.partition.note_partition_count(SPANS, 8, at(23_000)), None);
         read(&mut second, 6);
         second.finish(&mut delivered);
         // The second is found to have been quiet only when the third arrives.
@@ -347,13 +355,34 @@ fn what_was_read_of_a_topic_that_is_gone_leaves_without_a_verdict() {
     let (mut owner, mut delivered) = (Owner::fresh(&log), Delivered::default());
     owner.read(SPANS, 1);
     let (time, request) = (at(9000), log.0[SPANS][1].1.clone());
-    owner.partition.streams()[SPANS].push(Record { offset: 1, time, request, is_scattered: false });
-    owner.partition.abandon(SPANS, true, |departures, passthrough| {
-        owner.shipments.push(Some((departures, passthrough)));
-        Shipped { receipt: 0, held: Vec::new() }
+    owner.partition.streams()[SPANS].push(Record {
+        offset: 1,
+        time,
+        polled_at: at(NOW),
+        request,
+        is_scattered: false,
+    });
+    owner.partition.abandon(SPANS, true, |released, passthrough| {
+        owner.shipments.push(Some((released, passthrough)));
+        ShipmentTokens { token: 0, held: Vec::new() }
     });
     owner.deliver(&mut delivered, || true);
     assert_eq!((delivered.spans.len(), delivered.verdicts), (2, vec![]));
+}
+
+#[test]
+fn a_record_that_may_be_of_a_recreated_topic_waits_for_newer_end_offsets() {
+    let log = Log::of([(1000, span(1, 0)), (NOW + 500, span(1, 0).trace(2))]);
+    let mut owner = Owner::fresh(&log);
+    owner.read(SPANS, 1);
+    let (time, request) = (at(NOW + 500), log.0[SPANS][1].1.clone());
+    let record = Record { offset: 1, time, polled_at: time, request, is_scattered: false };
+    owner.partition.streams()[SPANS].push(record);
+    owner.read(SPANS, 0);
+    assert_eq!((owner.partition.lag(), owner.shipments.len()), (1, 0));
+    owner.observe_ends(NOW + 600, false);
+    owner.read(SPANS, 0);
+    assert_eq!((owner.partition.lag(), owner.shipments.len()), (0, 1));
 }
 
 #[test]
@@ -373,23 +402,25 @@ fn a_backlog_is_scored_between_two_times_that_its_topic_grew() {
 
 #[test]
 fn the_first_partition_tells_a_topic_that_grew_from_one_made_anew() {
-    let (log, remade_by, noticed) = (Log::default(), at(5000), at(9000));
-    let origins = |from: Checkpoint, widths: &[usize], id| {
+    let (log, recreated_by, noticed) = (Log::default(), at(5000), at(9000));
+    let reasons = |from: Checkpoint, partition_counts: &[usize], id| {
         let mut owner = Owner::new(&log, &[from.of_topic("id"), Checkpoint::default()]);
-        for &width in widths {
-            if let Some(after) = owner.partition.note_width(SPANS, width, at(6000)) {
+        for &partition_count in partition_counts {
+            if let Some(after) =
+                owner.partition.note_partition_count(SPANS, partition_count, at(6000))
+            {
                 owner.partition.note_split(after..at(8000));
             }
         }
         let first = Owner::new(&log, &owner.partition.checkpoints()).partition.checkpoints();
-        [1, 2].map(|number| first[SPANS].origin_of(number, id, noticed))
+        [1, 2].map(|number| first[SPANS].no_commit_reason(number, id, noticed))
     };
-    let (plain, remade) =
-        (Checkpoint::default, || Checkpoint::default().in_topic_remade_by(remade_by));
-    let (added, anew) = (Some(Origin::Added), |by| Some(Origin::Remade(by)));
-    assert_eq!(origins(plain(), &[0, 4, 2, 4], "id"), [None, None], "some brokers were behind");
-    assert_eq!(origins(plain(), &[2, 4], "id"), [None, added]);
-    assert_eq!(origins(remade(), &[4], "id"), [anew(remade_by); 2]);
-    assert_eq!(origins(remade(), &[2, 4], "id"), [anew(remade_by), added]);
-    assert_eq!(origins(plain(), &[2], "other"), [anew(noticed); 2]);
+    let (plain, recreated) =
+        (Checkpoint::default, || Checkpoint::default().in_topic_recreated_by(recreated_by));
+    let (added, anew) = (Some(NoCommitReason::Added), |by| Some(NoCommitReason::Recreated(by)));
+    assert_eq!(reasons(plain(), &[0, 4, 2, 4], "id"), [None, None], "some brokers were behind");
+    assert_eq!(reasons(plain(), &[2, 4], "id"), [None, added]);
+    assert_eq!(reasons(recreated(), &[4], "id"), [anew(recreated_by); 2]);
+    assert_eq!(reasons(recreated(), &[2, 4], "id"), [anew(recreated_by), added]);
+    assert_eq!(reasons(plain(), &[2], "other"), [anew(noticed); 2]);
 }

@@ -1,13 +1,13 @@
 //! Steps a consumer by hand against librdkafka's mock cluster, into states that a broker gives only by chance.
 
 use std::num::NonZeroUsize;
-use std::time::Instant;
 
 use rdkafka::ClientConfig;
 use rdkafka::mocking::MockCluster;
 use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext, Producer as _};
 use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 
+use super::super::describe_topics::elect_mock_controller;
 use super::super::metrics::Metrics;
 use super::*;
 use crate::delivery::Dispatcher;
@@ -23,30 +23,39 @@ const DEADLINE: Duration = Duration::from_secs(60);
 struct Rig {
     member: Member,
     processor: Processor,
+    /// It owns the mock cluster.
     producer: BaseProducer,
-    cluster: MockCluster<'static, DefaultProducerContext>,
 }
 
 impl Rig {
     fn new() -> Self {
-        let cluster = MockCluster::new(1).unwrap();
+        Self::reading(TOPIC)
+    }
+
+    /// `topics` is the config's list of span topics.
+    fn reading(topics: &str) -> Self {
+        let mut producer = ClientConfig::new();
+        producer.set("test.mock.num.brokers", "1").set("enable.metrics.push", "false");
+        let producer: BaseProducer = producer.create().unwrap();
+        elect_mock_controller(producer.client());
+        let cluster = producer.client().mock_cluster().unwrap();
         cluster.create_topic(TOPIC, 1, 1).unwrap();
         let brokers = cluster.bootstrap_servers();
-        let mut producer = ClientConfig::new();
-        producer.set("bootstrap.servers", &brokers).set("enable.metrics.push", "false");
+        drop(cluster);
         let config = format!(
             "{{brokers: '{brokers}', initial_offset: earliest, session_timeout: 6s, \
-             heartbeat_interval: 300ms, logs: {{topics: []}}, metrics: {{topics: []}}}}"
+             heartbeat_interval: 300ms, metadata: {{refresh_interval: 500ms}}, \
+             traces: {{topics: [{topics}]}}, logs: {{topics: []}}, metrics: {{topics: []}}}}"
         );
         let (memory, telemetry) = (Memory::new(1 << 30), Arc::<Telemetry>::default());
         let member = Member {
             config: crate::config::from_str(&config).unwrap(),
             index: 0,
-            room: 1 << 20,
+            prefetch_bytes: 1 << 20,
             started: Time::now(),
             metrics: Arc::new(Metrics::new(&telemetry)),
-            grace: Arc::default(),
-            is_in_touch: Arc::default(),
+            stop: Arc::default(),
+            is_connected: Arc::default(),
             topic_ids: Arc::default(),
         };
         let settings = Settings {
@@ -59,12 +68,11 @@ impl Rig {
         let dispatcher = Dispatcher::new(memory.clone(), Arc::clone(&telemetry));
         let processor =
             Processor::start(&settings, rules, dispatcher, <_>::default(), memory, &telemetry);
-        Self {
-            member,
-            processor: processor.unwrap(),
-            producer: producer.create().unwrap(),
-            cluster,
-        }
+        Self { member, processor: processor.unwrap(), producer }
+    }
+
+    fn cluster(&self) -> MockCluster<'_, DefaultProducerContext> {
+        self.producer.client().mock_cluster().unwrap()
     }
 
     fn write(&self, trace: u128) {
@@ -81,22 +89,22 @@ impl Rig {
 
 impl Consumer<'_> {
     /// Polls and follows the group. Nothing is polled after the rebalance that makes it `is_done`.
-    fn follow_until(&mut self, is_done: impl Fn(&mut Self) -> bool) {
-        let began = Instant::now();
+    fn poll_until(&mut self, is_done: impl Fn(&mut Self) -> bool) {
+        let began = Time::now();
         while !is_done(self) {
-            if began.elapsed() > DEADLINE {
+            if Time::now() - began > DEADLINE {
                 // Or dropping the client would wait for this loop to give up its partitions.
                 self.client.context().is_closing.store(true, Relaxed);
                 panic!("gave up waiting");
             }
-            thread::sleep(REST);
+            thread::sleep(IDLE_SLEEP);
             self.fetch(false);
-            self.follow_the_group();
+            self.handle_rebalance();
         }
     }
 
     fn fetched(&mut self) -> Option<i64> {
-        Some(self.bundles.first_mut()?.partition.streams()[0].fetched())
+        Some(self.sets.first_mut()?.state.streams()[0].fetched())
     }
 }
 
@@ -106,7 +114,7 @@ async fn a_partition_that_is_paused_at_a_rebalance_resumes_without_a_gap() {
     (1..=3).for_each(|trace| rig.write(trace));
     let mut scorer = rig.processor.scorers().remove(0);
     let mut consumer = rig.consumer(&mut scorer);
-    consumer.follow_until(|it| it.fetched().is_some());
+    consumer.poll_until(|it| it.fetched().is_some());
     // Time to fetch ahead, which the pause discards.
     thread::sleep(Duration::from_secs(1));
     consumer.pause_only(vec![(0, 0)]);
@@ -117,10 +125,10 @@ async fn a_partition_that_is_paused_at_a_rebalance_resumes_without_a_gap() {
     consumer.assign(&given).unwrap();
     // A client cannot close while a list of its partitions lives.
     drop(given);
-    consumer.follow_until(|it| it.fetched() == Some(4));
+    consumer.poll_until(|it| it.fetched() == Some(4));
     assert_eq!(rig.member.metrics.records.get(), 4);
-    consumer.member.grace.get_or_init(|| Duration::ZERO);
-    consumer.run().say();
+    consumer.member.stop.send(Duration::ZERO);
+    consumer.run().send();
 }
 
 #[tokio::test]
@@ -128,26 +136,26 @@ async fn a_member_that_cannot_look_up_its_offsets_leaves_so_as_to_join_anew() {
     let rig = Rig::new();
     rig.write(1);
     let refusals = [RDKafkaRespErr::RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED; 1000];
-    rig.cluster.request_errors(RDKafkaApiKey::OffsetFetch, &refusals);
+    rig.cluster().request_errors(RDKafkaApiKey::OffsetFetch, &refusals);
     let mut scorer = rig.processor.scorers().remove(0);
     let mut stuck = rig.consumer(&mut scorer);
-    stuck.follow_until(|it| it.stuck_since.is_some());
+    stuck.poll_until(|it| it.stuck_since.is_some());
     stuck.stuck_since = Some(Time::now().earlier_by(MAX_REBALANCE - Duration::from_secs(1)));
-    let grace = Arc::clone(&rig.member.grace);
+    let stop = Arc::clone(&rig.member.stop);
     thread::spawn(move || {
         thread::sleep(DEADLINE);
-        grace.get_or_init(|| Duration::ZERO);
+        stop.send(Duration::ZERO);
     });
-    stuck.run().say();
-    assert_eq!(rig.member.grace.get(), None, "it kept the group waiting until it was stopped");
-    assert!(!rig.member.is_in_touch.load(Relaxed));
+    stuck.run().send();
+    assert_eq!(rig.member.stop.grace(), None, "it kept the group waiting until it was stopped");
+    assert!(!rig.member.is_connected.load(Relaxed));
 
-    rig.cluster.clear_request_errors(RDKafkaApiKey::OffsetFetch);
+    rig.cluster().clear_request_errors(RDKafkaApiKey::OffsetFetch);
     let mut next = rig.consumer(&mut scorer);
-    next.follow_until(|it| it.fetched() == Some(1));
-    assert_ne!(next.bundles[0].topics[0].id, "", "librdkafka no longer logs a topic's id");
-    next.member.grace.get_or_init(|| Duration::ZERO);
-    next.run().say();
+    next.poll_until(|it| it.fetched() == Some(1));
+    assert_ne!(next.sets[0].topics[0].id, "", "the topic's id is unknown");
+    next.member.stop.send(Duration::ZERO);
+    next.run().send();
 }
 
 #[tokio::test]
@@ -159,8 +167,25 @@ async fn only_a_topic_that_is_unknown_is_taken_to_be_deleted() {
         (RDKafkaRespErr::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED, false),
         (RDKafkaRespErr::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART, true),
     ] {
-        rig.cluster.topic_error("other", error).unwrap();
-        assert_eq!(survey::is_missing(&client, "other", DEADLINE), want, "{error:?}");
+        rig.cluster().topic_error("other", error).unwrap();
+        let topics = client::check_topics(&client, &["other".into()].into(), DEADLINE).unwrap();
+        assert_eq!(topics["other"].is_missing, want, "{error:?}");
     }
     client.context().is_closing.store(true, Relaxed);
+}
+
+#[tokio::test]
+async fn a_pattern_picks_up_a_topic_that_is_created_later() {
+    let rig = Rig::reading(r"'^otlp_spans(-\d+)?$'");
+    let mut scorer = rig.processor.scorers().remove(0);
+    let mut consumer = rig.consumer(&mut scorer);
+    consumer.poll_until(|it| it.fetched().is_some());
+    for name in ["otlp_spans-x", "otlp_spans-7"] {
+        rig.cluster().create_topic(name, 1, 1).unwrap();
+    }
+    consumer.poll_until(|it| it.sets.first().is_some_and(|set| set.topics.len() > 1));
+    let names = Vec::from_iter(consumer.sets[0].topics.iter().map(|topic| topic.name.clone()));
+    consumer.member.stop.send(Duration::ZERO);
+    consumer.run().send();
+    assert_eq!(names, [TOPIC, "otlp_spans-7"]);
 }

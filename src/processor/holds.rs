@@ -1,4 +1,4 @@
-//! Keeps a case's spans back while a result is still out, off the workers' path.
+//! Holds a case's spans while a result is still out. The wait runs in a task, so no worker blocks.
 //!
 //! Invariant: the spans are shipped exactly once, and every evaluation exactly once, however the wait ends.
 
@@ -46,7 +46,7 @@ impl Holds {
         hold: Duration,
     ) -> DeliveryToken {
         case.trace.detach();
-        let (tracking, unshipped) = DeliveryToken::later();
+        let (token, unshipped) = DeliveryToken::later();
         let (dispatcher, mut pressure) = (Arc::clone(&self.dispatcher), self.pressure.subscribe());
         let (closing, abandoning) = (self.closing.clone(), self.abandoning.clone());
         let ship = move |case: ScoredCase, stage| {
@@ -57,12 +57,12 @@ impl Holds {
         };
         let wait = async move {
             let mut expiry = std::pin::pin!(tokio::time::sleep(hold));
-            let mut needs_room = false;
-            while !pending.is_done() && !needs_room {
+            let mut is_memory_short = false;
+            while !pending.is_done() && !is_memory_short {
                 tokio::select! {
                     biased;
                     Some(evaluations) = pending.next(&case.trace) => case.evaluations.extend(evaluations),
-                    _ = pressure.changed() => needs_room = true,
+                    _ = pressure.changed() => is_memory_short = true,
                     () = &mut expiry => break,
                     () = closing.cancelled() => break,
                 }
@@ -70,7 +70,7 @@ impl Holds {
             if pending.is_done() {
                 return ship(case, Stage::Final);
             }
-            let trace = if needs_room { case.trace.root_alone() } else { case.trace.clone() };
+            let trace = if is_memory_short { case.trace.root_alone() } else { case.trace.clone() };
             let mut late =
                 ScoredCase { trace, name: case.name.clone(), evaluations: Vec::new(), ..case };
             ship(case, Stage::Pending);
@@ -88,15 +88,15 @@ impl Holds {
             }
         };
         self.tasks.spawn_on(wait, &self.runtime);
-        tracking
+        token
     }
 
-    /// Lets the spans that are held now go without their results.
-    pub(super) fn release_for_room(&self) {
+    /// Ships the spans that are held now, without their results.
+    pub(super) fn release_all(&self) {
         self.pressure.send_replace(());
     }
 
-    /// Lets every span go, and gives the results that are still out until `grace` completes.
+    /// Ships every held span, and waits for outstanding results until `grace` completes.
     pub(super) async fn close(&self, grace: impl Future) {
         self.closing.cancel();
         self.tasks.close();

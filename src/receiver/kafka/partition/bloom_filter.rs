@@ -8,15 +8,15 @@ use crate::util::splitmix::{GAMMA, finalise};
 
 /// A Bloom filter of `BYTES` bytes.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) struct Filter<const BYTES: usize>(Box<[u8; BYTES]>);
+pub(super) struct BloomFilter<const BYTES: usize>(Box<[u8; BYTES]>);
 
-impl<const BYTES: usize> Default for Filter<BYTES> {
+impl<const BYTES: usize> Default for BloomFilter<BYTES> {
     fn default() -> Self {
         Self(Box::new([0; BYTES]))
     }
 }
 
-impl<const BYTES: usize> Filter<BYTES> {
+impl<const BYTES: usize> BloomFilter<BYTES> {
     pub(super) fn from_bytes(bytes: &[u8]) -> Option<Self> {
         bytes.try_into().ok().map(|bits| Self(Box::new(bits)))
     }
@@ -41,8 +41,8 @@ impl<const BYTES: usize> Filter<BYTES> {
         let mix = |word: u64| finalise(word.wrapping_add(GAMMA));
         let hash = mix(mix((id.number() >> 64) as u64) ^ id.number() as u64);
         [0, 16, 32, 48].into_iter().map(move |shift| {
-            let place = usize::from((hash >> shift) as u16) % (BYTES * 8);
-            (place / 8, 1 << (place % 8))
+            let position = usize::from((hash >> shift) as u16) % (BYTES * 8);
+            (position / 8, 1 << (position % 8))
         })
     }
 }

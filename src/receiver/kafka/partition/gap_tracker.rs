@@ -1,22 +1,22 @@
-//! Tells the cases that look whole but may lack spans: lost before this instance read their partition,
-//! or written elsewhere while a topic changed.
+//! Finds the cases that look whole but may lack spans. Those spans were lost before this instance read
+//! the partition, or were written elsewhere while a topic changed.
 //!
-//! A root starts before any span of its trace is written, so one that started after the last loss is
-//! beyond doubt. This is the only use of a sender's clock, and it can only withhold a verdict.
+//! A root starts before any span of its trace is written, so a root that started after the last loss
+//! cannot be affected. This is the only use of a sender's clock, and it can only withhold a verdict.
 
 use std::time::Duration;
 
-use super::filter::Filter;
+use super::bloom_filter::BloomFilter;
 use super::splits::Splits;
 use crate::assembler::{ArrivalWindow, AssemblerConfig};
 use crate::model::trace::Trace;
 use crate::util::clock::Time;
 
-/// Spans that went by without their roots.
+/// Spans that were released, or never read, before their roots arrived.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(super) struct Losses {
-    /// The traces that left unfinished.
-    pub traces: Filter<768>,
+    /// The traces that were released as partial.
+    pub traces: BloomFilter<768>,
     /// When their last span arrived.
     pub until: Time,
     /// Records up to this time were never read, so any trace may lack spans.
@@ -37,10 +37,10 @@ impl Losses {
     }
 }
 
-pub(super) struct Doubts {
-    /// Of earlier owners.
+pub(super) struct GapTracker {
+    /// The losses of earlier owners.
     pub inherited: Losses,
-    /// For the next owner. The assembler remembers these exactly.
+    /// This owner's losses. They are only for the next owner, because the assembler remembers them exactly.
     own: Losses,
     pub splits: Splits,
     /// How far a sender's clock may be ahead.
@@ -48,19 +48,19 @@ pub(super) struct Doubts {
     longest_trace: Duration,
 }
 
-impl Doubts {
+impl GapTracker {
     pub(super) fn new(inherited: Losses, splits: Splits, config: &AssemblerConfig) -> Self {
         let (skew, longest_trace) = (config.quiet.0, config.max_hold.0);
         Self { inherited, own: Losses::default(), splits, skew, longest_trace }
     }
 
-    pub(super) fn note_loss(&mut self, stay: &ArrivalWindow) {
-        self.own.traces.insert(stay.id);
-        self.own.until = self.own.until.max(stay.last_arrival);
+    pub(super) fn note_loss(&mut self, window: &ArrivalWindow) {
+        self.own.traces.insert(window.id);
+        self.own.until = self.own.until.max(window.last_arrival);
     }
 
-    /// Whether a `trace` that leaves `now` is in doubt.
-    pub(super) fn cover(&self, trace: &Trace, now: Time) -> bool {
+    /// Whether a `trace` that is released `now` may lack spans.
+    pub(super) fn may_be_incomplete(&self, trace: &Trace, now: Time) -> bool {
         let (Losses { traces, until, unread_until }, start) =
             (&self.inherited, trace.root().start());
         self.splits
@@ -70,8 +70,8 @@ impl Doubts {
             || (start < *unread_until && *unread_until - start < self.longest_trace)
     }
 
-    /// What the next owner must know at `now`.
-    pub(super) fn bequest(&mut self, now: Time) -> Losses {
+    /// The losses that the next owner must know of at `now`.
+    pub(super) fn losses_to_commit(&mut self, now: Time) -> Losses {
         self.inherited.forget_before(now.earlier_by(self.longest_trace));
         self.own.forget_before(now.earlier_by(self.longest_trace));
         self.splits.forget_before(now.earlier_by(self.longest_trace).earlier_by(self.skew));

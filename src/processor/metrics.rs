@@ -7,14 +7,14 @@ use crate::assembler::{Released, UnscoredReason};
 use crate::otlp::{Request, Signal};
 use crate::telemetry::Telemetry;
 
-pub(super) struct Counters {
+pub(super) struct ProcessorMetrics {
     spans: IntCounter,
     log_records: IntCounter,
     metric_points: IntCounter,
     repaired: IntCounter,
     late: IntCounter,
     /// For each [`UnscoredReason`].
-    strays: Vec<IntCounter>,
+    unscored: Vec<IntCounter>,
     complete: IntCounter,
     partial: IntCounter,
     pub inherited: IntCounter,
@@ -22,9 +22,9 @@ pub(super) struct Counters {
     pub open_bytes: IntGauge,
 }
 
-impl Counters {
+impl ProcessorMetrics {
     pub(super) fn new(telemetry: &Telemetry) -> Self {
-        let strays = telemetry.counters(
+        let unscored = telemetry.counters(
             "evalcol_spans_unscored_total",
             "Spans forwarded outside any case.",
             &["reason"],
@@ -48,9 +48,9 @@ impl Counters {
                 "evalcol_spans_late_total",
                 "Spans that arrived after their case had been scored.",
             ),
-            strays: UnscoredReason::VARIANTS
+            unscored: UnscoredReason::VARIANTS
                 .iter()
-                .map(|reason| strays.with_label_values(&[<&str>::from(reason)]))
+                .map(|reason| unscored.with_label_values(&[<&str>::from(reason)]))
                 .collect(),
             complete: cases.with_label_values(&["complete"]),
             partial: cases.with_label_values(&["partial"]),
@@ -77,12 +77,12 @@ impl Counters {
         self.repaired.inc_by(request.repaired() as u64);
     }
 
-    pub(super) fn count_departures(&self, departures: &Released) {
-        let counts = departures.stray_counts();
+    pub(super) fn count_released(&self, released: &Released) {
+        let counts = released.stray_counts();
         self.late.inc_by(counts[UnscoredReason::Late as usize]);
-        self.strays.iter().zip(counts).for_each(|(counter, count)| counter.inc_by(count));
-        let complete = departures.traces.iter().filter(|trace| trace.complete).count();
+        self.unscored.iter().zip(counts).for_each(|(counter, count)| counter.inc_by(count));
+        let complete = released.traces.iter().filter(|trace| trace.complete).count();
         self.complete.inc_by(complete as u64);
-        self.partial.inc_by((departures.traces.len() - complete) as u64);
+        self.partial.inc_by((released.traces.len() - complete) as u64);
     }
 }

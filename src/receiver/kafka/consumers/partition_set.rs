@@ -1,4 +1,5 @@
-//! The partitions of one number in every topic: their records on the way in, and their commits.
+//! The partitions that have the same number in every topic. They are assembled together, so that logs
+//! meet their spans. This module decodes their records and builds their commits.
 
 use std::time::Duration;
 
@@ -9,14 +10,16 @@ use rdkafka::{Offset, TopicPartitionList};
 
 use super::Member;
 use super::metrics::{Metrics, Problem};
-use super::survey::{Offsets, Survey};
+use super::snapshot::{ClusterSnapshot, Offsets};
 use crate::assembler::Released;
 use crate::delivery::DeliveryToken;
 use crate::model::case;
 use crate::otlp::response::Encoding;
 use crate::otlp::{Request, Signal, json};
 use crate::processor::Scorer;
-use crate::receiver::kafka::partition::{Checkpoint, Partition, Record, Shipped, Sighting, Step};
+use crate::receiver::kafka::partition::{
+    Checkpoint, EndOffsets, PartitionState, Record, ShipmentTokens, StepOutcome,
+};
 use crate::util::clock::Time;
 
 /// A topic that is read.
@@ -28,7 +31,7 @@ pub(super) struct Topic {
     pub signal: Signal,
     pub encoding: Encoding,
     /// How many partitions it has.
-    pub width: usize,
+    pub partition_count: usize,
 }
 
 impl Topic {
@@ -46,7 +49,7 @@ impl Topic {
             _ if case::evidence_in(request).next().is_none() => return,
             _ => (Problem::UnkeyedLogs, "partition_logs_by_trace_id", "lack their messages"),
         };
-        let when = if self.width > 1 { "" } else { " once it has a second partition" };
+        let when = if self.partition_count > 1 { "" } else { " once it has a second partition" };
         metrics.report(
             problem,
             format_args!(
@@ -58,20 +61,20 @@ impl Topic {
     }
 }
 
-/// A record came again that was fetched before, so its partition was cut short or made anew.
+/// A record was fetched twice, so its partition was truncated or recreated.
 pub(super) struct Rewound;
 
-pub(super) struct Bundle {
+pub(super) struct PartitionSet {
     pub number: i32,
-    /// One for each of the partition's streams.
+    /// One topic for each stream of the `state`.
     pub topics: Vec<Topic>,
-    pub partition: Partition<DeliveryToken>,
-    /// What the group has, as far as is known; empty unless it has one for every topic.
+    pub state: PartitionState<DeliveryToken>,
+    /// The group's commits, as far as they are known. It is empty unless every topic has one.
     pub committed: Vec<Checkpoint>,
 }
 
-impl Bundle {
-    /// Decodes a record and queues it. One that is not OTLP is reported and passed over.
+impl PartitionSet {
+    /// Decodes a record and queues it. A record that is not OTLP is reported and skipped.
     pub(super) fn take(
         &mut self,
         message: &BorrowedMessage<'_>,
@@ -82,17 +85,17 @@ impl Bundle {
         let Some(index) = self.topics.iter().position(|topic| topic.name == name) else {
             return Ok(());
         };
-        if offset < self.partition.streams()[index].fetched() {
+        if offset < self.state.streams()[index].fetched() {
             return Err(Rewound);
         }
         self.skip_to(index, offset, metrics);
-        let (topic, is_news) = (&self.topics[index], self.partition.is_news(index, offset));
-        let stream = &mut self.partition.streams()[index];
-        match topic.decode(message.payload().unwrap_or_default()).map(|it| scorer.screen(it)) {
+        let (topic, is_uncounted) = (&self.topics[index], self.state.is_uncounted(index, offset));
+        let stream = &mut self.state.streams()[index];
+        match topic.decode(message.payload().unwrap_or_default()).map(|it| scorer.drop_looped(it)) {
             Ok(request) if request.items() > 0 => {
                 let is_keyed = message.key().is_some_and(|key| !key.is_empty());
-                if is_news {
-                    scorer.count(&request);
+                if is_uncounted {
+                    scorer.count_request(&request);
                     if !is_keyed {
                         topic.report_unkeyed(&request, metrics);
                     }
@@ -100,11 +103,12 @@ impl Bundle {
                 request.charge(scorer.dispatcher().memory());
                 let millis = message.timestamp().to_millis().unwrap_or_default();
                 let time = Time(0) + Duration::from_millis(millis.try_into().unwrap_or_default());
-                let is_scattered = !is_keyed && topic.width > 1;
-                stream.push(Record { offset, time, request, is_scattered });
+                let polled_at = Time::now();
+                let is_scattered = !is_keyed && topic.partition_count > 1;
+                stream.push(Record { offset, time, polled_at, request, is_scattered });
                 return Ok(());
             }
-            Err(error) if is_news => metrics.report(
+            Err(error) if is_uncounted => metrics.report(
                 Problem::MalformedRecord,
                 format_args!(
                     "passed over offset {offset} of {name} [{}]: {error}; check its `encoding`",
@@ -118,14 +122,14 @@ impl Bundle {
     }
 
     fn skip_to(&mut self, index: usize, offset: i64, metrics: &Metrics) {
-        if self.partition.streams()[index].skip_to(offset) {
+        if self.state.streams()[index].skip_to(offset) {
             self.report_expired(index, offset, metrics);
         }
     }
 
     /// Notes that the cluster has deleted a stream's records before `offset`.
     pub(super) fn begin_at(&mut self, index: usize, offset: i64, metrics: &Metrics) {
-        if self.partition.streams()[index].begin_at(offset) {
+        if self.state.streams()[index].begin_at(offset) {
             self.report_expired(index, offset, metrics);
         }
     }
@@ -142,18 +146,25 @@ impl Bundle {
     }
 
     /// Notes how many partitions a stream's topic had when it was `asked`.
-    pub(super) fn note_width(&mut self, index: usize, width: usize, asked: Time, member: &Member) {
+    pub(super) fn note_partition_count(
+        &mut self,
+        index: usize,
+        partition_count: usize,
+        asked: Time,
+        member: &Member,
+    ) {
         let topic = &mut self.topics[index];
-        topic.width = topic.width.max(width);
-        let grew_after = self.partition.note_width(index, width, asked);
+        topic.partition_count = topic.partition_count.max(partition_count);
+        let grew_after = self.state.note_partition_count(index, partition_count, asked);
         if let Some(after) = grew_after.filter(|_| topic.signal != Signal::Metrics) {
-            // Until the last producer knows, some send a trace to its old partition and some to its new.
+            // Until every producer has noticed, some send a trace to its old partition and some to its
+            // new one.
             let wait = member.config.metadata.producer_refresh_interval;
-            self.partition.note_split(after..Time::now() + wait.0);
+            self.state.note_split(after..Time::now() + wait.0);
             member.metrics.report(
                 Problem::AddedPartitions,
                 format_args!(
-                    "the topic {} has grown to {width} partitions, which splits traces, so those \
+                    "the topic {} has grown to {partition_count} partitions, which splits traces, so those \
                      that begin in the next {wait} count as partial; \
                      `metadata.producer_refresh_interval` says how long",
                     topic.name
@@ -162,46 +173,53 @@ impl Bundle {
         }
     }
 
-    pub(super) fn observe(&mut self, survey: &Survey, polled: &Offsets, member: &Member) {
+    pub(super) fn observe(
+        &mut self,
+        snapshot: &ClusterSnapshot,
+        polled: &Offsets,
+        member: &Member,
+    ) {
         let metrics = &member.metrics;
         for index in 0..self.topics.len() {
             let of = |offsets: &Offsets| offsets.get(&self.topics[index].name, self.number);
-            let [polled, beginning] = [polled, &survey.beginnings].map(|it| of(it).unwrap_or(0));
+            let [polled, beginning] = [polled, &snapshot.beginnings].map(|it| of(it).unwrap_or(0));
             self.skip_to(index, polled, metrics);
             self.begin_at(index, beginning, metrics);
         }
-        let ends = self.topics.iter().map(|topic| survey.ends.get(&topic.name, self.number));
+        let ends = self.topics.iter().map(|topic| snapshot.ends.get(&topic.name, self.number));
         if let Some(ends) = ends.collect() {
-            let sighting = Sighting { ends, asked: survey.asked, answered: survey.answered };
-            self.partition.observe(sighting);
+            let end_offsets =
+                EndOffsets { ends, asked: snapshot.asked, answered: snapshot.answered };
+            self.state.observe(end_offsets);
         }
         for index in 0..self.topics.len() {
-            if let Some(&width) = survey.widths.get(&self.topics[index].name) {
-                self.note_width(index, width, survey.asked, member);
+            if let Some(topic) = snapshot.topics.get(&self.topics[index].name) {
+                self.note_partition_count(index, topic.partition_count, snapshot.asked, member);
             }
         }
     }
 
-    /// Assembles, scores and ships a little.
-    pub(super) fn step(&mut self, room: usize, scorer: &Scorer) -> Step {
-        self.partition.step(room, ship_with(scorer))
+    /// Assembles, scores and ships one step's worth of records.
+    pub(super) fn step(&mut self, max_held_bytes: usize, scorer: &Scorer) -> StepOutcome {
+        self.state.step(max_held_bytes, ship_with(scorer))
     }
 
     /// Ships what it holds of each topic that `is_gone`.
     pub(super) fn abandon(&mut self, is_gone: impl Fn(&Topic) -> bool, scorer: &Scorer) {
         for (index, topic) in self.topics.iter().enumerate().filter(|(_, topic)| is_gone(topic)) {
-            self.partition.abandon(index, topic.signal == Signal::Traces, ship_with(scorer));
-            // The broker drops a deleted topic's commits. One with the old id tells the next owner why.
+            self.state.abandon(index, topic.signal == Signal::Traces, ship_with(scorer));
+            // The broker drops a deleted topic's commits. Committing again with the old id tells the
+            // next owner why.
             self.committed.clear();
         }
     }
 
-    /// Adds the bundle's checkpoints to `commit` unless the group has them, and returns them.
+    /// Returns the set's checkpoints, and adds them to `commit` unless the group already has them.
     pub(super) fn add_to(
         &mut self,
         commit: &mut TopicPartitionList,
     ) -> KafkaResult<Vec<Checkpoint>> {
-        let checkpoints = self.partition.checkpoints();
+        let checkpoints = self.state.checkpoints();
         if checkpoints != self.committed {
             for (topic, checkpoint) in self.topics.iter().zip(&checkpoints) {
                 let mut element = commit.add_partition(&topic.name, self.number);
@@ -213,10 +231,12 @@ impl Bundle {
     }
 }
 
-fn ship_with(scorer: &Scorer) -> impl FnOnce(Released, Vec<Request>) -> Shipped<DeliveryToken> {
-    |departures, passthrough| {
-        let held = scorer.ship(departures);
-        scorer.pass_on(passthrough);
-        Shipped { receipt: DeliveryToken::default(), held }
+fn ship_with(
+    scorer: &Scorer,
+) -> impl FnOnce(Released, Vec<Request>) -> ShipmentTokens<DeliveryToken> {
+    |released, passthrough| {
+        let held = scorer.score_and_ship(released);
+        scorer.ship_passthrough(passthrough);
+        ShipmentTokens { token: DeliveryToken::default(), held }
     }
 }

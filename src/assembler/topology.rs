@@ -26,17 +26,17 @@ impl Roots {
 type Indexes = SmallVec<[usize; 2]>;
 
 /// The spans of one trace id, with the roots among them.
-pub(super) struct Shape {
+pub(super) struct Topology {
     forest: Forest,
-    /// Ascending.
+    /// The indexes of the roots, in ascending order.
     roots: Indexes,
     /// Whether a span that is not a root lacks its parent.
     pub has_gap: bool,
     /// Why the spans under no root are in no case.
-    pub rest: UnscoredReason,
+    pub unscored_reason: UnscoredReason,
 }
 
-impl Shape {
+impl Topology {
     /// Earlier copies of a span that was sent twice go to `repeats`.
     pub(super) fn of(spans: Vec<Span>, rule: &Roots, repeats: &mut Vec<Span>) -> Self {
         let forest = Forest::new(spans, repeats);
@@ -56,7 +56,8 @@ impl Shape {
                 spans().filter(is_root).map(|(index, _)| index).collect()
             }
         };
-        // Under a query or in an experiment, an entry span need not be a root, yet no case lacks its parent.
+        // Under a query or in an experiment, an entry span may not be a root. Its missing parent is
+        // still no gap.
         let is_entry = |span: &Span| match rule {
             Roots::Matching(_) => span.claims_remote_parent(),
             _ => is_experiment && (span.claims_remote_parent() || experiment::is_harness(span)),
@@ -67,12 +68,12 @@ impl Shape {
                 && roots.binary_search(&index).is_err()
                 && !is_entry(span)
         });
-        let rest = if is_experiment && !has_gap {
+        let unscored_reason = if is_experiment && !has_gap {
             UnscoredReason::Harness
         } else {
             UnscoredReason::Rootless
         };
-        Self { forest, roots, has_gap, rest }
+        Self { forest, roots, has_gap, unscored_reason }
     }
 
     /// Whether there are spans, and nothing is seen to be missing.
@@ -88,7 +89,8 @@ impl Shape {
         self.forest.into_spans()
     }
 
-    /// A trace for each root, by start time. Spans in none go to `unscored`, and logs of none stay in `logs`.
+    /// Builds a trace for each root, in order of start time. Spans under no root go to `unscored`, and
+    /// logs that belong to no trace stay in `logs`.
     pub(super) fn cut(
         mut self,
         complete: bool,
@@ -102,7 +104,7 @@ impl Shape {
             trace.complete = complete;
         }
         if !logs.is_empty() {
-            share_out(logs, &mut traces);
+            attach_logs(logs, &mut traces);
         }
         traces
     }
@@ -124,8 +126,8 @@ fn matching(forest: &Forest, query: &Query) -> Indexes {
     roots
 }
 
-/// Gives each log, once however often it was sent, to the trace that has its span.
-fn share_out(logs: &mut Vec<LogRecord>, traces: &mut [Trace]) {
+/// Gives each log record to the trace that has its span, and drops duplicates.
+fn attach_logs(logs: &mut Vec<LogRecord>, traces: &mut [Trace]) {
     let owners: HashMap<_, _> = traces
         .iter()
         .enumerate()
