@@ -145,12 +145,6 @@ impl Processor {
         }
     }
 
-    /// Whether any trace is open, or any request is on its way to a worker.
-    pub(crate) fn is_busy(&self) -> bool {
-        self.permits.available_permits() < MAX_QUEUED_REQUESTS as usize
-            || self.shared().is_some_and(|shared| shared.metrics.open_traces.get() > 0)
-    }
-
     /// Completes once no trace is open and no request is on its way to a worker.
     pub(crate) async fn idle(&self) {
         let Some(shared) = self.shared() else { return };

@@ -1,6 +1,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt as _;
 use tokio::sync::Semaphore;
 
 use super::*;
@@ -116,7 +117,7 @@ async fn closing_ships_held_spans_and_ends_their_evaluations() {
 async fn closing_ships_an_open_trace_as_partial() {
     let mut rig = Rig::new("quiet: 1m", NEVER);
     rig.processor.accept(request([span(1, 0), span(2, 1)])).await.unwrap();
-    assert!(rig.processor.is_busy());
+    assert_eq!(rig.processor.idle().now_or_never(), None);
     rig.processor.close(async {}).await;
     assert_eq!(rig.next().await.unwrap(), "2 Final partial_trace");
 }
@@ -138,9 +139,9 @@ async fn a_shutdown_sees_a_trace_whose_worker_is_in_the_middle_of_a_round() {
     // The span without an id is released at once, and the worker then waits for this lock.
     let _evaluators = shared.evaluators.write();
     let accepted = rig.processor.accept(request([span(1, 0), span(0, 1)]));
-    assert_eq!(futures_util::FutureExt::now_or_never(accepted), Some(Ok(())));
+    assert_eq!(accepted.now_or_never(), Some(Ok(())));
     std::thread::sleep(Duration::from_millis(100));
-    assert!(rig.processor.is_busy());
+    assert_eq!(rig.processor.idle().now_or_never(), None);
 }
 
 #[tokio::test]

@@ -1,9 +1,8 @@
 //! What a build without the `kafka` feature has in place of consumers. The config is the same.
 
-use super::KafkaConfig;
 use crate::config::{Components, ConfigError};
 use crate::processor::Processor;
-use crate::receiver::{ReceiverConfig, missing_requirement};
+use crate::receiver::{KafkaConfig, ReceiverConfig, missing_requirement};
 use crate::telemetry::Telemetry;
 
 pub(in crate::receiver) fn check(_: &KafkaConfig) -> Result<(), String> {
