@@ -10,14 +10,14 @@ use evalcol::case::Case;
 use evalcol::otlp::wire::{Payload, put_bytes, put_field, put_message};
 use evalcol::otlp::{Attributes, Request, Signal};
 use evalcol::trace::Trace;
-use evalcol_fuzz::{assemble, read_fields, recordings, sow};
+use evalcol_fuzz::{assemble, read_fields, recordings, write_seeds};
 use serde_json::Value;
 
 libfuzzer_sys::fuzz_target!(init: seed(), |input: &[u8]| check(input));
 
 fn seed() {
     for requests in recordings() {
-        sow("conventions", assemble(&requests).traces.iter().take(4).map(as_lines));
+        write_seeds("conventions", assemble(&requests).traces.iter().take(4).map(as_lines));
     }
 }
 

@@ -19,7 +19,7 @@ use evalcol::internals::{ScoredCase, Shipment, Stage};
 use evalcol::internals::{Journal, JournalSettings as Settings, Recovered};
 use evalcol::internals::{Storage, SyncPolicy};
 use evalcol::internals::Telemetry;
-use evalcol_fuzz::{assemble, recordings, sow};
+use evalcol_fuzz::{assemble, recordings, write_seeds};
 use tempfile::TempDir;
 use tokio::runtime::{Builder, Runtime};
 
@@ -101,7 +101,7 @@ fn seed() {
     let small = |requests: Vec<Request>| {
         requests.into_iter().filter(|one| one.body().len() < 6 << 10).take(3).collect::<Vec<_>>()
     };
-    sow("journal", recordings().into_iter().map(|requests| journal_of(&small(requests))));
+    write_seeds("journal", recordings().into_iter().map(|requests| journal_of(&small(requests))));
 }
 
 /// A real journal in which some of `requests` have left with scores and the rest wait.

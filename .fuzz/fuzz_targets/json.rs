@@ -5,7 +5,7 @@
 use evalcol::otlp::compression::Compression;
 use evalcol::otlp::file::Records;
 use evalcol::otlp::{Request, Signal, json};
-use evalcol_fuzz::{recordings, sow};
+use evalcol_fuzz::{recordings, write_seeds};
 
 libfuzzer_sys::fuzz_target!(init: seed(), |input: &[u8]| check(input));
 
@@ -18,7 +18,7 @@ fn seed() {
             1 => Compression::Zstd.compress(&line).unwrap().into_owned(),
             _ => [&length[..], request.body()].concat(),
         };
-        sow("json", [line, other_form]);
+        write_seeds("json", [line, other_form]);
     }
 }
 

@@ -4,7 +4,7 @@
 
 use evalcol::case::Case;
 use evalcol::otlp::{Request, Signal};
-use evalcol_fuzz::{assemble, read_fields, recordings, sow};
+use evalcol_fuzz::{assemble, read_fields, recordings, write_seeds};
 use opentelemetry_proto::tonic::logs::v1::LogsData;
 use opentelemetry_proto::tonic::metrics::v1::MetricsData;
 use opentelemetry_proto::tonic::trace::v1::TracesData;
@@ -16,7 +16,7 @@ libfuzzer_sys::fuzz_target!(init: seed(), |input: &[u8]| check(input));
 
 fn seed() {
     let requests = recordings().into_iter().flatten();
-    sow("protobuf", requests.map(|one| [&[one.signal() as u8], &one.body()[..]].concat()));
+    write_seeds("protobuf", requests.map(|one| [&[one.signal() as u8], &one.body()[..]].concat()));
 }
 
 fn check(input: &[u8]) {

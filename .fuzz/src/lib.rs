@@ -30,7 +30,7 @@ pub fn recordings() -> Vec<Vec<Request>> {
 }
 
 /// Writes `seeds` where `cargo fuzz run` looks for them.
-pub fn sow(target: &str, seeds: impl IntoIterator<Item = Vec<u8>>) {
+pub fn write_seeds(target: &str, seeds: impl IntoIterator<Item = Vec<u8>>) {
     let corpus = PathBuf::from_iter([env!("CARGO_MANIFEST_DIR"), "corpus", target]);
     fs::create_dir_all(&corpus).unwrap();
     for seed in seeds.into_iter().filter(|seed| seed.len() <= MAX_SEED_BYTES) {

@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::config_files::ConfigFiles;
-use super::streams::show;
-use super::{Exit, Failure, outputs};
+use super::streams::print_result;
+use super::{CommandError, Exit, outputs};
 use crate::delivery::storage::StorageChoice;
 use crate::evaluator::Registry;
 use crate::exporter;
@@ -64,7 +64,7 @@ fn window(text: &str) -> Result<Duration, &'static str> {
         .ok_or("write a duration from 12s to 1d")
 }
 
-pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Failure> {
+pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, CommandError> {
     let config = arguments.config.load()?;
     outputs::check_distinct(
         [&arguments.output].into_iter(),
@@ -107,11 +107,11 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
     let text =
         format!("# Written by `evalcol alerts`. Run it again when objectives change.\n{yaml}");
     if outputs::is_stdout(&arguments.output) {
-        show(&text)?;
+        print_result(&text)?;
     } else {
         for mut file in outputs::create([&arguments.output].into_iter())? {
             file.write(text.as_bytes())?;
         }
     }
-    Ok(Exit::Fine)
+    Ok(Exit::Success)
 }

@@ -5,10 +5,10 @@ use std::io::BufReader;
 use std::path::{Path, PathBuf};
 
 use super::outputs::{self, ReportFiles};
-use super::streams::say;
-use super::{Exit, Failure};
+use super::streams::print_message;
+use super::{CommandError, Exit};
 use crate::report::format::comparison;
-use crate::report::{Comparison, Scores, Verdict};
+use crate::report::{Comparison, ScoreFile, Verdict};
 use crate::util::text::printable;
 
 const MAX_BAD_LINES_SHOWN: u64 = 5;
@@ -28,7 +28,7 @@ pub(super) struct Arguments {
     reports: ReportFiles,
 }
 
-pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
+pub(super) fn run(arguments: &Arguments) -> Result<Exit, CommandError> {
     let Arguments { baseline, candidate, tolerance, reports } = arguments;
     outputs::check_distinct(reports.paths(), [baseline, candidate].into_iter().map(Path::new))?;
     let ((baseline, bad_in_baseline), (candidate, bad_in_candidate)) =
@@ -43,31 +43,34 @@ pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
         _ if changes.bad_lines > 0 => Exit::Invalid,
         Verdict::Regressed => Exit::Missed,
         Verdict::Inconclusive => Exit::Inconclusive,
-        _ => Exit::Fine,
+        _ => Exit::Success,
     })
 }
 
 /// Reads a score file, and returns its scores and the number of bad lines.
-fn read(path: &Path) -> Result<(Scores, u64), Failure> {
+fn read(path: &Path) -> Result<(ScoreFile, u64), CommandError> {
     let (name, mut bad_lines) = (path.display(), 0);
     let report_bad_line = |line, why: String| {
         bad_lines += 1;
         if bad_lines <= MAX_BAD_LINES_SHOWN {
-            say(format_args!("error: {name}: line {line}: not a score line: {}", printable(&why)));
+            print_message(format_args!(
+                "error: {name}: line {line}: not a score line: {}",
+                printable(&why)
+            ));
         }
     };
     let scores =
-        File::open(path).and_then(|file| Scores::read(BufReader::new(file), report_bad_line));
+        File::open(path).and_then(|file| ScoreFile::read(BufReader::new(file), report_bad_line));
     let scores = scores.map_err(|error| format!("{name}: cannot read it: {error}"))?;
     if bad_lines > MAX_BAD_LINES_SHOWN {
-        say(format_args!(
+        print_message(format_args!(
             "error: {name}: {} more lines are not score lines",
             bad_lines - MAX_BAD_LINES_SHOWN
         ));
     }
     match (scores.is_empty(), bad_lines) {
         (true, 1..) => return Err(format!("{name} is not a score file").into()),
-        (true, 0) => say(format_args!("warning: {name} holds no scores")),
+        (true, 0) => print_message(format_args!("warning: {name} holds no scores")),
         (false, _) => {}
     }
     Ok((scores, bad_lines))

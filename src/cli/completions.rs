@@ -2,8 +2,8 @@
 
 use clap_complete::Shell;
 
-use super::streams::show;
-use super::{Exit, Failure, help};
+use super::streams::print_result;
+use super::{CommandError, Exit, help};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -11,10 +11,10 @@ pub(super) struct Arguments {
     shell: Shell,
 }
 
-pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
+pub(super) fn run(arguments: &Arguments) -> Result<Exit, CommandError> {
     // The generator panics if a write fails, so it does not get stdout.
     let mut script = Vec::new();
     clap_complete::generate(arguments.shell, &mut help::command(), "evalcol", &mut script);
-    show(&String::from_utf8(script)?)?;
-    Ok(Exit::Fine)
+    print_result(&String::from_utf8(script)?)?;
+    Ok(Exit::Success)
 }

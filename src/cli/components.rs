@@ -1,7 +1,7 @@
 //! `evalcol components`: what a config can name. It prints YAML, as the Collector's command does.
 
-use super::streams::show;
-use super::{Exit, Failure};
+use super::streams::print_result;
+use super::{CommandError, Exit};
 use crate::evaluator::Registry;
 use crate::service;
 
@@ -12,13 +12,13 @@ pub(super) struct Arguments {
     json: bool,
 }
 
-pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Failure> {
+pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, CommandError> {
     let components = service::components(registry);
     let text = if arguments.json {
         format!("{components:#}")
     } else {
         serde_saphyr::to_string(&components)?
     };
-    show(&format!("{}\n", text.trim_end()))?;
-    Ok(Exit::Fine)
+    print_result(&format!("{}\n", text.trim_end()))?;
+    Ok(Exit::Success)
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::{Failure, outputs};
+use super::{CommandError, outputs};
 use crate::config::ConfigError;
 use crate::exporter;
 use crate::service::Config;
@@ -24,7 +24,7 @@ impl ConfigFiles {
     }
 
     /// Refuses a config in which two exporters write to the same file, or one writes to a config file.
-    pub(super) fn check_outputs(&self, config: &Config) -> Result<(), Failure> {
+    pub(super) fn check_outputs(&self, config: &Config) -> Result<(), CommandError> {
         let written = exporter::paths(&config.exporters);
         outputs::check_distinct(written.iter(), self.paths.iter().map(PathBuf::as_path))
     }

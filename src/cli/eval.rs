@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 use super::config_files::ConfigFiles;
 use super::inputs::{Inputs, progress};
 use super::outputs::{self, ReportFiles};
-use super::streams::say;
-use super::{Exit, Failure};
+use super::streams::print_message;
+use super::{CommandError, Exit};
 use crate::assembler::{Released, Roots};
 use crate::evaluator::{Engine, Registry, Resources};
 use crate::exporter::{self, Backfill, ExportTotals};
@@ -20,7 +20,7 @@ use crate::llm::{JudgeResources, Judges};
 use crate::model::score::Kind;
 use crate::model::shipment::Shipment;
 use crate::net::limiter::Traffic;
-use crate::receiver::file::{Contents, Recording, UnscoredCounts};
+use crate::receiver::file::{InputCounts, Recording, UnscoredCounts};
 use crate::report::format::{count, terminal};
 use crate::report::{DatasetCoverage, ObjectiveStatus, Report, ScoreLine};
 use crate::util::text::printable;
@@ -44,7 +44,7 @@ pub(super) struct Arguments {
     no_cache: bool,
 }
 
-pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Failure> {
+pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, CommandError> {
     let runtime = tokio::runtime::Runtime::new()?;
     let _context = runtime.enter();
     let config = arguments.config.load()?;
@@ -88,7 +88,7 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
     let summary = Mutex::new(reporter.summary());
     let add_up = |shipment: Shipment| {
         let (mut lines, mut part) = (Vec::new(), reporter.summary());
-        part.follow(&summary.lock());
+        part.prepare_merge_into(&summary.lock());
         let mut seen = DatasetCoverage::default();
         for case in &shipment.cases {
             seen.record(case);
@@ -111,7 +111,7 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
         })?;
     drop(bar);
     let totals = backfill.map(Backfill::finish).transpose()?.unwrap_or_default();
-    judges.usage().iter().for_each(say);
+    judges.usage().iter().for_each(print_message);
 
     let mut report = reporter.report(&summary.lock());
     report.name.clone_from(&config.name);
@@ -124,7 +124,7 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
     }
     outputs::summarise(paths(), |colour| terminal::report(&report, colour))?;
     if report.cases == 0 {
-        say("error: the input holds no trace to score");
+        print_message("error: the input holds no trace to score");
     }
     Ok(if show_export_totals(&totals) { exit(&report) } else { Exit::Invalid })
 }
@@ -133,7 +133,7 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
 fn show_export_totals(totals: &[ExportTotals]) -> bool {
     for total in totals {
         let level = if total.is_whole() { "" } else { "error: " };
-        say(format_args!("{level}{}", printable(&total.to_string())));
+        print_message(format_args!("{level}{}", printable(&total.to_string())));
     }
     totals.iter().all(ExportTotals::is_whole)
 }
@@ -157,11 +157,11 @@ fn announce_calls(
     let forecast = judges.dry_run(|| recording.map(roots, waiting, add))?;
     let more =
         (unknown > 0).then(|| format!("; and up to {unknown} more that require another verdict"));
-    say(format_args!("About to make {forecast}{}.", more.unwrap_or_default()));
+    print_message(format_args!("About to make {forecast}{}.", more.unwrap_or_default()));
     Ok(())
 }
 
-fn notes(report: &Report, contents: &Contents, unscored: UnscoredCounts) -> Vec<String> {
+fn notes(report: &Report, contents: &InputCounts, unscored: UnscoredCounts) -> Vec<String> {
     let spans =
         |number, what: &str| (number > 0).then(|| format!("{} {what}.", count(number, "span")));
     let only_logs = contents.spans == 0 && contents.other_records > 0;
@@ -177,12 +177,12 @@ fn notes(report: &Report, contents: &Contents, unscored: UnscoredCounts) -> Vec<
 }
 
 fn exit(report: &Report) -> Exit {
-    match report.standing() {
+    match report.worst_status() {
         _ if !report.problems.is_empty() => Exit::Invalid,
         _ if !report.failed_cases.is_empty() => Exit::Missed,
         Some(ObjectiveStatus::Missed) => Exit::Missed,
         Some(ObjectiveStatus::NoVerdicts) => Exit::Inconclusive,
         _ if report.cases == 0 => Exit::Inconclusive,
-        _ => Exit::Fine,
+        _ => Exit::Success,
     }
 }

@@ -11,8 +11,8 @@ use console::Style;
 
 use super::config_files::ConfigFiles;
 use super::inputs::Inputs;
-use super::streams::{say, show_parts};
-use super::{Exit, Failure, inspect};
+use super::streams::{print_message, print_result_with};
+use super::{CommandError, Exit, inspect};
 use crate::assembler::Released;
 use crate::evaluator::{Disposition, Engine, Registry, ScoreExplanation};
 use crate::model::score::{Direction, Evaluation, Outcome, ScoreValue};
@@ -31,19 +31,19 @@ pub(super) struct Arguments {
     #[command(flatten)]
     inputs: Inputs,
     #[command(flatten)]
-    only: inspect::OnlyTrace,
+    only: inspect::TraceFilter,
     /// Only the case of this name
     #[arg(long, value_name = "NAME")]
     case: Option<String>,
 }
 
-pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Failure> {
+pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, CommandError> {
     let config = arguments.config.load()?;
     let engine = Arc::new(config.engine(registry)?);
     let recording = arguments.inputs.read(&arguments.inputs.sources()?)?;
     let is_wanted = |trace: &&Trace| {
         let is_named = |name: &str| engine.name_of(trace).is_some_and(|own| *own == *name);
-        arguments.only.admits(trace) && arguments.case.as_deref().is_none_or(is_named)
+        arguments.only.matches(trace) && arguments.case.as_deref().is_none_or(is_named)
     };
     let colour = console::colors_enabled();
     let show = |released: Released| {
@@ -55,7 +55,7 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
         shown
     };
     let mut is_empty = true;
-    show_parts(|stdout| {
+    print_result_with(|stdout| {
         recording.map(&config.assembler.roots, show, |shown| {
             is_empty &= shown.is_empty();
             stdout.write_all(shown.as_bytes())
@@ -69,10 +69,10 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
             Err("the input has no such trace or case; `evalcol inspect` lists them".into())
         }
         (true, false) => {
-            say("error: the input holds no trace to explain");
+            print_message("error: the input holds no trace to explain");
             Ok(Exit::Inconclusive)
         }
-        (false, _) => Ok(Exit::Fine),
+        (false, _) => Ok(Exit::Success),
     }
 }
 

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use reqwest::Url;
 
-use super::streams::show;
-use super::{Exit, Failure};
+use super::streams::print_result;
+use super::{CommandError, Exit};
 use crate::net::client;
 
 const TIMEOUT: Duration = Duration::from_secs(3);
@@ -24,7 +24,7 @@ pub(super) struct Arguments {
 }
 
 /// Every failed check exits with status 1, since Docker reserves 2.
-pub(super) fn run(Arguments { url }: &Arguments) -> Result<Exit, Failure> {
+pub(super) fn run(Arguments { url }: &Arguments) -> Result<Exit, CommandError> {
     let client = client::plain(url, TIMEOUT)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let request = client.build()?.get(url.clone());
@@ -34,13 +34,13 @@ pub(super) fn run(Arguments { url }: &Arguments) -> Result<Exit, Failure> {
         Ok(response) => {
             let body = String::from_utf8_lossy(&response.body);
             let words = body.chars().take_while(|char| !char.is_control()).take(MAX_RESPONSE_BYTES);
-            let exit = if response.status.is_success() { Exit::Fine } else { Exit::Missed };
+            let exit = if response.status.is_success() { Exit::Success } else { Exit::Missed };
             (exit, format!("{} {}", response.status.as_u16(), words.collect::<String>()))
         }
         Err(cause) => (Exit::Missed, format!("no answer: {cause}")),
     };
     // A name lookup that hangs must not delay the exit.
     runtime.shutdown_background();
-    show(&format!("{}: {summary}\n", client::without_credentials(url)))?;
+    print_result(&format!("{}: {summary}\n", client::without_credentials(url)))?;
     Ok(exit)
 }

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use super::Failure;
-use super::streams::say;
-use crate::receiver::file::{Options, PassOn, Recording, Source};
+use super::CommandError;
+use super::streams::print_message;
+use crate::receiver::file::{PassOn, ReadOptions, Recording, RecordingSource};
 use crate::util::text::printable;
 
 #[derive(clap::Args)]
@@ -24,35 +24,35 @@ pub(super) struct Inputs {
 
 impl Inputs {
     /// The sources that the arguments name. The default is stdin, unless that is a terminal.
-    pub(super) fn sources(&self) -> Result<Vec<Source>, Failure> {
+    pub(super) fn sources(&self) -> Result<Vec<RecordingSource>, CommandError> {
         match (self.files.is_empty(), io::stdin().is_terminal()) {
             (true, true) => Err("name a file of recorded traces, or pipe one in".into()),
-            (true, false) => Ok(vec![Source::Stdin]),
-            (false, _) => Ok(Source::expand(&self.files)?),
+            (true, false) => Ok(vec![RecordingSource::Stdin]),
+            (false, _) => Ok(RecordingSource::expand(&self.files)?),
         }
     }
 
     /// Reads `sources` and prints each problem. If there are problems, the caller exits with status 2.
-    pub(super) fn read(&self, sources: &[Source]) -> Result<Recording, Failure> {
+    pub(super) fn read(&self, sources: &[RecordingSource]) -> Result<Recording, CommandError> {
         self.read_and_pass_on(sources, &|_| Ok(()))
     }
 
     /// Like [`Self::read`], and hands `pass_on` the telemetry that belongs to no trace.
     pub(super) fn read_and_pass_on(
         &self,
-        sources: &[Source],
+        sources: &[RecordingSource],
         pass_on: PassOn<'_>,
-    ) -> Result<Recording, Failure> {
-        let mut options = Options::default();
+    ) -> Result<Recording, CommandError> {
+        let mut options = ReadOptions::default();
         options.workers = self.workers.map_or(options.workers, NonZero::from);
-        let bar = match sources.iter().map(Source::size).sum() {
+        let bar = match sources.iter().map(RecordingSource::size).sum() {
             Some(bytes) => progress("Reading {bar:30} {bytes} of {total_bytes}, {eta} left", bytes),
             None => progress("Reading {spinner} {bytes}", 0),
         };
         let recording = Recording::read(sources, &options, &|bytes| bar.inc(bytes), pass_on)?;
         drop(bar);
         for problem in recording.contents().problems() {
-            say(format_args!("error: {}", printable(&problem)));
+            print_message(format_args!("error: {}", printable(&problem)));
         }
         Ok(recording)
     }

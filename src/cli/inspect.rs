@@ -13,8 +13,8 @@ use serde_json::{Value, json};
 use strum::VariantArray;
 
 use super::inputs::Inputs;
-use super::streams::{say, show_parts};
-use super::{Exit, Failure};
+use super::streams::{print_message, print_result_with};
+use super::{CommandError, Exit};
 use crate::assembler::{Released, Roots, UnscoredReason};
 use crate::model::case::{Case, Field, Role, ToolCall};
 use crate::model::trace::{Node, Trace};
@@ -35,30 +35,30 @@ pub(super) struct Arguments {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    only: OnlyTrace,
+    only: TraceFilter,
 }
 
 #[derive(clap::Args)]
-pub(super) struct OnlyTrace {
+pub(super) struct TraceFilter {
     /// Only the trace whose id starts with this
     #[arg(long, value_name = "ID")]
     pub trace: Option<String>,
 }
 
-impl OnlyTrace {
-    pub(super) fn admits(&self, trace: &Trace) -> bool {
+impl TraceFilter {
+    pub(super) fn matches(&self, trace: &Trace) -> bool {
         let is_start =
             |id: &str| trace.id().to_string().starts_with(&id.trim().to_ascii_lowercase());
         self.trace.as_deref().is_none_or(is_start)
     }
 }
 
-pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
+pub(super) fn run(arguments: &Arguments) -> Result<Exit, CommandError> {
     let recording = arguments.inputs.read(&arguments.inputs.sources()?)?;
     let contents = recording.contents();
     let render = |released: Released| {
         let mut shown = String::new();
-        for trace in released.traces.iter().filter(|trace| arguments.only.admits(trace)) {
+        for trace in released.traces.iter().filter(|trace| arguments.only.matches(trace)) {
             // Writing to a string cannot fail.
             _ = if arguments.json { json_line(&mut shown, trace) } else { view(&mut shown, trace) };
         }
@@ -67,7 +67,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
     };
     let mut left_out = contents.spans;
     let mut is_empty = true;
-    let printed_all = show_parts(|stdout| {
+    let printed_all = print_result_with(|stdout| {
         recording.map(&Roots::default(), render, |(shown, in_cases)| {
             left_out -= in_cases;
             is_empty &= shown.is_empty();
@@ -77,14 +77,14 @@ pub(super) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
     if is_empty && arguments.only.trace.is_some() {
         return Err("the input has no case of such a trace".into());
     } else if contents.spans == 0 {
-        say("note: the input has no spans");
+        print_message("note: the input has no spans");
     } else if printed_all && left_out > 0 {
         let spans = contents.spans;
-        say(format_args!(
+        print_message(format_args!(
             "note: {left_out} of {spans} spans are not shown: they are under no root, or repeats"
         ));
     }
-    Ok(if contents.problem_count > 0 { Exit::Invalid } else { Exit::Fine })
+    Ok(if contents.problem_count > 0 { Exit::Invalid } else { Exit::Success })
 }
 
 /// What `--json` prints of a case.

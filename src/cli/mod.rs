@@ -69,7 +69,7 @@ enum Command {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Exit {
     /// All is well.
-    Fine = 0,
+    Success = 0,
     /// An objective was missed, a regression found or a health check failed.
     Missed = 1,
     /// Bad usage, config or input.
@@ -79,7 +79,7 @@ pub(crate) enum Exit {
 }
 
 /// An error that stops a command. It is printed, and the exit status is [`Exit::Invalid`].
-type Failure = Box<dyn std::error::Error + Send + Sync>;
+type CommandError = Box<dyn std::error::Error + Send + Sync>;
 
 /// Runs the command that the process was given.
 pub fn main() -> ExitCode {
@@ -93,13 +93,13 @@ pub fn main_with(registry: &Registry) -> ExitCode {
         .unwrap_or_else(|error| error.exit());
     start_logging();
     let exit = dispatch(command, registry).unwrap_or_else(|failure| {
-        streams::say(format_args!("error: {failure}"));
+        streams::print_message(format_args!("error: {failure}"));
         Exit::Invalid
     });
     ExitCode::from(exit as u8)
 }
 
-fn dispatch(command: Command, registry: &Registry) -> Result<Exit, Failure> {
+fn dispatch(command: Command, registry: &Registry) -> Result<Exit, CommandError> {
     match command {
         Command::Run(arguments) => run::run(&arguments, registry),
         Command::Demo(arguments) => demo::run(&arguments, registry),

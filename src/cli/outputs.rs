@@ -7,8 +7,8 @@ use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
-use super::Failure;
-use super::streams::{show, show_on_stderr};
+use super::CommandError;
+use super::streams::{print_result, show_on_stderr};
 use crate::report::format::Format;
 
 /// The `--report` flag.
@@ -72,7 +72,7 @@ fn resolve(path: &Path) -> PathBuf {
 pub(super) fn check_distinct<'a>(
     outputs: impl Iterator<Item = &'a PathBuf>,
     inputs: impl Iterator<Item = &'a Path>,
-) -> Result<(), Failure> {
+) -> Result<(), CommandError> {
     let inputs = inputs.filter_map(|path| Some((identity(path)?, path, "input")));
     let mut taken: Vec<_> = inputs.collect();
     for path in outputs.filter(|path| !is_stdout(path)) {
@@ -104,7 +104,7 @@ pub(super) struct Output<'a> {
 /// If any file cannot be opened, none is emptied.
 pub(super) fn create<'a>(
     paths: impl Iterator<Item = &'a PathBuf>,
-) -> Result<Vec<Output<'a>>, Failure> {
+) -> Result<Vec<Output<'a>>, CommandError> {
     let opened = paths.map(|path| {
         let file = (!is_stdout(path)).then(|| open(path)).transpose();
         Ok((path, file.map_err(|error| cannot_write(path, &error))?))
@@ -116,7 +116,7 @@ pub(super) fn create<'a>(
         }
         Ok(Output { path, writer: Box::new(file) })
     };
-    opened.collect::<Result<Vec<_>, Failure>>()?.into_iter().map(emptied).collect()
+    opened.collect::<Result<Vec<_>, CommandError>>()?.into_iter().map(emptied).collect()
 }
 
 fn open(path: &Path) -> io::Result<File> {
@@ -125,13 +125,13 @@ fn open(path: &Path) -> io::Result<File> {
 }
 
 impl Output<'_> {
-    pub(super) fn write(&mut self, bytes: &[u8]) -> Result<(), Failure> {
+    pub(super) fn write(&mut self, bytes: &[u8]) -> Result<(), CommandError> {
         let written = self.writer.write_all(bytes).and_then(|()| self.writer.flush());
         written.map_err(|error| cannot_write(self.path, &error))
     }
 }
 
-fn cannot_write(path: &Path, error: &io::Error) -> Failure {
+fn cannot_write(path: &Path, error: &io::Error) -> CommandError {
     let name = if is_stdout(path) { Path::new("to stdout") } else { path };
     format!("cannot write {}: {error}", name.display()).into()
 }
@@ -140,10 +140,10 @@ fn cannot_write(path: &Path, error: &io::Error) -> Failure {
 pub(super) fn summarise<'a>(
     mut outputs: impl Iterator<Item = &'a PathBuf>,
     draw: impl Fn(bool) -> String,
-) -> Result<(), Failure> {
+) -> Result<(), CommandError> {
     if outputs.any(|path| is_stdout(path)) {
         show_on_stderr(&draw(console::colors_enabled_stderr()));
         return Ok(());
     }
-    Ok(show(&draw(console::colors_enabled()))?)
+    Ok(print_result(&draw(console::colors_enabled()))?)
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::config_files::ConfigFiles;
-use super::{Exit, Failure};
+use super::{CommandError, Exit};
 use crate::config::ConfigError;
 use crate::evaluator::Registry;
 use crate::service::{Config, Service, Threads};
@@ -17,7 +17,7 @@ pub(super) struct Arguments {
     config: ConfigFiles,
 }
 
-pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Failure> {
+pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, CommandError> {
     let load = || match &arguments.config.paths[..] {
         [] => Config::parse("the default config", include_str!("../../config/default.yaml")),
         paths => {
@@ -44,8 +44,8 @@ fn with_some_exporter(mut config: Config) -> Result<Config, ConfigError> {
 pub(super) fn serve(
     load: impl Fn() -> Result<Config, ConfigError>,
     registry: &Registry,
-    beside: impl AsyncFnOnce(&Service) -> Result<(), Failure>,
-) -> Result<Exit, Failure> {
+    beside: impl AsyncFnOnce(&Service) -> Result<(), CommandError>,
+) -> Result<Exit, CommandError> {
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(Threads::of_this_machine().io.get())
         .thread_name("io")
@@ -69,7 +69,7 @@ pub(super) fn serve(
         };
         tracing::info!("stopping; a second signal skips the wait");
         service.stop(stops.next()).await;
-        ended.map(|()| Exit::Fine)
+        ended.map(|()| Exit::Success)
     });
     // A write to a stalled stdout must not keep the process from exiting.
     runtime.shutdown_background();

@@ -8,12 +8,12 @@ use std::io::{self, Write};
 use crate::util::text::printable;
 
 /// Prints a result on stdout.
-pub(super) fn show(text: &str) -> io::Result<()> {
-    show_parts(|stdout| stdout.write_all(text.as_bytes())).map(drop)
+pub(super) fn print_result(text: &str) -> io::Result<()> {
+    print_result_with(|stdout| stdout.write_all(text.as_bytes())).map(drop)
 }
 
 /// Lets `write` print on stdout until its first error. Returns `false` if the reader closed the pipe.
-pub(super) fn show_parts(
+pub(super) fn print_result_with(
     write: impl FnOnce(&mut io::Stdout) -> io::Result<()>,
 ) -> io::Result<bool> {
     match write(&mut io::stdout()) {
@@ -23,7 +23,7 @@ pub(super) fn show_parts(
 }
 
 /// Prints a message on stderr, with no control characters except line breaks.
-pub(super) fn say(message: impl Display) {
+pub(super) fn print_message(message: impl Display) {
     show_on_stderr(&plain_lines(message));
 }
 

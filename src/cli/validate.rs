@@ -5,8 +5,8 @@
 use std::fmt::Write;
 
 use super::config_files::ConfigFiles;
-use super::streams::{plain_lines, show};
-use super::{Exit, Failure};
+use super::streams::{plain_lines, print_result};
+use super::{CommandError, Exit};
 use crate::evaluator::{Engine, Registry, Resources};
 use crate::llm::Judges;
 use crate::net::limiter::Traffic;
@@ -29,7 +29,7 @@ struct Destination {
     receives: String,
 }
 
-pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Failure> {
+pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, CommandError> {
     let config = arguments.config.load()?;
     let (engine, judges) = config.engine_and_judges(registry, &Resources::default())?;
     config.reporter(&engine, registry)?;
@@ -65,11 +65,11 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
     for missing_requirement in missing_requirements {
         writeln!(out, "Before `run` can start: {missing_requirement}")?;
     }
-    show(&plain_lines(out.trim_end()))?;
-    if arguments.judges { probe_judges(&judges) } else { Ok(Exit::Fine) }
+    print_result(&plain_lines(out.trim_end()))?;
+    if arguments.judges { probe_judges(&judges) } else { Ok(Exit::Success) }
 }
 
-fn probe_judges(judges: &Judges) -> Result<Exit, Failure> {
+fn probe_judges(judges: &Judges) -> Result<Exit, CommandError> {
     judges.check_requirements(Traffic::Recorded)?;
     let trials = tokio::runtime::Runtime::new()?.block_on(judges.probe());
     let mut out = String::new();
@@ -80,8 +80,8 @@ fn probe_judges(judges: &Judges) -> Result<Exit, Failure> {
             Err(problem) => writeln!(out, "  {destination}\n    FAILED: {}", printable(problem))?,
         }
     }
-    show(&plain_lines(out.trim_end()))?;
-    Ok(if trials.iter().all(|(_, result)| result.is_ok()) { Exit::Fine } else { Exit::Invalid })
+    print_result(&plain_lines(out.trim_end()))?;
+    Ok(if trials.iter().all(|(_, result)| result.is_ok()) { Exit::Success } else { Exit::Invalid })
 }
 
 fn evaluator_destinations(engine: &Engine) -> impl Iterator<Item = Destination> {

@@ -15,7 +15,7 @@ pub struct Secret(String);
 
 impl Secret {
     /// A shorter value is more likely a setting than a credential, and removing it would mangle text.
-    pub(crate) const SHORTEST: usize = 6;
+    pub(crate) const MIN_LENGTH: usize = 6;
 
     /// Redacts each of `secrets` from `text`, such as an error message that a server sent.
     pub(crate) fn scrub(secrets: &[Self], mut text: String) -> String {

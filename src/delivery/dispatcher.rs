@@ -65,11 +65,11 @@ impl Dispatcher {
 
     /// Opens the outbox of the exporter with this id. It starts with the shipments that were not acked.
     pub fn outbox(&mut self, exporter: &str, when_full: WhenFull) -> Outbox {
-        self.outbox_for_part(exporter, "all", when_full, |_| true)
+        self.outbox_for_lane(exporter, "all", when_full, |_| true)
     }
 
     /// Opens the outbox of one lane, named `part`. It has its own cursor, and gets only what it `wants`.
-    pub(crate) fn outbox_for_part(
+    pub(crate) fn outbox_for_lane(
         &mut self,
         exporter: &str,
         part: &str,

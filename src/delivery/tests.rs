@@ -59,7 +59,7 @@ async fn a_shipment_is_acked_only_if_every_handle_is() {
 #[tokio::test]
 async fn an_unwanted_shipment_counts_as_acked() {
     let mut dispatcher = Dispatcher::new(Memory::new(1 << 30), Arc::default());
-    let outbox = dispatcher.outbox_for_part("traffic", "logs", WhenFull::Block, |_| false);
+    let outbox = dispatcher.outbox_for_lane("traffic", "logs", WhenFull::Block, |_| false);
     dispatcher.ship(shipment());
     assert!(outbox.monitor().acked(1).now_or_never().is_some());
 }

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::mapping::Mapping;
 use crate::config::ConfigError;
-use crate::model::case::{Call, Case};
+use crate::model::case::{Case, ToolCallData};
 use crate::model::score::{Direction, Kind, Rank, Score, Unscored};
 use crate::redact::Redaction;
 
@@ -153,7 +153,7 @@ pub struct Input<'a> {
     pub(super) mapping: &'a Mapping,
     pub(super) draw: f64,
     /// What `input_mapping` makes of `tool_calls`, which evaluators borrow.
-    pub(super) mapped_calls: OnceCell<Vec<Call>>,
+    pub(super) mapped_calls: OnceCell<Vec<ToolCallData>>,
 }
 
 impl<'a> Input<'a> {

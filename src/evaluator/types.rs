@@ -124,7 +124,7 @@ impl Schema {
         if self.admits(output) {
             return true.into();
         }
-        let opened = value::open(output);
+        let opened = value::parse_embedded(output);
         if opened.as_ref().is_some_and(|opened| self.admits(opened)) {
             return true.into();
         }

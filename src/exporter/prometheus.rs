@@ -106,8 +106,12 @@ impl Exporter for Prometheus {
                 let case = Case::new(trace);
                 dimensions.of(&case).iter().for_each(|it| take(it.as_deref().unwrap_or_default()));
             };
-            let most = self.max_combinations.into();
-            telemetry.break_down_scores(Breakdown { labels, most, values: Box::new(values) })?;
+            let max_combinations = self.max_combinations.into();
+            telemetry.break_down_scores(Breakdown {
+                labels,
+                max_combinations,
+                values: Box::new(values),
+            })?;
         }
         let readiness = context.shared.readiness.clone();
         let metrics = move || async move { ([(CONTENT_TYPE, TEXT_FORMAT)], render(&telemetry)) };

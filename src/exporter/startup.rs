@@ -171,13 +171,13 @@ impl Context<'_> {
     pub(super) fn open(&mut self, lane: Lane) {
         let (content, item) = (lane.content.clone(), lane.content.item());
         let wants = move |shipment: &Shipment| content.is_in(shipment);
-        let outbox = self.dispatcher.outbox_for_part(
+        let outbox = self.dispatcher.outbox_for_lane(
             self.id.as_str(),
             lane.content.lane_name(),
             lane.when_full,
             wants,
         );
-        let metrics = Arc::new(self.counters.tally(self.id, item));
+        let metrics = Arc::new(self.counters.for_lane(self.id, item));
         let (redaction, memory) = (self.redaction.clone(), self.dispatcher.memory().clone());
         self.tasks.push(LaneTask { lane, redaction, outbox, metrics, memory });
     }

@@ -218,7 +218,9 @@ impl Endpoint {
             part.len() <= MAX_WORD && part.bytes().all(|byte| byte.is_ascii_alphabetic())
         };
         let parts = value.split([' ', ';', ',']).filter(|part| {
-            part.len() >= Secret::SHORTEST && *part != "Bearer" && (is_credential || !is_word(part))
+            part.len() >= Secret::MIN_LENGTH
+                && *part != "Bearer"
+                && (is_credential || !is_word(part))
         });
         self.secrets.extend(parts.map(Secret::from));
         // The longest comes first, since one secret may be part of another.

@@ -60,7 +60,7 @@ pub(crate) fn credentials<'a>(
             found.extend([text.into(), decoded(text)]);
         }
     }
-    found.retain(|text| text.len() >= Secret::SHORTEST);
+    found.retain(|text| text.len() >= Secret::MIN_LENGTH);
     found.sort_by_key(|text| std::cmp::Reverse(text.len()));
     found.into_iter().map(Secret::from).collect()
 }
@@ -202,7 +202,7 @@ pub(crate) struct Answer {
 impl Answer {
     /// How long the server asks its client to wait.
     pub(crate) fn retry_after(&self, now: Time) -> Option<Duration> {
-        retry_after(&self.headers, SystemTime::UNIX_EPOCH + Duration::from_nanos(now.0))
+        retry_after(&self.headers, now)
     }
 
     /// The outcome of a gRPC call, unless a proxy answered or the stream broke before its trailers.
@@ -250,7 +250,8 @@ pub(crate) fn describe(error: reqwest::Error) -> String {
 }
 
 /// Reads `retry-after-ms`, or else `Retry-After` as seconds or a date.
-pub(crate) fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
+pub(crate) fn retry_after(headers: &HeaderMap, now: Time) -> Option<Duration> {
+    let now = SystemTime::UNIX_EPOCH + (now - Time(0));
     let header = |name| headers.get(name)?.to_str().ok();
     let number = |name, unit: f64| {
         Duration::try_from_secs_f64(header(name)?.parse::<f64>().ok()? * unit).ok()
@@ -278,6 +279,7 @@ mod tests {
     #[test]
     fn retry_after_is_read_in_every_form() {
         let now = httpdate::parse_http_date("Fri, 01 Jan 2027 00:00:00 GMT").unwrap();
+        let now = Time(0) + now.duration_since(SystemTime::UNIX_EPOCH).unwrap();
         for (name, value, want) in [
             ("retry-after", "3", Some(3000)),
             ("retry-after", "0.25", Some(250)),

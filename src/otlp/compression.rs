@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 use std::io::{self, Read, Write as _};
 
-use libdeflater::{CompressionLvl, Compressor};
+use libdeflater::{CompressionError, CompressionLvl, Compressor};
 
 /// How much of a body of unknown size is decompressed before memory is reserved for it.
 const FIRST_ATTEMPT: usize = 4 << 20;
@@ -91,7 +91,7 @@ impl Compression {
 /// Compresses `body` with `write`, which chooses between the gzip and the zlib wrapper.
 fn deflate(
     body: &[u8],
-    write: fn(&mut Compressor, &[u8], &mut [u8]) -> Result<usize, libdeflater::CompressionError>,
+    write: impl Fn(&mut Compressor, &[u8], &mut [u8]) -> Result<usize, CompressionError>,
 ) -> io::Result<Vec<u8>> {
     let mut compressor = Compressor::new(CompressionLvl::new(1).unwrap_or_default());
     // The gzip wrapper is the longer of the two.

@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use bytes::Bytes;
 
 use super::indexed_body::{
-    Extent, HeaderFlags, IndexedBody, Letters, NO_ATTRIBUTES, OriginHeader, SpanHeader,
+    ByteFilter, Extent, HeaderFlags, IndexedBody, NO_ATTRIBUTES, OriginHeader, SpanHeader,
 };
 use super::origin::resource_attributes;
 use super::validate::is_clean;
@@ -126,7 +126,7 @@ impl<'a, const CHECK: bool> Indexer<'a, CHECK> {
                 (5, Payload::Bytes(name)) => {
                     Self::require(|| is_utf8(name))?;
                     header.name = Extent::of(name, message);
-                    header.name_letters = Letters::of(name);
+                    header.name_filter = ByteFilter::of(name);
                 }
                 _ if read_scalar(&mut header, field) => {}
                 _ => {

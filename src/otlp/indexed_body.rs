@@ -72,9 +72,9 @@ impl KeyFilter {
 
 /// The set of the bytes in a text, modulo 32. It rules out most searches of a span's name without reading the name.
 #[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Letters(u32);
+pub(crate) struct ByteFilter(u32);
 
-impl Letters {
+impl ByteFilter {
     #[inline]
     pub(crate) fn of(text: &[u8]) -> Self {
         Self(text.iter().fold(0, |letters, byte| letters | 1 << (byte % 32)))
@@ -102,7 +102,7 @@ pub(super) struct SpanHeader {
     pub message: Extent,
     /// The span's name, within the message.
     pub name: Extent,
-    pub name_letters: Letters,
+    pub name_filter: ByteFilter,
     /// Where the attributes begin within the message, or [`NO_ATTRIBUTES`].
     pub first_attribute: u32,
     pub origin: u32,

@@ -22,7 +22,7 @@ pub mod wire;
 
 pub(crate) use entry::Entry;
 pub use id::{SpanId, TraceId};
-pub(crate) use indexed_body::Letters;
+pub(crate) use indexed_body::ByteFilter;
 pub use log::LogRecord;
 pub(crate) use log::log_field;
 pub use origin::Origin;

@@ -10,7 +10,7 @@ use strum::VariantArray as _;
 use super::Signal;
 use super::file::Records;
 use super::json::{from_wire, to_wire};
-use super::schema::{self, Kind, Label, Message};
+use super::schema::{self, FieldType, Label, Message};
 use super::validate::validate;
 use super::wire::{self, Payload};
 
@@ -28,21 +28,21 @@ fn random_message(message: &Message, depth: usize, rng: &mut Rng, out: &mut Vec<
                 wire::put_field(out, rng.u32(17..999), Payload::Varint(bits));
                 continue;
             }
-            Kind::Nested(nested) => {
+            FieldType::Nested(nested) => {
                 wire::put_message(out, field.number, |out| {
                     random_message(nested, depth + 1, rng, out)
                 });
                 continue;
             }
-            Kind::Text | Kind::Bytes | Kind::Id => Payload::Bytes(text.as_bytes()),
-            Kind::Fixed64 if field.label == Label::Repeated && rng.bool() => {
+            FieldType::Text | FieldType::Bytes | FieldType::Id => Payload::Bytes(text.as_bytes()),
+            FieldType::Fixed64 if field.label == Label::Repeated && rng.bool() => {
                 Payload::Bytes(&[7; 16])
             }
-            Kind::Uint64 if rng.bool() => Payload::Bytes(&[0, 0x80, 1]),
+            FieldType::Uint64 if rng.bool() => Payload::Bytes(&[0, 0x80, 1]),
             // JSON has one NaN, and prost takes a negative zero for an absent field.
-            Kind::Double if f64::from_bits(bits).is_nan() || bits == 1 << 63 => continue,
-            Kind::Fixed64 | Kind::Sfixed64 | Kind::Double => Payload::Fixed64(bits),
-            Kind::Fixed32 => Payload::Fixed32(bits as u32),
+            FieldType::Double if f64::from_bits(bits).is_nan() || bits == 1 << 63 => continue,
+            FieldType::Fixed64 | FieldType::Sfixed64 | FieldType::Double => Payload::Fixed64(bits),
+            FieldType::Fixed32 => Payload::Fixed32(bits as u32),
             _ => Payload::Varint(bits),
         };
         wire::put_field(out, field.number, payload);

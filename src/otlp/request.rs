@@ -114,7 +114,7 @@ impl Request {
     }
 
     /// Numbers the spans with serials that count up from `first`; see [`Span::serial`].
-    pub(crate) fn number_from(&self, first: u64) {
+    pub(crate) fn set_first_serial(&self, first: u64) {
         self.indexed.first_serial.store(first, Relaxed);
     }
 

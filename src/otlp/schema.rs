@@ -3,8 +3,8 @@
 //! Invariant: a message lists its fields by rising number, all below 32, and has at most one oneof.
 
 use super::Signal;
-use Kind::{Bool, Bytes, Double, Enum, Fixed32, Fixed64, Id, Int32, Int64, Nested};
-use Kind::{Sfixed64, Sint32, Text, Uint32, Uint64};
+use FieldType::{Bool, Bytes, Double, Enum, Fixed32, Fixed64, Id, Int32, Int64, Nested};
+use FieldType::{Sfixed64, Sint32, Text, Uint32, Uint64};
 
 /// A protobuf message type.
 pub(crate) struct Message {
@@ -19,13 +19,13 @@ pub(crate) struct FieldDescriptor {
     pub number: u32,
     /// The name in OTLP/JSON.
     pub name: &'static str,
-    pub kind: Kind,
+    pub kind: FieldType,
     pub label: Label,
 }
 
 /// A field's type.
 #[derive(Clone, Copy)]
-pub(crate) enum Kind {
+pub(crate) enum FieldType {
     Text,
     Bytes,
     /// A trace or span id: bytes that JSON spells in hex.

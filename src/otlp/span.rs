@@ -8,7 +8,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::indexed_body::{Extent, HeaderFlags, IndexedBody, Letters, SpanHeader};
+use super::indexed_body::{ByteFilter, Extent, HeaderFlags, IndexedBody, SpanHeader};
 use super::value::text;
 use super::wire::{self, Payload, Reader};
 use super::{AnyValue, Attribute, Attributes, Origin, SpanId, TraceId};
@@ -158,7 +158,7 @@ impl Span {
     /// Whether the name begins with `prefix`. Most spans are ruled out without being read.
     #[inline(always)]
     pub(crate) fn name_starts_with(&self, prefix: &str) -> bool {
-        self.name_may_have(Letters::of(prefix.as_bytes()))
+        self.name_may_contain(ByteFilter::of(prefix.as_bytes()))
             && self.name_bytes().starts_with(prefix.as_bytes())
     }
 
@@ -171,8 +171,8 @@ impl Span {
 
     /// Returns false if the name cannot contain a text that has these bytes.
     #[inline(always)]
-    pub(crate) fn name_may_have(&self, letters: Letters) -> bool {
-        self.header().name_letters.contains_all(letters)
+    pub(crate) fn name_may_contain(&self, letters: ByteFilter) -> bool {
+        self.header().name_filter.contains_all(letters)
     }
 
     /// The kind.

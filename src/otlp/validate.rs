@@ -5,7 +5,7 @@
 
 use bytes::Bytes;
 
-use super::schema::{self, FieldDescriptor, Kind, Label, Message};
+use super::schema::{self, FieldDescriptor, FieldType, Label, Message};
 use super::wire::{self, Malformed, Payload, Reader};
 use super::{DecodeError, Signal};
 
@@ -73,10 +73,10 @@ impl Counts {
         while let Some((number, payload)) = reader.field()? {
             let Some(field) = message.field(number) else { continue };
             match (field.kind, payload) {
-                (Kind::Nested(nested), Payload::Bytes(bytes)) => {
+                (FieldType::Nested(nested), Payload::Bytes(bytes)) => {
                     self.visit(nested, bytes, depth + 1)?;
                 }
-                (Kind::Text, Payload::Bytes(text)) => {
+                (FieldType::Text, Payload::Bytes(text)) => {
                     self.bad_strings += usize::from(simdutf8::basic::from_utf8(text).is_err());
                 }
                 (kind, _) if kind.is_carried_by(payload) => {}
@@ -90,7 +90,7 @@ impl Counts {
     }
 }
 
-impl Kind {
+impl FieldType {
     /// Whether `payload` has the wire type of one value of this kind.
     pub(super) fn is_carried_by(self, payload: Payload<'_>) -> bool {
         match self {
@@ -106,7 +106,7 @@ impl Kind {
 
 /// The numbers of a packed list. OTLP packs only varints and 64-bit values.
 pub(super) fn unpack(
-    kind: Kind,
+    kind: FieldType,
     mut packed: &[u8],
 ) -> impl Iterator<Item = Result<Payload<'static>, Malformed>> {
     std::iter::from_fn(move || {
@@ -139,10 +139,10 @@ fn wrong_wire_type(message: &Message, field: &FieldDescriptor) -> DecodeError {
 fn repair(message: &Message, bytes: &[u8], out: &mut Vec<u8>) {
     for (number, payload) in Reader::new(bytes) {
         match (message.field(number).map(|field| field.kind), payload) {
-            (Some(Kind::Nested(nested)), Payload::Bytes(bytes)) => {
+            (Some(FieldType::Nested(nested)), Payload::Bytes(bytes)) => {
                 wire::put_message(out, number, |out| repair(nested, bytes, out));
             }
-            (Some(Kind::Text), Payload::Bytes(text)) => {
+            (Some(FieldType::Text), Payload::Bytes(text)) => {
                 wire::put_bytes(out, number, String::from_utf8_lossy(text).as_bytes());
             }
             _ => wire::put_field(out, number, payload),

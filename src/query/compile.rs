@@ -11,7 +11,7 @@ use super::Query;
 use super::condition::{Condition, Predicate, Quantifier, Relation};
 use super::syntax::{AttributeTest, SpanQuery, Subquery};
 use crate::config::{ConfigError, EvalDuration, Node};
-use crate::otlp::Letters;
+use crate::otlp::ByteFilter;
 
 /// Collects conditions, and counts the keys that were written even if they are switched off.
 #[derive(Default)]
@@ -140,7 +140,7 @@ fn add_identity(query: &mut SpanQuery, builder: &mut Builder) -> Result<(), Stri
     builder.text("name_equals", query.name_equals.take(), Predicate::NameEquals);
     let contains = |part: String| {
         let finder = Box::new(Finder::new(&part).into_owned());
-        Predicate::NameContains(Letters::of(part.as_bytes()), finder)
+        Predicate::NameContains(ByteFilter::of(part.as_bytes()), finder)
     };
     builder.text("name_contains", query.name_contains.take(), contains);
     if let Some(pattern) = builder.count_key(query.name_matches_regex.take())

@@ -12,7 +12,7 @@ use super::{Query, SpanSet};
 use crate::model::case::Role;
 use crate::model::trace::{Node, Tree};
 use crate::model::value;
-use crate::otlp::{AnyValue, Letters, SpanKind, Status};
+use crate::otlp::{AnyValue, ByteFilter, SpanKind, Status};
 
 #[derive(Debug, Clone)]
 pub(super) enum Condition {
@@ -41,7 +41,7 @@ pub(super) enum Relation {
 #[derive(Debug, Clone)]
 pub(super) enum Predicate {
     NameEquals(String),
-    NameContains(Letters, Box<Finder<'static>>),
+    NameContains(ByteFilter, Box<Finder<'static>>),
     NameMatches(Regex),
     Role(WantedRole),
     Kind(SpanKind),
@@ -186,7 +186,7 @@ impl Predicate {
     /// rejects most spans without a function call.
     #[inline(always)]
     pub(super) fn holds(&self, node: Node<'_>) -> bool {
-        !matches!(self, Self::NameContains(letters, _) if !node.name_may_have(*letters))
+        !matches!(self, Self::NameContains(letters, _) if !node.name_may_contain(*letters))
             && self.check(&node)
     }
 

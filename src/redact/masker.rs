@@ -10,7 +10,7 @@ use std::ops::Range;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
-use super::pii::{self, Kind};
+use super::pii::{self, PiiKind};
 use super::unescaped::Unescaped;
 use crate::otlp::json::string_end;
 use crate::query::Pattern;
@@ -23,7 +23,7 @@ const MAX_KEYED_BYTES: usize = 200;
 
 #[derive(Debug)]
 pub(super) struct Masker {
-    kinds: Vec<Kind>,
+    kinds: Vec<PiiKind>,
     patterns: Vec<Pattern>,
 }
 
@@ -35,14 +35,14 @@ struct Hit {
 
 impl Masker {
     /// Masks secrets as well as `kinds`.
-    pub(super) fn new(mut kinds: Vec<Kind>, patterns: Vec<Pattern>) -> Self {
-        kinds.push(Kind::Secret);
+    pub(super) fn new(mut kinds: Vec<PiiKind>, patterns: Vec<Pattern>) -> Self {
+        kinds.push(PiiKind::Secret);
         kinds.sort_unstable();
         kinds.dedup();
         Self { kinds, patterns }
     }
 
-    pub(super) fn kinds(&self) -> &[Kind] {
+    pub(super) fn kinds(&self) -> &[PiiKind] {
         &self.kinds
     }
 
@@ -171,7 +171,7 @@ fn owned(text: Cow<'_, str>) -> Option<String> {
 /// The patterns are only counted, since one may spell out what it hides.
 impl fmt::Display for Masker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.kinds.iter().map(Kind::to_string).collect::<Vec<_>>().join(", "))?;
+        f.write_str(&self.kinds.iter().map(PiiKind::to_string).collect::<Vec<_>>().join(", "))?;
         match self.patterns.len() {
             0 => Ok(()),
             1 => f.write_str(", 1 pattern"),

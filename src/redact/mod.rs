@@ -33,7 +33,7 @@ use crate::query::Pattern;
 #[serde(default, deny_unknown_fields)]
 struct RedactionConfig {
     /// Kinds of personal data to mask.
-    mask: Vec<pii::Kind>,
+    mask: Vec<pii::PiiKind>,
     /// Regular expressions whose matches are masked.
     patterns: Vec<Pattern>,
     /// Remove messages, documents, tool arguments and results, explanations, error messages and log bodies.
@@ -83,7 +83,7 @@ impl Redaction {
     }
 
     /// Whether it removes anything, rather than only masking.
-    pub(crate) fn removes(&self) -> bool {
+    pub(crate) fn drops_data(&self) -> bool {
         self.0.as_ref().is_some_and(|policy| !policy.keeps_free_text())
     }
 

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::policy::Policy;
 use crate::model::trace::{Expectation, Trace};
-use crate::otlp::schema::{self, Kind, Message};
+use crate::otlp::schema::{self, FieldType, Message};
 use crate::otlp::wire::{Payload, Reader, put_bytes, put_field, put_message, single};
 use crate::otlp::{Attribute, LogRecord, Request, Signal, Span};
 
@@ -98,18 +98,18 @@ impl<'a> Redactor<'a> {
                 continue;
             }
             match (field.kind, payload) {
-                (Kind::Nested(pair), Payload::Bytes(bytes)) if pair.name == "KeyValue" => {
+                (FieldType::Nested(pair), Payload::Bytes(bytes)) if pair.name == "KeyValue" => {
                     self.copy_attribute(message, number, bytes, &mut masked_keys, out);
                 }
-                (Kind::Nested(inner), Payload::Bytes(bytes)) => {
+                (FieldType::Nested(inner), Payload::Bytes(bytes)) => {
                     put_message(out, number, |out| self.copy(inner, bytes, key, out));
                 }
-                (Kind::Text, Payload::Bytes(bytes))
+                (FieldType::Text, Payload::Bytes(bytes))
                     if let Ok(text) = simdutf8::basic::from_utf8(bytes) =>
                 {
                     put_bytes(out, number, masker.text(key, text).as_bytes());
                 }
-                (Kind::Text | Kind::Bytes, Payload::Bytes(bytes)) => {
+                (FieldType::Text | FieldType::Bytes, Payload::Bytes(bytes)) => {
                     put_message(out, number, |out| {
                         for chunk in bytes.utf8_chunks() {
                             out.extend_from_slice(masker.text(key, chunk.valid()).as_bytes());

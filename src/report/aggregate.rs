@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::statistics::{Draw, Interval, Moments, Z_95};
+use super::statistics::{CaseSum, Interval, Moments, Z_95};
 use super::{Distribution, OTHER};
 use crate::model::score::{Evaluation, Outcome, Reason, ScoreValue};
 use crate::util::text::shorten;
@@ -57,8 +57,8 @@ impl Counts {
 /// What one case has added to an evaluator's [`Means`] so far.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct CaseSums {
-    pub verdict: Draw,
-    pub score: Draw,
+    pub verdict: CaseSum,
+    pub score: CaseSum,
 }
 
 /// An evaluator's weighted pass rate and mean score.

@@ -44,7 +44,7 @@ pub(crate) struct Report {
 
 impl Report {
     /// The worst status of any objective, or `None` if there are no objectives.
-    pub(crate) fn standing(&self) -> Option<ObjectiveStatus> {
+    pub(crate) fn worst_status(&self) -> Option<ObjectiveStatus> {
         self.objectives.iter().map(|check| check.status).max()
     }
 
@@ -54,7 +54,7 @@ impl Report {
     }
 
     /// The target of the score called `name`, if a single target covers all its services.
-    pub(crate) fn sole_target(&self, name: &str) -> Option<f64> {
+    pub(crate) fn single_target(&self, name: &str) -> Option<f64> {
         let is_sole = self.objectives_of(name).all(|check| check.service.is_none());
         self.objectives_of(name).next().filter(|_| is_sole).map(|check| check.target)
     }
@@ -157,7 +157,7 @@ impl EvaluatorReport {
     }
 
     /// The breakdowns that say more than the totals, since they have several rows.
-    pub(super) fn telling_breakdowns(&self) -> impl Iterator<Item = &Breakdown> {
+    pub(super) fn multi_row_breakdowns(&self) -> impl Iterator<Item = &Breakdown> {
         self.breakdown.iter().filter(|breakdown| breakdown.rows.len() > 1)
     }
 }

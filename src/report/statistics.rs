@@ -19,13 +19,13 @@ pub(crate) struct Interval {
 
 /// What one case adds to a weighted mean.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub(crate) struct Draw {
+pub(crate) struct CaseSum {
     pub weight: f64,
     /// The sum of its values, each times its weight.
     pub total: f64,
 }
 
-impl Draw {
+impl CaseSum {
     /// This case's weighted deviation from `mean`.
     pub(crate) fn residual(self, mean: f64) -> f64 {
         self.total - mean * self.weight
@@ -44,11 +44,11 @@ pub(crate) struct Moments {
 
 impl Moments {
     /// Adds a value. `case` holds the running sums of the case that the value belongs to.
-    pub(crate) fn add(&mut self, case: &mut Draw, value: f64, weight: f64) {
+    pub(crate) fn add(&mut self, case: &mut CaseSum, value: f64, weight: f64) {
         /// Squares of anything larger would not be finite.
         const MAX_MAGNITUDE: f64 = 1e120;
         let (before, total) = (*case, weight * value.clamp(-MAX_MAGNITUDE, MAX_MAGNITUDE));
-        *case = Draw { weight: before.weight + weight, total: before.total + total };
+        *case = CaseSum { weight: before.weight + weight, total: before.total + total };
         self.weight += weight;
         self.total += total;
         self.weight_squared += case.weight.powi(2) - before.weight.powi(2);
@@ -121,8 +121,9 @@ mod tests {
             (20, 20, 3.0, 0.8389, 1.0),
         ] {
             let mut moments = Moments::default();
-            (0..cases)
-                .for_each(|case| moments.add(&mut Draw::default(), (case < passes).into(), weight));
+            (0..cases).for_each(|case| {
+                moments.add(&mut CaseSum::default(), (case < passes).into(), weight)
+            });
             let got = moments.rate_interval(Z_95).unwrap();
             assert!((got.low - low).abs() < 5e-5 && (got.high - high).abs() < 5e-5, "{got:?}");
         }
@@ -141,7 +142,7 @@ mod tests {
             for &(share, sampled, rate) in strata {
                 for _ in 0..(share * cases as f64) as usize {
                     if random.f64() < sampled {
-                        let (mut case, passed) = (Draw::default(), random.f64() < rate);
+                        let (mut case, passed) = (CaseSum::default(), random.f64() < rate);
                         (0..spans)
                             .for_each(|_| moments.add(&mut case, passed.into(), 1.0 / sampled));
                     }

@@ -50,7 +50,7 @@ pub(super) struct ScoreEntry {
     pub spec: &'static ScoreSpec,
     pub failures: Vec<Example>,
     pub errors: Vec<Example>,
-    /// How many failures and errors an earlier summary holds already. See [`Summary::follow`].
+    /// How many failures and errors an earlier summary holds already. See [`Summary::prepare_merge_into`].
     #[serde(skip)]
     earlier: (usize, usize),
 }
@@ -99,7 +99,7 @@ impl Summary {
 
     /// Prepares this summary to be merged into `whole`: it collects only the examples that `whole`
     /// still lacks.
-    pub(crate) fn follow(&mut self, whole: &Self) {
+    pub(crate) fn prepare_merge_into(&mut self, whole: &Self) {
         for (guess, theirs) in whole.evaluators.values().enumerate() {
             let index = self.score_index(theirs.spec, guess);
             self.evaluators[index].earlier = (theirs.failures.len(), theirs.errors.len());

@@ -194,7 +194,7 @@ fn a_partial_summary_collects_only_the_examples_that_the_whole_lacks() {
     let (mut merged, mut made) = (reporter.summary(), 0);
     for cases in cases.chunks(7) {
         let mut part = reporter.summary();
-        part.follow(&merged);
+        part.prepare_merge_into(&merged);
         cases.iter().for_each(|case| reporter.record(case, &mut part));
         made += part.examples().count();
         merged.merge(&part);

@@ -123,7 +123,7 @@ impl Service {
         let consumers = Consumers::start(&config.receivers, &processor, &telemetry)?;
         let (has_capacity, is_reading) =
             (capacity_probe(memory, journal.clone()), consumers.probe());
-        readiness.follow(move || has_capacity().and_then(|()| is_reading()));
+        readiness.set_probe(move || has_capacity().and_then(|()| is_reading()));
         tracing::info!("ready");
         Ok(Self {
             config,
@@ -170,7 +170,7 @@ impl Service {
         let allowed = self.config.shutdown_timeout.0;
         // The last twentieth is for closing the journal and exiting.
         let deadline = Time::now() + allowed.min(Duration::from_secs(86_400)).mul_f32(0.95);
-        self.readiness.follow(|| Err(Refusal::ShuttingDown.to_string()));
+        self.readiness.set_probe(|| Err(Refusal::ShuttingDown.to_string()));
         let hurried = CancellationToken::new();
         let steps = async {
             hurried

@@ -68,8 +68,8 @@ impl Telemetry {
     }
 
     /// Every counter and gauge as it is now.
-    pub(crate) fn readings(&self) -> Readings {
-        Readings(self.registry.gather())
+    pub(crate) fn snapshot(&self) -> MetricsSnapshot {
+        MetricsSnapshot(self.registry.gather())
     }
 
     /// Adds labels to the metrics of scores. Call it before any evaluation is counted.
@@ -101,9 +101,9 @@ impl Telemetry {
 }
 
 /// The counters and gauges at one moment, as whole numbers.
-pub(crate) struct Readings(Vec<MetricFamily>);
+pub(crate) struct MetricsSnapshot(Vec<MetricFamily>);
 
-impl Readings {
+impl MetricsSnapshot {
     /// The sum of a metric's series, if it has any.
     pub(crate) fn sum(&self, metric: &str) -> Option<u64> {
         self.series(metric).map(|(_, value)| value).reduce(|sum, value| sum + value)

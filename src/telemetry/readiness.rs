@@ -12,7 +12,7 @@ pub(crate) struct Readiness(Arc<Mutex<Option<Box<Probe>>>>);
 
 impl Readiness {
     /// From now on, `probe` says whether senders would be accepted, or why not.
-    pub(crate) fn follow(&self, probe: impl Fn() -> Result<(), String> + Send + Sync + 'static) {
+    pub(crate) fn set_probe(&self, probe: impl Fn() -> Result<(), String> + Send + Sync + 'static) {
         *self.0.lock() = Some(Box::new(probe));
     }
 

@@ -53,7 +53,7 @@ pub(crate) struct Breakdown {
     /// Their names.
     pub labels: Vec<String>,
     /// The limit on combinations of a service and label values that get their own series.
-    pub most: usize,
+    pub max_combinations: usize,
     /// Finds their values.
     pub values: Box<VisitLabelValues>,
 }
@@ -160,7 +160,7 @@ impl ScoreTable {
             key.extend_from_slice(value.as_bytes());
             is_all_overflow &= value == OVERFLOW;
         });
-        let is_full = self.rows.len() - self.services >= breakdown.most;
+        let is_full = self.rows.len() - self.services >= breakdown.max_combinations;
         match self.rows.get_index_of(key.as_slice()) {
             Some(index) => index,
             None if is_full || is_all_overflow => service,

@@ -37,7 +37,7 @@ impl Guard {
         if self
             .auth
             .as_ref()
-            .is_none_or(|auth| auth.admits(headers) || auth.admits_password(headers))
+            .is_none_or(|auth| auth.has_bearer_token(headers) || auth.has_basic_password(headers))
         {
             return None;
         }

@@ -6,11 +6,11 @@ use std::net::TcpListener;
 use std::path::Path;
 use std::thread;
 
-use crate::support::{self, Evalcol, Ran, wait_until};
+use crate::support::{self, CommandOutput, Evalcol, wait_until};
 
 /// The exit status, and stdout followed by stderr.
 fn evalcol(directory: &Path, arguments: &[&str]) -> (i32, String) {
-    Ran::of(support::evalcol(directory).args(arguments)).together()
+    CommandOutput::run(support::evalcol(directory).args(arguments)).together()
 }
 
 /// Starts a server that answers one request with `response`, and returns its URL.

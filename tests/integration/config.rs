@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use crate::support::{self, Ran, decompress, root};
+use crate::support::{self, CommandOutput, decompress, root};
 
 /// The exit status, stdout and stderr of `evalcol ARGUMENTS` in `directory`.
 fn evalcol(directory: &Path, arguments: &[&str]) -> (i32, String, String) {
-    let Ran { status, stdout, stderr } = Ran::of(support::evalcol(directory).args(arguments));
+    let CommandOutput { status, stdout, stderr } =
+        CommandOutput::run(support::evalcol(directory).args(arguments));
     (status, stdout, stderr)
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::support::{Ran, decompress_directory, evalcol, read_json, root};
+use crate::support::{CommandOutput, decompress_directory, evalcol, read_json, root};
 
 macro_rules! suites {
     ($($test:ident: $suite:literal,)*) => {$(
@@ -36,7 +36,7 @@ fn check(suite: &str) {
     decompress_directory(&root().join("tests/data/conformance").join(suite), directory);
     let arguments =
         "eval --config config.yaml traces.jsonl --scores scores.jsonl --report report.json";
-    let run = Ran::of(evalcol(directory).args(arguments.split(' ')));
+    let run = CommandOutput::run(evalcol(directory).args(arguments.split(' ')));
     assert!(matches!(run.status, 0 | 1), "{}", run.stderr);
 
     let (mut want, mut got) = (Values::new(), Values::new());

@@ -11,7 +11,7 @@ use evalcol::internals::ClientTls;
 use evalcol::service::{Config, Service};
 use serde_json::{Value, json};
 
-use crate::support::{self, Ran, decompress, root};
+use crate::support::{self, CommandOutput, decompress, root};
 
 const EVALUATORS: &str = "
 evaluators:
@@ -47,7 +47,8 @@ fn parse(json: &str) -> Value {
 }
 
 fn evalcol(arguments: &str, inputs: &[PathBuf], directory: &Path) -> String {
-    let run = Ran::of(support::evalcol(directory).args(arguments.split(' ')).args(inputs));
+    let run =
+        CommandOutput::run(support::evalcol(directory).args(arguments.split(' ')).args(inputs));
     assert_eq!(run.status, 0, "{}", run.stderr);
     run.stdout
 }

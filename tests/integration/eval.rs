@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::{Ran, evalcol};
+use crate::support::{CommandOutput, evalcol};
 
 const CONFIG: &str =
     "evaluators:\n- Equals: {value: good, evaluation_name: right}\n- EqualsExpected\n";
@@ -49,12 +49,12 @@ impl Job {
     }
 
     /// Runs evalcol with `traces.jsonl` on its standard input.
-    fn run(&self, arguments: &str) -> Ran {
+    fn run(&self, arguments: &str) -> CommandOutput {
         let traces = File::open(self.0.path().join("traces.jsonl")).unwrap();
-        Ran::of(evalcol(&self.0).args(arguments.split_whitespace()).stdin(traces))
+        CommandOutput::run(evalcol(&self.0).args(arguments.split_whitespace()).stdin(traces))
     }
 
-    fn eval(&self, arguments: &str) -> Ran {
+    fn eval(&self, arguments: &str) -> CommandOutput {
         self.run(&format!("eval --config config.yaml {arguments}"))
     }
 }
@@ -221,7 +221,8 @@ fn compare_tells_a_regression_from_chance() {
         ("stable traces.jsonl", 2, "it holds traces"),
         ("stable stable --tolerance 5", 2, "write 0.05"),
     ] {
-        let Ran { status: got, stdout, stderr } = job.run(&format!("compare {arguments}"));
+        let CommandOutput { status: got, stdout, stderr } =
+            job.run(&format!("compare {arguments}"));
         assert!(
             got == status && (stdout.clone() + &stderr).contains(want),
             "{arguments}: {got} {stdout}{stderr}"

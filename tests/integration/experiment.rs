@@ -4,23 +4,24 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use crate::support::{Ran, evalcol, json_values, root};
+use crate::support::{CommandOutput, evalcol, json_values, root};
 
 fn data(name: &str) -> PathBuf {
     root().join("tests/data/experiment").join(name)
 }
 
 /// Runs `command` on the recording, with its dataset and then `overlay` as the config.
-fn on_experiment(command: &str, overlay: &str, arguments: &[&str]) -> Ran {
+fn on_experiment(command: &str, overlay: &str, arguments: &[&str]) -> CommandOutput {
     let mut config = tempfile::NamedTempFile::new().unwrap();
     std::io::Write::write_all(&mut config, overlay.as_bytes()).unwrap();
     let mut evalcol = evalcol(root());
     evalcol.args([command, "-c"]).arg(data("dataset.yaml")).arg("-c").arg(config.path());
-    Ran::of(evalcol.arg(data("traces.jsonl.zst")).args(arguments))
+    CommandOutput::run(evalcol.arg(data("traces.jsonl.zst")).args(arguments))
 }
 
 fn report(overlay: &str) -> (i32, Value, String) {
-    let Ran { status, stdout, stderr } = on_experiment("eval", overlay, &["--report", "-"]);
+    let CommandOutput { status, stdout, stderr } =
+        on_experiment("eval", overlay, &["--report", "-"]);
     (status, serde_json::from_str(&stdout).unwrap(), stderr)
 }
 
@@ -61,7 +62,8 @@ report_evaluators: [ConfusionMatrixEvaluator: {expected_from: metadata, expected
 
 #[test]
 fn explain_shows_one_case_with_the_closest_span() {
-    let Ran { status, stdout: shown, .. } = on_experiment("explain", "{}", &["--case", "text"]);
+    let CommandOutput { status, stdout: shown, .. } =
+        on_experiment("explain", "{}", &["--case", "text"]);
     assert_eq!((status, shown.matches("  case ").count()), (0, 1), "{shown}");
     for words in ["closest: \"read cache\"", "does not meet min_depth: 2", "expected_output: 42"] {
         assert!(shown.contains(words), "{shown}");
@@ -77,7 +79,7 @@ fn validate_lists_a_remote_server_once_and_without_its_password() {
         "custom_evaluators: {Mine: {endpoint: 'http://me:hush@127.0.0.1:1/a', spans: true}}
 cases: [evaluators: [Mine: 1], evaluators: [Mine: 2]]";
     std::fs::write(&path, config).unwrap();
-    let shown = Ran::of(evalcol(root()).args(["validate", "-c"]).arg(path)).stdout;
+    let shown = CommandOutput::run(evalcol(root()).args(["validate", "-c"]).arg(path)).stdout;
     assert_eq!(shown.matches("http://127.0.0.1:1/a (evaluator Mine)").count(), 1, "{shown}");
     assert!(shown.contains("every field of the case, the spans") && !shown.contains("hush"));
 }

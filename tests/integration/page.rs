@@ -7,7 +7,7 @@ use std::path::Path;
 use evalcol::otlp::{Signal, json::to_wire};
 use serde_json::{Value, json};
 
-use crate::support::{Evalcol, Ran, evalcol, http, wait_for, wait_until};
+use crate::support::{CommandOutput, Evalcol, evalcol, http, wait_for, wait_until};
 
 fn config(report: &str, more: &str) -> String {
     format!(
@@ -76,7 +76,8 @@ fn report(evalcol: &Evalcol, query: &str, cases: u64) -> Value {
 fn command(directory: &Path, config: &str, arguments: &[&str]) -> (Option<i32>, String) {
     fs::write(directory.join("c.yaml"), config).unwrap();
     let (status, output) =
-        Ran::of(evalcol(directory).args(arguments).args(["--config", "c.yaml"])).together();
+        CommandOutput::run(evalcol(directory).args(arguments).args(["--config", "c.yaml"]))
+            .together();
     (Some(status), output)
 }
 

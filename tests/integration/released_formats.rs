@@ -18,8 +18,8 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::support::{
-    Evalcol, Loopback, Ran, decompress_directory, evalcol, http, json_values, read_json, root,
-    wait_for, wait_until,
+    CommandOutput, Evalcol, Loopback, decompress_directory, evalcol, http, json_values, read_json,
+    root, wait_for, wait_until,
 };
 
 const EVALUATORS: &str = include_str!("../data/released/evaluators.yaml");
@@ -264,7 +264,7 @@ fn cached_verdicts_give_the_same_scores_with_no_call_to_the_judge() {
     let config = config(&judge_url, "{tokens_per_hour: 1}", "");
     fs::write(directory.path().join("config.yaml"), config).unwrap();
     let arguments = "eval --config config.yaml traces.jsonl --scores -".split(' ');
-    let ran = Ran::of(evalcol(&directory).args(arguments));
+    let ran = CommandOutput::run(evalcol(&directory).args(arguments));
     assert!(ran.stderr.contains("0 calls, 3 from the cache"), "{}", ran.stderr);
     let expected = read_json(&directory.path().join("scores.jsonl"));
     assert_includes(&json_values(&ran.stdout).into(), &expected.into(), "scores");
@@ -274,7 +274,7 @@ fn cached_verdicts_give_the_same_scores_with_no_call_to_the_judge() {
 fn a_score_file_gives_the_same_comparison() {
     let directory = fixtures();
     let arguments = "compare scores.jsonl scores.jsonl --report -".split(' ');
-    let ran = Ran::of(evalcol(&directory).args(arguments));
+    let ran = CommandOutput::run(evalcol(&directory).args(arguments));
     assert_eq!(ran.status, 3, "three cases are too little data: {}", ran.stderr);
     let expected = read_json(&directory.path().join("comparison.json"));
     assert_includes(&json_values(&ran.stdout).into(), &expected.into(), "comparison");

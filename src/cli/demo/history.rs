@@ -7,7 +7,7 @@ use fastrand::Rng;
 
 use super::traffic;
 use crate::assembler::Released;
-use crate::cli::Failure;
+use crate::cli::CommandError;
 use crate::evaluator::Registry;
 use crate::model::shipment::{ScoredCase, Stage};
 use crate::otlp::{Request, Signal, json};
@@ -22,7 +22,11 @@ const CANARY_MINUTES: u64 = 25;
 const SECOND: u64 = 1_000_000_000;
 
 /// Scores traces by `config`, and writes them to the `report` exporter's history in `storage`.
-pub(super) fn write(config: &Config, registry: &Registry, storage: &Path) -> Result<(), Failure> {
+pub(super) fn write(
+    config: &Config,
+    registry: &Registry,
+    storage: &Path,
+) -> Result<(), CommandError> {
     let engine = Arc::new(config.engine(registry)?);
     let reporter = config.reporter(&engine, registry)?;
     let (mut rng, now) = (Rng::with_seed(7), Time::now());

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use reqwest::Url;
 
-use super::streams::say;
-use super::{Exit, Failure, run};
+use super::streams::print_message;
+use super::{CommandError, Exit, run};
 use crate::config::ConfigError;
 use crate::delivery::storage::StorageChoice;
 use crate::evaluator::Registry;
@@ -27,7 +27,7 @@ pub(super) struct Arguments {
     send: Option<Url>,
 }
 
-pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Failure> {
+pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, CommandError> {
     if let Some(receiver) = &arguments.send {
         return send_elsewhere(receiver, arguments.duration);
     }
@@ -43,10 +43,10 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Fa
     run::serve(load, registry, async |service| feed(service, duration).await)
 }
 
-async fn feed(service: &Service, duration: Option<Duration>) -> Result<(), Failure> {
+async fn feed(service: &Service, duration: Option<Duration>) -> Result<(), CommandError> {
     let address = service.http_address().ok_or("the demo receives over HTTP")?;
     let receiver = sender::traces_url(&format!("http://{address}"))?;
-    say(format_args!(
+    print_message(format_args!(
         "\nA made-up support agent is sending traces to {receiver}. Its canary version is worse.\nThe live page also has an hour of its made-up past."
     ));
     for (exporter, address) in service.exporter_addresses() {
@@ -55,23 +55,25 @@ async fn feed(service: &Service, duration: Option<Duration>) -> Result<(), Failu
         } else {
             ("Live page", "")
         };
-        say(format_args!("{what}: http://{address}/{path}"));
+        print_message(format_args!("{what}: http://{address}/{path}"));
     }
-    say("Ctrl-C stops it.\n");
+    print_message("Ctrl-C stops it.\n");
     sender::send(&receiver, duration).await
 }
 
 /// Sends the traffic without starting a pipeline.
 ///
 /// It handles the stop signals itself, because a container's first process ignores unhandled ones.
-fn send_elsewhere(receiver: &Url, duration: Option<Duration>) -> Result<Exit, Failure> {
+fn send_elsewhere(receiver: &Url, duration: Option<Duration>) -> Result<Exit, CommandError> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let mut stops = run::Stops::listen()?;
         let shown = client::without_credentials(receiver);
-        say(format_args!("A made-up support agent is sending traces to {shown}. Ctrl-C stops it."));
+        print_message(format_args!(
+            "A made-up support agent is sending traces to {shown}. Ctrl-C stops it."
+        ));
         tokio::select! {
-            sent = sender::send(receiver, duration) => sent.map(|()| Exit::Fine),
-            () = stops.next() => Ok(Exit::Fine),
+            sent = sender::send(receiver, duration) => sent.map(|()| Exit::Success),
+            () = stops.next() => Ok(Exit::Success),
         }
     })
 }

@@ -6,7 +6,7 @@ use reqwest::{RequestBuilder, Url};
 use tokio::time::sleep;
 
 use super::traffic;
-use crate::cli::Failure;
+use crate::cli::CommandError;
 use crate::net::client;
 use crate::util::clock::Time;
 
@@ -25,7 +25,7 @@ pub(super) fn traces_url(endpoint: &str) -> Result<Url, String> {
 /// Sends traces for `duration`, or for ever.
 ///
 /// A failure of the first request is an error, since the address is probably wrong. Later failures are only logged.
-pub(super) async fn send(url: &Url, duration: Option<Duration>) -> Result<(), Failure> {
+pub(super) async fn send(url: &Url, duration: Option<Duration>) -> Result<(), CommandError> {
     let client = client::plain(url, TIMEOUT)?.build()?;
     let (mut rng, started) = (fastrand::Rng::new(), Time::now());
     let mut next = || {

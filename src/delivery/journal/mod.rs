@@ -177,7 +177,11 @@ impl Journal {
         }
         let position = self.append(&mut writer, header, body).ok_or(Full)?;
         writer.checkpoint.last_request = Time::now().0;
-        request.number_from(writer.index.add(position, (0..items as u32).collect(), body.len()));
+        request.set_first_serial(writer.index.add(
+            position,
+            (0..items as u32).collect(),
+            body.len(),
+        ));
         if let Some(live) = writer.index.segments.get_mut(&position.segment()) {
             live.evidence.extend(evidence.iter().map(|log| Arc::downgrade(&log.0)));
         }

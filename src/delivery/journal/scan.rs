@@ -214,7 +214,7 @@ impl Scan<'_> {
                 Signal::Logs | Signal::Metrics => recovered.passthrough.push(request.clone()),
             }
             request.charge(memory);
-            request.number_from(self.found.index.add(position, indexes, request.body().len()));
+            request.set_first_serial(self.found.index.add(position, indexes, request.body().len()));
         }
         self.evidence.sort_by(|_, (left, _), _, (right, _)| left.cmp(right));
         for (position, log) in std::mem::take(&mut self.evidence).into_values() {

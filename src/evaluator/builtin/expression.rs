@@ -9,7 +9,7 @@ use crate::config::{ConfigError, Located, Node, suggest};
 use crate::evaluator::{Evaluator, Input, Profile, Reply, ResultNames};
 use crate::expression::Program;
 use crate::model::score::{Reason, Score, ScoreValue, Unscored};
-use crate::model::value::{self, Type};
+use crate::model::value::{self, JsonType};
 use crate::otlp::SpanId;
 use crate::util::text::shorten_with;
 
@@ -186,7 +186,7 @@ fn scalar_score(result: &Value) -> Result<Score, Unscored> {
 }
 
 fn wrong_type(result: &Value, wanted: &str) -> Unscored {
-    let found: &str = Type::of(result).into();
+    let found: &str = JsonType::of(result).into();
     Reason::EvaluatorError.because(format!("the expression gave a {found}, not {wanted}"))
 }
 

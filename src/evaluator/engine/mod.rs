@@ -108,17 +108,8 @@ impl Engine {
 
     /// Blocks the thread while an evaluator's queue of outside calls is full. The calls of recorded
     /// traces are never shed, so their reader must call this before it scores each trace.
-    pub(crate) fn wait_for_room(&self) {
+    pub(crate) fn wait_for_capacity(&self) {
         self.queues.iter().for_each(|queue| queue.wait_for_capacity());
-    }
-
-    // For `receiver/file/scoring.rs`, until it calls `wait_for_room` directly.
-    pub(crate) fn judges(&self) -> &Self {
-        self
-    }
-
-    pub(crate) fn remotes(&self) -> &Self {
-        self
     }
 
     /// Every score that the engine gives, in the config's order, then those of a dataset's cases, and then feedback.

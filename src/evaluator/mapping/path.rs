@@ -129,7 +129,7 @@ impl Path {
 
 fn follow(value: &Value, steps: &[PathStep], matches: &mut Vec<Value>) {
     let Some((step, rest)) = steps.split_first() else { return matches.push(value.clone()) };
-    let opened = value::open(value);
+    let opened = value::parse_embedded(value);
     match (step, opened.as_ref().unwrap_or(value)) {
         (PathStep::Select(selector), value) => {
             selector.query(value).into_iter().for_each(|found| follow(found, rest, matches));

@@ -69,7 +69,7 @@ impl Api {
     ) -> Result<Self, String> {
         let builder = client::for_http(&base, headers, tls, timeout.0)?;
         let mut secrets = client::credentials([&base], headers);
-        secrets.extend(key.filter(|key| key.expose().len() >= Secret::SHORTEST));
+        secrets.extend(key.filter(|key| key.expose().len() >= Secret::MIN_LENGTH));
         Ok(Self { client: builder.build().map_err(client::describe)?, base, secrets })
     }
 

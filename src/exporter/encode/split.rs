@@ -5,7 +5,7 @@
 use bytes::Bytes;
 
 use crate::otlp::Signal;
-use crate::otlp::schema::{self, Kind, Message};
+use crate::otlp::schema::{self, FieldType, Message};
 use crate::otlp::wire::{Payload, Reader, put_field, put_message};
 
 /// Two requests, each with the number of items in it.
@@ -46,8 +46,10 @@ fn has_malformed_id(message: &Message, bytes: &[u8]) -> bool {
             return false;
         };
         match field.kind {
-            Kind::Id => ![0, if field.name == "traceId" { 16 } else { 8 }].contains(&bytes.len()),
-            Kind::Nested(link) if field.name == "links" => has_malformed_id(link, bytes),
+            FieldType::Id => {
+                ![0, if field.name == "traceId" { 16 } else { 8 }].contains(&bytes.len())
+            }
+            FieldType::Nested(link) if field.name == "links" => has_malformed_id(link, bytes),
             _ => false,
         }
     })

@@ -79,7 +79,7 @@ impl Counters {
     }
 
     /// Starts the series of one lane at zero.
-    pub(in crate::exporter) fn tally(&self, exporter: &ComponentId, item: Item) -> LaneMetrics {
+    pub(in crate::exporter) fn for_lane(&self, exporter: &ComponentId, item: Item) -> LaneMetrics {
         let (id, (exported, dropped)) = (exporter.as_str(), &self.items[item as usize]);
         LaneMetrics {
             exporter: exporter.clone(),

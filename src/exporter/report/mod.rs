@@ -158,13 +158,13 @@ impl Exporter for Page {
         };
         let history = History::open(path.as_deref(), retention).map_err(describe)?;
         let last_stored = history.last_shipment().map_err(describe)?;
-        let outbox = context.dispatcher.outbox_for_part(
+        let outbox = context.dispatcher.outbox_for_lane(
             context.id.as_str(),
             Item::Scores.into(),
             WhenFull::DropNewest,
             |shipment| !shipment.cases.is_empty(),
         );
-        let metrics = context.counters.tally(context.id, Item::Scores);
+        let metrics = context.counters.for_lane(context.id, Item::Scores);
         let (history, reporter) = (Arc::new(history), context.shared.reporter.clone());
         let writer = Arc::new(HistoryWriter::new(
             Arc::clone(&history),

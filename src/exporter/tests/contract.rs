@@ -381,9 +381,9 @@ async fn prometheus_serves_metrics_and_health() {
         (response.status().as_u16(), response.text().await.unwrap())
     };
     assert_eq!((get("healthz").await.0, get("readyz").await.0), (200, 503));
-    shared.readiness.follow(|| Ok(()));
+    shared.readiness.set_probe(|| Ok(()));
     assert_eq!(get("readyz").await.0, 200);
-    shared.readiness.follow(|| Err("the disk is full".into()));
+    shared.readiness.set_probe(|| Err("the disk is full".into()));
     assert_eq!(get("readyz").await, (503, "the disk is full\n".into()));
 
     dispatcher.ship(of_cases([sized_case(1, 1, 0)]));

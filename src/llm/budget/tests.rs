@@ -1,5 +1,5 @@
 use super::*;
-use crate::report::statistics::{Draw, Moments, Z_95};
+use crate::report::statistics::{CaseSum, Moments, Z_95};
 
 const START: f64 = 1_800_000_030.0;
 const CALL: Spend = Spend { calls: 1.0, tokens: 500.0, cost: 0.01 };
@@ -114,8 +114,8 @@ fn the_weighted_pass_rate_is_right_while_traffic_and_quality_change() {
         assert!(run.requests.len() <= 500 && run.refused == 0, "seed {seed}");
         let (mut weighted, mut unweighted) = (Moments::default(), Moments::default());
         for case in &run.judged {
-            weighted.add(&mut Draw::default(), case.passed.into(), case.weight);
-            unweighted.add(&mut Draw::default(), case.passed.into(), 1.0);
+            weighted.add(&mut CaseSum::default(), case.passed.into(), case.weight);
+            unweighted.add(&mut CaseSum::default(), case.passed.into(), 1.0);
         }
         let (truth, stated) = (run.passes / run.cases, weighted.rate_interval(Z_95).unwrap());
         covered += u64::from((stated.low..=stated.high).contains(&truth));

@@ -3,7 +3,7 @@
 //!
 //! Invariant: what a server repeats of the prompt is left out of the message, which reaches logs and spans.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use http::HeaderMap;
 use serde_json::Value;
@@ -11,6 +11,7 @@ use serde_json::Value;
 use crate::llm::prompt::Prompt;
 use crate::net::client::retry_after;
 use crate::net::retry::{Failure, Fault};
+use crate::util::clock::Time;
 
 const MAX_MESSAGE: usize = 300;
 /// This many bytes in a row that are also in the prompt are taken for a quotation.
@@ -108,7 +109,7 @@ pub(in crate::llm) fn failure(
             up_to_quotation(start, prompt).split_whitespace().collect::<Vec<_>>().join(" ")
         }
     };
-    let asked = retry_after(headers, SystemTime::now()).or_else(|| retry_info(json));
+    let asked = retry_after(headers, Time::now()).or_else(|| retry_info(json));
     Failure {
         fault,
         message: format!("HTTP {status}: {message}").trim_end_matches([' ', ':']).to_owned(),

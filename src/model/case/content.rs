@@ -142,7 +142,7 @@ fn read(value: Option<AnyValue<'_>>, parse: impl Fn(&str) -> Recorded<Value>) ->
 
 /// Parses a string that holds a JSON object or array, and returns any other value as it is.
 pub(super) fn parse_if_json(value: Value) -> Value {
-    value::open(&value).unwrap_or(value)
+    value::parse_embedded(&value).unwrap_or(value)
 }
 
 /// The value of the first of `keys` that `object` has, skipping nulls.

@@ -44,8 +44,8 @@ pub use finish_reason::FinishReason;
 pub use message::{Message, RequestedCall, Speaker};
 use outline::Outline;
 pub use role::Role;
-pub(crate) use tool_calls::Call;
 pub use tool_calls::ToolCall;
+pub(crate) use tool_calls::ToolCallData;
 pub use tool_definitions::Tool;
 
 use crate::model::trace::{Expectation, Node, Trace, Tree};
@@ -65,7 +65,7 @@ pub struct Case<'a> {
     output: OnceCell<Option<Value>>,
     expected_output: OnceCell<Option<Value>>,
     metadata: OnceCell<Value>,
-    tool_calls: OnceCell<Option<Vec<Call>>>,
+    tool_calls: OnceCell<Option<Vec<ToolCallData>>>,
     cold: OnceCell<Box<ColdFields>>,
 }
 
@@ -230,7 +230,7 @@ impl<'a> Case<'a> {
         Some(self.calls()?.iter().map(|call| call.view(self)))
     }
 
-    pub(crate) fn calls(&self) -> Option<&[Call]> {
+    pub(crate) fn calls(&self) -> Option<&[ToolCallData]> {
         self.tool_calls.get_or_init(|| tool_calls::calls(self)).as_deref()
     }
 

@@ -32,12 +32,12 @@ pub struct ToolCall<'c> {
     /// The span of the call, if the library records one.
     pub span: Option<Node<'c>>,
     case: &'c Case<'c>,
-    call: &'c Call,
+    call: &'c ToolCallData,
 }
 
 /// What a case stores about a call. [`ToolCall`] is the public view of it.
 #[derive(Debug)]
-pub(crate) struct Call {
+pub(crate) struct ToolCallData {
     name: CompactString,
     failed: bool,
     span: Option<usize>,
@@ -53,7 +53,7 @@ struct CallContent {
     result: OnceCell<Option<Value>>,
 }
 
-impl Call {
+impl ToolCallData {
     fn new(position: usize, name: &str, span: Option<usize>, failed: bool) -> Self {
         Self { name: name.into(), failed, span, position, content: OnceCell::new() }
     }
@@ -62,7 +62,7 @@ impl Call {
     pub(crate) fn from_json(json: &Value) -> Option<Self> {
         let part = |key| OnceCell::from(Some(&json[key]).filter(|part| !part.is_null()).cloned());
         let arguments = OnceCell::from(
-            value::open(&json["arguments"]).or_else(|| part("arguments").into_inner()?),
+            value::parse_embedded(&json["arguments"]).or_else(|| part("arguments").into_inner()?),
         );
         Some(Self {
             name: json.as_str().or_else(|| json["name"].as_str())?.into(),
@@ -186,7 +186,7 @@ fn has_names(arguments: &Value) -> bool {
 }
 
 /// The tool calls of the case, or `None` if some may be missing.
-pub(super) fn calls(case: &Case<'_>) -> Option<Vec<Call>> {
+pub(super) fn calls(case: &Case<'_>) -> Option<Vec<ToolCallData>> {
     let outline = case.complete_outline()?;
     let records_calls = || {
         outline.all(GenAiKind::FrameworkTool).next().is_some()
@@ -201,7 +201,7 @@ pub(super) fn calls(case: &Case<'_>) -> Option<Vec<Call>> {
         let mut spans = operation.spans().map(|index| case.tree.node(index));
         let outermost = spans.clone().next()?;
         let failed = spans.any(|span| convention::has_failed(&span));
-        let call = |name: &str| Call::new(position, name, Some(outermost.index()), failed);
+        let call = |name: &str| ToolCallData::new(position, name, Some(outermost.index()), failed);
         if convention::is_langchain_js(&outermost) {
             return name_by_content(case, outermost.index()).map(|name| call(&name));
         }
@@ -215,7 +215,7 @@ pub(super) fn calls(case: &Case<'_>) -> Option<Vec<Call>> {
 }
 
 /// The calls that the model asked for, which stand in when no tool has a span.
-fn calls_without_spans(case: &Case<'_>) -> Option<Vec<Call>> {
+fn calls_without_spans(case: &Case<'_>) -> Option<Vec<ToolCallData>> {
     let requested = RequestedCalls::of(case);
     let ends_with_final_answer = quirks::ends_with_final_answer(case);
     // If not even `final_answer` was requested, the model wrote code. The calls that the code
@@ -232,7 +232,7 @@ fn calls_without_spans(case: &Case<'_>) -> Option<Vec<Call>> {
     let calls = calls.filter(|&(at, asked)| !asked.is_answer() && !is_returned(at, asked));
     let calls =
         calls.filter(|(_, asked)| !(ends_with_final_answer && asked.name == "final_answer"));
-    let calls = calls.map(|(at, asked)| Call::new(at, &asked.name, None, false));
+    let calls = calls.map(|(at, asked)| ToolCallData::new(at, &asked.name, None, false));
     requested.is_complete.then(|| calls.collect())
 }
 

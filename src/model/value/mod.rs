@@ -48,7 +48,7 @@ pub fn text(value: &Value) -> Cow<'_, str> {
 }
 
 /// Parses `value` if it is a string that holds a JSON object or array.
-pub(crate) fn open(value: &Value) -> Option<Value> {
+pub(crate) fn parse_embedded(value: &Value) -> Option<Value> {
     let text = value.as_str().filter(|text| text.trim_start().starts_with(['{', '[']))?;
     serde_json::from_str(text).ok()
 }
@@ -100,7 +100,7 @@ fn write_json(value: &Value, out: &mut String) {
     Debug, Clone, Copy, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr, strum::VariantNames,
 )]
 #[strum(serialize_all = "lowercase")]
-pub(crate) enum Type {
+pub(crate) enum JsonType {
     Str,
     Int,
     Float,
@@ -111,7 +111,7 @@ pub(crate) enum Type {
     None,
 }
 
-impl Type {
+impl JsonType {
     pub(crate) fn of(value: &Value) -> Self {
         match value {
             Value::String(text) if wide::digits(text).is_none() => Self::Str,

@@ -32,13 +32,13 @@ fn none_blank<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Secret>,
 
 impl Auth {
     /// Whether `headers` carry one of the tokens as `Authorization: Bearer`.
-    pub(crate) fn admits(&self, headers: &HeaderMap) -> bool {
+    pub(crate) fn has_bearer_token(&self, headers: &HeaderMap) -> bool {
         credentials(headers, b"bearer ").is_some_and(|token| self.has_token(token))
     }
 
     /// Whether `headers` carry one of the tokens as the password of Basic authentication, which
     /// is what a browser can send. The user name is ignored.
-    pub(crate) fn admits_password(&self, headers: &HeaderMap) -> bool {
+    pub(crate) fn has_basic_password(&self, headers: &HeaderMap) -> bool {
         let pair = credentials(headers, b"basic ").and_then(|it| BASE64_STANDARD.decode(it).ok());
         let pair = pair.unwrap_or_default();
         pair.splitn(2, |&byte| byte == b':').nth(1).is_some_and(|password| self.has_token(password))

@@ -9,7 +9,7 @@ use strum::VariantArray as _;
 
 use super::scan::{JsonError, Scanner, parse};
 use crate::otlp::Signal;
-use crate::otlp::schema::{self, FieldDescriptor, Kind, Label, Message};
+use crate::otlp::schema::{self, FieldDescriptor, FieldType, Label, Message};
 use crate::otlp::validate::{MAX_NESTING, too_deep};
 use crate::otlp::wire::{self, Payload};
 
@@ -137,7 +137,7 @@ fn read_list(
     let mut index = 0;
     scanner.list(|scanner| {
         match field.kind {
-            Kind::Nested(nested) if scanner.eat(b"null") => {
+            FieldType::Nested(nested) if scanner.eat(b"null") => {
                 // In an array attribute, the values after a null keep their positions.
                 if std::ptr::eq(nested, &schema::ANY_VALUE) {
                     wire::put_header(out, field.number, 0);
@@ -151,7 +151,11 @@ fn read_list(
     })
 }
 
-fn read_packed(scanner: &mut Scanner<'_>, kind: Kind, out: &mut Vec<u8>) -> Result<(), JsonError> {
+fn read_packed(
+    scanner: &mut Scanner<'_>,
+    kind: FieldType,
+    out: &mut Vec<u8>,
+) -> Result<(), JsonError> {
     scanner.list(|scanner| {
         match encode_number(kind, &scanner.number()?) {
             Some(Payload::Varint(value)) => wire::put_varint(out, value),
@@ -172,17 +176,17 @@ fn read_value(
 ) -> Result<(), JsonError> {
     let number = field.number;
     match field.kind {
-        Kind::Nested(nested) => {
+        FieldType::Nested(nested) => {
             wire::put_message(out, number, |out| read_fields(scanner, nested, depth + 1, out))
         }
-        Kind::Text => wire::put_message(out, number, |out| scanner.string_into(out)),
-        Kind::Id => wire::put_message(out, number, |out| read_id(scanner, out)),
-        Kind::Bytes => {
+        FieldType::Text => wire::put_message(out, number, |out| scanner.string_into(out)),
+        FieldType::Id => wire::put_message(out, number, |out| read_id(scanner, out)),
+        FieldType::Bytes => {
             let bytes = base64(&scanner.string()?).ok_or_else(|| scanner.expected("base64"))?;
             wire::put_bytes(out, number, &bytes);
             Ok(())
         }
-        Kind::Bool => {
+        FieldType::Bool => {
             let value = scanner.eat(b"true");
             if !value && !scanner.eat(b"false") {
                 return Err(scanner.expected("`true` or `false`"));
@@ -229,9 +233,9 @@ fn read_number(
     // JavaScript calls every whole number an integer, even 1e21. The oneof's double can hold it.
     let as_double = || {
         let mut choices = message.fields.iter().filter(|other| other.label == Label::Oneof);
-        let double = choices.find(|other| matches!(other.kind, Kind::Double))?;
+        let double = choices.find(|other| matches!(other.kind, FieldType::Double))?;
         let fits = field.label == Label::Oneof;
-        fits.then_some((double.number, encode_number(Kind::Double, &spelling)?))
+        fits.then_some((double.number, encode_number(FieldType::Double, &spelling)?))
     };
     let exact = encode_number(field.kind, &spelling).map(|payload| (field.number, payload));
     let (number, payload) =
@@ -240,33 +244,37 @@ fn read_number(
     Ok(())
 }
 
-fn bad_number(scanner: &Scanner<'_>, kind: Kind) -> JsonError {
+fn bad_number(scanner: &Scanner<'_>, kind: FieldType) -> JsonError {
     scanner.error(match kind {
-        Kind::Double => "expected a number".to_owned(),
-        Kind::Enum(names) => format!("expected an integer, or a name like {}", names[1]),
+        FieldType::Double => "expected a number".to_owned(),
+        FieldType::Enum(names) => format!("expected an integer, or a name like {}", names[1]),
         _ => "expected a whole number within the field's range".to_owned(),
     })
 }
 
-fn encode_number(kind: Kind, spelling: &[u8]) -> Option<Payload<'static>> {
+fn encode_number(kind: FieldType, spelling: &[u8]) -> Option<Payload<'static>> {
     let signed = |value: i32| Payload::Varint(i64::from(value).cast_unsigned());
     Some(match kind {
-        Kind::Double => Payload::Fixed64(parse::<f64>(spelling)?.to_bits()),
-        Kind::Enum(names) => signed(integer(spelling).or_else(|| {
+        FieldType::Double => Payload::Fixed64(parse::<f64>(spelling)?.to_bits()),
+        FieldType::Enum(names) => signed(integer(spelling).or_else(|| {
             names.iter().position(|name| name.as_bytes() == spelling)?.try_into().ok()
         })?),
-        Kind::Int32 => signed(integer(spelling)?),
-        Kind::Uint32 => Payload::Varint(integer::<u32>(spelling)?.into()),
-        Kind::Sint32 => {
+        FieldType::Int32 => signed(integer(spelling)?),
+        FieldType::Uint32 => Payload::Varint(integer::<u32>(spelling)?.into()),
+        FieldType::Sint32 => {
             let value: i32 = integer(spelling)?;
             Payload::Varint(((value << 1) ^ (value >> 31)).cast_unsigned().into())
         }
-        Kind::Int64 => Payload::Varint(integer::<i64>(spelling)?.cast_unsigned()),
-        Kind::Uint64 => Payload::Varint(integer(spelling)?),
-        Kind::Fixed32 => Payload::Fixed32(integer(spelling)?),
-        Kind::Fixed64 => Payload::Fixed64(integer(spelling)?),
-        Kind::Sfixed64 => Payload::Fixed64(integer::<i64>(spelling)?.cast_unsigned()),
-        Kind::Text | Kind::Bytes | Kind::Id | Kind::Bool | Kind::Nested(_) => return None,
+        FieldType::Int64 => Payload::Varint(integer::<i64>(spelling)?.cast_unsigned()),
+        FieldType::Uint64 => Payload::Varint(integer(spelling)?),
+        FieldType::Fixed32 => Payload::Fixed32(integer(spelling)?),
+        FieldType::Fixed64 => Payload::Fixed64(integer(spelling)?),
+        FieldType::Sfixed64 => Payload::Fixed64(integer::<i64>(spelling)?.cast_unsigned()),
+        FieldType::Text
+        | FieldType::Bytes
+        | FieldType::Id
+        | FieldType::Bool
+        | FieldType::Nested(_) => return None,
     })
 }
 

@@ -8,7 +8,7 @@ use std::iter;
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 
-use crate::otlp::schema::{FieldDescriptor, Kind, Label, Message};
+use crate::otlp::schema::{FieldDescriptor, FieldType, Label, Message};
 use crate::otlp::validate::unpack;
 use crate::otlp::wire::{Payload, Reader};
 
@@ -84,7 +84,7 @@ fn write_field<'a>(
         }
         close(b']', out);
         out.push(b',');
-    } else if let Kind::Nested(_) = field.kind {
+    } else if let FieldType::Nested(_) = field.kind {
         // Protobuf merges the occurrences of a message, which is the same as joining their bytes.
         let parts = occurrences.filter_map(|payload| match payload {
             Payload::Bytes(bytes) => Some(std::borrow::Cow::Borrowed(bytes)),
@@ -115,30 +115,30 @@ fn close(bracket: u8, out: &mut Vec<u8>) {
 }
 
 /// Writes `value,`.
-fn write_value(kind: Kind, payload: Payload<'_>, out: &mut Vec<u8>) {
+fn write_value(kind: FieldType, payload: Payload<'_>, out: &mut Vec<u8>) {
     let (bytes, bits) = match payload {
         Payload::Bytes(bytes) => (bytes, 0),
         Payload::Varint(bits) | Payload::Fixed64(bits) => (&[][..], bits),
         Payload::Fixed32(bits) => (&[][..], bits.into()),
     };
     match kind {
-        Kind::Nested(nested) => write_message(nested, bytes, out),
-        Kind::Text => match simdutf8::basic::from_utf8(bytes) {
+        FieldType::Nested(nested) => write_message(nested, bytes, out),
+        FieldType::Text => match simdutf8::basic::from_utf8(bytes) {
             Ok(text) => put(text, out),
             Err(_) => put(&String::from_utf8_lossy(bytes), out),
         },
-        Kind::Bytes => put(&STANDARD.encode(bytes), out),
-        Kind::Id => quoted(out, |out| {
+        FieldType::Bytes => put(&STANDARD.encode(bytes), out),
+        FieldType::Id => quoted(out, |out| {
             let digit = |value: u8| b"0123456789abcdef"[usize::from(value)];
             out.extend(bytes.iter().flat_map(|byte| [digit(byte >> 4), digit(byte & 15)]));
         }),
-        Kind::Bool => put(&(bits != 0), out),
-        Kind::Enum(_) | Kind::Int32 => put(&(bits as i32), out),
-        Kind::Uint32 | Kind::Fixed32 => put(&(bits as u32), out),
-        Kind::Sint32 => put(&((bits as u32 >> 1).cast_signed() ^ -(bits as i32 & 1)), out),
-        Kind::Int64 | Kind::Sfixed64 => quoted(out, |out| put(&bits.cast_signed(), out)),
-        Kind::Uint64 | Kind::Fixed64 => quoted(out, |out| put(&bits, out)),
-        Kind::Double => match f64::from_bits(bits) {
+        FieldType::Bool => put(&(bits != 0), out),
+        FieldType::Enum(_) | FieldType::Int32 => put(&(bits as i32), out),
+        FieldType::Uint32 | FieldType::Fixed32 => put(&(bits as u32), out),
+        FieldType::Sint32 => put(&((bits as u32 >> 1).cast_signed() ^ -(bits as i32 & 1)), out),
+        FieldType::Int64 | FieldType::Sfixed64 => quoted(out, |out| put(&bits.cast_signed(), out)),
+        FieldType::Uint64 | FieldType::Fixed64 => quoted(out, |out| put(&bits, out)),
+        FieldType::Double => match f64::from_bits(bits) {
             f64::INFINITY => put("Infinity", out),
             f64::NEG_INFINITY => put("-Infinity", out),
             value if value.is_nan() => put("NaN", out),

@@ -1,6 +1,6 @@
 //! Recorded traffic: files of OTLP, read whole and grouped into traces.
 //!
-//! Invariant: memory is bounded by [`Options::memory`] and the largest record and trace, not by the input.
+//! Invariant: memory is bounded by [`ReadOptions::memory`] and the largest record and trace, not by the input.
 //! Invariant: the same input gives the same traces in the same order, however many workers there are.
 //! Invariant: a bad record or file is counted as a problem, and the rest of the input is still read.
 
@@ -29,7 +29,7 @@ use crate::otlp::file::{Record, RecordError};
 use crate::otlp::{Request, Signal};
 
 pub(crate) use self::scoring::UnscoredCounts;
-pub(crate) use self::source::Source;
+pub(crate) use self::source::RecordingSource;
 
 /// How many problems are kept to be shown.
 const MAX_PROBLEMS_SHOWN: usize = 20;
@@ -39,7 +39,7 @@ pub(crate) type PassOn<'a> = &'a (dyn Fn(Shipment) -> io::Result<()> + Sync);
 
 /// The resources that reading a recording may use.
 #[derive(Debug, Clone)]
-pub(crate) struct Options {
+pub(crate) struct ReadOptions {
     /// How many threads decode, and later work on traces.
     pub workers: NonZero<usize>,
     /// How many bytes of spans stay in memory. If there are more, all of them go to a temporary file.
@@ -48,7 +48,7 @@ pub(crate) struct Options {
     pub temporary_directory: PathBuf,
 }
 
-impl Default for Options {
+impl Default for ReadOptions {
     fn default() -> Self {
         Self {
             workers: std::thread::available_parallelism().unwrap_or(NonZero::<usize>::MIN),
@@ -60,7 +60,7 @@ impl Default for Options {
 
 /// Counts of what the input held.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(crate) struct Contents {
+pub(crate) struct InputCounts {
     /// How many spans there are.
     pub spans: u64,
     /// How many of them have ids that no trace can be built from.
@@ -73,7 +73,7 @@ pub(crate) struct Contents {
     problems: Vec<(u64, String)>,
 }
 
-impl Contents {
+impl InputCounts {
     /// The first problems, each named by file and line, and then how many more there are.
     pub(crate) fn problems(&self) -> impl Iterator<Item = String> {
         let more = self.problem_count - self.problems.len() as u64;
@@ -101,7 +101,7 @@ impl Contents {
 
 /// Every span of some sources, ready to be handed out trace by trace.
 pub(crate) struct Recording {
-    contents: Contents,
+    contents: InputCounts,
     workers: usize,
     /// The spans and logs that are in memory. This is empty if anything was spilled.
     items: Vec<TraceItem>,
@@ -114,8 +114,8 @@ impl Recording {
     ///
     /// It fails only if the temporary file cannot be written; bad input is in [`Recording::contents`].
     pub(crate) fn read(
-        sources: &[Source],
-        options: &Options,
+        sources: &[RecordingSource],
+        options: &ReadOptions,
         progress: &(dyn Fn(u64) + Sync),
         pass_on: PassOn<'_>,
     ) -> io::Result<Self> {
@@ -131,7 +131,7 @@ impl Recording {
             let threads: Vec<_> = (0..workers).map(|_| scope.spawn(|| loader.work())).collect();
             threads.into_iter().map(ordered::join).collect()
         });
-        let (mut contents, mut items) = (Contents::default(), Vec::new());
+        let (mut contents, mut items) = (InputCounts::default(), Vec::new());
         for output in outputs {
             let mut output = output?;
             contents.merge(output.contents);
@@ -146,7 +146,7 @@ impl Recording {
     }
 
     /// What the input held.
-    pub(crate) fn contents(&self) -> &Contents {
+    pub(crate) fn contents(&self) -> &InputCounts {
         &self.contents
     }
 
@@ -170,14 +170,14 @@ struct Loader<'a> {
     reader: Mutex<SourceReader<'a>>,
     spill: Spill,
     total_bytes: AtomicUsize,
-    options: &'a Options,
+    options: &'a ReadOptions,
     pass_on: PassOn<'a>,
 }
 
 /// What one worker has read and not spilled.
 #[derive(Default)]
 struct WorkerOutput {
-    contents: Contents,
+    contents: InputCounts,
     items: Vec<TraceItem>,
     bytes: usize,
 }
@@ -190,7 +190,7 @@ impl Loader<'_> {
     /// How large a run gets before it is spilled. A small run is written while it is still in the
     /// CPU's cache. Runs grow with the input, so that there are not too many to merge.
     fn run_bytes(&self) -> usize {
-        let Options { memory, workers, .. } = *self.options;
+        let ReadOptions { memory, workers, .. } = *self.options;
         (self.total_bytes.load(Relaxed) / 64).max(memory / 16).min(memory / workers)
     }
 

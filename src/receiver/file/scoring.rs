@@ -91,8 +91,7 @@ fn start_scoring(
     let _context = runtime.enter();
     let (mut done, mut waiting) = (Vec::with_capacity(released.traces.len()), Vec::new());
     for trace in released.traces {
-        engine.judges().wait_for_room();
-        engine.remotes().wait_for_room();
+        engine.wait_for_capacity();
         let Scoring { name, evaluations, pending } = engine.score(&trace);
         let time = trace.root().end();
         let mut case = ScoredCase { trace, name, evaluations, stage: Stage::Final, time };

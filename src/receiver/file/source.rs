@@ -13,14 +13,14 @@ const BYTES_PER_READ: usize = 256 << 10;
 
 /// One stream of records.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Source {
+pub(crate) enum RecordingSource {
     /// A file or a named pipe.
     File(PathBuf),
     /// Standard input.
     Stdin,
 }
 
-impl Source {
+impl RecordingSource {
     /// The sources that command-line arguments name, each once.
     ///
     /// `-` is standard input. A directory stands for the files under it that are not hidden, sorted by name.
@@ -66,7 +66,7 @@ impl Source {
     }
 }
 
-impl fmt::Display for Source {
+impl fmt::Display for RecordingSource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::File(path) => path.display().fmt(f),
@@ -86,20 +86,20 @@ fn visible_entries(directory: &Path) -> io::Result<Vec<PathBuf>> {
 /// A record or a read error, with its ordinal in the whole input.
 pub(super) struct NumberedRecord<'a> {
     pub ordinal: u64,
-    pub source: &'a Source,
+    pub source: &'a RecordingSource,
     pub record: Result<Record, String>,
 }
 
 /// The records of several sources, one after another.
 pub(super) struct SourceReader<'a> {
-    waiting: slice::Iter<'a, Source>,
-    current: Option<(&'a Source, Records<'a>)>,
+    waiting: slice::Iter<'a, RecordingSource>,
+    current: Option<(&'a RecordingSource, Records<'a>)>,
     progress: &'a (dyn Fn(u64) + Sync),
     ordinal: u64,
 }
 
 impl<'a> SourceReader<'a> {
-    pub(super) fn new(sources: &'a [Source], progress: &'a (dyn Fn(u64) + Sync)) -> Self {
+    pub(super) fn new(sources: &'a [RecordingSource], progress: &'a (dyn Fn(u64) + Sync)) -> Self {
         Self { waiting: sources.iter(), current: None, progress, ordinal: 0 }
     }
 
@@ -116,7 +116,7 @@ impl<'a> SourceReader<'a> {
         records
     }
 
-    fn next_record(&mut self) -> Option<(&'a Source, Result<Record, String>)> {
+    fn next_record(&mut self) -> Option<(&'a RecordingSource, Result<Record, String>)> {
         loop {
             if let Some((source, records)) = &mut self.current
                 && let Some(record) = records.next()

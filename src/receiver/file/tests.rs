@@ -31,9 +31,10 @@ fn log_line(trace: u64, event: &str) -> String {
     format!("{}\n", json!({"resourceLogs": [{"scopeLogs": [{"logRecords": [log]}]}]}))
 }
 
-fn read(path: &Path, workers: usize, memory: usize) -> (Contents, Vec<Trace>) {
-    let options = Options { workers: NonZero::new(workers).unwrap(), memory, ..Options::default() };
-    let sources = Source::expand(&[path.to_owned()]).unwrap();
+fn read(path: &Path, workers: usize, memory: usize) -> (InputCounts, Vec<Trace>) {
+    let options =
+        ReadOptions { workers: NonZero::new(workers).unwrap(), memory, ..ReadOptions::default() };
+    let sources = RecordingSource::expand(&[path.to_owned()]).unwrap();
     let recording = Recording::read(&sources, &options, &|_| {}, &|_| Ok(())).unwrap();
     let (contents, mut traces) = (recording.contents().clone(), Vec::new());
     let keep = |batch: Vec<Trace>| {
@@ -97,10 +98,16 @@ fn a_directory_is_read_by_name_and_a_bad_line_costs_only_itself() {
 fn a_missing_temporary_directory_is_named_with_the_fix() {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, span_line(1, 1, 0, "root")).unwrap();
-    let options =
-        Options { memory: 0, temporary_directory: file.path().join("none"), ..Options::default() };
+    let options = ReadOptions {
+        memory: 0,
+        temporary_directory: file.path().join("none"),
+        ..ReadOptions::default()
+    };
     let error =
-        Recording::read(&[Source::File(file.path().into())], &options, &|_| {}, &|_| Ok(())).err();
+        Recording::read(&[RecordingSource::File(file.path().into())], &options, &|_| {}, &|_| {
+            Ok(())
+        })
+        .err();
     assert!(error.unwrap().to_string().contains("set TMPDIR"));
 }
 
@@ -145,8 +152,9 @@ fn hundreds_of_slow_results_are_awaited_at_once_and_handed_over_in_order() {
     let engine = crate::evaluator::testing::load("[Barrier, MaxDuration: 1s]", &registry).unwrap();
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, (1..=2000).map(|id| span_line(id, 1, 0, "root")).collect::<String>()).unwrap();
-    let sources = [Source::File(file.path().into())];
-    let recording = Recording::read(&sources, &Options::default(), &|_| {}, &|_| Ok(())).unwrap();
+    let sources = [RecordingSource::File(file.path().into())];
+    let recording =
+        Recording::read(&sources, &ReadOptions::default(), &|_| {}, &|_| Ok(())).unwrap();
     let (runtime, mut cases) = (tokio::runtime::Runtime::new().unwrap(), Vec::new());
     let keep = |batch: Vec<ScoredCase>| {
         cases.extend(batch);

@@ -65,7 +65,7 @@ impl RequestHandler {
     }
 
     pub(super) fn authenticate(&self, headers: &HeaderMap) -> Result<(), Rejection> {
-        let admitted = self.port.auth.as_ref().is_none_or(|auth| auth.admits(headers));
+        let admitted = self.port.auth.as_ref().is_none_or(|auth| auth.has_bearer_token(headers));
         if admitted { Ok(()) } else { Err(Rejection::Unauthenticated) }
     }
 

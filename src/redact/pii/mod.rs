@@ -37,7 +37,7 @@ use strum::{Display, IntoStaticStr, VariantArray};
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 #[schemars(inline)]
-pub(crate) enum Kind {
+pub(crate) enum PiiKind {
     /// An e-mail address.
     Email,
     /// A phone number with a country code, in a national layout, or after a word such as `phone`.
@@ -51,7 +51,7 @@ pub(crate) enum Kind {
     Secret,
 }
 
-impl Kind {
+impl PiiKind {
     /// Every kind.
     pub(crate) const ALL: &[Self] = Self::VARIANTS;
 }
@@ -60,22 +60,22 @@ impl Kind {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Finding {
     /// What it is.
-    pub kind: Kind,
+    pub kind: PiiKind,
     /// Its bytes.
     pub range: Range<usize>,
 }
 
 /// Every finding of these `kinds`, in order. Those that overlap become one, of the first one's kind.
-pub(crate) fn find(text: &str, kinds: &[Kind]) -> Vec<Finding> {
+pub(crate) fn find(text: &str, kinds: &[PiiKind]) -> Vec<Finding> {
     let mut findings = Vec::new();
     for &kind in kinds {
         let found = &mut |range| findings.push(Finding { kind, range });
         match kind {
-            Kind::Email => email::find(text, found),
-            Kind::Phone => number::phones(text.as_bytes(), found),
-            Kind::Card => number::cards(text.as_bytes(), found),
-            Kind::Iban => number::ibans(text.as_bytes(), found),
-            Kind::Secret => secret::find(text.as_bytes(), found),
+            PiiKind::Email => email::find(text, found),
+            PiiKind::Phone => number::phones(text.as_bytes(), found),
+            PiiKind::Card => number::cards(text.as_bytes(), found),
+            PiiKind::Iban => number::ibans(text.as_bytes(), found),
+            PiiKind::Secret => secret::find(text.as_bytes(), found),
         }
     }
     findings

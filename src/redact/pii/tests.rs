@@ -1,11 +1,11 @@
 //! What is found and what is left alone. Keys are put together here so that no scanner takes them for real.
 
-use super::{Kind, find};
+use super::{PiiKind, find};
 
 /// `text` with each finding replaced by its kind.
 fn masked(text: &str) -> String {
     let mut masked = text.to_owned();
-    for finding in find(text, Kind::ALL).into_iter().rev() {
+    for finding in find(text, PiiKind::ALL).into_iter().rev() {
         masked.replace_range(finding.range, &format!("<{}>", finding.kind));
     }
     masked
@@ -121,7 +121,7 @@ fn findings_in_any_text_are_ordered_and_whole() {
     for seed in 0..2000 {
         let mut rng = fastrand::Rng::with_seed(seed);
         let text: String = (0..rng.u8(..30)).map(|_| pieces[rng.usize(..pieces.len())]).collect();
-        let findings = find(&text, Kind::ALL);
+        let findings = find(&text, PiiKind::ALL);
         assert!(findings.iter().all(|finding| text.get(finding.range.clone()).is_some()), "{seed}");
         assert!(findings.is_sorted_by(|a, b| a.range.end <= b.range.start), "{seed}");
     }

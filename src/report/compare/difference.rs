@@ -95,7 +95,7 @@ fn student_quantile(z: f64, freedom: f64) -> f64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::report::statistics::{Draw, Z_95};
+    use crate::report::statistics::{CaseSum, Z_95};
 
     #[test]
     fn quantiles_match_the_tables() {
@@ -111,7 +111,7 @@ mod tests {
 
     fn moments(values: impl Iterator<Item = f64>) -> Moments {
         let mut moments = Moments::default();
-        values.for_each(|value| moments.add(&mut Draw::default(), value, 1.0));
+        values.for_each(|value| moments.add(&mut CaseSum::default(), value, 1.0));
         moments
     }
 

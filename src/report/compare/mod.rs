@@ -12,7 +12,7 @@ mod tests;
 use serde::{Deserialize, Serialize};
 
 use self::difference::{mean_difference, normal_quantile, rate_difference};
-pub(crate) use self::score_file::Scores;
+pub(crate) use self::score_file::ScoreFile;
 use super::aggregate::Means;
 use super::statistics::Moments;
 use super::{Counts, Interval, Summary};

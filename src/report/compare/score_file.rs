@@ -17,7 +17,7 @@ const MAX_LINE_BYTES: u64 = 64 << 20;
 /// The scores in a file, by name. Lines belong to one case if they have the same `case`, or,
 /// without that field, the same `trace_id`.
 #[derive(Debug, Default)]
-pub(crate) struct Scores(IndexMap<String, ScoreByCase, RandomState>);
+pub(crate) struct ScoreFile(IndexMap<String, ScoreByCase, RandomState>);
 
 #[derive(Debug, Default)]
 struct ScoreByCase {
@@ -25,7 +25,7 @@ struct ScoreByCase {
     cases: IndexMap<[u8; 16], CaseSums, RandomState>,
 }
 
-impl Scores {
+impl ScoreFile {
     /// Reads every valid line. Calls `on_bad_line` with the number and the problem of each other
     /// line.
     pub(crate) fn read(
@@ -100,7 +100,7 @@ impl Scores {
 
 impl Comparison {
     /// Compares two score files.
-    pub(crate) fn of_scores(baseline: &Scores, candidate: &Scores, tolerance: f64) -> Self {
+    pub(crate) fn of_scores(baseline: &ScoreFile, candidate: &ScoreFile, tolerance: f64) -> Self {
         let absent = ScoreByCase::default();
         let new = candidate.0.keys().filter(|name| !baseline.0.contains_key(*name));
         let pair = |name| {

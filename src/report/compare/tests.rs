@@ -15,8 +15,8 @@ fn line(fields: Value) -> ScoreLine<'static> {
 }
 
 /// A line for each of `cases`, with the fields that it is given.
-fn scores(cases: Range<u64>, fields: impl Fn(u64) -> Value) -> Scores {
-    let mut scores = Scores::default();
+fn scores(cases: Range<u64>, fields: impl Fn(u64) -> Value) -> ScoreFile {
+    let mut scores = ScoreFile::default();
     cases.for_each(|case| {
         scores.add(&ScoreLine { trace_id: u128::from(case).into(), ..line(fields(case)) })
     });
@@ -24,11 +24,11 @@ fn scores(cases: Range<u64>, fields: impl Fn(u64) -> Value) -> Scores {
 }
 
 /// Of each hundred cases, the first `percent` pass.
-fn passing(cases: Range<u64>, percent: u64) -> Scores {
+fn passing(cases: Range<u64>, percent: u64) -> ScoreFile {
     scores(cases, |case| json!({"outcome": if case % 100 < percent { "pass" } else { "fail" }}))
 }
 
-fn measuring(cases: Range<u64>, direction: &str, mean: f64) -> Scores {
+fn measuring(cases: Range<u64>, direction: &str, mean: f64) -> ScoreFile {
     scores(
         cases,
         |case| json!({"outcome": "measured", "direction": direction, "score": mean + (case % 3) as f64 - 1.0}),
@@ -85,8 +85,8 @@ fn a_change_is_judged_against_chance_and_the_tolerance() {
             measuring(0..3, "maximize", 1.0),
             Inconclusive,
         ),
-        ("gone", passing(0..500, 90), Scores::default(), Inconclusive),
-        ("new", Scores::default(), passing(0..500, 90), NotJudged),
+        ("gone", passing(0..500, 90), ScoreFile::default(), Inconclusive),
+        ("new", ScoreFile::default(), passing(0..500, 90), NotJudged),
         ("broken", all("error"), all("error"), Inconclusive),
         ("skipped on both sides", all("skipped"), all("skipped"), NotJudged),
     ] {
@@ -100,7 +100,7 @@ fn simulate(random: &mut Rng, (cases, overlap): (u64, u64), drop: f64) -> Verdic
     let mut lines = ["rare", "even", "sampled", "number"].map(|name| line(json!({"name": name})));
     let hardness: Vec<_> = (0..2 * cases).map(|_| random.f64()).collect();
     let [baseline, candidate] = [(0, 0.0), (cases - overlap, drop)].map(|(first, drop)| {
-        let mut scores = Scores::default();
+        let mut scores = ScoreFile::default();
         for case in first..first + cases {
             let hard = hardness[case as usize];
             let fail_chances = [0.1 * hard, hard, 0.4 * hard];
@@ -142,7 +142,7 @@ fn a_weight_that_would_spoil_the_intervals_is_a_bad_line() {
     {
         let text = serde_json::to_string(&line(json!({"weight": weight}))).unwrap();
         assert_eq!(
-            Scores::read(text.as_bytes(), |_, _| ()).unwrap().is_empty(),
+            ScoreFile::read(text.as_bytes(), |_, _| ()).unwrap().is_empty(),
             is_bad,
             "{weight}"
         );
@@ -163,7 +163,7 @@ fn a_bad_line_is_named_and_the_others_are_read() {
     let good = serde_json::to_string(&line(json!({}))).unwrap();
     let text = format!("\u{feff}{good}\r\n\r\n{{\"name\": 1}}\n{{\"resourceSpans\": []}}\n{good}");
     let mut problems = Vec::new();
-    let scores = Scores::read(text.as_bytes(), |line, why| problems.push((line, why))).unwrap();
+    let scores = ScoreFile::read(text.as_bytes(), |line, why| problems.push((line, why))).unwrap();
     assert_eq!(Comparison::of_scores(&scores, &scores, 0.05).changes[0].scored, [2, 2]);
     assert_eq!(problems.iter().map(|(line, _)| *line).collect::<Vec<_>>(), [3, 4]);
     assert!(problems[1].1.contains("it holds traces"), "{problems:?}");

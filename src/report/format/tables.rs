@@ -133,7 +133,7 @@ pub(crate) fn verdict(report: &Report) -> Option<Cell> {
     let with = |status| report.objectives.iter().filter(|it| it.status == status).count() as u64;
     let all = count(report.objectives.len() as u64 - with(ObjectiveStatus::NoTraffic), "objective");
     let failed = count(report.failed_cases.len() as u64, "case") + " gave no output";
-    Some(match report.standing() {
+    Some(match report.worst_status() {
         Some(ObjectiveStatus::Missed) if !report.failed_cases.is_empty() => {
             Tone::Bad.of(format!("{} of {all} missed, and {failed}", with(ObjectiveStatus::Missed)))
         }
@@ -176,7 +176,7 @@ pub(super) fn case_count(report: &Report) -> String {
 
 /// An evaluator's pass rate, with enough decimals to compare it with its objective.
 pub(crate) fn pass_rate(evaluator: &EvaluatorReport, report: &Report) -> Option<String> {
-    Some(percent_beside(evaluator.figures.pass_rate?, report.sole_target(&evaluator.spec.name)))
+    Some(percent_beside(evaluator.figures.pass_rate?, report.single_target(&evaluator.spec.name)))
 }
 
 /// A row for each of some evaluators of `report`.
@@ -220,7 +220,7 @@ pub(crate) fn objectives(report: &Report) -> Table {
 /// A row for each value of each dimension that has several.
 pub(super) fn breakdown(evaluator: &EvaluatorReport) -> Table {
     let rows: Vec<_> = evaluator
-        .telling_breakdowns()
+        .multi_row_breakdowns()
         .flat_map(|it| it.rows.iter().enumerate().map(move |(index, row)| (it, index, row)))
         .collect();
     Table::of(&rows)

@@ -11,7 +11,7 @@ use super::{ViewError, no_scores};
 use crate::report::format::html::{self, grid_card, placeholder, tile};
 use crate::report::format::tables::{Table, Tone};
 use crate::report::format::{count, integer};
-use crate::telemetry::Readings;
+use crate::telemetry::MetricsSnapshot;
 use crate::ui::page_data::PageData;
 use crate::util::clock::Time;
 
@@ -66,7 +66,7 @@ const SECTIONS: [Section; 5] = [
 ];
 
 pub(super) fn view(data: &PageData<'_>) -> Result<Markup, ViewError> {
-    let readings = data.state.telemetry.readings();
+    let snapshot = data.state.telemetry.snapshot();
     let uptime = HumanDuration((Time::now() - data.state.started).max(Duration::from_secs(1)));
     let (tone, readiness) = match data.state.readiness.check() {
         Ok(()) => (Tone::Good, "Ready: senders are accepted.".into()),
@@ -75,30 +75,30 @@ pub(super) fn view(data: &PageData<'_>) -> Result<Markup, ViewError> {
     Ok(html! {
         h2 { "Pipeline " small { "since evalcol started, " (uptime) " ago" } }
         (banner(tone, prose(&readiness), None))
-        @for warning in warnings(&readings) { (banner(Tone::Warning, prose(&warning), None)) }
-        (tiles(&readings))
-        div.cards { @for it in &SECTIONS { (section(&readings, it)) } }
+        @for warning in warnings(&snapshot) { (banner(Tone::Warning, prose(&warning), None)) }
+        (tiles(&snapshot))
+        div.cards { @for it in &SECTIONS { (section(&snapshot, it)) } }
     })
 }
 
-fn warnings(readings: &Readings) -> Vec<String> {
-    let diagnosis = no_scores::diagnose(readings);
+fn warnings(snapshot: &MetricsSnapshot) -> Vec<String> {
+    let diagnosis = no_scores::diagnose(snapshot);
     let mut warnings =
         Vec::from_iter(diagnosis.map(|(title, advice)| format!("{title}. {advice}")));
-    if readings.sum("evalcol_config_last_reload_successful") == Some(0) {
+    if snapshot.sum("evalcol_config_last_reload_successful") == Some(0) {
         warnings.push("The last reload was rejected; the log says why.".into());
     }
     for (metric, noun, what) in WARNING_COUNTERS {
-        if let Some(times @ 1..) = readings.sum(metric) {
+        if let Some(times @ 1..) = snapshot.sum(metric) {
             warnings.push(format!("{} {what}", count(times, noun)));
         }
     }
     warnings
 }
 
-fn tiles(readings: &Readings) -> Markup {
-    let total = |metric| Tone::Plain.of(integer(readings.sum(metric).unwrap_or(0)));
-    let bytes = |metric| readings.sum(metric).map(|bytes| BinaryBytes(bytes).to_string());
+fn tiles(snapshot: &MetricsSnapshot) -> Markup {
+    let total = |metric| Tone::Plain.of(integer(snapshot.sum(metric).unwrap_or(0)));
+    let bytes = |metric| snapshot.sum(metric).map(|bytes| BinaryBytes(bytes).to_string());
     let logs = format!("and {} log records", total("evalcol_log_records_received_total").text);
     let open_bytes = bytes("evalcol_open_trace_bytes").unwrap_or_default();
     let journal =
@@ -114,9 +114,9 @@ fn tiles(readings: &Readings) -> Markup {
 }
 
 /// A table of one metric leaves out its zeros. A table of several is left out if it has no rows.
-fn section(readings: &Readings, &(title, label, columns): &Section) -> Markup {
+fn section(snapshot: &MetricsSnapshot, &(title, label, columns): &Section) -> Markup {
     let is_wide = columns.len() > 1;
-    let sums: Vec<_> = columns.iter().map(|(_, metric)| readings.by(metric, label)).collect();
+    let sums: Vec<_> = columns.iter().map(|(_, metric)| snapshot.by(metric, label)).collect();
     let rows = sums.iter().flatten().filter(|&(_, &sum)| sum > 0 || is_wide);
     let rows = Vec::from_iter(rows.map(|(name, _)| *name).collect::<IndexSet<_>>());
     if rows.is_empty() && is_wide {

@@ -4,7 +4,7 @@ use maud::Markup;
 
 use super::components::empty_state;
 use crate::report::format::html::link;
-use crate::telemetry::Readings;
+use crate::telemetry::MetricsSnapshot;
 use crate::ui::page_data::PageData;
 
 /// What a view shows in place of its scores.
@@ -17,7 +17,7 @@ pub(super) fn explanation(data: &PageData<'_>) -> Markup {
     } else if data.filter_values.values().any(|counts| !counts.is_empty()) {
         ("No case matches these filters", "Set a filter back to All, or choose a longer range.")
     } else {
-        diagnose(&data.state.telemetry.readings())
+        diagnose(&data.state.telemetry.snapshot())
             .unwrap_or(("No cases in this range", "Choose a longer range above."))
     };
     let health = link(&data.selection.url("health", &[]), "See the pipeline's health →");
@@ -25,9 +25,9 @@ pub(super) fn explanation(data: &PageData<'_>) -> Markup {
 }
 
 /// Says where traffic stops and what to do, unless a case has been scored since the start.
-pub(super) fn diagnose(readings: &Readings) -> Option<(&'static str, &'static str)> {
-    let has = |metric| readings.sum(metric).is_some_and(|sum| sum > 0);
-    let requests = readings.by("evalcol_receiver_requests_total", "outcome");
+pub(super) fn diagnose(snapshot: &MetricsSnapshot) -> Option<(&'static str, &'static str)> {
+    let has = |metric| snapshot.sum(metric).is_some_and(|sum| sum > 0);
+    let requests = snapshot.by("evalcol_receiver_requests_total", "outcome");
     Some(if has("evalcol_cases_total") {
         return None;
     } else if has("evalcol_open_traces") {

@@ -26,7 +26,7 @@ pub(super) fn view(data: &PageData<'_>) -> Result<Markup, ViewError> {
         report.objectives_of(&it.spec.name).all(|check| check.status != ObjectiveStatus::Missed)
     });
     let trends = data.trends(report.evaluators.iter().map(|it| it.spec.name.as_str()));
-    let verdict = report.standing().and(tables::verdict(report));
+    let verdict = report.worst_status().and(tables::verdict(report));
     let figures = html::evaluator_table(report, |_, name| data.selection.evaluator_url(name));
     Ok(html! {
         div.banners {

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 
 use self::server::Server;
 
-use crate::support::{Ran, evalcol};
+use crate::support::{CommandOutput, evalcol};
 
 const RIGHT: &str = "evaluators: [{Equals: {value: good, evaluation_name: right}}]";
 const ROOT: &str = "00000000000000aa";
@@ -73,7 +73,7 @@ impl Job {
         fs::write(self.0.path().join("c.yaml"), config).unwrap();
         let mut command = evalcol(&self.0);
         command.args(arguments.split(' ')).args(["--config", "c.yaml"]);
-        Ran::of(command.envs(variables.iter().copied())).together()
+        CommandOutput::run(command.envs(variables.iter().copied())).together()
     }
 
     fn try_export(&self, config: &str) -> (i32, String) {

@@ -10,7 +10,7 @@ mod server;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::{Ran, evalcol};
+use crate::support::{CommandOutput, evalcol};
 
 const KEY: &str = "sk-test-0123456789abcdef";
 
@@ -30,14 +30,14 @@ impl Project {
         Self::new((apis::OPENAI.environment)(&server.url))
     }
 
-    fn run(&self, arguments: &str, config: &str) -> Ran {
+    fn run(&self, arguments: &str, config: &str) -> CommandOutput {
         std::fs::write(self.directory.path().join("config.yaml"), config).unwrap();
         let mut command = evalcol(&self.directory);
         command.args(arguments.split(' ')).args(["--config", "config.yaml"]);
         command.env("HOME", self.directory.path());
         command.env("EVALCOL_LOG", "trace").envs(self.environment.iter().cloned());
-        let ran = Ran::of(&mut command);
-        let Ran { stdout, stderr, .. } = &ran;
+        let ran = CommandOutput::run(&mut command);
+        let CommandOutput { stdout, stderr, .. } = &ran;
         assert!(
             !stdout.contains(KEY) && !stderr.contains(KEY),
             "the key leaked:\n{stdout}{stderr}"
@@ -45,13 +45,13 @@ impl Project {
         ran
     }
 
-    fn eval(&self, config: &str, traces: &Value) -> Ran {
+    fn eval(&self, config: &str, traces: &Value) -> CommandOutput {
         std::fs::write(self.directory.path().join("traces.json"), traces.to_string()).unwrap();
         self.run("eval traces.json --scores -", config)
     }
 }
 
-impl Ran {
+impl CommandOutput {
     fn scores(&self) -> Vec<Value> {
         assert_eq!(self.status, 0, "{}", self.stderr);
         self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()

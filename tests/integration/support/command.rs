@@ -14,14 +14,14 @@ pub fn evalcol(directory: impl AsRef<Path>) -> Command {
 }
 
 /// The exit status and the output of a finished command.
-pub struct Ran {
+pub struct CommandOutput {
     pub status: i32,
     pub stdout: String,
     pub stderr: String,
 }
 
-impl Ran {
-    pub fn of(command: &mut Command) -> Self {
+impl CommandOutput {
+    pub fn run(command: &mut Command) -> Self {
         let output = command.output().unwrap();
         let [stdout, stderr] =
             [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());

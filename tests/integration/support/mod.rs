@@ -17,7 +17,7 @@ use evalcol::otlp::{Signal, json};
 use parking_lot::Mutex;
 use serde_json::Value;
 
-pub use self::command::{Ran, evalcol};
+pub use self::command::{CommandOutput, evalcol};
 pub use self::files::{decompress, decompress_directory, json_values, read_json};
 pub use self::loopback::Loopback;
 pub use self::sink::Sink;

@@ -15,7 +15,7 @@ mod trajectory_match;
 
 use super::spans;
 use crate::evaluator::{Input, Profile, Registry, Reply, failure};
-use crate::model::case::{Call, ToolCall};
+use crate::model::case::{ToolCall, ToolCallData};
 use crate::model::score::{Reason, Unscored};
 
 pub(super) fn register(registry: &mut Registry) {
@@ -48,10 +48,12 @@ fn calls<'a>(
             // A path with a single match gives the item itself, not a list.
             let items = mapped.as_array().map_or(std::slice::from_ref(&*mapped), Vec::as_slice);
             let given =
-                items.iter().map(Call::from_json).collect::<Option<_>>().ok_or_else(|| {
-                    Reason::InvalidInput
-                        .because("`tool_calls` must be names, or objects with a `name`")
-                })?;
+                items.iter().map(ToolCallData::from_json).collect::<Option<_>>().ok_or_else(
+                    || {
+                        Reason::InvalidInput
+                            .because("`tool_calls` must be names, or objects with a `name`")
+                    },
+                )?;
             input.mapped_calls.get_or_init(|| given)
         }
     };

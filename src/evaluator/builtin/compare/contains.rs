@@ -10,7 +10,7 @@ use super::{exact_output, quote};
 use crate::evaluator::{Evaluator, Input, Profile, Reply, StaticExplanation};
 use crate::model::score::Unscored;
 use crate::model::value::wide::Literal;
-use crate::model::value::{self, Type};
+use crate::model::value::{self, JsonType};
 
 /// Passes if the output contains a value: as part of a text, an item of a list, a key of an object, or entries of an object.
 #[derive(Deserialize, JsonSchema)]
@@ -42,7 +42,9 @@ impl Contains {
     }
 
     fn is_in(&self, output: &Value) -> bool {
-        if self.as_strings || (Type::of(output), Type::of(&self.value)) == (Type::Str, Type::Str) {
+        if self.as_strings
+            || (JsonType::of(output), JsonType::of(&self.value)) == (JsonType::Str, JsonType::Str)
+        {
             return self.needle.is_in(&value::text(output));
         }
         match (output, &self.value) {

@@ -9,7 +9,7 @@ use crate::config::suggest;
 use crate::evaluator::types::Schema;
 use crate::evaluator::{Context, Evaluator, Input, Profile, Reply, failure};
 use crate::model::score::Unscored;
-use crate::model::value::Type;
+use crate::model::value::JsonType;
 
 /// Passes if the output is of a type. JSON `42` is only an `int`, `42.0` only a `float`, and `true` only a `bool`.
 #[derive(Deserialize, JsonSchema)]
@@ -26,7 +26,7 @@ pub(super) struct IsInstance {
 
 enum ExpectedType {
     Anything,
-    Builtin(Type),
+    Builtin(JsonType),
     Declared(Schema),
     /// A Python class with no schema under `types`. The text suggests a fix.
     Unknown(String),
@@ -39,7 +39,7 @@ impl IsInstance {
             (None, Ok(builtin)) => ExpectedType::Builtin(builtin),
             _ if name == "object" => ExpectedType::Anything,
             _ => {
-                let known = Type::VARIANTS.iter().copied().chain(context.types.names());
+                let known = JsonType::VARIANTS.iter().copied().chain(context.types.names());
                 ExpectedType::Unknown(suggest(&name, known))
             }
         };
@@ -52,7 +52,7 @@ impl Evaluator for IsInstance {
         if let ExpectedType::Declared(schema) = &self.expected {
             return Ok(schema.check(&*input.get("output")?));
         }
-        let found = Type::of(&*exact_output(input)?);
+        let found = JsonType::of(&*exact_output(input)?);
         Ok(match self.expected {
             ExpectedType::Anything => true.into(),
             ExpectedType::Builtin(expected) if expected == found => true.into(),

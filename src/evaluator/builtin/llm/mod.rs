@@ -94,7 +94,7 @@ impl JudgeEvaluator {
         read: impl FnOnce(&[(&str, Cow<'_, Value>)]) -> Result<T, Unscored>,
     ) -> Result<T, Unscored> {
         match self.judge.redaction() {
-            redaction if redaction.removes() => {
+            redaction if redaction.drops_data() => {
                 input.redacted(redaction, |input| read(&self.fields(input)?))
             }
             _ => read(&self.fields(input)?),

@@ -16,7 +16,7 @@ use serde_json::Value;
 
 use crate::evaluator::{Input, Profile, Registry};
 use crate::model::score::{Reason, Unscored};
-use crate::model::value::Type;
+use crate::model::value::JsonType;
 
 pub(super) fn register(registry: &mut Registry) {
     registry.add::<exact_match::ExactMatch>("ExactMatch");
@@ -58,7 +58,7 @@ fn output_and_expected<'a>(
 }
 
 fn wrong_type(field: &str, found: &Value, wanted: &str) -> Unscored {
-    let found: &str = Type::of(found).into();
+    let found: &str = JsonType::of(found).into();
     Reason::InvalidInput.because(format!(
         "`{field}` is of type {found}, not {wanted}; pick the part that is with `input_mapping`"
     ))

@@ -10,7 +10,7 @@ use crate::config::ConfigError;
 use crate::evaluator::{Context, Evaluator, Input, Profile, Reply, failure};
 use crate::model::score::Unscored;
 use crate::model::value;
-use crate::redact::pii::{self, Kind};
+use crate::redact::pii::{self, PiiKind};
 
 /// Passes if the output holds no personal data or secret that can be recognised by its format. A failure names the kinds, never the values.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -18,11 +18,11 @@ use crate::redact::pii::{self, Kind};
 pub(super) struct NoPii {
     /// What to look for.
     #[serde(default = "every_kind")]
-    kinds: Vec<Kind>,
+    kinds: Vec<PiiKind>,
 }
 
-fn every_kind() -> Vec<Kind> {
-    Kind::ALL.to_vec()
+fn every_kind() -> Vec<PiiKind> {
+    PiiKind::ALL.to_vec()
 }
 
 impl NoPii {
@@ -35,7 +35,7 @@ impl NoPii {
 
     /// Searches strings without their JSON escapes. A scalar is searched together with its key,
     /// which may show what it is.
-    fn search(&self, value: &Value, found: &mut BTreeSet<Kind>) {
+    fn search(&self, value: &Value, found: &mut BTreeSet<PiiKind>) {
         match value {
             Value::Array(items) => items.iter().for_each(|item| self.search(item, found)),
             Value::Object(entries) => {

@@ -140,7 +140,7 @@ fn labels<'a>(field: &str, list: &'a Value) -> Result<Vec<Label<'a>>, Unscored> 
 impl Evaluator for PrecisionRecallFScore {
     fn evaluate(&self, input: &Input<'_>) -> Result<Reply, Unscored> {
         let (output, expected) = output_and_expected(input)?;
-        let opened = (value::open(&output), value::open(&expected));
+        let opened = (value::parse_embedded(&output), value::parse_embedded(&expected));
         let output = labels("output", opened.0.as_ref().unwrap_or(&output))?;
         let expected = labels("expected", opened.1.as_ref().unwrap_or(&expected))?;
         if output.len() != expected.len() || output.is_empty() {

@@ -41,7 +41,7 @@ pub(crate) fn objective_badge(report: &Report, name: &str) -> Markup {
         return Markup::default();
     };
     let Cell { text, tone } = tables::status(worst);
-    let target = report.sole_target(name).map_or("by service".into(), exact_percent);
+    let target = report.single_target(name).map_or("by service".into(), exact_percent);
     badge(&tone.of(format!("{text} · target {target}")))
 }
 
@@ -53,8 +53,9 @@ pub(crate) fn evaluator_table(report: &Report, url: impl Fn(usize, &str) -> Stri
     }
     let lowest_target = report.objectives.iter().map(|check| check.target).reduce(f64::min);
     let (floor, heading) = rate_scale(all.iter().map(|it| &it.figures), lowest_target);
-    let rate =
-        |row: usize| chart::rate(&all[row].figures, report.sole_target(&all[row].spec.name), floor);
+    let rate = |row: usize| {
+        chart::rate(&all[row].figures, report.single_target(&all[row].spec.name), floor)
+    };
     let objective = |row: usize| objective_badge(report, &all[row].spec.name);
     let extra: [ExtraColumn<'_>; 2] = [(&heading, &rate), ("Objective", &objective)];
     let extra = &extra[..if report.objectives.is_empty() { 1 } else { 2 }];
@@ -120,7 +121,7 @@ pub(crate) fn details(evaluator: &EvaluatorReport, report: &Report) -> Markup {
                 div { h4 { "Not scored" } (shares(reasons, figures.counts.total())) }
             }
         }
-        (breakdown(evaluator, report.sole_target(&spec.name)))
+        (breakdown(evaluator, report.single_target(&spec.name)))
     }
 }
 
@@ -141,7 +142,7 @@ fn shares<'a>(counts: impl Iterator<Item = (&'a str, u64)>, total: u64) -> Marku
 
 fn breakdown(evaluator: &EvaluatorReport, target: Option<f64>) -> Markup {
     let rows: Vec<_> =
-        evaluator.telling_breakdowns().flat_map(|breakdown| &breakdown.rows).collect();
+        evaluator.multi_row_breakdowns().flat_map(|breakdown| &breakdown.rows).collect();
     if rows.is_empty() || evaluator.figures.counts.scored() == 0 {
         return Markup::default();
     }
