@@ -126,7 +126,7 @@ fn journal_of(requests: &[Request]) -> Vec<u8> {
     });
     let passthrough =
         shipped.iter().filter(|one| one.signal() != Signal::Traces).cloned().collect();
-    dispatcher.ship(Shipment { unscored: departures.strays, cases: cases.collect(), passthrough });
+    dispatcher.ship(Shipment { unscored: departures.unscored, cases: cases.collect(), passthrough });
     journal.close(true);
 
     let journal = directory.path().join("journal");

@@ -384,8 +384,8 @@ impl Assembler {
         }
         self.history.note_late(id, &late);
         out.windows.push(window);
-        out.add_unscored(UnscoredReason::Late, |strays| {
-            strays.extend(late.into_iter().map(|(span, _)| span))
+        out.add_unscored(UnscoredReason::Late, |unscored| {
+            unscored.extend(late.into_iter().map(|(span, _)| span))
         });
     }
 

@@ -51,12 +51,12 @@ pub struct Released {
     /// A trace for each root.
     pub traces: Vec<Trace>,
     /// Spans that are to be forwarded unscored.
-    pub strays: Vec<Span>,
+    pub unscored: Vec<Span>,
     /// In a recording, the events that may be [feedback](crate::model::case::feedback) on these traces.
     pub feedback: Vec<Span>,
     /// In live traffic, when the items of each trace id arrived.
     pub windows: Vec<ArrivalWindow>,
-    /// Why each of the `strays` is unscored.
+    /// Why each of the `unscored` is unscored.
     pub(super) reasons: Vec<UnscoredReason>,
 }
 
@@ -78,7 +78,7 @@ impl Released {
     }
 
     /// How many spans are unscored for each [`UnscoredReason`].
-    pub(crate) fn stray_counts(&self) -> [u64; UnscoredReason::COUNT] {
+    pub(crate) fn unscored_counts(&self) -> [u64; UnscoredReason::COUNT] {
         let mut counts = [0; UnscoredReason::COUNT];
         self.reasons.iter().for_each(|&reason| counts[reason as usize] += 1);
         counts
@@ -95,14 +95,14 @@ impl Released {
         reason: UnscoredReason,
         add: impl FnOnce(&mut Vec<Span>) -> T,
     ) -> T {
-        let added = add(&mut self.strays);
-        self.reasons.resize(self.strays.len(), reason);
+        let added = add(&mut self.unscored);
+        self.reasons.resize(self.unscored.len(), reason);
         added
     }
 
     /// Releases a span unscored in the moment that it arrives.
     pub(super) fn release_unscored(&mut self, span: Span, reason: UnscoredReason, now: Time) {
         self.windows.push(ArrivalWindow::instant(span.trace_id(), now));
-        self.add_unscored(reason, |strays| strays.push(span));
+        self.add_unscored(reason, |unscored| unscored.push(span));
     }
 }

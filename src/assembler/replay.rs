@@ -20,7 +20,7 @@ impl Released {
     pub(crate) fn retain(&mut self, wanted: impl Fn(TraceId) -> bool) {
         self.traces.retain(|trace| wanted(trace.id()));
         self.windows.retain(|window| wanted(window.id));
-        let spans = self.strays.drain(..).zip(self.reasons.drain(..));
-        (self.strays, self.reasons) = spans.filter(|(span, _)| wanted(span.trace_id())).unzip();
+        let spans = self.unscored.drain(..).zip(self.reasons.drain(..));
+        (self.unscored, self.reasons) = spans.filter(|(span, _)| wanted(span.trace_id())).unzip();
     }
 }

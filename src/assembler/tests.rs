@@ -36,7 +36,7 @@ fn play(config: &str, limits: AssemblerLimits, steps: Vec<(u64, Step)>) -> Vec<S
             }
         }
         for (reason, count) in
-            <UnscoredReason as strum::VariantArray>::VARIANTS.iter().zip(out.stray_counts())
+            <UnscoredReason as strum::VariantArray>::VARIANTS.iter().zip(out.unscored_counts())
         {
             lines
                 .extend((count > 0).then(|| format!("{second}s {count} {}", <&str>::from(reason))));

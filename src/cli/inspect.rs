@@ -63,7 +63,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<Exit, CommandError> {
             _ = if arguments.json { json_line(&mut shown, trace) } else { view(&mut shown, trace) };
         }
         let in_cases = released.traces.iter().map(|trace| trace.spans().len() as u64).sum::<u64>();
-        (shown, in_cases + released.stray_counts()[UnscoredReason::Harness as usize])
+        (shown, in_cases + released.unscored_counts()[UnscoredReason::Harness as usize])
     };
     let mut left_out = contents.spans;
     let mut is_empty = true;

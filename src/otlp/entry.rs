@@ -10,7 +10,7 @@ const METRIC_DATA: [u32; 5] = [5, 7, 9, 10, 11];
 
 /// A span, a log record or a metric, as encoded, with its resource and scope.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Entry<'a> {
+pub(crate) struct RequestEntry<'a> {
     /// The `Resource` message.
     pub resource: &'a [u8],
     /// The `InstrumentationScope` message.
@@ -18,7 +18,7 @@ pub(crate) struct Entry<'a> {
     pub item: &'a [u8],
 }
 
-impl<'a> Entry<'a> {
+impl<'a> RequestEntry<'a> {
     pub(crate) fn of(span: &'a Span) -> Self {
         let origin = span.origin();
         Self {
@@ -45,18 +45,21 @@ impl<'a> Entry<'a> {
 
 impl Request {
     /// Its entries, in the order sent.
-    pub(crate) fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
+    pub(crate) fn entries(&self) -> impl Iterator<Item = RequestEntry<'_>> {
         wire::repeated(self.body(), 1).flat_map(|of_resource| {
             let resource = wire::single(of_resource, 1);
             wire::repeated(of_resource, 2).flat_map(move |of_scope| {
                 let scope = wire::single(of_scope, 1);
-                wire::repeated(of_scope, 2).map(move |item| Entry { resource, scope, item })
+                wire::repeated(of_scope, 2).map(move |item| RequestEntry { resource, scope, item })
             })
         })
     }
 
     /// A copy without the entries that `should_drop` picks, or `None` if it picks none.
-    pub(crate) fn without(&self, should_drop: impl FnMut(Entry<'_>) -> bool) -> Option<Self> {
+    pub(crate) fn without(
+        &self,
+        should_drop: impl FnMut(RequestEntry<'_>) -> bool,
+    ) -> Option<Self> {
         let drops: Vec<bool> = self.entries().map(should_drop).collect();
         if !drops.contains(&true) {
             return None;

@@ -20,7 +20,7 @@ pub(crate) mod validate;
 mod value;
 pub mod wire;
 
-pub(crate) use entry::Entry;
+pub(crate) use entry::RequestEntry;
 pub use id::{SpanId, TraceId};
 pub(crate) use indexed_body::ByteFilter;
 pub use log::LogRecord;

@@ -23,7 +23,7 @@ use strum::VariantArray;
 
 use crate::model::case::{self, feedback};
 use crate::model::score;
-use crate::otlp::{Entry, LogRecord, Request, Signal, Span};
+use crate::otlp::{LogRecord, Request, RequestEntry, Signal, Span};
 use crate::telemetry::{Telemetry, Throttle};
 use crate::util::clock::Time;
 use crate::util::generational::GenerationalMap;
@@ -147,7 +147,7 @@ impl LoopDetector {
     }
 
     /// A predicate for the entries of one request: whether an entry has arrived [`MAX_REPEATS`] times.
-    fn is_repeated(&self) -> impl FnMut(Entry<'_>) -> bool {
+    fn is_repeated(&self) -> impl FnMut(RequestEntry<'_>) -> bool {
         let mut fingerprint = self.fingerprints();
         move |entry| {
             let fingerprint = fingerprint(entry);
@@ -173,7 +173,7 @@ impl LoopDetector {
         if unscored.iter().any(|span| self.was_scored_here(span)) {
             self.state.lock().roots_return_until = now + SIGN_LIFETIME;
         }
-        self.note(Signal::Traces, unscored.iter().map(Entry::of), now);
+        self.note(Signal::Traces, unscored.iter().map(RequestEntry::of), now);
     }
 
     /// Whether `span` is a recent root that has scores and has changed since. A root that an earlier
@@ -190,7 +190,7 @@ impl LoopDetector {
         (&self.roots[ids as usize % MAX_ROOTS], ids & !0xffff | root.bytes().len() as u64 & 0xffff)
     }
 
-    fn note<'a>(&self, signal: Signal, entries: impl Iterator<Item = Entry<'a>>, now: Time) {
+    fn note<'a>(&self, signal: Signal, entries: impl Iterator<Item = RequestEntry<'a>>, now: Time) {
         let mut fingerprints: Vec<_> = entries.map(self.fingerprints()).collect();
         // Copies within one request count once.
         fingerprints.sort_unstable();
@@ -218,7 +218,7 @@ impl LoopDetector {
     }
 
     /// A hash function for entries. They must all stay allocated while it is in use.
-    fn fingerprints(&self) -> impl FnMut(Entry<'_>) -> u64 {
+    fn fingerprints(&self) -> impl FnMut(RequestEntry<'_>) -> u64 {
         let mut shared = cached_by_address(|bytes| self.hasher.hash_one(bytes));
         move |entry| self.hasher.hash_one((shared(entry.resource), shared(entry.scope), entry.item))
     }
@@ -233,7 +233,7 @@ fn cached_by_address<T: Copy>(read: impl Fn(&[u8]) -> T) -> impl FnMut(&[u8]) ->
 fn without(
     request: Request,
     count: &IntCounter,
-    is_dropped: impl FnMut(Entry<'_>) -> bool,
+    is_dropped: impl FnMut(RequestEntry<'_>) -> bool,
 ) -> Request {
     let Some(rest) = request.without(is_dropped) else { return request };
     count.inc_by((request.items() - rest.items()) as u64);

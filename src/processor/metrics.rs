@@ -78,7 +78,7 @@ impl ProcessorMetrics {
     }
 
     pub(super) fn count_released(&self, released: &Released) {
-        let counts = released.stray_counts();
+        let counts = released.unscored_counts();
         self.late.inc_by(counts[UnscoredReason::Late as usize]);
         self.unscored.iter().zip(counts).for_each(|(counter, count)| counter.inc_by(count));
         let complete = released.traces.iter().filter(|trace| trace.complete).count();

@@ -210,15 +210,15 @@ fn resume(
     recovered: Recovered,
     shared: &Shared,
 ) -> Vec<(Assembler, Released)> {
-    let Recovered { spans, evidence, passthrough, departed, lost, .. } = recovered;
+    let Recovered { spans, evidence, passthrough, shipped_cases, lost, .. } = recovered;
     shared.ship_passthrough(passthrough);
     let now = Time::now();
     let resume_shard = |shard| {
         let owns = |trace: TraceId| sharding.of(trace) == shard;
         let mut assembler = shared.new_assembler(1);
         let mut out = Released::default();
-        let departed = departed.iter().filter(|case| owns(case.id())).cloned();
-        assembler.remember(lost.iter().copied().filter(|&trace| owns(trace)), departed, now);
+        let shipped_cases = shipped_cases.iter().filter(|case| owns(case.id())).cloned();
+        assembler.remember(lost.iter().copied().filter(|&trace| owns(trace)), shipped_cases, now);
         assembler.admit(spans.iter().filter(|span| owns(span.trace_id())).cloned(), now, &mut out);
         for log in evidence.iter().filter(|log| log.trace_id().is_some_and(owns)) {
             assembler.admit_evidence(log.clone(), now, &mut out);

@@ -38,11 +38,11 @@ impl Scorer {
         if let (Some(journal), lost @ [_, ..]) = (dispatcher.journal(), &out.lost()[..]) {
             journal.record_lost(lost);
         }
-        if !(out.traces.is_empty() && out.strays.is_empty()) {
+        if !(out.traces.is_empty() && out.unscored.is_empty()) {
             metrics.count_released(&out);
             let (evaluators, time) = (evaluators.read().clone(), Time::now());
             out.traces.iter().for_each(|trace| loops.note_root(trace.root()));
-            loops.note_unscored(&out.strays, time);
+            loops.note_unscored(&out.unscored, time);
             let cases = out.traces.into_iter().filter_map(|trace| {
                 let (Scoring { name, evaluations, pending }, inherited) =
                     evaluators.engine.score_missing(&trace);
@@ -54,7 +54,7 @@ impl Scorer {
                 held.push((case.trace.id(), holds.hold(case, pending, evaluators.hold)));
                 None
             });
-            dispatcher.ship_in_parts(out.strays, cases);
+            dispatcher.ship_in_parts(out.unscored, cases);
         }
         held
     }
@@ -85,7 +85,7 @@ impl Scorer {
         let usage = Usage {
             limit: memory.limit(),
             used: memory.used(),
-            uncharged: memory.aside(),
+            uncharged: memory.uncharged(),
             all_open: metrics.open_bytes.get().try_into().unwrap_or_default(),
             own_open: assembler.held_bytes(),
         };

@@ -43,7 +43,7 @@ pub(super) struct Shared {
     pub metrics: ProcessorMetrics,
     pub loops: LoopDetector,
     pub in_flight: InFlightRequests,
-    pub feedback: Mutex<feedback::Seen>,
+    pub feedback: Mutex<feedback::SeenEvents>,
     /// Notified when a thread releases its last open trace.
     pub emptied: Notify,
 }
@@ -67,7 +67,7 @@ impl Shared {
         let (engine, now) = (Arc::clone(&self.evaluators.read().engine), Time::now());
         passthrough.iter().for_each(|request| self.loops.note_request(request, now));
         let events = passthrough.iter().flat_map(|request| engine.feedback_in(request));
-        let events = events.filter(|event| self.feedback.lock().note(event));
+        let events = events.filter(|event| self.feedback.lock().insert(event));
         let cases = events.filter_map(|event| engine.score_feedback(event, now)).collect();
         self.dispatcher.ship(Shipment { cases, passthrough, ..Shipment::default() });
     }

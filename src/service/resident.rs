@@ -38,7 +38,7 @@ pub(super) fn watch(memory: Memory, plan: ResidentPlan) -> io::Result<ResidentWa
                 allocator::set_eager_purge(is_near);
                 continue;
             }
-            let counted = memory.used().saturating_sub(memory.aside());
+            let counted = memory.used().saturating_sub(memory.uncharged());
             let expected = if is_near {
                 counted + plan.uncharged_allowance
             } else {
@@ -49,7 +49,7 @@ pub(super) fn watch(memory: Memory, plan: ResidentPlan) -> io::Result<ResidentWa
                 resident = heap_bytes().unwrap_or(resident);
             }
             let excess = if is_near { resident.saturating_sub(expected) } else { 0 };
-            memory.set_aside(excess.min(memory.plan().max_uncharged));
+            memory.set_uncharged(excess.min(memory.plan().max_uncharged));
             let wait =
                 (plan.limit.saturating_sub(resident) / 2 / BYTES_PER_MILLISECOND).clamp(10, 1000);
             if stopped.recv_timeout(Duration::from_millis(wait as u64))

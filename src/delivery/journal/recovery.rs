@@ -40,9 +40,9 @@ pub struct Recovered {
     /// Logs and metrics that had not been passed on.
     pub passthrough: Vec<Request>,
     /// The cases that were shipped last.
-    pub(crate) departed: Vec<Trace>,
+    pub(crate) shipped_cases: Vec<Trace>,
     /// The feedback that was counted last.
-    pub(crate) feedback: feedback::Seen,
+    pub(crate) feedback: feedback::SeenEvents,
     /// Traces that are known, or after damage suspected, to have lost spans.
     pub(crate) lost: Vec<TraceId>,
     /// Whether senders may be retrying requests that were not acknowledged before or during the restart.
@@ -133,7 +133,7 @@ impl Journal {
         if may_lack_records {
             journal.mark_open_traces_partial(&mut recovered);
         }
-        recovered.departed =
+        recovered.shipped_cases =
             journal.last_cases(found.shipments.into(), memory, &mut recovered.feedback);
         let mut writer = journal.writer.lock();
         journal.publish_fullness(&writer);
@@ -166,7 +166,7 @@ impl Journal {
         self: &Arc<Self>,
         shipments: Vec<(Arc<Segment>, u32, Header)>,
         memory: &Memory,
-        seen: &mut feedback::Seen,
+        seen: &mut feedback::SeenEvents,
     ) -> Vec<Trace> {
         let mut backlog = BacklogReader::new(Arc::clone(self), memory.clone(), Position::default());
         let (mut cases, mut spans, mut bytes) = (Vec::new(), 0, 0);
@@ -179,7 +179,7 @@ impl Journal {
             {
                 if case.stage == Stage::Late {
                     if feedback::is_event(case.trace.root()) {
-                        seen.note(case.trace.root());
+                        seen.insert(case.trace.root());
                     }
                     continue;
                 }

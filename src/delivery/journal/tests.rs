@@ -317,8 +317,8 @@ fn a_shipment_comes_back_with_its_scores_for_a_renamed_exporter() {
     let process = Process::start_with(directory.path(), "renamed");
     let [(1, restored)] = &process.backlog("renamed")[..] else { panic!("expected one shipment") };
     assert_same_cases(restored, &shipment);
-    let Recovered { spans, evidence, departed, .. } = &process.recovered;
-    assert_eq!((spans.len(), evidence.len(), departed.len()), (0, 0, 1));
+    let Recovered { spans, evidence, shipped_cases, .. } = &process.recovered;
+    assert_eq!((spans.len(), evidence.len(), shipped_cases.len()), (0, 0, 1));
 }
 
 /// Spans 1 to 10 wait, each in a request of its own: seven in the first segment, and three in the second.

@@ -56,8 +56,8 @@ impl BatchSender {
         let (age, mut batches) = (batch.age(), vec![batch]);
         'batches: while let Some(mut batch) = batches.pop() {
             let mut reserved = self.memory.charge(batch.bytes());
-            for pause in reserved.pauses() {
-                sleep(pause).await;
+            for delay in reserved.delays() {
+                sleep(delay).await;
             }
             let mut requests = self.encode(&batch);
             requests.reverse();

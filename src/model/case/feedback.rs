@@ -113,17 +113,17 @@ pub(crate) fn named_ids(event: &Span) -> (Option<TraceId>, Option<SpanId>) {
 
 /// Digests of the most recent events, which show when a sender retries one.
 #[derive(Debug)]
-pub(crate) struct Seen(GenerationalMap<[u8; 16], ()>);
+pub(crate) struct SeenEvents(GenerationalMap<[u8; 16], ()>);
 
-impl Default for Seen {
+impl Default for SeenEvents {
     fn default() -> Self {
         Self(GenerationalMap::new(1 << 15))
     }
 }
 
-impl Seen {
+impl SeenEvents {
     /// Remembers `event`, and returns whether it is new.
-    pub(crate) fn note(&mut self, event: &Span) -> bool {
+    pub(crate) fn insert(&mut self, event: &Span) -> bool {
         // Without a time, a retry looks just like a second event with the same score.
         if event.end().0 == 0 {
             return true;

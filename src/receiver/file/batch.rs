@@ -89,9 +89,11 @@ impl TraceBatch {
         let request = Request::of_valid_spans(self.encoded.into());
         self.spans.extend(request.map_err(io::Error::other)?.spans());
         let mut released = Released::default();
-        let (events, mut seen) =
-            (self.spans.extract_if(.., |span| feedback::is_event(span)), feedback::Seen::default());
-        released.feedback = events.filter(|event| seen.note(event)).collect();
+        let (events, mut seen) = (
+            self.spans.extract_if(.., |span| feedback::is_event(span)),
+            feedback::SeenEvents::default(),
+        );
+        released.feedback = events.filter(|event| seen.insert(event)).collect();
         let mut spans = self.spans.into_iter();
         while let Some(id) = spans.as_slice().first().map(Span::trace_id) {
             let count = spans.as_slice().iter().take_while(|span| span.trace_id() == id).count();

@@ -46,7 +46,7 @@ impl Recording {
     ) -> Result<UnscoredCounts, E> {
         let (mut unscored_counts, mut queue) = (UnscoredCounts::default(), PendingCases::default());
         let score = |mut released: Released| {
-            let (counts, unscored) = (released.stray_counts(), take_unscored(&mut released));
+            let (counts, unscored) = (released.unscored_counts(), take_unscored(&mut released));
             let (cases, waiting) = start_scoring(released, engine, runtime);
             (work(Shipment { unscored, cases, ..Shipment::default() }), waiting, counts)
         };
@@ -69,8 +69,8 @@ impl Recording {
 
 /// The spans that are in no case, without duplicates.
 fn take_unscored(released: &mut Released) -> Vec<Span> {
-    let mut spans = std::mem::take(&mut released.strays);
-    if released.stray_counts()[UnscoredReason::Repeated as usize] > 0 {
+    let mut spans = std::mem::take(&mut released.unscored);
+    if released.unscored_counts()[UnscoredReason::Repeated as usize] > 0 {
         let key = |span: &Span| (span.trace_id(), span.id());
         let in_cases = released.traces.iter().flat_map(|trace| trace.spans());
         let mut seen: foldhash::HashSet<_> = in_cases.map(key).collect();

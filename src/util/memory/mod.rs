@@ -19,7 +19,7 @@ pub struct Memory(Arc<MemoryAccount>);
 struct MemoryAccount {
     used: AtomicUsize,
     /// The part of `used` that is resident without belonging to any [`Charge`].
-    aside: AtomicUsize,
+    uncharged: AtomicUsize,
     limit: usize,
     plan: MemoryPlan,
 }
@@ -29,7 +29,7 @@ impl Memory {
     pub fn new(limit: usize) -> Self {
         Self(Arc::new(MemoryAccount {
             used: AtomicUsize::new(0),
-            aside: AtomicUsize::new(0),
+            uncharged: AtomicUsize::new(0),
             limit,
             plan: MemoryPlan::new(limit),
         }))
@@ -51,19 +51,19 @@ impl Memory {
     }
 
     /// Sets how many bytes are resident without being charged to anything. They count as used.
-    pub(crate) fn set_aside(&self, bytes: usize) {
-        self.0.used.fetch_add(bytes.wrapping_sub(self.0.aside.swap(bytes, Relaxed)), Relaxed);
+    pub(crate) fn set_uncharged(&self, bytes: usize) {
+        self.0.used.fetch_add(bytes.wrapping_sub(self.0.uncharged.swap(bytes, Relaxed)), Relaxed);
     }
 
     /// The bytes that count as used without being charged to anything.
-    pub(crate) fn aside(&self) -> usize {
-        self.0.aside.load(Relaxed)
+    pub(crate) fn uncharged(&self) -> usize {
+        self.0.uncharged.load(Relaxed)
     }
 
-    /// Counts bytes that are about to be allocated, and blocks for their [`Charge::pauses`].
+    /// Counts bytes that are about to be allocated, and blocks for their [`Charge::delays`].
     pub(crate) fn reserve(&self, bytes: usize) -> Charge {
         let charge = self.charge(bytes);
-        charge.pauses().for_each(std::thread::sleep);
+        charge.delays().for_each(std::thread::sleep);
         charge
     }
 
@@ -101,7 +101,7 @@ impl Charge {
     /// The delays before allocating a large charge that does not fit, during which open traces are
     /// evicted. They end after half a second, because delivering this charge's data may be the only way
     /// to free memory.
-    pub(crate) fn pauses(&self) -> impl Iterator<Item = Duration> {
+    pub(crate) fn delays(&self) -> impl Iterator<Item = Duration> {
         let Self { memory, bytes } = self;
         std::iter::repeat_n(Duration::from_millis(5), 100).take_while(move |_| {
             *bytes > memory.plan().large_charge && memory.used() > memory.limit()
@@ -151,9 +151,9 @@ mod tests {
     #[test]
     fn only_a_large_charge_that_does_not_fit_waits() {
         let memory = Memory::new(120);
-        for (aside, bytes, waits) in [(120, 11, true), (120, 10, false), (60, 60, false)] {
-            memory.set_aside(aside);
-            assert_eq!(memory.charge(bytes).pauses().count() > 0, waits, "{aside}, {bytes}");
+        for (uncharged, bytes, waits) in [(120, 11, true), (120, 10, false), (60, 60, false)] {
+            memory.set_uncharged(uncharged);
+            assert_eq!(memory.charge(bytes).delays().count() > 0, waits, "{uncharged}, {bytes}");
         }
     }
 

@@ -51,7 +51,7 @@ fn a_journal_of_version_1_opens_whole() {
     assert_eq!(kinds, (0..=6).collect());
 
     let process = Process::start(directory.path());
-    let Recovered { spans, evidence, passthrough, departed, lost, .. } = &process.recovered;
+    let Recovered { spans, evidence, passthrough, shipped_cases, lost, .. } = &process.recovered;
     assert_eq!(
         (ids(spans), evidence, lost),
         (vec![100, 101], &logs_of_trace(100).1, &vec![7.into()])
@@ -61,6 +61,6 @@ fn a_journal_of_version_1_opens_whole() {
         panic!("expected two shipments")
     };
     assert_same_cases(scored, &ship_scored_case(&Process::start(other.path())));
-    assert_eq!((ids(&unscored.unscored), departed.len()), (vec![102], 1));
+    assert_eq!((ids(&unscored.unscored), shipped_cases.len()), (vec![102], 1));
     assert_eq!(process.journal.metrics.damaged.get(), 0);
 }

@@ -238,7 +238,7 @@ impl<R> PartitionState<R> {
     ) {
         let mut out = std::mem::take(&mut self.out);
         self.discard_delivered(&mut out, phase);
-        if !(out.windows.is_empty() && out.strays.is_empty() && self.passthrough.is_empty()) {
+        if !(out.windows.is_empty() && out.unscored.is_empty() && self.passthrough.is_empty()) {
             let windows = std::mem::take(&mut out.windows);
             let ShipmentTokens { token, held } = ship(out, std::mem::take(&mut self.passthrough));
             if !held.is_empty() {

@@ -126,7 +126,7 @@ impl<'a> Owner<'a> {
     fn deliver(&mut self, into: &mut Delivered, mut is_confirmed: impl FnMut() -> bool) {
         for (out, logs) in self.shipments.iter_mut().filter_map(|it| it.take_if(|_| is_confirmed()))
         {
-            for span in out.traces.iter().flat_map(|trace| trace.spans()).chain(&out.strays) {
+            for span in out.traces.iter().flat_map(|trace| trace.spans()).chain(&out.unscored) {
                 *into.spans.entry((span.trace_id().number(), span.id().number())).or_default() += 1;
             }
             for trace in out.traces.iter().filter(|trace| trace.complete) {
