@@ -33,6 +33,7 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Co
     let config = arguments.config.load()?;
     let (engine, judges) = config.engine_and_judges(registry, &Resources::default())?;
     config.reporter(&engine, registry)?;
+    config.check_shared_budget()?;
     receiver::check(&config.receivers)?;
     exporter::check(&config.exporters)?;
     arguments.config.check_outputs(&config)?;

@@ -11,7 +11,7 @@ use futures_util::FutureExt;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::budget::{Budget, Reservation, Spend};
+use super::budget::{Budget, Limit, Reservation, Spend};
 use super::cache::VerdictFuture;
 use super::endpoint::Endpoint;
 use super::metrics::{CUT_OFF, INVALID, REFUSED};
@@ -36,7 +36,7 @@ pub(super) struct Client {
     max_tokens: Option<u32>,
     timeout: Duration,
     budget: Arc<Budget>,
-    limit: Spend,
+    limit: Limit,
 }
 
 /// What one attempt leaves for the next.
@@ -56,7 +56,7 @@ impl Client {
         schema: ResponseSchema,
         config: &JudgeConfig,
         budget: Arc<Budget>,
-        limit: Spend,
+        limit: Limit,
     ) -> Result<Self, ConfigError> {
         let mut endpoint = model.endpoint.clone();
         endpoint.add_headers(&settings.extra_headers).map_err(ConfigError::new)?;
@@ -103,7 +103,7 @@ impl Client {
     }
 
     fn reserve(&self, prompt: &Prompt) -> Option<Reservation> {
-        self.budget.reserve(self.limit, self.estimate(prompt.len()))
+        self.budget.reserve(self.limit.current(), self.estimate(prompt.len()))
     }
 
     async fn obtain_verdict(
@@ -157,7 +157,7 @@ impl Client {
     async fn attempt(&self, prompt: &Prompt, state: &Mutex<CallState>) -> Result<Value, Failure> {
         let Self { model, endpoint, budget, .. } = self;
         let worst_case = model.worst_case(prompt.len(), self.max_tokens);
-        let _permit = budget.acquire(self.limit, worst_case).await;
+        let _permit = budget.acquire(self.limit.current(), worst_case).await;
         let accepted = model.accepted_format();
         let (charge, format) = {
             let mut state = state.lock();

@@ -82,9 +82,14 @@ impl JudgeConfig {
             _ => default,
         }
     }
+
+    /// Whether the limits are those of a whole consumer group.
+    pub(crate) fn is_budget_shared(&self) -> bool {
+        matches!(self.budget.as_deref(), Some(OrNone(Some(budget))) if budget.shared)
+    }
 }
 
-/// What this instance may spend on all judges together, retries included. Only the limits given apply.
+/// What may be spent on all judges together, retries included. Only the limits given apply.
 #[derive(Debug, Clone, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct BudgetConfig {
@@ -94,6 +99,9 @@ pub(crate) struct BudgetConfig {
     pub tokens_per_hour: Option<NonZeroU64>,
     /// Most cost in any 24 hours, in the currency of `prices`.
     pub cost_per_day: Option<Amount>,
+    /// The limits are for the whole group of a `kafka` receiver, not for this instance. Each instance
+    /// takes the share of the span partitions that it reads.
+    pub shared: bool,
 }
 
 impl BudgetConfig {

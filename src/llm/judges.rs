@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use indexmap::map::Entry;
 use parking_lot::Mutex;
 
-use super::budget::Spend;
+use super::budget::{Limit, Spend};
 use super::client::Client;
 use super::dry_run::Forecast;
 use super::endpoint::Endpoint;
@@ -28,7 +28,7 @@ pub(crate) struct Judges {
     resources: JudgeResources,
     limiters: Arc<LimiterPool>,
     /// The most that they may spend together.
-    limit: Spend,
+    limit: Limit,
     sampler: Arc<Sampler>,
     queue: Arc<ByteQuota>,
     members: Mutex<Members>,
@@ -67,11 +67,14 @@ impl Judges {
         let environment = |name: &str| {
             Some(process_environment(name)?.trim().to_owned()).filter(|value| !value.is_empty())
         };
-        let limit = config.limit(traffic);
+        // A recording has no partitions, so it is scored within the whole of a shared budget.
+        let is_shared = traffic == Traffic::Live && config.is_budget_shared();
+        let share = is_shared.then(|| resources.budget_share.clone());
+        let limit = Limit { whole: config.limit(traffic), share };
         let sampler = match traffic {
             Traffic::Live => Sampler::Paced {
                 budget: Arc::clone(&resources.budget),
-                limit,
+                limit: limit.clone(),
                 probability: resources.metrics.probability.clone(),
             },
             Traffic::Recorded => Sampler::Uniform(Mutex::new(Phase::Share(1.0))),
@@ -101,8 +104,8 @@ impl Judges {
             Entry::Occupied(known) => Arc::clone(known.get()),
             Entry::Vacant(new) => Arc::clone(new.insert(Arc::new(self.model(name)?))),
         };
-        let budget = Arc::clone(&self.resources.budget);
-        let client = Client::new(model, &settings, schema, &self.config, budget, self.limit)?;
+        let (budget, limit) = (Arc::clone(&self.resources.budget), self.limit.clone());
+        let client = Client::new(model, &settings, schema, &self.config, budget, limit)?;
         let judge = Arc::new(Judge::new(
             template,
             &self.config,
@@ -118,7 +121,7 @@ impl Judges {
     fn model(&self, name: Located<String>) -> Result<Model, ConfigError> {
         let endpoint = Endpoint::resolve(&name, &self.config, &self.environment)?;
         if let Some(budget) = &self.config.budget
-            && self.limit.cost.is_finite()
+            && self.limit.whole.cost.is_finite()
             && !self.config.prices.contains_key(&name.value)
         {
             return Err(budget.error(format!(
@@ -188,7 +191,9 @@ impl Judges {
         ];
         let hint = if is_priced { "" } else { "; `judge.prices` would put a cost on that" };
         let limits = limits.into_iter().flatten().collect::<Vec<_>>().join(", ");
-        Some(format!("in the worst case, the judges of this instance spend {limits}{hint}"))
+        let owner =
+            if self.config.is_budget_shared() { "the whole group" } else { "this instance" };
+        Some(format!("in the worst case, the judges of {owner} spend {limits}{hint}"))
     }
 
     /// Counts the calls that `score_recording` would cause, making none, and fits them to the budget.
@@ -198,7 +203,7 @@ impl Judges {
     ) -> Result<Forecast, E> {
         self.sampler.begin_dry_run();
         let result = score_recording();
-        let forecast = self.sampler.end_dry_run(self.limit, self.members.lock().is_priced());
+        let forecast = self.sampler.end_dry_run(self.limit.whole, self.members.lock().is_priced());
         result.map(|()| forecast.unwrap_or_default())
     }
 

@@ -36,6 +36,7 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
+pub(crate) use self::budget::BudgetShare;
 pub(crate) use self::config::JudgeConfig;
 pub(crate) use self::judge::{Admitted, Judge, JudgeSpec};
 pub(crate) use self::judges::Judges;

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::budget::Budget;
+use super::budget::{Budget, BudgetShare};
 use super::cache::Cache;
 use super::config::CacheConfig;
 use super::metrics::Metrics;
@@ -14,6 +14,8 @@ use crate::telemetry::Telemetry;
 #[derive(Clone)]
 pub(crate) struct JudgeResources {
     pub(super) budget: Arc<Budget>,
+    /// What this instance may spend of a budget that is `shared`.
+    pub budget_share: BudgetShare,
     pub(super) cache: Arc<Cache>,
     pub(super) metrics: Arc<Metrics>,
     /// The most bytes of prompts that may wait, whatever `queue_mib` says.
@@ -41,6 +43,7 @@ impl JudgeResources {
         };
         Ok(Self {
             budget: Arc::new(storage.map(open).transpose()?.unwrap_or_default()),
+            budget_share: BudgetShare::default(),
             cache: Arc::new(Cache::new(None)),
             metrics: Arc::new(Metrics::new(telemetry)),
             max_queue_bytes,
@@ -51,6 +54,7 @@ impl JudgeResources {
     pub(crate) fn recorded(cache: Option<&CacheConfig>) -> Self {
         Self {
             budget: Arc::default(),
+            budget_share: BudgetShare::default(),
             cache: Arc::new(Cache::new(cache.and_then(CacheConfig::directory))),
             metrics: Arc::new(Metrics::new(&Telemetry::default())),
             max_queue_bytes: usize::MAX,

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use prometheus::Gauge;
 
-use super::budget::{Budget, Spend};
+use super::budget::{Budget, Limit, Spend};
 use super::cache::Key;
 use super::dry_run::{DryRun, Forecast};
 
 /// One sampler serves all the judges of a config.
 pub(super) enum Sampler {
     /// Live traffic has no end, so the budget paces it.
-    Paced { budget: Arc<Budget>, limit: Spend, probability: Gauge },
+    Paced { budget: Arc<Budget>, limit: Limit, probability: Gauge },
     /// The number of recorded traces is known, so they all get the same chance.
     Uniform(Mutex<Phase>),
 }
@@ -29,7 +29,7 @@ impl Sampler {
     pub(super) fn admit(&self, draw: f64) -> Option<f64> {
         let probability = match self {
             Self::Paced { budget, limit, probability: gauge } => {
-                let probability = budget.offer(*limit, draw);
+                let probability = budget.offer(limit.current(), draw);
                 gauge.set(probability);
                 probability
             }

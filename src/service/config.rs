@@ -15,7 +15,7 @@ use crate::evaluator::{Context, Engine, Registry, Resources};
 use crate::exporter::{Backfill, ExporterConfig};
 use crate::llm::{JudgeConfig, Judges};
 use crate::query::Query;
-use crate::receiver::ReceiverConfig;
+use crate::receiver::{self, ReceiverConfig};
 use crate::report::{Dimensions, Objectives, ReportEntry, Reporter};
 use crate::util::memory::Memory;
 
@@ -148,6 +148,22 @@ impl Config {
     /// What was written under a top-level key, to tell whether it has changed.
     pub(super) fn written(&self, key: &str) -> Option<serde_json::Value> {
         self.source.get(key)?.deserialize().ok()
+    }
+
+    /// Fails if the judge budget is shared and there is no group to share it. Commands that read
+    /// recordings use no receiver, so they do not ask.
+    pub(crate) fn check_shared_budget(&self) -> Result<(), ConfigError> {
+        match &self.judge.budget {
+            Some(budget)
+                if self.judge.is_budget_shared() && !receiver::reads_kafka(&self.receivers) =>
+            {
+                Err(budget.error(
+                    "`shared` divides the limits by Kafka partition, so it needs a `kafka` receiver; \
+                     remove it, and give each instance its part of the limits",
+                ))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Builds the evaluators, and logs the likely mistakes in their settings.

@@ -120,7 +120,8 @@ impl Service {
             &telemetry,
             stop_receiving.clone(),
         ));
-        let consumers = Consumers::start(&config.receivers, &processor, &telemetry)?;
+        let consumers =
+            Consumers::start(&config.receivers, &processor, &reloader.budget_share(), &telemetry)?;
         let (has_capacity, is_reading) =
             (capacity_probe(memory, journal.clone()), consumers.probe());
         readiness.set_probe(move || has_capacity().and_then(|()| is_reading()));

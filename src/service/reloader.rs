@@ -10,7 +10,7 @@ use super::Config;
 use crate::config::ConfigError;
 use crate::delivery::storage::Storage;
 use crate::evaluator::{Registry, Resources};
-use crate::llm::JudgeResources;
+use crate::llm::{BudgetShare, JudgeResources};
 use crate::net::limiter::Traffic;
 use crate::processor::ActiveEvaluators;
 use crate::report::CurrentReporter;
@@ -65,7 +65,13 @@ impl Reloader {
         })
     }
 
+    /// This instance's share of a shared judge budget, in every config that is built.
+    pub(super) fn budget_share(&self) -> BudgetShare {
+        self.resources.judges.budget_share.clone()
+    }
+
     pub(super) fn build(&self, config: &Config) -> Result<ActiveEvaluators, ConfigError> {
+        config.check_shared_budget()?;
         let (engine, judges) = config.engine_and_judges(&self.registry, &self.resources)?;
         let reporter = config.reporter(&engine, &self.registry)?;
         judges.check_requirements(Traffic::Live)?;
@@ -87,6 +93,8 @@ impl Reloader {
         let built = config.and_then(|mut config| {
             // The exporters keep those that they started with, and the page has to agree with them.
             config.dimensions = running.dimensions.clone();
+            // A shared budget needs a `kafka` receiver that is running, not one that is only written.
+            config.receivers = running.receivers.clone();
             Ok((self.build(&config)?, config))
         });
         self.last_succeeded.set(built.is_ok().into());

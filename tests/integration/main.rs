@@ -17,4 +17,5 @@ mod page;
 mod released_formats;
 mod reliability;
 mod run;
+mod shared_budget;
 mod support;

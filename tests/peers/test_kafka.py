@@ -349,6 +349,19 @@ def test_a_wide_backlog_stays_whole_through_an_outage_and_a_rebalance(topic):
     assert problems(first, "expired_records") == problems(second, "expired_records") == 0
 
 
+def judged_records(traces):
+    """A record for each trace, with one span that a judge can score."""
+    for trace in traces:
+        question = [text("input.value", f"Where is order {trace}?"), text("output.value", "Sent.")]
+        root = span(trace, 1, "invoke_agent") | {"attributes": question + DETAILS["chat"]}
+        yield {"value": traces_request([root]), "key": root["traceId"], "partition": trace % 2}
+
+
+def judge_config(url, **judge):
+    judge |= {"model": "local:judge", "providers": {"local": {"base_url": url}}}
+    return {"judge": judge, "evaluators": ["Correctness"]}
+
+
 def test_spans_that_wait_for_a_judge_outlive_their_instance(topic):
     asked, may_answer = threading.Semaphore(0), threading.Event()
 
@@ -357,21 +370,9 @@ def test_spans_that_wait_for_a_judge_outlive_their_instance(topic):
         may_answer.wait(DEADLINE_SECONDS)
         return min(labels)
 
-    def question(trace):
-        return [text("input.value", f"Where is order {trace}?"), text("output.value", "Shipped.")]
-
-    roots = [span(trace, 1, "invoke_agent") | {"attributes": question(trace)} for trace in (1, 2)]
-    roots = [it | {"attributes": it["attributes"] + DETAILS["chat"]} for it in roots]
-    records = [
-        {"value": traces_request([it]), "key": it["traceId"], "partition": 0} for it in roots
-    ]
+    records = [record | {"partition": 0} for record in judged_records([1, 2])]
     with scripted_judge(choose) as judge_url:
-        providers = {"local": {"base_url": judge_url}}
-        config = {
-            "judge": {"model": "local:judge", "providers": providers, "hold": "10m"}
-            | {"budget": {"calls_per_hour": 100_000}},
-            "evaluators": ["Correctness"],
-        }
+        config = judge_config(judge_url, hold="10m", budget={"calls_per_hour": 100_000})
         first = topic.read({"autocommit": {"enable": False}}, **config)
         topic.broker.write(topic.name, records)
         assert asked.acquire(timeout=DEADLINE_SECONDS)
@@ -388,6 +389,35 @@ def test_spans_that_wait_for_a_judge_outlive_their_instance(topic):
         [1],
         [1],
     ]
+
+
+def test_a_shared_budget_follows_the_partitions(topic):
+    """Each burst is more than the limit, so an instance spends what it may and no more."""
+
+    def calls_after(traces, *instances):
+        topic.broker.write(topic.name, judged_records(traces))
+        wait_for(lambda: len(delivered(topic.backend)[1]) == traces[-1], "the burst")
+        return [instance.metric("evalcol_judge_calls_total") for instance in instances]
+
+    def wait_for_shares(*instances):
+        def shares():
+            return {it.metric("evalcol_kafka_partition_share") for it in instances}
+
+        wait_for(lambda: shares() == {1 / len(instances)}, "equal shares")
+
+    with scripted_judge(lambda _, labels: min(labels)) as url:
+        budget = {"calls_per_hour": 8, "shared": True}
+        config = judge_config(url, budget=budget, hold="10m") | {"limits": {"workers": 1}}
+        first, second = topic.read(**config), topic.read(**config)
+        wait_for_shares(first, second)
+        first.process.send_signal(signal.SIGHUP)
+        wait_for(lambda: "reloaded the evaluators" in first.log(), "the reload")
+        calls = calls_after(range(1, 201), first, second)
+        assert all(2 <= count <= 4 for count in calls), calls
+        second.stop()
+        wait_for_shares(first)
+        (alone,) = calls_after(range(201, 601), first)
+        assert calls[0] < alone <= 8
 
 
 def test_a_missing_topic_is_reported_and_read_once_it_is_there(topic):

@@ -6,6 +6,7 @@
 
 mod file;
 mod ledger;
+mod limit;
 #[cfg(test)]
 mod tests;
 mod window;
@@ -20,6 +21,8 @@ use parking_lot::Mutex;
 use self::file::LedgerFile;
 pub(crate) use self::ledger::Spend;
 use self::ledger::SpendLedger;
+pub(crate) use self::limit::BudgetShare;
+pub(super) use self::limit::Limit;
 use self::worst_case::Waiters;
 use crate::util::clock::Time;
 

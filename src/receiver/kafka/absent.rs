@@ -1,6 +1,7 @@
 //! What a build without the `kafka` feature has in place of consumers. The config is the same.
 
 use crate::config::{Components, ConfigError};
+use crate::llm::BudgetShare;
 use crate::processor::Processor;
 use crate::receiver::{KafkaConfig, ReceiverConfig, missing_requirement};
 use crate::telemetry::Telemetry;
@@ -17,6 +18,7 @@ impl Consumers {
     pub(crate) fn start(
         configs: &Components<ReceiverConfig>,
         _: &Processor,
+        _: &BudgetShare,
         _: &Telemetry,
     ) -> Result<Self, ConfigError> {
         missing_requirement(configs).map_or(Ok(Self), Err)

@@ -19,8 +19,10 @@ use super::Member;
 use super::assignment::Assignment;
 use super::backpressure::{self, Action};
 use super::client::{self, Client, Rebalance};
+use super::describe_topics::describe_topics;
 use super::metrics::{GaugeShare, Problem};
 use super::partition_set::{PartitionSet, Rewound, Topic};
+use super::partition_share::SpanPartitions;
 use super::snapshot::{self, ClusterSnapshot, Offsets};
 use super::subscription::Subscription;
 use crate::delivery::Awaited;
@@ -176,6 +178,7 @@ impl<'a> Consumer<'a> {
 
     fn assign(&mut self, given: &TopicPartitionList) -> KafkaResult<()> {
         let assignment = Assignment::look_up(&self.client, given, self.member)?;
+        self.update_share(given)?;
         self.abandon_old_topics(&BTreeSet::new());
         let revoked = std::mem::take(&mut self.revoked);
         self.sets = assignment.into_sets(revoked, self.scorer, self.member);
@@ -192,6 +195,17 @@ impl<'a> Consumer<'a> {
         self.commit();
         let numbers = Vec::from_iter(self.sets.iter().map(|set| set.number));
         tracing::info!(group = self.member.config.group_id, partitions = ?numbers, "reading from Kafka");
+        Ok(())
+    }
+
+    /// Counts the span partitions that were `given`, and those of the whole group.
+    fn update_share(&self, given: &TopicPartitionList) -> KafkaResult<()> {
+        let Member { config, receiver, index, share, .. } = self.member;
+        let names = self.subscription.span_topics(config);
+        let topics = describe_topics(self.client.client(), &names, HANDOVER_TIMEOUT)?;
+        let assigned = given.elements().iter().filter(|it| names.contains(it.topic())).count();
+        let total = topics.values().map(|topic| topic.partition_count).sum();
+        share.record(*receiver, *index, SpanPartitions { assigned, total });
         Ok(())
     }
 

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use prometheus::{IntCounter, IntGauge};
+use prometheus::{Gauge, IntCounter, IntGauge};
 use strum::{EnumCount, VariantArray};
 
 use crate::telemetry::{Telemetry, Throttle};
@@ -36,6 +36,7 @@ pub(super) enum Problem {
 pub(super) struct Metrics {
     pub records: IntCounter,
     pub partitions: IntGauge,
+    pub share: Gauge,
     pub lag: IntGauge,
     /// For each [`Problem`].
     problems: Vec<IntCounter>,
@@ -50,7 +51,12 @@ impl Metrics {
             &["problem"],
         );
         let series = |problem| problems.with_label_values(&[<&str>::from(problem)]);
+        let share = Gauge::new(
+            "evalcol_kafka_partition_share",
+            "The share of the span partitions that this instance reads, and of a shared judge budget.",
+        );
         Self {
+            share: telemetry.register(share.expect("the metric's name is a valid literal")),
             records: telemetry
                 .counter("evalcol_kafka_records_total", "Records read, rereading included."),
             partitions: telemetry

@@ -7,14 +7,15 @@ mod consumer;
 mod describe_topics;
 mod metrics;
 mod partition_set;
+mod partition_share;
 mod snapshot;
 mod stop;
 mod subscription;
 mod topic_ids;
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::Duration;
 
@@ -24,11 +25,13 @@ use self::client::Client;
 pub(in crate::receiver) use self::client::check;
 use self::consumer::Consumer;
 use self::metrics::{Metrics, Problem};
+use self::partition_share::PartitionShare;
 use self::stop::StopSignal;
 use self::topic_ids::TopicIds;
 use crate::config::{Components, ConfigError};
+use crate::llm::BudgetShare;
 use crate::processor::{Processor, Scorer};
-use crate::receiver::{KafkaConfig, ReceiverConfig};
+use crate::receiver::{KafkaConfig, ReceiverConfig, reads_kafka};
 use crate::telemetry::Telemetry;
 use crate::util::clock::Time;
 
@@ -48,26 +51,33 @@ impl Consumers {
     pub(crate) fn start(
         configs: &Components<ReceiverConfig>,
         processor: &Processor,
+        budget_share: &BudgetShare,
         telemetry: &Telemetry,
     ) -> Result<Self, ConfigError> {
-        let (mut consumers, started, metrics) = (Self::default(), Time::now(), OnceLock::new());
-        for written in configs.values() {
+        let (mut consumers, started) = (Self::default(), Time::now());
+        if !reads_kafka(configs) {
+            return Ok(consumers);
+        }
+        let metrics = Arc::new(Metrics::new(telemetry));
+        let share = Arc::new(PartitionShare::new(budget_share.clone(), metrics.share.clone()));
+        for (receiver, written) in configs.values().enumerate() {
             let ReceiverConfig::Kafka(config) = &written.value else { continue };
             let scorers = processor.scorers();
             let count = scorers.len() * configs.len();
             for (index, scorer) in scorers.into_iter().enumerate() {
                 scorer.dispatcher().pace();
                 let prefetch_bytes = scorer.dispatcher().memory().plan().kafka.prefetch / count;
-                let metrics = Arc::clone(metrics.get_or_init(|| Arc::new(Metrics::new(telemetry))));
                 let (config, stop) = (config.clone(), Arc::clone(&consumers.stop));
                 let is_connected = Arc::<AtomicBool>::default();
                 consumers.connected.push(Arc::clone(&is_connected));
                 let member = Member {
                     config,
+                    receiver,
                     index,
                     prefetch_bytes,
                     started,
-                    metrics,
+                    metrics: Arc::clone(&metrics),
+                    share: Arc::clone(&share),
                     stop,
                     is_connected,
                     topic_ids: Arc::default(),
@@ -112,11 +122,15 @@ impl Drop for Consumers {
 /// The settings and state of one group member, which outlive its clients.
 struct Member {
     config: Box<KafkaConfig>,
+    /// The index of its receiver in the config.
+    receiver: usize,
+    /// Its index among that receiver's members in this process.
     index: usize,
     /// The most bytes of records that wait to be admitted. The client may fetch as many again ahead.
     prefetch_bytes: usize,
     started: Time,
     metrics: Arc<Metrics>,
+    share: Arc<PartitionShare>,
     stop: Arc<StopSignal>,
     /// Whether it has joined its group, and the cluster has answered since.
     is_connected: Arc<AtomicBool>,

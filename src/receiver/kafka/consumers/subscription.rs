@@ -32,6 +32,13 @@ pub(super) struct Subscription {
 }
 
 impl Subscription {
+    /// The subscribed topics that hold spans.
+    pub(super) fn span_topics(&self, config: &KafkaConfig) -> BTreeSet<String> {
+        let has_spans =
+            |name: &&String| matches!(config.content_of(name), Some((Signal::Traces, _)));
+        self.names.iter().filter(has_spans).cloned().collect()
+    }
+
     /// Refreshes the subscription every `metadata.refresh_interval`.
     pub(super) fn refresh_if_due(
         &mut self,

@@ -9,6 +9,7 @@ use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 
 use super::super::describe_topics::elect_mock_controller;
 use super::super::metrics::Metrics;
+use super::super::partition_share::PartitionShare;
 use super::*;
 use crate::delivery::Dispatcher;
 use crate::processor::{ActiveEvaluators, Processor, Settings};
@@ -48,12 +49,15 @@ impl Rig {
              traces: {{topics: [{topics}]}}, logs: {{topics: []}}, metrics: {{topics: []}}}}"
         );
         let (memory, telemetry) = (Memory::new(1 << 30), Arc::<Telemetry>::default());
+        let metrics = Arc::new(Metrics::new(&telemetry));
         let member = Member {
             config: crate::config::from_str(&config).unwrap(),
+            receiver: 0,
             index: 0,
             prefetch_bytes: 1 << 20,
             started: Time::now(),
-            metrics: Arc::new(Metrics::new(&telemetry)),
+            share: Arc::new(PartitionShare::new(<_>::default(), metrics.share.clone())),
+            metrics,
             stop: Arc::default(),
             is_connected: Arc::default(),
             topic_ids: Arc::default(),
