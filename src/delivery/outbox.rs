@@ -8,6 +8,7 @@ use super::handle::ShipmentHandle;
 use super::journal::BacklogReader;
 use super::queue::{Entry, OutboxQueue, QueueStatus, SharedShipment};
 use crate::model::shipment::Shipment;
+use crate::util::panic::exit_on_panic;
 
 /// The shipments that wait for one exporter, oldest first.
 pub struct Outbox {
@@ -26,7 +27,7 @@ struct Replay {
 impl Replay {
     fn start(mut reader: BacklogReader, after: u64, through: u64) -> Self {
         let read = tokio::task::spawn_blocking(move || {
-            let found = reader.next(after, through);
+            let found = exit_on_panic("a reader of the journal", || reader.next(after, through));
             (reader, found)
         });
         Self { read, through }

@@ -25,6 +25,7 @@ use crate::otlp::Signal;
 use crate::redact::Redaction;
 use crate::report::{CurrentReporter, Dimensions};
 use crate::telemetry::{Readiness, Telemetry};
+use crate::util::panic::exit_on_task_panic;
 
 /// The running exporters. Dropping this stops them, and leaves the shipments that they hold unacked.
 #[derive(Default)]
@@ -128,7 +129,7 @@ pub(super) async fn start_for(
     for (task, ordering) in tasks.into_iter().zip(orderings) {
         let (metrics, outbox) = (Arc::clone(&task.metrics), task.outbox.monitor());
         running.monitors.push(LaneMonitor { metrics, outbox });
-        running.lanes.spawn(task.run(ordering, is_backfill));
+        running.lanes.spawn(exit_on_task_panic("an exporter", task.run(ordering, is_backfill)));
     }
     Ok(running)
 }

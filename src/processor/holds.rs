@@ -15,6 +15,7 @@ use crate::evaluator::Pending;
 use crate::model::score::Reason;
 use crate::model::shipment::{ScoredCase, Shipment, Stage};
 use crate::util::clock::Time;
+use crate::util::panic::exit_on_task_panic;
 
 pub(super) struct Holds {
     dispatcher: Arc<Dispatcher>,
@@ -51,7 +52,7 @@ impl Holds {
         let (closing, abandoning) = (self.closing.clone(), self.abandoning.clone());
         let ship = move |case: ScoredCase, stage| {
             dispatcher.ship(Shipment {
-                cases: vec![ScoredCase { stage, time: Time::now(), ..case }],
+                cases: vec![ScoredCase { stage, time: Time::wall(), ..case }],
                 ..Shipment::default()
             });
         };
@@ -87,7 +88,7 @@ impl Holds {
                 }
             }
         };
-        self.tasks.spawn_on(wait, &self.runtime);
+        self.tasks.spawn_on(exit_on_task_panic("the wait for a result", wait), &self.runtime);
         token
     }
 

@@ -47,6 +47,7 @@ use crate::otlp::TraceId;
 use crate::telemetry::Telemetry;
 use crate::util::clock::Time;
 use crate::util::memory::{Memory, MemoryPlan};
+use crate::util::panic::exit_on_panic;
 
 /// How many requests may be queued for the workers. Further senders wait for a permit.
 const MAX_QUEUED_REQUESTS: u32 = 256;
@@ -125,7 +126,8 @@ impl Processor {
             let mut worker = Worker::new(assembler, Scorer::new(Arc::clone(&shared)), index);
             worker.score_and_ship(released);
             let thread = std::thread::Builder::new().name(format!("worker-{index}"));
-            let thread = thread.spawn(move || worker.run(&receiver))?;
+            let thread =
+                thread.spawn(move || exit_on_panic("a worker", || worker.run(&receiver)))?;
             inboxes.push(Inbox { messages: sender, worker: thread.thread().clone() });
             threads.push(thread);
         }

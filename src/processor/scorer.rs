@@ -40,9 +40,9 @@ impl Scorer {
         }
         if !(out.traces.is_empty() && out.unscored.is_empty()) {
             metrics.count_released(&out);
-            let (evaluators, time) = (evaluators.read().clone(), Time::now());
+            let (evaluators, time) = (evaluators.read().clone(), Time::wall());
             out.traces.iter().for_each(|trace| loops.note_root(trace.root()));
-            loops.note_unscored(&out.unscored, time);
+            loops.note_unscored(&out.unscored, Time::now());
             let cases = out.traces.into_iter().filter_map(|trace| {
                 let (Scoring { name, evaluations, pending }, inherited) =
                     evaluators.engine.score_missing(&trace);

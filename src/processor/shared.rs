@@ -68,7 +68,7 @@ impl Shared {
         passthrough.iter().for_each(|request| self.loops.note_request(request, now));
         let events = passthrough.iter().flat_map(|request| engine.feedback_in(request));
         let events = events.filter(|event| self.feedback.lock().insert(event));
-        let cases = events.filter_map(|event| engine.score_feedback(event, now)).collect();
+        let cases = events.filter_map(|event| engine.score_feedback(event, Time::wall())).collect();
         self.dispatcher.ship(Shipment { cases, passthrough, ..Shipment::default() });
     }
 }

@@ -13,6 +13,7 @@ use crossbeam_channel::{RecvTimeoutError, Sender};
 
 use crate::util::allocator;
 use crate::util::memory::{Memory, ResidentPlan};
+use crate::util::panic::exit_on_panic;
 
 /// About the fastest that memory can fill, which says how soon to look again.
 const BYTES_PER_MILLISECOND: usize = 2 << 20;
@@ -59,7 +60,10 @@ pub(super) fn watch(memory: Memory, plan: ResidentPlan) -> io::Result<ResidentWa
             }
         }
     };
-    thread::Builder::new().name("memory".into()).spawn(run).map(|_| ResidentWatcher { _stop })
+    thread::Builder::new()
+        .name("memory".into())
+        .spawn(|| exit_on_panic("the memory watcher", run))
+        .map(|_| ResidentWatcher { _stop })
 }
 
 /// Resident memory, without the program's code.

@@ -53,7 +53,7 @@ pub(crate) struct PageData<'a> {
 
 impl<'a> PageData<'a> {
     pub(crate) fn load(state: &'a PageState, selection: Selection) -> Result<Self, HistoryError> {
-        let (reporter, now) = (state.reporter.get(), Time::now());
+        let (reporter, now) = (state.reporter.get(), Time::wall());
         let window = Window::ending(selection.end.unwrap_or(now), selection.range, now);
         let mut filter_values: IndexMap<_, IndexMap<String, u64>> = reporter
             .dimensions()

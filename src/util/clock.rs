@@ -13,14 +13,18 @@ impl Time {
     ///
     /// It follows tokio's clock, so a test that pauses tokio's timers pauses this too.
     pub fn now() -> Self {
-        static START: LazyLock<(Time, Instant)> = LazyLock::new(|| {
-            (Time(0) + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(), Instant::now())
-        });
+        static START: LazyLock<(Time, Instant)> = LazyLock::new(|| (Time::wall(), Instant::now()));
         let (wall, start) = *START;
         let now = tokio::time::Instant::now().into_std();
         // A paused clock may have stopped before the first call.
         (wall + now.saturating_duration_since(start))
             .earlier_by(start.saturating_duration_since(now))
+    }
+
+    /// The time of day, for timestamps that are stored or sent. It follows a suspend or a step of the
+    /// system's clock, so it must not be compared with [`Time::now`], which times waits.
+    pub fn wall() -> Self {
+        Self(0) + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
     }
 
     /// The time `duration` before this one, or the epoch.

@@ -5,5 +5,6 @@ pub(crate) mod clock;
 pub(crate) mod fs;
 pub(crate) mod generational;
 pub(crate) mod memory;
+pub(crate) mod panic;
 pub(crate) mod splitmix;
 pub(crate) mod text;

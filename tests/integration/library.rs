@@ -4,11 +4,15 @@
 #[path = "../../examples/custom_evaluator.rs"]
 mod example;
 
+use std::net::TcpStream;
 use std::time::Duration;
 
+use evalcol::otlp::{Signal, json::to_wire};
 use evalcol::report::{Analysis, Observations, ReportEvaluator, Subject};
 use evalcol::service::{Config, Service};
 use serde_json::{Value, json};
+
+use crate::support::{http, wait_until};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_rust_evaluator_scores_spans_on_their_way_through() {
@@ -52,6 +56,59 @@ assembler: {{quiet: 10ms}}",
             json!({"key": format!("eval.ToolTime.{key}"), "value": {"stringValue": text}});
         assert!(root["attributes"].as_array().unwrap().contains(&attribute), "{root}");
     }
+}
+
+/// Panics on a case whose root is named `bug`.
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+struct Buggy {}
+
+impl ReportEvaluator for Buggy {
+    fn observe(&self, subject: &Subject<'_>, _: &mut Observations) {
+        assert_ne!(subject.case().tree().root().name(), "bug");
+    }
+
+    fn analyse(&self, _: &Observations) -> Vec<Analysis> {
+        Vec::new()
+    }
+}
+
+#[test]
+fn a_panic_in_a_report_evaluator_costs_only_that_case() {
+    let config = "evaluators: [MaxDuration: 1s]
+report_evaluators: [Buggy]
+storage: none
+assembler: {quiet: 1ms}
+receivers: {otlp: {protocols: {http: {endpoint: '127.0.0.1:0'}}}}
+exporters: {report: {endpoint: '127.0.0.1:0'}, prometheus: {endpoint: '127.0.0.1:0'}}";
+    let mut registry = example::registry();
+    registry.add_report::<Buggy>("Buggy");
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let config = Config::parse("test", config).unwrap();
+    let service = runtime.block_on(Service::start(config, &registry)).unwrap();
+    let get = |exporter: &str, path: &str| {
+        let mut addresses = service.exporter_addresses().iter();
+        let (_, address) = addresses.find(|(id, _)| id.as_str() == exporter).unwrap();
+        http(TcpStream::connect(address).unwrap(), &format!("GET {path}"), &[]).unwrap().1
+    };
+    for (digit, name, counted) in [
+        (
+            "1",
+            "bug",
+            r#"evalcol_scores_dropped_total{exporter="report",reason="internal_error"} 1"#,
+        ),
+        ("2", "fine", r#"evalcol_scores_exported_total{exporter="report"} 1"#),
+    ] {
+        let span = json!({"traceId": digit.repeat(32), "spanId": digit.repeat(16), "name": name});
+        let request = json!({"resourceSpans": [{"scopeSpans": [{"spans": [span]}]}]});
+        let body = to_wire(Signal::Traces, request.to_string().as_bytes()).unwrap();
+        let receiver = TcpStream::connect(service.http_address().unwrap()).unwrap();
+        assert_eq!(http(receiver, "POST /v1/traces", &body).unwrap().0, 200);
+        wait_until(counted, || {
+            get("report", "/api/report");
+            get("prometheus", "/metrics").contains(counted)
+        });
+    }
+    runtime.block_on(service.stop(std::future::pending()));
 }
 
 /// Counts cases.

@@ -29,7 +29,7 @@ pub(super) fn write(
 ) -> Result<(), CommandError> {
     let engine = Arc::new(config.engine(registry)?);
     let reporter = config.reporter(&engine, registry)?;
-    let (mut rng, now) = (Rng::with_seed(7), Time::now());
+    let (mut rng, now) = (Rng::with_seed(7), Time::wall());
     let mut versions = [Vec::new(), Vec::new()];
     for (cases, is_canary) in versions.iter_mut().zip([false, true]) {
         let mut released = Released::default();

@@ -30,7 +30,7 @@ pub(super) async fn send(url: &Url, duration: Option<Duration>) -> Result<(), Co
     let (mut rng, started) = (fastrand::Rng::new(), Time::now());
     let mut next = || {
         let is_canary = traffic::draws_canary(&mut rng);
-        post(client.post(url.clone()).json(&traffic::request(&mut rng, Time::now(), is_canary)))
+        post(client.post(url.clone()).json(&traffic::request(&mut rng, Time::wall(), is_canary)))
     };
     next().await.map_err(|cause| {
         let url = client::without_credentials(url);

@@ -176,7 +176,7 @@ impl Journal {
             return Err(Full);
         }
         let position = self.append(&mut writer, header, body).ok_or(Full)?;
-        writer.checkpoint.last_request = Time::now().0;
+        writer.checkpoint.last_request = Time::wall().0;
         request.set_first_serial(writer.index.add(
             position,
             (0..items as u32).collect(),

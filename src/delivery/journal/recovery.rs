@@ -81,7 +81,7 @@ impl Journal {
         let mut recovered = Recovered {
             lost: lost_ids,
             expect_retries: checkpoint.is_running
-                || Time::now() - Time(checkpoint.last_request) < ACTIVE_SENDER_WINDOW,
+                || Time::wall() - Time(checkpoint.last_request) < ACTIVE_SENDER_WINDOW,
             ..Recovered::default()
         };
         let found = scan(segments, &checkpoint, memory, &metrics, &mut recovered)?;

@@ -13,6 +13,7 @@ use super::segment::{HEADER_BYTES, Header, Position, RecordKind, Segment};
 use super::writer::Writer;
 use crate::otlp::Span;
 use crate::util::clock::Time;
+use crate::util::panic::exit_on_panic;
 
 const SYNC_INTERVAL: Duration = Duration::from_millis(900);
 /// After this long without a write, delivered prompts are removed from disk rather than left to be written over.
@@ -35,7 +36,7 @@ impl Journal {
         let (journal, upkeep_wakeups) = (Arc::downgrade(self), self.upkeep_wakeups.clone());
         thread::Builder::new()
             .name("journal".into())
-            .spawn(move || run(&journal, &upkeep_wakeups))
+            .spawn(move || exit_on_panic("the journal's upkeep", || run(&journal, &upkeep_wakeups)))
             .map(drop)
     }
 

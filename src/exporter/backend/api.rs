@@ -104,7 +104,7 @@ impl Api {
             if is_page { "a web page".into() } else { self.scrub(&String::from_utf8_lossy(body)) };
         let failure =
             fault.because(format!("HTTP {status}{hint}: {text}").trim_end_matches([':', ' ']));
-        Err(failure.with_retry_after(answer.retry_after(Time::now())))
+        Err(failure.with_retry_after(answer.retry_after(Time::wall())))
     }
 
     /// The server's `text` without any credential.

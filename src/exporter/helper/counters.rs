@@ -56,6 +56,8 @@ pub(in crate::exporter) enum DropReason {
     RetriesExhausted,
     /// Scores that waited in the journal were dropped to free space for traffic.
     NoRoom,
+    /// evalcol panicked while it prepared the item.
+    InternalError,
 }
 
 /// The counters of all exporters.

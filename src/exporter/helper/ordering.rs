@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::batch::{Batch, BatchAge};
 use crate::delivery::OutboxMonitor;
 use crate::delivery::journal::Journal;
-use crate::util::clock::{self, Time};
+use crate::util::clock::Time;
 
 /// Scores that are younger than this are not a backlog, whatever has filled the journal.
 const GRACE: Duration = Duration::from_secs(2);
@@ -35,8 +35,9 @@ impl LaneOrdering {
     pub(super) async fn space_needed(&self, age: BatchAge) {
         let Some((journal, traffic)) = &self.yields_to else { return std::future::pending().await };
         // Even an expired timer waits for the next tick, which would let the request start.
-        if Time::now() < age.scored_at + GRACE {
-            clock::sleep_until(age.scored_at + GRACE).await;
+        let grace_left = GRACE.saturating_sub(Time::wall() - age.scored_at);
+        if !grace_left.is_zero() {
+            tokio::time::sleep(grace_left).await;
         }
         for lane in traffic {
             lane.acked(age.shipment).await;

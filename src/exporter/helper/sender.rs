@@ -26,6 +26,7 @@ use crate::otlp::{Signal, json};
 use crate::redact::Redaction;
 use crate::util::clock::Time;
 use crate::util::memory::Memory;
+use crate::util::panic::contain;
 
 /// A refusal for size does not shrink later batches below this.
 const MIN_BATCH_LIMIT: usize = 32 << 10;
@@ -59,7 +60,22 @@ impl BatchSender {
             for delay in reserved.delays() {
                 sleep(delay).await;
             }
-            let mut requests = self.encode(&batch);
+            let Some(mut requests) = contain(|| self.encode(&batch)) else {
+                // The encoder's caches may be half written.
+                *self.span_encoder.lock() = SpanEncoder::default();
+                if batch.has_several_parts() {
+                    let second_half = batch.split_off_half();
+                    batches.extend([second_half, batch]);
+                } else {
+                    self.metrics.dropped(
+                        batch.items(),
+                        DropReason::InternalError,
+                        "encoding panicked",
+                    );
+                    batch.ack();
+                }
+                continue;
+            };
             requests.reverse();
             while let Some((body, items)) = requests.pop() {
                 reserved.resize(requests.iter().map(|(body, _)| body.len()).sum());

@@ -16,6 +16,7 @@ use crate::delivery::Outbox;
 use crate::redact::Redaction;
 use crate::util::clock::{Time, timeout_at};
 use crate::util::memory::Memory;
+use crate::util::panic::exit_on_task_panic;
 
 /// A lane that is ready to run.
 pub(in crate::exporter) struct LaneTask {
@@ -70,7 +71,7 @@ impl LaneTask {
             };
             let sender = Arc::clone(&sender);
             sending.spawn(async move {
-                sender.deliver(batch).await;
+                exit_on_task_panic("an exporter", sender.deliver(batch)).await;
                 drop(permit);
             });
         }

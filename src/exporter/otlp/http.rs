@@ -161,7 +161,7 @@ impl Sink for HttpSink {
         Box::pin(async move {
             let answer = client::exchange(request, super::MAX_ANSWER).await;
             let answer = answer.map_err(|cause| Fault::Unavailable.because(cause))?;
-            read(&answer, self.signal, self.encoding, Time::now())
+            read(&answer, self.signal, self.encoding, Time::wall())
         })
     }
 }

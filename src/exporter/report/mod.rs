@@ -24,6 +24,7 @@ use crate::report::format::Format;
 use crate::store::{History, Retention};
 use crate::ui::{self, Guard, PageState};
 use crate::util::clock::Time;
+use crate::util::panic::exit_on_task_panic;
 
 /// Keeps a history of scores with a sample of failing traces, and serves the [live page](live-page.md).
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -188,7 +189,8 @@ impl Exporter for Page {
             window: self.window.0,
             state: Arc::clone(&state),
         });
-        context.lanes.spawn(writer.run(outbox, last_stored, self.redact.clone(), file));
+        let writing = writer.run(outbox, last_stored, self.redact.clone(), file);
+        context.lanes.spawn(exit_on_task_panic("the report exporter", writing));
         context.serve(&self.endpoint, self.tls.as_ref(), ui::router(state, self.guard()?))
     }
 }

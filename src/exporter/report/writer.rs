@@ -20,6 +20,7 @@ use crate::report::format::Format;
 use crate::store::{History, WriteBuffer};
 use crate::ui::{PageData, PageState, Selection};
 use crate::util::clock::Time;
+use crate::util::panic::contain;
 
 const WRITE_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -92,7 +93,12 @@ impl HistoryWriter {
 
     fn add(&self, shipment: &ShipmentHandle, redaction: &Redaction) {
         let (reporter, mut buffer) = (self.reporter.get(), self.buffer.lock());
-        shipment.cases.iter().for_each(|case| buffer.add(&reporter, &redaction.case(case)));
+        for case in &shipment.cases {
+            if contain(|| buffer.add(&reporter, &redaction.case(case))).is_none() {
+                let cause = "adding a case to the report panicked";
+                self.metrics.dropped(case.evaluations.len(), DropReason::InternalError, cause);
+            }
+        }
         buffer.shipment = Some(shipment.number());
     }
 
@@ -113,7 +119,7 @@ impl HistoryWriter {
     pub(super) fn write(&self) {
         let acker = self.acker.lock();
         let buffer = std::mem::take(&mut *self.buffer.lock());
-        match self.history.write(&buffer, Time::now()) {
+        match self.history.write(&buffer, Time::wall()) {
             Ok(()) => self.metrics.answered(buffer.evaluations, &ExportResponse::default()),
             Err(error) => {
                 self.metrics.dropped(buffer.evaluations, DropReason::Refused, &error.to_string());

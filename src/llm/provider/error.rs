@@ -109,7 +109,7 @@ pub(in crate::llm) fn failure(
             up_to_quotation(start, prompt).split_whitespace().collect::<Vec<_>>().join(" ")
         }
     };
-    let asked = retry_after(headers, Time::now()).or_else(|| retry_info(json));
+    let asked = retry_after(headers, Time::wall()).or_else(|| retry_info(json));
     Failure {
         fault,
         message: format!("HTTP {status}: {message}").trim_end_matches([' ', ':']).to_owned(),

@@ -182,7 +182,7 @@ fn http_failure(answer: &Answer) -> Failure {
         401 | 403 => Fault::Denied,
         _ => Fault::Rejected,
     };
-    let retry_after = answer.retry_after(Time::now());
+    let retry_after = answer.retry_after(Time::wall());
     Failure { retry_after, ..fault.because(format!("HTTP {}", answer.status)) }
 }
 
