@@ -8,7 +8,7 @@ use super::outputs::{self, ReportFiles};
 use super::streams::print_message;
 use super::{CommandError, Exit};
 use crate::report::format::comparison;
-use crate::report::{Comparison, ScoreFile, Verdict};
+use crate::report::{Comparison, Conclusion, ScoreFile};
 use crate::util::text::printable;
 
 const MAX_BAD_LINES_SHOWN: u64 = 5;
@@ -41,8 +41,8 @@ pub(super) fn run(arguments: &Arguments) -> Result<Exit, CommandError> {
     outputs::summarise(reports.paths(), |colour| comparison::terminal(&changes, colour))?;
     Ok(match changes.verdict() {
         _ if changes.bad_lines > 0 => Exit::Invalid,
-        Verdict::Regressed => Exit::Missed,
-        Verdict::Inconclusive => Exit::Inconclusive,
+        Conclusion::Regressed => Exit::Missed,
+        Conclusion::Inconclusive => Exit::Inconclusive,
         _ => Exit::Success,
     })
 }

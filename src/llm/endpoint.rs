@@ -98,7 +98,7 @@ impl Endpoint {
             .authorize(provider, prefix, overrides, environment)
             .map_err(|problem| overrides.error(problem))?;
         endpoint
-            .locate(provider, prefix, overrides, environment)
+            .resolve_url(provider, prefix, overrides, environment)
             .map_err(|problem| overrides.error(problem))?;
         if let (Some(url), Some(allowed)) = (&endpoint.url, &config.allowed_endpoints)
             && !is_allowed(url, allowed)?
@@ -113,7 +113,7 @@ impl Endpoint {
         Ok(endpoint)
     }
 
-    fn locate(
+    fn resolve_url(
         &mut self,
         provider: &Provider,
         prefix: &str,
@@ -145,7 +145,7 @@ impl Endpoint {
             // A redirect would take prompts, and perhaps keys, to a place that the config does not name.
             .redirect(reqwest::redirect::Policy::none());
         self.client = Some(client.build().map_err(client::describe)?);
-        provider.api.locate(&mut url, &self.model, environment);
+        provider.api.append_request_path(&mut url, &self.model, environment);
         self.url = Some(url);
         Ok(())
     }

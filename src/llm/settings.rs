@@ -57,7 +57,7 @@ impl ModelSettings {
         ];
         let mut body = json!({});
         for (name, value) in settings.into_iter().filter(|(_, value)| !value.is_null()) {
-            *api.setting(name)
+            *api.setting_path(name)
                 .ok_or(name)?
                 .split('.')
                 .fold(&mut body, |body, key| &mut body[key]) = value;

@@ -11,7 +11,7 @@ pub mod json;
 mod log;
 mod origin;
 #[cfg(test)]
-mod properties;
+mod property_tests;
 mod request;
 pub(crate) mod response;
 pub(crate) mod schema;

@@ -34,7 +34,7 @@ pub use analysis::{
     Analysis, Counted, Curve, Finding, Group, Observations, Point, PrecisionRecallCurve,
     PrecisionRecallPoint, ReportEvaluator, Subject,
 };
-pub(crate) use compare::{Change, Comparison, Measure, ScoreFile, Verdict};
+pub(crate) use compare::{Change, Comparison, Conclusion, Measure, ScoreFile};
 pub(crate) use coverage::{DatasetCoverage, FailedCase};
 pub(crate) use dimensions::Dimensions;
 pub use distribution::Distribution;

@@ -69,7 +69,7 @@ fn a_canary_is_compared_with_the_stable_version() {
         part
     });
     let changes = Comparison::of_summaries(&stable, &canary, 0.05).changes;
-    assert_eq!((changes[0].change, changes[0].verdict), (Some(-1.0), Verdict::Regressed));
+    assert_eq!((changes[0].change, changes[0].verdict), (Some(-1.0), Conclusion::Regressed));
     assert!(canary.examples().all(|example| example.dimensions["version"] == "2"));
 }
 

@@ -1,5 +1,6 @@
 //! Turns a config into a running pipeline.
 
+mod components;
 mod config;
 mod limits;
 mod pipeline;
@@ -9,7 +10,8 @@ mod reloader;
 mod resident;
 mod schema;
 
+pub(crate) use components::components;
 pub use config::Config;
 pub(crate) use limits::{Limits, Threads};
 pub use pipeline::{Service, StartError};
-pub(crate) use schema::{components, json_schema};
+pub(crate) use schema::json_schema;

@@ -24,7 +24,7 @@ static BRACES: LazyLock<Regex> =
     LazyLock::new(|| pattern(&format!(r"\{{\{{|\}}\}}|\{{({PATH})\}}")));
 static CLOSING_TAG: LazyLock<Regex> = LazyLock::new(|| pattern(r"</([\w-]+)>"));
 /// A line that may be a delimiter of the author's own, such as `[END DATA]`, `"""` or `### Answer`.
-static MARKER: LazyLock<Regex> = LazyLock::new(|| {
+static DELIMITER_LINE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r#"(?mR)^[ \t]*(\[.+\]|[-=#*_~]{2,}.*|[A-Z][A-Z _]+)[ \t]*$|(```|"""|''')"#)
 });
 
@@ -55,25 +55,27 @@ pub(crate) struct Template {
 
 impl Template {
     /// Adds a message in template syntax.
-    pub(crate) fn parse(mut self, role: MessageRole, text: &str) -> Result<Self, String> {
-        self.messages
-            .push((role, if MUSTACHE.is_match(text) { mustache(text)? } else { braces(text) }));
+    pub(crate) fn with_message(mut self, role: MessageRole, text: &str) -> Result<Self, String> {
+        self.messages.push((
+            role,
+            if MUSTACHE.is_match(text) { parse_mustache(text)? } else { parse_braces(text) },
+        ));
         Ok(self)
     }
 
     /// Adds a system message, taken literally.
-    pub(crate) fn instruct(mut self, text: &str) -> Self {
+    pub(crate) fn with_system_text(mut self, text: &str) -> Self {
         self.messages.push((MessageRole::System, vec![TemplatePart::Text(text.to_owned())]));
         self
     }
 
     /// Adds a field between tags to the user's message.
-    pub(crate) fn field(self, tag: &str, name: &str) -> Self {
+    pub(crate) fn with_tagged_field(self, tag: &str, name: &str) -> Self {
         self.tagged(tag, TemplatePart::Lines(name.to_owned()))
     }
 
     /// Adds literal text between tags to the user's message.
-    pub(crate) fn text(self, tag: &str, text: &str) -> Self {
+    pub(crate) fn with_tagged_text(self, tag: &str, text: &str) -> Self {
         self.tagged(tag, TemplatePart::Text(text.to_owned()))
     }
 
@@ -128,11 +130,11 @@ impl Template {
                 pattern.captures_iter(&text).filter_map(|found| found.get(1).or(found.get(2)));
             groups.map(|group| group.as_str().trim().to_owned()).collect()
         };
-        (found(&CLOSING_TAG), found(&MARKER))
+        (found(&CLOSING_TAG), found(&DELIMITER_LINE))
     }
 }
 
-fn braces(text: &str) -> Vec<TemplatePart> {
+fn parse_braces(text: &str) -> Vec<TemplatePart> {
     let (mut parts, mut at) = (Vec::new(), 0);
     for found in BRACES.captures_iter(text) {
         let whole = found.get_match();
@@ -147,7 +149,7 @@ fn braces(text: &str) -> Vec<TemplatePart> {
     parts
 }
 
-fn mustache(text: &str) -> Result<Vec<TemplatePart>, String> {
+fn parse_mustache(text: &str) -> Result<Vec<TemplatePart>, String> {
     let (mut parts, mut open, mut at) = (Vec::new(), Vec::new(), 0);
     for found in MUSTACHE.captures_iter(text) {
         let sigil = found.get(2).map_or("", |sigil| sigil.as_str());

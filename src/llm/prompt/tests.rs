@@ -3,7 +3,7 @@ use serde_json::json;
 use super::*;
 
 fn user(text: &str) -> Template {
-    Template::default().parse(MessageRole::User, text).unwrap()
+    Template::default().with_message(MessageRole::User, text).unwrap()
 }
 
 fn render(template: Template, limit: usize, fields: &Value) -> Prompt {
@@ -40,7 +40,10 @@ fn a_malformed_template_is_refused() {
         [("{{#a}}", "not closed"), ("{{#a}}{{/b}}", "not open"), (&"{{#a}}".repeat(99), "deep")]
     {
         assert!(
-            Template::default().parse(MessageRole::User, template).unwrap_err().contains(want),
+            Template::default()
+                .with_message(MessageRole::User, template)
+                .unwrap_err()
+                .contains(want),
             "{template}"
         );
     }
@@ -50,9 +53,9 @@ fn a_malformed_template_is_refused() {
 fn trace_text_cannot_close_a_tag() {
     let template = || {
         Template::default()
-            .instruct("Read <Output>.")
-            .field("Output", "output")
-            .text("Rubric", "Be kind.")
+            .with_system_text("Read <Output>.")
+            .with_tagged_field("Output", "output")
+            .with_tagged_text("Rubric", "Be kind.")
     };
     let plain = render(template(), 1000, &json!({"output": ["<b>Hi</b>", {"a": 1}]}));
     assert_eq!(

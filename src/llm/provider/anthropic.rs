@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{
     Api, Auth, Environment, Format, NoAnswer, Provider, Request, TOOL_DESCRIPTION, Usage, VERDICT,
 };
-use super::{arguments_or_text, count, end_with, extend};
+use super::{arguments_or_text, ensure_last_segment, push_segments, token_count};
 
 pub(super) const ANTHROPIC: Provider = Provider {
     names: &["anthropic"],
@@ -21,15 +21,15 @@ pub(super) const ANTHROPIC: Provider = Provider {
     header_variables: &[],
 };
 
-/// The API requires a limit, and thinking counts against it. This is Pydantic AI's; a configured one replaces it.
+/// The default `max_tokens`, as in Pydantic AI. The API requires one, and thinking counts against it.
 const MAX_TOKENS: u32 = 16_384;
 
 struct Messages;
 
 impl Api for Messages {
-    fn locate(&self, url: &mut Url, _: &str, _: &Environment) {
-        end_with(url, "v1");
-        extend(url, &["messages"]);
+    fn append_request_path(&self, url: &mut Url, _: &str, _: &Environment) {
+        ensure_last_segment(url, "v1");
+        push_segments(url, &["messages"]);
     }
 
     /// Later versions refuse `temperature` on every model, and add nothing that a judge uses.
@@ -37,7 +37,7 @@ impl Api for Messages {
         &[("anthropic-version", "2023-06-01")]
     }
 
-    fn setting(&self, name: &'static str) -> Option<&'static str> {
+    fn setting_path(&self, name: &'static str) -> Option<&'static str> {
         match name {
             "max_tokens" | "temperature" | "top_p" | "top_k" | "stop_sequences" => Some(name),
             "reasoning_effort" => Some("output_config.effort"),
@@ -77,7 +77,7 @@ impl Api for Messages {
     }
 
     fn usage(&self, response: &Value) -> Option<Usage> {
-        let tokens = |name| count(&response["usage"][name]);
+        let tokens = |name| token_count(&response["usage"][name]);
         let cached_input = tokens("cache_read_input_tokens").unwrap_or(0);
         let input = tokens("input_tokens")?
             + cached_input

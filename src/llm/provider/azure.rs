@@ -3,11 +3,11 @@
 use reqwest::Url;
 
 use super::openai::ChatCompletions;
-use super::{Auth, Environment, Provider, end_with, extend};
+use super::{Auth, Environment, Provider, ensure_last_segment, push_segments};
 
 pub(super) const AZURE: Provider = Provider {
     names: &["azure", "azure-responses"],
-    api: &ChatCompletions { locate, ..ChatCompletions::OPENAI },
+    api: &ChatCompletions { append_request_path, ..ChatCompletions::OPENAI },
     url_variable: Some("AZURE_OPENAI_ENDPOINT"),
     default_url: |_| None,
     keys: &[
@@ -19,16 +19,16 @@ pub(super) const AZURE: Provider = Provider {
 };
 
 /// The v1 API, unless a dated version is asked for.
-fn locate(url: &mut Url, deployment: &str, environment: &Environment) {
+fn append_request_path(url: &mut Url, deployment: &str, environment: &Environment) {
     if !url.path().trim_end_matches('/').ends_with("/v1") {
-        end_with(url, "openai");
+        ensure_last_segment(url, "openai");
         match environment("OPENAI_API_VERSION").filter(|version| version.starts_with("20")) {
             Some(version) => {
-                extend(url, &["deployments", deployment]);
+                push_segments(url, &["deployments", deployment]);
                 url.query_pairs_mut().append_pair("api-version", &version);
             }
-            None => extend(url, &["v1"]),
+            None => push_segments(url, &["v1"]),
         }
     }
-    extend(url, &["chat", "completions"]);
+    push_segments(url, &["chat", "completions"]);
 }

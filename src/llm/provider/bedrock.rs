@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{
     Api, Auth, Environment, Format, NoAnswer, Provider, Request, TOOL_DESCRIPTION, Usage, VERDICT,
 };
-use super::{arguments_or_text, count, extend};
+use super::{arguments_or_text, push_segments, token_count};
 
 pub(super) const BEDROCK: Provider = Provider {
     names: &["bedrock"],
@@ -24,14 +24,14 @@ pub(super) const BEDROCK: Provider = Provider {
 struct Converse;
 
 impl Api for Converse {
-    fn locate(&self, url: &mut Url, model: &str, _: &Environment) {
+    fn append_request_path(&self, url: &mut Url, model: &str, _: &Environment) {
         // Model ids hold colons, which AWS's own clients encode and `Url` does not.
         let id = model.replace('%', "%25").replace(':', "%3A").replace('/', "%2F");
         url.set_path(&format!("{}/model/{id}", url.path().trim_end_matches('/')));
-        extend(url, &["converse"]);
+        push_segments(url, &["converse"]);
     }
 
-    fn setting(&self, name: &'static str) -> Option<&'static str> {
+    fn setting_path(&self, name: &'static str) -> Option<&'static str> {
         Some(match name {
             "max_tokens" => "inferenceConfig.maxTokens",
             "temperature" => "inferenceConfig.temperature",
@@ -77,7 +77,7 @@ impl Api for Converse {
     }
 
     fn usage(&self, response: &Value) -> Option<Usage> {
-        let tokens = |name| count(&response["usage"][name]);
+        let tokens = |name| token_count(&response["usage"][name]);
         let cached_input = tokens("cacheReadInputTokens").unwrap_or(0);
         let input =
             tokens("inputTokens")? + cached_input + tokens("cacheWriteInputTokens").unwrap_or(0);

@@ -1,9 +1,9 @@
 //! Other servers that speak Chat Completions: local ones, gateways and hosted ones.
 
 use super::openai::ChatCompletions;
-use super::{Auth, Provider, end_with, extend};
+use super::{Auth, Provider, ensure_last_segment, push_segments};
 
-/// With one tool, `required` forces the call too, and more servers know it than know a named choice.
+/// More servers support `tool_choice: required` than a named tool, and with one tool it is the same.
 const API: ChatCompletions = ChatCompletions {
     max_tokens: "max_tokens",
     has_top_k: true,
@@ -25,9 +25,9 @@ pub(in crate::llm) const CUSTOM: Provider = Provider {
 const OLLAMA: Provider = Provider {
     names: &["ollama"],
     api: &ChatCompletions {
-        locate: |url, _, _| {
-            end_with(url, "v1");
-            extend(url, &["chat", "completions"]);
+        append_request_path: |url, _, _| {
+            ensure_last_segment(url, "v1");
+            push_segments(url, &["chat", "completions"]);
         },
         has_top_k: false,
         tool_choice: || None,

@@ -20,7 +20,7 @@ const MIN_QUOTATION: usize = 20;
 const QUOTING_KEYS: [&str; 3] = ["input", "flagged_input", "failed_generation"];
 
 /// Several providers send an empty account as 429 or 400, and Gemini a bad key as 400.
-const ACCOUNT: &[&str] = &[
+const ACCOUNT_PHRASES: &[&str] = &[
     "insufficient_quota",
     "credit_balance_exhausted",
     "credit balance is too low",
@@ -31,7 +31,7 @@ const ACCOUNT: &[&str] = &[
     "api_key_invalid",
 ];
 /// What servers mention when they lack structured output or forced tools.
-const FORMAT: &[&str] = &[
+const FORMAT_PHRASES: &[&str] = &[
     "response_format",
     "schema",
     "structured output",
@@ -42,7 +42,7 @@ const FORMAT: &[&str] = &[
     "function call",
 ];
 /// What they mention when no format would help.
-const OTHER: &[&str] = &[
+const NON_FORMAT_PHRASES: &[&str] = &[
     "context_length",
     "context length",
     "context size",
@@ -82,15 +82,15 @@ pub(in crate::llm) fn failure(
     let should_retry = headers.get("x-should-retry").map(|value| value == "true");
 
     let fault = match status {
-        _ if mentions(ACCOUNT) => Fault::Denied,
-        400 | 422 if mentions(OTHER) => Fault::Rejected,
+        _ if mentions(ACCOUNT_PHRASES) => Fault::Denied,
+        400 | 422 if mentions(NON_FORMAT_PHRASES) => Fault::Rejected,
         // OpenRouter's moderation, which objects to this prompt alone.
         403 if mentions(&["flagged_input"]) => Fault::Rejected,
         // Groq's answer when the model botched a format that it usually manages.
         400 if is_format_accepted && mentions(&["failed_generation"]) => Fault::Unavailable,
-        400 | 404 | 422 | 501 if mentions(FORMAT) => Fault::Unsupported,
+        400 | 404 | 422 | 501 if mentions(FORMAT_PHRASES) => Fault::Unsupported,
         // Falling back to a simpler format is permanent, so a transient fault must not cause it.
-        500 if !is_format_accepted && mentions(FORMAT) => Fault::Unsupported,
+        500 if !is_format_accepted && mentions(FORMAT_PHRASES) => Fault::Unsupported,
         400 | 422 | 501 if !is_format_accepted => Fault::Unsupported,
         // OpenAI's answer to one request of more tokens than a minute allows, which no wait helps.
         429 if mentions(&["request too large"]) => Fault::Rejected,

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{
     Api, Auth, Environment, Format, NoAnswer, Provider, Request, TOOL_DESCRIPTION, Usage, VERDICT,
 };
-use super::{arguments_or_text, count, extend};
+use super::{arguments_or_text, push_segments, token_count};
 use crate::llm::MessageRole;
 
 const KEY: Auth = Auth::Header("x-goog-api-key");
@@ -24,17 +24,17 @@ pub(super) const GOOGLE: Provider = Provider {
 struct GenerateContent;
 
 impl Api for GenerateContent {
-    fn locate(&self, url: &mut Url, model: &str, _: &Environment) {
+    fn append_request_path(&self, url: &mut Url, model: &str, _: &Environment) {
         if !url.path().split('/').any(|segment| segment.starts_with("v1")) {
-            extend(url, &["v1beta"]);
+            push_segments(url, &["v1beta"]);
         }
-        extend(
+        push_segments(
             url,
             &["models", &format!("{}:generateContent", model.trim_start_matches("models/"))],
         );
     }
 
-    fn setting(&self, name: &'static str) -> Option<&'static str> {
+    fn setting_path(&self, name: &'static str) -> Option<&'static str> {
         Some(match name {
             "max_tokens" => "generationConfig.maxOutputTokens",
             "temperature" => "generationConfig.temperature",
@@ -86,7 +86,7 @@ impl Api for GenerateContent {
     }
 
     fn usage(&self, response: &Value) -> Option<Usage> {
-        let tokens = |name| count(&response["usageMetadata"][name]);
+        let tokens = |name| token_count(&response["usageMetadata"][name]);
         Some(Usage {
             input: tokens("promptTokenCount")?,
             cached_input: tokens("cachedContentTokenCount").unwrap_or(0),

@@ -33,9 +33,10 @@ pub(super) struct Provider {
     pub api: &'static dyn Api,
     /// The variable that holds the base URL.
     pub url_variable: Option<&'static str>,
-    /// The base URL if it is not set.
+    /// The base URL when neither the config nor `url_variable` gives one.
     pub default_url: fn(&Environment) -> Option<String>,
-    /// Variables that hold the key, each with how it is sent. The first way is the config's too.
+    /// Environment variables that may hold the key, each with how it is sent. A configured `api_key`
+    /// is sent like the first.
     pub keys: &'static [(&'static str, Auth)],
     pub needs_key: bool,
     /// Variables that its SDK sends as headers, each with the header.
@@ -107,7 +108,7 @@ pub(super) struct Usage {
 
 pub(super) trait Api: Sync {
     /// Extends the base URL to the one that takes requests for `model`.
-    fn locate(&self, url: &mut Url, model: &str, environment: &Environment);
+    fn append_request_path(&self, url: &mut Url, model: &str, environment: &Environment);
 
     /// Headers that every request needs.
     fn headers(&self) -> &'static [(&'static str, &'static str)] {
@@ -115,7 +116,7 @@ pub(super) trait Api: Sync {
     }
 
     /// The dotted path in the body of one of `model_settings`, if the API has it.
-    fn setting(&self, name: &'static str) -> Option<&'static str>;
+    fn setting_path(&self, name: &'static str) -> Option<&'static str>;
 
     fn body(&self, request: &Request<'_>) -> Value;
 
@@ -126,16 +127,16 @@ pub(super) trait Api: Sync {
 }
 
 /// Adds path segments, percent-encoded.
-fn extend(url: &mut Url, segments: &[&str]) {
+fn push_segments(url: &mut Url, segments: &[&str]) {
     if let Ok(mut path) = url.path_segments_mut() {
         path.pop_if_empty().extend(segments);
     }
 }
 
 /// Adds `segment` unless the path ends in it, as users write base URLs both ways.
-fn end_with(url: &mut Url, segment: &str) {
+fn ensure_last_segment(url: &mut Url, segment: &str) {
     if url.path().trim_end_matches('/').rsplit('/').next() != Some(segment) {
-        extend(url, &[segment]);
+        push_segments(url, &[segment]);
     }
 }
 
@@ -156,7 +157,7 @@ fn arguments_or_text(blocks: &Value, pointer: &str) -> String {
 }
 
 /// A count of tokens. One that is absurd must not overflow a sum.
-fn count(value: &Value) -> Option<u64> {
+fn token_count(value: &Value) -> Option<u64> {
     value.as_u64().map(|count| count.min(u32::MAX.into()))
 }
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{
     Api, Auth, Environment, Format, NoAnswer, Provider, Request, TOOL_DESCRIPTION, Usage, VERDICT,
 };
-use super::{arguments_or_text, count, extend};
+use super::{arguments_or_text, push_segments, token_count};
 
 pub(super) const OPENAI: Provider = Provider {
     names: &["openai", "openai-chat", "openai-responses"],
@@ -23,7 +23,7 @@ pub(super) const OPENAI: Provider = Provider {
 
 /// The API, with the points on which its servers differ.
 pub(super) struct ChatCompletions {
-    pub locate: fn(&mut Url, &str, &Environment),
+    pub append_request_path: fn(&mut Url, &str, &Environment),
     /// OpenAI's reasoning models reject `max_tokens`, and Ollama ignores its successor.
     pub max_tokens: &'static str,
     pub seed: &'static str,
@@ -34,7 +34,7 @@ pub(super) struct ChatCompletions {
 
 impl ChatCompletions {
     pub(super) const OPENAI: Self = Self {
-        locate: |url, _, _| extend(url, &["chat", "completions"]),
+        append_request_path: |url, _, _| push_segments(url, &["chat", "completions"]),
         max_tokens: "max_completion_tokens",
         seed: "seed",
         has_top_k: false,
@@ -43,11 +43,11 @@ impl ChatCompletions {
 }
 
 impl Api for ChatCompletions {
-    fn locate(&self, url: &mut Url, model: &str, environment: &Environment) {
-        (self.locate)(url, model, environment);
+    fn append_request_path(&self, url: &mut Url, model: &str, environment: &Environment) {
+        (self.append_request_path)(url, model, environment);
     }
 
-    fn setting(&self, name: &'static str) -> Option<&'static str> {
+    fn setting_path(&self, name: &'static str) -> Option<&'static str> {
         match name {
             "max_tokens" => Some(self.max_tokens),
             "seed" => Some(self.seed),
@@ -105,13 +105,14 @@ impl Api for ChatCompletions {
 
     fn usage(&self, response: &Value) -> Option<Usage> {
         let usage = &response["usage"];
-        let input = count(&usage["prompt_tokens"])?;
+        let input = token_count(&usage["prompt_tokens"])?;
         // Some servers count reasoning in the total alone.
-        let rest = count(&usage["total_tokens"]).unwrap_or(0).saturating_sub(input);
+        let rest = token_count(&usage["total_tokens"]).unwrap_or(0).saturating_sub(input);
         Some(Usage {
             input,
-            cached_input: count(&usage["prompt_tokens_details"]["cached_tokens"]).unwrap_or(0),
-            output: count(&usage["completion_tokens"]).unwrap_or(0).max(rest),
+            cached_input: token_count(&usage["prompt_tokens_details"]["cached_tokens"])
+                .unwrap_or(0),
+            output: token_count(&usage["completion_tokens"]).unwrap_or(0).max(rest),
         })
     }
 }

@@ -49,7 +49,7 @@ pub(crate) struct Change {
     /// The interval of that change, widened for the number of scores.
     pub interval: Option<Interval>,
     /// What the change means.
-    pub verdict: Verdict,
+    pub verdict: Conclusion,
 }
 
 /// What is compared of a score.
@@ -65,7 +65,7 @@ pub(crate) enum Measure {
 /// What a change means, ordered from least to most severe.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Verdict {
+pub(crate) enum Conclusion {
     /// The score is new, neutral or only a label, or both sides skipped it.
     NotJudged,
     /// It is better by more than chance.
@@ -141,9 +141,12 @@ impl Comparison {
     }
 
     /// The most severe verdict. If no score could be judged, the comparison is inconclusive.
-    pub(crate) fn verdict(&self) -> Verdict {
+    pub(crate) fn verdict(&self) -> Conclusion {
         let verdicts = self.changes.iter().map(|change| change.verdict);
-        verdicts.max().filter(|&worst| worst != Verdict::NotJudged).unwrap_or(Verdict::Inconclusive)
+        verdicts
+            .max()
+            .filter(|&worst| worst != Conclusion::NotJudged)
+            .unwrap_or(Conclusion::Inconclusive)
     }
 }
 
@@ -192,11 +195,11 @@ impl Pair<'_> {
             .map(|it| if lower_is_better { (-it.high, -it.low) } else { (it.low, it.high) });
         let tolerated = tolerance * baseline.map_or(1.0, |mean| mean.abs().max(1.0));
         let verdict = match gain {
-            _ if !self.is_judged() => Verdict::NotJudged,
-            Some((_, high)) if high < 0.0 => Verdict::Regressed,
-            Some((low, _)) if low > 0.0 => Verdict::Improved,
-            Some((low, _)) if low > -tolerated => Verdict::Steady,
-            _ => Verdict::Inconclusive,
+            _ if !self.is_judged() => Conclusion::NotJudged,
+            Some((_, high)) if high < 0.0 => Conclusion::Regressed,
+            Some((low, _)) if low > 0.0 => Conclusion::Improved,
+            Some((low, _)) if low > -tolerated => Conclusion::Steady,
+            _ => Conclusion::Inconclusive,
         };
         Change {
             name: self.name.to_owned(),

@@ -3,7 +3,7 @@ use std::ops::Range;
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::Verdict::{Improved, Inconclusive, NotJudged, Regressed, Steady};
+use super::Conclusion::{Improved, Inconclusive, NotJudged, Regressed, Steady};
 use super::*;
 use crate::model::score::Outcome;
 use crate::report::{ScoreLine, format};
@@ -96,7 +96,7 @@ fn a_change_is_judged_against_chance_and_the_tolerance() {
 }
 
 /// Two runs of one application. Some cases are hard on every run, and `drop` is the chance of a new failure.
-fn simulate(random: &mut Rng, (cases, overlap): (u64, u64), drop: f64) -> Verdict {
+fn simulate(random: &mut Rng, (cases, overlap): (u64, u64), drop: f64) -> Conclusion {
     let mut lines = ["rare", "even", "sampled", "number"].map(|name| line(json!({"name": name})));
     let hardness: Vec<_> = (0..2 * cases).map(|_| random.f64()).collect();
     let [baseline, candidate] = [(0, 0.0), (cases - overlap, drop)].map(|(first, drop)| {

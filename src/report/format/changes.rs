@@ -2,7 +2,7 @@
 
 use super::numbers::{count, integer, number, percent};
 use super::tables::{Cell, Table, Tone, plain};
-use crate::report::{Change, Comparison, Measure, Verdict};
+use crate::report::{Change, Comparison, Conclusion, Measure};
 
 /// A row for each score.
 pub(crate) fn table(comparison: &Comparison) -> Table {
@@ -31,13 +31,13 @@ pub(crate) fn table(comparison: &Comparison) -> Table {
         .build()
 }
 
-fn verdict_cell(verdict: Verdict) -> Cell {
+fn verdict_cell(verdict: Conclusion) -> Cell {
     match verdict {
-        Verdict::Regressed => Tone::Bad.of("regressed"),
-        Verdict::Inconclusive => Tone::Warning.of("too little data"),
-        Verdict::Steady => plain("steady"),
-        Verdict::Improved => Tone::Good.of("improved"),
-        Verdict::NotJudged => Tone::Muted.of("not judged"),
+        Conclusion::Regressed => Tone::Bad.of("regressed"),
+        Conclusion::Inconclusive => Tone::Warning.of("too little data"),
+        Conclusion::Steady => plain("steady"),
+        Conclusion::Improved => Tone::Good.of("improved"),
+        Conclusion::NotJudged => Tone::Muted.of("not judged"),
     }
 }
 
@@ -49,9 +49,9 @@ pub(crate) fn verdict(comparison: &Comparison) -> Cell {
     match verdict {
         _ if comparison.bad_lines > 0 => Tone::Bad
             .of(format!("Incomplete: {} could not be read", count(comparison.bad_lines, "line"))),
-        Verdict::Regressed => Tone::Bad.of(format!("{evaluators} regressed")),
+        Conclusion::Regressed => Tone::Bad.of(format!("{evaluators} regressed")),
         _ if matching == 0 => Tone::Warning.of("No score can be compared"),
-        Verdict::Inconclusive => Tone::Warning
+        Conclusion::Inconclusive => Tone::Warning
             .of(format!("Too little data to rule out a drop of {size} points in {evaluators}")),
         _ => Tone::Good.of(format!("No regression: a drop of {size} points is ruled out")),
     }

@@ -9,7 +9,7 @@ use super::terminal::TextBuilder;
 use super::text::{Text, multiline};
 use super::{changes, tables};
 use crate::report::{
-    Change, Comparison, EvaluatorReport, ObjectiveCheck, ObjectiveStatus, Report, Verdict,
+    Change, Comparison, Conclusion, EvaluatorReport, ObjectiveCheck, ObjectiveStatus, Report,
 };
 use crate::util::text::printable;
 
@@ -47,10 +47,10 @@ pub(super) fn comparison(comparison: &Comparison) -> String {
     let test = |change: &Change| {
         let alone = Comparison { changes: vec![change.clone()], bad_lines: 0, ..*comparison };
         let failure = match change.verdict {
-            Verdict::Regressed => Some(FailureKind::Failure),
-            Verdict::Inconclusive => Some(FailureKind::Error),
-            Verdict::NotJudged => Some(FailureKind::Skipped),
-            Verdict::Steady | Verdict::Improved => None,
+            Conclusion::Regressed => Some(FailureKind::Failure),
+            Conclusion::Inconclusive => Some(FailureKind::Error),
+            Conclusion::NotJudged => Some(FailureKind::Skipped),
+            Conclusion::Steady | Conclusion::Improved => None,
         };
         let mut out = TextBuilder::new(false);
         out.table(&changes::table(&alone));
@@ -58,7 +58,7 @@ pub(super) fn comparison(comparison: &Comparison) -> String {
         TestCase { name: change.name.clone(), failure, details: out.into_text() }
     };
     let mut tests: Vec<_> = comparison.changes.iter().map(test).collect();
-    let judges_nothing = comparison.changes.iter().all(|it| it.verdict == Verdict::NotJudged);
+    let judges_nothing = comparison.changes.iter().all(|it| it.verdict == Conclusion::NotJudged);
     if comparison.bad_lines > 0 || judges_nothing {
         let failure = Some((FailureKind::Error, changes::verdict(comparison).text));
         tests.push(TestCase { name: "input".into(), failure, details: String::new() });

@@ -9,7 +9,7 @@ use super::{ViewError, no_scores, trend};
 use crate::report::format::html::{self, card, link, notice};
 use crate::report::format::tables::{self, Tone};
 use crate::report::format::{Text, count, integer, number};
-use crate::report::{EvaluatorReport, ObjectiveStatus, Verdict};
+use crate::report::{Conclusion, EvaluatorReport, ObjectiveStatus};
 use crate::store::Cause;
 use crate::ui::page_data::{PageData, Trend};
 
@@ -56,7 +56,7 @@ fn regression_banner(data: &PageData<'_>) -> Markup {
         return Markup::default();
     };
     let changes = data.compare(dimension, baseline, candidate).changes;
-    let regressed = changes.iter().filter(|change| change.verdict == Verdict::Regressed).count();
+    let regressed = changes.iter().filter(|change| change.verdict == Conclusion::Regressed).count();
     if regressed == 0 {
         return Markup::default();
     }

@@ -116,7 +116,7 @@ fn read_template(node: &Node) -> Result<Template, ConfigError> {
     };
     let template =
         messages.iter().try_fold(Template::default(), |template, Message { role, content }| {
-            template.parse(*role, content).map_err(|problem| content.error(problem))
+            template.with_message(*role, content).map_err(|problem| content.error(problem))
         })?;
     if template.fields().is_empty() {
         return Err(node.error(

@@ -53,8 +53,8 @@ pub(super) fn build(arguments: GEval, context: &Context) -> Result<JudgeEvaluato
             FieldType::Integer(min.into(), max.into()),
             "Where the output stands on the scale.",
         );
-    let template =
-        sections(include_str!("prompts/g_eval.txt"), include_input, false).text("Rubric", &rubric);
+    let template = sections(include_str!("prompts/g_eval.txt"), include_input, false)
+        .with_tagged_text("Rubric", &rubric);
     let spec = JudgeSpec { model, settings: model_settings.unwrap_or_default(), template, schema };
     let result_field = ResultField {
         field: "score".to_owned(),

@@ -120,7 +120,7 @@ pub(super) fn build(arguments: LlmJudge, context: &Context) -> Result<JudgeEvalu
     });
     let template =
         sections(include_str!("prompts/llm_judge.txt"), include_input, include_expected_output)
-            .text("Rubric", &rubric);
+            .with_tagged_text("Rubric", &rubric);
     let spec = JudgeSpec { model, settings: model_settings.unwrap_or_default(), template, schema };
     JudgeEvaluator::new(
         context,

@@ -176,7 +176,8 @@ fn sections(instructions: &str, include_input: bool, include_expected_output: bo
         (include_expected_output, "ExpectedOutput", "expected_output"),
     ];
     let included = sections.into_iter().filter(|(included, ..)| *included);
-    included.fold(Template::default().instruct(instructions), |template, (_, tag, field)| {
-        template.field(tag, field)
-    })
+    included
+        .fold(Template::default().with_system_text(instructions), |template, (_, tag, field)| {
+            template.with_tagged_field(tag, field)
+        })
 }

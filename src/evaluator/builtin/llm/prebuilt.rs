@@ -172,9 +172,11 @@ impl Metric {
         };
         let choices = self.labels.into_iter().zip([1.0, 0.0]).map(choice).collect();
         let (schema, result_field) = schema_for(&choices, include_explanation.unwrap_or(true));
-        let instructions = Template::default().instruct(self.prompt);
-        let template =
-            self.inputs.iter().fold(instructions, |template, (name, _)| template.field(name, name));
+        let instructions = Template::default().with_system_text(self.prompt);
+        let template = self
+            .inputs
+            .iter()
+            .fold(instructions, |template, (name, _)| template.with_tagged_field(name, name));
         let spec =
             JudgeSpec { model, settings: model_settings.unwrap_or_default(), template, schema };
         let evaluator = JudgeEvaluator::new(

@@ -8,7 +8,7 @@ use crate::report::format::numbers::{
 };
 use crate::report::model::round_step;
 use crate::report::objective::meets;
-use crate::report::{Bucket, Change, Counts, Curve, Figures, Interval, Point, Verdict};
+use crate::report::{Bucket, Change, Conclusion, Counts, Curve, Figures, Interval, Point};
 
 const WIDTH: f64 = 480.0;
 /// The margins around the plotting area, for ticks and labels.
@@ -279,8 +279,8 @@ pub(crate) fn change(change: &Change, extent: f64) -> Markup {
     };
     let x = |difference: f64| 70.0 + 65.0 * difference / extent;
     let class = match change.verdict {
-        Verdict::Regressed => "bad",
-        Verdict::Improved => "good",
+        Conclusion::Regressed => "bad",
+        Conclusion::Improved => "good",
         _ => "muted",
     };
     html! {
