@@ -56,7 +56,7 @@ fn check(input: &[u8]) {
         fs::write(journal.join::<String>(name), bytes).unwrap();
     }
     let (dispatcher, mut outbox, Recovered { spans, passthrough, .. }) = open(directory.path());
-    dispatcher.ship(Shipment { unscored: spans, cases: Vec::new(), passthrough });
+    dispatcher.ship(Shipment { unscored: spans, passthrough, ..Shipment::default() });
     drop(dispatcher);
     RUNTIME.block_on(async {
         while let Some(shipment) = outbox.next().await {
@@ -126,7 +126,8 @@ fn journal_of(requests: &[Request]) -> Vec<u8> {
     });
     let passthrough =
         shipped.iter().filter(|one| one.signal() != Signal::Traces).cloned().collect();
-    dispatcher.ship(Shipment { unscored: departures.unscored, cases: cases.collect(), passthrough });
+    let (unscored, cases) = (departures.unscored, cases.collect());
+    dispatcher.ship(Shipment { unscored, cases, passthrough, ..Shipment::default() });
     journal.close(true);
 
     let journal = directory.path().join("journal");

@@ -224,6 +224,18 @@ impl Assembler {
         }
     }
 
+    /// Removes every open trace unscored, for a later process to assemble again. Returns their spans,
+    /// trace by trace, and their evidence.
+    pub(crate) fn take_unfinished(&mut self) -> (Vec<Span>, Vec<LogRecord>) {
+        (self.held_bytes, self.evidence_bytes) = (0, 0);
+        let (mut spans, mut logs) = (Vec::new(), Vec::new());
+        for (_, open) in self.open.drain() {
+            spans.extend(open.spans);
+            logs.extend(open.logs);
+        }
+        (spans, logs)
+    }
+
     pub(crate) fn first_arrivals(&self) -> impl Iterator<Item = (TraceId, Time)> {
         self.open.iter().map(|(&id, open)| (id, open.first_arrival))
     }

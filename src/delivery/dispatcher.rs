@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::Outbox;
 use super::journal::Journal;
 use super::queue::{Offer, OutboxQueue, SharedShipment, WhenFull};
-use crate::model::shipment::{ScoredCase, Shipment};
+use crate::model::shipment::{Keep, ScoredCase, Shipment};
 use crate::otlp::Span;
 use crate::telemetry::Telemetry;
 use crate::util::clock::Time;
@@ -96,13 +96,14 @@ impl Dispatcher {
         &self,
         unscored: Vec<Span>,
         cases: impl Iterator<Item = ScoredCase>,
+        keep: Keep,
     ) {
         let (mut part, mut bytes, mut sent) = (Shipment::default(), 0, 0);
         let mut may_wait = !self.is_paced.load(Relaxed);
         let mut added = |part: &mut Shipment, more: usize| {
             bytes += more;
             if bytes >= SHIPMENT_BYTES {
-                self.ship(std::mem::take(part));
+                self.ship(Shipment { keep, ..std::mem::take(part) });
                 sent += std::mem::take(&mut bytes);
                 may_wait = may_wait
                     && (sent < self.memory.plan().release_burst || self.wait_for_shedders());
@@ -119,7 +120,7 @@ impl Dispatcher {
             part.cases.push(case);
             added(&mut part, more);
         }
-        self.ship(part);
+        self.ship(Shipment { keep, ..part });
     }
 
     /// Waits for the exporters that would shed, and says whether all of them have capacity again.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::score::{Evaluation, Outcome};
 use super::trace::Trace;
-use crate::otlp::{LogRecord, Request, Span};
+use crate::otlp::{LogRecord, Request, Span, SpanId};
 use crate::util::clock::Time;
 
 /// Which part of a case's evaluations a [`ScoredCase`] holds.
@@ -42,6 +42,52 @@ impl ScoredCase {
             !matches!(&evaluation.result, Err(why) if why.reason.outcome() == Outcome::Skipped)
         })
     }
+
+    /// The spans that are to be exported.
+    pub(crate) fn unsent_spans(&self) -> impl Iterator<Item = &Span> {
+        let spans = if self.stage == Stage::Late { &[] } else { self.trace.spans() };
+        spans.iter().filter(|span| !span.is_sent)
+    }
+
+    /// Whether any result belongs on a span that has been exported without it.
+    pub(crate) fn has_late_results(&self) -> bool {
+        let sent = self.trace.spans().iter().filter(|span| span.is_sent);
+        let sent: foldhash::HashSet<SpanId> = sent.map(Span::id).collect();
+        self.stage == Stage::Late
+            || (!sent.is_empty() && self.results().any(|result| sent.contains(&result.span_id)))
+    }
+}
+
+/// A case whose spans were shipped before a restart, while a result was still out.
+#[derive(Debug)]
+pub(crate) struct PendingCase {
+    /// The spans, all of them sent.
+    pub trace: Trace,
+    /// The evaluations that must not be made again.
+    pub shipped: Vec<ShippedScore>,
+}
+
+/// An evaluation that was shipped before a restart, as far as other evaluators depend on it.
+#[derive(Debug)]
+pub(crate) struct ShippedScore {
+    pub name: String,
+    pub span_id: SpanId,
+    pub passed: bool,
+    pub weight: f64,
+}
+
+/// Whether the journal keeps a shipment's spans, marked as sent, so that a later process can score them.
+///
+/// Unless this is `No`, the shipment holds either one case or unscored spans alone.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Keep {
+    /// Nothing more will be scored.
+    #[default]
+    No,
+    /// The spans belong to unfinished traces, or a result of the case is still out.
+    Yes,
+    /// These are the last results of a case that was kept.
+    NoLonger,
 }
 
 /// The data that the processor hands to the exporters in one step.
@@ -53,6 +99,8 @@ pub struct Shipment {
     pub cases: Vec<ScoredCase>,
     /// Logs and metrics, to be passed on as they came.
     pub passthrough: Vec<Request>,
+    /// Whether the journal keeps the spans.
+    pub keep: Keep,
 }
 
 impl Shipment {
@@ -69,7 +117,7 @@ impl Shipment {
     /// How many spans are to be exported.
     pub(crate) fn span_count(&self) -> usize {
         self.unscored.len()
-            + self.exported_cases().map(|case| case.trace.spans().len()).sum::<usize>()
+            + self.cases.iter().map(|case| case.unsent_spans().count()).sum::<usize>()
     }
 
     /// How many evaluations it holds.

@@ -125,14 +125,12 @@ impl Request {
 
     /// The span at `index` of [`Request::spans`].
     pub fn span(&self, index: usize) -> Option<Span> {
-        (index < self.indexed.headers.len())
-            .then(|| Span { indexed: Arc::clone(&self.indexed), index: index as u32 })
+        (index < self.indexed.headers.len()).then(|| Span::new(&self.indexed, index as u32))
     }
 
     /// The spans, in the order sent; none for other signals.
     pub fn spans(&self) -> impl ExactSizeIterator<Item = Span> {
-        (0..self.indexed.headers.len() as u32)
-            .map(|index| Span { indexed: Arc::clone(&self.indexed), index })
+        (0..self.indexed.headers.len() as u32).map(|index| Span::new(&self.indexed, index))
     }
 
     /// The log records, each with the attributes of its resource; none for other signals.

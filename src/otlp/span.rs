@@ -78,9 +78,16 @@ pub enum Status {
 pub struct Span {
     pub(super) indexed: Arc<IndexedBody>,
     pub(super) index: u32,
+    /// Whether it was exported before a restart, and is here only to be read.
+    pub(crate) is_sent: bool,
 }
 
 impl Span {
+    #[inline]
+    pub(super) fn new(indexed: &Arc<IndexedBody>, index: u32) -> Self {
+        Self { indexed: Arc::clone(indexed), index, is_sent: false }
+    }
+
     #[inline]
     fn header(&self) -> &SpanHeader {
         &self.indexed.headers[self.index as usize]
@@ -344,7 +351,7 @@ impl Span {
         }
         let indexed = Arc::new(indexed);
         for (span, index) in spans.iter_mut().zip(0..) {
-            **span = Span { indexed: Arc::clone(&indexed), index };
+            (span.indexed, span.index) = (Arc::clone(&indexed), index);
         }
         let counted = indexed.body.len() + spans.len() * size_of::<SpanHeader>();
         if spans.is_empty() { 0 } else { indexed.footprint() - counted }

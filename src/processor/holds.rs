@@ -1,6 +1,7 @@
 //! Holds a case's spans while a result is still out. The wait runs in a task, so no worker blocks.
 //!
-//! Invariant: the spans are shipped exactly once, and every evaluation exactly once, however the wait ends.
+//! Invariant: the spans are shipped exactly once, and every evaluation exactly once, however the wait
+//! ends. With a journal, an evaluation may be shipped by a later process.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +14,7 @@ use tokio_util::task::TaskTracker;
 use crate::delivery::{DeliveryToken, Dispatcher};
 use crate::evaluator::Pending;
 use crate::model::score::Reason;
-use crate::model::shipment::{ScoredCase, Shipment, Stage};
+use crate::model::shipment::{Keep, ScoredCase, Shipment, Stage};
 use crate::util::clock::Time;
 use crate::util::panic::exit_on_task_panic;
 
@@ -48,14 +49,7 @@ impl Holds {
     ) -> DeliveryToken {
         case.trace.detach();
         let (token, unshipped) = DeliveryToken::later();
-        let (dispatcher, mut pressure) = (Arc::clone(&self.dispatcher), self.pressure.subscribe());
-        let (closing, abandoning) = (self.closing.clone(), self.abandoning.clone());
-        let ship = move |case: ScoredCase, stage| {
-            dispatcher.ship(Shipment {
-                cases: vec![ScoredCase { stage, time: Time::wall(), ..case }],
-                ..Shipment::default()
-            });
-        };
+        let (mut task, closing) = (self.task(), self.closing.clone());
         let wait = async move {
             let mut expiry = std::pin::pin!(tokio::time::sleep(hold));
             let mut is_memory_short = false;
@@ -63,33 +57,36 @@ impl Holds {
                 tokio::select! {
                     biased;
                     Some(evaluations) = pending.next(&case.trace) => case.evaluations.extend(evaluations),
-                    _ = pressure.changed() => is_memory_short = true,
+                    _ = task.pressure.changed() => is_memory_short = true,
                     () = &mut expiry => break,
                     () = closing.cancelled() => break,
                 }
             }
             if pending.is_done() {
-                return ship(case, Stage::Final);
+                return task.ship(case, Stage::Final, Keep::No);
             }
             let trace = if is_memory_short { case.trace.root_alone() } else { case.trace.clone() };
-            let mut late =
+            let late =
                 ScoredCase { trace, name: case.name.clone(), evaluations: Vec::new(), ..case };
-            ship(case, Stage::Pending);
+            task.ship(case, Stage::Pending, Keep::Yes);
             drop(unshipped);
-            while !pending.is_done() {
-                tokio::select! {
-                    biased;
-                    Some(evaluations) = pending.next(&late.trace) => ship(ScoredCase { evaluations, ..late.clone() }, Stage::Late),
-                    _ = pressure.changed(), if late.trace.spans().len() > 1 => late.trace = late.trace.root_alone(),
-                    () = abandoning.cancelled() => {
-                        late.evaluations = pending.abandon(&late.trace, Reason::Shutdown);
-                        return ship(late, Stage::Late);
-                    }
-                }
-            }
+            task.ship_late_results(late, pending).await;
         };
-        self.tasks.spawn_on(exit_on_task_panic("the wait for a result", wait), &self.runtime);
+        self.spawn(wait);
         token
+    }
+
+    /// Ships the results of a case whose spans were shipped before a restart: those in `case` at once,
+    /// and the `pending` ones as they come.
+    pub(super) fn resume(&self, mut case: ScoredCase, pending: Option<Pending>) {
+        let task = self.task();
+        let Some(pending) = pending else { return task.ship(case, Stage::Late, Keep::NoLonger) };
+        let evaluations = std::mem::take(&mut case.evaluations);
+        if !evaluations.is_empty() {
+            task.ship(ScoredCase { evaluations, ..case.clone() }, Stage::Late, Keep::Yes);
+        }
+        case.trace.detach();
+        self.spawn(task.ship_late_results(case, pending));
     }
 
     /// Ships the spans that are held now, without their results.
@@ -104,5 +101,53 @@ impl Holds {
         tokio::select! { _ = grace => {}, () = self.tasks.wait() => {} }
         self.abandoning.cancel();
         self.tasks.wait().await;
+    }
+
+    fn spawn(&self, wait: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn_on(exit_on_task_panic("the wait for a result", wait), &self.runtime);
+    }
+
+    fn task(&self) -> Task {
+        Task {
+            dispatcher: Arc::clone(&self.dispatcher),
+            pressure: self.pressure.subscribe(),
+            abandoning: self.abandoning.clone(),
+        }
+    }
+}
+
+/// What the task of one case shares with the others.
+struct Task {
+    dispatcher: Arc<Dispatcher>,
+    pressure: watch::Receiver<()>,
+    abandoning: CancellationToken,
+}
+
+impl Task {
+    fn ship(&self, case: ScoredCase, stage: Stage, keep: Keep) {
+        let cases = vec![ScoredCase { stage, time: Time::wall(), ..case }];
+        self.dispatcher.ship(Shipment { cases, keep, ..Shipment::default() });
+    }
+
+    /// Ships each result of a case whose spans have been shipped.
+    async fn ship_late_results(mut self, mut case: ScoredCase, mut pending: Pending) {
+        while !pending.is_done() {
+            tokio::select! {
+                biased;
+                Some(evaluations) = pending.next(&case.trace) => {
+                    let keep = if pending.is_done() { Keep::NoLonger } else { Keep::Yes };
+                    self.ship(ScoredCase { evaluations, ..case.clone() }, Stage::Late, keep);
+                }
+                _ = self.pressure.changed(), if case.trace.spans().len() > 1 => case.trace = case.trace.root_alone(),
+                () = self.abandoning.cancelled() => {
+                    // With a journal, the next process asks again.
+                    if self.dispatcher.journal().is_none() {
+                        case.evaluations = pending.abandon(&case.trace, Reason::Shutdown);
+                        self.ship(case, Stage::Late, Keep::NoLonger);
+                    }
+                    return;
+                }
+            }
+        }
     }
 }

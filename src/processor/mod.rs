@@ -118,6 +118,10 @@ impl Processor {
             shared.note_refusal(Shortfall::default());
         }
         let sharding = Sharding { hasher: <_>::default(), shards: workers };
+        let pending = std::mem::take(&mut recovered.pending);
+        recovered.shipped_cases.extend(pending.iter().map(|case| case.trace.clone()));
+        let scorer = Scorer::new(Arc::clone(&shared));
+        pending.into_iter().for_each(|case| scorer.resume(case));
         let assemblers = resume(&sharding, recovered, &shared);
         let (mut inboxes, mut threads) = (Vec::new(), Vec::new());
         for (index, (assembler, released)) in assemblers.into_iter().enumerate() {
@@ -169,8 +173,8 @@ impl Processor {
         self.shared()?.in_flight.refused_at()
     }
 
-    /// Refuses further requests and ships everything: unfinished traces as partial, and held spans at
-    /// once. Results that are still out may come until `grace` completes.
+    /// Refuses further requests, and ships the spans of unfinished traces and of held cases. Results
+    /// that are still out may come until `grace` completes. A journal leaves the rest to the next start.
     pub(crate) async fn close(&self, grace: impl Future) {
         // Once every permit is taken, no request is between a receiver and a worker.
         let _permits = self.permits.acquire_many(MAX_QUEUED_REQUESTS).await;

@@ -7,7 +7,7 @@ use super::shared::Shared;
 use crate::assembler::{Assembler, Released};
 use crate::delivery::DeliveryToken;
 use crate::evaluator::Scoring;
-use crate::model::shipment::{ScoredCase, Stage};
+use crate::model::shipment::{Keep, PendingCase, ScoredCase, Stage};
 use crate::otlp::TraceId;
 use crate::util::clock::Time;
 use crate::util::memory::Charge;
@@ -32,7 +32,7 @@ impl Scorer {
 
     /// Scores the released traces and ships them with the unscored spans. Cases that wait for a result
     /// are held instead, and a token for each of those is returned.
-    pub(crate) fn score_and_ship(&self, out: Released) -> Vec<(TraceId, DeliveryToken)> {
+    pub(crate) fn score_and_ship(&self, mut out: Released) -> Vec<(TraceId, DeliveryToken)> {
         let Shared { evaluators, dispatcher, holds, metrics, loops, .. } = &*self.shared;
         let mut held = Vec::new();
         if let (Some(journal), lost @ [_, ..]) = (dispatcher.journal(), &out.lost()[..]) {
@@ -42,6 +42,10 @@ impl Scorer {
             metrics.count_released(&out);
             let (evaluators, time) = (evaluators.read().clone(), Time::wall());
             out.traces.iter().for_each(|trace| loops.note_root(trace.root()));
+            let sent = Vec::from_iter(out.unscored.extract_if(.., |span| span.is_sent));
+            if let (Some(journal), [_, ..]) = (dispatcher.journal(), &sent[..]) {
+                journal.discard_sent(&sent);
+            }
             loops.note_unscored(&out.unscored, Time::now());
             let cases = out.traces.into_iter().filter_map(|trace| {
                 let (Scoring { name, evaluations, pending }, inherited) =
@@ -54,9 +58,28 @@ impl Scorer {
                 held.push((case.trace.id(), holds.hold(case, pending, evaluators.hold)));
                 None
             });
-            dispatcher.ship_in_parts(out.unscored, cases);
+            dispatcher.ship_in_parts(out.unscored, cases, Keep::No);
         }
         held
+    }
+
+    /// Empties `assembler` at a stop. The spans are forwarded, because the storage may not outlive the
+    /// process, and are kept in the journal, because it may. Without a journal, traces are partial.
+    pub(super) fn forward_unfinished(&self, assembler: &mut Assembler, out: &mut Released) {
+        let dispatcher = &self.shared.dispatcher;
+        let Some(journal) = dispatcher.journal() else { return assembler.evict_to(0, out) };
+        let (mut spans, evidence) = assembler.take_unfinished();
+        journal.keep_evidence(evidence);
+        spans.retain(|span| !span.is_sent);
+        dispatcher.ship_in_parts(spans, std::iter::empty(), Keep::Yes);
+    }
+
+    /// Asks again for the results that were still out when the last process ended.
+    pub(super) fn resume(&self, PendingCase { trace, shipped }: PendingCase) {
+        let engine = Arc::clone(&self.shared.evaluators.read().engine);
+        let Scoring { name, evaluations, pending } = engine.resume(&trace, &shipped);
+        let case = ScoredCase { trace, name, evaluations, stage: Stage::Late, time: Time::wall() };
+        self.shared.holds.resume(case, pending);
     }
 
     /// Brings the gauges and the memory account up to date with all of this thread's assemblers.

@@ -87,7 +87,7 @@ impl Worker {
                 Err(RecvTimeoutError::Timeout) => None,
                 Ok(Message::Stop) | Err(RecvTimeoutError::Disconnected) => {
                     self.release_due(self.scorer.shared.in_flight.watermark(), &mut out);
-                    self.assembler.evict_to(0, &mut out);
+                    self.scorer.forward_unfinished(&mut self.assembler, &mut out);
                     return self.score_and_ship(out);
                 }
             };

@@ -1,4 +1,7 @@
-//! Which segments are still needed, and where each item that has not been shipped is.
+//! Which segments are still needed, and where each item that waits is.
+//!
+//! An item waits until a shipment takes it. A shipment may also keep a span, which then goes on
+//! waiting, marked as sent.
 //!
 //! Invariant: no I/O here.
 //! Invariant: segments are freed oldest first. A shipment is always written after the items that it
@@ -7,12 +10,18 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
+use foldhash::HashSet;
+
+use super::pending::{CaseKey, PendingCases, Progress};
 use super::record::References;
 use super::segment::{Position, Segment};
+use crate::otlp::LogRecord;
 use crate::util::clock::Time;
 
 /// The mark of an item that has been shipped.
 const SHIPPED: u32 = u32::MAX;
+/// The bit that is set in the index of an item that has been sent, and still waits.
+pub(super) const SENT: u32 = 1 << 31;
 
 /// A segment that is in use.
 #[derive(Debug)]
@@ -30,6 +39,8 @@ pub(super) struct LiveSegment {
     pub last_shipment: u64,
     /// Its log records that are evidence. They are needed while something else holds them.
     pub evidence: Vec<Weak<[u8]>>,
+    /// The pending cases whose progress is recorded from this segment on.
+    pub pending_cases: HashSet<CaseKey>,
 }
 
 impl LiveSegment {
@@ -42,13 +53,14 @@ impl LiveSegment {
             waiting_records: 0,
             last_shipment: 0,
             evidence: Vec::new(),
+            pending_cases: HashSet::default(),
         }
     }
 
-    /// Whether it holds spans or evidence of traces that have not been shipped.
+    /// Whether it holds anything that is needed to score a trace.
     pub(super) fn is_awaited(&mut self) -> bool {
         self.evidence.retain(|log| log.strong_count() > 0);
-        self.waiting_records > 0 || !self.evidence.is_empty()
+        self.waiting_records > 0 || !self.evidence.is_empty() || !self.pending_cases.is_empty()
     }
 }
 
@@ -60,7 +72,7 @@ struct WaitingItems {
     indexes: Vec<u32>,
     left: u32,
     item_bytes: u32,
-    /// The last shipment that took from it, and its slot in that shipment's references.
+    /// The last call of `take` that took from it, and its slot in that call's references.
     slot: (u64, u32),
 }
 
@@ -70,6 +82,11 @@ pub(super) struct SegmentIndex {
     /// The key is the serial of the request's first item.
     waiting: BTreeMap<u64, WaitingItems>,
     next_serial: u64,
+    /// How often `take` has been called.
+    takes: u64,
+    pub pending: PendingCases,
+    /// The evidence of the traces that were unfinished at the stop. Holding it keeps its segments.
+    pub kept_evidence: Vec<LogRecord>,
     /// Roughly the bytes of all items that wait.
     pub waiting_bytes: u64,
 }
@@ -98,11 +115,12 @@ impl SegmentIndex {
         first
     }
 
-    /// Notes that `shipment` takes the items with these serials, and says where they are.
-    pub(super) fn take(&mut self, serials: impl Iterator<Item = u64>, shipment: u64) -> References {
-        let buffer = || Vec::with_capacity(serials.size_hint().0);
-        let mut references = References { records: Vec::new(), slots: buffer(), items: buffer() };
-        for serial in serials {
+    /// Takes the items with these serials, and says where they are. The first `keep` go on waiting.
+    pub(super) fn take(&mut self, serials: &[u64], keep: usize) -> References {
+        self.takes += 1;
+        let buffer = || Vec::with_capacity(serials.len());
+        let mut references = References { slots: buffer(), items: buffer(), ..<_>::default() };
+        for (n, &serial) in serials.iter().enumerate() {
             let Some((&first, waiting)) = self.waiting.range_mut(..=serial).next_back() else {
                 continue;
             };
@@ -113,12 +131,17 @@ impl SegmentIndex {
             else {
                 continue;
             };
-            if waiting.slot.0 != shipment {
-                waiting.slot = (shipment, references.records.len() as u32);
+            if waiting.slot.0 != self.takes {
+                waiting.slot = (self.takes, references.records.len() as u32);
                 references.records.push(waiting.position.0);
             }
-            references.slots.push(waiting.slot.1);
-            references.items.push(std::mem::replace(index, SHIPPED));
+            refer(&mut references, waiting.slot.1, *index);
+            if n < keep {
+                *index |= SENT;
+                references.kept += 1;
+                continue;
+            }
+            *index = SHIPPED;
             self.waiting_bytes -= u64::from(waiting.item_bytes);
             waiting.left -= 1;
             if waiting.left == 0
@@ -127,8 +150,21 @@ impl SegmentIndex {
                 self.update(done.position, |live| live.waiting_records -= 1);
             }
         }
-        self.note_shipment(references.records.iter().copied().map(Position), shipment);
         references
+    }
+
+    /// Notes that `progress` was written in `segment`, which is then needed until the case is done.
+    pub(super) fn note_progress(&mut self, progress: &Progress, segment: u32) {
+        if progress.stands_alone() || progress.done {
+            let key = progress.key();
+            for (&number, live) in &mut self.segments {
+                if number == segment && !progress.done {
+                    live.pending_cases.insert(key);
+                } else {
+                    live.pending_cases.remove(&key);
+                }
+            }
+        }
     }
 
     /// Keeps the segments of `records` until `shipment` is acked.
@@ -142,15 +178,13 @@ impl SegmentIndex {
         records.filter(|(_, position)| position.segment() == segment).collect()
     }
 
-    /// The indexes of the items of one record that wait.
-    pub(super) fn indexes(&self, first: u64) -> Vec<u32> {
-        self.waiting
-            .get(&first)
-            .into_iter()
-            .flat_map(|waiting| &waiting.indexes)
-            .copied()
-            .filter(|&index| index != SHIPPED)
-            .collect()
+    /// The items of one record that wait, if any do.
+    pub(super) fn references_to(&self, first: u64) -> Option<References> {
+        let waiting = self.waiting.get(&first)?;
+        let mut references = References { records: vec![waiting.position.0], ..<_>::default() };
+        let indexes = waiting.indexes.iter().filter(|&&index| index != SHIPPED);
+        indexes.for_each(|&index| refer(&mut references, 0, index));
+        Some(references)
     }
 
     /// Notes that those items have been written again, in order, in `bytes` at `position`.
@@ -164,7 +198,7 @@ impl SegmentIndex {
             .iter_mut()
             .filter(|index| **index != SHIPPED)
             .zip(0..)
-            .for_each(|(index, new)| *index = new);
+            .for_each(|(index, new)| *index = new | (*index & SENT));
         let old = std::mem::replace(&mut waiting.position, position);
         self.update(old, |live| live.waiting_records -= 1);
         self.update(position, |live| live.waiting_records += 1);
@@ -185,4 +219,13 @@ impl SegmentIndex {
     fn update(&mut self, record: Position, change: impl FnOnce(&mut LiveSegment)) {
         self.segments.get_mut(&record.segment()).map(change);
     }
+}
+
+/// Appends a reference to the item with this `index`, which may have the [`SENT`] bit.
+fn refer(references: &mut References, slot: u32, index: u32) {
+    if index & SENT != 0 {
+        references.sent.push(references.items.len() as u32);
+    }
+    references.slots.push(slot);
+    references.items.push(index & !SENT);
 }

@@ -1,12 +1,13 @@
 //! A log of the requests that were acknowledged, and of the shipments that took their spans.
 //!
 //! Invariant: after a restart, each journaled span either lies in a recorded shipment, with its
-//! scores, or waits to be assembled again; never both.
+//! scores, or waits to be assembled again. If it does both, it is marked as sent.
 //! Invariant: space is reused only after the records that make it unnecessary have been synced.
 
 mod backlog;
 mod checkpoint;
 mod index;
+mod pending;
 mod record;
 mod recovery;
 mod scan;
@@ -28,14 +29,14 @@ use prost::Message;
 use tokio::sync::watch;
 
 pub(super) use self::backlog::BacklogReader;
-use self::record::StoredShipment;
+use self::record::{Carried, StoredShipment};
 pub use self::recovery::Recovered;
 pub(super) use self::segment::Position;
 use self::segment::{Header, RecordKind};
 use self::writer::Writer;
 use super::storage::SyncPolicy;
 use crate::model::shipment::Shipment;
-use crate::otlp::{LogRecord, Request, Signal, TraceId};
+use crate::otlp::{LogRecord, Request, Signal, Span, TraceId};
 use crate::telemetry::{Telemetry, Throttle};
 use crate::util::clock::Time;
 use crate::util::memory::Memory;
@@ -199,6 +200,20 @@ impl Journal {
         }
     }
 
+    /// Keeps the evidence of unfinished traces for the next start.
+    pub(crate) fn keep_evidence(&self, logs: Vec<LogRecord>) {
+        self.writer.lock().index.kept_evidence.extend(logs);
+    }
+
+    /// Stops keeping spans that have been sent, and will never be scored.
+    pub(crate) fn discard_sent(&self, spans: &[Span]) {
+        let serials = Vec::from_iter(spans.iter().map(Span::serial));
+        let mut writer = self.writer.lock();
+        let from = writer.index.take(&serials, 0);
+        let body = Carried { from, ..Carried::default() }.encode_to_vec();
+        self.append(&mut writer, Header::new(RecordKind::Carried, 0, &body), &body);
+    }
+
     /// Writes `shipment`, and calls `enqueue` before any later one is written.
     ///
     /// `enqueue` gets the shipment's number, counted from 1, and its position unless the write
@@ -219,13 +234,22 @@ impl Journal {
         let mut writer = self.writer.lock();
         writer.last_shipment += 1;
         let number = writer.last_shipment;
-        rest.items = writer.index.take(serials.into_iter(), number);
+        let max_kept =
+            self.memory.plan().recovered_cases.min((self.settings.max_bytes / 8) as usize);
+        let (keep, progress) =
+            writer.index.pending.track(shipment, &mut serials, max_kept, &self.memory);
+        (rest.items, rest.progress) = (writer.index.take(&serials, keep), progress);
+        writer.index.note_shipment(rest.items.records.iter().copied().map(Position), number);
         rest.encode_raw(&mut body);
         let position =
             self.append(&mut writer, Header::new(RecordKind::Shipment, number, &body), &body);
         match position {
             Some(position) => writer.index.note_shipment([position].into_iter(), number),
             None => self.note_incomplete(&mut writer),
+        }
+        if let Some(progress) = &rest.progress {
+            let head = writer.head.segment();
+            writer.index.note_progress(progress, head);
         }
         enqueue(number, position, &mut |exporter| {
             if let Some(cursor) = writer.checkpoint.cursors.get_mut(exporter) {

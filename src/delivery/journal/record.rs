@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use prost::{Message, Oneof};
 
 use super::Position;
+use super::pending::Progress;
 use crate::model::score::{Evaluation, Rank, Score, ScoreSpec, ScoreValue, Unscored};
 use crate::model::shipment::{ScoredCase, Shipment, Stage};
 use crate::model::trace::Trace;
@@ -29,6 +30,12 @@ pub(super) struct References {
     pub slots: Vec<u32>,
     #[prost(uint32, repeated, tag = "3")]
     pub items: Vec<u32>,
+    /// Each n whose item an earlier shipment has exported, in ascending order.
+    #[prost(uint32, repeated, tag = "4")]
+    pub sent: Vec<u32>,
+    /// How many of the first items go on waiting, marked as sent.
+    #[prost(uint32, tag = "5")]
+    pub kept: u32,
 }
 
 impl References {
@@ -39,7 +46,8 @@ impl References {
     }
 }
 
-/// Spans that still wait, moved out of an old segment so that it can be reused.
+/// Spans that still wait, moved out of an old segment so that it can be reused. Without a request,
+/// it ends the wait of spans that were sent and will never be scored.
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Carried {
     #[prost(message, required, tag = "1")]
@@ -49,16 +57,19 @@ pub(super) struct Carried {
     pub request: Bytes,
 }
 
-/// Log records that open traces still need, moved out of an old segment.
+/// What open traces and pending cases still need besides spans, moved out of an old segment.
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Evidence {
     #[prost(bytes = "vec", repeated, tag = "1")]
     pub logs: Vec<Vec<u8>>,
+    #[prost(message, repeated, tag = "2")]
+    pub progress: Vec<Progress>,
 }
 
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct StoredShipment {
-    /// The unscored spans, then those of each case, then the requests that pass through.
+    /// The unscored spans, then those of each case, then the requests that pass through. Any spans
+    /// after those were kept for a case that is now done.
     #[prost(message, required, tag = "1")]
     pub items: References,
     #[prost(uint32, tag = "2")]
@@ -67,6 +78,8 @@ pub(super) struct StoredShipment {
     specs: Vec<StoredSpec>,
     #[prost(message, repeated, tag = "4")]
     pub cases: Vec<StoredCase>,
+    #[prost(message, optional, tag = "5")]
+    pub progress: Option<Progress>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -210,17 +223,17 @@ impl StoredShipment {
     ) -> Shipment {
         let specs: Vec<_> = self.specs.into_iter().map(|spec| spec.restore().intern()).collect();
         let mut shipment = Shipment::default();
-        let mut references = self.items.iter();
+        let mut references = self.items.iter().zip(0..);
         let mut spans_of = |count: usize, passthrough: &mut Vec<Request>| {
             let mut spans = Vec::new();
-            for item in references
-                .by_ref()
-                .take(count)
-                .filter_map(|(position, index)| load(position, index))
-            {
-                match item {
-                    LoadedItem::Span(span) => spans.push(span),
-                    LoadedItem::Whole(request) => passthrough.push(request),
+            for ((position, index), n) in references.by_ref().take(count) {
+                match load(position, index) {
+                    Some(LoadedItem::Span(mut span)) => {
+                        span.is_sent = self.items.sent.binary_search(&n).is_ok();
+                        spans.push(span);
+                    }
+                    Some(LoadedItem::Whole(request)) => passthrough.push(request),
+                    None => {}
                 }
             }
             spans
@@ -231,7 +244,7 @@ impl StoredShipment {
             if spans.len() == case.spans as usize {
                 shipment.cases.extend(case.restore(spans, &specs));
             } else {
-                shipment.unscored.extend(spans);
+                shipment.unscored.extend(spans.into_iter().filter(|span| !span.is_sent));
             }
         }
         spans_of(usize::MAX, &mut shipment.passthrough);

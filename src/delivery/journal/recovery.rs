@@ -16,7 +16,7 @@ use super::writer::Writer;
 use super::{Journal, Metrics, Settings};
 use crate::delivery::storage::{Storage, StorageError, SyncPolicy};
 use crate::model::case::feedback;
-use crate::model::shipment::Stage;
+use crate::model::shipment::{PendingCase, Stage};
 use crate::model::trace::Trace;
 use crate::otlp::{LogRecord, Request, Span, TraceId};
 use crate::telemetry::Telemetry;
@@ -33,8 +33,10 @@ const ACTIVE_SENDER_WINDOW: Duration = Duration::from_secs(24 * 3600);
 /// What the previous process left unfinished.
 #[derive(Debug, Default)]
 pub struct Recovered {
-    /// Spans that had not been shipped.
+    /// The spans of unfinished traces. Those that were forwarded at a stop are marked as sent.
     pub spans: Vec<Span>,
+    /// The cases with a result that was still out.
+    pub(crate) pending: Vec<PendingCase>,
     /// The evidence of traces that had not been shipped.
     pub(crate) evidence: Vec<LogRecord>,
     /// Logs and metrics that had not been passed on.
@@ -85,7 +87,7 @@ impl Journal {
             ..Recovered::default()
         };
         let found = scan(segments, &checkpoint, memory, &metrics, &mut recovered)?;
-        metrics.replayed.inc_by(recovered.spans.len() as u64);
+        metrics.replayed.inc_by(recovered.spans.iter().filter(|span| !span.is_sent).count() as u64);
         let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
         let lost_power = !checkpoint.unsynced_boot.is_empty() && checkpoint.unsynced_boot != boot;
         let may_lack_records =

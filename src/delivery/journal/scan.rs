@@ -7,12 +7,14 @@ use std::sync::Arc;
 use std::{fs, io};
 
 use bytes::Bytes;
+use foldhash::HashMap;
 use indexmap::IndexMap;
 use prost::Message;
 
 use super::backlog::request_in;
 use super::checkpoint::Checkpoint;
-use super::index::{LiveSegment, SegmentIndex};
+use super::index::{LiveSegment, SENT, SegmentIndex};
+use super::pending::{CaseKey, Progress};
 use super::record::{Carried, Evidence, References, StoredShipment, evidence_key};
 use super::segment::{Header, Position, RecordKind, Segment};
 use super::{Metrics, Recovered};
@@ -49,6 +51,7 @@ pub(super) fn scan(
         metrics,
         floor: checkpoint.floor,
         waiting: BTreeMap::new(),
+        pending: IndexMap::new(),
         evidence: IndexMap::new(),
         evidence_bytes: 0,
         max_evidence_bytes: MemoryPlan::open_traces(memory.limit()),
@@ -63,14 +66,27 @@ pub(super) fn scan(
     }
     scan.expect_end(Position(checkpoint.written));
     scan.take_waiting(recovered, memory);
+    scan.take_pending(recovered, memory);
+    scan.evidence.sort_by(|_, (left, _), _, (right, _)| left.cmp(right));
+    recovered.evidence.extend(scan.evidence.into_values().map(|(_, log)| log));
     Ok(scan.found)
+}
+
+/// What the shipments so far have done with an item.
+#[derive(Clone, Copy, PartialEq)]
+enum ItemState {
+    Unsent,
+    Sent,
+    Taken,
 }
 
 struct Scan<'a> {
     metrics: &'a Metrics,
     floor: u32,
-    /// For each record with unshipped items: a flag for each item, and how many flags are set.
-    waiting: BTreeMap<Position, (Vec<bool>, usize)>,
+    /// For each record with items that wait: the state of each item, and how many are not taken.
+    waiting: BTreeMap<Position, (Vec<ItemState>, usize)>,
+    /// Each pending case, with the segment from which its progress is recorded.
+    pending: IndexMap<CaseKey, (u32, Progress)>,
     evidence: IndexMap<u64, (Position, LogRecord)>,
     evidence_bytes: usize,
     /// The previous process held no more than this. The journal may have more, because it is not
@@ -128,27 +144,31 @@ impl Scan<'_> {
     ) -> Option<()> {
         match header.kind {
             RecordKind::Start => self.expect_end(Position(header.tag)),
-            RecordKind::Traces | RecordKind::Metrics => self.add_items(position, header),
+            RecordKind::Traces | RecordKind::Metrics => self.add_items(position, header, &[]),
             RecordKind::Logs => {
-                self.add_items(position, header);
+                self.add_items(position, header, &[]);
                 let request = request_in(header.kind, body)?;
                 self.add_evidence(position, case::evidence_in(&request));
             }
-            RecordKind::Evidence => self.add_evidence(
-                position,
-                Evidence::decode(body).ok()?.logs.into_iter().map(|log| LogRecord(log.into())),
-            ),
+            RecordKind::Evidence => {
+                let Evidence { logs, progress } = Evidence::decode(body).ok()?;
+                self.add_evidence(position, logs.into_iter().map(|log| LogRecord(log.into())));
+                progress.into_iter().for_each(|progress| self.add_progress(position, progress));
+            }
             RecordKind::Carried => {
-                self.remove_items(&Carried::decode(body).ok()?.from);
-                self.add_items(position, header);
+                let from = Carried::decode(body).ok()?.from;
+                self.take_items(&from);
+                self.add_items(position, header, &from.sent);
             }
             RecordKind::Shipment => {
-                let StoredShipment { items, cases, .. } = StoredShipment::decode(body).ok()?;
-                self.remove_items(&items);
-                cases
-                    .iter()
-                    .flat_map(|case| &case.evidence)
-                    .for_each(|&key| self.remove_evidence(key));
+                let StoredShipment { items, cases, progress, .. } =
+                    StoredShipment::decode(body).ok()?;
+                self.take_items(&items);
+                match progress {
+                    Some(progress) => self.add_progress(position, progress),
+                    None => (cases.iter().flat_map(|case| &case.evidence))
+                        .for_each(|&key| self.remove_evidence(key)),
+                }
                 self.found.index.note_shipment(
                     items.records.into_iter().map(Position).chain([position]),
                     header.tag,
@@ -163,18 +183,39 @@ impl Scan<'_> {
         Some(())
     }
 
-    fn add_items(&mut self, position: Position, header: Header) {
+    fn add_items(&mut self, position: Position, header: Header, sent: &[u32]) {
         let count = header.tag.min(header.frame_bytes().into()) as usize;
-        self.waiting.insert(position, (vec![true; count], count));
+        let mut states = vec![ItemState::Unsent; count];
+        for index in sent.iter().map(|&index| index as usize).filter(|&index| index < count) {
+            states[index] = ItemState::Sent;
+        }
+        if count > 0 {
+            self.waiting.insert(position, (states, count));
+        }
     }
 
-    fn remove_items(&mut self, references: &References) {
-        for (position, index) in references.iter() {
-            let Some((waits, left)) = self.waiting.get_mut(&position) else { continue };
-            *left -= usize::from(waits.get_mut(index).is_some_and(std::mem::take));
+    fn take_items(&mut self, references: &References) {
+        for ((position, index), n) in references.iter().zip(0..) {
+            let Some((states, left)) = self.waiting.get_mut(&position) else { continue };
+            if let Some(state) = states.get_mut(index).filter(|state| **state != ItemState::Taken) {
+                *state = if n < references.kept { ItemState::Sent } else { ItemState::Taken };
+                *left -= usize::from(*state == ItemState::Taken);
+            }
             if *left == 0 {
                 self.waiting.remove(&position);
             }
+        }
+    }
+
+    fn add_progress(&mut self, position: Position, progress: Progress) {
+        let key = progress.key();
+        if progress.done {
+            let evidence = self.pending.swap_remove(&key).map(|(_, known)| known.evidence);
+            evidence.into_iter().flatten().for_each(|key| self.remove_evidence(key));
+        } else if progress.stands_alone() {
+            self.pending.insert(key, (position.segment(), progress));
+        } else if let Some((_, known)) = self.pending.get_mut(&key) {
+            known.add(progress);
         }
     }
 
@@ -202,29 +243,52 @@ impl Scan<'_> {
 
     /// Reads back what no shipment took, and enters it in the index.
     fn take_waiting(&mut self, recovered: &mut Recovered, memory: &Memory) {
-        for (position, (waits, _)) in std::mem::take(&mut self.waiting) {
-            let indexes: Vec<u32> =
-                (0..).zip(waits).filter_map(|(index, waits)| waits.then_some(index)).collect();
+        for (position, (states, _)) in std::mem::take(&mut self.waiting) {
+            let indexes = (0..).zip(states).filter_map(|(index, state)| match state {
+                ItemState::Unsent => Some(index),
+                ItemState::Sent => Some(index | SENT),
+                ItemState::Taken => None,
+            });
+            let indexes: Vec<u32> = indexes.collect();
             let Some(request) = self.items_at(position, &indexes) else {
                 self.note_damage(position);
                 continue;
             };
             match request.signal() {
-                Signal::Traces => recovered.spans.extend(request.spans()),
+                Signal::Traces => {
+                    for (mut span, index) in request.spans().zip(&indexes) {
+                        span.is_sent = index & SENT != 0;
+                        recovered.spans.push(span);
+                    }
+                }
                 Signal::Logs | Signal::Metrics => recovered.passthrough.push(request.clone()),
             }
             request.charge(memory);
             request.set_first_serial(self.found.index.add(position, indexes, request.body().len()));
         }
-        self.evidence.sort_by(|_, (left, _), _, (right, _)| left.cmp(right));
-        for (position, log) in std::mem::take(&mut self.evidence).into_values() {
+        for (position, log) in self.evidence.values() {
             self.found
                 .index
                 .segments
                 .entry(position.segment())
                 .and_modify(|live| live.evidence.push(Arc::downgrade(&log.0)));
-            recovered.evidence.push(log);
         }
+    }
+
+    /// Separates the spans and evidence of pending cases from those of open traces.
+    fn take_pending(&mut self, recovered: &mut Recovered, memory: &Memory) {
+        let key = |span: &Span| (span.trace_id(), span.id());
+        let sent = recovered.spans.iter().filter(|span| span.is_sent);
+        let mut sent: HashMap<_, _> = sent.map(|span| (key(span), span.clone())).collect();
+        for (segment, progress) in std::mem::take(&mut self.pending).into_values() {
+            let logs = progress.evidence.iter().filter_map(|key| self.evidence.swap_remove(key));
+            let logs = logs.map(|(_, log)| log).collect();
+            let Some(case) = progress.restore(&mut sent, logs) else { continue };
+            self.found.index.note_progress(&progress, segment);
+            self.found.index.pending.insert(progress, case.trace.spans(), &case.trace.logs, memory);
+            recovered.pending.push(case);
+        }
+        recovered.spans.retain(|span| !span.is_sent || sent.contains_key(&key(span)));
     }
 
     /// A request with only the items at `indexes` of a record.
@@ -234,8 +298,8 @@ impl Scan<'_> {
         if request.signal() != Signal::Traces || indexes.len() == request.items() {
             return Some(request);
         }
-        let spans =
-            Vec::from_iter(indexes.iter().filter_map(|&index| request.span(index as usize)));
+        let spans = indexes.iter().filter_map(|&index| request.span((index & !SENT) as usize));
+        let spans = Vec::from_iter(spans);
         Request::of_valid_spans(Span::request_of(&spans).into()).ok()
     }
 }

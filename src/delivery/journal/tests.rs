@@ -15,7 +15,8 @@ use tempfile::TempDir;
 use super::*;
 use crate::delivery::storage::{Storage, StorageError};
 use crate::model::score::{Direction, Evaluation, Rank, Reason, Score, ScoreSpec, ScoreValue};
-use crate::model::shipment::{ScoredCase, Stage};
+use crate::model::shipment::{Keep, ScoredCase, Stage};
+use crate::model::trace::Trace;
 use crate::otlp::Span;
 use crate::testing::{evidence, request, span, trace};
 
@@ -185,6 +186,69 @@ fn a_waiting_span_and_its_evidence_do_not_keep_space_from_being_reused() {
     assert_eq!((ids(&recovered.spans), recovered.evidence), (vec![1], evidence));
 }
 
+#[test]
+fn what_is_kept_after_it_was_sent_survives_compaction_until_it_is_done_with() {
+    let directory = TempDir::new().unwrap();
+    let process = Process::start(directory.path());
+    let spans = process.receive([1, 2, 3]).unwrap();
+    let (logs, evidence) = logs_of_trace(1);
+    process.journal.record_request(&logs, &evidence).unwrap();
+    process.ship(&Shipment { passthrough: vec![logs], ..Shipment::default() });
+    process.ship(&Shipment { unscored: spans[1..2].into(), keep: Keep::Yes, ..<_>::default() });
+    let ship_result = |process: &Process, trace: &Trace, name: &str, stage, keep| {
+        let spec = ScoreSpec { name: name.into(), ..ScoreSpec::default() }.intern();
+        let evaluations =
+            vec![Evaluation { spec, span_id: 1.into(), weight: 2.0, result: Ok(true.into()) }];
+        let case =
+            ScoredCase { trace: trace.clone(), name: None, evaluations, stage, time: Time(7) };
+        process.ship(&Shipment { cases: vec![case], keep, ..Shipment::default() })
+    };
+    let mut judged = Trace::from_spans(spans[..1].into()).unwrap();
+    judged.logs = evidence;
+    ship_result(&process, &judged, "first", Stage::Pending, Keep::Yes);
+    ship_result(&process, &judged.root_alone(), "second", Stage::Late, Keep::Yes);
+    drop(judged);
+    let oldest = segments(directory.path()).remove(0);
+    for round in 1..100 {
+        let number = process.ship_spans(process.receive(round * 10..round * 10 + 7).unwrap());
+        process.journal.ack("sink", number);
+        process.run_upkeep();
+    }
+    assert!(!oldest.exists() && segments(directory.path()).len() < 10);
+    drop(process);
+
+    let process = Process::start(directory.path());
+    let Recovered { spans, pending, evidence, .. } = &process.recovered;
+    let marks = Vec::from_iter(spans.iter().map(|span| span.is_sent));
+    assert_eq!((ids(spans), marks, evidence.len()), (vec![2, 3], vec![true, false], 0));
+    let [case] = &pending[..] else { panic!("expected one case") };
+    assert_eq!((ids(case.trace.spans()), case.trace.logs.len()), (vec![1], 1));
+    let shipped = case.shipped.iter().map(|score| (&*score.name, score.passed, score.weight));
+    assert_eq!(Vec::from_iter(shipped), [("first", true, 2.0), ("second", true, 2.0)]);
+    assert!(case.trace.complete);
+    ship_result(&process, &case.trace, "third", Stage::Late, Keep::NoLonger);
+    process.journal.discard_sent(&spans[..1]);
+    drop(process);
+
+    let Recovered { spans, pending, evidence, .. } = Process::start(directory.path()).recovered;
+    assert_eq!((ids(&spans), pending.len(), evidence.len()), (vec![3], 0, 0));
+}
+
+#[test]
+fn a_pending_case_that_is_too_large_to_keep_comes_back_as_its_root_and_partial() {
+    let directory = TempDir::new().unwrap();
+    let process = Process::start(directory.path());
+    let sent = request([span(1, 0), span(2, 1).attribute("text", "x".repeat(40_000))]);
+    process.journal.record_request(&sent, &[]).unwrap();
+    let (trace, stage) = (Trace::from_spans(sent.spans().collect()).unwrap(), Stage::Pending);
+    let case = ScoredCase { trace, name: None, evaluations: Vec::new(), stage, time: Time(7) };
+    process.ship(&Shipment { cases: vec![case], keep: Keep::Yes, ..Shipment::default() });
+    drop(process);
+    let Recovered { spans, pending, .. } = Process::start(directory.path()).recovered;
+    let trace = &pending[0].trace;
+    assert_eq!((spans.len(), trace.spans().len(), trace.complete), (0, 1, false));
+}
+
 fn logs_of_trace(id: u128) -> (Request, Vec<LogRecord>) {
     let logs = evidence(id, "an answer");
     let records = logs.log_records().map(|(_, log)| log.detached()).collect();
@@ -276,7 +340,7 @@ fn ship_scored_case(process: &Process) -> Shipment {
         .zip(results)
         .map(|(n, result)| Evaluation { spec, span_id: n.into(), weight: n as f64, result })
         .collect();
-    let mut whole = crate::model::trace::Trace::from_spans(sent.spans().collect()).unwrap();
+    let mut whole = Trace::from_spans(sent.spans().collect()).unwrap();
     whole.logs = evidence;
     let case = ScoredCase {
         trace: whole,
@@ -287,7 +351,7 @@ fn ship_scored_case(process: &Process) -> Shipment {
     };
     let late = ScoredCase { trace: trace([span(1, 0)]), stage: Stage::Late, ..case.clone() };
     let shipment =
-        Shipment { unscored: Vec::new(), cases: vec![case, late], passthrough: vec![logs] };
+        Shipment { cases: vec![case, late], passthrough: vec![logs], ..Shipment::default() };
     process.ship(&shipment);
     shipment
 }

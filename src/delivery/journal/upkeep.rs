@@ -8,7 +8,7 @@ use crossbeam_channel::{Receiver, RecvTimeoutError};
 use prost::Message;
 
 use super::Journal;
-use super::record::{Carried, Evidence, References};
+use super::record::{Carried, Evidence};
 use super::segment::{HEADER_BYTES, Header, Position, RecordKind, Segment};
 use super::writer::Writer;
 use crate::otlp::Span;
@@ -171,18 +171,14 @@ impl Journal {
                 return None;
             }
             let mut writer = self.writer.lock();
-            let items = writer.index.indexes(first);
-            if items.is_empty() {
-                continue;
-            }
+            let Some(from) = writer.index.references_to(first) else { continue };
             let spans: Vec<Span> =
-                items.iter().filter_map(|&index| request.as_ref()?.span(index as usize)).collect();
+                from.iter().filter_map(|(_, index)| request.as_ref()?.span(index)).collect();
             if request.is_none() {
                 // The spans are still in memory and will be delivered, unless the process dies first.
                 self.metrics.note_damage(position);
                 self.note_incomplete(&mut writer);
             }
-            let from = References { records: vec![position.0], slots: vec![0; items.len()], items };
             let (count, carried) = (spans.len() as u64, Span::request_of(&spans).into());
             drop((spans, request));
             let body = Carried { from, request: carried }.encode_to_vec();
@@ -195,17 +191,15 @@ impl Journal {
 
     fn carry_evidence(&self, segment: u32) -> Option<()> {
         let mut writer = self.writer.lock();
-        let logs: Vec<_> = writer
-            .index
-            .segments
-            .get(&segment)?
-            .evidence
-            .iter()
-            .filter_map(Weak::upgrade)
-            .collect();
-        if !logs.is_empty() {
-            let body =
-                Evidence { logs: logs.iter().map(|log| log.to_vec()).collect() }.encode_to_vec();
+        let live = writer.index.segments.get(&segment)?;
+        let logs: Vec<_> = live.evidence.iter().filter_map(Weak::upgrade).collect();
+        let progress = live.pending_cases.iter().filter_map(|it| writer.index.pending.progress(it));
+        let evidence = Evidence {
+            logs: logs.iter().map(|log| log.to_vec()).collect(),
+            progress: progress.collect(),
+        };
+        if evidence != Evidence::default() {
+            let body = evidence.encode_to_vec();
             let moved_to: Position =
                 self.append(&mut writer, Header::new(RecordKind::Evidence, 0, &body), &body)?;
             writer
@@ -215,6 +209,9 @@ impl Journal {
                 .evidence
                 .extend(logs.iter().map(Arc::downgrade));
             writer.index.segments.get_mut(&segment)?.evidence.clear();
+            for progress in &evidence.progress {
+                writer.index.note_progress(progress, moved_to.segment());
+            }
         }
         Some(())
     }

@@ -1,4 +1,5 @@
-//! The scores that an earlier hop left on a case's spans. Live traffic takes them as they are.
+//! The scores that an earlier hop left on a case's spans, or that were shipped before a restart.
+//! Live traffic takes them as they are.
 //!
 //! Invariant: an inherited score yields no evaluation, so nothing counts or exports it a second time.
 //! Invariant: the spans of a case without `eval.` attributes are not read.
@@ -8,6 +9,7 @@ use foldhash::HashMap;
 use super::{Binding, Engine, Job, Requirement, Scope, ScoringState, draw};
 use crate::model::case::Case;
 use crate::model::score::{self, Outcome, Score, ScoreSpec, ScoreValue};
+use crate::model::shipment::ShippedScore;
 use crate::otlp::{Span, SpanId};
 
 /// What one span says under one score's name. An error has neither.
@@ -62,7 +64,20 @@ impl Inherited {
 
 impl Engine {
     /// Notes which of this engine's scores `case` came with, and whether the required ones passed.
-    pub(super) fn inherit(&self, case: &Case<'_>, spans: &[Span], state: &mut ScoringState) {
+    pub(super) fn inherit(
+        &self,
+        case: &Case<'_>,
+        spans: &[Span],
+        shipped: &[ShippedScore],
+        state: &mut ScoringState,
+    ) {
+        for &ShippedScore { ref name, span_id, passed, weight } in shipped {
+            let Some(&(spec, _)) = self.by_name.get(name) else { continue };
+            state.inherited.0.push((spec, span_id));
+            if self.is_required[spec] {
+                state.record_requirement(spec, span_id, Requirement { passed, weight });
+            }
+        }
         for span in spans.iter().filter(|span| span.has_eval_attributes()) {
             for ((spec, binding), recorded) in self.recorded_scores(span) {
                 let binding = &self.bindings[binding];

@@ -24,6 +24,7 @@ use super::{Evaluator, Input, Profile, Reply, Results};
 use crate::config::Located;
 use crate::model::case::Case;
 use crate::model::score::{Evaluation, Outcome, Reason, Score, ScoreSpec, ScoreValue, Unscored};
+use crate::model::shipment::ShippedScore;
 use crate::model::trace::Trace;
 use crate::net::limiter::ByteQuota;
 use crate::otlp::{Span, TraceId};
@@ -136,23 +137,33 @@ impl Engine {
 
     /// Runs every evaluator on `trace`, whatever scores it has.
     pub fn score(self: &Arc<Self>, trace: &Trace) -> Scoring {
-        self.score_except(trace, &[]).0
+        self.score_except(trace, &[], &[]).0
     }
 
     /// Adds to the scores that `trace` came with. Also says how many of those were taken as they are.
     pub(crate) fn score_missing(self: &Arc<Self>, trace: &Trace) -> (Scoring, usize) {
-        self.score_except(trace, trace.spans())
+        self.score_except(trace, trace.spans(), &[])
     }
 
-    /// Gives every score that is not on one of the `trusted` spans.
-    fn score_except(self: &Arc<Self>, trace: &Trace, trusted: &[Span]) -> (Scoring, usize) {
+    /// Goes on scoring a trace after a restart. The evaluations that were `shipped` are not made again.
+    pub(crate) fn resume(self: &Arc<Self>, trace: &Trace, shipped: &[ShippedScore]) -> Scoring {
+        self.score_except(trace, trace.spans(), shipped).0
+    }
+
+    /// Gives every score that is neither on one of the `trusted` spans nor `shipped`.
+    fn score_except(
+        self: &Arc<Self>,
+        trace: &Trace,
+        trusted: &[Span],
+        shipped: &[ShippedScore],
+    ) -> (Scoring, usize) {
         let case = Case::new(trace);
         let engine = self.engine_for(trace, &case);
         let mut state = ScoringState {
             evaluations: Vec::with_capacity(engine.specs.len()),
             ..ScoringState::default()
         };
-        engine.inherit(&case, trusted, &mut state);
+        engine.inherit(&case, trusted, shipped, &mut state);
         let inherited = state.inherited.len();
         engine.begin(&case, self.when.as_ref(), &mut state);
         case.remember_model();

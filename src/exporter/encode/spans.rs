@@ -126,6 +126,9 @@ struct RequestLayout<'a> {
 impl<'a> RequestLayout<'a> {
     #[inline]
     fn place(&mut self, span: &'a Span, kept: &'a [u8], added: Range<usize>) {
+        if span.is_sent {
+            return;
+        }
         let (origin, length) = (span.origin(), bytes_field_len(SPANS, kept.len() + added.len()));
         if self.bytes > 0 && self.bytes + length > self.limit {
             self.end_request();

@@ -68,10 +68,12 @@ impl Content {
     pub(super) fn items_in(&self, case: &ScoredCase) -> usize {
         let is_late = case.stage == Stage::Late;
         match *self {
-            Self::Traffic(Signal::Traces) if !is_late => case.trace.spans().len(),
+            Self::Traffic(Signal::Traces) => case.unsent_spans().count(),
             // Feedback came as an event, which is already passed on with the logs.
             Self::ScoreEvents { .. } if is_late && feedback::is_event(case.trace.root()) => 0,
-            Self::ScoreEvents { only_late } if is_late || !only_late => case.results().count(),
+            Self::ScoreEvents { only_late } if !only_late || case.has_late_results() => {
+                case.results().count()
+            }
             Self::Text(_) => case.evaluations.len(),
             Self::Records(ref records) => records.count(case),
             _ => 0,

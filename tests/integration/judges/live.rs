@@ -310,7 +310,8 @@ fn a_reload_keeps_an_open_breaker_until_the_key_changes() {
 fn a_dead_judge_delays_no_other_trace_and_a_stop_releases_its_own() {
     let server = Server::start(|_| saying("").hanging());
     let project = Project::with_openai(&server);
-    let config = config("hold: 1h, timeout: 1h", "Toxicity") + "\nshutdown_timeout: 4s";
+    let config =
+        config("hold: 1h, timeout: 1h", "Toxicity") + "\nshutdown_timeout: 4s\nstorage: none";
     let mut sidecar = Sidecar::start(&project, &config);
     sidecar.send(&answers(["judged"]));
     wait_for("the call", || server.requests().pop());

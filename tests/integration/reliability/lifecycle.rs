@@ -10,7 +10,7 @@ use super::*;
 use crate::support::Evalcol;
 
 #[test]
-fn sigterm_receives_while_traces_are_open_and_forwards_the_rest_as_partial() {
+fn sigterm_receives_while_traces_are_open_and_forwards_the_rest_unscored() {
     let (directory, sink) = (TempDir::new().unwrap(), Sink::start());
     let config = config(&sink, "assembler: {quiet: 4m}\nshutdown_timeout: 10m");
     let mut evalcol = Evalcol::start(directory.path(), &config);
@@ -22,13 +22,13 @@ fn sigterm_receives_while_traces_are_open_and_forwards_the_rest_as_partial() {
     // The second signal skips every wait, that for the sink too.
     evalcol.stop();
     let next = Evalcol::start(directory.path(), &config);
-    assert_eq!(next.logged("waiting_spans="), "0");
+    assert_eq!(next.logged("waiting_spans="), "3");
     assert_delivered(&sink, &[leaf(1), leaf(2), root(1)]);
     assert_eq!(verdict(&sink, 1, "safe"), None);
 }
 
 #[test]
-fn sigterm_scores_what_is_whole_and_a_later_root_of_the_rest_is_partial() {
+fn sigterm_scores_what_is_whole_and_delivers_everything_before_the_exit() {
     let (directory, sink) = (TempDir::new().unwrap(), Sink::start());
     let config = config(&sink, "assembler: {quiet: 200ms, recovery: 0s}\nshutdown_timeout: 10m");
     let mut first = Evalcol::start(directory.path(), &config);
@@ -40,8 +40,7 @@ fn sigterm_scores_what_is_whole_and_a_later_root_of_the_rest_is_partial() {
 
     let second = Evalcol::start(directory.path(), &config);
     assert_eq!(second.export(&request([root(2), root(3)])), 200);
-    assert_eq!((verdict(&sink, 2, "safe"), verdict(&sink, 3, "safe")), (None, Some("pass".into())));
-    assert_eq!(second.metric("evalcol_unscored_total", "partial_trace"), 1);
+    assert_eq!([2, 3].map(|trace| verdict(&sink, trace, "safe").unwrap()), ["fail", "pass"]);
     assert_eq!(second.metric("evalcol_spans_replayed_total", ""), 0);
 }
 

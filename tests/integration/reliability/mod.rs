@@ -3,6 +3,7 @@
 mod kills;
 mod lifecycle;
 mod pressure;
+mod restarts;
 mod tls;
 
 use opentelemetry_proto::tonic::common::v1::{AnyValue, KeyValue, any_value::Value};

@@ -16,7 +16,7 @@ pub fn decompress_directory(from: &Path, to: &Path) {
     for path in fs::read_dir(from).unwrap().map(|entry| entry.unwrap().path()) {
         if path.is_dir() {
             decompress_directory(&path, &to.join(path.file_name().unwrap()));
-        } else {
+        } else if path.extension().is_some_and(|extension| extension == "zst") {
             fs::write(to.join(path.file_stem().unwrap()), decompress(&path)).unwrap();
         }
     }

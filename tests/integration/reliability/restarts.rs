@@ -1,0 +1,186 @@
+//! What one process leaves to the next: unfinished traces, and verdicts that are still out.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+
+use evalcol::otlp::Signal;
+use serde_json::json;
+use tempfile::TempDir;
+use tokio_util::sync::CancellationToken;
+
+use super::*;
+use crate::support::{Evalcol, Loopback};
+
+/// Runs with `keys`, and exports to `sink`, to the file `out` and to the file `scores`.
+fn start(directory: &Path, sink: &Sink, keys: &str) -> Evalcol {
+    let files = "file: {path: out}, scores: {path: scores}";
+    let exporters = format!("exporters: {{otlp_http: {{{}}}, {files}}}", sink.keys());
+    Evalcol::start(directory, &format!("{exporters}\n{keys}"))
+}
+
+fn with_assembler(assembler: &str) -> String {
+    format!("{EVALUATORS}\nassembler: {{{assembler}}}")
+}
+
+/// The trace, name and outcome of each line in the score file, sorted.
+fn outcomes(directory: &Path) -> Vec<String> {
+    let text = std::fs::read_to_string(directory.join("scores")).unwrap_or_default();
+    let scores = text.lines().filter_map(|it| serde_json::from_str::<serde_json::Value>(it).ok());
+    let mut outcomes = Vec::from_iter(scores.map(|score| {
+        let [trace, name, outcome] =
+            ["trace_id", "name", "outcome"].map(|key| score[key].as_str().unwrap());
+        format!("{} {name} {outcome}", trace.trim_start_matches('0'))
+    }));
+    outcomes.sort();
+    outcomes
+}
+
+fn score_events(directory: &Path) -> usize {
+    let out = std::fs::read_to_string(directory.join("out")).unwrap();
+    out.matches("gen_ai.evaluation.result").count()
+}
+
+#[track_caller]
+fn assert_delivered_once(sink: &Sink, sent: &[Span]) {
+    assert_delivered(sink, sent);
+    assert!(sink.spans().values().all(|copies| copies.len() == 1), "a span was sent again");
+}
+
+#[test]
+fn sigterm_forwards_unfinished_traces_and_the_next_start_scores_them_whole() {
+    let (directory, sink) = (TempDir::new().unwrap(), Sink::start());
+    let directory = directory.path();
+    // Trace 1 lacks its root, trace 2 a leaf, and trace 3 nothing. The root of trace 4 never comes.
+    let (before, after) = ([leaf(1), root(2), root(3), leaf(4)], [root(1), leaf(2)]);
+    let mut first = start(directory, &sink, &with_assembler("quiet: 1ms"));
+    assert_eq!(first.export(&request([leaf(1), leaf(4)])), 200);
+    first.stop();
+    let mut second = start(directory, &sink, &with_assembler("quiet: 1ms, recovery: 1h"));
+    assert_eq!(second.export(&request([root(2), root(3)])), 200);
+    second.stop();
+    assert_delivered_once(&sink, &before);
+    assert_eq!(outcomes(directory), [""; 0]);
+
+    let killed = start(directory, &sink, &with_assembler("quiet: 1ms, recovery: 1h"));
+    assert_eq!(killed.logged("waiting_spans="), "4");
+    assert_eq!(killed.export(&request(after.clone())), 200);
+    drop(killed);
+    let impatient = with_assembler("quiet: 1ms, recovery: 0s, max_wait: 1ms");
+    let mut last = start(directory, &sink, &impatient);
+    last.receiver();
+    wait_until("the verdicts", || outcomes(directory).len() == 3);
+    last.stop();
+    assert_eq!(outcomes(directory), ["1 safe fail", "2 safe fail", "3 safe pass"]);
+    assert_eq!(verdict(&sink, 1, "safe").unwrap(), "fail");
+    assert_eq!(score_events(directory), 2, "the scores of roots that had left follow as events");
+    assert_delivered_once(&sink, &[&before[..], &after].concat());
+    assert_eq!(start(directory, &sink, &impatient).logged("waiting_spans="), "0");
+}
+
+#[test]
+fn a_case_that_is_read_back_from_the_backlog_leaves_out_the_spans_that_were_sent() {
+    let (directory, sink) = (TempDir::new().unwrap(), Sink::start());
+    let start = || start(directory.path(), &sink, &with_assembler("quiet: 1ms, recovery: 0s"));
+    let mut first = start();
+    assert_eq!(first.export(&request([leaf(1)])), 200);
+    first.stop();
+    sink.fail(100);
+    let second = start();
+    assert_eq!(second.export(&request([root(1)])), 200);
+    wait_until("a retry", || second.metric("evalcol_export_retries_total", "") > 0);
+    drop(second);
+    sink.fail(0);
+    let _third = start();
+    assert_eq!(verdict(&sink, 1, "safe").unwrap(), "fail");
+    assert_eq!(sink.spans()[&key(&leaf(1))].len(), 1);
+}
+
+/// A judge that passes every case. It answers a prompt that says "slow" only after `release`.
+struct Judge {
+    calls: Arc<AtomicUsize>,
+    release: CancellationToken,
+    server: Loopback,
+}
+
+impl Judge {
+    fn start() -> Self {
+        let (calls, release) = (Arc::<AtomicUsize>::default(), CancellationToken::new());
+        let (counter, released) = (Arc::clone(&calls), release.clone());
+        let server = Loopback::serve(move |prompt: String| async move {
+            assert!(prompt.contains("an answer in a log"), "{prompt}");
+            counter.fetch_add(1, SeqCst);
+            if prompt.contains("slow") {
+                released.cancelled().await;
+            }
+            let verdict = json!({"reason": "It is.", "pass": true, "score": 1}).to_string();
+            let choice = json!({"finish_reason": "stop", "message": {"content": verdict}});
+            axum::Json(json!({"choices": [choice]}))
+        });
+        Self { calls, release, server }
+    }
+}
+
+/// Sends trace 1, whose answer is only in a log record of its model call.
+fn send_chat(evalcol: &Evalcol) {
+    let text = |key: &str, text: &str| json!({"key": key, "value": {"stringValue": text}});
+    let (trace, root, chat) = (format!("{:032x}", 1), "0000000000000001", "0000000000000002");
+    let parts = json!([{"type": "text", "content": "an answer in a log"}]);
+    let messages = json!([{"role": "assistant", "parts": parts}]).to_string();
+    let log = json!({
+        "traceId": trace, "spanId": chat, "eventName": "gen_ai.client.inference.operation.details",
+        "attributes": [text("gen_ai.output.messages", &messages)],
+    });
+    let logs = json!({"resourceLogs": [{"scopeLogs": [{"logRecords": [log]}]}]});
+    evalcol.export_json(Signal::Logs, &logs);
+    let spans = json!([
+        {"traceId": trace, "spanId": root, "name": "answer"},
+        {"traceId": trace, "spanId": chat, "parentSpanId": root, "name": "chat",
+         "attributes": [text("gen_ai.operation.name", "chat")]},
+    ]);
+    let traces = json!({"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]});
+    evalcol.export_json(Signal::Traces, &traces);
+}
+
+#[test]
+fn a_verdict_that_is_still_out_is_asked_for_again_after_a_kill_and_after_a_stop() {
+    let (directory, sink, judge) = (TempDir::new().unwrap(), Sink::start(), Judge::start());
+    let directory = directory.path();
+    let keys = format!(
+        "assembler: {{quiet: 1ms, recovery: 0s}}\n\
+         shutdown_timeout: 10s\n\
+         judge: {{model: 'mock:judge', providers: {{mock: {{base_url: '{}'}}}}, hold: 1ms, timeout: 1h}}\n\
+         evaluators:\n\
+         - NoMatchingSpan: {{query: {{name_equals: {FORBIDDEN}}}, evaluation_name: safe}}\n\
+         - LLMJudge: {{rubric: quick, evaluation_name: quick}}\n\
+         - LLMJudge: {{rubric: slow, evaluation_name: slow, requires: [quick_pass]}}\n\
+         - SpanCount: {{query: {{name_equals: chat}}, min: 1, evaluation_name: last, requires: [slow_pass]}}",
+        judge.server.url
+    );
+    let mut first = start(directory, &sink, &keys);
+    send_chat(&first);
+    wait_until("both calls", || judge.calls.load(SeqCst) == 2);
+    wait_until("the spans", || sink.spans().len() == 2 && outcomes(directory).len() == 2);
+    first.stop();
+
+    let second = start(directory, &sink, &keys);
+    wait_until("the call to be repeated", || judge.calls.load(SeqCst) == 3);
+    drop(second);
+    judge.release.cancel();
+    let mut third = start(directory, &sink, &keys);
+    third.receiver();
+    wait_until("the verdict", || outcomes(directory).len() >= 4);
+    third.stop();
+
+    let mut fourth = start(directory, &sink, &keys);
+    assert_eq!(fourth.logged("waiting_spans="), "0");
+    fourth.receiver();
+    fourth.stop();
+    assert_eq!(
+        outcomes(directory),
+        ["1 last pass", "1 quick_pass pass", "1 safe pass", "1 slow_pass pass"]
+    );
+    assert_eq!(judge.calls.load(SeqCst), 4);
+    assert!(sink.spans().values().all(|copies| copies.len() == 1));
+}
