@@ -15,6 +15,7 @@ mod outbox;
 mod pacing;
 mod queue;
 pub(crate) mod storage;
+mod takeover;
 #[cfg(test)]
 mod tests;
 mod token;

@@ -2,6 +2,7 @@
 //!
 //! Invariant: one process uses a directory at a time, and what it writes there is private to its user.
 
+use std::collections::BTreeSet;
 use std::fs::{File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -10,6 +11,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
+use super::takeover::Owner;
 use crate::config::{ConfigError, Node};
 use crate::util::fs::{create_private_directory, open_private};
 
@@ -17,7 +19,7 @@ use crate::util::fs::{create_private_directory, open_private};
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct StorageConfig {
-    /// By default there is one for each set of config paths, under `$XDG_STATE_HOME/evalcol`.
+    /// By default there is one for each set of config paths, under `$XDG_STATE_HOME/evalcol`. It follows a config that is moved, if the exporters' endpoints stay the same.
     pub(crate) directory: Option<PathBuf>,
     /// How large the journal may grow before senders are told to retry.
     pub max_size_mib: std::num::NonZeroU32,
@@ -115,6 +117,23 @@ impl StorageConfig {
         let state_home = state_home.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
         Ok(state_home.ok_or(StorageError::Nowhere)?.join("evalcol").join(name_for(config_paths)))
     }
+
+    /// Opens that directory. `endpoints` are where the config's exporters send, by which a config
+    /// that was moved finds its old default directory.
+    pub(crate) fn open(
+        &self,
+        config_paths: &[PathBuf],
+        endpoints: BTreeSet<String>,
+    ) -> Result<Storage, StorageError> {
+        let directory = self.directory(config_paths)?;
+        let owner = Owner::new(config_paths, endpoints).filter(|_| self.directory.is_none());
+        let storage = match &owner {
+            Some(owner) => owner.open(directory)?,
+            None => Storage::open(directory)?,
+        };
+        Owner::record(owner.as_ref(), &storage);
+        Ok(storage)
+    }
 }
 
 /// The name of the default directory. Links are not followed, because a mounted config is often a
@@ -155,8 +174,25 @@ impl Storage {
         }
     }
 
+    /// Moves the directory, and keeps its lock.
+    pub(super) fn rename(self, path: PathBuf) -> io::Result<Self> {
+        std::fs::rename(&self.path, &path).map(|()| Self { path, ..self })
+    }
+
     /// Where it is.
     pub(crate) fn path(&self) -> &Path {
         &self.path
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn default_directories_have_the_names_that_the_first_release_gave_them() {
+        assert_eq!(name_for(&[]), "default");
+        let paths = ["/etc/evalcol/base.yaml".into(), "/etc/evalcol/prod.yaml".into()];
+        assert_eq!(name_for(&paths), "base-f8c28ee41524");
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Invariant: every key is optional, which makes a Pydantic Evals dataset file a valid config.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
@@ -10,9 +11,9 @@ use serde::Deserialize;
 use super::Limits;
 use crate::assembler::AssemblerConfig;
 use crate::config::{self, ConfigError, Duration, Entry, Node};
-use crate::delivery::storage::StorageChoice;
+use crate::delivery::storage::{Storage, StorageChoice, StorageError};
 use crate::evaluator::{Context, Engine, Registry, Resources};
-use crate::exporter::{Backfill, ExporterConfig};
+use crate::exporter::{self, Backfill, ExporterConfig};
 use crate::llm::{JudgeConfig, Judges};
 use crate::query::Query;
 use crate::receiver::{self, ReceiverConfig};
@@ -123,6 +124,20 @@ impl Config {
     /// Reads and merges files. With none, every key has its default.
     pub fn load(paths: &[PathBuf]) -> Result<Self, ConfigError> {
         Ok(Self { paths: paths.to_vec(), ..Self::from_node(&config::load(paths)?)? })
+    }
+
+    /// Opens and locks the storage directory, unless storage is off.
+    pub(crate) fn open_storage(&self) -> Result<Option<Storage>, StorageError> {
+        let StorageChoice::On(storage) = &self.storage else { return Ok(None) };
+        let addresses = exporter::destinations(&self.exporters).map(|(_, to)| to.address);
+        let mut endpoints: BTreeSet<_> = addresses.filter(|it| it.contains("://")).collect();
+        // A file may move together with its config, so files count only if there is no server.
+        if endpoints.is_empty() {
+            let files = exporter::paths_of_senders(&self.exporters);
+            let files = files.iter().filter_map(|path| std::path::absolute(path).ok());
+            endpoints.extend(files.map(|path| path.display().to_string()));
+        }
+        storage.open(&self.paths, endpoints).map(Some)
     }
 
     /// Reads YAML that errors will call `name`.

@@ -69,10 +69,7 @@ impl Service {
         let plan = config.limits.memory_plan()?;
         let memory = Memory::new(plan.budget);
         let watch = resident::watch(memory.clone(), plan)?;
-        let storage = match &config.storage {
-            StorageChoice::On(storage) => Some(Storage::open(storage.directory(&config.paths)?)?),
-            StorageChoice::None => None,
-        };
+        let storage = config.open_storage()?;
         let reloader =
             Reloader::new(registry.clone(), Arc::clone(&telemetry), storage.as_ref(), &memory)?;
         let evaluators = reloader.build(&config)?;

@@ -13,6 +13,7 @@ mod judges;
 mod layers;
 mod library;
 mod manual;
+mod moved_config;
 mod page;
 mod released_formats;
 mod reliability;
