@@ -9,7 +9,7 @@ use serde::de::value::StrDeserializer;
 use serde::de::{self, DeserializeSeed, Deserializer, Error, Expected, Unexpected, Visitor};
 
 use super::node::Value;
-use super::{ConfigError, Node, located};
+use super::{ConfigError, Node, located, security};
 
 impl<'de> Deserializer<'de> for &Node {
     type Error = ConfigError;
@@ -94,9 +94,10 @@ impl<'de> Deserializer<'de> for &Node {
     fn deserialize_struct<V: Visitor<'de>>(
         self,
         _: &str,
-        _: &[&str],
+        fields: &[&str],
         visitor: V,
     ) -> Result<V::Value, ConfigError> {
+        security::refuse_empty(self, fields)?;
         self.deserialize_map(visitor)
     }
 

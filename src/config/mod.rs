@@ -26,6 +26,7 @@ mod pairs;
 mod scalar;
 pub(crate) mod schema;
 mod secret;
+mod security;
 mod substitute;
 #[cfg(test)]
 mod tests;

@@ -27,6 +27,7 @@ pub(super) struct Prometheus {
     #[serde(default = "default_endpoint")]
     endpoint: Endpoint,
     /// Serve TLS.
+    #[serde(default, deserialize_with = "crate::config::present")]
     tls: Option<ServerTls>,
     /// Further labels for the metrics of scores, named as in the top-level `dimensions`.
     #[serde(default = "Dimensions::none")]
