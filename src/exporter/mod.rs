@@ -7,6 +7,7 @@
 
 mod backend;
 mod backfill;
+mod borrowed_redaction;
 mod config;
 mod debug;
 mod encode;
@@ -23,6 +24,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 pub(crate) use self::backfill::{Backfill, ExportTotals};
+use self::borrowed_redaction::redaction_of;
 pub(crate) use self::config::ExporterConfig;
 use self::helper::lane::Lane;
 use self::startup::Context;
@@ -81,11 +83,21 @@ pub(crate) struct Destination {
     pub receives: String,
 }
 
+impl Destination {
+    /// How `receives` names spans.
+    const SPANS: &str = "spans with their scores";
+
+    fn gets_spans(&self) -> bool {
+        self.receives.contains(Self::SPANS)
+    }
+}
+
 /// Checks what reading a config does not, such as certificate files. Opens no port and writes no file.
 pub(crate) fn check(configs: &Components<ExporterConfig>) -> Result<(), ConfigError> {
-    configs
-        .values()
-        .try_for_each(|config| config.exporter().check().map_err(|why| config.error(why)))
+    configs.values().try_for_each(|config| {
+        let checked = config.exporter().check().and_then(|()| redaction_of(config, configs));
+        checked.map(drop).map_err(|why| config.error(why))
+    })
 }
 
 /// Each place that data goes to, with the exporter that sends it.
@@ -94,30 +106,12 @@ pub(crate) fn destinations(
 ) -> impl Iterator<Item = (&ComponentId, Destination)> {
     configs.iter().flat_map(move |(id, config)| {
         config.exporter().destinations().into_iter().map(move |mut destination| {
-            if let Some(redaction) = redaction_of(config, configs) {
+            if let Ok(Some(redaction)) = redaction_of(config, configs) {
                 destination.receives += &format!(" ({redaction})");
             }
             (id, destination)
         })
     })
-}
-
-/// The redaction of `config`, which is one of `all`. A backend borrows the redaction of its spans,
-/// because an explanation may quote what was removed from them.
-fn redaction_of(config: &ExporterConfig, all: &Components<ExporterConfig>) -> Option<Redaction> {
-    let own = config.exporter();
-    if !own.borrows_redaction() {
-        return own.redaction().cloned();
-    }
-    let servers = own.destinations();
-    let is_ours = |to: &Destination| {
-        let mut bases = servers.iter().map(|server| server.address.trim_end_matches('/'));
-        bases.any(|base| to.address.strip_prefix(base).is_some_and(|path| path.starts_with('/')))
-    };
-    let others = all.values().map(|other| other.exporter());
-    let beside = others.filter(|other| other.destinations().iter().any(is_ours));
-    let lent = beside.filter_map(Exporter::redaction).find(|redaction| !redaction.is_off());
-    Some(lent.cloned().unwrap_or_default())
 }
 
 /// The files that the exporters write.

@@ -103,8 +103,8 @@ pub(super) async fn start_for(
     let (mut running, counters) = (Running::default(), &Counters::new(&shared.telemetry));
     let mut tasks = Vec::new();
     for (id, config) in wanted() {
-        let (lanes, redaction) =
-            (&mut running.lanes, redaction_of(config, configs).unwrap_or_default());
+        let redaction = redaction_of(config, configs).map_err(|why| config.error(why))?;
+        let (lanes, redaction) = (&mut running.lanes, redaction.unwrap_or_default());
         let mut context = Context {
             id,
             redaction,

@@ -22,6 +22,7 @@ use super::{JudgeConfig, ModelSettings, ResponseSchema, Verdict, extract, settin
 use crate::config::ConfigError;
 use crate::model::score::{Reason, Unscored};
 use crate::net::retry::{Failure, Fault};
+use crate::redact::server_message;
 use crate::util::clock::Time;
 
 /// Calls a model with one evaluator's settings and schema.
@@ -214,7 +215,8 @@ impl Client {
                 (CUT_OFF, "the reply was cut off; raise `model_settings.max_tokens`".to_owned())
             }
             NoAnswer::Refused(reason) => {
-                (REFUSED, format!("the reply was withheld ({:.40})", endpoint.scrub(reason)))
+                let reason = server_message(&endpoint.scrub(reason), 40);
+                (REFUSED, format!("the reply was withheld ({reason})"))
             }
         })?;
         let mut verdict = extract::verdict(&reply, schema).map_err(|problem| (INVALID, problem))?;

@@ -32,7 +32,8 @@ pub(crate) struct JudgeConfig {
     pub providers: IndexMap<String, Located<ProviderConfig>>,
     /// If set, the only places that a judge may be: hosts, `host:port`, or the beginnings of URLs.
     pub allowed_endpoints: Option<Vec<Located<String>>>,
-    /// What is hidden from judges, or `none`.
+    /// What is hidden from judges. Secrets and payment cards always are, unless this is `none`.
+    #[serde(deserialize_with = "Redaction::with_secrets_and_cards")]
     pub redact: Redaction,
     /// How long one request may take.
     pub timeout: Duration,
@@ -58,7 +59,7 @@ impl Default for JudgeConfig {
             prices: IndexMap::new(),
             providers: IndexMap::new(),
             allowed_endpoints: None,
-            redact: Redaction::secrets(),
+            redact: Redaction::secrets_and_cards(),
             timeout: Duration::from_secs(60),
             max_retries: 4,
             max_concurrency: None,

@@ -65,6 +65,15 @@ pub(super) fn is_score(key: &str) -> bool {
     key == "error.type" || matches!(event_field, Some("name" | "score.value" | "score.label"))
 }
 
+/// The key of an explanation in a score event.
+pub(super) const EXPLANATION: &str = "gen_ai.evaluation.explanation";
+
+/// Whether `key` holds the explanation of a score, or the details of an evaluator's error.
+pub(super) fn is_explanation(key: &str) -> bool {
+    let is_field = || key.ends_with(".explanation") || key.ends_with(".error");
+    key == EXPLANATION || (key.starts_with("eval.") && is_field())
+}
+
 /// Whether the query of this attribute's URL can hold a question or a tool's arguments.
 pub(super) fn is_url(key: &str) -> bool {
     matches!(key, "url.full" | "http.url" | "http.target")

@@ -1,6 +1,7 @@
 //! Replaces personal data, secrets and the user's patterns with masks such as `[EMAIL]`.
 //!
-//! Invariant: JSON stays valid, also inside a string of other JSON, and only masked bytes change.
+//! Invariant: only masked bytes change. JSON stays valid, also inside a string of other JSON,
+//! except in an explanation, which is read as prose.
 //! Invariant: time is linear in the text, because at most [`MAX_ESCAPE_DEPTH`] levels of escapes are undone.
 
 use std::borrow::Cow;
@@ -10,6 +11,7 @@ use std::ops::Range;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
+use super::content;
 use super::pii::{self, PiiKind};
 use super::unescaped::Unescaped;
 use crate::otlp::json::string_end;
@@ -49,6 +51,9 @@ impl Masker {
     /// Masks `text`, which is the value of `key`.
     pub(super) fn text<'a>(&self, key: &str, text: &'a str) -> Cow<'a, str> {
         let mut hits = self.find(key, text, 0);
+        if content::is_explanation(key) {
+            self.find_restated(text, &mut hits);
+        }
         if hits.is_empty() {
             return text.into();
         }
@@ -106,6 +111,21 @@ impl Masker {
         hits
     }
 
+    /// An explanation repeats values without the context by which they were found in the trace. So
+    /// a phone number needs no layout or key here, and a pattern also applies to each quotation alone.
+    fn find_restated(&self, explanation: &str, hits: &mut Vec<Hit>) {
+        if self.kinds.contains(&PiiKind::Phone) {
+            let phones = pii::possible_phones(explanation).into_iter();
+            hits.extend(phones.map(|range| Hit { range, mask: mask_of(PiiKind::Phone) }));
+        }
+        let mut backticks = memchr::memchr_iter(b'`', explanation.as_bytes());
+        while let (Some(open), Some(close)) = (backticks.next(), backticks.next()) {
+            hits.extend(self.find("", &explanation[open + 1..close], 0).into_iter().map(|hit| {
+                Hit { range: open + 1 + hit.range.start..open + 1 + hit.range.end, ..hit }
+            }));
+        }
+    }
+
     /// Scans each string and number of valid `json` separately, so that no mask covers JSON syntax.
     fn find_in_json<'a>(&self, mut key: &'a str, json: &'a str, depth: usize) -> Vec<Hit> {
         let (bytes, mut hits, mut at) = (json.as_bytes(), Vec::new(), 0);
@@ -150,7 +170,7 @@ impl Masker {
         let skip = keyed.len() - text.len();
         let found = pii::find(&keyed, &self.kinds).into_iter().map(|finding| Hit {
             range: finding.range.start.saturating_sub(skip)..finding.range.end.saturating_sub(skip),
-            mask: format!("[{}]", finding.kind).to_uppercase(),
+            mask: mask_of(finding.kind),
         });
         let matches = self.patterns.iter().flat_map(|it| it.regex().find_iter(text.as_bytes()));
         let matches = matches.filter(|found| !found.is_empty()).map(|found| Hit {
@@ -161,10 +181,21 @@ impl Masker {
     }
 }
 
+fn mask_of(kind: PiiKind) -> String {
+    format!("[{kind}]").to_uppercase()
+}
+
 fn owned(text: Cow<'_, str>) -> Option<String> {
     match text {
         Cow::Owned(changed) => Some(changed),
         Cow::Borrowed(_) => None,
+    }
+}
+
+impl PartialEq for Masker {
+    fn eq(&self, other: &Self) -> bool {
+        let [ours, theirs] = [self, other].map(|it| it.patterns.iter().map(Pattern::source));
+        self.kinds == other.kinds && ours.eq(theirs)
     }
 }
 

@@ -16,10 +16,11 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::Value;
 
 use self::masker::Masker;
+use self::pii::PiiKind;
 use self::policy::Policy;
 use crate::config::{ConfigError, Node};
 use crate::model::case::Case;
@@ -27,13 +28,21 @@ use crate::model::score::{Evaluation, ScoreValue};
 use crate::model::shipment::ScoredCase;
 use crate::otlp::Signal;
 use crate::query::Pattern;
+use crate::util::text::shorten;
+
+/// The start of a `message` from a server, fit for the log. The message may quote what the server
+/// was sent, so every kind is masked, and only then is it cut.
+pub(crate) fn server_message(message: &str, max_bytes: usize) -> String {
+    let masker = Masker::new(PiiKind::ALL.to_vec(), Vec::new());
+    shorten(masker.text("", message).trim(), max_bytes).into_owned()
+}
 
 /// What is hidden from a destination. Secrets, such as API keys and tokens, are masked by any such block.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct RedactionConfig {
     /// Kinds of personal data to mask.
-    mask: Vec<pii::PiiKind>,
+    mask: Vec<PiiKind>,
     /// Regular expressions whose matches are masked.
     patterns: Vec<Pattern>,
     /// Remove messages, documents, tool arguments and results, explanations, error messages and log bodies.
@@ -44,7 +53,7 @@ struct RedactionConfig {
 }
 
 /// One destination's `redact` setting. The default is off, and cloning is cheap.
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(try_from = "Node")]
 pub struct Redaction(Option<Arc<Policy>>);
 
@@ -52,10 +61,17 @@ impl TryFrom<Node> for Redaction {
     type Error = ConfigError;
 
     fn try_from(node: Node) -> Result<Self, ConfigError> {
+        Self::read(&node, None)
+    }
+}
+
+impl Redaction {
+    /// Reads a `redact` setting. Unless it is `none`, it also masks the kind `implied`.
+    fn read(node: &Node, implied: Option<PiiKind>) -> Result<Self, ConfigError> {
         if node.as_str() == Some("none") {
             return Ok(Self::default());
         }
-        if node.as_map().is_none() && !node.is_null() {
+        if node.as_map().is_none() {
             return Err(node.error("expected `none`, or a map such as `{mask: [email, phone]}`"));
         }
         let RedactionConfig { mask, patterns, drop_content, keep_attributes } =
@@ -65,16 +81,23 @@ impl TryFrom<Node> for Redaction {
             regex::Regex::new(&format!("^(?s:{})$", patterns.collect::<Vec<_>>().join("|")))
         });
         let keep_attributes = keep_attributes.transpose().map_err(|error| node.error(error))?;
-        let masker = Masker::new(mask, patterns);
+        let masker = Masker::new(mask.into_iter().chain(implied).collect(), patterns);
         Ok(Self(Some(Arc::new(Policy { masker, drop_content, keep_attributes }))))
     }
-}
 
-impl Redaction {
-    /// Masks secrets and nothing else.
-    pub(crate) fn secrets() -> Self {
-        let masker = Masker::new(Vec::new(), Vec::new());
+    /// The default of judges, remote evaluators and the page.
+    pub(crate) fn secrets_and_cards() -> Self {
+        let masker = Masker::new(vec![PiiKind::Card], Vec::new());
         Self(Some(Arc::new(Policy { masker, drop_content: false, keep_attributes: None })))
+    }
+
+    /// Reads a setting that adds to [`Self::secrets_and_cards`], so that asking for one more mask
+    /// does not take another away.
+    pub(crate) fn with_secrets_and_cards<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Self, D::Error> {
+        Self::read(&<Node as Deserialize>::deserialize(deserializer)?, Some(PiiKind::Card))
+            .map_err(de::Error::custom)
     }
 
     /// Whether everything passes unchanged.
@@ -90,6 +113,11 @@ impl Redaction {
     /// Masks `text`. If it is JSON, it stays valid.
     pub(crate) fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
         self.0.as_ref().map_or(text.into(), |policy| policy.masker.text("", text))
+    }
+
+    /// Whether anything is masked in `text`, which is the value of `key`.
+    pub(crate) fn masks(&self, key: &str, text: &str) -> bool {
+        self.0.as_ref().is_some_and(|policy| policy.masker.text(key, text) != text)
     }
 
     /// Masks the strings, keys and numbers of `value`.
@@ -133,8 +161,10 @@ impl Redaction {
         };
         let keeps_explanation =
             !policy.drop_content && policy.keep_attributes.as_ref().is_none_or(is_listed);
-        let explain =
-            |text: Option<&str>| Some(self.mask(text.filter(|_| keeps_explanation)?).into_owned());
+        let explain = |text: Option<&str>| {
+            let text = text.filter(|_| keeps_explanation)?;
+            Some(policy.masker.text(content::EXPLANATION, text).into_owned())
+        };
         match &mut evaluation.result {
             Err(unscored) => unscored.detail = explain(unscored.detail.as_deref()).map(Cow::Owned),
             Ok(score) => {

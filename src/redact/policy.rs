@@ -13,6 +13,14 @@ pub(super) struct Policy {
     pub keep_attributes: Option<regex::Regex>,
 }
 
+impl PartialEq for Policy {
+    fn eq(&self, other: &Self) -> bool {
+        let [ours, theirs] =
+            [self, other].map(|it| it.keep_attributes.as_ref().map(regex::Regex::as_str));
+        self.masker == other.masker && self.drop_content == other.drop_content && ours == theirs
+    }
+}
+
 impl Policy {
     /// Whether text outside attributes, such as a log's body, is kept.
     pub(super) fn keeps_free_text(&self) -> bool {

@@ -58,6 +58,31 @@ fn masks_see_through_json_and_leave_it_valid() {
 }
 
 #[test]
+fn an_explanation_hides_a_value_that_has_lost_its_context() {
+    let redaction = redaction("{mask: [phone], patterns: ['^user-.*$']}");
+    let masker = &redaction.0.as_ref().unwrap().masker;
+    for (text, want) in [
+        ("It gives out 4155550123, and 44 20 7946 0958.", "It gives out [PHONE], and [PHONE]."),
+        ("span `user-7` matches", "span `[REDACTED]` matches"),
+    ] {
+        for key in [content::EXPLANATION, "eval.tone.explanation", "eval.tone.error"] {
+            assert_eq!(masker.text(key, text), want);
+        }
+        assert_ne!(masker.text("output.value", text), want);
+    }
+    let harmless = "Order 4155550123 of 2026-01-15 10:30 scores 0.123456789, at 1500000 tokens.";
+    assert_eq!(masker.text(content::EXPLANATION, harmless), harmless);
+}
+
+#[test]
+fn a_message_from_a_server_is_masked_before_it_is_cut() {
+    for max_bytes in 0..50 {
+        let message = server_message("bad 4111111111111111 of ann@example.com", max_bytes);
+        assert!("bad [CARD] of [EMAIL]".starts_with(message.trim_end_matches('…')), "{message}");
+    }
+}
+
+#[test]
 fn json_stays_valid_whatever_a_pattern_matches() {
     let mut random = fastrand::Rng::with_seed(5);
     let pieces = ["a", "7", "\"", "\\", "\n", "é", "😀", "{", ":", " ", "\\u0061", "[1]", "\u{1}"];

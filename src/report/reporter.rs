@@ -12,8 +12,9 @@ use super::{
 };
 use crate::config::ConfigError;
 use crate::model::case::Case;
-use crate::model::score::{Evaluation, ScoreSpec};
+use crate::model::score::{Evaluation, Score, ScoreSpec, ScoreValue};
 use crate::model::shipment::ScoredCase;
+use crate::redact::Redaction;
 
 /// Turns scored cases into a [`Summary`], and summaries into a [`Report`]. Threads can share one.
 #[derive(Default)]
@@ -63,6 +64,25 @@ impl Reporter {
     /// the same dimension values. The history uses this to prefer rare cases as samples.
     pub(crate) fn count(&self, scored: &ScoredCase, summary: &mut Summary) -> u64 {
         self.add(scored, summary, 0)
+    }
+
+    /// Whether [`Reporter::count`] may keep some text of `scored` that `redaction` hides.
+    pub(crate) fn counts_depend_on(&self, redaction: &Redaction, scored: &ScoredCase) -> bool {
+        if redaction.is_off() {
+            return false;
+        }
+        let has_hidden_label = |evaluation: &Evaluation| match &evaluation.result {
+            Ok(Score { value: ScoreValue::Label(label), .. }) => redaction.masks("", label),
+            _ => false,
+        };
+        // A value that was cut may end in the start of something that a mask no longer finds.
+        let is_hidden =
+            |&(name, value): &(&str, &str)| value.ends_with('…') || redaction.masks(name, value);
+        redaction.drops_data()
+            || !self.analyses.is_empty()
+            || redaction.masks("", scored.trace.root().origin().service())
+            || scored.evaluations.iter().any(has_hidden_label)
+            || self.with_values(scored, |_, values| values.iter().any(is_hidden))
     }
 
     fn add(&self, scored: &ScoredCase, summary: &mut Summary, max_examples: usize) -> u64 {

@@ -2,6 +2,7 @@
 //!
 //! Invariant: whether a case is sampled is decided from counts, before anything of it is copied.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
@@ -10,6 +11,7 @@ use super::sample::{Cause, Sample};
 use super::{WIDTHS, seconds};
 use crate::model::score::Evaluation;
 use crate::model::shipment::ScoredCase;
+use crate::redact::Redaction;
 use crate::report::{Reporter, Summary};
 
 /// How many cases with the same score, cause and dimensions may be sampled.
@@ -38,12 +40,27 @@ pub struct WriteBuffer {
 impl WriteBuffer {
     /// Adds a case, or the late part of one.
     pub fn add(&mut self, reporter: &Reporter, scored: &ScoredCase) {
+        self.add_redacted(reporter, scored, &Redaction::default());
+    }
+
+    /// As [`Self::add`], keeping nothing that `redaction` hides.
+    ///
+    /// Redacting costs many times more than counting, so a case is redacted only if it is sampled
+    /// or its counts could differ.
+    pub(crate) fn add_redacted(
+        &mut self,
+        reporter: &Reporter,
+        scored: &ScoredCase,
+        redaction: &Redaction,
+    ) {
+        let redacted = reporter.counts_depend_on(redaction, scored).then(|| redaction.case(scored));
         let minute = seconds(scored.time) / WIDTHS[0] * WIDTHS[0];
         let summary = self.minutes.entry(minute).or_insert_with(|| reporter.summary());
-        let rarest = reporter.count(scored, summary);
+        let rarest = reporter.count(redacted.as_deref().unwrap_or(scored), summary);
         self.evaluations += scored.evaluations.len();
         if rarest <= MAX_REPEATS && self.should_sample(scored, rarest == 1) {
-            let sample = Sample::of(scored, reporter.dimensions());
+            let redacted: Cow<'_, _> = redacted.unwrap_or_else(|| redaction.case(scored));
+            let sample = Sample::of(&redacted, reporter.dimensions());
             for (spec, cause) in &sample.causes {
                 if !self.has_sample(&spec.name, *cause) {
                     self.sampled_causes.entry(spec.name.clone()).or_default().push(*cause);

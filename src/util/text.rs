@@ -7,17 +7,22 @@ pub(crate) fn without_byte_order_mark(bytes: &[u8]) -> &[u8] {
     bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)
 }
 
-/// Cuts `text` to `max_bytes`, and adds an ellipsis if anything was cut.
-pub(crate) fn shorten(text: &str, max_bytes: usize) -> Cow<'_, str> {
-    shorten_with(text, max_bytes, "…")
+/// `text`, if it is short enough for an explanation to quote.
+///
+/// An explanation quotes a text whole or not at all. Each destination masks it later, and no mask
+/// can find half of a value.
+pub(crate) fn quotable(text: &str) -> Option<&str> {
+    const MAX_BYTES: usize = 500;
+    (text.len() <= MAX_BYTES).then_some(text)
 }
 
-/// Like [`shorten`], with `mark` in place of the ellipsis.
-pub(crate) fn shorten_with<'a>(text: &'a str, max_bytes: usize, mark: &str) -> Cow<'a, str> {
+/// Cuts `text` to `max_bytes`, and adds an ellipsis if anything was cut. Text that is still to be
+/// masked must not be cut; see [`quotable`].
+pub(crate) fn shorten(text: &str, max_bytes: usize) -> Cow<'_, str> {
     if text.len() <= max_bytes {
         return text.into();
     }
-    [&text[..text.floor_char_boundary(max_bytes)], mark].concat().into()
+    [&text[..text.floor_char_boundary(max_bytes)], "…"].concat().into()
 }
 
 /// Replaces line breaks, control characters and bidirectional overrides, so that `text` is safe to print.

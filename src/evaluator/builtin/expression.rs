@@ -11,7 +11,7 @@ use crate::expression::Program;
 use crate::model::score::{Reason, Score, ScoreValue, Unscored};
 use crate::model::value::{self, JsonType};
 use crate::otlp::SpanId;
-use crate::util::text::shorten_with;
+use crate::util::text::quotable;
 
 /// The keys of a result that comes with its reason.
 const RESULT_KEYS: [&str; 3] = ["value", "reason", "span"];
@@ -151,9 +151,8 @@ impl Evaluator for Expression {
 
 /// Says on one line that the expression `source` is false.
 fn explain_false(source: &str) -> String {
-    const MAX_QUOTED_BYTES: usize = 100;
     let line = Vec::from_iter(source.split_whitespace()).join(" ");
-    format!("`{}` is false", shorten_with(&line, MAX_QUOTED_BYTES, "..."))
+    quotable(&line).map_or("the expression is false".into(), |line| format!("`{line}` is false"))
 }
 
 fn score(result: &Value) -> Result<Score, Unscored> {

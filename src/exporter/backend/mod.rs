@@ -17,7 +17,7 @@ macro_rules! backend_config {
                 /// Longest wait for one attempt.
                 #[serde(default = "super::api::default_timeout")]
                 timeout: crate::config::Duration,
-                /// What is masked or removed first. By default what an `otlp_http` exporter hides from the same server.
+                /// What is masked or removed first. By default what an `otlp_http` exporter hides from the same server. It is required if spans are redacted and may take another route.
                 #[serde(default, deserialize_with = "crate::config::present")]
                 redact: Option<crate::redact::Redaction>,
             }

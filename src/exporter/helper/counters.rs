@@ -149,7 +149,7 @@ impl LaneMetrics {
 
     pub(in crate::exporter) fn dropped(&self, items: usize, reason: DropReason, cause: &str) {
         let (counter, throttle) = &self.dropped[reason as usize];
-        *self.last_drop.lock() = Some((reason, brief(cause).into()));
+        *self.last_drop.lock() = Some((reason, brief(cause)));
         counter.inc_by(items as u64);
         let refuses_everything = reason == DropReason::Refused
             && self.refusals_in_a_row.fetch_add(1, Relaxed) + 1 >= MAX_REFUSALS_IN_A_ROW;
@@ -172,7 +172,7 @@ impl LaneMetrics {
     }
 }
 
-/// Shortens `cause`. Log it as a field, so that it is quoted and escaped.
-fn brief(cause: &str) -> &str {
-    cause[..cause.floor_char_boundary(MAX_CAUSE)].trim()
+/// Masks and shortens `cause`. Log it as a field, so that it is quoted and escaped.
+fn brief(cause: &str) -> String {
+    crate::redact::server_message(cause, MAX_CAUSE)
 }

@@ -64,7 +64,7 @@ impl Selection<'_> {
         let mut by_address: IndexMap<String, Vec<&str>> = IndexMap::new();
         for (content, signal) in self.contents() {
             by_address.entry(address(signal)).or_default().push(match content {
-                Content::Traffic(Signal::Traces) => "spans with their scores",
+                Content::Traffic(Signal::Traces) => Destination::SPANS,
                 Content::Traffic(signal) => signal.into(),
                 Content::ScoreEvents { only_late: true } => "late scores",
                 _ => "all scores",

@@ -35,6 +35,7 @@ pub(super) struct Page {
     /// The tokens that readers must give. A browser asks for one as the password.
     auth: Option<Auth>,
     /// Serve TLS.
+    #[serde(deserialize_with = "crate::config::present")]
     tls: Option<ServerTls>,
     /// Where people reach the page, if not at `endpoint`. Alerts link to it, and its host name is accepted.
     url: Option<String>,
@@ -44,7 +45,8 @@ pub(super) struct Page {
     retention: Duration,
     /// How many failing and skipped traces are kept.
     max_traces: NonZeroU32,
-    /// What is masked or removed before anything is stored.
+    /// What is masked or removed before anything is stored. Secrets and payment cards always are, unless this is `none`.
+    #[serde(deserialize_with = "Redaction::with_secrets_and_cards")]
     redact: Redaction,
     /// A report file to keep up to date: .json, .md, .html, .xml or .txt.
     path: Option<PathBuf>,
@@ -65,7 +67,7 @@ impl Default for Page {
             allowed_hosts: Vec::new(),
             retention: Duration(age),
             max_traces: NonZeroU32::MIN.saturating_add(traces - 1),
-            redact: Redaction::default(),
+            redact: Redaction::secrets_and_cards(),
             path: None,
             interval: Duration::from_secs(60),
             window: Duration::from_secs(3600),

@@ -94,7 +94,7 @@ impl HistoryWriter {
     fn add(&self, shipment: &ShipmentHandle, redaction: &Redaction) {
         let (reporter, mut buffer) = (self.reporter.get(), self.buffer.lock());
         for case in &shipment.cases {
-            if contain(|| buffer.add(&reporter, &redaction.case(case))).is_none() {
+            if contain(|| buffer.add_redacted(&reporter, case, redaction)).is_none() {
                 let cause = "adding a case to the report panicked";
                 self.metrics.dropped(case.evaluations.len(), DropReason::InternalError, cause);
             }

@@ -11,6 +11,7 @@ use serde_json::Value;
 use crate::llm::prompt::Prompt;
 use crate::net::client::retry_after;
 use crate::net::retry::{Failure, Fault};
+use crate::redact::server_message;
 use crate::util::clock::Time;
 
 const MAX_MESSAGE: usize = 300;
@@ -105,8 +106,8 @@ pub(in crate::llm) fn failure(
         // These messages quote parts of the key.
         401 => "the key was not accepted".to_owned(),
         _ => {
-            let start = &message[..message.floor_char_boundary(MAX_MESSAGE)];
-            up_to_quotation(start, prompt).split_whitespace().collect::<Vec<_>>().join(" ")
+            let start = server_message(message, MAX_MESSAGE);
+            up_to_quotation(&start, prompt).split_whitespace().collect::<Vec<_>>().join(" ")
         }
     };
     let asked = retry_after(headers, Time::wall()).or_else(|| retry_info(json));

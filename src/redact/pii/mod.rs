@@ -90,6 +90,14 @@ pub(crate) fn find(text: &str, kinds: &[PiiKind]) -> Vec<Finding> {
     findings
 }
 
+/// Every number that has the length of a phone number, whatever its layout, unless a word such as
+/// `order` comes before it.
+pub(super) fn possible_phones(text: &str) -> Vec<Range<usize>> {
+    let mut ranges = Vec::new();
+    number::possible_phones(text.as_bytes(), &mut |range| ranges.push(range));
+    ranges
+}
+
 type OnMatch<'a> = &'a mut dyn FnMut(Range<usize>);
 
 /// A pattern over ASCII.

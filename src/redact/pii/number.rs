@@ -74,6 +74,16 @@ pub(super) fn phones(text: &[u8], found: OnMatch<'_>) {
     });
 }
 
+pub(super) fn possible_phones(text: &[u8], found: OnMatch<'_>) {
+    static NUMBER: LazyLock<Regex> =
+        LazyLock::new(|| ascii(&format!(r"\(?\d(?:(?:\){GAP}?|{GAP}?\(?)\d){{8,14}}")));
+    scan(text, &NUMBER, skip_to_long_number, found, |before, number| {
+        let is_decimal = number.iter().filter(|byte| !byte.is_ascii_digit()).eq(b".");
+        // A date has eight digits.
+        digits(number).count() > 8 && !is_decimal && !REFERENCES.match_end(before)
+    });
+}
+
 /// Reports each match of `pattern` that stands alone and that `accept` approves. If the whole match
 /// is not approved, its longest approved prefix of whole groups is reported. `accept` gets the text
 /// before the candidate, and the candidate.

@@ -36,6 +36,10 @@ struct LoadedEvaluator {
 }
 
 impl Analyses {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
     /// Adds a report evaluator. Stored observations are used only by one that has the same `key`.
     pub(super) fn add(&mut self, mut key: String, evaluator: Box<dyn ReportEvaluator>) {
         while self.all.iter().any(|other| other.key == key) {

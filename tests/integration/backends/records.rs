@@ -204,7 +204,7 @@ fn scores_hide_what_the_spans_to_the_same_server_hide() {
         for (is_same_server, own, want) in [
             (true, "", "ask [EMAIL]"),
             (true, "redact: none,", "ask ann@example.com"),
-            (false, "", "ask ann@example.com"),
+            (false, "redact: none,", "ask ann@example.com"),
             (false, "redact: {patterns: [ask]},", "] ann@example.com"),
         ] {
             let [server, other] = [(); 2].map(|()| Server::start());

@@ -15,7 +15,7 @@ use serde_json::Value;
 use crate::evaluator::{Input, Registry};
 use crate::model::score::Unscored;
 use crate::model::value::{self, wide};
-use crate::util::text::shorten_with;
+use crate::util::text::quotable;
 
 pub(super) fn register(registry: &mut Registry) {
     registry
@@ -50,8 +50,7 @@ fn restore_wide_integers(input: &Input<'_>, value: &Value, keys: [&str; 2]) -> O
     wide::may_be_rounded(value).then(|| keys.into_iter().find_map(restore))?
 }
 
-/// A value from the config, as short JSON.
+/// A value from the config, as JSON unless that is too long.
 fn quote(value: &Value) -> String {
-    const MAX_BYTES: usize = 100;
-    shorten_with(&value::json(value), MAX_BYTES, "...").into_owned()
+    quotable(&value::json(value)).unwrap_or("the value in the config").to_owned()
 }

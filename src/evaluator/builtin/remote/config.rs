@@ -31,8 +31,11 @@ pub(crate) struct RemoteConfig {
     /// Also send the span tree, with every attribute and event.
     #[serde(default)]
     pub(super) spans: bool,
-    /// What the server may not see; see [redaction](redaction.md). By default, secrets are masked.
-    #[serde(default = "Redaction::secrets")]
+    /// What the server may not see; see [redaction](redaction.md). Secrets and payment cards always are masked, unless this is `none`.
+    #[serde(
+        default = "Redaction::secrets_and_cards",
+        deserialize_with = "Redaction::with_secrets_and_cards"
+    )]
     pub(super) redact: Redaction,
     /// Longest wait for one attempt.
     #[serde(default = "timeout")]

@@ -19,8 +19,11 @@ use crate::model::score::{Reason, Unscored};
 use crate::net::client::{self, Answer};
 use crate::net::limiter::{ByteQuota, Limiter, LimiterPool, Policy, Traffic};
 use crate::net::retry::{Failure, Fault};
+use crate::redact::server_message;
 use crate::util::clock::Time;
 
+/// The most bytes of a server's error message that are logged and put on spans.
+const MAX_MESSAGE: usize = 2000;
 /// Results end up on spans, which a much longer one would make undeliverable.
 const MAX_ANSWER: usize = 256 << 10;
 
@@ -162,7 +165,8 @@ impl Server {
         // The server's words end up on spans.
         read.map_err(|failure| {
             let secrets = client::credentials([&self.url], &self.config.headers);
-            Failure { message: Secret::scrub(&secrets, failure.message), ..failure }
+            let message = Secret::scrub(&secrets, failure.message);
+            Failure { message: server_message(&message, MAX_MESSAGE), ..failure }
         })
     }
 }

@@ -11,7 +11,7 @@ mod order;
 use crate::evaluator::{Registry, Reply};
 use crate::model::score::Score;
 use crate::otlp::Span;
-use crate::util::text::shorten_with;
+use crate::util::text::quotable;
 
 pub(super) fn register(registry: &mut Registry) {
     registry
@@ -31,12 +31,12 @@ pub(super) fn register(registry: &mut Registry) {
         .example("{first: {name_contains: verify}, then: {name_contains: refund}}");
 }
 
-/// The maximum bytes of a span's name in an explanation. Some libraries name a span by its SQL.
-const MAX_NAME_BYTES: usize = 100;
-
-/// A failure whose explanation is ``span `NAME` ``, followed by `what` and `detail`.
+/// A failure whose explanation is ``span `NAME` ``, followed by `what` and `detail`. The span's id
+/// stands in for a very long name, such as the SQL by which some libraries name a span.
 pub(super) fn blame(span: &Span, what: &str, detail: &str) -> Reply {
-    let name = shorten_with(span.name(), MAX_NAME_BYTES, "...");
-    let explanation = ["span `", &name, "` ", what, detail].concat();
+    let explanation = match quotable(span.name()) {
+        Some(name) => ["span `", name, "` ", what, detail].concat(),
+        None => format!("span {} {what}{detail}", span.id()),
+    };
     Score::from(false).because(explanation).blaming(span.id()).into()
 }

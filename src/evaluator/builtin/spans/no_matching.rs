@@ -47,9 +47,9 @@ mod tests {
     }
 
     #[test]
-    fn a_long_name_is_cut_between_characters() {
+    fn a_long_name_is_left_out_rather_than_cut() {
         let trace = trace([span(1, 0).name(&"€".repeat(500))]);
-        let want = format!("fail 1: span `{}...` matches {{}}", "€".repeat(33));
+        let want = "fail 1: span 0000000000000001 matches {}";
         assert_eq!(verdict("NoMatchingSpan: {query: {}}", &trace), want);
     }
 }
