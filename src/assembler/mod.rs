@@ -6,6 +6,7 @@
 
 mod adaptive_quiet;
 mod config;
+mod eviction;
 mod history;
 mod late;
 mod released;
@@ -212,11 +213,10 @@ impl Assembler {
         }
     }
 
-    /// Releases the oldest traces as partial until at most `bytes` are held.
+    /// Releases traces as partial until at most `bytes` are held. The service that holds the most
+    /// gives way first.
     pub(crate) fn evict_to(&mut self, bytes: usize, out: &mut Released) {
-        let mut by_age: Vec<_> = self.first_arrivals().map(|(id, first)| (first, id)).collect();
-        by_age.sort_unstable();
-        for (_, id) in by_age {
+        for id in eviction::order(&self.open) {
             if self.held_bytes <= bytes {
                 break;
             }
@@ -236,6 +236,7 @@ impl Assembler {
         (spans, logs)
     }
 
+    #[cfg(feature = "kafka")]
     pub(crate) fn first_arrivals(&self) -> impl Iterator<Item = (TraceId, Time)> {
         self.open.iter().map(|(&id, open)| (id, open.first_arrival))
     }
