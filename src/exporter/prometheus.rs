@@ -1,9 +1,11 @@
 //! The `prometheus` exporter: metrics and health.
 
+use std::convert::Infallible;
 use std::fmt::Write;
 use std::sync::Arc;
 
 use axum::Router;
+use axum::body::Body;
 use axum::routing::get;
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
@@ -111,6 +113,7 @@ impl Exporter for Prometheus {
             telemetry.break_down_scores(Breakdown {
                 labels,
                 max_combinations,
+                max_bytes: context.dispatcher.memory().plan().score_counts,
                 values: Box::new(values),
             })?;
         }
@@ -126,9 +129,15 @@ impl Exporter for Prometheus {
 
 const TEXT_FORMAT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-fn render(telemetry: &Telemetry) -> String {
+/// The page, which is written no faster than its scraper reads it.
+fn render(telemetry: &Telemetry) -> Body {
+    let chunks = std::iter::once(process_metrics()).chain(telemetry.text());
+    Body::from_stream(futures_util::stream::iter(chunks.map(Ok::<_, Infallible>)))
+}
+
+fn process_metrics() -> String {
     let version = concat!("{version=\"", env!("CARGO_PKG_VERSION"), "\"}");
-    let mut text = telemetry.render();
+    let mut text = String::new();
     for (name, kind, help, labels, value) in [
         ("evalcol_build_info", "gauge", "Always 1.", version, Some(1.0)),
         ("process_cpu_seconds_total", "counter", "User and system CPU time.", "", cpu_seconds()),

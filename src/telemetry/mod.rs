@@ -28,11 +28,10 @@ pub struct Telemetry {
 impl Default for Telemetry {
     fn default() -> Self {
         let registry = Registry::new();
-        let scores = register(&registry, ScoreMetrics::default());
         let help = "Evaluations that an exporter of scores alone was too far behind to take.";
         let scores_shed =
             register(&registry, counters("evalcol_scores_shed_total", help, &["exporter"]));
-        Self { registry, scores, scores_shed }
+        Self { registry, scores: ScoreMetrics::default(), scores_shed }
     }
 }
 
@@ -62,12 +61,20 @@ impl Telemetry {
         self.register(IntGauge::new(name, help).expect("metric names are valid literals"))
     }
 
-    /// Every metric, in the Prometheus text format.
-    pub(crate) fn render(&self) -> String {
-        prometheus::TextEncoder::new().encode_to_string(&self.registry.gather()).unwrap_or_default()
+    /// Every metric in the Prometheus text format, in chunks. Scores can have millions of series, so
+    /// theirs are written only as the chunks are asked for.
+    pub(crate) fn text(&self) -> impl Iterator<Item = String> + use<> {
+        let registered = prometheus::TextEncoder::new().encode_to_string(&self.registry.gather());
+        registered.into_iter().chain(self.scores.text())
     }
 
-    /// Every counter and gauge as it is now.
+    /// The whole of [`Telemetry::text`].
+    #[cfg(test)]
+    pub(crate) fn render(&self) -> String {
+        self.text().collect()
+    }
+
+    /// Every counter and gauge as it is now, except for those of scores.
     pub(crate) fn snapshot(&self) -> MetricsSnapshot {
         MetricsSnapshot(self.registry.gather())
     }

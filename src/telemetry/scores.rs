@@ -3,16 +3,16 @@
 //!
 //! Invariant: services and labels come from senders, so their number and length are capped. What is
 //! past a cap is counted under [`OVERFLOW`], which keeps totals right.
+//! Invariant: a scrape takes the same memory however many series there are.
 
 use std::collections::BTreeMap;
+use std::fmt::{Display, Write};
 use std::sync::{Arc, LazyLock};
 
 use indexmap::IndexMap;
 use parking_lot::Mutex;
-use prometheus::core::{Collector, Desc};
-use prometheus::proto::{Bucket, Counter, Histogram, LabelPair, Metric, MetricFamily, MetricType};
 use smallvec::SmallVec;
-use strum::{EnumCount, VariantArray};
+use strum::{EnumCount, IntoStaticStr, VariantArray};
 
 use crate::model::score::{Evaluation, Outcome, Reason, ScoreSpec, ScoreValue};
 use crate::model::trace::Trace;
@@ -25,22 +25,40 @@ const MAX_LABEL_BYTES: usize = 200;
 /// Most scores lie from 0 to 1, and rating scales end at 5, 10 or 100.
 const BUCKETS: [f64; 15] =
     [0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0, 3.0, 5.0, 10.0, 100.0];
+/// A scrape holds about this much text at a time.
+const CHUNK_BYTES: usize = 32 << 10;
 
-const FAMILIES: [(&str, &str, MetricType); 5] = [
-    ("evalcol_evaluations_total", "Evaluations by outcome.", MetricType::COUNTER),
-    (
-        "evalcol_evaluations_weighted_total",
-        "Evaluations by outcome, each weighted by 1 over its sampling probability.",
-        MetricType::COUNTER,
-    ),
-    (
-        "evalcol_unscored_total",
-        "Evaluations that were skipped or ended in an error, by reason.",
-        MetricType::COUNTER,
-    ),
-    ("evalcol_labels_total", "Results that are a class, by class.", MetricType::COUNTER),
-    ("evalcol_score", "Results as numbers; a boolean is 1 or 0.", MetricType::HISTOGRAM),
-];
+/// A metric of scores. Its text is its name.
+#[derive(Clone, Copy, IntoStaticStr, VariantArray)]
+enum Family {
+    #[strum(serialize = "evalcol_evaluations_total")]
+    Evaluations,
+    #[strum(serialize = "evalcol_evaluations_weighted_total")]
+    Weighted,
+    #[strum(serialize = "evalcol_unscored_total")]
+    Unscored,
+    #[strum(serialize = "evalcol_labels_total")]
+    Labels,
+    #[strum(serialize = "evalcol_score")]
+    Score,
+}
+
+impl Family {
+    fn header(self) -> String {
+        let help = match self {
+            Self::Evaluations => "Evaluations by outcome.",
+            Self::Weighted => {
+                "Evaluations by outcome, each weighted by 1 over its sampling probability."
+            }
+            Self::Unscored => "Evaluations that were skipped or ended in an error, by reason.",
+            Self::Labels => "Results that are a class, by class.",
+            Self::Score => "Results as numbers; a boolean is 1 or 0.",
+        };
+        let kind = if matches!(self, Self::Score) { "histogram" } else { "counter" };
+        let name: &str = self.into();
+        format!("# HELP {name} {help}\n# TYPE {name} {kind}\n")
+    }
+}
 
 /// Separates the parts of a row's key. This byte never occurs in UTF-8.
 const KEY_SEPARATOR: u8 = 0xff;
@@ -54,6 +72,8 @@ pub(crate) struct Breakdown {
     pub labels: Vec<String>,
     /// The limit on combinations of a service and label values that get their own series.
     pub max_combinations: usize,
+    /// The most memory that the counts may take before no further combination gets series.
+    pub max_bytes: usize,
     /// Finds their values.
     pub values: Box<VisitLabelValues>,
 }
@@ -108,6 +128,18 @@ impl ScoreMetrics {
         }
     }
 
+    /// The series in the Prometheus text format, in chunks that are written as they are asked for.
+    pub(super) fn text(&self) -> impl Iterator<Item = String> + use<> {
+        let metrics = self.clone();
+        Family::VARIANTS.iter().flat_map(move |&family| FamilyText {
+            metrics: metrics.clone(),
+            family,
+            row: 0,
+            spec: 0,
+            has_header: false,
+        })
+    }
+
     pub(super) fn count<'a>(&self, cases: impl Iterator<Item = (&'a Trace, &'a [Evaluation])>) {
         let mut table = self.0.lock();
         for (trace, evaluations) in cases {
@@ -160,12 +192,26 @@ impl ScoreTable {
             key.extend_from_slice(value.as_bytes());
             is_all_overflow &= value == OVERFLOW;
         });
-        let is_full = self.rows.len() - self.services >= breakdown.max_combinations;
+        let is_full = self.rows.len() - self.services >= breakdown.max_combinations
+            || self.rows.len() * self.specs.len() * size_of::<ScoreCounts>() >= breakdown.max_bytes;
         match self.rows.get_index_of(key.as_slice()) {
             Some(index) => index,
             None if is_full || is_all_overflow => service,
             None => self.add_row(&key),
         }
+    }
+
+    /// The labels of the score at index `spec`, in the row with this `key`.
+    fn labels(&self, key: &[u8], spec: usize) -> String {
+        let mut labels = String::new();
+        write_label("evaluator", &self.specs[spec].name, &mut labels);
+        let values = key.split(|&byte| byte == KEY_SEPARATOR).map(String::from_utf8_lossy);
+        let extra = self.breakdown.iter().flat_map(|it| &it.labels).map(String::as_str);
+        let names = ["service"].into_iter().chain(extra);
+        for (name, value) in names.zip(values.chain(std::iter::repeat(OVERFLOW.into()))) {
+            write_label(name, &value, &mut labels);
+        }
+        labels
     }
 
     fn add_row(&mut self, key: &[u8]) -> usize {
@@ -193,96 +239,92 @@ impl ScoreCounts {
         }
     }
 
-    /// Appends the series of these counts to the metrics of each of [`FAMILIES`].
-    fn collect(
-        &self,
-        labels: &[LabelPair],
-        [total, weighted, unscored, classes, scores]: &mut [Vec<Metric>; 5],
-    ) {
-        let counter = |name: &str, value: &str, count: f64| {
-            let mut metric = Metric::from_label([labels, &[pair(name, value)]].concat());
-            let mut counter = Counter::default();
-            counter.set_value(count);
-            metric.set_counter(counter);
-            metric
+    /// Appends the series that these counts have in `family`. Each starts with `labels`.
+    fn write(&self, family: Family, labels: &str, out: &mut String) {
+        let name: &str = family.into();
+        let mut series = |suffix: &str, label: Option<(&str, &str)>, value: &dyn Display| {
+            out.extend([name, suffix, "{", labels]);
+            if let Some((name, value)) = label {
+                write_label(name, value, out);
+            }
+            _ = writeln!(out, "}} {value}");
         };
-        for &outcome in Outcome::VARIANTS {
-            total.push(counter("outcome", outcome.into(), self.outcomes[outcome as usize] as f64));
-            weighted.push(counter("outcome", outcome.into(), self.weighted[outcome as usize]));
-        }
-        unscored.extend(
-            Reason::VARIANTS
-                .iter()
-                .zip(self.reasons)
-                .map(|(reason, n)| counter("reason", reason.into(), n as f64)),
-        );
-        classes.extend(
-            self.labels.iter().map(|(label, &count)| counter("label", label, count as f64)),
-        );
-        let mut metric = Metric::from_label(labels.to_vec());
-        metric.set_histogram(self.histogram());
-        scores.push(metric);
-    }
-
-    fn histogram(&self) -> Histogram {
-        let buckets = BUCKETS.iter().zip(self.buckets).scan(0, |cumulative, (&bound, count)| {
-            *cumulative += count;
-            let mut bucket = Bucket::default();
-            bucket.set_upper_bound(bound);
-            bucket.set_cumulative_count(*cumulative);
-            Some(bucket)
-        });
-        let mut histogram = Histogram::default();
-        histogram.set_bucket(buckets.collect());
-        histogram.set_sample_count(self.buckets.iter().sum());
-        histogram.set_sample_sum(self.sum);
-        histogram
-    }
-}
-
-fn pair(name: &str, value: &str) -> LabelPair {
-    let mut pair = LabelPair::default();
-    pair.set_name(name.to_owned());
-    pair.set_value(value.to_owned());
-    pair
-}
-
-impl Collector for ScoreMetrics {
-    fn desc(&self) -> Vec<&Desc> {
-        static DESCRIPTIONS: LazyLock<Vec<Desc>> = LazyLock::new(|| {
-            let describe = |(name, help, _): (&str, &str, _)| {
-                Desc::new(name.into(), help.into(), Vec::new(), <_>::default())
-            };
-            FAMILIES.into_iter().flat_map(describe).collect()
-        });
-        DESCRIPTIONS.iter().collect()
-    }
-
-    fn collect(&self) -> Vec<MetricFamily> {
-        // The table is copied first, so that workers do not wait while the series are built.
-        let (specs, rows, extra_labels) = {
-            let table = self.0.lock();
-            let extra_labels = table.breakdown.as_ref().map(|it| it.labels.clone());
-            (table.specs.clone(), table.rows.clone(), extra_labels.unwrap_or_default())
-        };
-        let mut metrics = <[Vec<Metric>; 5]>::default();
-        for (key, row) in &rows {
-            let values = key.split(|&byte| byte == KEY_SEPARATOR).map(String::from_utf8_lossy);
-            let values = values.chain(std::iter::repeat(OVERFLOW.into()));
-            let names = ["service"].into_iter().chain(extra_labels.iter().map(String::as_str));
-            let labels: Vec<_> = names.zip(values).map(|(name, it)| pair(name, &it)).collect();
-            for (name, counts) in specs.keys().zip(row) {
-                counts.collect(&[&[pair("evaluator", name)], &labels[..]].concat(), &mut metrics);
+        let outcomes = Outcome::VARIANTS.iter().map(|it| Some(("outcome", it.into())));
+        match family {
+            Family::Evaluations => {
+                outcomes.zip(self.outcomes).for_each(|(label, count)| series("", label, &count));
+            }
+            Family::Weighted => {
+                outcomes.zip(self.weighted).for_each(|(label, count)| series("", label, &count));
+            }
+            Family::Unscored => {
+                for (reason, count) in Reason::VARIANTS.iter().zip(self.reasons) {
+                    series("", Some(("reason", reason.into())), &count);
+                }
+            }
+            Family::Labels => {
+                self.labels.iter().for_each(|(it, count)| series("", Some(("label", it)), count));
+            }
+            Family::Score => {
+                static BOUNDS: LazyLock<Vec<String>> = LazyLock::new(|| {
+                    BUCKETS.iter().map(f64::to_string).chain(["+Inf".to_owned()]).collect()
+                });
+                let mut cumulative = 0;
+                for (bound, count) in BOUNDS.iter().zip(self.buckets) {
+                    cumulative += count;
+                    series("_bucket", Some(("le", bound)), &cumulative);
+                }
+                series("_sum", None, &self.sum);
+                series("_count", None, &cumulative);
             }
         }
-        let families = FAMILIES.into_iter().zip(metrics).map(|((name, help, kind), metrics)| {
-            let mut family = MetricFamily::default();
-            family.set_name(name.into());
-            family.set_help(help.into());
-            family.set_field_type(kind);
-            family.set_metric(metrics);
-            family
-        });
-        families.collect()
+    }
+}
+
+/// Appends a label, after a comma unless it is the first.
+fn write_label(name: &str, value: &str, out: &mut String) {
+    out.extend([if out.is_empty() { "" } else { "," }, name, "=\""]);
+    for character in value.chars() {
+        match character {
+            '\n' => out.push_str("\\n"),
+            '\\' | '"' => out.extend(['\\', character]),
+            _ => out.push(character),
+        }
+    }
+    out.push('"');
+}
+
+/// The text of one family, a chunk at a time. Rows and scores are only ever added to the table, so
+/// a position in it stays valid while the lock is released between chunks.
+struct FamilyText {
+    metrics: ScoreMetrics,
+    family: Family,
+    row: usize,
+    spec: usize,
+    has_header: bool,
+}
+
+impl Iterator for FamilyText {
+    type Item = String;
+
+    fn next(&mut self) -> Option<String> {
+        let (table, mut chunk) = (self.metrics.0.lock(), String::new());
+        while chunk.len() < CHUNK_BYTES
+            && let Some((key, row)) = table.rows.get_index(self.row)
+        {
+            let Some(counts) = row.get(self.spec) else {
+                (self.row, self.spec) = (self.row + 1, 0);
+                continue;
+            };
+            counts.write(self.family, &table.labels(key, self.spec), &mut chunk);
+            self.spec += 1;
+        }
+        if chunk.is_empty() {
+            return None;
+        }
+        if !std::mem::replace(&mut self.has_header, true) {
+            chunk.insert_str(0, &self.family.header());
+        }
+        Some(chunk)
     }
 }

@@ -64,6 +64,8 @@ pub(crate) struct MemoryPlan {
     pub backlog_cache: usize,
     /// The cases that are read back at start, in order to recognise spans that senders repeat.
     pub recovered_cases: usize,
+    /// The counts behind the metrics of scores, past which no combination of dimensions is added.
+    pub score_counts: usize,
 
     /// After releasing this much at once, the dispatcher waits for exporters that would drop data.
     pub release_burst: usize,
@@ -109,6 +111,7 @@ impl MemoryPlan {
             request_in_flight: lane_in_flight / 8 * 5,
             backlog_cache: budget / 12,
             recovered_cases: budget / 8,
+            score_counts: budget / 4,
             release_burst: budget / 16,
             large_charge: budget / 12,
             busy_level: budget / 2,
