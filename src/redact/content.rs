@@ -134,6 +134,9 @@ fn is_json_of_numbers(value: AnyValue<'_>) -> bool {
         let fields = value.as_object().into_iter().flat_map(|map| map.values());
         value.is_string() || fields.chain(value.as_array().into_iter().flatten()).any(has_text)
     }
-    let json = value.as_str().and_then(|text| serde_json::from_str(text).ok());
+    /// Counts are never this long, and longer text could take much memory to parse.
+    const MAX_BYTES: usize = 16 << 10;
+    let text = value.as_str().filter(|text| text.len() <= MAX_BYTES);
+    let json = text.and_then(|text| serde_json::from_str(text).ok());
     json.is_some_and(|json| !has_text(&json))
 }
