@@ -20,6 +20,7 @@ pub(crate) use self::sample::Cause;
 pub use self::write_buffer::WriteBuffer;
 use crate::model::shipment::ScoredCase;
 use crate::otlp::TraceId;
+use crate::redact::Redaction;
 use crate::report::{Observations, Summary};
 use crate::util::clock::Time;
 use crate::util::fs::open_private;
@@ -138,6 +139,7 @@ fn seconds(time: Time) -> i64 {
 pub struct History {
     connection: Mutex<Connection>,
     retention: Retention,
+    redaction: Redaction,
 }
 
 impl History {
@@ -157,7 +159,12 @@ impl History {
             transaction.pragma_update(None, "user_version", SCHEMA_VERSION)?;
             transaction.commit()?;
         }
-        Ok(Self { connection: Mutex::new(connection), retention })
+        Ok(Self { connection: Mutex::new(connection), retention, redaction: Redaction::default() })
+    }
+
+    /// Applies `redaction` to each case that is read, since it may have been stored under a weaker one.
+    pub(crate) fn with_redaction(self, redaction: Redaction) -> Self {
+        Self { redaction, ..self }
     }
 
     /// The [`WriteBuffer::shipment`] that was written last.
@@ -233,7 +240,7 @@ impl History {
         }
         let mut select = connection.prepare_cached("SELECT body FROM traces WHERE id = ?")?;
         let bodies = found.values().map(|id| select.query_row([id], |row| row.get(0)));
-        decode_cases(bodies)
+        decode_cases(bodies, &self.redaction)
     }
 
     /// The sampled cases of one trace, and their late parts, the latest first.
@@ -242,7 +249,7 @@ impl History {
         let mut select = connection.prepare_cached(
             "SELECT body FROM traces WHERE trace_id = ? ORDER BY id DESC LIMIT 50",
         )?;
-        decode_cases(select.query_map([id.0], |row| row.get(0))?)
+        decode_cases(select.query_map([id.0], |row| row.get(0))?, &self.redaction)
     }
 }
 
@@ -297,7 +304,11 @@ fn decode_summary(body: &[u8]) -> Option<Summary> {
 
 fn decode_cases(
     bodies: impl Iterator<Item = rusqlite::Result<Vec<u8>>>,
+    redaction: &Redaction,
 ) -> Result<Vec<ScoredCase>> {
-    let decode = |body: Vec<u8>| sample::decode(&zstd::decode_all(&body[..]).ok()?);
+    let decode = |body: Vec<u8>| {
+        let case = sample::decode(&zstd::decode_all(&body[..]).ok()?)?;
+        Some(redaction.case(&case).into_owned())
+    };
     Ok(bodies.filter_map(|body| body.map(decode).transpose()).collect::<rusqlite::Result<_>>()?)
 }

@@ -160,6 +160,7 @@ impl Exporter for Page {
             format!("cannot keep the history in {location}: {error}")
         };
         let history = History::open(path.as_deref(), retention).map_err(describe)?;
+        let history = history.with_redaction(self.redact.clone());
         let last_stored = history.last_shipment().map_err(describe)?;
         let outbox = context.dispatcher.outbox_for_lane(
             context.id.as_str(),

@@ -96,33 +96,43 @@ fn a_judge_gets_no_card_unless_redaction_is_off() {
 }
 
 #[test]
-fn the_page_keeps_no_secret_or_card_unless_redaction_is_off() {
+fn the_page_keeps_and_shows_no_secret_or_card_unless_redaction_is_off() {
     let attributes = json!({"output.value": format!("pay {CARD} with {SECRET}"), "payer": CARD});
-    for (keys, dimensions, is_masked) in [
-        ("", "[service]", true),
-        ("", "[payer]", true),
-        ("redact: {mask: [email]}", "[service]", true),
-        ("redact: none", "[service]", false),
+    let off = "redact: none";
+    // The trace is stored under the first setting, and read after a restart under the second.
+    for (stored, shown, dimensions, is_masked) in [
+        ("", off, "[service]", true),
+        ("", off, "[payer]", true),
+        ("redact: {mask: [email]}", off, "[service]", true),
+        (off, "", "[service]", true),
+        (off, off, "[service]", false),
     ] {
         let directory = tempfile::tempdir().unwrap();
-        let config = format!(
-            "{ASSEMBLER}\ndimensions: {dimensions}\n\
-             evaluators: [Contains: please]\n\
-             exporters: {{report: {{endpoint: '127.0.0.1:0', path: report.json, {keys}}}}}"
-        );
-        let mut evalcol = Evalcol::start(directory.path(), &config);
-        evalcol.export_json(Signal::Traces, &request([span(1, 1, attributes.clone())]));
-        let page = wait_for("the trace's page", || {
-            let stream = TcpStream::connect(evalcol.address("exporter=report")).unwrap();
-            let (_, page) = http(stream, &format!("GET /trace?id={:032x}", 1), &[]).unwrap();
-            page.contains("pay ").then_some(page)
-        });
-        evalcol.stop();
+        let start = |keys: &str| {
+            let config = format!(
+                "{ASSEMBLER}\ndimensions: {dimensions}\nevaluators: [Contains: please]\n\
+                 exporters: {{report: {{endpoint: '127.0.0.1:0', path: report.json, {keys}}}}}"
+            );
+            Evalcol::start(directory.path(), &config)
+        };
+        let page_then_stop = |mut evalcol: Evalcol| {
+            let page = wait_for("the trace's page", || {
+                let stream = TcpStream::connect(evalcol.address("exporter=report")).unwrap();
+                let (_, page) = http(stream, &format!("GET /trace?id={:032x}", 1), &[]).unwrap();
+                page.contains("pay ").then_some(page)
+            });
+            evalcol.logged("ready");
+            evalcol.stop();
+            page
+        };
+        let first = start(stored);
+        first.export_json(Signal::Traces, &request([span(1, 1, attributes.clone())]));
+        page_then_stop(first);
+        let page = page_then_stop(start(shown));
         let file = fs::read_to_string(directory.path().join("report.json")).unwrap();
-        // Both are read back from the store, and neither is masked on its way out.
         for (place, text) in [("page", page), ("file", file)] {
             let found = [CARD, SECRET, "pay [CARD] with [SECRET]"].map(|it| text.contains(it));
-            assert_eq!(found, [!is_masked, !is_masked, is_masked], "the {place}, with {keys:?}");
+            assert_eq!(found, [!is_masked, !is_masked, is_masked], "{place}: {stored}, {shown}");
         }
     }
 }
