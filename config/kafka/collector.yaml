@@ -1,5 +1,7 @@
 # Writes everything to Kafka, keyed so that the spans and logs of a trace share a partition number.
 #
+# First give the topics a `max.message.bytes` of at least 10000000. The Collector drops what they refuse.
+#
 #   otelcol --config config/kafka/collector.yaml
 
 receivers:
@@ -17,6 +19,10 @@ exporters:
     partition_logs_by_trace_id: true
     producer:
       required_acks: all # the default loses records when a leader fails
+      max_message_bytes: 10000000 # the default drops any part of a trace that is over 1 MB
+    sending_queue:
+      # Splits a larger request between its spans, so that every record fits.
+      batch: {sizer: bytes, min_size: 0, max_size: 9900000, flush_timeout: 200ms}
 
 service:
   pipelines:

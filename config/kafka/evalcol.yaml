@@ -1,6 +1,7 @@
 # services -> Collectors -> Kafka -> any number of evalcol instances -> backend
 #
-# Give otlp_spans and otlp_logs the same number of partitions. Needs a build with `--features kafka`.
+# Give otlp_spans and otlp_logs the same number of partitions, and every topic a `max.message.bytes` of at
+# least 10000000. Needs a build with `--features kafka`.
 #
 #   evalcol run --config config/kafka/evalcol.yaml
 

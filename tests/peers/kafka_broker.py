@@ -4,7 +4,16 @@ import subprocess
 from pathlib import Path
 
 from confluent_kafka import ConsumerGroupTopicPartitions, KafkaException, Producer
-from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
+from confluent_kafka.admin import (
+    AclBinding,
+    AclOperation,
+    AclPermissionType,
+    AdminClient,
+    NewPartitions,
+    NewTopic,
+    ResourcePatternType,
+    ResourceType,
+)
 
 from harness import DEADLINE_SECONDS, PEERS, Server, wait_for
 
@@ -35,6 +44,9 @@ class Broker(Server):
             "ssl.keystore.type=PEM",
             f"ssl.keystore.location={store}",
             "auto.create.topics.enable=false",
+            "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+            "allow.everyone.if.no.acl.found=true",
+            "super.users=User:ANONYMOUS",
         ]
         with open(self.directory / "log", "ab") as log:
             command = [SCRIPT, PEERS / "kafka", plain, controller, *settings]
@@ -49,10 +61,25 @@ class Broker(Server):
         self.process.kill()
         self.process.wait()
 
-    def create(self, **partitions):
-        topics = [NewTopic(name, count, 1) for name, count in partitions.items()]
+    def create(self, max_message_bytes=10_000_000, **partitions):
+        """The default limit is the one that the recipe asks for."""
+        config = {"max.message.bytes": str(max_message_bytes)}
+        topics = [NewTopic(name, count, 1, config=config) for name, count in partitions.items()]
         for created in self.admin.create_topics(topics).values():
             created.result()
+
+    def allow_only_reading(self, topic):
+        """Applies to the user `evalcol`, who signs in at the secure port."""
+        read = AclBinding(
+            ResourceType.TOPIC,
+            topic,
+            ResourcePatternType.LITERAL,
+            "User:evalcol",
+            "*",
+            AclOperation.READ,
+            AclPermissionType.ALLOW,
+        )
+        self.admin.create_acls([read])[read].result()
 
     def delete(self, topic):
         self.admin.delete_topics([topic])[topic].result()

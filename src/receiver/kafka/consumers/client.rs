@@ -149,12 +149,12 @@ pub(super) fn connect(
     client.map_err(|error| error.to_string())
 }
 
-fn settings(
-    config: &KafkaConfig,
-    index: usize,
-    prefetch_bytes: usize,
-) -> Result<ClientConfig, String> {
-    let millis = |duration: Duration| duration.0.as_millis().to_string();
+fn millis(duration: Duration) -> String {
+    duration.0.as_millis().to_string()
+}
+
+/// How any kind of client reaches the cluster and signs in.
+pub(super) fn connection_settings(config: &KafkaConfig) -> Result<ClientConfig, String> {
     let tls = config.tls.as_ref().filter(|tls| !tls.is_off());
     let protocol = match (&config.auth.sasl, tls) {
         (None, None) => "plaintext",
@@ -162,6 +162,33 @@ fn settings(
         (Some(_), None) => "sasl_plaintext",
         (Some(_), Some(_)) => "sasl_ssl",
     };
+    let mut client = ClientConfig::new();
+    client
+        .set("bootstrap.servers", config.brokers.0.join(","))
+        .set("client.id", &config.client_id)
+        .set("security.protocol", protocol)
+        .set("enable.metrics.push", "false")
+        .set_log_level(RDKafkaLogLevel::Debug)
+        .set("socket.connection.setup.timeout.ms", millis(config.dial_timeout))
+        .set("connections.max.idle.ms", millis(config.conn_idle_timeout));
+    if let Some(sasl) = &config.auth.sasl {
+        client
+            .set("sasl.mechanism", <&str>::from(sasl.mechanism))
+            .set("sasl.username", &sasl.username)
+            .set("sasl.password", sasl.password.expose());
+    }
+    if let Some(tls) = tls {
+        set_tls(&mut client, tls)?;
+    }
+    Ok(client)
+}
+
+/// The settings of the process's consumer number `index`.
+fn settings(
+    config: &KafkaConfig,
+    index: usize,
+    prefetch_bytes: usize,
+) -> Result<ClientConfig, String> {
     // Ranges go to members in the order of their ids. Every instance's first consumer sorts before
     // any second one, so few partitions are still spread over all instances.
     let client_id = match index {
@@ -170,24 +197,18 @@ fn settings(
     };
     let fetch_bytes =
         (config.max_fetch_size as usize).min((prefetch_bytes / COMPRESSION_RATIO).max(1 << 16));
-    let mut client = ClientConfig::new();
+    let mut client = connection_settings(config)?;
     client
-        .set("bootstrap.servers", config.brokers.0.join(","))
         .set("client.id", client_id)
         .set("group.id", &config.group_id)
-        .set("security.protocol", protocol)
         // Gives one member the partitions of one number in every topic.
         .set("partition.assignment.strategy", "range")
         .set("enable.auto.commit", "false")
         .set("enable.auto.offset.store", "false")
         // Only for an offset that has expired. The first one is chosen by `initial_offset`.
         .set("auto.offset.reset", "earliest")
-        .set("enable.metrics.push", "false")
-        .set_log_level(RDKafkaLogLevel::Debug)
         .set("session.timeout.ms", millis(config.session_timeout))
         .set("heartbeat.interval.ms", millis(config.heartbeat_interval))
-        .set("socket.connection.setup.timeout.ms", millis(config.dial_timeout))
-        .set("connections.max.idle.ms", millis(config.conn_idle_timeout))
         .set("topic.metadata.refresh.interval.ms", millis(config.metadata.refresh_interval))
         .set("fetch.wait.max.ms", millis(config.max_fetch_wait))
         .set("fetch.min.bytes", config.min_fetch_size.to_string())
@@ -205,15 +226,6 @@ fn settings(
     }
     if let Some(rack) = &config.rack_id {
         client.set("client.rack", rack);
-    }
-    if let Some(sasl) = &config.auth.sasl {
-        client
-            .set("sasl.mechanism", <&str>::from(sasl.mechanism))
-            .set("sasl.username", &sasl.username)
-            .set("sasl.password", sasl.password.expose());
-    }
-    if let Some(tls) = tls {
-        set_tls(&mut client, tls)?;
     }
     Ok(client)
 }

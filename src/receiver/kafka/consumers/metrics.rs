@@ -3,12 +3,13 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use prometheus::{Gauge, IntCounter, IntGauge};
+use prometheus::{Gauge, IntCounter, IntGauge, IntGaugeVec, Opts};
 use strum::{EnumCount, VariantArray};
 
 use crate::telemetry::{Telemetry, Throttle};
 use crate::util::clock::Time;
 
+const VALID: &str = "metric and label names are valid literals";
 /// The shortest time between two log lines about one kind of problem.
 const LOG_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -38,6 +39,8 @@ pub(super) struct Metrics {
     pub partitions: IntGauge,
     pub share: Gauge,
     pub lag: IntGauge,
+    pub message_limits: IntGaugeVec,
+    pub repeated_cases: IntCounter,
     /// For each [`Problem`].
     problems: Vec<IntCounter>,
     logs: [Throttle; Problem::COUNT],
@@ -55,8 +58,18 @@ impl Metrics {
             "evalcol_kafka_partition_share",
             "The share of the span partitions that this instance reads, and of a shared judge budget.",
         );
+        let message_limits = Opts::new(
+            "evalcol_kafka_topic_max_message_bytes",
+            "The largest message that a topic takes. Producers drop larger ones.",
+        );
         Self {
-            share: telemetry.register(share.expect("the metric's name is a valid literal")),
+            share: telemetry.register(share.expect(VALID)),
+            message_limits: telemetry
+                .register(IntGaugeVec::new(message_limits, &["topic"]).expect(VALID)),
+            repeated_cases: telemetry.counter(
+                "evalcol_kafka_cases_repeated_total",
+                "Cases that an earlier owner had counted and not delivered, which were only sent again.",
+            ),
             records: telemetry
                 .counter("evalcol_kafka_records_total", "Records read, rereading included."),
             partitions: telemetry

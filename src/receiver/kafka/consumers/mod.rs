@@ -5,6 +5,7 @@ mod backpressure;
 mod client;
 mod consumer;
 mod describe_topics;
+mod message_limits;
 mod metrics;
 mod partition_set;
 mod partition_share;
@@ -19,6 +20,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::Duration;
 
+use tokio::runtime::Handle;
 use tokio_util::task::TaskTracker;
 
 use self::client::Client;
@@ -34,6 +36,7 @@ use crate::processor::{Processor, Scorer};
 use crate::receiver::{KafkaConfig, ReceiverConfig, reads_kafka};
 use crate::telemetry::Telemetry;
 use crate::util::clock::Time;
+use crate::util::panic::exit_on_panic;
 
 /// The wait before a client that has failed for good is replaced.
 const REJOIN_DELAY: Duration = Duration::from_secs(5);
@@ -85,13 +88,15 @@ impl Consumers {
                 let client = member.connect().map_err(|error| written.error(error))?;
                 let running = consumers.threads.token();
                 let run = move || {
-                    member.run(client, scorer);
+                    exit_on_panic("a Kafka consumer", || member.run(client, scorer));
                     drop(running);
                 };
-                let spawned = thread::Builder::new().name(format!("kafka-{index}")).spawn(run);
-                spawned
-                    .map_err(|error| written.error(format!("cannot start a thread: {error}")))?;
+                spawn(format!("kafka-{index}"), run).map_err(|error| written.error(error))?;
             }
+            let (config, stop) = (config.clone(), Arc::clone(&consumers.stop));
+            let (gauges, runtime) = (metrics.message_limits.clone(), Handle::current());
+            let watch = move || message_limits::watch(&config, &gauges, &runtime, &stop);
+            spawn("kafka-limits".into(), watch).map_err(|error| written.error(error))?;
         }
         Ok(consumers)
     }
@@ -117,6 +122,11 @@ impl Drop for Consumers {
     fn drop(&mut self) {
         self.stop.send(Duration::ZERO);
     }
+}
+
+fn spawn(name: String, run: impl FnOnce() + Send + 'static) -> Result<(), String> {
+    let spawned = thread::Builder::new().name(name).spawn(run);
+    spawned.map(drop).map_err(|error| format!("cannot start a thread: {error}"))
 }
 
 /// The settings and state of one group member, which outlive its clients.
