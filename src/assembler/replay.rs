@@ -16,11 +16,19 @@ impl Assembler {
 }
 
 impl Released {
-    /// Keeps only what has a trace id that is `wanted`.
-    pub(crate) fn retain(&mut self, wanted: impl Fn(TraceId) -> bool) {
-        self.traces.retain(|trace| wanted(trace.id()));
-        self.windows.retain(|window| wanted(window.id));
-        let spans = self.unscored.drain(..).zip(self.reasons.drain(..));
-        (self.unscored, self.reasons) = spans.filter(|(span, _)| wanted(span.trace_id())).unzip();
+    /// Takes out what has a trace id that is `chosen`.
+    pub(crate) fn extract(&mut self, chosen: impl Fn(TraceId) -> bool) -> Self {
+        let mut taken = Self {
+            traces: self.traces.extract_if(.., |trace| chosen(trace.id())).collect(),
+            windows: self.windows.extract_if(.., |window| chosen(window.id)).collect(),
+            ..Self::default()
+        };
+        let (spans, reasons) =
+            (std::mem::take(&mut self.unscored), std::mem::take(&mut self.reasons));
+        for (span, reason) in spans.into_iter().zip(reasons) {
+            let into = if chosen(span.trace_id()) { &mut taken } else { &mut *self };
+            into.add_unscored(reason, |unscored| unscored.push(span));
+        }
+        taken
     }
 }

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::Outbox;
 use super::journal::Journal;
 use super::queue::{Offer, OutboxQueue, SharedShipment, WhenFull};
-use crate::model::shipment::{Keep, ScoredCase, Shipment};
+use crate::model::shipment::{ScoredCase, Shipment};
 use crate::otlp::Span;
 use crate::telemetry::Telemetry;
 use crate::util::clock::Time;
@@ -88,7 +88,7 @@ impl Dispatcher {
         self.queues.iter().any(|queue| queue.when_full() == WhenFull::Block)
     }
 
-    /// Ships spans and cases in shipments of bounded size. It may block.
+    /// Ships spans and cases in shipments of bounded size, each of which begins as `empty`. It may block.
     ///
     /// A burst, such as the end of a recovery, can be larger than an exporter's queue. Exporters
     /// that would shed are then given time to catch up, until one of them fails to.
@@ -96,14 +96,14 @@ impl Dispatcher {
         &self,
         unscored: Vec<Span>,
         cases: impl Iterator<Item = ScoredCase>,
-        keep: Keep,
+        empty: fn() -> Shipment,
     ) {
-        let (mut part, mut bytes, mut sent) = (Shipment::default(), 0, 0);
+        let (mut part, mut bytes, mut sent) = (empty(), 0, 0);
         let mut may_wait = !self.is_paced.load(Relaxed);
         let mut added = |part: &mut Shipment, more: usize| {
             bytes += more;
             if bytes >= SHIPMENT_BYTES {
-                self.ship(Shipment { keep, ..std::mem::take(part) });
+                self.ship(std::mem::replace(part, empty()));
                 sent += std::mem::take(&mut bytes);
                 may_wait = may_wait
                     && (sent < self.memory.plan().release_burst || self.wait_for_shedders());
@@ -120,7 +120,7 @@ impl Dispatcher {
             part.cases.push(case);
             added(&mut part, more);
         }
-        self.ship(Shipment { keep, ..part });
+        self.ship(part);
     }
 
     /// Waits for the exporters that would shed, and says whether all of them have capacity again.
@@ -138,10 +138,16 @@ impl Dispatcher {
         let shared = SharedShipment::new(shipment, &self.memory);
         let shipment = &shared.shipment;
         let enqueue = |number, position, ack: &mut dyn FnMut(&str)| {
-            self.telemetry.count_evaluations(
-                shipment.cases.iter().map(|case| (&case.trace, &case.evaluations[..])),
-            );
+            if !shipment.is_repeat {
+                self.telemetry.count_evaluations(
+                    shipment.cases.iter().map(|case| (&case.trace, &case.evaluations[..])),
+                );
+            }
             for queue in &self.queues {
+                if shipment.is_repeat && queue.requested == WhenFull::DropNewest {
+                    queue.update(|state| state.offered = number);
+                    continue;
+                }
                 match queue.offer(&shared, number, position, self.is_paced.load(Relaxed)) {
                     Offer::Pending => {}
                     Offer::Acked => ack(&queue.cursor),

@@ -43,17 +43,32 @@ impl Dispatcher {
             self.acked_by(|queue| queue.requested == WhenFull::SpillThenDrop && !is_stalled(queue));
         let now = Time::now();
         move |token| {
-            if token.unshipped.strong_count() > 0 {
-                return false;
-            }
-            let (number, since) =
-                *token.shipped.get_or_insert_with(|| (*self.last_shipment.lock(), now));
+            let Some((number, since)) = self.shipped(token, now) else { return false };
             number <= traffic
                 && (awaited < Awaited::Backends || number <= backends)
                 && (awaited < Awaited::All
                     || number <= scores
                     || now - since >= MAX_WAIT_FOR_SCORES)
         }
+    }
+
+    /// Returns a check of whether a token's cases were counted, so that another instance need only
+    /// deliver them. If they are `awaited`, the exporters that get no repeats must have acked too.
+    pub(crate) fn evaluation_check(&self, awaited: Awaited) -> impl Fn(&mut DeliveryToken) -> bool {
+        let (scores, now) =
+            (self.acked_by(|queue| queue.requested == WhenFull::DropNewest), Time::now());
+        move |token| {
+            self.shipped(token, now).is_some_and(|(number, since)| {
+                awaited < Awaited::All || number <= scores || now - since >= MAX_WAIT_FOR_SCORES
+            })
+        }
+    }
+
+    /// The number of a token's shipment or a later one, and when that was first read. `None` while its
+    /// spans are held.
+    fn shipped(&self, token: &mut DeliveryToken, now: Time) -> Option<(u64, Time)> {
+        (token.unshipped.strong_count() == 0)
+            .then(|| *token.shipped.get_or_insert_with(|| (*self.last_shipment.lock(), now)))
     }
 
     /// The number up to which all the selected queues have acked every shipment.
@@ -74,7 +89,25 @@ mod tests {
     use super::*;
     use crate::delivery::queue::STALL_TIMEOUT;
     use crate::delivery::tests::shipment;
+    use crate::model::shipment::Shipment;
     use crate::util::memory::Memory;
+
+    #[test]
+    fn a_repeat_skips_the_exporters_that_would_count_it_twice() {
+        let mut dispatcher = Dispatcher::new(Memory::new(1 << 30), Arc::default());
+        let _outboxes = [
+            dispatcher.outbox("otlp", WhenFull::Block),
+            dispatcher.outbox("phoenix", WhenFull::SpillThenDrop),
+            dispatcher.outbox("report", WhenFull::DropNewest),
+        ];
+        let is_evaluated = |awaited| dispatcher.evaluation_check(awaited)(&mut <_>::default());
+        dispatcher.ship(Shipment { is_repeat: true, ..shipment() });
+        let queued = dispatcher.queues.iter().map(|queue| queue.state.lock().entries.len());
+        assert_eq!(Vec::from_iter(queued), [1, 1, 0]);
+        assert!(is_evaluated(Awaited::All), "the report has nothing to ack");
+        dispatcher.ship(shipment());
+        assert_eq!([Awaited::Backends, Awaited::All].map(is_evaluated), [true, false]);
+    }
 
     #[test]
     fn a_paced_source_waits_for_an_exporter_of_scores_unless_that_has_stalled() {

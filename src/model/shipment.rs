@@ -101,6 +101,9 @@ pub struct Shipment {
     pub passthrough: Vec<Request>,
     /// Whether the journal keeps the spans.
     pub keep: Keep,
+    /// Whether an earlier owner of its Kafka partition has counted it, and given it to the reports and
+    /// score files. It then goes only to the exporters of traffic, and to the backends that follow them.
+    pub is_repeat: bool,
 }
 
 impl Shipment {

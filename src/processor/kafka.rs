@@ -5,9 +5,12 @@
 
 use std::sync::Arc;
 
+use super::shared::Shared;
 use super::{Processor, Scorer};
-use crate::assembler::Assembler;
+use crate::assembler::{Assembler, Released};
 use crate::delivery::Dispatcher;
+use crate::evaluator::Scoring;
+use crate::model::shipment::{ScoredCase, Shipment, Stage};
 use crate::otlp::Request;
 use crate::util::clock::Time;
 
@@ -43,6 +46,25 @@ impl Scorer {
     /// Ships logs and metrics.
     pub(crate) fn ship_passthrough(&self, requests: Vec<Request>) {
         self.shared.ship_passthrough(requests);
+    }
+
+    /// Ships what an earlier owner of its partition has evaluated and counted, but may not have delivered.
+    ///
+    /// The spans get the scores that need no outside call. A case that would need one leaves as pending,
+    /// because its `eval.failed` does not cover that verdict.
+    pub(crate) fn ship_again(&self, out: Released, passthrough: Vec<Request>) {
+        let Shared { evaluators, dispatcher, loops, .. } = &*self.shared;
+        let (engine, time) = (Arc::clone(&evaluators.read().engine), Time::wall());
+        out.traces.iter().for_each(|trace| loops.note_root(trace.root()));
+        loops.note_unscored(&out.unscored, Time::now());
+        let cases = out.traces.into_iter().map(|trace| {
+            let Scoring { name, evaluations, pending } = engine.score_locally(&trace);
+            let stage = if pending.is_some() { Stage::Pending } else { Stage::Final };
+            ScoredCase { trace, name, evaluations, stage, time }
+        });
+        let repeat = || Shipment { is_repeat: true, ..Shipment::default() };
+        dispatcher.ship_in_parts(out.unscored, cases, repeat);
+        dispatcher.ship(Shipment { is_repeat: true, ..self.shared.with_feedback(passthrough) });
     }
 
     /// Ships the spans that wait for a result, without that result.

@@ -7,7 +7,7 @@ use super::shared::Shared;
 use crate::assembler::{Assembler, Released};
 use crate::delivery::DeliveryToken;
 use crate::evaluator::Scoring;
-use crate::model::shipment::{Keep, PendingCase, ScoredCase, Stage};
+use crate::model::shipment::{Keep, PendingCase, ScoredCase, Shipment, Stage};
 use crate::otlp::TraceId;
 use crate::util::clock::Time;
 use crate::util::memory::Charge;
@@ -58,7 +58,7 @@ impl Scorer {
                 held.push((case.trace.id(), holds.hold(case, pending, evaluators.hold)));
                 None
             });
-            dispatcher.ship_in_parts(out.unscored, cases, Keep::No);
+            dispatcher.ship_in_parts(out.unscored, cases, Shipment::default);
         }
         held
     }
@@ -71,7 +71,8 @@ impl Scorer {
         let (mut spans, evidence) = assembler.take_unfinished();
         journal.keep_evidence(evidence);
         spans.retain(|span| !span.is_sent);
-        dispatcher.ship_in_parts(spans, std::iter::empty(), Keep::Yes);
+        let kept = || Shipment { keep: Keep::Yes, ..Shipment::default() };
+        dispatcher.ship_in_parts(spans, std::iter::empty(), kept);
     }
 
     /// Asks again for the results that were still out when the last process ended.

@@ -64,11 +64,16 @@ impl Shared {
     /// Ships logs and metrics, with the scores of any feedback events among them. They go in one
     /// shipment, so that the journal records them together.
     pub(super) fn ship_passthrough(&self, passthrough: Vec<Request>) {
+        self.dispatcher.ship(self.with_feedback(passthrough));
+    }
+
+    /// A shipment of logs and metrics, and of the scores of the feedback events among them.
+    pub(super) fn with_feedback(&self, passthrough: Vec<Request>) -> Shipment {
         let (engine, now) = (Arc::clone(&self.evaluators.read().engine), Time::now());
         passthrough.iter().for_each(|request| self.loops.note_request(request, now));
         let events = passthrough.iter().flat_map(|request| engine.feedback_in(request));
         let events = events.filter(|event| self.feedback.lock().insert(event));
         let cases = events.filter_map(|event| engine.score_feedback(event, Time::wall())).collect();
-        self.dispatcher.ship(Shipment { cases, passthrough, ..Shipment::default() });
+        Shipment { cases, passthrough, ..Shipment::default() }
     }
 }

@@ -8,7 +8,6 @@ use super::*;
 use crate::delivery::{Intake, Outbox, Refusal, WhenFull};
 use crate::evaluator::{Context, Engine, Evaluator, Input, Registry, Reply};
 use crate::model::score::Unscored;
-use crate::model::shipment::Keep;
 use crate::otlp::Request;
 use crate::testing::{request, span};
 
@@ -221,12 +220,12 @@ async fn a_burst_is_shipped_in_parts_and_a_dead_exporter_of_scores_pins_few_requ
             stage,
             time,
         };
-        dispatcher.ship_in_parts(Vec::new(), [case].into_iter(), Keep::No);
+        dispatcher.ship_in_parts(Vec::new(), [case].into_iter(), <_>::default);
         traffic.next().await.unwrap().ack();
     }
     assert!(memory.used() < 1_000_000, "{}", memory.used());
     let burst = filler(1, 1 << 19).spans().next().unwrap();
-    dispatcher.ship_in_parts(vec![burst; 5], std::iter::empty(), Keep::No);
+    dispatcher.ship_in_parts(vec![burst; 5], std::iter::empty(), <_>::default);
     for spans in [2, 2, 1] {
         assert_eq!(traffic.next().await.unwrap().span_count(), spans);
     }

@@ -110,12 +110,18 @@ def wait_for_traces(backend, traces):
     return delivered(backend)
 
 
+def post(collector, path, body):
+    url = f"http://{collector.address['http']}/v1/{path}"
+    request = urllib.request.Request(url, body, {"content-type": "application/json"})
+    urllib.request.urlopen(request, timeout=DEADLINE_SECONDS).close()
+
+
 class Load(threading.Thread):
     """Sends traces that overlap, each over a second or two, until it is told to finish."""
 
     def __init__(self, collector):
         super().__init__(daemon=True)
-        self.url, self.traces = f"http://{collector.address['http']}/v1", []
+        self.collector, self.traces = collector, []
         self.finishing = threading.Event()
         self.start()
 
@@ -125,15 +131,10 @@ class Load(threading.Thread):
             fresh = [] if self.finishing.is_set() else [ids.getrandbits(128) for _ in range(12)]
             self.traces += fresh
             unsent += [spans_of(trace) for trace in fresh]
-            self._post("logs", logs_request([answer_of(trace) for trace in fresh]))
-            self._post("traces", traces_request([spans.pop(0) for spans in unsent]))
+            post(self.collector, "logs", logs_request([answer_of(trace) for trace in fresh]))
+            post(self.collector, "traces", traces_request([spans.pop(0) for spans in unsent]))
             unsent = [spans for spans in unsent if spans]
             time.sleep(0.3)
-
-    def _post(self, path, body):
-        headers = {"content-type": "application/json"}
-        request = urllib.request.Request(f"{self.url}/{path}", body, headers)
-        urllib.request.urlopen(request, timeout=DEADLINE_SECONDS).close()
 
     def finish(self):
         self.finishing.set()
@@ -252,7 +253,7 @@ class Topic:
 
 @pytest.fixture
 def topic(broker, request, hop, start_collector):
-    return Topic(broker, re.sub(r"\W", "_", request.node.name)[5:60], hop, start_collector())
+    return Topic(broker, re.sub(r"\W", "_", request.node.name)[5:], hop, start_collector())
 
 
 def problems(instance, problem):
@@ -346,6 +347,7 @@ def test_a_wide_backlog_stays_whole_through_an_outage_and_a_rebalance(topic):
     _, verdicts = wait_for_traces(topic.backend, traces)
     for trace, copies in verdicts.items():
         assert copies == [expected(trace, has_log=False)] * len(copies), trace
+    assert sum(it.metric("evalcol_cases_total") for it in (first, second)) == len(traces)
     assert problems(first, "expired_records") == problems(second, "expired_records") == 0
 
 
@@ -418,6 +420,113 @@ def test_a_shared_budget_follows_the_partitions(topic):
         wait_for_shares(first)
         (alone,) = calls_after(range(201, 601), first)
         assert calls[0] < alone <= 8
+
+
+@pytest.mark.parametrize("handover", ["join", "stop", "kill"])
+def test_a_handover_during_an_outage_counts_and_judges_each_case_once(topic, handover):
+    traces, prompts = range(1, 41), []
+
+    def choose(prompt, labels):
+        prompts.append(prompt)
+        return min(labels)
+
+    def join():
+        retry = {"initial_interval": "100ms", "max_interval": "200ms"}
+        scores = {"path": "scores.jsonl"}
+        return topic.read(
+            exporters={"otlp_http": {"retry_on_failure": retry}, "scores": scores},
+            limits={"workers": 1},
+            shutdown_timeout="6s",
+            **judge_config(url, hold="10m", budget="none"),
+        )
+
+    def counts(instance):
+        lines = (instance.directory / "scores.jsonl").read_text().splitlines()
+        return Counter(
+            cases=instance.metric("evalcol_cases_total"),
+            evaluations=instance.metric("evalcol_evaluations_total"),
+            lines=len(lines),
+        )
+
+    once = Counter(cases=len(traces), evaluations=4 * len(traces), lines=4 * len(traces))
+    topic.backend.stop()
+    with scripted_judge(choose) as url:
+        first = join()
+        topic.broker.write(topic.name, judged_records(traces))
+        wait_for(lambda: counts(first) == once, "every case to be scored")
+        if handover == "kill":
+            # Three intervals pass, so that the last commit covers every case.
+            retries = first.metric("evalcol_export_retries_total") or 0
+            wait_for(
+                lambda: first.metric("evalcol_export_retries_total") > retries + 30, "a commit"
+            )
+            first.process.kill()
+        elif handover == "stop":
+            first.stop()
+        second = join()
+        moved = len(traces) / 2 if handover == "join" else len(traces)
+        repeated = "evalcol_kafka_cases_repeated_total"
+        wait_for(lambda: second.metric(repeated) == moved, "the repeats")
+        assert topic.committed() == 0
+        topic.backend.start()
+        wait_for(lambda: topic.committed() == len(traces), "the commit")
+        wait_for(lambda: len(topic.backend.spans()) >= len(traces), "every span")
+        assert counts(second).total() == 0
+        assert len(prompts) == len(traces)
+        wait_for(lambda: delivered(topic.backend)[1].keys() == set(traces), "every case")
+        for copies in delivered(topic.backend)[1].values():
+            assert all(copy.keys() >= {"fast", "no_errors", "MaxToolCalls"} for copy in copies)
+        for root in map(attributes, topic.backend.spans()):
+            assert ("eval.Correctness.score" in root) != root.get("eval.pending", False)
+
+        # The new owner evaluates what comes next.
+        topic.broker.write(topic.name, judged_records([41, 42]))
+        wait_for(lambda: len(prompts) == len(traces) + 2, "new verdicts")
+
+
+def test_the_recipe_carries_large_traces_whole(broker, hop, start_collector):
+    """One span is nearly as large as a record, and one request of a trace is larger."""
+    name, backend = "large", start_collector()
+    broker.create(**{name: 2})
+    overlay = {"exporters": {"kafka": {"traces": {"topic": name}}}, "service": {}}
+    collector = hop("kafka/collector.yaml").start(overlay, KAFKA_BROKERS=broker.address["plain"])
+    receiver = {"group_id": name, "initial_offset": "earliest", "traces": {"topics": [name]}}
+    # With this little memory, a fetch asks for far less than one of these records.
+    config = {"assembler": {"quiet": "5s"}, "limits": {"memory_mib": 256}}
+    instance = start_member(hop, broker, backend, receiver | {"logs": {"topics": []}}, **config)
+    letters = random.Random(1)
+    for trace, size in [(4, 1_500_000), (8, 9_500_000), (6, 4_500_000)]:
+        chat, *tools, root = spans_of(trace)
+        for tool in tools:
+            tool["attributes"].append(text("rows", letters.randbytes(size // 2).hex()))
+        for part in (tools, [chat, root]):
+            post(collector, "traces", traces_request(part))
+    _, verdicts = wait_for_traces(backend, [4, 8, 6])
+    assert verdicts == {trace: [expected(trace, has_log=False)] for trace in (4, 8, 6)}
+    wait_for(lambda: instance.metric("evalcol_kafka_topic_max_message_bytes") == 10**7, "the limit")
+    assert "max.message.bytes" not in instance.log()
+
+
+def test_a_small_message_limit_is_reported_if_it_may_be_read(topic):
+    topic.name += "-small"
+    topic.broker.create(max_message_bytes=1_048_588, **{topic.name: 2})
+    topic.broker.allow_only_reading(topic.name)
+    topic.write([1])
+    allowed = topic.read()
+    wait_for(lambda: f"{topic.name} takes messages of only 1048588" in allowed.log(), "the warning")
+    assert allowed.metric("evalcol_kafka_topic_max_message_bytes", topic=topic.name) == 1_048_588
+    topic.assert_scored_once([1])
+    allowed.stop()
+
+    sasl = {"mechanism": "SCRAM-SHA-512", "username": "evalcol", "password": "secret"}
+    tls = {"ca_file": str(topic.broker.certificate)}
+    denied = topic.read(
+        {"brokers": topic.broker.address["secure"], "tls": tls, "auth": {"sasl": sasl}}
+    )
+    wait_for(lambda: "the right to DescribeConfigs" in denied.log(), "the notice")
+    topic.write([2])
+    topic.assert_scored_once([1, 2])
+    assert denied.metric("evalcol_kafka_problems_total") == 0
 
 
 def test_a_missing_topic_is_reported_and_read_once_it_is_there(topic):

@@ -137,17 +137,24 @@ impl Engine {
 
     /// Runs every evaluator on `trace`, whatever scores it has.
     pub fn score(self: &Arc<Self>, trace: &Trace) -> Scoring {
-        self.score_except(trace, &[], &[]).0
+        self.score_except(trace, &[], &[], false).0
     }
 
     /// Adds to the scores that `trace` came with. Also says how many of those were taken as they are.
     pub(crate) fn score_missing(self: &Arc<Self>, trace: &Trace) -> (Scoring, usize) {
-        self.score_except(trace, trace.spans(), &[])
+        self.score_except(trace, trace.spans(), &[], false)
+    }
+
+    /// As [`Self::score_missing`], without calling a judge or a remote evaluator. Their results stay
+    /// pending, and never come.
+    #[cfg(feature = "kafka")]
+    pub(crate) fn score_locally(self: &Arc<Self>, trace: &Trace) -> Scoring {
+        self.score_except(trace, trace.spans(), &[], true).0
     }
 
     /// Goes on scoring a trace after a restart. The evaluations that were `shipped` are not made again.
     pub(crate) fn resume(self: &Arc<Self>, trace: &Trace, shipped: &[ShippedScore]) -> Scoring {
-        self.score_except(trace, trace.spans(), shipped).0
+        self.score_except(trace, trace.spans(), shipped, false).0
     }
 
     /// Gives every score that is neither on one of the `trusted` spans nor `shipped`.
@@ -156,11 +163,13 @@ impl Engine {
         trace: &Trace,
         trusted: &[Span],
         shipped: &[ShippedScore],
+        is_local: bool,
     ) -> (Scoring, usize) {
         let case = Case::new(trace);
         let engine = self.engine_for(trace, &case);
         let mut state = ScoringState {
             evaluations: Vec::with_capacity(engine.specs.len()),
+            is_local,
             ..ScoringState::default()
         };
         engine.inherit(&case, trusted, shipped, &mut state);
@@ -263,6 +272,9 @@ impl Engine {
                     .because(format!("{} did not pass", self.specs[required].name));
                 return self.record(job, Err(skip), state);
             }
+        }
+        if state.is_local && binding.profile.destination.is_some() {
+            return state.start(job, Box::pin(std::future::pending()));
         }
         let input = Input::new(case, &binding.mapping, draw * job.weight);
         match state.not_sent.as_ref().and_then(|_| binding.evaluator.preview(&input)) {

@@ -54,6 +54,8 @@ pub(super) struct ScoringState {
     pub(super) jobs: HashMap<JobKey, Job>,
     /// Under `explain`, the calls that were not made.
     pub(super) not_sent: Option<Vec<explain::NotSent>>,
+    /// Whether evaluators that send their inputs elsewhere are left pending without being called.
+    pub(super) is_local: bool,
     pub(super) running: Option<FuturesUnordered<BoxFuture<'static, Finished>>>,
 }
 

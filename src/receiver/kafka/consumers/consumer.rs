@@ -156,7 +156,7 @@ impl<'a> Consumer<'a> {
             is_recreated || deleted.contains(&topic.name)
         };
         for set in self.sets.iter_mut().chain(&mut self.revoked) {
-            set.abandon(is_gone, self.scorer);
+            set.abandon(is_gone, self.scorer, &self.member.metrics);
         }
     }
 
@@ -339,7 +339,7 @@ impl<'a> Consumer<'a> {
                 Action::EvictTo(bytes) => bytes,
                 Action::Pause => break,
             };
-            steps.push(self.sets[index].step(max_held_bytes, self.scorer));
+            steps.push(self.sets[index].step(max_held_bytes, self.scorer, &self.member.metrics));
             self.turn = index + 1;
         }
         steps
@@ -361,10 +361,15 @@ impl<'a> Consumer<'a> {
         }
     }
 
-    /// Acks the shipments that have been delivered, and says whether all have.
+    /// Notes which shipments have been evaluated, acks those that have been delivered, and says whether
+    /// all have.
     fn ack_delivered(&mut self, awaited: Awaited) -> bool {
+        let is_evaluated = self.scorer.dispatcher().evaluation_check(awaited);
         let is_delivered = self.scorer.dispatcher().delivery_check(awaited);
-        self.sets.iter_mut().for_each(|set| set.state.ack_delivered(&is_delivered));
+        for set in &mut self.sets {
+            set.state.note_evaluated(&is_evaluated);
+            set.state.ack_delivered(&is_delivered);
+        }
         self.sets.iter_mut().all(|set| set.state.tokens().next().is_none())
     }
 

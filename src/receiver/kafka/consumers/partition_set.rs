@@ -18,7 +18,7 @@ use crate::otlp::response::Encoding;
 use crate::otlp::{Request, Signal, json};
 use crate::processor::Scorer;
 use crate::receiver::kafka::partition::{
-    Checkpoint, EndOffsets, PartitionState, Record, ShipmentTokens, StepOutcome,
+    Checkpoint, EndOffsets, PartitionState, Pass, Record, ShipmentTokens, StepOutcome,
 };
 use crate::util::clock::Time;
 
@@ -200,14 +200,24 @@ impl PartitionSet {
     }
 
     /// Assembles, scores and ships one step's worth of records.
-    pub(super) fn step(&mut self, max_held_bytes: usize, scorer: &Scorer) -> StepOutcome {
-        self.state.step(max_held_bytes, ship_with(scorer))
+    pub(super) fn step(
+        &mut self,
+        max_held_bytes: usize,
+        scorer: &Scorer,
+        metrics: &Metrics,
+    ) -> StepOutcome {
+        self.state.step(max_held_bytes, ship_with(scorer, metrics))
     }
 
     /// Ships what it holds of each topic that `is_gone`.
-    pub(super) fn abandon(&mut self, is_gone: impl Fn(&Topic) -> bool, scorer: &Scorer) {
+    pub(super) fn abandon(
+        &mut self,
+        is_gone: impl Fn(&Topic) -> bool,
+        scorer: &Scorer,
+        metrics: &Metrics,
+    ) {
         for (index, topic) in self.topics.iter().enumerate().filter(|(_, topic)| is_gone(topic)) {
-            self.state.abandon(index, topic.signal == Signal::Traces, ship_with(scorer));
+            self.state.abandon(index, topic.signal == Signal::Traces, ship_with(scorer, metrics));
             // The broker drops a deleted topic's commits. Committing again with the old id tells the
             // next owner why.
             self.committed.clear();
@@ -233,10 +243,20 @@ impl PartitionSet {
 
 fn ship_with(
     scorer: &Scorer,
-) -> impl FnOnce(Released, Vec<Request>) -> ShipmentTokens<DeliveryToken> {
-    |released, passthrough| {
-        let held = scorer.score_and_ship(released);
-        scorer.ship_passthrough(passthrough);
+    metrics: &Metrics,
+) -> impl FnMut(Pass, Released, Vec<Request>) -> ShipmentTokens<DeliveryToken> {
+    |pass, released, passthrough| {
+        let mut held = Vec::new();
+        match pass {
+            Pass::First => {
+                held = scorer.score_and_ship(released);
+                scorer.ship_passthrough(passthrough);
+            }
+            Pass::Repeat => {
+                metrics.repeated_cases.inc_by(released.traces.len() as u64);
+                scorer.ship_again(released, passthrough);
+            }
+        }
         ShipmentTokens { token: DeliveryToken::default(), held }
     }
 }

@@ -1,7 +1,8 @@
 //! What a partition's next owner needs to know of one topic, as an offset and a note to commit with it.
 //!
 //! Invariant: a note fits the 4096 bytes that a broker takes by default.
-//! Invariant: `history <= acked <= mixed`, and `acked <= forwarded <= counted`.
+//! Invariant: `history <= acked <= mixed <= evaluated <= counted`, and
+//! `acked <= forwarded <= feedback <= counted`.
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD_NO_PAD as BASE64;
@@ -16,8 +17,8 @@ use crate::util::clock::Time;
 const VERSION: &str = "evalcol1:";
 const MAX_NOTE_BYTES: usize = 4096;
 
-/// The traces that began before [`Checkpoint::mixed`] and are not acked.
-pub(super) type UnackedTraces = BloomFilter<2048>;
+/// The traces that began before [`Checkpoint::evaluated`] and have not been evaluated.
+pub(super) type UnevaluatedTraces = BloomFilter<2048>;
 
 /// How far one topic's partition has been dealt with. The numbers are offsets.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -26,13 +27,17 @@ pub(crate) struct Checkpoint {
     pub(super) history: i64,
     /// Every trace that began before this is acked. It is the offset to commit.
     pub(super) acked: i64,
-    /// Before this, only the `unacked` traces remain to be delivered. From here on, all traces do.
+    /// Before this, only the `unevaluated` traces remain to be delivered. From here on, all traces do.
     pub(super) mixed: i64,
+    /// Before this, only the `unevaluated` traces remain to be counted and judged.
+    pub(super) evaluated: i64,
     /// Logs and metrics before this were passed on.
     pub(super) forwarded: i64,
+    /// The feedback in logs before this was counted.
+    pub(super) feedback: i64,
     /// Records before this are in some instance's metrics.
     pub(super) counted: i64,
-    pub(super) unacked: UnackedTraces,
+    pub(super) unevaluated: UnevaluatedTraces,
     pub(super) losses: Losses,
     pub(super) splits: Splits,
     /// The id of the topic that the offsets belong to. Empty if unknown.
@@ -66,7 +71,7 @@ struct Note {
     #[prost(int64, tag = "5")]
     counted: i64,
     #[prost(bytes = "vec", tag = "6")]
-    unacked: Vec<u8>,
+    unevaluated: Vec<u8>,
     #[prost(bytes = "vec", tag = "7")]
     lost: Vec<u8>,
     #[prost(fixed64, tag = "8")]
@@ -83,6 +88,11 @@ struct Note {
     partition_count: u32,
     #[prost(fixed64, tag = "14")]
     partition_count_at: u64,
+    /// These two are relative, so that a note without them means that nothing is to be repeated.
+    #[prost(int64, tag = "15")]
+    evaluated_past_mixed: i64,
+    #[prost(int64, tag = "16")]
+    feedback_past_forwarded: i64,
 }
 
 impl Checkpoint {
@@ -93,7 +103,9 @@ impl Checkpoint {
             history: offset,
             acked: offset,
             mixed: offset,
+            evaluated: offset,
             forwarded: offset,
+            feedback: offset,
             counted: offset,
             losses: Losses { unread_until, ..Losses::default() },
             ..Self::default()
@@ -158,7 +170,7 @@ impl Checkpoint {
             mixed: self.mixed,
             forwarded: self.forwarded,
             counted: self.counted,
-            unacked: self.unacked.as_bytes().to_vec(),
+            unevaluated: self.unevaluated.as_bytes().to_vec(),
             lost: self.losses.traces.as_bytes().to_vec(),
             lost_until: self.losses.until.0,
             unread_until: self.losses.unread_until.0,
@@ -167,6 +179,8 @@ impl Checkpoint {
             topic_id: self.topic_id.clone(),
             partition_count: self.partition_count as u32,
             partition_count_at: self.partition_count_at.0,
+            evaluated_past_mixed: self.evaluated - self.mixed,
+            feedback_past_forwarded: self.feedback - self.forwarded,
         };
         let packed = zstd::bulk::compress(&note.encode_to_vec(), 1);
         format!("{VERSION}{}", BASE64.encode(packed.expect("compressing in memory cannot fail")))
@@ -177,22 +191,26 @@ impl Checkpoint {
         let packed = BASE64.decode(note.strip_prefix(VERSION)?).ok()?;
         let note = Note::decode(&*zstd::bulk::decompress(&packed, MAX_NOTE_BYTES).ok()?).ok()?;
         let Note { history, acked, mixed, forwarded, counted, .. } = note;
+        let evaluated = mixed.checked_add(note.evaluated_past_mixed)?;
+        let feedback = forwarded.checked_add(note.feedback_past_forwarded)?;
         let is_sound = acked == offset
-            && [0, history, acked, mixed, counted].is_sorted()
-            && [acked, forwarded, counted].is_sorted();
+            && [0, history, acked, mixed, evaluated, counted].is_sorted()
+            && [acked, forwarded, feedback, counted].is_sorted();
         let losses = Losses {
             traces: BloomFilter::from_bytes(&note.lost)?,
             until: Time(note.lost_until),
             unread_until: Time(note.unread_until),
         };
-        let unacked = BloomFilter::from_bytes(&note.unacked)?;
+        let unevaluated = BloomFilter::from_bytes(&note.unevaluated)?;
         is_sound.then_some(Self {
             history,
             acked,
             mixed,
+            evaluated,
             forwarded,
+            feedback,
             counted,
-            unacked,
+            unevaluated,
             losses,
             splits: note
                 .splits
@@ -220,7 +238,7 @@ mod tests {
             Checkpoint { history: 3, counted: far + 9, ..Checkpoint::at(far, Time(7)) };
         for number in 0..traces {
             let id = TraceId::from_slice(&number.to_be_bytes()).unwrap();
-            checkpoint.unacked.insert(id);
+            checkpoint.unevaluated.insert(id);
             if number % 3 == 0 {
                 checkpoint.losses.traces.insert(id);
             }
@@ -248,6 +266,23 @@ mod tests {
             assert_eq!(Checkpoint::read(offset, &note[..note.len() - 4]), None);
         }
         assert_eq!(Checkpoint::read(5, "franz-go"), None);
+    }
+
+    #[test]
+    fn the_fullest_note_has_room_for_what_is_to_be_repeated() {
+        let full = holding(2800).of_topic("Jd0q3mXkS9+Yw1c7LhVbzg");
+        let (now, far) = (1_800_000_000_123_456_789, 1 << 61);
+        let checkpoint = Checkpoint {
+            evaluated: far - 7_654_321,
+            feedback: far / 3,
+            counted: far,
+            splits: (1..4).map(|nth| Time(now / 7 * nth)..Time(now / 7 * nth + 999)).collect(),
+            partition_count_at: Time(now),
+            ..full
+        };
+        let note = checkpoint.note();
+        assert!(note.len() <= MAX_NOTE_BYTES, "{} bytes", note.len());
+        assert_eq!(Checkpoint::read(checkpoint.offset(), &note), Some(checkpoint));
     }
 
     #[test]
@@ -280,7 +315,9 @@ mod tests {
             history: 5,
             acked: 6,
             mixed: 10,
+            evaluated: 10,
             forwarded: 11,
+            feedback: 11,
             counted: 11,
             losses: Losses {
                 traces: BloomFilter::default(),
@@ -291,7 +328,7 @@ mod tests {
         };
         let trace = |number: u128| TraceId::from_slice(&number.to_be_bytes()).unwrap();
         // Trace 10 began at `mixed`, so the filter does not need it.
-        busy.unacked.insert(trace(6));
+        busy.unevaluated.insert(trace(6));
         busy.losses.traces.insert(trace(4));
         let idle = empty(2, grew_after..1_799_078_686_158_555_883);
         let added = empty(3, 0..1_799_078_686_158_588_783);

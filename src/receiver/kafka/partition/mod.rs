@@ -8,6 +8,7 @@
 //! Invariant: no I/O and no clock here.
 //! Invariant: a span is discarded only if its trace was acked. Where a checkpoint is unsure, the trace
 //! is sent again: whole, or else as partial.
+//! Invariant: a trace that an earlier owner evaluated is shipped only as a [`Pass::Repeat`].
 
 mod bloom_filter;
 mod checkpoint;
@@ -21,9 +22,9 @@ mod tests;
 use std::ops::Range;
 use std::time::Duration;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
-use self::checkpoint::UnackedTraces;
+use self::checkpoint::UnevaluatedTraces;
 pub(super) use self::checkpoint::{Checkpoint, NoCommitReason};
 use self::gap_tracker::{GapTracker, Losses};
 pub(super) use self::merge::{EndOffsets, Record, Stream};
@@ -44,10 +45,28 @@ const STEP_BYTES: usize = 1 << 20;
 enum ReplayPhase {
     /// Everything was delivered, so the records only rebuild the assembler's history.
     History,
-    /// Everything but the unacked traces was delivered.
+    /// Everything but the unevaluated traces was delivered.
     Mixed,
-    /// Nothing was delivered.
+    /// Everything but the unevaluated traces was counted and judged, and may not have been delivered.
+    Evaluated,
+    /// Nothing was evaluated.
     Fresh,
+}
+
+/// Whether something is shipped for the first time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Pass {
+    First,
+    /// An earlier owner has counted and judged it, so it only has to be delivered.
+    Repeat,
+}
+
+/// Logs and metrics that wait to be shipped.
+#[derive(Default)]
+struct Passthrough {
+    requests: Vec<Request>,
+    /// When the first arrived.
+    since: Option<Time>,
 }
 
 /// Why a step ended.
@@ -77,11 +96,13 @@ pub(super) struct PartitionState<R> {
     gaps: GapTracker,
     /// Where the last owner stopped, for each stream.
     inherited: Vec<Checkpoint>,
-    unacked: UnackedTraces,
+    unevaluated: UnevaluatedTraces,
     phase: ReplayPhase,
+    /// When the replay passed the records that were delivered.
+    mixed_until: Time,
     out: Released,
-    passthrough: Vec<Request>,
-    passthrough_since: Option<Time>,
+    /// For each [`Pass`].
+    passthrough: [Passthrough; 2],
     has_records: bool,
     /// The cluster's last outage, by this machine's clock.
     outage: Option<Range<Time>>,
@@ -90,9 +111,9 @@ pub(super) struct PartitionState<R> {
 impl<R> PartitionState<R> {
     /// Resumes from a checkpoint for each stream, with an empty assembler.
     pub(super) fn resume(assembler: Assembler, inherited: Vec<Checkpoint>) -> Self {
-        let (mut unacked, mut losses) = (UnackedTraces::default(), Losses::default());
+        let (mut unevaluated, mut losses) = (UnevaluatedTraces::default(), Losses::default());
         for checkpoint in &inherited {
-            unacked.add_all(&checkpoint.unacked);
+            unevaluated.add_all(&checkpoint.unevaluated);
             losses.add_all(&checkpoint.losses);
         }
         let splits = inherited.iter().flat_map(|checkpoint| checkpoint.splits.iter()).collect();
@@ -105,11 +126,11 @@ impl<R> PartitionState<R> {
             assembler,
             merge,
             inherited,
-            unacked,
+            unevaluated,
             phase: ReplayPhase::History,
+            mixed_until: Time(u64::MAX),
             out: Released::default(),
-            passthrough: Vec::new(),
-            passthrough_since: None,
+            passthrough: <_>::default(),
             has_records: false,
             outage: None,
         }
@@ -195,7 +216,7 @@ impl<R> PartitionState<R> {
     pub(super) fn step(
         &mut self,
         max_held_bytes: usize,
-        ship: impl FnOnce(Released, Vec<Request>) -> ShipmentTokens<R>,
+        ship: impl FnMut(Pass, Released, Vec<Request>) -> ShipmentTokens<R>,
     ) -> StepOutcome {
         let phase = self.phase;
         let step = if self.assembler.held_bytes() > max_held_bytes {
@@ -216,7 +237,7 @@ impl<R> PartitionState<R> {
         &mut self,
         stream: usize,
         has_spans: bool,
-        ship: impl FnOnce(Released, Vec<Request>) -> ShipmentTokens<R>,
+        ship: impl FnMut(Pass, Released, Vec<Request>) -> ShipmentTokens<R>,
     ) {
         // The clock does not move, so that no trace completes without the other streams' records.
         while self.merge.streams[stream].position() < self.stop(stream)
@@ -234,27 +255,40 @@ impl<R> PartitionState<R> {
     fn ship_released(
         &mut self,
         phase: ReplayPhase,
-        ship: impl FnOnce(Released, Vec<Request>) -> ShipmentTokens<R>,
+        mut ship: impl FnMut(Pass, Released, Vec<Request>) -> ShipmentTokens<R>,
     ) {
-        let mut out = std::mem::take(&mut self.out);
-        self.discard_delivered(&mut out, phase);
-        if !(out.windows.is_empty() && out.unscored.is_empty() && self.passthrough.is_empty()) {
+        for (pass, mut out) in self.take_released(phase) {
+            let Passthrough { requests, since } =
+                std::mem::take(&mut self.passthrough[pass as usize]);
+            if out.windows.is_empty() && out.unscored.is_empty() && requests.is_empty() {
+                continue;
+            }
             let windows = std::mem::take(&mut out.windows);
-            let ShipmentTokens { token, held } = ship(out, std::mem::take(&mut self.passthrough));
+            let ShipmentTokens { token, held } = ship(pass, out, requests);
             if !held.is_empty() {
                 let mut by_id = HashMap::<_, Vec<_>>::default();
                 windows.iter().for_each(|window| by_id.entry(window.id).or_default().push(*window));
                 for (id, token) in held {
-                    self.offsets.track(token, by_id.get(&id).cloned().unwrap_or_default(), None);
+                    self.offsets.track(
+                        token,
+                        by_id.get(&id).cloned().unwrap_or_default(),
+                        None,
+                        false,
+                    );
                 }
             }
-            self.offsets.track(token, windows, self.passthrough_since.take());
+            self.offsets.track(token, windows, since, pass == Pass::Repeat);
         }
     }
 
     /// The tokens of the shipments that are not acked.
     pub(super) fn tokens(&mut self) -> impl Iterator<Item = &mut R> {
         self.offsets.tokens()
+    }
+
+    /// Notes each shipment whose token `is_evaluated`, so that no successor counts or judges it again.
+    pub(super) fn note_evaluated(&mut self, is_evaluated: impl FnMut(&mut R) -> bool) {
+        self.offsets.note_evaluated(is_evaluated);
     }
 
     /// Acks each shipment whose token `is_delivered`, which lets checkpoints move past it.
@@ -287,9 +321,11 @@ impl<R> PartitionState<R> {
             history: commit_offsets.history[stream],
             acked: commit_offsets.acked[stream],
             mixed: commit_offsets.mixed[stream],
+            evaluated: commit_offsets.evaluated[stream],
             forwarded: commit_offsets.forwarded[stream].max(self.inherited[stream].forwarded),
+            feedback: commit_offsets.feedback[stream].max(self.inherited[stream].feedback),
             counted,
-            unacked: commit_offsets.unacked.clone(),
+            unevaluated: commit_offsets.unevaluated.clone(),
             losses: losses.clone(),
             splits: self.gaps.splits.clone(),
             topic_id: self.inherited[stream].topic_id.clone(),
@@ -303,6 +339,7 @@ impl<R> PartitionState<R> {
         match self.phase {
             ReplayPhase::History => self.inherited[stream].acked,
             ReplayPhase::Mixed => self.inherited[stream].mixed,
+            ReplayPhase::Evaluated => self.inherited[stream].evaluated,
             ReplayPhase::Fresh => i64::MAX,
         }
     }
@@ -354,9 +391,12 @@ impl<R> PartitionState<R> {
         for log in case::evidence_in(&request) {
             self.assembler.admit_evidence(log, now, &mut self.out);
         }
-        if offset >= self.inherited[stream].forwarded {
-            self.passthrough_since.get_or_insert(now);
-            self.passthrough.push(request);
+        let Checkpoint { forwarded, feedback, .. } = self.inherited[stream];
+        if offset >= forwarded {
+            let pass = if offset < feedback { Pass::Repeat } else { Pass::First };
+            let Passthrough { requests, since } = &mut self.passthrough[pass as usize];
+            since.get_or_insert(now);
+            requests.push(request);
         }
     }
 
@@ -367,7 +407,7 @@ impl<R> PartitionState<R> {
         if self.phase == ReplayPhase::Fresh {
             self.await_retries();
         }
-        let (unacked, out) = (&self.unacked, &mut self.out);
+        let (unevaluated, out) = (&self.unevaluated, &mut self.out);
         self.phase = match self.phase {
             ReplayPhase::Fresh => {
                 self.merge.clock = self.merge.time_at_end_offsets();
@@ -378,37 +418,50 @@ impl<R> PartitionState<R> {
             // These traces began early enough to be acked, but the Bloom filter matches them falsely.
             // Releasing them now lets the assembler recognise their remaining spans as fragments.
             ReplayPhase::History => {
-                self.assembler.release_where(|id| unacked.may_contain(id), out);
+                self.assembler.release_where(|id| unevaluated.may_contain(id), out);
                 ReplayPhase::Mixed
             }
-            ReplayPhase::Mixed => {
-                self.assembler.release_where(|id| !unacked.may_contain(id), out);
+            ReplayPhase::Mixed => ReplayPhase::Evaluated,
+            ReplayPhase::Evaluated => {
+                self.assembler.release_where(|id| !unevaluated.may_contain(id), out);
                 ReplayPhase::Fresh
             }
         };
         self.mark();
+        if self.phase == ReplayPhase::Evaluated {
+            self.mixed_until = self.merge.clock;
+        }
         StepOutcome::Busy
     }
 
-    /// Records what was released during `phase`, and discards what the last owner delivered.
-    fn discard_delivered(&mut self, out: &mut Released, phase: ReplayPhase) {
-        let is_unacked = |id| phase == ReplayPhase::Fresh || self.unacked.may_contain(id);
-        let is_due = |id| phase != ReplayPhase::History && is_unacked(id);
+    /// Records what was released during `phase`, discards what the last owner delivered, and divides the
+    /// rest by whether that owner evaluated it.
+    fn take_released(&mut self, phase: ReplayPhase) -> [(Pass, Released); 2] {
+        let (mut out, mut repeats) = (std::mem::take(&mut self.out), Released::default());
+        let is_unevaluated = |id| phase == ReplayPhase::Fresh || self.unevaluated.may_contain(id);
         for window in &out.windows {
             self.offsets.note_released(window);
-            if !is_due(window.id) {
-                self.offsets.note_acked(window);
-            }
-            if window.has_lost_spans && is_unacked(window.id) {
+            if window.has_lost_spans && is_unevaluated(window.id) {
                 self.gaps.note_loss(window);
             }
         }
         if phase != ReplayPhase::Fresh {
-            out.retain(is_due);
+            let mut evaluated =
+                out.extract(|id| phase == ReplayPhase::History || !is_unevaluated(id));
+            let undelivered =
+                evaluated.windows.iter().filter(|it| it.last_arrival >= self.mixed_until);
+            let undelivered = HashSet::from_iter(undelivered.map(|window| window.id));
+            repeats = evaluated.extract(|id| undelivered.contains(&id));
+            evaluated.windows.iter().for_each(|window| self.offsets.note_acked(window));
+            // What began earlier was delivered. A commit must not move back to it, because the history
+            // holds only fragments of the traces around it.
+            for window in &mut repeats.windows {
+                window.first_arrival = window.first_arrival.max(self.mixed_until);
+            }
         }
-        let now = self.merge.clock;
-        out.traces
-            .iter_mut()
-            .for_each(|trace| trace.complete &= !self.gaps.may_be_incomplete(trace, now));
+        for trace in out.traces.iter_mut().chain(&mut repeats.traces) {
+            trace.complete &= !self.gaps.may_be_incomplete(trace, self.merge.clock);
+        }
+        [(Pass::Repeat, repeats), (Pass::First, out)]
     }
 }

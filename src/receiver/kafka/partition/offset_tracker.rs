@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use super::checkpoint::UnackedTraces;
+use super::checkpoint::UnevaluatedTraces;
 use crate::assembler::ArrivalWindow;
 use crate::otlp::TraceId;
 use crate::util::clock::Time;
@@ -25,6 +25,8 @@ struct UnackedShipment<R> {
     windows: Vec<ArrivalWindow>,
     /// When the first of its logs and metrics arrived.
     passthrough_since: Option<Time>,
+    /// Whether its cases are counted and judged, so that a successor would only have to deliver them.
+    is_evaluated: bool,
 }
 
 /// The offsets of a [`Checkpoint`](super::Checkpoint), for every stream.
@@ -32,8 +34,10 @@ pub(super) struct CommitOffsets<'a> {
     pub history: &'a [i64],
     pub acked: &'a [i64],
     pub mixed: &'a [i64],
+    pub evaluated: &'a [i64],
     pub forwarded: &'a [i64],
-    pub unacked: UnackedTraces,
+    pub feedback: &'a [i64],
+    pub unevaluated: UnevaluatedTraces,
 }
 
 pub(super) struct OffsetTracker<R> {
@@ -80,8 +84,15 @@ impl<R> OffsetTracker<R> {
         token: R,
         windows: Vec<ArrivalWindow>,
         passthrough_since: Option<Time>,
+        is_evaluated: bool,
     ) {
-        self.shipments.push(UnackedShipment { token, windows, passthrough_since });
+        self.shipments.push(UnackedShipment { token, windows, passthrough_since, is_evaluated });
+    }
+
+    pub(super) fn note_evaluated(&mut self, mut is_evaluated: impl FnMut(&mut R) -> bool) {
+        for shipment in self.shipments.iter_mut().filter(|shipment| !shipment.is_evaluated) {
+            shipment.is_evaluated = is_evaluated(&mut shipment.token);
+        }
     }
 
     pub(super) fn tokens(&mut self) -> impl Iterator<Item = &mut R> {
@@ -105,18 +116,30 @@ impl<R> OffsetTracker<R> {
         remembered_from: Time,
     ) -> CommitOffsets<'_> {
         let never = Time(u64::MAX);
-        let after_acked = self.acked_until.map_or(0, |time| self.mark_before(time) + 1);
-        let mixed_until = self.marks.get(after_acked).map_or(never, |mark| mark.time);
-        let passthrough =
-            self.shipments.iter().filter_map(|shipment| shipment.passthrough_since).min();
-        let windows = self.shipments.iter().flat_map(|shipment| &shipment.windows);
-        let (mut unacked, mut oldest) = (UnackedTraces::default(), passthrough.unwrap_or(never));
+        let shipments = |is_evaluated| {
+            self.shipments.iter().filter(move |shipment| shipment.is_evaluated == is_evaluated)
+        };
+        let windows = |is_evaluated| shipments(is_evaluated).flat_map(|shipment| &shipment.windows);
+        let passthrough_since = |is_evaluated| {
+            shipments(is_evaluated).filter_map(|it| it.passthrough_since).min().unwrap_or(never)
+        };
+        let feedback = passthrough_since(false);
+        let passthrough = passthrough_since(true).min(feedback);
+        // A note has room for one filter, which holds the traces that are not evaluated. Those that only
+        // wait for delivery are described by a range, all of which a successor sends again.
+        let repeats_from = windows(true).map(|window| window.first_arrival).min().unwrap_or(never);
+        let last_evaluated =
+            windows(true).map(|window| window.last_arrival).max().max(self.acked_until);
+        let after_evaluated = last_evaluated.map_or(0, |time| self.mark_before(time) + 1);
+        let evaluated_until = self.marks.get(after_evaluated).map_or(never, |mark| mark.time);
+        let (mut unevaluated, mut oldest) =
+            (UnevaluatedTraces::default(), passthrough.min(repeats_from));
         for (id, first_arrival) in
-            open.chain(windows.map(|window| (window.id, window.first_arrival)))
+            open.chain(windows(false).map(|window| (window.id, window.first_arrival)))
         {
             oldest = oldest.min(first_arrival);
-            if first_arrival < mixed_until {
-                unacked.insert(id);
+            if first_arrival < evaluated_until {
+                unevaluated.insert(id);
             }
         }
         let recent = self.marks.range(self.mark_before(oldest.min(remembered_from))..);
@@ -126,9 +149,11 @@ impl<R> OffsetTracker<R> {
         CommitOffsets {
             history: offsets(Time(0)),
             acked: offsets(oldest),
-            mixed: offsets(mixed_until.max(oldest)),
-            forwarded: offsets(passthrough.unwrap_or(never)),
-            unacked,
+            mixed: offsets(evaluated_until.min(repeats_from).max(oldest)),
+            evaluated: offsets(evaluated_until.max(oldest)),
+            forwarded: offsets(passthrough),
+            feedback: offsets(feedback),
+            unevaluated,
         }
     }
 }

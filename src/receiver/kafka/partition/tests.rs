@@ -70,6 +70,8 @@ struct Owner<'a> {
     partition: PartitionState<usize>,
     shipments: Vec<Option<(Released, Vec<Request>)>>,
     is_scattered: bool,
+    /// The trace id of each case that it shipped for the first time, and how many logs it did.
+    evaluated: (Vec<u128>, usize),
 }
 
 impl<'a> Owner<'a> {
@@ -83,7 +85,13 @@ impl<'a> Owner<'a> {
         let stored = |it: &Checkpoint| Checkpoint::read(it.offset(), &it.note()).unwrap();
         let assembler = Assembler::new(config, limits, Arc::default());
         let partition = PartitionState::resume(assembler, from.iter().map(stored).collect());
-        let mut owner = Self { log, partition, shipments: Vec::new(), is_scattered: false };
+        let mut owner = Self {
+            log,
+            partition,
+            shipments: Vec::new(),
+            is_scattered: false,
+            evaluated: <_>::default(),
+        };
         owner.observe_ends(NOW, false);
         owner
     }
@@ -115,8 +123,12 @@ impl<'a> Owner<'a> {
                 is_scattered: self.is_scattered,
             });
         }
-        let shipments = &mut self.shipments;
-        let mut ship = |released, passthrough| {
+        let (shipments, (cases, logs)) = (&mut self.shipments, &mut self.evaluated);
+        let mut ship = |pass, released: Released, passthrough: Vec<Request>| {
+            if pass == Pass::First {
+                cases.extend(released.traces.iter().map(|trace| trace.id().number()));
+                *logs += passthrough.len();
+            }
             shipments.push(Some((released, passthrough)));
             ShipmentTokens { token: shipments.len() - 1, held: Vec::new() }
         };
@@ -174,11 +186,12 @@ fn play(log: &Log, rng: &mut fastrand::Rng, handover: Handover) -> Delivered {
         let stops = rng.u8(..40) == 0;
         let is_orderly = stops && handover == Handover::Orderly;
         owner.deliver(&mut delivered, || is_orderly || rng.bool());
+        owner.partition.note_evaluated(|_| rng.bool());
         if is_orderly || rng.u8(..4) == 0 {
             committed = owner.partition.checkpoints();
         }
         if handover == Handover::CrashWithFullFilter {
-            committed[SPANS].unacked = UnackedTraces::from_bytes(&[0xff; 2048]).unwrap();
+            committed[SPANS].unevaluated = UnevaluatedTraces::from_bytes(&[0xff; 2048]).unwrap();
         }
         if stops {
             owner = Owner::new(log, &committed);
@@ -207,6 +220,46 @@ fn a_handover_loses_no_span_and_scores_no_fragment() {
             repeats += spans.values().sum::<usize>() - spans.len() + logs - log.0[LOGS].len();
         }
         assert_eq!(repeats == 0, handover == Handover::Orderly, "{handover:?}: {repeats} repeats");
+    }
+}
+
+#[test]
+fn handovers_during_outages_deliver_every_case_and_evaluate_it_once() {
+    const TRACES: u128 = 300;
+    for seed in 0..12 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let log = Log::random(&mut rng, TRACES);
+        let (mut owner, mut delivered) = (Owner::fresh(&log), Delivered::default());
+        let (mut cases, mut logs, mut abandoned) = (Vec::new(), 0, 0);
+        for round in (0..400).rev() {
+            owner.read(rng.usize(..2), rng.usize(..16));
+            let is_down = round / 40 % 2 == 1;
+            owner.deliver(&mut delivered, || !is_down && rng.bool());
+            if round == 0 {
+                owner.finish(&mut delivered);
+            }
+            if round == 0 || rng.u8(..12) == 0 {
+                owner.partition.note_evaluated(|_| true);
+                abandoned += owner.shipments.iter().flatten().count();
+                cases.append(&mut owner.evaluated.0);
+                logs += owner.evaluated.1;
+                let checkpoints = owner.partition.checkpoints();
+                owner = Owner::new(&log, &checkpoints);
+                // Most owners catch up at once. The others may hand over in the middle of their replay.
+                for (stream, it) in checkpoints.iter().enumerate().filter(|_| rng.u8(..4) > 0) {
+                    owner.read(stream, (it.counted - it.history) as usize);
+                }
+            }
+        }
+        assert!(abandoned > 20, "seed {seed}: only {abandoned} shipments were left undelivered");
+        cases.sort_unstable();
+        let rooted = (1..=TRACES).filter(|id| id % 31 != 0);
+        assert_eq!(cases, Vec::from_iter(rooted.clone()), "seed {seed}");
+        assert_eq!(logs, log.0[LOGS].len(), "seed {seed}");
+        let whole = rooted.filter(|&id| !is_abandoned(id)).map(|id| (id, size_of_trace(id), 1));
+        assert_eq!(BTreeSet::from_iter(delivered.verdicts), whole.collect(), "seed {seed}");
+        assert_eq!(delivered.spans.len(), log.0[SPANS].len(), "seed {seed}");
+        assert!(delivered.logs >= logs, "seed {seed}");
     }
 }
 
@@ -283,7 +336,7 @@ fn a_step_that_evicts_admits_nothing() {
     };
     owner.partition.streams()[SPANS].push(record);
     let max_held_bytes = owner.partition.assembler().held_bytes() - 1;
-    owner.partition.step(max_held_bytes, |_, _| ShipmentTokens { token: 0, held: Vec::new() });
+    owner.partition.step(max_held_bytes, |_, _, _| ShipmentTokens { token: 0, held: Vec::new() });
     assert_eq!(owner.partition.assembler().open_traces(), 9);
 }
 
@@ -362,7 +415,7 @@ fn what_was_read_of_a_topic_that_is_gone_leaves_without_a_verdict() {
         request,
         is_scattered: false,
     });
-    owner.partition.abandon(SPANS, true, |released, passthrough| {
+    owner.partition.abandon(SPANS, true, |_, released, passthrough| {
         owner.shipments.push(Some((released, passthrough)));
         ShipmentTokens { token: 0, held: Vec::new() }
     });
