@@ -1,7 +1,8 @@
 //! Decides what must be released early when memory or the journal runs short.
 //!
-//! Spans that are held for a result go first, because their scores can still follow them. The oldest
-//! open traces are evicted next, which makes their cases partial.
+//! Spans that are held for a result go first, because their scores can still follow them. Open
+//! traces are evicted next, which makes their cases partial. This module says how much each assembler
+//! evicts, and the assembler takes it from the service that holds the most.
 
 use crate::util::memory::MemoryPlan;
 
@@ -15,9 +16,10 @@ pub(crate) enum Pressure {
     RequestRefused(usize),
     /// A request was refused because open traces fill the journal.
     JournalFull,
-    /// A Kafka consumer has paused for lack of memory, where a receiver would refuse a request.
+    /// A Kafka consumer with this many `assemblers` has paused for lack of memory, where a receiver
+    /// would refuse a request.
     #[cfg(feature = "kafka")]
-    ConsumerPaused,
+    ConsumerPaused { assemblers: usize },
 }
 
 /// What is held at one moment, in bytes.
@@ -33,6 +35,8 @@ pub(super) struct Usage {
     pub all_open: usize,
     /// The open traces of the assembler that would evict.
     pub own_open: usize,
+    /// How many threads have open traces.
+    pub threads: usize,
 }
 
 /// What a thread must do about a [`Pressure`].
@@ -46,10 +50,13 @@ pub(super) struct Relief {
 
 impl Pressure {
     pub(super) fn relief(self, usage: Usage, plan: &MemoryPlan) -> Relief {
-        let Usage { limit, used, uncharged, all_open, own_open } = usage;
+        let Usage { limit, used, uncharged, all_open, own_open, threads } = usage;
+        // A few huge traces fill only some assemblers. The others may hold nothing but a quiet
+        // service, so one with less than half of the average leaves the eviction to those.
+        let holds_much = |assemblers: usize| own_open >= all_open / (2 * assemblers);
         let keep_all_but = |share: f64| {
             let kept = own_open.saturating_sub((own_open as f64 * share).ceil() as usize);
-            (kept < own_open).then_some(kept)
+            (kept < own_open && holds_much(threads)).then_some(kept)
         };
         let (release_holds, kept) = match self {
             Self::Limit { max_open_bytes, workers } => {
@@ -69,8 +76,9 @@ impl Pressure {
             Self::JournalFull => (false, keep_all_but(MemoryPlan::FULL_JOURNAL_EVICTION)),
             // If open traces hold little, fetched records fill the memory, and admitting them frees it.
             #[cfg(feature = "kafka")]
-            Self::ConsumerPaused => {
-                (true, (all_open >= plan.kafka.min_eviction).then_some(own_open))
+            Self::ConsumerPaused { assemblers } => {
+                let would_help = all_open >= plan.kafka.min_eviction;
+                (true, (would_help && holds_much(threads * assemblers)).then_some(own_open))
             }
         };
         Relief { release_holds, evict_to: kept.map(MemoryPlan::eviction_target) }
@@ -100,12 +108,16 @@ mod tests {
             ("exporters keep it out", RequestRefused(2400), [9600, 0, 1600, 1600], false, None),
             ("too little is open", RequestRefused(100), [9600, 0, 150, 150], false, None),
             ("the journal is full", JournalFull, [6400, 0, 6400, 6400], false, Some(4500)),
+            ("another worker fills it", JournalFull, [6400, 0, 6400, 1500], false, None),
+            ("another worker keeps a request out", RequestRefused(2400), [8000, 0, 6400, 1500], false, None),
             #[cfg(feature = "kafka")]
-            ("open traces pause a consumer", ConsumerPaused, [9000, 0, 1200, 800], true, Some(750)),
+            ("another partition pauses a consumer", ConsumerPaused { assemblers: 2 }, [9000, 0, 8000, 900], true, None),
             #[cfg(feature = "kafka")]
-            ("fetched records pause it", ConsumerPaused, [9000, 0, 1199, 800], true, None),
+            ("open traces pause a consumer", ConsumerPaused { assemblers: 1 }, [9000, 0, 1200, 800], true, Some(750)),
+            #[cfg(feature = "kafka")]
+            ("fetched records pause it", ConsumerPaused { assemblers: 1 }, [9000, 0, 1199, 800], true, None),
         ] {
-            let usage = Usage { limit: memory.limit(), used, uncharged, all_open, own_open };
+            let usage = Usage { limit: memory.limit(), used, uncharged, all_open, own_open, threads: 2 };
             let want = Relief { release_holds, evict_to };
             assert_eq!(pressure.relief(usage, memory.plan()), want, "{case}");
         }

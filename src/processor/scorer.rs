@@ -112,6 +112,7 @@ impl Scorer {
             uncharged: memory.uncharged(),
             all_open: metrics.open_bytes.get().try_into().unwrap_or_default(),
             own_open: assembler.held_bytes(),
+            threads: self.shared.workers,
         };
         let relief = pressure.relief(usage, memory.plan());
         if relief.release_holds {

@@ -25,7 +25,8 @@ pub(super) fn next_action(sets: &mut [PartitionSet], index: usize, scorer: &Scor
     if memory.used() < memory.plan().kafka.pause_level {
         return Action::Admit;
     }
-    let evict_to = scorer.relieve(Pressure::ConsumerPaused, sets[index].state.assembler());
+    let pressure = Pressure::ConsumerPaused { assemblers: sets.len() };
+    let evict_to = scorer.relieve(pressure, sets[index].state.assembler());
     // Shipments free their memory when they are delivered, so nothing is evicted until then. The
     // default token stands for what other consumers have shipped.
     let is_delivered = dispatcher.delivery_check(Awaited::Traffic);
