@@ -48,6 +48,7 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Co
     let runtime = tokio::runtime::Runtime::new()?;
     let _context = runtime.enter();
     let config = arguments.config.load()?;
+    config.limits.apply_to_recordings()?;
     let cache = config.judge.cache.0.as_ref().filter(|_| !arguments.no_cache);
     let resources = Resources::new(Traffic::Recorded, JudgeResources::recorded(cache));
     let (engine, judges) = config.engine_and_judges(registry, &resources)?;

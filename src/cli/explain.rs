@@ -39,6 +39,7 @@ pub(super) struct Arguments {
 
 pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, CommandError> {
     let config = arguments.config.load()?;
+    config.limits.apply_to_recordings()?;
     let engine = Arc::new(config.engine(registry)?);
     let recording = arguments.inputs.read(&arguments.inputs.sources()?)?;
     let is_wanted = |trace: &&Trace| {

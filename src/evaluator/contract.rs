@@ -14,7 +14,10 @@ use super::mapping::Mapping;
 use crate::config::ConfigError;
 use crate::model::case::{Case, ToolCallData};
 use crate::model::score::{Direction, Kind, Rank, Score, Unscored};
+use crate::model::value::unparsed::Unparsed;
+use crate::otlp::Span;
 use crate::redact::Redaction;
+use crate::util::memory::allowance;
 
 /// Scores cases. One instance serves every worker thread, so `evaluate` must not block.
 pub trait Evaluator: Send + Sync + 'static {
@@ -176,6 +179,11 @@ impl<'a> Input<'a> {
         self.mapping.get(field, self.case)
     }
 
+    /// The output as it was recorded, if it is too large for [`Input::get`] and is not redirected.
+    pub(super) fn oversized_output(&self) -> Option<Unparsed<'a>> {
+        self.mapped_fields().all(|field| field != "output").then(|| self.case.oversized_output())?
+    }
+
     /// The fields that `input_mapping` redirects.
     pub fn mapped_fields(&self) -> impl Iterator<Item = &'a str> {
         self.mapping.fields()
@@ -184,6 +192,11 @@ impl<'a> Input<'a> {
     /// Hands `read` this input as an outside destination with this `redaction` may see it.
     pub fn redacted<T>(&self, redaction: &Redaction, read: impl FnOnce(&Input<'_>) -> T) -> T {
         redaction.with_case(self.case, |case| read(&Input::new(case, self.mapping, self.draw)))
+    }
+
+    /// Counts a copy of the case's spans, such as [`Input::redacted`] makes, against its allowance.
+    pub(super) fn allow_for_spans(&self) -> Result<(), Unscored> {
+        Ok(allowance::take(self.case.tree().spans().iter().map(Span::footprint).sum())?)
     }
 
     /// The skip for a case that lacks `field`.

@@ -268,7 +268,7 @@ fn join<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
 fn split<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
     let (whole, separator) = (text(&arguments, 0)?, text(&arguments, 1)?);
     let parts = || whole.split(separator).filter(|part| !separator.is_empty() || !part.is_empty());
-    charge(parts().count())?;
+    charge_bytes(parts().count() * super::meter::BYTES_PER_UNIT)?;
     Ok(CowVal::Owned(value::list(parts().map(|part| CelString::from(part.to_owned())))))
 }
 
@@ -290,7 +290,7 @@ fn parse_json<'b, 'v>(mut arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
     let Some(text) = as_str(&*arguments[0]) else { return Ok(arguments.swap_remove(0)) };
     // Each comma or bracket can become an item.
     charge(text.bytes().filter(|byte| b",[{".contains(byte)).count())?;
-    let parsed = serde_json::from_str(text);
+    let parsed = crate::model::value::parse(text);
     Ok(CowVal::Owned(value::owned(
         &parsed.map_err(|error| ExecutionError::function_error("json", error))?,
     )))

@@ -9,6 +9,8 @@ use cel::ExecutionError;
 use cel::common::types::{CelBytes, CelList, CelMap, CelOptional, CelString};
 use cel::common::value::Val;
 
+use crate::util::memory::allowance;
+
 /// The units that one evaluation may spend. A unit is one item, a few operations, or [`BYTES_PER_UNIT`].
 pub(super) const COST_LIMIT: usize = 1_000_000;
 pub(super) const BYTES_PER_UNIT: usize = 64;
@@ -33,8 +35,11 @@ pub(super) fn charge(units: usize) -> Result<(), ExecutionError> {
     REMAINING.get().map(drop).ok_or(ExecutionError::Interrupted)
 }
 
+/// Charges for bytes that are searched or copied. They may stay allocated, so they also count against
+/// the case's allowance, by half because the allowance expects a value to be copied once more.
 pub(super) fn charge_bytes(bytes: usize) -> Result<(), ExecutionError> {
-    charge(1 + bytes / BYTES_PER_UNIT)
+    charge(1 + bytes / BYTES_PER_UNIT)?;
+    allowance::take(bytes / 2).or(Err(ExecutionError::Interrupted))
 }
 
 /// Charges for reading or copying all of `value`.

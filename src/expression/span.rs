@@ -106,7 +106,10 @@ impl<'v> SpanView<'v> {
         let field = Field::named(name).ok_or_else(absent)?;
         let subtree = self.node.subtree();
         subtree.spans().iter().try_for_each(|span| charge_bytes(span.bytes().len()))?;
-        Ok(Case::over(self.trace, subtree).get(field).ok_or_else(absent)?.into_owned())
+        let copy = Case::over(self.trace, subtree).get(field).ok_or_else(absent)?.into_owned();
+        // The copy outlives the scope of the case that it came from.
+        let taken = crate::util::memory::allowance::take(crate::model::value::footprint(&copy));
+        taken.map(|()| copy).or(Err(ExecutionError::Interrupted))
     }
 }
 

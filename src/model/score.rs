@@ -10,6 +10,7 @@ use serde_json::{Map, Value};
 use strum::{Display, EnumCount, EnumString, IntoStaticStr, VariantArray};
 
 use crate::otlp::{EVAL_PREFIX, SpanId};
+use crate::util::memory::allowance::{self, TooLarge};
 
 /// The attribute of a scored root that says whether any evaluation of its case failed.
 pub(crate) const FAILED: &str = "eval.failed";
@@ -99,6 +100,8 @@ pub enum Reason {
     InvalidInput,
     /// The evaluator's own code failed.
     EvaluatorError,
+    /// What the evaluator reads would take more memory than one case may have.
+    TooLarge,
 }
 
 impl Reason {
@@ -130,6 +133,15 @@ pub struct Unscored {
 impl From<Reason> for Unscored {
     fn from(reason: Reason) -> Self {
         Self { reason, detail: None }
+    }
+}
+
+impl From<TooLarge> for Unscored {
+    fn from(_: TooLarge) -> Self {
+        Reason::TooLarge.because(format!(
+            "what it reads takes more than the {} MiB that `limits.memory_mib` allows one case",
+            allowance::limit() >> 20
+        ))
     }
 }
 

@@ -30,6 +30,7 @@ pub use request::Request;
 pub(crate) use span::{EVAL_PREFIX, SCOPE_ATTRIBUTES, SPAN_ATTRIBUTES};
 pub use span::{Event, Span, SpanKind, Status};
 pub use value::{AnyValue, Array, Attribute, Attributes};
+pub(crate) use value::{COLLECTION_BYTES, ITEM_BYTES};
 
 /// The kind of telemetry in a request.
 #[derive(

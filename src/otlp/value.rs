@@ -4,6 +4,12 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
 use super::wire::{self, Payload, Reader};
+use crate::util::memory::allowance;
+
+/// Roughly the memory that a JSON list or object takes with its first item, spare capacity included.
+pub(crate) const COLLECTION_BYTES: usize = 288;
+/// Roughly the memory that each further item takes, and each key.
+pub(crate) const ITEM_BYTES: usize = 112;
 
 /// The text of a string field. Validation has repaired any that was not UTF-8.
 #[inline]
@@ -74,15 +80,28 @@ impl<'a> AnyValue<'a> {
     }
 
     /// A copy as JSON. Bytes become base64, and a double that is not finite becomes its name.
+    ///
+    /// Whatever does not fit in the memory of the case that is being read is left out. An evaluator
+    /// that asked for it is then skipped with `too_large`.
     pub fn to_json(self) -> Value {
+        let bytes = match self {
+            Self::Str(text) => text.len(),
+            Self::Bytes(bytes) => bytes.len() / 3 * 4,
+            Self::Array(_) | Self::Map(_) => COLLECTION_BYTES,
+            _ => 0,
+        };
         match self {
+            _ if allowance::take(bytes).is_err() => Value::Null,
             Self::Empty => Value::Null,
             Self::Str(text) => text.into(),
             Self::Bool(boolean) => boolean.into(),
             Self::Int(integer) => integer.into(),
             Self::Double(double) if double.is_finite() => double.into(),
             Self::Double(double) => double.to_string().into(),
-            Self::Array(array) => array.iter().map(Self::to_json).collect(),
+            Self::Array(array) => {
+                let fitting = array.iter().take_while(|_| allowance::take(ITEM_BYTES).is_ok());
+                fitting.map(Self::to_json).collect()
+            }
             Self::Map(map) => map.to_json().into(),
             Self::Bytes(bytes) => BASE64_STANDARD.encode(bytes).into(),
         }
@@ -207,9 +226,10 @@ impl<'a> Attributes<'a> {
         })
     }
 
-    /// A copy as a JSON object.
+    /// A copy as a JSON object, within the same limit as [`AnyValue::to_json`].
     pub fn to_json(self) -> serde_json::Map<String, Value> {
         self.iter()
+            .take_while(|attribute| allowance::take(2 * ITEM_BYTES + attribute.key.len()).is_ok())
             .map(|attribute| (attribute.key().to_owned(), attribute.value().to_json()))
             .collect()
     }

@@ -13,6 +13,7 @@ use crate::model::case::Role;
 use crate::model::trace::{Node, Tree};
 use crate::model::value;
 use crate::otlp::{AnyValue, ByteFilter, SpanKind, Status};
+use crate::util::memory::allowance::Scope;
 
 #[derive(Debug, Clone)]
 pub(super) enum Condition {
@@ -241,10 +242,18 @@ fn attribute_equals(found: Option<AnyValue<'_>>, wanted: &Value) -> bool {
     match (found, wanted) {
         (None, wanted) => wanted.is_null(),
         (Some(AnyValue::Str(text)), Value::Array(_) | Value::Object(_)) => {
-            serde_json::from_str(text).is_ok_and(|parsed| value::equal(&parsed, wanted))
+            const SMALL_BYTES: usize = 1024;
+            // Equal values have the same structure, so a large text with more of it need not be parsed.
+            let may_equal = text.len() <= SMALL_BYTES
+                || value::structure_bytes(text) <= 2 * value::structure_bytes(&wanted.to_string());
+            let _scope = Scope::temporary();
+            may_equal && value::parse(text).is_ok_and(|parsed| value::equal(&parsed, wanted))
         }
         (Some(AnyValue::Str(text)), wanted) => wanted.as_str() == Some(text),
-        (Some(found), wanted) => value::equal(&found.to_json(), wanted),
+        (Some(found), wanted) => {
+            let _scope = Scope::temporary();
+            value::equal(&found.to_json(), wanted)
+        }
     }
 }
 
@@ -271,7 +280,10 @@ impl AttributeTest {
             && self.max.is_none_or(|max| number().is_some_and(|number| number <= max))
             && self.regex.as_ref().is_none_or(|pattern| match found {
                 AnyValue::Str(text) => pattern.regex().is_match(text.as_bytes()),
-                other => pattern.regex().is_match(value::text(&other.to_json()).as_bytes()),
+                other => {
+                    let _scope = Scope::temporary();
+                    pattern.regex().is_match(value::text(&other.to_json()).as_bytes())
+                }
             })
     }
 }

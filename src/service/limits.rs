@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::config::{ConfigError, Located};
-use crate::util::memory::ResidentPlan;
+use crate::util::memory::{Memory, ResidentPlan, allowance};
 
 const MIB: usize = 1 << 20;
 const MIN_MIB: usize = 64;
@@ -44,9 +44,18 @@ impl Limits {
                 return Err(mib.error(format!("must be at least {MIN_MIB}")));
             }
             Some(mib) => **mib,
-            None => cgroup_limit().map_or(512, |bytes| (bytes / MIB).clamp(MIN_MIB, 512)),
+            None => {
+                let bytes = cgroup_limit().unwrap_or(usize::MAX).min(ResidentPlan::DEFAULT_LIMIT);
+                (bytes / MIB).max(MIN_MIB)
+            }
         };
         Ok(ResidentPlan::new(mib.saturating_mul(MIB)))
+    }
+
+    /// Gives each case of a recording the memory that it would have in live traffic.
+    pub(crate) fn apply_to_recordings(&self) -> Result<(), ConfigError> {
+        allowance::draw_on(Memory::new(self.memory_plan()?.budget));
+        Ok(())
     }
 
     pub(super) fn trace_bytes(&self) -> usize {

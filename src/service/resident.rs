@@ -12,7 +12,7 @@ use std::{io, thread};
 use crossbeam_channel::{RecvTimeoutError, Sender};
 
 use crate::util::allocator;
-use crate::util::memory::{Memory, ResidentPlan};
+use crate::util::memory::{Memory, ResidentPlan, allowance};
 use crate::util::panic::exit_on_panic;
 
 /// About the fastest that memory can fill, which says how soon to look again.
@@ -26,8 +26,9 @@ pub(super) struct ResidentWatcher {
     _stop: Sender<()>,
 }
 
-/// Starts to watch. It does nothing except on Linux.
+/// Charges parsed values to `memory`, and starts to watch. Watching works only on Linux.
 pub(super) fn watch(memory: Memory, plan: ResidentPlan) -> io::Result<ResidentWatcher> {
+    allowance::draw_on(memory.clone());
     let (_stop, stopped) = crossbeam_channel::bounded(0);
     let run = move || {
         allocator::set_eager_purge(false);

@@ -106,6 +106,12 @@ pub(crate) fn keep_buffers() {
     }
 }
 
+/// Gives back to the system what this thread has freed, whichever allocator it came from.
+pub(crate) fn release_freed() {
+    mimalloc::collect(true);
+    trim();
+}
+
 /// Gives the pages of freed buffers back to the system, which glibc does by itself only at a heap's end.
 pub(crate) fn trim() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]

@@ -2,6 +2,7 @@
 //!
 //! Invariant: every evaluator ends in exactly one evaluation for each of its results and each span
 //! that it applies to, whatever it does; a panic is its own error. Only an inherited score has none.
+//! Invariant: an evaluator that was refused memory for a value is skipped, whatever it returned.
 
 mod explain;
 mod inherited;
@@ -29,6 +30,7 @@ use crate::model::trace::Trace;
 use crate::net::limiter::ByteQuota;
 use crate::otlp::{Span, TraceId};
 use crate::query::{Query, SpanSet};
+use crate::util::memory::allowance;
 
 /// The most spans that the subtrees of one evaluator with `scope: span` may add up to in one case. In a
 /// chain that sum is quadratic, and would hold up every other trace of the worker.
@@ -198,13 +200,16 @@ impl Engine {
 
     /// Runs every evaluator that needs to wait for no other, unless the whole case is to be skipped.
     fn begin(&self, case: &Case<'_>, when: Option<&Query>, state: &mut ScoringState) {
-        let skip = if case.is_of_experiment() && case.task_error().is_some() {
-            Reason::MissingInput.because("the task raised an error")
-        } else if when.is_some_and(|when| !when.matches_any(case.tree())) {
-            unmatched(case)
-        } else {
-            return self.advance(case, 0..self.bindings.len(), state);
-        };
+        let admitted = within_allowance(|| {
+            if case.is_of_experiment() && case.task_error().is_some() {
+                Err(Reason::MissingInput.because("the task raised an error"))
+            } else if when.is_some_and(|when| !when.matches_any(case.tree())) {
+                Err(unmatched(case))
+            } else {
+                Ok(())
+            }
+        });
+        let Err(skip) = admitted else { return self.advance(case, 0..self.bindings.len(), state) };
         for binding in &self.bindings {
             let job = Job { weight: 1.0, ..Job::sampled(binding, case) };
             self.skip_case(&job, &skip, state);
@@ -277,14 +282,14 @@ impl Engine {
             return state.start(job, Box::pin(std::future::pending()));
         }
         let input = Input::new(case, &binding.mapping, draw * job.weight);
-        match state.not_sent.as_ref().and_then(|_| binding.evaluator.preview(&input)) {
+        let preview = || within_allowance(|| binding.evaluator.preview(&input).transpose());
+        match state.not_sent.as_ref().and_then(|_| preview().transpose()) {
             Some(Ok(message)) => return state.record_not_sent(job, message),
             Some(Err(unscored)) => return self.record(job, Err(unscored), state),
             None => {}
         }
-        match catch_unwind(AssertUnwindSafe(|| binding.evaluator.evaluate(&input)))
-            .unwrap_or_else(|_| Err(panicked()))
-        {
+        let evaluate = AssertUnwindSafe(|| binding.evaluator.evaluate(&input));
+        match within_allowance(|| catch_unwind(evaluate).unwrap_or_else(|_| Err(panicked()))) {
             Ok(Reply::One(score)) if job.specs.len() == 1 => {
                 self.record_one(&job, job.specs.start, Ok(score), state)
             }
@@ -354,7 +359,8 @@ fn admit(binding: &Binding, case: &Case<'_>, draw: f64) -> Result<Option<SpanSet
     if draw >= binding.sample {
         return Err(Reason::SampledOut.into());
     }
-    let matching = binding.when.as_ref().map(|when| when.matches(case.tree()));
+    let matches = |when: &Query| allowance::attempt(|| when.matches(case.tree()));
+    let matching = binding.when.as_ref().map(matches).transpose()?;
     if matching.as_ref().is_some_and(SpanSet::is_empty) {
         return Err(unmatched(case));
     }
@@ -368,10 +374,17 @@ fn admit(binding: &Binding, case: &Case<'_>, draw: f64) -> Result<Option<SpanSet
                 let detail = "the spans to score are nested too deeply; select fewer with `when`";
                 return Err(Reason::InvalidInput.because(detail));
             }
+            allowance::keep(spans.iter().count() * binding.specs.len() * size_of::<Evaluation>())?;
             Ok(Some(spans))
         }
         _ => Err(Reason::PartialTrace.into()),
     }
+}
+
+/// The result of `work`, or a skip if it needed a value that was too large.
+#[inline]
+fn within_allowance<T>(work: impl FnOnce() -> Result<T, Unscored>) -> Result<T, Unscored> {
+    allowance::attempt(work)?
 }
 
 /// In a partial trace, the span that `when` asks for may be among the missing.

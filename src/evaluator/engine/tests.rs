@@ -1,6 +1,7 @@
 //! The keys that every evaluator takes, and what becomes of an evaluator that misbehaves.
 
 mod inherited;
+mod oversized;
 
 use std::sync::Arc;
 

@@ -12,6 +12,7 @@ use crate::config::suggest;
 use crate::model::case::{Case, Field};
 use crate::model::score::Unscored;
 use crate::model::value;
+use crate::util::memory::allowance;
 
 /// The start of a path into the attributes of the evaluated span.
 const ATTRIBUTES: &str = "attributes";
@@ -128,7 +129,11 @@ impl Path {
 }
 
 fn follow(value: &Value, steps: &[PathStep], matches: &mut Vec<Value>) {
-    let Some((step, rest)) = steps.split_first() else { return matches.push(value.clone()) };
+    let Some((step, rest)) = steps.split_first() else {
+        // The matches of `..` contain one another, so together they can be larger than the field.
+        let fits = allowance::take(size_of::<Value>() + value::footprint(value)).is_ok();
+        return matches.extend(fits.then(|| value.clone()));
+    };
     let opened = value::parse_embedded(value);
     match (step, opened.as_ref().unwrap_or(value)) {
         (PathStep::Select(selector), value) => {

@@ -108,6 +108,15 @@ impl Template {
         fields.into_iter().collect()
     }
 
+    /// Whether the template only ever writes its fields out whole, and so could take them as text.
+    pub(crate) fn reads_no_structure(&self) -> bool {
+        self.messages.iter().flat_map(|(_, parts)| parts).all(|part| match part {
+            TemplatePart::Text(_) => true,
+            TemplatePart::Value(path) | TemplatePart::Lines(path) => !path.contains('.'),
+            TemplatePart::Section { .. } => false,
+        })
+    }
+
     /// The names of the tags that the template closes, and its other delimiters.
     pub(super) fn delimiters(&self) -> (BTreeSet<String>, BTreeSet<String>) {
         // A placeholder stands for each value, so that only whole lines count as lines.

@@ -31,9 +31,22 @@ static CONTROL_TOKEN: LazyLock<Regex> = LazyLock::new(|| {
 
 /// A string as it is, and anything else as compact JSON.
 pub(crate) fn text(value: &Value) -> String {
-    match unescaped(value.clone()) {
-        Value::String(text) => text,
+    match value {
+        _ if has_escapes(value) => match unescaped(value.clone()) {
+            Value::String(text) => text,
+            other => other.to_string(),
+        },
+        Value::String(text) => text.clone(),
         other => other.to_string(),
+    }
+}
+
+/// Whether [`unescaped`] may change `value`. Most values need no copy, which could be large.
+fn has_escapes(value: &Value) -> bool {
+    match value {
+        Value::Array(items) => items.iter().any(has_escapes),
+        Value::Object(map) => map.values().any(has_escapes),
+        other => other.as_str().is_some_and(|text| text.contains("\\u")),
     }
 }
 

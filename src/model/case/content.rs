@@ -4,7 +4,8 @@ use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
 use crate::model::value;
-use crate::otlp::{AnyValue, Attribute, Span};
+use crate::otlp::{AnyValue, Attribute, COLLECTION_BYTES, ITEM_BYTES, Span};
+use crate::util::memory::allowance::{self, TooLarge};
 
 /// Why content is missing. When several reasons apply, the greatest variant is reported.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -15,6 +16,13 @@ pub(super) enum Missing {
     Unreadable,
     /// A placeholder was recorded instead.
     Redacted,
+}
+
+/// The allowance remembers the refusal, and discards whatever is read in place of the value.
+impl From<TooLarge> for Missing {
+    fn from(_: TooLarge) -> Self {
+        Self::Unreadable
+    }
 }
 
 pub(super) type Recorded<T> = Result<T, Missing>;
@@ -98,18 +106,24 @@ fn is_closed(json: &str) -> bool {
 
 /// Reads a value that is either structured already or JSON text.
 pub(super) fn json(value: Option<AnyValue<'_>>) -> Recorded<Value> {
-    read(value, |text| serde_json::from_str(text).map_err(|_| Missing::Unreadable))
+    read(value, |text| value::parse(text).map_err(|_| Missing::Unreadable))
 }
 
 /// Parses text that looks like a JSON object or array, and keeps any other text as it is.
 pub(super) fn json_or_text(value: Option<AnyValue<'_>>) -> Recorded<Value> {
     read(value, |text| {
-        match text.trim_start().starts_with(['{', '[']).then(|| serde_json::from_str(text)) {
+        match text.trim_start().starts_with(['{', '[']).then(|| value::parse(text)) {
             Some(Ok(value)) => Ok(value),
             Some(Err(error)) if error.is_eof() => Err(Missing::Unreadable),
-            _ => Ok(text.into()),
+            _ => copy(text),
         }
     })
+}
+
+/// Recorded text as a value.
+pub(super) fn copy(text: &str) -> Recorded<Value> {
+    allowance::take(text.len())?;
+    Ok(text.into())
 }
 
 /// Like [`json_or_text`], but also parses JSON scalars such as numbers and quoted strings.
@@ -124,7 +138,7 @@ pub(super) fn any_json_or_text(value: Option<AnyValue<'_>>) -> Recorded<Value> {
 pub(super) fn by_mime_type(span: &Span, value: AnyValue<'_>, mime_key: &str) -> Recorded<Value> {
     match value {
         AnyValue::Str(_) if span.str(mime_key) == Some("application/json") => json(Some(value)),
-        AnyValue::Str(text) => intact(text).map(Value::from),
+        AnyValue::Str(text) => copy(intact(text)?),
         value => Ok(value.to_json()),
     }
 }
@@ -162,12 +176,15 @@ pub(super) fn unflatten<'a>(
     const MAX_DEPTH: usize = 10;
     let mut tree = Value::Null;
     for (key, value) in entries.filter(|(key, _)| key.starts_with(|c: char| c.is_ascii_digit())) {
-        let leaf = key.splitn(MAX_DEPTH, '.').fold(&mut tree, |node, segment| {
-            if !node.is_object() {
-                *node = Map::new().into();
+        let mut leaf = &mut tree;
+        allowance::take(ITEM_BYTES + key.len())?;
+        for segment in key.splitn(MAX_DEPTH, '.') {
+            if !leaf.is_object() {
+                allowance::take(COLLECTION_BYTES + ITEM_BYTES)?;
+                *leaf = Map::new().into();
             }
-            &mut node[segment]
-        });
+            leaf = &mut leaf[segment];
+        }
         *leaf = value.to_json();
     }
     match with_lists(tree) {

@@ -5,12 +5,14 @@
 //! find the part that is meant. Without a prompt or a reply, only keys with unambiguous names
 //! count.
 
+use serde_json::value::RawValue;
 use serde_json::{Number, Value};
 
 use super::chat_format;
 use super::content::{Missing, Recorded, intact, parse_if_json, pick};
 use super::message::{Message, Speaker, last_answer, last_user_text};
-use crate::model::value::equal;
+use crate::model::value::{equal, parse};
+use crate::util::memory::allowance::Scope;
 
 /// The keys under which applications pass the question, the likeliest first.
 const QUESTION_KEYS: [&str; 12] = [
@@ -98,8 +100,9 @@ fn json_within<'p>(prompt: &'p str, value: &Value) -> Option<&'p str> {
     };
     // Each attempt may read the rest of the prompt, so only a few are made.
     prompt.match_indices(opener).take(16).find_map(|(start, _)| {
-        let mut values = serde_json::Deserializer::from_str(&prompt[start..]).into_iter::<Value>();
-        equal(&values.next()?.ok()?, value).then(|| &prompt[start..][..values.byte_offset()])
+        let mut values = serde_json::Deserializer::from_str(&prompt[start..]).into_iter();
+        let (json, _scope): (&RawValue, _) = (values.next()?.ok()?, Scope::temporary());
+        equal(&parse(json.get()).ok()?, value).then(|| json.get())
     })
 }
 
@@ -181,7 +184,7 @@ fn is_parsed_reply(value: &Value, reply: &Value) -> bool {
             || reply.get("response").is_some_and(|inner| equal(inner, value));
     };
     let fenced = text.split("```").nth(1).map(|block| block.trim_start_matches("json"));
-    fenced.and_then(|block| serde_json::from_str::<Value>(block).ok()).is_some_and(|written| {
+    fenced.and_then(|block| parse(block).ok()).is_some_and(|written| {
         // Parsing may have added defaults.
         let is_kept = |(key, field): (&String, &Value)| equal(field, &value[key]);
         match &written {

@@ -18,7 +18,7 @@ use super::kind::GenAiKind;
 use super::message::{Message, Speaker, first_choice, last_answer, last_user_text};
 use super::outline::Operation;
 use super::{Case, ToolCall, chat_format, envelope, quirks, stated};
-use crate::model::value::text;
+use crate::model::value::{parse, text};
 use crate::otlp::Status;
 
 /// How many nested agents and chains are searched. Each is compared with a request, which may be large.
@@ -134,7 +134,7 @@ pub(super) fn answer(case: &Case<'_>) -> Option<Value> {
                 if quoted.starts_with('"')
                     && source.span.str("gen_ai.output.type") == Some("json") =>
             {
-                return Some(serde_json::from_str(&quoted).unwrap_or(quoted.into()));
+                return Some(parse(&quoted).unwrap_or(quoted.into()));
             }
             // A framework that prints its result adds a line break that the model did not write.
             Ok(Value::String(printed)) if printed.ends_with('\n') => {

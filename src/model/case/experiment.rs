@@ -49,15 +49,17 @@ pub(super) fn value(case: &Span, key: &str) -> Recorded<Value> {
         AnyValue::Str(text) => content::intact(text)?,
         other => return Ok(other.to_json()),
     };
-    let parsed = || serde_json::from_str(text).map_err(|_| Missing::Unreadable);
+    let parsed = || crate::model::value::parse(text).map_err(|_| Missing::Unreadable);
 
     let schema = content::json(case.attribute("logfire.json_schema"));
     match schema.as_ref().map(|schema| schema["properties"][key]["type"].as_str()) {
-        Ok(None) => Ok(text.into()),
+        Ok(None) => content::copy(text),
         Ok(Some("object" | "array" | "null")) => parsed(),
         // This is a type such as a date or an enum, which may be written with or without quotes.
-        Ok(Some("string")) => parsed().ok().filter(Value::is_string).map_or(Ok(text.into()), Ok),
-        Ok(Some(_)) => parsed().or(Ok(text.into())),
+        Ok(Some("string")) => {
+            parsed().ok().filter(Value::is_string).map_or_else(|| content::copy(text), Ok)
+        }
+        Ok(Some(_)) => parsed().or_else(|_| content::copy(text)),
         Err(_) => content::json_or_text(case.attribute(key)),
     }
 }

@@ -1,17 +1,19 @@
 //! A case's fields by name, and where to look when one is missing.
 
 use std::borrow::Cow;
-use std::cell::OnceCell;
 use std::fmt;
 
+use serde::Serialize;
 use serde_json::{Value, json};
 use strum::{Display, EnumString, IntoStaticStr, VariantArray, VariantNames};
 
+use super::cached::{Cached, Footprint};
 use super::kind::GenAiKind;
 use super::outline::Operation;
 use super::{Case, FinishReason, convention};
 use crate::model::score::{Reason, Unscored};
-use crate::otlp::Status;
+use crate::otlp::{COLLECTION_BYTES, Status};
+use crate::util::memory::allowance;
 
 /// A field of a case. Its text is the name that configs and `inspect` use.
 #[derive(
@@ -89,10 +91,14 @@ impl Case<'_> {
     /// A field as JSON, with `duration` in seconds; `None` if it is unknown in this case.
     pub(crate) fn get(&self, field: Field) -> Option<Cow<'_, Value>> {
         fn cached(
-            cell: &OnceCell<Option<Value>>,
+            cell: &Cached<Value>,
             build: impl FnOnce() -> Option<Value>,
         ) -> Option<Cow<'_, Value>> {
-            cell.get_or_init(build).as_ref().map(Cow::Borrowed)
+            cell.get_or_init(build).map(Cow::Borrowed)
+        }
+        fn copy<T: Footprint + Serialize>(items: &[T]) -> Option<Value> {
+            allowance::take(items.footprint() + items.len() * COLLECTION_BYTES).ok()?;
+            Some(json!(items))
         }
         let owned = |value: Value| Some(Cow::Owned(value));
         match field {
@@ -103,12 +109,10 @@ impl Case<'_> {
             Field::RawInput => self.raw_input().map(Cow::Borrowed),
             Field::RawOutput => self.raw_output().map(Cow::Borrowed),
             Field::Conversation => {
-                cached(&self.cold().conversation_json, || Some(json!(self.conversation()?)))
+                cached(&self.cold().conversation_json, || copy(self.conversation()?))
             }
-            Field::Documents => {
-                cached(&self.cold().documents_json, || Some(json!(self.documents()?)))
-            }
-            Field::Tools => cached(&self.cold().tools_json, || Some(json!(self.tools()?))),
+            Field::Documents => cached(&self.cold().documents_json, || copy(self.documents()?)),
+            Field::Tools => cached(&self.cold().tools_json, || copy(self.tools()?)),
             Field::ToolCalls => cached(&self.cold().tool_calls_json, || self.tool_calls_json()),
             Field::ModelRequests => owned(self.model_requests()?.into()),
             Field::InputTokens => owned(self.input_tokens()?.into()),
@@ -122,15 +126,18 @@ impl Case<'_> {
 
     fn tool_calls_json(&self) -> Option<Value> {
         let calls = self.tool_calls()?.map(|call| {
-            json!({
+            let content = [call.arguments(), call.result()].into_iter().flatten();
+            let bytes = content.map(Value::footprint).sum::<usize>() + 3 * COLLECTION_BYTES;
+            allowance::take(bytes).ok()?;
+            Some(json!({
                 "name": call.name,
                 "arguments": call.arguments(),
                 "failed": call.failed,
                 "result": call.result(),
                 "span_id": call.span.map(|span| span.id().to_string()),
-            })
+            }))
         });
-        Some(calls.collect())
+        calls.collect()
     }
 
     /// Where `field` is looked for in the conventions that this case's spans follow.

@@ -4,6 +4,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::content::{self, Missing, Recorded, parse_if_json};
+use crate::util::memory::allowance;
 
 /// Who a message is from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, strum::IntoStaticStr)]
@@ -87,7 +88,8 @@ impl Message {
     /// Adds a text part. `None` stands for a part whose text was left out.
     pub(super) fn add_text(&mut self, text: Option<impl Into<String> + AsRef<str>>) {
         let Some(text) = text else { return self.missing = Some(Missing::Redacted) };
-        match (content::intact(text.as_ref()), &mut self.content) {
+        let fitting = allowance::take(text.as_ref().len()).map_err(Missing::from);
+        match (fitting.and_then(|()| content::intact(text.as_ref())), &mut self.content) {
             (Err(missing), _) => self.missing = self.missing.max(Some(missing)),
             (Ok(_), None) => self.content = Some(text.into()),
             (Ok(more), Some(content)) => {

@@ -5,8 +5,9 @@
 //!
 //! Invariant: a field is worked out once, and only if it is read.
 //! Invariant: in a partial case, a field comes from the root alone or is unknown.
-//! Invariant: redacted or truncated content is unknown, and no earlier message replaces it.
+//! Invariant: redacted, truncated or oversized content is unknown, and no earlier message replaces it.
 
+mod cached;
 mod chat_format;
 mod content;
 mod convention;
@@ -36,6 +37,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use cached::Cached;
 pub(crate) use convention::evidence_in;
 pub use convention::is_evidence;
 use convention::{Side, SpanWithLogs, Usage};
@@ -49,11 +51,14 @@ pub(crate) use tool_calls::ToolCallData;
 pub use tool_definitions::Tool;
 
 use crate::model::trace::{Expectation, Node, Trace, Tree};
+use crate::model::value::unparsed::Unparsed;
 use crate::otlp::{Span, Status};
+use crate::util::memory::allowance::{self, Scope};
 
 /// What evaluators see of one root, or of one span when their scope is `span`.
 ///
-/// An accessor gives `None` when the trace does not say.
+/// An accessor gives `None` when the trace does not say. It also does for a value that is too large
+/// for the memory limit, and an evaluator that asked for one is then skipped with `too_large`.
 #[derive(Debug)]
 pub struct Case<'a> {
     trace: &'a Trace,
@@ -61,43 +66,45 @@ pub struct Case<'a> {
     tree: Tree<'a>,
     is_complete: bool,
     outline: OnceCell<Outline>,
-    input: OnceCell<Option<Value>>,
-    output: OnceCell<Option<Value>>,
-    expected_output: OnceCell<Option<Value>>,
-    metadata: OnceCell<Value>,
-    tool_calls: OnceCell<Option<Vec<ToolCallData>>>,
+    input: Cached<Value>,
+    output: Cached<Value>,
+    expected_output: Cached<Value>,
+    metadata: Cached<Value>,
+    tool_calls: Cached<Vec<ToolCallData>>,
     cold: OnceCell<Box<ColdFields>>,
+    /// This comes last, so that it ends after the fields are freed.
+    _scope: Scope,
 }
 
 /// The fields that most configs never read. They are boxed, so that a case is cheap to create.
 #[derive(Debug, Default)]
 struct ColdFields {
-    raw_input: OnceCell<Option<Value>>,
-    raw_output: OnceCell<Option<Value>>,
-    conversation: OnceCell<Option<Vec<Message>>>,
-    documents: OnceCell<Option<Vec<String>>>,
-    tools: OnceCell<Option<Vec<Tool>>>,
-    requested: OnceCell<requested_calls::RequestedCalls>,
-    results: OnceCell<tool_calls::ToolResults>,
-    usage: OnceCell<Usage>,
-    session_id: OnceCell<Option<String>>,
-    conversation_json: OnceCell<Option<Value>>,
-    documents_json: OnceCell<Option<Value>>,
-    tools_json: OnceCell<Option<Value>>,
-    tool_calls_json: OnceCell<Option<Value>>,
+    raw_input: Cached<Value>,
+    raw_output: Cached<Value>,
+    conversation: Cached<Vec<Message>>,
+    documents: Cached<Vec<String>>,
+    tools: Cached<Vec<Tool>>,
+    requested: Cached<requested_calls::RequestedCalls>,
+    results: Cached<tool_calls::ToolResults>,
+    usage: Cached<Usage>,
+    session_id: Cached<String>,
+    conversation_json: Cached<Value>,
+    documents_json: Cached<Value>,
+    tools_json: Cached<Value>,
+    tool_calls_json: Cached<Value>,
 }
 
 impl<'a> Case<'a> {
     /// The case of the trace's root.
     pub fn new(trace: &'a Trace) -> Self {
-        let whole = Self::over(trace, trace.tree());
-        if !experiment::is_case(trace.root()) {
-            return whole;
+        let mut case = Self::over(trace, trace.tree());
+        if experiment::is_case(trace.root()) {
+            match experiment::task(trace.tree()) {
+                Some(tree) => case.tree = tree,
+                None => case.is_complete = false,
+            }
         }
-        match experiment::task(trace.tree()) {
-            Some(tree) => Self { tree, ..whole },
-            None => Self { is_complete: false, ..whole },
-        }
+        case
     }
 
     /// The case of one of this case's spans, with its subtree as the tree.
@@ -113,12 +120,13 @@ impl<'a> Case<'a> {
             tree,
             is_complete: trace.complete,
             outline: OnceCell::new(),
-            input: OnceCell::new(),
-            output: OnceCell::new(),
-            expected_output: OnceCell::new(),
-            metadata: OnceCell::new(),
-            tool_calls: OnceCell::new(),
+            input: Cached::default(),
+            output: Cached::default(),
+            expected_output: Cached::default(),
+            metadata: Cached::default(),
+            tool_calls: Cached::default(),
             cold: OnceCell::new(),
+            _scope: Scope::of_case(),
         }
     }
 
@@ -173,52 +181,59 @@ impl<'a> Case<'a> {
 
     /// The user's question.
     pub fn input(&self) -> Option<&Value> {
-        self.input.get_or_init(|| exchange::question(self)).as_ref()
+        self.input.get_or_init(|| exchange::question(self))
     }
 
     /// The final answer.
     pub fn output(&self) -> Option<&Value> {
-        self.output.get_or_init(|| exchange::answer(self)).as_ref()
+        self.output.get_or_init(|| exchange::answer(self))
+    }
+
+    /// The answer as the root states it, if it is too large for [`Case::output`].
+    pub(crate) fn oversized_output(&self) -> Option<Unparsed<'a>> {
+        allowance::attempt(|| self.output()).err()?;
+        stated::unparsed_output(self.root)
     }
 
     /// What the application itself was called with, in its own shape.
     pub fn raw_input(&self) -> Option<&Value> {
-        self.cold().raw_input.get_or_init(|| exchange::raw(self, Side::Input)).as_ref()
+        self.cold().raw_input.get_or_init(|| exchange::raw(self, Side::Input))
     }
 
     /// What the application itself returned, in its own shape.
     pub fn raw_output(&self) -> Option<&Value> {
-        self.cold().raw_output.get_or_init(|| exchange::raw(self, Side::Output)).as_ref()
+        self.cold().raw_output.get_or_init(|| exchange::raw(self, Side::Output))
     }
 
     /// The answer that was wanted.
     pub fn expected_output(&self) -> Option<&Value> {
         let stated = || self.expected_output.get_or_init(|| stated::expected_output(self.root));
         let listed = self.expectation().and_then(|listed| listed.expected_output.as_ref());
-        listed.or_else(|| stated().as_ref())
+        listed.or_else(stated)
     }
 
     /// The metadata that the application recorded, overridden by the dataset's.
     pub fn metadata(&self) -> &Value {
-        self.metadata.get_or_init(|| {
+        let metadata = self.metadata.get_or_init(|| {
             let listed = self.expectation().and_then(|listed| listed.metadata.clone());
-            match (stated::metadata(self.root), listed) {
+            Some(match (stated::metadata(self.root), listed) {
                 (Value::Object(stated), Some(Value::Object(listed))) => {
                     stated.into_iter().chain(listed).collect()
                 }
                 (stated, listed) => listed.unwrap_or(stated),
-            }
-        })
+            })
+        });
+        metadata.unwrap_or(&Value::Null)
     }
 
     /// Every message up to and including the answer: instructions, earlier turns and tool use.
     pub fn conversation(&self) -> Option<&[Message]> {
-        self.cold().conversation.get_or_init(|| exchange::conversation(self)).as_deref()
+        self.cold().conversation.get_or_init(|| exchange::conversation(self)).map(Vec::as_slice)
     }
 
     /// The texts that retrievers found, in order.
     pub fn documents(&self) -> Option<&[String]> {
-        self.cold().documents.get_or_init(|| documents::retrieved(self)).as_deref()
+        self.cold().documents.get_or_init(|| documents::retrieved(self)).map(Vec::as_slice)
     }
 
     /// The calls of the application's tools, by start time, sub-agents' included.
@@ -231,12 +246,12 @@ impl<'a> Case<'a> {
     }
 
     pub(crate) fn calls(&self) -> Option<&[ToolCallData]> {
-        self.tool_calls.get_or_init(|| tool_calls::calls(self)).as_deref()
+        self.tool_calls.get_or_init(|| tool_calls::calls(self)).map(Vec::as_slice)
     }
 
     /// The tools that the model was offered.
     pub fn tools(&self) -> Option<&[Tool]> {
-        self.cold().tools.get_or_init(|| tool_definitions::offered(self)).as_deref()
+        self.cold().tools.get_or_init(|| tool_definitions::offered(self)).map(Vec::as_slice)
     }
 
     /// How many requests went to a model, failed ones and sub-agents' included.
@@ -284,7 +299,7 @@ impl<'a> Case<'a> {
             let found = nodes.filter_map(|node| Some((node, convention::session_id(&node)?)));
             found.min_by_key(|(node, _)| node.depth()).map(|(_, id)| id)
         };
-        self.cold().session_id.get_or_init(outermost).as_deref()
+        self.cold().session_id.get_or_init(outermost).map(String::as_str)
     }
 
     /// How long the root took or, in an experiment, the task.
@@ -303,8 +318,8 @@ impl<'a> Case<'a> {
         self.trace.expectation().filter(|_| self.root.id() == self.trace.root().id())
     }
 
-    fn usage(&self) -> &Usage {
-        self.cold().usage.get_or_init(|| usage::total(self))
+    fn usage(&self) -> Usage {
+        self.cold().usage.get_or_init(|| Some(usage::total(self))).copied().unwrap_or_default()
     }
 
     fn cold(&self) -> &ColdFields {

@@ -1,7 +1,10 @@
 //! The tool calls that models asked for in their replies, and which span ran each of them.
 
+use std::sync::LazyLock;
+
 use foldhash::HashMap;
 
+use super::cached::Footprint;
 use super::content::Missing;
 use super::convention::{self, Side};
 use super::kind::GenAiKind;
@@ -27,9 +30,18 @@ pub(super) struct RequestedCalls {
     pub has_mixed_instrumentations: bool,
 }
 
+impl Footprint for RequestedCalls {
+    fn footprint(&self) -> usize {
+        let keys = self.by_first_argument.keys();
+        self.calls.footprint() + keys.map(|(name, first)| name.len() + first.len()).sum::<usize>()
+    }
+}
+
 impl RequestedCalls {
     pub(super) fn of<'c>(case: &'c Case<'_>) -> &'c Self {
-        case.cold().requested.get_or_init(|| Self::read(case, case.outline()))
+        static UNKNOWN: LazyLock<RequestedCalls> = LazyLock::new(RequestedCalls::default);
+        let read = || Some(Self::read(case, case.outline()));
+        case.cold().requested.get_or_init(read).unwrap_or_else(|| &UNKNOWN)
     }
 
     fn read(case: &Case<'_>, outline: &Outline) -> Self {

@@ -5,7 +5,9 @@ use serde_json::Value;
 use super::content::{self, Recorded};
 use super::convention::Side;
 use super::experiment;
-use crate::otlp::Span;
+use crate::model::value::unparsed::{Collection, Unparsed};
+use crate::otlp::{ITEM_BYTES, Span};
+use crate::util::memory::allowance;
 
 /// The input or output that the root states, or `None` if it states none.
 ///
@@ -23,6 +25,18 @@ pub(super) fn value(root: &Span, side: Side) -> Option<Recorded<Value>> {
     };
     let (value, mime_key) = value.filter(|_| !root.has_attribute("openinference.span.kind"))?;
     Some(content::by_mime_type(root, value, mime_key))
+}
+
+/// The output that [`value`] would parse, if the root states it as text.
+pub(super) fn unparsed_output(root: &Span) -> Option<Unparsed<'_>> {
+    if experiment::is_case(root) || root.has_attribute("openinference.span.kind") {
+        return None;
+    }
+    let text = root.str("output.value")?;
+    match root.str("output.mime_type") {
+        Some("application/json") => Collection::new(text).map(Unparsed::Json),
+        _ => Some(Unparsed::Text(text)),
+    }
 }
 
 pub(super) fn expected_output(root: &Span) -> Option<Value> {
@@ -43,5 +57,8 @@ pub(super) fn metadata(root: &Span) -> Value {
     {
         return metadata;
     }
-    root.attributes().under("eval.metadata.").map(|(key, value)| (key, value.to_json())).collect()
+    let entries = root.attributes().under("eval.metadata.");
+    let fitting =
+        entries.take_while(|(key, _)| allowance::take(2 * ITEM_BYTES + key.len()).is_ok());
+    fitting.map(|(key, value)| (key, value.to_json())).collect()
 }

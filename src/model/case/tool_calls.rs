@@ -9,6 +9,7 @@ use compact_str::CompactString;
 use foldhash::{HashMap, HashSet};
 use serde_json::{Map, Value};
 
+use super::cached::{Cached, Footprint};
 use super::content::{self, Missing, parse_if_json};
 use super::convention::{self, Side};
 use super::kind::GenAiKind;
@@ -18,6 +19,7 @@ use super::requested_calls::RequestedCalls;
 use super::{Case, chat_format, exchange, quirks};
 use crate::model::trace::Node;
 use crate::model::value::{self, equal, text};
+use crate::util::memory::allowance::{self, Scope};
 
 /// How many tool definitions or requested calls are searched. The search runs for each call.
 const MAX_SEARCHED: usize = 256;
@@ -49,8 +51,8 @@ pub(crate) struct ToolCallData {
 
 #[derive(Debug, Default)]
 struct CallContent {
-    arguments: OnceCell<Option<Value>>,
-    result: OnceCell<Option<Value>>,
+    arguments: Cached<Value>,
+    result: Cached<Value>,
 }
 
 impl ToolCallData {
@@ -60,17 +62,16 @@ impl ToolCallData {
 
     /// A call from `input_mapping`: a tool's name, or an object like those in `tool_calls`.
     pub(crate) fn from_json(json: &Value) -> Option<Self> {
-        let part = |key| OnceCell::from(Some(&json[key]).filter(|part| !part.is_null()).cloned());
-        let arguments = OnceCell::from(
-            value::parse_embedded(&json["arguments"]).or_else(|| part("arguments").into_inner()?),
-        );
+        let part = |key| Some(&json[key]).filter(|part| !part.is_null()).cloned();
+        let arguments =
+            value::parse_embedded(&json["arguments"]).or_else(|| part("arguments")).into();
         Some(Self {
             name: json.as_str().or_else(|| json["name"].as_str())?.into(),
             failed: json["failed"] == true,
             span: None,
             // This index matches no requested call.
             position: usize::MAX,
-            content: Box::new(CallContent { arguments, result: part("result") }).into(),
+            content: Box::new(CallContent { arguments, result: part("result").into() }).into(),
         })
     }
 
@@ -84,8 +85,8 @@ impl ToolCallData {
 impl<'c> ToolCall<'c> {
     /// The arguments: an object, unless the model wrote something else.
     pub fn arguments(self) -> Option<&'c Value> {
-        if let Some(known) = self.call.content.get().and_then(|content| content.arguments.get()) {
-            return known.as_ref();
+        if let Some(known) = self.call.content.get().filter(|content| content.arguments.is_set()) {
+            return known.arguments.get_or_init(|| None);
         }
         let Some(span) = self.span else { return self.requested_call()?.arguments.as_ref() };
         let read = || match self.recorded(Side::Input) {
@@ -102,14 +103,14 @@ impl<'c> ToolCall<'c> {
             Err(Missing::Redacted) => None,
             Err(_) => self.requested_call()?.arguments.clone(),
         };
-        self.call.content.get_or_init(Box::default).arguments.get_or_init(read).as_ref()
+        self.call.content.get_or_init(Box::default).arguments.get_or_init(read)
     }
 
     /// What the tool returned or, if it failed, the error.
     pub fn result(self) -> Option<&'c Value> {
         let sent_to_model = || {
             let id = self.id()?;
-            let results = self.case.cold().results.get_or_init(|| ToolResults::of(self.case));
+            let results = self.case.cold().results.get_or_init(|| ToolResults::of(self.case))?;
             results.0.get(id).map(|result| parse_if_json(result.as_str().into()))
         };
         let read = || match self.recorded(Side::Output) {
@@ -127,7 +128,7 @@ impl<'c> ToolCall<'c> {
                 (self.failed && !error.is_empty()).then(|| error.into())
             }),
         };
-        self.call.content.get_or_init(Box::default).result.get_or_init(read).as_ref()
+        self.call.content.get_or_init(Box::default).result.get_or_init(read)
     }
 
     fn recorded(self, side: Side) -> content::Recorded<Value> {
@@ -145,7 +146,7 @@ impl<'c> ToolCall<'c> {
     fn requested_call(self) -> Option<&'c RequestedCall> {
         let requested = RequestedCalls::of(self.case);
         let position = match self.span {
-            Some(_) => requested.by_span[self.call.position]?,
+            Some(_) => (*requested.by_span.get(self.call.position)?)?,
             None => self.call.position,
         };
         requested.calls.get(position)
@@ -239,7 +240,7 @@ fn calls_without_spans(case: &Case<'_>) -> Option<Vec<ToolCallData>> {
 /// Finds the name of a tool whose span does not record it. The name is in the tool's result, or
 /// else it is that of the only tool requested with these arguments.
 fn name_by_content(case: &Case<'_>, index: usize) -> Option<String> {
-    let source = case.span_with_logs(index);
+    let (source, _scope) = (case.span_with_logs(index), Scope::temporary());
     if let Ok(result) = source.value(Side::Output)
         && let Some(name) = result.get("lc").and(result["kwargs"]["name"].as_str())
     {
@@ -259,19 +260,34 @@ fn name_by_content(case: &Case<'_>, index: usize) -> Option<String> {
 #[derive(Debug)]
 pub(super) struct ToolResults(HashMap<String, String>);
 
+impl Footprint for ToolResults {
+    fn footprint(&self) -> usize {
+        self.0.iter().map(|(id, result)| id.len() + result.len()).sum()
+    }
+}
+
 impl ToolResults {
-    fn of(case: &Case<'_>) -> Self {
-        let sent = |request| exchange::messages(case, request, Side::Input).unwrap_or_default();
+    fn of(case: &Case<'_>) -> Option<Self> {
+        // Every request repeats the history, so only new results count against the allowance.
+        let sent = |request| {
+            let _scope = Scope::temporary();
+            exchange::messages(case, request, Side::Input).unwrap_or_default()
+        };
         let messages = case.outline().requests.iter().flat_map(sent);
-        let results = messages.filter_map(|mut message| {
+        let sent_results = messages.filter_map(|mut message| {
             Some((message.tool_call_id.take()?, message.into_text().ok()?))
         });
-        let (mut results, mut seen): (HashMap<_, _>, _) = (results.collect(), HashSet::default());
+        let (mut results, mut seen) = (HashMap::default(), HashSet::default());
+        for (id, result) in sent_results {
+            let bytes = result.len();
+            let replaced = results.insert(id, result).map_or(0, |old: String| old.len());
+            allowance::take(bytes.saturating_sub(replaced)).ok()?;
+        }
         for id in case.tool_calls().into_iter().flatten().filter_map(ToolCall::id) {
             if !seen.insert(id) {
                 results.remove(id);
             }
         }
-        Self(results)
+        Some(Self(results))
     }
 }

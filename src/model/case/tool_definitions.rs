@@ -5,9 +5,12 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::Case;
+use super::cached::Footprint;
 use super::content::{parse_if_json, pick, pick_text};
 use super::kind::GenAiKind;
 use super::outline::Operation;
+use crate::model::value;
+use crate::util::memory::allowance::{self, Scope};
 
 /// A tool that a model may call.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -36,7 +39,7 @@ impl Tool {
         match value {
             Value::Array(items) => items.iter().flat_map(Self::all_in).collect(),
             Value::String(text) if text.starts_with(['{', '[']) => {
-                serde_json::from_str(text).map(|value| Self::all_in(&value)).unwrap_or_default()
+                value::parse(text).map(|value| Self::all_in(&value)).unwrap_or_default()
             }
             _ => {
                 let schema = pick(value, &SCHEMA);
@@ -88,9 +91,18 @@ pub(super) fn offered(case: &Case<'_>) -> Option<Vec<Tool>> {
     let mut tools: Vec<Tool> = Vec::new();
     let (mut positions, mut seen) = (HashMap::default(), HashSet::default());
     for (index, was_sent) in sent.chain(described.map(|index| (index, false))) {
-        for tool in case.span_with_logs(index).tools().iter().flat_map(Tool::all_in) {
+        let listed: Vec<_> = {
+            // Every request repeats the definitions, so only new ones count against the allowance.
+            let _scope = Scope::temporary();
+            case.span_with_logs(index).tools().iter().flat_map(Tool::all_in).collect()
+        };
+        for tool in listed {
+            let is_unseen = seen.insert((tool.name.clone(), tool.parameters.clone()));
+            if is_unseen {
+                allowance::take(tool.footprint()).ok()?;
+            }
             // Two agents may each be sent a tool of one name, and then both are listed.
-            let is_new = seen.insert((tool.name.clone(), tool.parameters.clone())) && was_sent;
+            let is_new = is_unseen && was_sent;
             match positions.get(&tool.name).map(|&at: &usize| &mut tools[at]) {
                 Some(known) if known.parameters.is_none() => known.parameters = tool.parameters,
                 Some(_) if !is_new || tool.parameters.is_none() => {}

@@ -1,10 +1,14 @@
 //! How JSON values compare and read as text, wherever evalcol compares or prints them.
 
+mod size;
+pub(crate) mod unparsed;
 pub(crate) mod wide;
 
 use std::borrow::Cow;
 
 use serde_json::{Number, Value};
+
+pub(crate) use self::size::{footprint, parse, structure_bytes, text_bytes};
 
 /// Deep equality: key order is irrelevant, `42` equals `42.0`, and a boolean never equals a number.
 pub(crate) fn equal(left: &Value, right: &Value) -> bool {
@@ -50,7 +54,7 @@ pub fn text(value: &Value) -> Cow<'_, str> {
 /// Parses `value` if it is a string that holds a JSON object or array.
 pub(crate) fn parse_embedded(value: &Value) -> Option<Value> {
     let text = value.as_str().filter(|text| text.trim_start().starts_with(['{', '[']))?;
-    serde_json::from_str(text).ok()
+    parse(text).ok()
 }
 
 /// Compact JSON, with numbers as Python prints them.

@@ -58,11 +58,11 @@ pub(crate) fn restore(rounded: &Value, source: &str) -> Option<Value> {
     static STRING_OR_NUMBER: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r#""(?:[^"\\]|\\.)*"|[-0-9][-+.0-9eE]*"#).expect("the pattern is valid")
     });
-    serde_json::from_str::<Value>(source).ok().filter(|parsed| parsed == rounded)?;
+    super::parse(source).ok().filter(|parsed| parsed == rounded)?;
     let quoted = STRING_OR_NUMBER.replace_all(source, |token: &Captures<'_>| {
         marked(&token[0]).map_or_else(|| token[0].to_owned(), |marked| format!("\"{marked}\""))
     });
-    serde_json::from_str(&quoted).ok()
+    super::parse(&quoted).ok()
 }
 
 fn marked(token: &str) -> Option<String> {

@@ -104,6 +104,9 @@ fn advice(reason: Reason) -> &'static str {
         Reason::InvalidInput => {
             "It cannot work with what it was given. `input_mapping` can pick out the right part of a field."
         }
+        Reason::TooLarge => {
+            "What it reads would not fit in memory once parsed. Raise `limits.memory_mib`."
+        }
         Reason::EvaluatorError => "Its own code failed, or the feedback reported an error.",
     }
 }

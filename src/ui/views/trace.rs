@@ -95,7 +95,7 @@ fn case_sections(data: &PageData<'_>, scored: &ScoredCase) -> Markup {
 fn message(title: &str, content: Option<&Value>) -> Markup {
     let content = match content {
         Some(content) => html! { pre { (excerpt(&value::text(content), MAX_MESSAGE_BYTES)) } },
-        None => placeholder("Not recorded, or redacted."),
+        None => placeholder("Not recorded, redacted, or too large to show."),
     };
     card(title, content)
 }

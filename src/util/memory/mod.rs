@@ -2,6 +2,7 @@
 //!
 //! Invariant: a charge is given back when it is dropped, so the count cannot drift.
 
+pub(crate) mod allowance;
 mod plan;
 
 use std::sync::Arc;

@@ -28,6 +28,9 @@ pub(crate) struct ResidentPlan {
 }
 
 impl ResidentPlan {
+    /// The limit if neither the config nor the cgroup sets one.
+    pub(crate) const DEFAULT_LIMIT: usize = 512 * MIB;
+
     /// The plan for a process whose resident memory must stay under `limit`.
     pub(crate) fn new(limit: usize) -> Self {
         Self {
@@ -64,6 +67,11 @@ pub(crate) struct MemoryPlan {
     pub backlog_cache: usize,
     /// The cases that are read back at start, in order to recognise spans that senders repeat.
     pub recovered_cases: usize,
+    /// The values that are parsed out of one case. With `shared_values` and their copies, they fit
+    /// in the resident memory that is left over when the budget is full.
+    pub case_values: usize,
+    /// The values of all cases that are read at once, except for one that may be larger.
+    pub shared_values: usize,
     /// The counts behind the metrics of scores, past which no combination of dimensions is added.
     pub score_counts: usize,
 
@@ -97,6 +105,10 @@ impl MemoryPlan {
     /// The share of the open traces' bytes that is evicted when they fill the journal.
     pub(crate) const FULL_JOURNAL_EVICTION: f64 = 0.25;
 
+    /// How often a parsed value exists at once: evaluators and exporters may each make one copy of
+    /// it, or write it as text, without asking.
+    pub(super) const VALUE_COPIES: usize = 2;
+
     /// The shares of `budget`.
     pub(super) fn new(budget: usize) -> Self {
         let lane_in_flight = (budget / 32).clamp(2, 1 << 30);
@@ -111,6 +123,8 @@ impl MemoryPlan {
             request_in_flight: lane_in_flight / 8 * 5,
             backlog_cache: budget / 12,
             recovered_cases: budget / 8,
+            case_values: budget / 6,
+            shared_values: budget / 24,
             score_counts: budget / 4,
             release_burst: budget / 16,
             large_charge: budget / 12,

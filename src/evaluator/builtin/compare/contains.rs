@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::{exact_output, quote};
 use crate::evaluator::{Evaluator, Input, Profile, Reply, StaticExplanation};
 use crate::model::score::Unscored;
+use crate::model::value::unparsed::{Collection, Part, Unparsed};
 use crate::model::value::wide::Literal;
 use crate::model::value::{self, JsonType};
 
@@ -56,11 +57,52 @@ impl Contains {
             _ => false,
         }
     }
+
+    /// The same as [`Self::is_in`], for an output that is too large to parse.
+    fn is_in_unparsed(&self, output: Unparsed<'_>) -> bool {
+        match output {
+            Unparsed::Text(text) => {
+                (self.as_strings || JsonType::of(&self.value) == JsonType::Str)
+                    && self.needle.is_in(text)
+            }
+            Unparsed::Json(collection) if self.as_strings => self.needle.is_in(&collection.text()),
+            Unparsed::Json(collection) => self.is_among_parts(collection),
+        }
+    }
+
+    fn is_among_parts(&self, output: Collection<'_>) -> bool {
+        // A list or an object never equals a scalar, so a large one need not be parsed for that.
+        let equals = |part: Part<'_>, wanted: &Value| {
+            (wanted.is_array() || wanted.is_object() || part.large_collection().is_none())
+                && value::equal(&part.parse_exactly(), wanted)
+        };
+        if let (true, Value::Object(wanted)) = (output.is_object(), &self.value) {
+            let mut lacking = wanted.clone();
+            output.for_each(|key, part| {
+                if let Some((key, wanted)) = key.and_then(|key| wanted.get_key_value(key))
+                    && equals(part, wanted)
+                {
+                    lacking.remove(key);
+                }
+            });
+            return lacking.is_empty();
+        }
+        let mut is_found = false;
+        output.for_each(|key, part| {
+            is_found =
+                is_found || key.map_or_else(|| equals(part, &self.value), |it| self.value == it);
+        });
+        is_found
+    }
 }
 
 impl Evaluator for Contains {
     fn evaluate(&self, input: &Input<'_>) -> Result<Reply, Unscored> {
-        if self.is_in(&*exact_output(input)?) {
+        let is_found = match input.oversized_output() {
+            Some(output) => self.is_in_unparsed(output),
+            None => self.is_in(&*exact_output(input)?),
+        };
+        if is_found {
             return Ok(true.into());
         }
         Ok(self

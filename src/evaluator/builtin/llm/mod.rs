@@ -22,6 +22,9 @@ use crate::config::ConfigError;
 use crate::evaluator::{Context, Evaluator, Input, Profile, Registry, Reply};
 use crate::llm::{Admitted, Judge, JudgeSpec, Template, Verdict};
 use crate::model::score::{Kind, Rank, Reason, Score, ScoreValue, Unscored};
+use crate::model::value;
+use crate::model::value::unparsed::Unparsed;
+use crate::util::memory::allowance;
 
 pub(super) fn register(registry: &mut Registry) {
     registry
@@ -44,6 +47,8 @@ struct JudgeEvaluator {
     judge: Arc<Judge>,
     /// For each of the judge's fields, where it comes from unless it is mapped.
     sources: Vec<InputSource>,
+    /// Whether an output that is too large to parse may be shown to the judge as JSON text.
+    takes_output_as_text: bool,
     result_fields: Arc<[ResultField]>,
     profile: Profile,
 }
@@ -65,6 +70,7 @@ impl JudgeEvaluator {
         result_fields: Vec<ResultField>,
         profile: Profile,
     ) -> Result<Self, ConfigError> {
+        let takes_output_as_text = spec.template.reads_no_structure();
         let judge = context.judges.register(spec)?;
         let profile = Profile {
             kind: Kind::Llm,
@@ -78,12 +84,32 @@ impl JudgeEvaluator {
             ..profile
         };
         let sources = judge.fields().iter().map(|field| InputSource::usual_for(field)).collect();
-        Ok(Self { judge, sources, result_fields: result_fields.into(), profile })
+        Ok(Self {
+            judge,
+            sources,
+            takes_output_as_text,
+            result_fields: result_fields.into(),
+            profile,
+        })
     }
 
     fn fields<'a>(&'a self, input: &Input<'a>) -> Result<Vec<(&'a str, Cow<'a, Value>)>, Unscored> {
         let fields = self.judge.fields().iter().zip(&self.sources);
-        fields.map(|(name, source)| Ok((name.as_str(), source.read(name, input)?))).collect()
+        let read = |(name, source): (&'a String, &InputSource)| {
+            let may_be_text = self.takes_output_as_text && name == "output";
+            let value = match may_be_text.then(|| input.oversized_output()).flatten() {
+                Some(Unparsed::Json(collection)) => Cow::Owned(collection.text().into()),
+                _ => source.read(name, input)?,
+            };
+            // A field is written out in full, and joined to the template, before it is cut.
+            let copied = if let Cow::Owned(copy) = &value { value::footprint(copy) } else { 0 };
+            allowance::take(copied + value::text_bytes(&value))?;
+            Ok((name.as_str(), value))
+        };
+        let fields = fields.map(read).collect();
+        // A prompt that lacks an oversized part must not reach the budget or the cache.
+        allowance::check()?;
+        fields
     }
 
     /// Hands `read` the fields that the judge may see. Masking is left to the judge, which
@@ -95,6 +121,7 @@ impl JudgeEvaluator {
     ) -> Result<T, Unscored> {
         match self.judge.redaction() {
             redaction if redaction.drops_data() => {
+                input.allow_for_spans()?;
                 input.redacted(redaction, |input| read(&self.fields(input)?))
             }
             _ => read(&self.fields(input)?),

@@ -23,7 +23,9 @@ use crate::config::{ConfigError, Located, suggest};
 use crate::evaluator::{Context, Evaluator, Input, Profile, Registry, Reply, ResultNames};
 use crate::model::case::Case;
 use crate::model::score::{Reason, Unscored};
+use crate::model::value;
 use crate::redact::Redaction;
+use crate::util::memory::allowance;
 
 pub(in crate::evaluator) fn register(registry: &mut Registry) {
     registry
@@ -83,9 +85,16 @@ impl Remote {
     }
 
     fn request(&self, input: &Input<'_>) -> Result<EvaluateRequest, Unscored> {
+        if self.spans || !self.redaction.is_off() {
+            input.allow_for_spans()?;
+        }
         let content = input.redacted(&self.redaction, |input| {
             disclosure::disclose(input, self.fields.as_deref(), self.spans)
         })?;
+        // The fields are copies. They are written as text, which is escaped again in the body.
+        let copies = content.case.values().chain(content.inputs.values());
+        allowance::take(copies.map(|it| value::footprint(it) + value::text_bytes(it)).sum())?;
+        allowance::check()?;
         let text = |fields: Map<String, Value>| Value::from(fields).to_string();
         let root = input.case().root();
         Ok(EvaluateRequest {

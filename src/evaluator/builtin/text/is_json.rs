@@ -6,6 +6,7 @@ use serde::de::IgnoredAny;
 
 use crate::evaluator::{Evaluator, Input, Profile, Reply, failure};
 use crate::model::score::Unscored;
+use crate::model::value::unparsed::Unparsed;
 
 /// Passes if the output is structured already, or is text that is one JSON value and nothing else.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -14,7 +15,13 @@ pub(super) struct IsJson {}
 
 impl Evaluator for IsJson {
     fn evaluate(&self, input: &Input<'_>) -> Result<Reply, Unscored> {
-        Ok(match input.get("output")?.as_str().map(serde_json::from_str::<IgnoredAny>) {
+        let parse = |text: &str| serde_json::from_str::<IgnoredAny>(text);
+        let parsed = match input.oversized_output() {
+            Some(Unparsed::Text(text)) => Some(parse(text)),
+            Some(Unparsed::Json(_)) => None,
+            None => input.get("output")?.as_str().map(parse),
+        };
+        Ok(match parsed {
             // A syntax error gives a position, and none of the text.
             Some(Err(error)) => failure(format!("the output is not JSON: {error}")),
             _ => true.into(),

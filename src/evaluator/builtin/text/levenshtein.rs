@@ -7,6 +7,7 @@ use serde::Deserialize;
 use super::with_texts;
 use crate::evaluator::{Evaluator, Input, Profile, Reply};
 use crate::model::score::{Direction, Reason, Unscored};
+use crate::util::memory::allowance;
 
 /// The maximum number of character pairs to compare, which allows two texts of 20,000.
 const MAX_PAIRS: usize = 20_000 * 20_000;
@@ -57,7 +58,8 @@ fn distance(left: &str, right: &str) -> Option<usize> {
         return Some(long_length);
     }
     let pairs = short_length.max(WORD_BITS).saturating_mul(long_length);
-    (pairs <= MAX_PAIRS).then(|| bit_parallel(short, long))
+    let fits = || allowance::take(long_length * size_of::<u64>()).is_ok();
+    (pairs <= MAX_PAIRS && fits()).then(|| bit_parallel(short, long))
 }
 
 fn shared_bytes(left: impl Iterator<Item = char>, right: impl Iterator<Item = char>) -> usize {

@@ -6,6 +6,7 @@ use serde::Deserialize;
 use crate::evaluator::{Evaluator, Input, Profile, Reply, ResultNames, StaticExplanation};
 use crate::model::score::Unscored;
 use crate::model::value;
+use crate::model::value::unparsed::Unparsed;
 use crate::query::Pattern;
 
 /// Passes if a regular expression occurs anywhere in the output. An output that is not text is searched as JSON.
@@ -25,8 +26,12 @@ pub(super) struct MatchesRegex {
 
 impl Evaluator for MatchesRegex {
     fn evaluate(&self, input: &Input<'_>) -> Result<Reply, Unscored> {
-        let output = input.get("output")?;
-        let found = self.pattern.regex().is_match(value::text(&output).as_bytes());
+        let matches = |text: &str| self.pattern.regex().is_match(text.as_bytes());
+        let found = match input.oversized_output() {
+            Some(Unparsed::Text(text)) => matches(text),
+            Some(Unparsed::Json(collection)) => matches(&collection.text()),
+            None => matches(&value::text(&*input.get("output")?)),
+        };
         if found || !self.include_explanation {
             return Ok(found.into());
         }

@@ -10,6 +10,7 @@ use crate::config::ConfigError;
 use crate::evaluator::{Context, Evaluator, Input, Profile, Reply, failure};
 use crate::model::score::Unscored;
 use crate::model::value;
+use crate::model::value::unparsed::{Collection, Unparsed};
 use crate::redact::pii::{self, PiiKind};
 
 /// Passes if the output holds no personal data or secret that can be recognised by its format. A failure names the kinds, never the values.
@@ -39,26 +40,46 @@ impl NoPii {
         match value {
             Value::Array(items) => items.iter().for_each(|item| self.search(item, found)),
             Value::Object(entries) => {
-                for (key, value) in entries {
-                    if value.is_array() || value.is_object() {
-                        self.search(&key.as_str().into(), found);
-                        self.search(value, found);
-                    } else {
-                        self.search(&[key, ": ", &value::text(value)].concat().into(), found);
-                    }
-                }
+                entries.iter().for_each(|(key, value)| self.search_entry(key, value, found));
             }
-            scalar => {
-                found.extend(pii::find(&value::text(scalar), &self.kinds).iter().map(|at| at.kind))
-            }
+            scalar => self.search_text(&value::text(scalar), found),
         }
+    }
+
+    fn search_entry(&self, key: &str, value: &Value, found: &mut BTreeSet<PiiKind>) {
+        if value.is_array() || value.is_object() {
+            self.search_text(key, found);
+            self.search(value, found);
+        } else {
+            self.search_text(&[key, ": ", &value::text(value)].concat(), found);
+        }
+    }
+
+    fn search_text(&self, text: &str, found: &mut BTreeSet<PiiKind>) {
+        found.extend(pii::find(text, &self.kinds).iter().map(|at| at.kind));
+    }
+
+    /// Finds the same as [`Self::search`], and parses only a small part at a time.
+    fn search_in_parts(&self, collection: Collection<'_>, found: &mut BTreeSet<PiiKind>) {
+        collection.for_each(|key, part| match (key, part.large_collection()) {
+            (_, Some(inner)) => {
+                self.search_text(key.unwrap_or_default(), found);
+                self.search_in_parts(inner, found);
+            }
+            (Some(key), None) => self.search_entry(key, &part.parse(), found),
+            (None, None) => self.search(&part.parse(), found),
+        });
     }
 }
 
 impl Evaluator for NoPii {
     fn evaluate(&self, input: &Input<'_>) -> Result<Reply, Unscored> {
         let mut found = BTreeSet::new();
-        self.search(&*input.get("output")?, &mut found);
+        match input.oversized_output() {
+            Some(Unparsed::Text(text)) => self.search_text(text, &mut found),
+            Some(Unparsed::Json(collection)) => self.search_in_parts(collection, &mut found),
+            None => self.search(&*input.get("output")?, &mut found),
+        }
         if found.is_empty() {
             return Ok(true.into());
         }

@@ -107,8 +107,7 @@ fn typed_parts(content: &str) -> Option<Value> {
         "tool_use",
         "tool_result",
     ];
-    let parts: Vec<Value> =
-        content.starts_with("[{").then(|| serde_json::from_str(content))?.ok()?;
+    let parts = content.starts_with("[{").then(|| crate::model::value::parse(content))?.ok()?;
     let is_typed = |part: &Value| TYPES.iter().any(|kind| part["type"] == *kind);
-    parts.iter().all(is_typed).then(|| parts.into())
+    parts.as_array()?.iter().all(is_typed).then_some(parts)
 }

@@ -220,6 +220,7 @@ fn plain_message(json: &str) -> Option<Message> {
         #[serde(borrow)]
         content: Cow<'a, str>,
     }
+    let json = Some(json).filter(|json| crate::util::memory::allowance::fits(json.len()))?;
     let [Plain { role, parts: [part], .. }] = serde_json::from_str(json).ok()?;
     (part.r#type == "text").then_some(Message::with_text(Speaker::named(role)?, part.content))
 }

@@ -1,6 +1,6 @@
 //! Haystack's own tracing: a span for each component of a pipeline and each step of an agent.
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use super::{Convention, ConventionHelp, Side, SpanWithLogs, Usage};
@@ -81,8 +81,13 @@ fn content(span: &Span, side: Side) -> Option<AnyValue<'_>> {
 #[derive(Deserialize)]
 struct Meta<'a> {
     model: Option<&'a str>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "within_allowance")]
     usage: Value,
+}
+
+fn within_allowance<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Value, D::Error> {
+    let json = <&serde_json::value::RawValue>::deserialize(deserializer)?;
+    Ok(crate::model::value::parse(json.get()).unwrap_or_default())
 }
 
 /// What a generator says about its first reply.

@@ -36,6 +36,7 @@ use super::message::{Message, Speaker};
 use crate::model::trace::Tree;
 use crate::model::value::text;
 use crate::otlp::{AnyValue, LogRecord, Request, Span, Status};
+use crate::util::memory::allowance::Scope;
 
 macro_rules! register {
     ($($convention:path,)*) => {
@@ -286,6 +287,7 @@ pub(super) fn ended_in_call(span: &Span) -> Option<bool> {
 }
 
 pub(super) fn usage(span: &Span) -> Option<Usage> {
+    let _scope = Scope::temporary();
     CONVENTIONS.iter().find_map(|convention| convention.usage(span))
 }
 

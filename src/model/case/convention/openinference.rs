@@ -7,7 +7,9 @@ use crate::model::case::content::{self, Missing, Recorded};
 use crate::model::case::kind::GenAiKind;
 use crate::model::case::message::{Message, Speaker};
 use crate::model::case::{chat_format, envelope};
+use crate::model::value::parse;
 use crate::otlp::{AnyValue, Span};
+use crate::util::memory::allowance;
 
 const KIND: &str = "openinference.span.kind";
 /// The scope of the instrumentation of Google's Gen AI SDK.
@@ -178,8 +180,11 @@ pub(in crate::model::case) fn made_automatic_calls(span: &Span) -> bool {
         return false;
     }
     match span.str("output.value").filter(|body| opens_json(body)) {
-        Some(body) if body.contains("\"function_response\"") => serde_json::from_str(body)
-            .map_or(true, |body| !chat_format::automatic_calls(&body).is_empty()),
+        Some(body) if body.contains("\"function_response\"") => {
+            let has_none =
+                || parse(body).is_ok_and(|it| chat_format::automatic_calls(&it).is_empty());
+            allowance::attempt(has_none) != Ok(true)
+        }
         _ => span.has_attribute("message.tool_calls.0.tool_call.function.name"),
     }
 }
