@@ -129,6 +129,20 @@ const COMMAND_EXAMPLES: &[(&str, Examples)] = &[
         ],
     ),
     (
+        "backlog",
+        &[
+            ("What was refused, and why", "evalcol backlog list --config evalcol.yaml"),
+            (
+                "Send it once the cause is fixed; evalcol may be running",
+                "evalcol backlog resend --config evalcol.yaml",
+            ),
+            (
+                "Give up on some of it",
+                "evalcol backlog discard --config evalcol.yaml --reason too_large",
+            ),
+        ],
+    ),
+    (
         "schema",
         &[("For an editor to complete and check configs", "evalcol schema > evalcol.schema.json")],
     ),

@@ -4,6 +4,7 @@
 #![deny(clippy::print_stdout, clippy::print_stderr)]
 
 mod alerts;
+mod backlog;
 mod compare;
 mod completions;
 mod components;
@@ -57,6 +58,8 @@ enum Command {
     Alerts(alerts::Arguments),
     /// Ask a running evalcol whether it is ready; the status is 0 if so, and 1 if not
     Health(health::Arguments),
+    /// Show, send again or delete the data that destinations refused
+    Backlog(backlog::Arguments),
     /// Print the JSON Schema of the config
     Schema,
     /// List the receivers, evaluators and exporters that a config can name
@@ -110,6 +113,7 @@ fn dispatch(command: Command, registry: &Registry) -> Result<Exit, CommandError>
         Command::Validate(arguments) => validate::run(&arguments, registry),
         Command::Alerts(arguments) => alerts::run(&arguments, registry),
         Command::Health(arguments) => health::run(&arguments),
+        Command::Backlog(arguments) => backlog::run(&arguments),
         Command::Schema => schema::run(registry),
         Command::Components(arguments) => components::run(&arguments, registry),
         Command::Completions(arguments) => completions::run(&arguments),

@@ -46,6 +46,11 @@ impl Location {
         self.line
     }
 
+    /// Whether this is the value of a key whose name ends in `suffix`.
+    pub(super) fn key_ends_with(&self, suffix: &str) -> bool {
+        self.path.as_ref().is_some_and(|step| step.text.ends_with(suffix))
+    }
+
     pub(super) fn without_path(self) -> Self {
         Self { path: None, ..self }
     }

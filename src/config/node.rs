@@ -8,6 +8,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use serde::de::DeserializeOwned;
 
+use super::secret::Source;
 use super::{ConfigError, Location};
 
 /// A YAML value and where it was written. The default is a null that was written nowhere.
@@ -17,6 +18,8 @@ pub struct Node {
     /// What a text field receives: a scalar as it was typed, or all that a reference expanded to.
     pub(super) text: Option<Arc<str>>,
     pub(super) location: Location,
+    /// How `text` is read again, if `${file:}` gave any of it.
+    pub(super) source: Option<Source>,
 }
 
 #[derive(Clone, Default)]
@@ -121,11 +124,11 @@ impl Node {
     }
 
     pub(super) fn new(value: Value, location: Location) -> Self {
-        Self { value, text: None, location }
+        Self { value, text: None, location, source: None }
     }
 
     pub(super) fn string(text: &str, location: Location) -> Self {
-        Self { value: Value::Text, text: Some(text.into()), location }
+        Self { value: Value::Text, text: Some(text.into()), location, source: None }
     }
 
     pub(super) fn children(&self) -> impl Iterator<Item = &Node> {

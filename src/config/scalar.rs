@@ -16,7 +16,7 @@ pub(super) fn plain_scalar(text: &str, location: Location) -> Node {
         "false" | "False" | "FALSE" => Value::Bool(false),
         _ => number(text).unwrap_or(Value::Text),
     };
-    Node { value, text: Some(text.into()), location }
+    Node { value, text: Some(text.into()), location, source: None }
 }
 
 fn number(text: &str) -> Option<Value> {

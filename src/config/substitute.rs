@@ -3,7 +3,7 @@
 //! Invariant: expansion ends, even when a reference leads back to itself.
 
 use std::collections::HashSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::{ConfigError, Location, MAX_BYTES};
 
@@ -24,8 +24,11 @@ pub(super) struct Expander<'a> {
     nesting: usize,
     references: usize,
     bytes: usize,
-    reported_unset: HashSet<String>,
+    /// `None` if unset variables are not reported.
+    reported_unset: Option<HashSet<String>>,
     note: Option<String>,
+    /// Each file that was read, in order.
+    pub files: Vec<PathBuf>,
 }
 
 impl<'a> Expander<'a> {
@@ -35,9 +38,15 @@ impl<'a> Expander<'a> {
             nesting: 0,
             references: 0,
             bytes: 0,
-            reported_unset: HashSet::new(),
+            reported_unset: Some(HashSet::new()),
             note: None,
+            files: Vec::new(),
         }
+    }
+
+    /// An expander for text that was expanded before, and whose warnings were logged then.
+    pub(super) fn quiet(environment: Environment<'a>) -> Self {
+        Self { reported_unset: None, ..Self::new(environment) }
     }
 
     /// What `text` points at, if all of it is one reference.
@@ -103,6 +112,7 @@ impl<'a> Expander<'a> {
             Some(path) => {
                 let text = super::read(Path::new(path))
                     .map_err(|error| at.error(format!("cannot read `{path}`: {error}")))?;
+                self.files.push(path.into());
                 // Editors add byte-order marks and line endings, which are not part of the key or prompt in the file.
                 let text = text
                     .trim_start_matches('\u{feff}')
@@ -139,7 +149,7 @@ impl<'a> Expander<'a> {
         let value = (self.environment)(name).or_else(|| default.map(str::to_owned));
         if value.is_none() {
             let note = format!("the environment variable `{name}` is not set");
-            if self.reported_unset.insert(name.to_owned()) {
+            if self.reported_unset.as_mut().is_some_and(|names| names.insert(name.to_owned())) {
                 tracing::warn!("{at}: {note}, so it reads as empty");
             }
             self.note = Some(note);

@@ -3,12 +3,15 @@
 //! Invariant: the tree is bounded in depth and size, counting what aliases and references expand to.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, ScanError, Span, StrInput, Tag};
 
 use super::node::Value;
 use super::scalar::{dataset_scalar, plain_scalar};
+use super::secret::Source;
 use super::substitute::{Environment, Expander};
 use super::{ConfigError, Location, MAX_BYTES, Node};
 
@@ -197,7 +200,9 @@ impl<'a, 'env> TreeBuilder<'a, 'env> {
         depth: usize,
     ) -> Result<Node, ConfigError> {
         if let Some(expander) = self.expander.as_deref_mut().filter(|_| text.contains('$')) {
-            let node = substitute(text, at, depth, expander, self.budget)?;
+            let earlier_files = expander.files.len();
+            let mut node = substitute(text, at, depth, expander, self.budget)?;
+            follow_files(&mut node, text, &expander.files[earlier_files..]);
             self.budget.spend(node.text.as_deref().map_or(0, str::len), depth, &node.location)?;
             return Ok(node);
         }
@@ -288,6 +293,40 @@ impl<'a, 'env> TreeBuilder<'a, 'env> {
     }
 }
 
+/// Lets `node`, which `text` expanded to by reading `files`, be read again.
+///
+/// Of the maps that a file may hold, only one of headers is followed. Any other may get a new
+/// endpoint along with a new key, which the old endpoint must not see.
+fn follow_files(node: &mut Node, text: &str, files: &[PathBuf]) {
+    if files.is_empty() {
+        return;
+    }
+    let source = |key: Option<String>| -> Option<Source> {
+        let (text, files) = (text.to_owned(), files.to_vec());
+        Some(Arc::new(move || read_again(&text, &files, key.as_deref())))
+    };
+    node.source = source(None);
+    if let Value::Map(entries) = &mut node.value
+        && node.location.key_ends_with("headers")
+    {
+        for (key, value) in Arc::make_mut(entries) {
+            value.source = source(Some(key.clone()));
+        }
+    }
+}
+
+/// What `text` expands to now, or the value of `key` in that.
+fn read_again(text: &str, files: &[PathBuf], key: Option<&str>) -> Option<String> {
+    // A pipe would block, and a file is empty while it is being rewritten.
+    let is_usable = |path: &PathBuf| path.metadata().is_ok_and(|it| it.is_file() && it.len() > 0);
+    if !files.iter().all(is_usable) {
+        return None;
+    }
+    let mut expander = Expander::quiet(&super::process_environment);
+    let node = substitute(text, <_>::default(), 0, &mut expander, &mut <_>::default()).ok()?;
+    key.map_or(Some(&node), |key| node.get(key))?.text.as_deref().map(Into::into)
+}
+
 /// The value of a scalar that holds a `$`. A reference that is all of it is read as YAML.
 fn substitute(
     text: &str,
@@ -313,6 +352,7 @@ fn substitute(
                 value,
                 text: Some(text.into()),
                 location: at.clone().with_note(expander.take_note()),
+                source: None,
             })
         }
         _ if resolved.text.contains('$') => {
@@ -333,6 +373,7 @@ fn substitute(
                 value,
                 text: Some(resolved.text.as_str().into()),
                 location: at.clone().with_note(note),
+                source: None,
             })
         }
     })

@@ -22,7 +22,7 @@ macro_rules! sender_config {
             /// How the server is verified, and the certificate shown to it.
             #[serde(default)]
             tls: crate::net::tls::ClientTls,
-            /// How a request is sent again after a transient failure.
+            /// How a request is sent again after a failure that is not about its data.
             #[serde(default)]
             retry_on_failure: crate::net::retry::RetryOnFailure,
             /// How requests are made up and how many are sent at once.

@@ -16,6 +16,7 @@ mod helper;
 mod otlp;
 mod prometheus;
 mod report;
+pub(crate) mod set_aside;
 mod startup;
 #[cfg(test)]
 mod tests;
@@ -68,6 +69,11 @@ trait Exporter: fmt::Debug + Send + Sync {
     /// The address of the live page, if it serves that.
     fn page(&self) -> Option<String> {
         None
+    }
+
+    /// Its lanes that send to a server. Making them opens no port and writes no file.
+    fn remote_lanes(&self) -> Result<Vec<Lane>, String> {
+        Ok(Vec::new())
     }
 
     /// Opens its lanes and listeners.

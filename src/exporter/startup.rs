@@ -14,6 +14,7 @@ use super::helper::content::Content;
 use super::helper::counters::{Counters, LaneMetrics};
 use super::helper::ordering::LaneOrdering;
 use super::helper::task::LaneTask;
+use super::set_aside::SetAside;
 use super::{ExporterConfig, Lane, destinations, missing_requirements, redaction_of};
 use crate::config::{ComponentId, Components, ConfigError};
 use crate::delivery::journal::Journal;
@@ -67,6 +68,8 @@ pub(crate) struct Shared {
     pub reporter: CurrentReporter,
     /// The storage directory, unless storage is off.
     pub storage: Option<PathBuf>,
+    /// `storage.max_size_mib`, in bytes.
+    pub storage_bytes: u64,
 }
 
 /// Starts every exporter. This registers their metrics, which a [`Telemetry`] takes only once.
@@ -100,7 +103,10 @@ pub(super) async fn start_for(
     if let Some(missing_requirement) = missing_requirements(configs).next() {
         return Err(missing_requirement);
     }
-    let (mut running, counters) = (Running::default(), &Counters::new(&shared.telemetry));
+    let (mut running, counters) = (Running::default(), &Arc::new(Counters::new(&shared.telemetry)));
+    let set_aside = (shared.storage.as_ref()).map(|storage| {
+        Arc::new(SetAside::new(storage, shared.storage_bytes, Arc::clone(counters)))
+    });
     let mut tasks = Vec::new();
     for (id, config) in wanted() {
         let redaction = redaction_of(config, configs).map_err(|why| config.error(why))?;
@@ -111,6 +117,7 @@ pub(super) async fn start_for(
             dispatcher,
             shared,
             counters,
+            set_aside: set_aside.clone(),
             lanes,
             tasks: &mut tasks,
             server: None,
@@ -162,6 +169,7 @@ pub(super) struct Context<'a> {
     pub dispatcher: &'a mut Dispatcher,
     pub shared: &'a Shared,
     pub counters: &'a Counters,
+    pub set_aside: Option<Arc<SetAside>>,
     pub lanes: &'a mut JoinSet<()>,
     pub tasks: &'a mut Vec<LaneTask>,
     pub server: Option<(Endpoint, Option<Acceptor>, Router)>,
@@ -180,7 +188,8 @@ impl Context<'_> {
         );
         let metrics = Arc::new(self.counters.for_lane(self.id, item));
         let (redaction, memory) = (self.redaction.clone(), self.dispatcher.memory().clone());
-        self.tasks.push(LaneTask { lane, redaction, outbox, metrics, memory });
+        let set_aside = self.set_aside.clone();
+        self.tasks.push(LaneTask { lane, redaction, outbox, metrics, set_aside, memory });
     }
 
     /// Has `router` served at `endpoint`.

@@ -123,7 +123,9 @@ impl Client {
             |reason: Reason, problem: &str| reason.because(format!("{}: {problem}", name.value));
         let mut asked_again = false;
         loop {
-            let response = limiter.run(|| self.attempt(&prompt, &state)).await;
+            let response = limiter
+                .run_with(&self.endpoint.credentials, || self.attempt(&prompt, &state))
+                .await;
             metrics.concurrency.set(limiter.concurrency() as i64);
             let mut state = state.lock();
             let response = match (response, state.format.step_down()) {

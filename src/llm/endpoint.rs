@@ -4,6 +4,7 @@
 //! Invariant: secrets are kept only in sensitive headers and in the list that [`Endpoint::scrub`] removes.
 
 use std::error::Error;
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
@@ -17,6 +18,7 @@ use super::prompt::Prompt;
 use super::provider::{self, Api, Auth, Environment, Provider};
 use crate::config::{self, ConfigError, Located, Secret, suggest};
 use crate::net::client::{self, parse_url, without_credentials};
+use crate::net::credentials::Credentials;
 use crate::net::retry::{Failure, Fault};
 use crate::net::tls::ClientTls;
 
@@ -39,6 +41,9 @@ pub(super) struct Endpoint {
     /// What the environment must supply before a call can be made. Loading a config needs none of it.
     pub missing_setting: Option<String>,
     secrets: Vec<Secret>,
+    /// The headers that follow a file. `headers` has the values that they had at the start.
+    followed: IndexMap<String, Secret>,
+    pub credentials: Arc<Credentials>,
 }
 
 impl Endpoint {
@@ -90,6 +95,8 @@ impl Endpoint {
             tls: overrides.tls.clone(),
             missing_setting: None,
             secrets: Vec::new(),
+            followed: IndexMap::new(),
+            credentials: Arc::default(),
         };
         for (name, value) in provider.api.headers() {
             endpoint.headers.insert(*name, HeaderValue::from_static(value));
@@ -159,7 +166,7 @@ impl Endpoint {
     ) -> Result<(), String> {
         for &(variable, header) in provider.header_variables {
             if let Some(value) = environment(variable) {
-                self.add_header(HeaderName::from_static(header), &value)?;
+                self.add_header(HeaderName::from_static(header), value.into())?;
             }
         }
         self.add_headers(&overrides.headers)?;
@@ -170,17 +177,16 @@ impl Endpoint {
         let (variable, usual) = provider.keys.first().copied().unwrap_or(("", Auth::Bearer));
         let has_header =
             [usual, Auth::Bearer].into_iter().any(|auth| self.headers.contains_key(header(auth)));
-        let configured =
-            overrides.api_key.as_ref().map(|key| key.expose().trim()).filter(|key| !key.is_empty());
+        let configured = overrides.api_key.clone().filter(|key| !key.expose().trim().is_empty());
         let inherited = || {
-            provider.keys.iter().find_map(|&(variable, auth)| Some((environment(variable)?, auth)))
+            provider
+                .keys
+                .iter()
+                .find_map(|&(variable, auth)| Some((environment(variable)?.into(), auth)))
         };
-        match configured
-            .map(|key| (key.to_owned(), usual))
-            .or_else(|| inherited().filter(|_| !has_header))
-        {
-            Some((key, Auth::Bearer)) => self.add_header(AUTHORIZATION, &format!("Bearer {key}")),
-            Some((key, auth)) => self.add_header(header(auth), &key),
+        match configured.map(|key| (key, usual)).or_else(|| inherited().filter(|_| !has_header)) {
+            Some((key, Auth::Bearer)) => self.add_header(AUTHORIZATION, key.bearer()),
+            Some((key, auth)) => self.add_header(header(auth), key),
             None => {
                 let missing_setting =
                     format!("a key: set {variable}, or `judge.providers.{prefix}.api_key`");
@@ -195,17 +201,21 @@ impl Endpoint {
         headers.iter().try_for_each(|(name, value)| {
             self.add_header(
                 name.parse().map_err(|_| format!("`{name}` is not a header name"))?,
-                value.expose().trim(),
+                value.clone(),
             )
         })
     }
 
-    fn add_header(&mut self, name: HeaderName, text: &str) -> Result<(), String> {
+    fn add_header(&mut self, name: HeaderName, secret: Secret) -> Result<(), String> {
+        let text = secret.expose().trim();
         let mut value = HeaderValue::from_str(text).map_err(|_| {
             format!("the value for the header `{name}` holds a line break or the like")
         })?;
         value.set_sensitive(true);
         self.hide(name.as_str(), text);
+        self.followed.insert(name.to_string(), secret);
+        self.followed.retain(|_, secret| secret.follows_a_file());
+        self.credentials = Arc::new(Credentials::new([], &self.followed, None)?);
         self.headers.insert(name, value);
         Ok(())
     }
@@ -241,7 +251,7 @@ impl Endpoint {
             let setting = self.missing_setting.as_deref().unwrap_or_default();
             return Err(Fault::Unsent.because(format!("it needs {setting}")));
         };
-        let post = client.post(url.clone()).headers(self.headers.clone());
+        let post = self.credentials.apply(client.post(url.clone()).headers(self.headers.clone()));
         let no_answer = |error: reqwest::Error| {
             if error.is_timeout() {
                 return Fault::Timeout
@@ -309,7 +319,7 @@ impl Endpoint {
 
     /// Removes keys from text that the server sent.
     pub(super) fn scrub(&self, text: String) -> String {
-        Secret::scrub(&self.secrets, text)
+        Secret::scrub(&self.secrets, self.credentials.scrub(text))
     }
 }
 

@@ -9,14 +9,13 @@ use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
 use base64::Engine as _;
-use base64::engine::general_purpose::{STANDARD, STANDARD_PAD_INDIFFERENT};
+use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, TE};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use indexmap::IndexMap;
-use percent_encoding::percent_decode_str;
 use reqwest::redirect::Policy;
 use reqwest::{Body, Client, ClientBuilder, RequestBuilder, Url};
 
@@ -25,6 +24,7 @@ use crate::config::Secret;
 use crate::otlp::compression::Coding;
 use crate::otlp::grpc::PREFIX_BYTES;
 use crate::util::clock::Time;
+use crate::util::text::without_byte_order_mark;
 
 const MAX_REDIRECTS: usize = 4;
 
@@ -39,30 +39,6 @@ pub(crate) fn parse_url(text: &str) -> Result<Url, String> {
 /// `url` without the user, password and query.
 pub(crate) fn without_credentials(url: &Url) -> String {
     url.origin().ascii_serialization() + url.path()
-}
-
-/// The credentials in `urls` and `headers`, in each form that a server might repeat, the longest first.
-pub(crate) fn credentials<'a>(
-    urls: impl IntoIterator<Item = &'a Url>,
-    headers: &IndexMap<String, Secret>,
-) -> Vec<Secret> {
-    // The last word, since a server may repeat a token without its scheme.
-    let tokens = headers.values().filter_map(|value| value.expose().split_whitespace().last());
-    let mut found: Vec<String> = tokens.map(Into::into).collect();
-    let decoded = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
-    for url in urls {
-        let (user, password) = (url.username(), url.password());
-        found.push(STANDARD.encode(decoded(user) + ":" + &decoded(password.unwrap_or_default())));
-        let query = url.query().unwrap_or_default().split('&');
-        let values = query.filter_map(|pair| Some(pair.split_once('=')?.1));
-        // A user without a password is a token.
-        for text in values.chain([password.unwrap_or(user)]) {
-            found.extend([text.into(), decoded(text)]);
-        }
-    }
-    found.retain(|text| text.len() >= Secret::MIN_LENGTH);
-    found.sort_by_key(|text| std::cmp::Reverse(text.len()));
-    found.into_iter().map(Secret::from).collect()
 }
 
 /// `base` with `path` added to its own.
@@ -178,7 +154,7 @@ fn within_origin() -> Policy {
     })
 }
 
-fn header_map(headers: &IndexMap<String, Secret>) -> Result<HeaderMap, String> {
+pub(super) fn header_map(headers: &IndexMap<String, Secret>) -> Result<HeaderMap, String> {
     let header = |(name, value): (&String, &Secret)| {
         let key =
             HeaderName::try_from(name).map_err(|_| format!("`{name}` is not a header name"))?;
@@ -203,6 +179,18 @@ impl Answer {
     /// How long the server asks its client to wait.
     pub(crate) fn retry_after(&self, now: Time) -> Option<Duration> {
         retry_after(&self.headers, now)
+    }
+
+    /// Whether the body is a page for a person, such as a proxy's login form.
+    pub(crate) fn is_web_page(&self) -> bool {
+        let content_type = self.headers.get(CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
+        let text = without_byte_order_mark(&self.body).trim_ascii();
+        let begins = |bytes: &[u8], start: &str| {
+            bytes.get(..start.len()).is_some_and(|it| it.eq_ignore_ascii_case(start.as_bytes()))
+        };
+        // Some frameworks label every answer as HTML, even an empty one or a bare `OK`.
+        let is_html = begins(content_type, "text/html") && text.iter().any(|it| b"< ".contains(it));
+        is_html || ["<!doctype", "<html", "<head", "<?xml"].iter().any(|tag| begins(text, tag))
     }
 
     /// The outcome of a gRPC call, unless a proxy answered or the stream broke before its trailers.
@@ -264,17 +252,6 @@ pub(crate) fn retry_after(headers: &HeaderMap, now: Time) -> Option<Duration> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_server_that_repeats_the_request_gives_no_credential_away() {
-        let url = "http://me:p%40ssword@host/?v=1&key=query-key".parse().unwrap();
-        let headers = [("authorization", "Bearer hunter2\n"), ("x-version", "4")];
-        let headers = headers.into_iter().map(|(name, value)| (name.into(), value.into()));
-        let secrets = credentials([&url], &headers.collect());
-        let echo = "hunter2 4 Basic bWU6cEBzc3dvcmQ= p@ssword p%40ssword /?v=1&key=query-key";
-        let want = "_ 4 Basic _ _ _ /?v=1&key=_".replace('_', "[redacted]");
-        assert_eq!(Secret::scrub(&secrets, echo.into()), want);
-    }
 
     #[test]
     fn retry_after_is_read_in_every_form() {

@@ -50,13 +50,14 @@ pub(crate) enum Fault {
 }
 
 impl Fault {
-    /// The meaning of an HTTP error. Only the statuses that OTLP calls retryable are transient.
+    /// The meaning of an HTTP answer that is no delivery. Only the statuses that OTLP calls retryable are transient.
     pub(crate) fn of_otlp_status(status: StatusCode) -> Self {
         match status.as_u16() {
             429 => Self::Throttled,
             502..=504 => Self::Unavailable,
             413 => Self::Unsupported,
-            300..=399 | 401 | 403..=405 | 407 | 408 | 500.. => Self::Denied,
+            // The last few are about an address or a setting, and so are not about the data either.
+            ..=399 | 401..=408 | 500.. | 410 | 415 | 421 | 426 | 431 => Self::Denied,
             _ => Self::Rejected,
         }
     }
@@ -64,6 +65,11 @@ impl Fault {
     /// Whether the same request may succeed later with no change by anyone.
     pub(crate) fn is_transient(self) -> bool {
         matches!(self, Self::Throttled | Self::Timeout | Self::Unavailable)
+    }
+
+    /// Whether the service is healthy, and only this request is at fault.
+    pub(crate) fn is_about_the_request(self) -> bool {
+        matches!(self, Self::Rejected | Self::Unsupported)
     }
 
     /// A failure with this fault. The message must hold no secret.
@@ -123,11 +129,11 @@ impl Backoff {
     }
 }
 
-/// How a request is sent again after a transient failure.
+/// How a request is sent again after a failure that is not about its data.
 #[derive(Debug, Clone, Copy, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct RetryOnFailure {
-    /// If false, a request that fails once is dropped and counted.
+    /// If false, a request that fails once is dropped and counted. Refused data is still set aside.
     enabled: bool,
     /// The wait after the first failure.
     initial_interval: config::Duration,
@@ -163,6 +169,10 @@ impl RetryOnFailure {
             return Err("`retry_on_failure.randomization_factor` must be from 0 to 1".into());
         }
         Ok(())
+    }
+
+    pub(crate) fn is_enabled(&self) -> bool {
+        self.enabled
     }
 
     /// Whether the user limited how long a request may go on failing.

@@ -85,6 +85,10 @@ impl Service {
             dimensions: config.dimensions.clone(),
             reporter: reloader.reporter.clone(),
             storage: storage.as_ref().map(|storage| storage.path().to_owned()),
+            storage_bytes: match &config.storage {
+                StorageChoice::On(storage) => u64::from(storage.max_size_mib.get()) << 20,
+                StorageChoice::None => 0,
+            },
         };
         let exporters = exporter::start(&config.exporters, &mut dispatcher, &shared).await?;
         if !dispatcher.carries_traffic() && !config.paths.is_empty() {

@@ -31,7 +31,7 @@ def settle(evalcol, count):
     def total(fate):
         return evalcol.metric(f"evalcol_spans_{fate}_total")
 
-    wait_for(lambda: total("exported") + total("dropped") == count, "every span to be counted")
+    wait_for(lambda: total("exported") + total("set_aside") == count, "every span to be counted")
     return total("exported")
 
 
@@ -48,7 +48,7 @@ def test_a_request_over_the_limit_is_split(
     send(evalcol, [*fitting, span(4, limit * MEGABYTE)])
 
     assert settle(evalcol, 4) == 3
-    assert evalcol.metric("evalcol_spans_dropped_total", reason="too_large") == 1
+    assert evalcol.metric("evalcol_spans_set_aside_total", reason="too_large") == 1
     collector.stop()
     assert sorted(got["name"] for got in collector.spans()) == [sent["name"] for sent in fitting]
 
@@ -61,7 +61,7 @@ def test_a_malformed_id_costs_only_its_span(start_collector, start_evalcol, tran
     send(evalcol, [span(1), span(2, spanId="abcd"), span(3), span(4, **bad_link)])
 
     assert settle(evalcol, 4) == 2
-    wait_for(lambda: "dropped" in evalcol.log(), "the drop to be logged")
+    wait_for(lambda: "set aside" in evalcol.log(), "the refusal to be logged")
     collector.stop()
     assert sorted(got["name"] for got in collector.spans()) == ["span 1", "span 3"]
 

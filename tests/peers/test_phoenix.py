@@ -152,5 +152,5 @@ class TestInside:
         monkeypatch.setenv("PHOENIX_API_KEY", "not-the-key")
         ended = backfill(tmp_path, "phoenix.yaml", [traces([200])])
         assert ended.returncode == 2
-        assert "exporter phoenix sent 0 of 2 scores (refused): HTTP 401" in ended.stderr
+        assert "scores (retries_exhausted): HTTP 401" in ended.stderr
         assert "not-the-key" not in ended.stderr

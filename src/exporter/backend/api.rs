@@ -2,12 +2,15 @@
 //!
 //! Invariant: no message holds a credential, even if the server repeats one.
 
+use std::sync::Arc;
+
 use http::header::CONTENT_TYPE;
 use indexmap::IndexMap;
 use reqwest::{Client, Url};
 
 use crate::config::{Duration, Environment, Secret};
 use crate::net::client::{self, Answer};
+use crate::net::credentials::Credentials;
 use crate::net::retry::{Failure, Fault};
 use crate::net::tls::ClientTls;
 use crate::util::clock::Time;
@@ -36,6 +39,16 @@ pub(super) fn setting(
     }
 }
 
+/// As [`setting`], for a key. One from the config goes on following its file.
+pub(super) fn key(
+    own: &Option<Secret>,
+    variable: &str,
+    environment: Environment<'_>,
+) -> Option<Secret> {
+    let key = own.clone().or_else(|| Some(environment(variable)?.into()));
+    key.filter(|key| !key.expose().trim().is_empty())
+}
+
 /// The base URL in a [`setting`], without the first of `endings` that it ends in.
 pub(super) fn base_url((source, text): (&str, String), endings: &[&str]) -> Result<Url, String> {
     let mut url = client::parse_url(&text).map_err(|why| format!("`{source}`: {why}"))?;
@@ -55,7 +68,7 @@ pub(super) fn overlay(mut defaults: Headers, headers: &Headers) -> Headers {
 pub(super) struct Api {
     client: Client,
     base: Url,
-    secrets: Vec<Secret>,
+    credentials: Arc<Credentials>,
 }
 
 impl Api {
@@ -68,31 +81,23 @@ impl Api {
         timeout: Duration,
     ) -> Result<Self, String> {
         let builder = client::for_http(&base, headers, tls, timeout.0)?;
-        let mut secrets = client::credentials([&base], headers);
-        secrets.extend(key.filter(|key| key.expose().len() >= Secret::MIN_LENGTH));
-        Ok(Self { client: builder.build().map_err(client::describe)?, base, secrets })
+        let credentials = Arc::new(Credentials::new([&base], headers, key)?);
+        Ok(Self { client: builder.build().map_err(client::describe)?, base, credentials })
     }
 
     /// Makes one attempt, and gives the answer whatever its status.
     pub(super) async fn post(&self, path: &str, json: Vec<u8>) -> Result<Answer, Failure> {
-        let request = self
-            .client
-            .post(client::join(&self.base, path))
-            .header(CONTENT_TYPE, "application/json");
+        let request = self.credentials.apply(self.client.post(client::join(&self.base, path)));
+        let request = request.header(CONTENT_TYPE, "application/json");
         let answer = client::exchange(request.body(json), MAX_ANSWER).await;
         answer.map_err(|cause| Fault::Unavailable.because(cause))
     }
 
-    /// The failure that `answer` stands for, if any. Records replace themselves, so any server error is retried.
+    /// The failure that `answer` stands for, if any.
     pub(super) fn check(&self, answer: &Answer) -> Result<(), Failure> {
-        let Answer { status, headers, body } = answer;
-        let is_page =
-            headers.get(CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(b"text/html"));
+        let (Answer { status, body, .. }, is_page) = (answer, answer.is_web_page());
         let fault = match status.as_u16() {
             200..=299 if !is_page => return Ok(()),
-            200..=299 => Fault::Denied,
-            408 => Fault::Timeout,
-            500 | 502..=599 => Fault::Unavailable,
             _ => Fault::of_otlp_status(*status),
         };
         let hint = match status.as_u16() {
@@ -109,6 +114,6 @@ impl Api {
 
     /// The server's `text` without any credential.
     pub(super) fn scrub(&self, text: &str) -> String {
-        Secret::scrub(&self.secrets, text.into())
+        self.credentials.scrub(text.into())
     }
 }

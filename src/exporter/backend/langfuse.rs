@@ -47,16 +47,18 @@ backend_config! {
 impl Langfuse {
     /// All headers, and the secret key if they hold it.
     fn credentials(&self, environment: Environment<'_>) -> (Headers, Option<Secret>) {
-        let key = |own: &Option<Secret>, variable| {
-            Some(setting(("", own.as_ref().map(Secret::expose)), &[variable], environment)?.1)
-        };
-        let keys = key(&self.public_key, "LANGFUSE_PUBLIC_KEY")
-            .zip(key(&self.secret_key, "LANGFUSE_SECRET_KEY"));
+        let keys = api::key(&self.public_key, "LANGFUSE_PUBLIC_KEY", environment).zip(api::key(
+            &self.secret_key,
+            "LANGFUSE_SECRET_KEY",
+            environment,
+        ));
         let basic = keys.iter().map(|(public, secret)| {
-            let value = format!("Basic {}", BASE64_STANDARD.encode(format!("{public}:{secret}")));
-            ("authorization".to_owned(), value.into())
+            let value = Secret::composed([public.clone(), secret.clone()], |[public, secret]| {
+                format!("Basic {}", BASE64_STANDARD.encode(format!("{public}:{secret}")))
+            });
+            ("authorization".to_owned(), value)
         });
-        (api::overlay(basic.collect(), &self.headers.0), keys.map(|(_, secret)| secret.into()))
+        (api::overlay(basic.collect(), &self.headers.0), keys.map(|(_, secret)| secret))
     }
 }
 

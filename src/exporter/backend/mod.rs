@@ -64,9 +64,12 @@ macro_rules! backend_config {
                 self.base(&crate::config::process_environment).iter().map(super::destination).collect()
             }
 
+            fn remote_lanes(&self) -> Result<Vec<crate::exporter::Lane>, String> {
+                self.lanes(&crate::config::process_environment)
+            }
+
             fn start(&self, context: &mut crate::exporter::Context<'_>) -> Result<(), String> {
-                let lanes = self.lanes(&crate::config::process_environment)?;
-                lanes.into_iter().for_each(|lane| context.open(lane));
+                self.remote_lanes()?.into_iter().for_each(|lane| context.open(lane));
                 Ok(())
             }
         }

@@ -57,11 +57,10 @@ impl Phoenix {
             let value = percent_encoding::percent_decode_str(value).decode_utf8_lossy();
             headers.insert(name.trim().to_lowercase(), value.into());
         }
-        let own = ("api_key", self.api_key.as_ref().map(Secret::expose));
-        if let Some((_, key)) = setting(own, &["PHOENIX_API_KEY"], environment)
+        if let Some(key) = api::key(&self.api_key, "PHOENIX_API_KEY", environment)
             && (self.api_key.is_some() || !headers.contains_key("authorization"))
         {
-            headers.insert("authorization".into(), format!("Bearer {key}").into());
+            headers.insert("authorization".into(), key.bearer());
         }
         Ok(api::overlay(headers, &self.headers.0))
     }

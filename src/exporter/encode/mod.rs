@@ -8,7 +8,7 @@ mod split;
 use bytes::Bytes;
 pub(super) use events::score_events;
 pub(super) use spans::SpanEncoder;
-pub(super) use split::{halve, halve_lines, separate_malformed};
+pub(super) use split::{separate, separate_lines, separate_malformed};
 
 use crate::otlp::Request;
 use crate::otlp::wire::{Payload, bytes_field_len, put_bytes, put_field, put_header};

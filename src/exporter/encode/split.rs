@@ -2,6 +2,8 @@
 //!
 //! Invariant: each span, log record or data point is in exactly one part, under copies of its envelopes.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 
 use crate::otlp::Signal;
@@ -22,10 +24,14 @@ fn path(signal: Signal) -> FieldPath {
     }
 }
 
-/// The halves of `request`, or `None` if it has fewer than two items.
-pub(in crate::exporter) fn halve(signal: Signal, request: &[u8]) -> Option<Parts> {
+/// The items of `request` outside `range`, and those inside it. `None` unless there are both.
+pub(in crate::exporter) fn separate(
+    signal: Signal,
+    request: &[u8],
+    range: Range<usize>,
+) -> Option<Parts> {
     let total = count(request, path(signal));
-    let in_second: Vec<_> = (0..total).map(|index| index >= total / 2).collect();
+    let in_second: Vec<_> = (0..total).map(|index| range.contains(&index)).collect();
     divide(signal, request, &in_second)
 }
 
@@ -105,10 +111,14 @@ fn copy(message: &[u8], path: FieldPath, mut flags: &[bool], side: bool, out: &m
     }
 }
 
-/// The two halves of a text of whole lines, each with how many it has. `None` if there is only one.
-pub(in crate::exporter) fn halve_lines(text: &Bytes) -> Option<Parts> {
-    let ends: Vec<_> = memchr::memchr_iter(b'\n', text).collect();
-    let half = ends.len() / 2;
-    let cut = ends[half.checked_sub(1)?] + 1;
-    Some([(text.slice(..cut), half), (text.slice(cut..), ends.len() - half)])
+/// As [`separate`], for a text of whole lines.
+pub(in crate::exporter) fn separate_lines(text: &[u8], range: Range<usize>) -> Option<Parts> {
+    let mut parts = [(Vec::new(), 0), (Vec::new(), 0)];
+    for (index, line) in text.split_inclusive(|&byte| byte == b'\n').enumerate() {
+        let (lines, count) = &mut parts[usize::from(range.contains(&index))];
+        lines.extend_from_slice(line);
+        *count += 1;
+    }
+    let has_both = parts.iter().all(|(_, count)| *count > 0);
+    has_both.then(|| parts.map(|(lines, count)| (lines.into(), count)))
 }

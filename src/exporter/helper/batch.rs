@@ -92,7 +92,7 @@ impl Batch {
         Self(self.0.split_off(self.0.len() / 2))
     }
 
-    /// Says that every item was delivered, or was dropped and counted.
+    /// Says that every item was delivered, set aside, or dropped and counted.
     pub(super) fn ack(self) {
         self.0.into_iter().for_each(|part| part.shipment.ack());
     }

@@ -8,11 +8,13 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use prometheus::{IntCounter, IntCounterVec};
+use serde::{Deserialize, Serialize};
 use strum::{Display, EnumCount, IntoStaticStr, VariantArray};
 use tokio_util::sync::CancellationToken;
 
 use crate::config::ComponentId;
 use crate::otlp::response::ExportResponse;
+use crate::redact::Redaction;
 use crate::telemetry::{Telemetry, Throttle};
 use crate::util::clock::Time;
 
@@ -25,9 +27,10 @@ const MAX_CAUSE: usize = 400;
 const MAX_REFUSALS_IN_A_ROW: usize = 100;
 
 /// The kind of item that a lane counts.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Display, IntoStaticStr)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Display, IntoStaticStr, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
-pub(in crate::exporter) enum Item {
+pub(crate) enum Item {
     Spans,
     LogRecords,
     MetricPoints,
@@ -42,7 +45,19 @@ const NAMES: [(&str, &str); 4] = [
     ("evalcol_scores_exported_total", "evalcol_scores_dropped_total"),
 ];
 
-/// Why something will never reach its destination.
+/// The name of each [`Item`]'s counter of what is set aside, in its order.
+const SET_ASIDE_NAMES: [&str; 4] = [
+    "evalcol_spans_set_aside_total",
+    "evalcol_log_records_set_aside_total",
+    "evalcol_metric_points_set_aside_total",
+    "evalcol_scores_set_aside_total",
+];
+
+/// The reasons that are about the data. With storage, it is set aside and not dropped.
+const SET_ASIDE_REASONS: [DropReason; 4] =
+    [DropReason::Refused, DropReason::Rejected, DropReason::TooLarge, DropReason::KeepsFailing];
+
+/// Why something did not reach its destination.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Display, EnumCount, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case")]
 pub(in crate::exporter) enum DropReason {
@@ -52,6 +67,10 @@ pub(in crate::exporter) enum DropReason {
     Rejected,
     /// The destination found a single item too large.
     TooLarge,
+    /// A single item kept failing while the destination took others.
+    KeepsFailing,
+    /// It was refused, and there was no room to keep it set aside.
+    SetAsideFull,
     /// `retry_on_failure` is off or ran out.
     RetriesExhausted,
     /// Scores that waited in the journal were dropped to free space for traffic.
@@ -63,7 +82,9 @@ pub(in crate::exporter) enum DropReason {
 /// The counters of all exporters.
 pub(in crate::exporter) struct Counters {
     items: [(IntCounterVec, IntCounterVec); NAMES.len()],
+    set_aside: [IntCounterVec; SET_ASIDE_NAMES.len()],
     retries: IntCounterVec,
+    evictions: Throttle,
 }
 
 impl Counters {
@@ -77,7 +98,21 @@ impl Counters {
         });
         let help = "Failed attempts to export a request that will be made again.";
         let retries = telemetry.counters("evalcol_export_retries_total", help, &["exporter"]);
-        Self { items, retries }
+        let help = "Items that a destination refused, and that are kept for `evalcol backlog`.";
+        let set_aside =
+            SET_ASIDE_NAMES.map(|name| telemetry.counters(name, help, &["exporter", "reason"]));
+        Self { items, set_aside, retries, evictions: Throttle::new(LOG_INTERVAL) }
+    }
+
+    /// Counts items that were set aside and have made room for newer ones. Their `exporter` may no
+    /// longer be in the config.
+    pub(in crate::exporter) fn evicted(&self, exporter: &str, item: Item, count: usize) {
+        let (reason, (_, dropped)) = (DropReason::SetAsideFull, &self.items[item as usize]);
+        dropped.with_label_values(&[exporter, reason.into()]).inc_by(count as u64);
+        if self.evictions.allows(Time::now()) {
+            let cause = "what is set aside has filled a tenth of storage.max_size_mib";
+            tracing::error!(%exporter, %reason, cause, "dropped {count} {item}");
+        }
     }
 
     /// Starts the series of one lane at zero.
@@ -90,6 +125,10 @@ impl Counters {
             dropped: std::array::from_fn(|index| {
                 let reason = DropReason::VARIANTS[index].into();
                 (dropped.with_label_values(&[id, reason]), Throttle::new(LOG_INTERVAL))
+            }),
+            set_aside: SET_ASIDE_REASONS.map(|reason| {
+                let counter = self.set_aside[item as usize].with_label_values(&[id, reason.into()]);
+                (reason, counter, Throttle::new(LOG_INTERVAL))
             }),
             retries: (self.retries.with_label_values(&[id]), Throttle::new(LOG_INTERVAL)),
             warnings: Throttle::new(LOG_INTERVAL),
@@ -106,6 +145,7 @@ pub(in crate::exporter) struct LaneMetrics {
     pub item: Item,
     exported: IntCounter,
     dropped: [(IntCounter, Throttle); DropReason::COUNT],
+    set_aside: [(DropReason, IntCounter, Throttle); SET_ASIDE_REASONS.len()],
     retries: (IntCounter, Throttle),
     warnings: Throttle,
     last_drop: Mutex<Option<(DropReason, String)>>,
@@ -162,6 +202,18 @@ impl LaneMetrics {
         }
     }
 
+    /// Counts items that were set aside. `cause` has been through [`shown`].
+    pub(in crate::exporter) fn set_aside(&self, items: usize, reason: DropReason, cause: &str) {
+        let Some((_, counter, throttle)) = self.set_aside.iter().find(|it| it.0 == reason) else {
+            return;
+        };
+        counter.inc_by(items as u64);
+        if throttle.allows(Time::now()) {
+            let (exporter, item, total) = (&self.exporter, self.item, counter.get());
+            tracing::error!(%exporter, %reason, total, cause, "set aside {items} {item}; see `evalcol backlog`");
+        }
+    }
+
     pub(in crate::exporter) fn retrying(&self, wait: Duration, cause: &str) {
         let (counter, throttle) = &self.retries;
         counter.inc();
@@ -170,6 +222,11 @@ impl LaneMetrics {
             tracing::warn!(%exporter, cause, "cannot export {item}; trying again in {wait:.1?}");
         }
     }
+}
+
+/// A destination's message as it is stored beside data that has this `redaction`.
+pub(in crate::exporter) fn shown(cause: &str, redaction: &Redaction) -> String {
+    brief(&redaction.mask(cause))
 }
 
 /// Masks and shortens `cause`. Log it as a field, so that it is quoted and escaped.

@@ -49,7 +49,7 @@ impl Lane {
 
 /// Sends encoded requests to a destination.
 pub(in crate::exporter) trait Sink: Send + Sync + 'static {
-    /// Makes one attempt. A transient failure is retried, and `Fault::Unsupported` asks for smaller
-    /// requests. After any other failure the data is dropped and counted.
+    /// Makes one attempt. `Fault::Unsupported` asks for smaller requests, and `Fault::Rejected` sets
+    /// the data aside. Any other failure is retried.
     fn send(&self, body: Bytes) -> BoxFuture<'_, Result<ExportResponse, Failure>>;
 }

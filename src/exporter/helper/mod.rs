@@ -5,10 +5,13 @@
 //! encodes each batch, passes the bytes to the lane's [`lane::Sink`], and acks the batch.
 
 mod batch;
+mod batch_limit;
 pub(super) mod content;
 pub(super) mod counters;
+pub(super) mod history;
 pub(super) mod lane;
 pub(super) mod ordering;
+pub(super) mod request;
 mod sender;
 pub(super) mod sending_queue;
 pub(super) mod task;

@@ -3,6 +3,8 @@
 //! A unary call is one HTTP/2 request. Making it directly spares a copy of every batch, and lets a
 //! batch be compressed once, at the fastest level, however often it is sent.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use reqwest::{Client, Url};
@@ -14,6 +16,7 @@ use super::scrub::ScrubSecrets;
 use crate::config::Duration;
 use crate::exporter::helper::lane::Sink;
 use crate::net::client::{self, Answer};
+use crate::net::credentials::Credentials;
 use crate::net::retry::{Failure, Fault};
 use crate::otlp::Signal;
 use crate::otlp::compression::Compression;
@@ -98,16 +101,15 @@ impl Grpc {
             }
         }
         let client = builder.build().map_err(client::describe)?;
-        let secrets = client::credentials([&url], &self.headers.0);
-        Ok(ScrubSecrets {
-            sink: GrpcSink { client, url, signal, compression: self.compression },
-            secrets,
-        })
+        let credentials = Arc::new(Credentials::new([&url], &self.headers.0, None)?);
+        let sink = GrpcSink { client, credentials, url, signal, compression: self.compression };
+        Ok(ScrubSecrets { credentials: Arc::clone(&sink.credentials), sink })
     }
 }
 
 struct GrpcSink {
     client: Client,
+    credentials: Arc<Credentials>,
     url: Url,
     signal: Signal,
     compression: Compression,
@@ -116,9 +118,8 @@ struct GrpcSink {
 impl Sink for GrpcSink {
     fn send(&self, message: Bytes) -> BoxFuture<'_, Result<ExportResponse, Failure>> {
         Box::pin(async move {
-            let (post, coding) =
-                (self.client.post(self.url.clone()), self.compression.content_encoding());
-            let request = client::grpc_request(post, message, coding);
+            let post = self.credentials.apply(self.client.post(self.url.clone()));
+            let request = client::grpc_request(post, message, self.compression.content_encoding());
             let request =
                 request.ok_or_else(|| Fault::Unsupported.because("too large for gRPC"))?;
             let answer = client::exchange(request, MAX_ANSWER).await.map_err(|cause| {
@@ -146,7 +147,9 @@ fn read(answer: &Answer, signal: Signal) -> Result<ExportResponse, Failure> {
     let retry_info = status.get_details_retry_info();
     let fault = match status.code() {
         Code::Ok => return Ok(response(answer, signal).unwrap_or_default()),
-        Code::ResourceExhausted if retry_info.is_none() => Fault::Unsupported,
+        Code::ResourceExhausted if retry_info.is_none() && is_about_size(status.message()) => {
+            Fault::Unsupported
+        }
         // This is how tonic servers refuse a message over their limit.
         Code::OutOfRange if status.message().contains("length too large") => Fault::Unsupported,
         Code::ResourceExhausted => Fault::Throttled,
@@ -159,6 +162,15 @@ fn read(answer: &Answer, signal: Signal) -> Result<ExportResponse, Failure> {
     };
     let failure = fault.because(format!("gRPC {:?}: {}", status.code(), status.message()));
     Err(failure.with_retry_after(retry_info.and_then(|info| info.retry_delay)))
+}
+
+/// Whether a `RESOURCE_EXHAUSTED` is a limit on the size of one message. Rate limits and quotas have
+/// the same code, so only the words tell. Other words for it are found out when smaller requests pass.
+fn is_about_size(message: &str) -> bool {
+    const WORDS: [&str; 6] =
+        ["larger than", "too large", "too big", "maximum size", "message size", "smaller batches"];
+    let message = message.to_ascii_lowercase();
+    WORDS.iter().any(|words| message.contains(words))
 }
 
 fn response(answer: &Answer, signal: Signal) -> Option<ExportResponse> {
@@ -190,6 +202,13 @@ mod tests {
                 Status::out_of_range("Error, decoded message length too large"),
                 (Fault::Unsupported, None),
             ),
+            (
+                Status::resource_exhausted("gRPC message exceeds maximum size 4194304: 5000000"),
+                (Fault::Unsupported, None),
+            ),
+            (Status::resource_exhausted("rate limit exceeded"), (Fault::Throttled, None)),
+            (Status::resource_exhausted(""), (Fault::Throttled, None)),
+            (Status::unauthenticated(""), (Fault::Denied, None)),
             (Status::out_of_range(""), (Fault::Unavailable, None)),
             (Status::deadline_exceeded(""), (Fault::Timeout, None)),
             (Status::invalid_argument("bad"), (Fault::Rejected, None)),

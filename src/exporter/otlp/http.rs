@@ -1,5 +1,7 @@
 //! The `otlp_http` exporter.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
@@ -9,6 +11,7 @@ use super::scrub::ScrubSecrets;
 use crate::config::Duration;
 use crate::exporter::helper::lane::Sink;
 use crate::net::client::{self, Answer};
+use crate::net::credentials::Credentials;
 use crate::net::retry::{Failure, Fault};
 use crate::otlp::Signal;
 use crate::otlp::compression::Compression;
@@ -137,14 +140,16 @@ impl Http {
         }
         let client = builder.build().map_err(client::describe)?;
         let urls = [&url].into_iter().chain(self.proxy_url.as_ref().map(|proxy| &proxy.0));
-        let secrets = client::credentials(urls, &self.headers.0);
+        let credentials = Arc::new(Credentials::new(urls, &self.headers.0, None)?);
         let Self { encoding, compression, .. } = *self;
-        Ok(ScrubSecrets { sink: HttpSink { client, url, signal, encoding, compression }, secrets })
+        let sink = HttpSink { client, credentials, url, signal, encoding, compression };
+        Ok(ScrubSecrets { credentials: Arc::clone(&sink.credentials), sink })
     }
 }
 
 struct HttpSink {
     client: Client,
+    credentials: Arc<Credentials>,
     url: Url,
     signal: Signal,
     encoding: Encoding,
@@ -153,7 +158,7 @@ struct HttpSink {
 
 impl Sink for HttpSink {
     fn send(&self, body: Bytes) -> BoxFuture<'_, Result<ExportResponse, Failure>> {
-        let mut request = self.client.post(self.url.clone()).body(body);
+        let mut request = self.credentials.apply(self.client.post(self.url.clone())).body(body);
         request = request.header(CONTENT_TYPE, self.encoding.content_type());
         if let Some(coding) = self.compression.content_encoding() {
             request = request.header(CONTENT_ENCODING, coding);
@@ -175,6 +180,10 @@ fn read(
     let Answer { status, headers, body } = answer;
     let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
     let encoding = header(CONTENT_TYPE).and_then(Encoding::from_content_type).unwrap_or(sent_as);
+    if status.is_success() && answer.is_web_page() {
+        let message = format!("HTTP {status} with a web page; check the endpoint and credentials");
+        return Err(Fault::Denied.because(message));
+    }
     if status.is_success() {
         return Ok(ExportResponse::decode(signal, encoding, body).unwrap_or_else(|_| {
             let message = format!("HTTP {status} with a body that is not OTLP; check the endpoint");
@@ -209,6 +218,7 @@ mod tests {
             (413, "", "", Fault::Unsupported, None),
             (400, "", "http: request body too large", Fault::Unsupported, None),
             (400, "", "invalid length for ID", Fault::Rejected, None),
+            (200, "", "\n<!DOCTYPE html><title>Sign in</title>", Fault::Denied, None),
             (302, "", "", Fault::Denied, None),
             (408, "", "", Fault::Denied, None),
             (500, "7", "", Fault::Denied, None),
@@ -222,7 +232,7 @@ mod tests {
             let failure = read(&answer, Signal::Traces, Encoding::Proto, now).unwrap_err();
             let want = (fault, seconds.map(time::Duration::from_secs));
             assert_eq!((failure.fault, failure.retry_after), want, "{status} {retry_after} {body}");
-            assert!(failure.message.contains(body));
+            assert!(failure.message.contains(if status == 200 { "a web page" } else { body }));
         }
     }
 

@@ -59,6 +59,10 @@ macro_rules! otlp_config {
                 self.selection().destinations(|signal| self.address(signal))
             }
 
+            fn remote_lanes(&self) -> Result<Vec<crate::exporter::Lane>, String> {
+                self.lanes()
+            }
+
             fn start(&self, context: &mut crate::exporter::Context<'_>) -> Result<(), String> {
                 self.lanes().map(|lanes| lanes.into_iter().for_each(|lane| context.open(lane)))
             }

@@ -1,23 +1,25 @@
 //! Keeps an exporter's credentials out of its log, even if the server repeats them.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
-use crate::config::Secret;
 use crate::exporter::helper::lane::Sink;
+use crate::net::credentials::Credentials;
 use crate::net::retry::Failure;
 use crate::otlp::response::ExportResponse;
 
-/// `sink`, with `secrets` removed from all that it reports.
+/// `sink`, with `credentials` removed from all that it reports.
 pub(super) struct ScrubSecrets<S> {
     pub sink: S,
-    pub secrets: Vec<Secret>,
+    pub credentials: Arc<Credentials>,
 }
 
 impl<S: Sink> Sink for ScrubSecrets<S> {
     fn send(&self, body: Bytes) -> BoxFuture<'_, Result<ExportResponse, Failure>> {
         Box::pin(async move {
-            let scrub = |text| Secret::scrub(&self.secrets, text);
+            let scrub = |text| self.credentials.scrub(text);
             match self.sink.send(body).await {
                 Ok(response) => Ok(ExportResponse { message: scrub(response.message), ..response }),
                 Err(failure) => Err(Failure { message: scrub(failure.message), ..failure }),

@@ -300,11 +300,9 @@ async fn headers_are_sent_and_redirects_stay_on_the_host() {
         let yaml = format!(
             r#"otlp_http: {{endpoint: 'http://{address}/{path}', signals: [traces], headers: {{x-key: "word\n"}}}}"#
         );
-        let shared = fixture.run(&yaml, traffic(), false).await;
-        assert_eq!(
-            ["spans_exported", "refused"].map(|name| metric(&shared, name)),
-            [exported, 2 - exported]
-        );
+        let shared = fixture.run(&yaml, traffic(), exported == 0).await;
+        let counts = ["spans_exported", "spans_dropped"].map(|name| metric(&shared, name));
+        assert_eq!(counts, [exported, 0]);
     }
     assert_eq!(fixture.received(), "");
 }

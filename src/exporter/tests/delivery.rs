@@ -57,6 +57,7 @@ impl Rig {
             dispatcher: &mut dispatcher,
             shared: &shared,
             counters: &Counters::new(&shared.telemetry),
+            set_aside: None,
             lanes: &mut lanes,
             tasks: &mut tasks,
             server: None,
@@ -160,6 +161,74 @@ async fn an_outage_loses_nothing_and_only_what_can_be_sent_is_taken() {
     assert!(rig.deliver(cases(50, 2, 1000)).await.is_empty());
     assert_eq!(metric(&rig.shared, "export_retries"), 2 * 9, "two requests, every 7 minutes");
     assert_eq!(rig.deliver([]).await, [2; 50]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_denial_is_retried_unless_retries_are_off() {
+    for (retry, exported, refused) in [("{}", 150, 0), ("enabled: false", 0, 150)] {
+        let recovery = Time::now() + HOUR / 2;
+        let rig = Rig::new("{}", retry, move |_| accept_if(Time::now() > recovery, Fault::Denied));
+        let requests = rig.deliver(cases(50, 3, 10)).await.len();
+        let counts =
+            ["spans_exported", "refused", "spans_dropped"].map(|it| metric(&rig.shared, it));
+        assert_eq!(counts, [exported, refused, refused], "{retry}");
+        assert!(requests <= 1, "an outage splits nothing");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_item_that_keeps_failing_costs_nothing_beside_it() {
+    let is_bad = |id: u128| id.is_multiple_of(50);
+    let alone = "{num_consumers: 1, batch: {max_size: 1, sizer: bytes}}";
+    for (fault, queue, reason) in [
+        (Fault::Rejected, "{}", "refused"),
+        (Fault::Denied, "{}", "keeps_failing"),
+        (Fault::Denied, alone, "keeps_failing"),
+    ] {
+        let rig = Rig::new(queue, "{}", move |request| {
+            accept_if(!request.spans().any(|span| is_bad(span.trace_id().number())), fault)
+        });
+        rig.deliver(cases(420, 1, 10)).await;
+        let counts = ["spans_exported", reason].map(|name| metric(&rig.shared, name));
+        assert_eq!(counts, [412, 8], "{fault:?} with {queue}");
+        assert_eq!(rig.dispatcher.memory().used(), 0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn bad_luck_is_not_blamed_on_the_data() {
+    for fault in [Fault::Denied, Fault::Unavailable, Fault::Throttled] {
+        let rng = Mutex::new(fastrand::Rng::with_seed(1));
+        let queue = "batch: {max_size: 2000, sizer: bytes}";
+        let retry = "{max_interval: 1s, randomization_factor: 0}";
+        let rig = Rig::new(queue, retry, move |_| accept_if(rng.lock().bool(), fault));
+        rig.deliver(cases(2000, 1, 500)).await;
+        assert_eq!(metric(&rig.shared, "spans_exported"), 2000, "{fault:?}");
+        assert!(metric(&rig.shared, "export_retries") > 100);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_destination_that_refuses_everything_gets_few_more_requests() {
+    let requests = Arc::new(Mutex::new(0));
+    let seen = Arc::clone(&requests);
+    let rig = Rig::new("{}", "{}", move |_| {
+        *seen.lock() += 1;
+        accept_if(false, Fault::Rejected)
+    });
+    rig.deliver(cases(1000, 1, 10)).await;
+    assert_eq!(metric(&rig.shared, "refused"), 1000);
+    assert!(*requests.lock() < 60);
+}
+
+#[tokio::test(start_paused = true)]
+async fn batches_grow_back_after_a_refusal_for_size() {
+    let lifted = Time::now() + HOUR / 2;
+    let rig = Rig::new("{}", "{}", move |request| {
+        accept_if(request.body().len() < 40_000 || Time::now() > lifted, Fault::Unsupported)
+    });
+    assert_eq!(rig.deliver(cases(8, 1, 20_000)).await, [1; 8]);
+    assert_eq!(rig.deliver(cases(8, 1, 20_000)).await[8..], [8]);
 }
 
 #[tokio::test(start_paused = true)]

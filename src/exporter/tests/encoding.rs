@@ -4,7 +4,7 @@ use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use prost::Message;
 
 use super::*;
-use crate::exporter::encode::{SpanEncoder, halve, score_events};
+use crate::exporter::encode::{SpanEncoder, score_events, separate};
 use crate::model::score::{Reason, ScoreValue};
 use crate::otlp::Span;
 use crate::otlp::wire::Payload;
@@ -213,7 +213,7 @@ fn halves_are_the_requests_that_their_items_would_make() {
     for signal in [Signal::Logs, Signal::Metrics] {
         let body = |texts: &[&str]| passthrough(signal, texts).passthrough[0].body().clone();
         let want = [(body(&["a"]), 1), (body(&["b", "c"]), 2)];
-        assert_eq!(halve(signal, &body(&["a", "b", "c"])), Some(want));
-        assert_eq!(halve(signal, &body(&["a"])), None);
+        assert_eq!(separate(signal, &body(&["a", "b", "c"]), 1..3), Some(want));
+        assert_eq!(separate(signal, &body(&["a"]), 0..1), None);
     }
 }

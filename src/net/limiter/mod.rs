@@ -21,6 +21,7 @@ use tokio::time::sleep;
 pub(crate) use self::pool::LimiterPool;
 pub(crate) use self::quota::{ByteQuota, Traffic};
 use self::state::{Admission, Attempt, LimiterState};
+use super::credentials::Credentials;
 use super::retry::{Failure, Fault};
 use crate::util::clock::{Time, timeout_at};
 
@@ -56,8 +57,36 @@ impl Limiter {
         }
     }
 
+    /// As [`Self::run`], for attempts that send `credentials`. When those are rotated, the breaker
+    /// closes, and a call that was denied meanwhile is made once more.
+    pub(crate) async fn run_with<T, F>(
+        &self,
+        credentials: &Credentials,
+        mut attempt: impl FnMut() -> F,
+    ) -> Result<T, Failure>
+    where
+        F: Future<Output = Result<T, Failure>>,
+    {
+        let mut may_repeat = true;
+        loop {
+            let rotations = credentials.rotations();
+            if credentials.take_rotation() {
+                self.state.lock().close_breaker();
+                self.changed.notify_waiters();
+            }
+            let result = self.run(&mut attempt).await;
+            let is_denied = result.as_ref().is_err_and(|failure| failure.fault == Fault::Denied);
+            if !(is_denied
+                && std::mem::take(&mut may_repeat)
+                && credentials.rotations() > rotations)
+            {
+                return result;
+            }
+        }
+    }
+
     /// Runs `attempt` once the concurrency limit allows, and again after a transient failure.
-    pub(crate) async fn run<T, F>(&self, mut attempt: impl FnMut() -> F) -> Result<T, Failure>
+    async fn run<T, F>(&self, mut attempt: impl FnMut() -> F) -> Result<T, Failure>
     where
         F: Future<Output = Result<T, Failure>>,
     {

@@ -55,6 +55,10 @@ impl LimiterState {
         self.last_failure.clone_from(&other.last_failure);
     }
 
+    pub(super) fn close_breaker(&mut self) {
+        self.breaker = Breaker::CLOSED;
+    }
+
     pub(super) fn is_open(&self) -> bool {
         self.breaker.is_open()
     }

@@ -76,8 +76,8 @@ fn what_cannot_be_exported_ends_in_an_error() {
             "spans (retries_exhausted): HTTP 503",
         ),
         (
-            format!("phoenix: {{endpoint: '{url}/wrong'}}"),
-            "0 of 1 scores (refused): HTTP 404 Not Found; check the endpoint",
+            format!("phoenix: {{endpoint: '{url}/wrong', {brief}}}"),
+            "scores (retries_exhausted): HTTP 404 Not Found; check the endpoint",
         ),
         ("prometheus: ".into(), "needs an exporter that sends"),
         ("file: {path: ./in.jsonl, append: false}".into(), "would overwrite the input"),
@@ -93,7 +93,7 @@ fn what_cannot_be_exported_ends_in_an_error() {
 #[test]
 fn a_token_that_a_server_repeats_is_not_shown() {
     let (job, server) = (Job::new(&spans([root(1, "good")])), Server::start());
-    server.state().script = [(401, json!({"message": "who is hunter2?"}))].into();
+    server.state().script = [(400, json!({"message": "who is hunter2?"}))].into();
     let keys = format!("{}, headers: {{authorization: Bearer hunter2}}", server.keys());
     let (_, output) = job.try_export(&format!("exporters: {{otlp_http: {{{keys}}}}}"));
     assert!(output.contains("who is [redacted]?") && !output.contains("hunter2"), "{output}");

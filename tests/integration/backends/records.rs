@@ -135,9 +135,14 @@ fn replies_decide_what_is_sent_again_and_what_is_reported() {
         (vec![(500, nothing.clone()), (429, nothing.clone())], 3, 0, "sent 2 of 2"),
         (vec![(413, nothing.clone())], 3, 0, "sent 2 of 2"),
         (vec![(207, partly)], 1, 2, "sent 1 of 2 scores (rejected): bad value"),
-        (vec![(207, nothing.clone())], 1, 2, "a body that is not Langfuse's"),
-        (vec![(401, echo)], 1, 2, "check the key: \"who is [redacted] ([redacted])?"),
-        (vec![(400, json!("first cause"))], 2, 2, "(refused): HTTP 400 Bad Request: \"first cause"),
+        (vec![(207, nothing.clone())], 2, 0, "a body that is not Langfuse's"),
+        (vec![(401, echo)], 2, 0, "check the key: \\\"who is [redacted] ([redacted])?"),
+        (
+            vec![(400, json!("first cause")); 6],
+            6,
+            2,
+            "(refused): HTTP 400 Bad Request: \"first cause",
+        ),
         (
             vec![(400, nothing.clone()), (207, event(400))],
             2,

@@ -6,6 +6,7 @@ mod leaks;
 mod live;
 mod providers;
 mod recorded;
+mod rotation;
 mod server;
 
 use serde_json::{Value, json};

@@ -3,6 +3,7 @@
 mod kills;
 mod lifecycle;
 mod pressure;
+mod refusals;
 mod restarts;
 mod tls;
 

@@ -14,9 +14,10 @@ use tonic_types::StatusExt;
 
 use super::RemoteConfig;
 use super::messages::{EvaluateRequest, EvaluateResponse, METHOD};
-use crate::config::{ConfigError, Secret};
+use crate::config::ConfigError;
 use crate::model::score::{Reason, Unscored};
 use crate::net::client::{self, Answer};
+use crate::net::credentials::Credentials;
 use crate::net::limiter::{ByteQuota, Limiter, LimiterPool, Policy, Traffic};
 use crate::net::retry::{Failure, Fault};
 use crate::redact::server_message;
@@ -62,6 +63,7 @@ pub(crate) struct Server {
     is_grpc: bool,
     url: Url,
     client: Client,
+    credentials: Credentials,
     limiter: Arc<Limiter>,
     queue: Arc<ByteQuota>,
 }
@@ -100,6 +102,7 @@ impl Server {
         Ok(Self {
             limiter: limiters.get(client::without_credentials(&url), destination, policy),
             queue: ByteQuota::new(usize::from(config.queue_mib.get()) << 20, traffic),
+            credentials: Credentials::new([&url], headers, None)?,
             config: config.clone(),
             is_grpc,
             url,
@@ -129,7 +132,8 @@ impl Server {
         let (permit, body, server) =
             (self.queue.acquire(body.len()), Bytes::from(body), Arc::clone(self));
         Ok(async move {
-            let answer = server.limiter.run(|| server.attempt(body.clone())).await;
+            let answer =
+                server.limiter.run_with(&server.credentials, || server.attempt(body.clone())).await;
             drop(permit);
             answer.map_err(|Failure { fault, message, .. }| {
                 let timed_out = fault == Fault::Timeout;
@@ -139,7 +143,8 @@ impl Server {
     }
 
     async fn attempt(&self, body: Bytes) -> Result<EvaluateResponse, Failure> {
-        let (post, timeout) = (self.client.post(self.url.clone()), self.config.timeout.0);
+        let post = self.credentials.apply(self.client.post(self.url.clone()));
+        let timeout = self.config.timeout.0;
         let request = if self.is_grpc {
             let deadline = format!("{}m", timeout.as_millis().clamp(1, 99_999_999));
             let request = client::grpc_request(post.header("grpc-timeout", deadline), body, None);
@@ -164,8 +169,7 @@ impl Server {
         let read = if self.is_grpc { read_grpc(&answer) } else { read_json(&answer) };
         // The server's words end up on spans.
         read.map_err(|failure| {
-            let secrets = client::credentials([&self.url], &self.config.headers);
-            let message = Secret::scrub(&secrets, failure.message);
+            let message = self.credentials.scrub(failure.message);
             Failure { message: server_message(&message, MAX_MESSAGE), ..failure }
         })
     }
