@@ -1,5 +1,6 @@
 //! Hands each shipment to the journal, the metrics and every exporter, in that order.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -20,6 +21,9 @@ use crate::util::memory::Memory;
 const SHIPMENT_BYTES: usize = 1 << 20;
 /// How long a burst waits for an exporter that would otherwise shed.
 const CATCH_UP_TIMEOUT: Duration = Duration::from_millis(250);
+
+/// How long a burst waits for memory before it gives up its scores.
+const MEMORY_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Where the processor puts its output. The outboxes end when this is dropped.
 pub struct Dispatcher {
@@ -100,9 +104,18 @@ impl Dispatcher {
     ) {
         let (mut part, mut bytes, mut sent) = (empty(), 0, 0);
         let mut may_wait = !self.is_paced.load(Relaxed);
+        let mut is_shedding = false;
         let mut added = |part: &mut Shipment, more: usize| {
             bytes += more;
             if bytes >= SHIPMENT_BYTES {
+                // Giving up scores is worth it only if they are a good part of the shipment.
+                let would_help =
+                    || part.cases.iter().map(ScoredCase::overhead).sum::<usize>() > bytes / 4;
+                is_shedding =
+                    self.is_overdrawn() && would_help() && (is_shedding || !self.wait_for_memory());
+                if is_shedding {
+                    self.shed_scores(part);
+                }
                 self.ship(std::mem::replace(part, empty()));
                 sent += std::mem::take(&mut bytes);
                 may_wait = may_wait
@@ -116,11 +129,44 @@ impl Dispatcher {
         }
         part.cases.reserve(cases.size_hint().1.unwrap_or_default().min(256));
         for case in cases {
-            let more = case.trace.footprint();
+            // With many evaluators, a small trace takes far less memory than its evaluations.
+            let more = case.trace.footprint() + case.overhead();
             part.cases.push(case);
             added(&mut part, more);
         }
         self.ship(part);
+    }
+
+    /// Whether queued shipments have taken memory past the budget. Only a burst with no journal to
+    /// spill to can do that, because evaluations add to traces that were accepted while they fitted.
+    fn is_overdrawn(&self) -> bool {
+        self.journal.is_none()
+            && self.memory.used() > self.memory.limit()
+            && self.queues.iter().any(|queue| queue.is_full())
+    }
+
+    /// Gives the exporters a moment to free memory, and says whether they did.
+    fn wait_for_memory(&self) -> bool {
+        const POLL: Duration = Duration::from_millis(5);
+        (0..MEMORY_TIMEOUT.as_millis() / POLL.as_millis()).any(|_| {
+            std::thread::sleep(POLL);
+            !self.is_overdrawn()
+        })
+    }
+
+    /// Counts the evaluations of `shipment` and drops them, so that only its spans stay in memory.
+    fn shed_scores(&self, shipment: &mut Shipment) {
+        if !shipment.is_repeat {
+            let cases = shipment.cases.iter().map(|case| (&case.trace, &case.evaluations[..]));
+            self.telemetry.count_evaluations(cases);
+        }
+        let exporters: BTreeSet<_> = self.queues.iter().map(|queue| &queue.exporter).collect();
+        for exporter in exporters {
+            self.telemetry.count_shed(exporter, shipment.evaluation_count());
+        }
+        for case in std::mem::take(&mut shipment.cases) {
+            shipment.unscored.extend(case.unsent_spans().cloned());
+        }
     }
 
     /// Waits for the exporters that would shed, and says whether all of them have capacity again.

@@ -36,6 +36,12 @@ pub struct ScoredCase {
 }
 
 impl ScoredCase {
+    /// Roughly the bytes that it holds besides its spans and logs.
+    pub(crate) fn overhead(&self) -> usize {
+        const EXPLANATION: usize = 32;
+        size_of::<Self>() + self.evaluations.len() * (size_of::<Evaluation>() + EXPLANATION)
+    }
+
     /// The evaluations that ended in a score or an error. Skips are not added to traffic.
     pub(crate) fn results(&self) -> impl Iterator<Item = &Evaluation> + Clone {
         self.evaluations.iter().filter(|evaluation| {
@@ -137,11 +143,9 @@ impl Shipment {
 
     /// Roughly the bytes that it holds besides its requests, which were counted when they were received.
     pub(crate) fn overhead(&self) -> usize {
-        const EXPLANATION: usize = 32;
         let evidence = self.cases.iter().flat_map(|case| &case.trace.logs);
-        self.evaluation_count() * (size_of::<Evaluation>() + EXPLANATION)
+        self.cases.iter().map(ScoredCase::overhead).sum::<usize>()
             + evidence.map(LogRecord::footprint).sum::<usize>()
-            + self.cases.len() * size_of::<ScoredCase>()
             + self.span_count() * 2 * size_of::<Span>()
     }
 
