@@ -9,11 +9,11 @@ use futures_util::future::ready;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::budget::Spend;
+use super::budget::{ServiceKey, Spend};
 use super::cache::{Cache, Key, VerdictFuture};
 use super::client::Client;
 use super::prompt::{Fields, Prompt, PromptRenderer, Template};
-use super::sampler::Sampler;
+use super::sampler::{Candidate, Sampler};
 use super::{JudgeConfig, ModelSettings, ResponseSchema};
 use crate::config::{ConfigError, Located};
 use crate::model::score::{Reason, Unscored};
@@ -102,23 +102,30 @@ impl Judge {
         self.require(fields).map(|()| self.render(fields))
     }
 
-    /// Asks about a case, if the sampler admits its `draw`. Nothing is sent until the verdict is awaited.
-    pub(crate) fn ask(&self, fields: &Fields<'_>, draw: f64) -> Result<Admitted, Unscored> {
+    /// Asks about a case of `service`, if the sampler admits its `draw`. Nothing is sent until the
+    /// verdict is awaited.
+    pub(crate) fn ask(
+        &self,
+        fields: &Fields<'_>,
+        service: &str,
+        draw: f64,
+    ) -> Result<Admitted, Unscored> {
         self.require(fields)?;
-        let probability = self.sampler.admit(draw).ok_or(Reason::Budget)?;
+        let case = Candidate { service: ServiceKey::of(service), draw };
+        let probability = self.sampler.admit(case).ok_or(Reason::Budget)?;
         let mut prompt = self.render(fields);
         let cut = std::mem::take(&mut prompt.cut);
         let verdict =
-            self.submit(prompt, draw).unwrap_or_else(|unscored| ready(Err(unscored)).boxed());
+            self.submit(prompt, case).unwrap_or_else(|unscored| ready(Err(unscored)).boxed());
         Ok(Admitted { probability, cut, verdict })
     }
 
     /// Takes the verdict from the cache or from an identical call in flight, or else queues a call.
-    fn submit(&self, prompt: Prompt, draw: f64) -> Result<VerdictFuture, Unscored> {
+    fn submit(&self, prompt: Prompt, case: Candidate) -> Result<VerdictFuture, Unscored> {
         let (key, cache_hits) = (self.cache_key(&prompt), &self.client.model.metrics.cache_hits);
         let cached = self.cache.get(&key);
         let estimate = cached.is_none().then(|| self.client.estimate(prompt.len()));
-        if self.sampler.count_in_dry_run(key, draw, estimate) {
+        if self.sampler.count_in_dry_run(key, case, estimate) {
             return Err(Reason::SampledOut.into());
         }
         if let Some(verdict) = cached {
@@ -144,7 +151,8 @@ impl Judge {
         let fields: Vec<_> =
             self.fields.iter().map(|name| (name.as_str(), Cow::Borrowed(&sample))).collect();
         let start = Time::now();
-        let verdict = async { self.submit(self.renderer.render(&fields), 0.0)?.await }.await;
+        let case = Candidate { service: ServiceKey::of(""), draw: 0.0 };
+        let verdict = async { self.submit(self.renderer.render(&fields), case)?.await }.await;
         verdict.map_err(|unscored| unscored.detail.unwrap_or_default().into_owned())?;
         let format = self.client.model.accepted_format().unwrap_or_default();
         let seconds = (Time::now() - start).as_secs_f64();

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::budget::{Limit, Spend};
 use super::client::Client;
-use super::dry_run::Forecast;
+use super::dry_run::{Forecast, Shares};
 use super::endpoint::Endpoint;
 use super::model::Model;
 use super::provider::Environment;
@@ -77,7 +77,7 @@ impl Judges {
                 limit: limit.clone(),
                 probability: resources.metrics.probability.clone(),
             },
-            Traffic::Recorded => Sampler::Uniform(Mutex::new(Phase::Share(1.0))),
+            Traffic::Recorded => Sampler::Planned(Mutex::new(Phase::Shares(Shares::default()))),
         };
         let queue_bytes = resources.max_queue_bytes.min(usize::from(config.queue_mib.get()) << 20);
         Self {

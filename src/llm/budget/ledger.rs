@@ -3,6 +3,7 @@
 //! Invariant: no I/O and no clock here; the caller supplies `now`.
 //! Invariant: nothing is reserved or sent that would take any window over its limit.
 
+use super::demand::ServiceKey;
 use super::window::SpendWindow;
 
 const HOUR: f64 = 3600.0;
@@ -61,12 +62,13 @@ impl Default for SpendLedger {
 
 impl SpendLedger {
     /// Offers a case, which is admitted if its `draw` is under the probability that this returns.
-    pub(super) fn offer(&mut self, limit: Spend, draw: f64, now: f64) -> f64 {
+    pub(super) fn offer(&mut self, limit: Spend, service: ServiceKey, draw: f64, now: f64) -> f64 {
         self.advance(now);
-        let limited = self.0.iter().zip(limit.each()).filter(|(_, limit)| limit.is_finite());
-        let probability =
-            limited.map(|(window, limit)| window.probability(limit)).fold(1.0, f64::min);
-        self.0.iter_mut().for_each(|window| window.offer(draw < probability));
+        let each = self.with(limit).map(|(window, limit)| window.offer(limit, service));
+        let probability = each.fold(1.0, f64::min);
+        if draw < probability {
+            self.0.iter_mut().for_each(SpendWindow::admit);
+        }
         probability
     }
 

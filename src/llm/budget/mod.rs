@@ -4,6 +4,7 @@
 //! again and written to disk before it is sent.
 //! Invariant: limits are arguments, so that one budget serves the configs before and after a reload.
 
+mod demand;
 mod file;
 mod ledger;
 mod limit;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+pub(super) use self::demand::ServiceKey;
 use self::file::LedgerFile;
 pub(crate) use self::ledger::Spend;
 use self::ledger::SpendLedger;
@@ -51,8 +53,8 @@ impl Budget {
     }
 
     /// Offers a case, which is admitted if its `draw` is under the probability that this returns.
-    pub(super) fn offer(&self, limit: Spend, draw: f64) -> f64 {
-        self.state.lock().ledger.offer(limit, draw, now())
+    pub(super) fn offer(&self, limit: Spend, service: ServiceKey, draw: f64) -> f64 {
+        self.state.lock().ledger.offer(limit, service, draw, now())
     }
 
     /// Sets aside the `estimate` of one request, if it fits.

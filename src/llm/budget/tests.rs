@@ -10,6 +10,7 @@ fn calls(calls: f64) -> Spend {
 
 /// A case that was judged.
 struct Judged {
+    service: u32,
     second: f64,
     weight: f64,
     passed: bool,
@@ -28,15 +29,28 @@ struct Run {
 
 /// Offers phases of `(seconds, cases, pass rate)` to a judge that needs a retry one time in ten.
 fn simulate(seed: u64, limit: Spend, phases: &[(f64, u32, f64)]) -> Run {
+    simulate_services(seed, limit, phases, |_| 0)
+}
+
+/// As [`simulate`], where `service_of` gives the service of each case by the case's number. Only
+/// service 0 has failures.
+fn simulate_services(
+    seed: u64,
+    limit: Spend,
+    phases: &[(f64, u32, f64)],
+    service_of: impl Fn(u32) -> u32,
+) -> Run {
     let (mut random, mut ledger) = (fastrand::Rng::with_seed(seed), SpendLedger::default());
     let (mut run, mut second) = (Run::default(), 0.0);
     for &(seconds, cases, pass_rate) in phases {
         for _ in 0..cases {
             second += seconds / f64::from(cases);
-            let (passed, draw) = (random.f64() < pass_rate, random.f64());
+            let service = service_of(run.cases as u32);
+            let (passed, draw) = (random.f64() < pass_rate || service > 0, random.f64());
             run.cases += 1.0;
             run.passes += f64::from(passed);
-            let probability = ledger.offer(limit, draw, START + second);
+            let key = ServiceKey::of(&service.to_string());
+            let probability = ledger.offer(limit, key, draw, START + second);
             if draw >= probability {
                 continue;
             }
@@ -49,7 +63,7 @@ fn simulate(seed: u64, limit: Spend, phases: &[(f64, u32, f64)]) -> Run {
                 assert!(ledger.spend(limit, CALL, START + second));
                 run.requests.push(second);
                 if random.f64() > 0.1 {
-                    run.judged.push(Judged { second, weight: 1.0 / probability, passed });
+                    run.judged.push(Judged { service, second, weight: 1.0 / probability, passed });
                     break;
                 }
             }
@@ -59,6 +73,10 @@ fn simulate(seed: u64, limit: Spend, phases: &[(f64, u32, f64)]) -> Run {
 }
 
 impl Run {
+    fn judged_of(&self, service: u32) -> usize {
+        self.judged.iter().filter(|case| case.service == service).count()
+    }
+
     fn max_requests_within(&self, seconds: f64) -> usize {
         let from = |(index, start): (usize, &f64)| {
             self.requests[index..].partition_point(|at| *at <= start + seconds)
@@ -130,6 +148,66 @@ fn the_weighted_pass_rate_is_right_while_traffic_and_quality_change() {
         bias.abs() < 0.01 && unweighted_bias > 0.05,
         "{bias}, or {unweighted_bias} without weights"
     );
+}
+
+#[test]
+fn a_quiet_service_is_judged_in_full_beside_a_busy_one() {
+    // The quiet service has one case in `every`, from case number `from` on.
+    for (case, limit, seconds, cases, every, from) in [
+        ("a burst", calls(200.0), 30.0, 3000, 60, 0),
+        ("after a burst", calls(200.0), 30.0, 2050, 1, 2000),
+        ("hours of overload", calls(300.0), 10_800.0, 18_000, 100, 0),
+        ("a start in overload", calls(300.0), 10_800.0, 18_000, 100, 9000),
+        ("tokens", Spend { tokens: 150_000.0, ..Spend::UNLIMITED }, 7200.0, 12_000, 100, 0),
+        ("cost", Spend { cost: 10.0, ..Spend::UNLIMITED }, 172_800.0, 20_000, 50, 0),
+    ] {
+        let is_quiet = |number: u32| number >= from && number % every == every - 1;
+        for seed in 0..5 {
+            let phases = [(seconds, cases, 1.0)];
+            let run = simulate_services(seed, limit, &phases, |it| is_quiet(it).into());
+            let offered = (0..cases).filter(|&number| is_quiet(number)).count();
+            assert_eq!((run.judged_of(1), run.refused), (offered, 0), "{case}, seed {seed}");
+            assert!(run.judged_of(0) > offered, "{case}, seed {seed}");
+        }
+    }
+}
+
+#[test]
+fn busy_services_get_equal_shares() {
+    let phases = [(18_000.0, 50_000, 1.0)];
+    let mut run = simulate_services(1, calls(1000.0), &phases, |number| (number % 5).min(1));
+    // The smaller service counts as quiet until it has offered half of the limit.
+    let first_hour = run.judged.iter().filter(|case| case.service == 0 && case.second < 3600.0);
+    assert!(first_hour.count() < 750);
+    run.judged.retain(|case| case.second >= 3600.0);
+    let ratio = run.judged_of(0) as f64 / run.judged_of(1) as f64;
+    assert!((0.85..1.15).contains(&ratio), "{ratio}");
+}
+
+#[test]
+fn a_new_name_for_every_case_does_not_use_up_the_budget() {
+    let run = simulate_services(1, calls(300.0), &[(7200.0, 10_000, 1.0)], |number| number);
+    assert_eq!(run.refused, 0);
+    for period in 0..12 {
+        let judged = run.judged.iter().filter(|case| (case.second / 600.0) as u32 == period);
+        assert!(judged.count() >= 5, "period {period}");
+    }
+}
+
+#[test]
+fn weights_undo_the_preference_for_quiet_services() {
+    let (seeds, mut bias, mut unweighted_bias) = (60, 0.0, 0.0);
+    for seed in 0..seeds {
+        let service_of = |number| if number % 10 == 0 { 1 + number / 10 % 8 } else { 0 };
+        let run = simulate_services(seed, calls(1000.0), &[(3600.0, 4000, 0.5)], service_of);
+        let rate = |weight: fn(&Judged) -> f64| {
+            let passes: f64 = run.judged.iter().filter(|case| case.passed).map(weight).sum();
+            passes / run.judged.iter().map(weight).sum::<f64>() - run.passes / run.cases
+        };
+        bias += rate(|case| case.weight) / seeds as f64;
+        unweighted_bias += rate(|_| 1.0) / seeds as f64;
+    }
+    assert!(bias.abs() < 0.01 && unweighted_bias > 0.1, "{bias}, or {unweighted_bias} unweighted");
 }
 
 #[test]

@@ -1,11 +1,13 @@
 //! Tracks one kind of spend over a sliding window, and paces it.
 //!
 //! A budget that stops when it is used up judges only the start of each hour. This one compares
-//! recent demand with the highest even rate that the window still allows, and gives the ratio as
-//! the probability of judging the next case.
+//! recent demand with the highest even rate that the window still allows. The ratio is the share of
+//! all cases that can be judged, and it is divided so that the busiest services are thinned first.
 //!
 //! Invariant: no I/O and no clock here; the caller supplies `now`, in seconds since the epoch.
 //! Invariant: the probability depends on the past alone, so weighting by its inverse is unbiased.
+
+use super::demand::{Demand, ServiceKey};
 
 /// A window is counted in this many slots. One more is kept, since the oldest is partly inside.
 const SLOTS: usize = 60;
@@ -15,6 +17,10 @@ const DEMAND_WINDOW: f64 = 1.0 / 6.0;
 const SLACK: f64 = 0.1;
 /// Fewer recent cases than this show no rate. They are all judged while half of the limit is left.
 const MIN_CASES: f64 = 16.0;
+/// Quiet services together may spend this share of the limit, whatever the pace.
+const QUIET_SHARE: f64 = 0.5;
+/// They leave this share of the reserve, so that every case keeps a chance.
+const KEPT_RESERVE: f64 = 0.25;
 
 #[derive(Debug, Clone, PartialEq)]
 pub(super) struct SpendWindow {
@@ -28,6 +34,10 @@ pub(super) struct SpendWindow {
     offered: f64,
     admitted: f64,
     spent: f64,
+    /// How `offered` divides among services. Only the proportions are used, so they need not be stored.
+    recent_demand: Demand,
+    /// The cases of each service, fading over the whole window.
+    window_demand: Demand,
 }
 
 impl SpendWindow {
@@ -40,6 +50,8 @@ impl SpendWindow {
             offered: 0.0,
             admitted: 0.0,
             spent: 0.0,
+            recent_demand: Demand::default(),
+            window_demand: Demand::default(),
         }
     }
 
@@ -59,6 +71,8 @@ impl SpendWindow {
         self.offered *= fade;
         self.admitted *= fade;
         self.spent *= fade;
+        self.recent_demand.fade(fade);
+        self.window_demand.fade(fade.powf(DEMAND_WINDOW));
     }
 
     /// What may still be spent now.
@@ -71,8 +85,21 @@ impl SpendWindow {
         limit - self.slots.iter().sum::<f64>()
     }
 
-    /// The share of cases that can be judged at the present demand.
-    pub(super) fn probability(&self, limit: f64) -> f64 {
+    /// Counts a case of `service`, and gives the probability with which it can be judged.
+    pub(super) fn offer(&mut self, limit: f64, service: ServiceKey) -> f64 {
+        self.recent_demand.offer(service);
+        self.window_demand.offer(service);
+        let probability = if limit.is_finite() { self.probability(limit, service) } else { 1.0 };
+        self.offered += 1.0;
+        probability
+    }
+
+    /// Counts the case that was last offered as admitted.
+    pub(super) fn admit(&mut self) {
+        self.admitted += 1.0;
+    }
+
+    fn probability(&self, limit: f64, service: ServiceKey) -> f64 {
         let left = self.left(limit);
         if left <= 0.0 {
             return 0.0;
@@ -89,13 +116,19 @@ impl SpendWindow {
         // Inside the reserve the pace falls faster than the reserve does, so it does not run out.
         let reserve = limit * SLACK / (1.0 + SLACK);
         let allowance = pace * DEMAND_WINDOW * (left / reserve).min(1.0);
-        let demand = self.offered * self.spent / self.admitted;
-        if demand > allowance { allowance / demand } else { 1.0 }
-    }
-
-    pub(super) fn offer(&mut self, admitted: bool) {
-        self.offered += 1.0;
-        self.admitted += f64::from(admitted);
+        let per_case = self.spent / self.admitted;
+        let demand = self.offered * per_case;
+        // A busy service's burst lowers the pace for a whole window. Quiet services did not cause
+        // that, so they are held only to their share of the limit.
+        let is_exempt = || {
+            left - per_case > reserve * KEPT_RESERVE
+                && self.window_demand.is_quiet(service, limit * QUIET_SHARE / per_case)
+        };
+        if demand > allowance && !is_exempt() {
+            self.recent_demand.fair_share(service, allowance / demand)
+        } else {
+            1.0
+        }
     }
 
     /// Reserves `amount`, or releases it if it is negative.

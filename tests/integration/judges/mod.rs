@@ -2,6 +2,7 @@
 
 mod apis;
 mod evaluators;
+mod fairness;
 mod leaks;
 mod live;
 mod providers;

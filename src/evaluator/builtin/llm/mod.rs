@@ -131,8 +131,9 @@ impl JudgeEvaluator {
 
 impl Evaluator for JudgeEvaluator {
     fn evaluate(&self, input: &Input<'_>) -> Result<Reply, Unscored> {
+        let service = input.case().root().origin().service();
         let Admitted { probability, cut, verdict } =
-            self.with_fields(input, |fields| self.judge.ask(fields, input.draw()))?;
+            self.with_fields(input, |fields| self.judge.ask(fields, service, input.draw()))?;
         let (result_fields, judge) = (Arc::clone(&self.result_fields), Arc::clone(&self.judge));
         let results = verdict.map(move |verdict| {
             let verdict = verdict?;
