@@ -2,7 +2,6 @@
 //!
 //! Invariant: whether a case is sampled is decided from counts, before anything of it is copied.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
@@ -56,11 +55,11 @@ impl WriteBuffer {
         let redacted = reporter.counts_depend_on(redaction, scored).then(|| redaction.case(scored));
         let minute = seconds(scored.time) / WIDTHS[0] * WIDTHS[0];
         let summary = self.minutes.entry(minute).or_insert_with(|| reporter.summary());
-        let rarest = reporter.count(redacted.as_deref().unwrap_or(scored), summary);
+        let counted = redacted.as_deref().unwrap_or(scored);
+        let rarest = reporter.count(counted, summary);
         self.evaluations += scored.evaluations.len();
         if rarest <= MAX_REPEATS && self.should_sample(scored, rarest == 1) {
-            let redacted: Cow<'_, _> = redacted.unwrap_or_else(|| redaction.case(scored));
-            let sample = Sample::of(&redacted, reporter.dimensions());
+            let sample = Sample::of(scored, redaction, counted, reporter.dimensions());
             for (spec, cause) in &sample.causes {
                 if !self.has_sample(&spec.name, *cause) {
                     self.sampled_causes.entry(spec.name.clone()).or_default().push(*cause);
