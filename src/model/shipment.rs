@@ -38,8 +38,11 @@ pub struct ScoredCase {
 impl ScoredCase {
     /// Roughly the bytes that it holds besides its spans and logs.
     pub(crate) fn overhead(&self) -> usize {
-        const EXPLANATION: usize = 32;
-        size_of::<Self>() + self.evaluations.len() * (size_of::<Evaluation>() + EXPLANATION)
+        /// What the allocator's rounding adds to an evaluation and its text.
+        const ROUNDING: usize = 32;
+        let bytes =
+            |it: &Evaluation| size_of_val(it) + ROUNDING + it.explanation().map_or(0, str::len);
+        size_of::<Self>() + self.evaluations.iter().map(bytes).sum::<usize>()
     }
 
     /// The evaluations that ended in a score or an error. Skips are not added to traffic.
