@@ -36,6 +36,14 @@ impl Default for AssemblerConfig {
     }
 }
 
+impl AssemblerConfig {
+    /// The longest quiet period that late spans may teach. Waiting longer for every trace of a root
+    /// would cost more memory than a straggler is worth.
+    pub(crate) fn max_learned_quiet(&self) -> std::time::Duration {
+        self.quiet.0.saturating_mul(10).max(Duration::from_secs(60).0).min(self.max_wait.0)
+    }
+}
+
 /// Which spans begin a case.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(try_from = "Node")]

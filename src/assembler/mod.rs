@@ -12,6 +12,7 @@ mod late;
 mod released;
 #[cfg(feature = "kafka")]
 mod replay;
+mod resume;
 #[cfg(test)]
 mod tests;
 mod topology;
@@ -30,6 +31,7 @@ use self::history::History;
 use self::late::Relation;
 pub use self::released::Released;
 pub(crate) use self::released::{ArrivalWindow, UnscoredReason};
+pub(crate) use self::resume::Waited;
 use self::topology::Topology;
 use crate::model::trace::Trace;
 use crate::otlp::{LogRecord, Span, TraceId};
@@ -78,6 +80,8 @@ pub struct Assembler {
     history: History,
     adaptive_quiet: Arc<AdaptiveQuiet>,
     recovering_until: Time,
+    /// When the ports opened again, if senders may have found them closed.
+    restarted_at: Option<Time>,
     held_bytes: usize,
     evidence_bytes: usize,
 }
@@ -98,6 +102,7 @@ impl Assembler {
             history: History::new(limits.history_bytes),
             adaptive_quiet,
             recovering_until: Time(0),
+            restarted_at: None,
             held_bytes: 0,
             evidence_bytes: 0,
         }
@@ -291,7 +296,9 @@ impl Assembler {
     /// Releases a trace whose timer has expired, or sets its next timer.
     fn review(&mut self, id: TraceId, now: Time, out: &mut Released) {
         let Some(open) = self.open.get_mut(&id) else { return };
-        let (last_arrival, recovering_until) = (open.last_arrival, self.recovering_until);
+        let last_arrival = open.last_arrival;
+        let restart = self.restarted_at.map(|at| at.min(last_arrival) + self.config.recovery.0);
+        let recovering_until = self.recovering_until.max(restart.unwrap_or_default());
         let after = |silence: Duration| (last_arrival + silence).max(recovering_until);
         let quiet = self.config.quiet.0;
         let too_old = open.first_arrival + self.config.max_hold.0;
@@ -403,15 +410,6 @@ impl Assembler {
     }
 
     fn learn_from_lateness(&self, case: RootKey, last_arrival: Time, now: Time) {
-        /// Waiting longer for every trace of a root would cost more memory than a straggler is worth.
-        const MAX_LEARNED_QUIET: Duration = Duration::from_secs(60);
-        let max_quiet = self
-            .config
-            .quiet
-            .0
-            .saturating_mul(10)
-            .max(MAX_LEARNED_QUIET)
-            .min(self.config.max_wait.0);
-        self.adaptive_quiet.learn(case, now - last_arrival, max_quiet, now);
+        self.adaptive_quiet.learn(case, now - last_arrival, self.config.max_learned_quiet(), now);
     }
 }

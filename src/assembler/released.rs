@@ -24,6 +24,8 @@ pub(crate) enum UnscoredReason {
     Rootless,
     /// It is around or beside the cases of an experiment.
     Harness,
+    /// The process died twice while its case was being scored.
+    Quarantined,
 }
 
 /// When the spans and logs that were released under one trace id arrived.
@@ -75,6 +77,15 @@ impl Released {
         let traces = self
             .add_unscored(topology.unscored_reason, |rest| topology.cut(complete, &mut logs, rest));
         self.traces.extend(traces);
+    }
+
+    /// Turns the traces that are `chosen` into unscored spans.
+    pub(crate) fn quarantine(&mut self, mut chosen: impl FnMut(&Trace) -> bool) {
+        for trace in Vec::from_iter(self.traces.extract_if(.., |trace| chosen(trace))) {
+            self.add_unscored(UnscoredReason::Quarantined, |unscored| {
+                unscored.extend_from_slice(trace.spans())
+            });
+        }
     }
 
     /// How many spans are unscored for each [`UnscoredReason`].

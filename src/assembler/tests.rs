@@ -225,6 +225,33 @@ proptest! {
 }
 
 #[test]
+fn a_resumed_trace_goes_on_with_its_wait_unless_it_has_changed() {
+    let second = |seconds: u64| Time(0) + Duration::from_secs(10_000 + seconds);
+    let resume = |spans: Vec<SpanBuilder>| {
+        let mut assembler = Assembler::new(<_>::default(), LARGE_LIMITS, Arc::default());
+        assembler.restart_at(second(0));
+        assembler.admit(request(spans).spans(), second(0), &mut Released::default());
+        assembler
+    };
+    let (root, leaf) = (|| span(1, 0), || span(2, 1));
+    for (case, before, waited, after, want) in [
+        ("unchanged", vec![root()], 18, vec![root()], 12),
+        ("it has grown", vec![root()], 18, vec![root(), leaf()], 30),
+        ("rootless", vec![leaf()], 200, vec![leaf()], 100),
+        ("it has grown, and is old", vec![root()], 1790, vec![root(), leaf()], 10),
+        ("another request under its id", vec![root()], 1790, vec![span(3, 0)], 30),
+    ] {
+        let mut assembler = resume(after);
+        resume(before).waited(second(waited)).for_each(|it| assembler.backdate(&it, second(0)));
+        let released = (0..2000).find(|&seconds| {
+            assembler.release_due(second(seconds), &mut Released::default());
+            assembler.open_traces() == 0
+        });
+        assert_eq!(released, Some(want), "{case}");
+    }
+}
+
+#[test]
 fn evicted_traces_leave_no_timers_to_pile_up() {
     let limits =
         AssemblerLimits { spans_per_trace: 10, bytes_per_trace: 1 << 20, history_bytes: 1 << 10 };

@@ -11,6 +11,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::restart::Watch;
 use crate::delivery::{DeliveryToken, Dispatcher};
 use crate::evaluator::Pending;
 use crate::model::score::Reason;
@@ -45,18 +46,19 @@ impl Holds {
         &self,
         mut case: ScoredCase,
         mut pending: Pending,
+        watch: Watch,
         hold: Duration,
     ) -> DeliveryToken {
         case.trace.detach();
         let (token, unshipped) = DeliveryToken::later();
-        let (mut task, closing) = (self.task(), self.closing.clone());
+        let (mut task, closing) = (self.task(watch), self.closing.clone());
         let wait = async move {
             let mut expiry = std::pin::pin!(tokio::time::sleep(hold));
             let mut is_memory_short = false;
             while !pending.is_done() && !is_memory_short {
                 tokio::select! {
                     biased;
-                    Some(evaluations) = pending.next(&case.trace) => case.evaluations.extend(evaluations),
+                    Some(evaluations) = task.watch.poll(pending.next(&case.trace)) => case.evaluations.extend(evaluations),
                     _ = task.pressure.changed() => is_memory_short = true,
                     () = &mut expiry => break,
                     () = closing.cancelled() => break,
@@ -78,8 +80,8 @@ impl Holds {
 
     /// Ships the results of a case whose spans were shipped before a restart: those in `case` at once,
     /// and the `pending` ones as they come.
-    pub(super) fn resume(&self, mut case: ScoredCase, pending: Option<Pending>) {
-        let task = self.task();
+    pub(super) fn resume(&self, mut case: ScoredCase, pending: Option<Pending>, watch: Watch) {
+        let task = self.task(watch);
         let Some(pending) = pending else { return task.ship(case, Stage::Late, Keep::NoLonger) };
         let evaluations = std::mem::take(&mut case.evaluations);
         if !evaluations.is_empty() {
@@ -107,8 +109,9 @@ impl Holds {
         self.tasks.spawn_on(exit_on_task_panic("the wait for a result", wait), &self.runtime);
     }
 
-    fn task(&self) -> Task {
+    fn task(&self, watch: Watch) -> Task {
         Task {
+            watch,
             dispatcher: Arc::clone(&self.dispatcher),
             pressure: self.pressure.subscribe(),
             abandoning: self.abandoning.clone(),
@@ -116,8 +119,10 @@ impl Holds {
     }
 }
 
-/// What the task of one case shares with the others.
+/// What the task of one case needs besides the case.
 struct Task {
+    /// A result may let further evaluators run.
+    watch: Watch,
     dispatcher: Arc<Dispatcher>,
     pressure: watch::Receiver<()>,
     abandoning: CancellationToken,
@@ -134,7 +139,7 @@ impl Task {
         while !pending.is_done() {
             tokio::select! {
                 biased;
-                Some(evaluations) = pending.next(&case.trace) => {
+                Some(evaluations) = self.watch.poll(pending.next(&case.trace)) => {
                     let keep = if pending.is_done() { Keep::NoLonger } else { Keep::Yes };
                     self.ship(ScoredCase { evaluations, ..case.clone() }, Stage::Late, keep);
                 }

@@ -18,6 +18,7 @@ pub(super) struct ProcessorMetrics {
     complete: IntCounter,
     partial: IntCounter,
     pub inherited: IntCounter,
+    pub quarantined: IntCounter,
     pub open_traces: IntGauge,
     pub open_bytes: IntGauge,
 }
@@ -57,6 +58,10 @@ impl ProcessorMetrics {
             inherited: telemetry.counter(
                 "evalcol_scores_inherited_total",
                 "Scores that were on a span already, and so were not evaluated or counted.",
+            ),
+            quarantined: telemetry.counter(
+                "evalcol_cases_quarantined_total",
+                "Cases that were not scored, because the process died twice while scoring them.",
             ),
             open_traces: telemetry
                 .gauge("evalcol_open_traces", "Traces that wait in the assembler."),

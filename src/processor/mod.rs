@@ -7,6 +7,8 @@
 //! 3. The worker's [`Scorer`] scores the trace and ships it to the [`Dispatcher`].
 //! 4. If a result is still out, such as a judge's, `holds` keeps the case for a while and ships it then.
 //!
+//! The journal, and the files of `restart`, let the next process go on where this one ended.
+//!
 //! Invariant: a request is accepted whole or refused whole.
 //! Invariant: every span of an accepted request is shipped exactly once before [`Processor::close`] returns.
 
@@ -18,6 +20,7 @@ mod kafka;
 mod loop_detector;
 mod metrics;
 pub(crate) mod pressure;
+mod restart;
 mod scorer;
 mod shared;
 #[cfg(test)]
@@ -26,21 +29,24 @@ mod worker;
 
 use std::hash::BuildHasher;
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, Semaphore};
+use tokio_util::task::AbortOnDropHandle;
 
 use self::holds::Holds;
-use self::in_flight::{InFlightRequests, Shortfall};
+use self::in_flight::InFlightRequests;
 use self::loop_detector::LoopDetector;
 use self::metrics::ProcessorMetrics;
+use self::restart::{LearnedQuiet, Quarantine, Waits};
 pub(crate) use self::scorer::Scorer;
 pub(crate) use self::shared::ActiveEvaluators;
 use self::shared::Shared;
 use self::worker::{Inbox, Message, Worker};
-use crate::assembler::{Assembler, AssemblerConfig, AssemblerLimits, Released};
+use crate::assembler::{Assembler, AssemblerConfig, AssemblerLimits, Released, Waited};
 use crate::delivery::Dispatcher;
 use crate::delivery::journal::Recovered;
 use crate::otlp::TraceId;
@@ -63,6 +69,8 @@ pub(crate) struct Settings {
     pub bytes_per_trace: usize,
     /// How many threads assemble and score.
     pub workers: NonZeroUsize,
+    /// The storage directory, if there is one.
+    pub storage: Option<PathBuf>,
 }
 
 /// The assembler and evaluator stage.
@@ -74,6 +82,10 @@ pub(crate) struct Processor {
     threads: Mutex<Vec<JoinHandle<()>>>,
     /// Closing takes this, which drops the dispatcher and so ends the outboxes.
     shared: RwLock<Option<Arc<Shared>>>,
+    /// When it started, if senders may have found the ports closed before that.
+    restarted_at: Option<Time>,
+    /// The task that records how long the resumed traces have waited.
+    waits: AbortOnDropHandle<()>,
 }
 
 impl Processor {
@@ -97,11 +109,13 @@ impl Processor {
             .map_or(usize::MAX, |journal| journal.settings().max_bytes as usize);
         let max_open_bytes =
             MemoryPlan::open_traces(memory.limit()).min(MemoryPlan::open_traces_in_journal(disk));
-        let dispatcher = Arc::new(dispatcher);
+        let (dispatcher, storage) = (Arc::new(dispatcher), settings.storage.as_deref());
+        let quarantine = Quarantine::open(storage, recovered.spans.len() + recovered.pending.len());
         let shared = Arc::new(Shared {
             assembler: settings.assembler.clone(),
             limits,
-            adaptive_quiet: Arc::default(),
+            learned_quiet: LearnedQuiet::open(storage, &settings.assembler),
+            quarantine: quarantine.into(),
             workers,
             evaluators: RwLock::new(evaluators),
             holds: Holds::new(Arc::clone(&dispatcher)),
@@ -114,15 +128,18 @@ impl Processor {
             feedback: Mutex::new(std::mem::take(&mut recovered.feedback)),
             emptied: Notify::new(),
         });
-        if recovered.expect_retries {
-            shared.note_refusal(Shortfall::default());
-        }
         let sharding = Sharding { hasher: <_>::default(), shards: workers };
         let pending = std::mem::take(&mut recovered.pending);
         recovered.shipped_cases.extend(pending.iter().map(|case| case.trace.clone()));
         let scorer = Scorer::new(Arc::clone(&shared));
         pending.into_iter().for_each(|case| scorer.resume(case));
-        let assemblers = resume(&sharding, recovered, &shared);
+        let ((waits, waited), now) = (Waits::open(storage), Time::now());
+        let restarted_at = recovered.expect_retries.then_some(now);
+        let assemblers = resume(&sharding, recovered, &waited, &shared, now);
+        let waited = assemblers.iter().flat_map(|(assembler, _)| assembler.waited(now));
+        let weak = Arc::downgrade(&shared);
+        let refused_at = move || weak.upgrade()?.in_flight.refused_at();
+        let waits = waits.begin(waited, settings.assembler.max_hold.0, refused_at);
         let (mut inboxes, mut threads) = (Vec::new(), Vec::new());
         for (index, (assembler, released)) in assemblers.into_iter().enumerate() {
             // The extra slot is for the message to stop.
@@ -141,6 +158,8 @@ impl Processor {
             permits: Arc::new(Semaphore::new(MAX_QUEUED_REQUESTS as usize)),
             threads: Mutex::new(threads),
             shared: RwLock::new(Some(shared)),
+            restarted_at,
+            waits: AbortOnDropHandle::new(waits),
         })
     }
 
@@ -168,14 +187,15 @@ impl Processor {
         }
     }
 
-    /// When a sender was last told to retry, if ever.
+    /// When a sender was last told to retry or found the ports closed, if ever.
     pub(crate) fn refused_at(&self) -> Option<Time> {
-        self.shared()?.in_flight.refused_at()
+        self.shared()?.in_flight.refused_at().max(self.restarted_at)
     }
 
     /// Refuses further requests, and ships the spans of unfinished traces and of held cases. Results
     /// that are still out may come until `grace` completes. A journal leaves the rest to the next start.
     pub(crate) async fn close(&self, grace: impl Future) {
+        self.waits.abort();
         // Once every permit is taken, no request is between a receiver and a worker.
         let _permits = self.permits.acquire_many(MAX_QUEUED_REQUESTS).await;
         self.permits.close();
@@ -190,6 +210,7 @@ impl Processor {
         let shared = self.shared.write().take();
         if let Some(shared) = shared {
             shared.holds.close(grace).await;
+            shared.quarantine.close();
         }
     }
 
@@ -214,11 +235,13 @@ impl Sharding {
 fn resume(
     sharding: &Sharding,
     recovered: Recovered,
+    waited: &[Waited],
     shared: &Shared,
+    now: Time,
 ) -> Vec<(Assembler, Released)> {
-    let Recovered { spans, evidence, passthrough, shipped_cases, lost, .. } = recovered;
+    let Recovered { spans, evidence, passthrough, shipped_cases, lost, expect_retries, .. } =
+        recovered;
     shared.ship_passthrough(passthrough);
-    let now = Time::now();
     let resume_shard = |shard| {
         let owns = |trace: TraceId| sharding.of(trace) == shard;
         let mut assembler = shared.new_assembler(1);
@@ -228,6 +251,10 @@ fn resume(
         assembler.admit(spans.iter().filter(|span| owns(span.trace_id())).cloned(), now, &mut out);
         for log in evidence.iter().filter(|log| log.trace_id().is_some_and(owns)) {
             assembler.admit_evidence(log.clone(), now, &mut out);
+        }
+        waited.iter().for_each(|waited| assembler.backdate(waited, now));
+        if expect_retries {
+            assembler.restart_at(now);
         }
         (assembler, out)
     };

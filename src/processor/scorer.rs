@@ -8,6 +8,7 @@ use crate::assembler::{Assembler, Released};
 use crate::delivery::DeliveryToken;
 use crate::evaluator::Scoring;
 use crate::model::shipment::{Keep, PendingCase, ScoredCase, Shipment, Stage};
+use crate::model::trace::Trace;
 use crate::otlp::TraceId;
 use crate::util::clock::Time;
 use crate::util::memory::Charge;
@@ -34,11 +35,13 @@ impl Scorer {
     /// are held instead, and a token for each of those is returned.
     pub(crate) fn score_and_ship(&self, mut out: Released) -> Vec<(TraceId, DeliveryToken)> {
         let Shared { evaluators, dispatcher, holds, metrics, loops, .. } = &*self.shared;
+        self.shared.learned_quiet.save_changes();
         let mut held = Vec::new();
         if let (Some(journal), lost @ [_, ..]) = (dispatcher.journal(), &out.lost()[..]) {
             journal.record_lost(lost);
         }
         if !(out.traces.is_empty() && out.unscored.is_empty()) {
+            out.quarantine(|trace| self.is_quarantined(trace));
             metrics.count_released(&out);
             let (evaluators, time) = (evaluators.read().clone(), Time::wall());
             out.traces.iter().for_each(|trace| loops.note_root(trace.root()));
@@ -48,14 +51,15 @@ impl Scorer {
             }
             loops.note_unscored(&out.unscored, Time::now());
             let cases = out.traces.into_iter().filter_map(|trace| {
+                let watch = self.shared.quarantine.watch(&trace);
                 let (Scoring { name, evaluations, pending }, inherited) =
-                    evaluators.engine.score_missing(&trace);
+                    watch.run(|| evaluators.engine.score_missing(&trace));
                 if inherited > 0 {
                     metrics.inherited.inc_by(inherited as u64);
                 }
                 let case = ScoredCase { trace, name, evaluations, stage: Stage::Final, time };
                 let Some(pending) = pending else { return Some(case) };
-                held.push((case.trace.id(), holds.hold(case, pending, evaluators.hold)));
+                held.push((case.trace.id(), holds.hold(case, pending, watch, evaluators.hold)));
                 None
             });
             dispatcher.ship_in_parts(out.unscored, cases, Shipment::default);
@@ -78,9 +82,27 @@ impl Scorer {
     /// Asks again for the results that were still out when the last process ended.
     pub(super) fn resume(&self, PendingCase { trace, shipped }: PendingCase) {
         let engine = Arc::clone(&self.shared.evaluators.read().engine);
-        let Scoring { name, evaluations, pending } = engine.resume(&trace, &shipped);
+        let watch = self.shared.quarantine.watch(&trace);
+        let Scoring { name, evaluations, pending } = if self.is_quarantined(&trace) {
+            Scoring { name: None, evaluations: Vec::new(), pending: None }
+        } else {
+            watch.run(|| engine.resume(&trace, &shipped))
+        };
         let case = ScoredCase { trace, name, evaluations, stage: Stage::Late, time: Time::wall() };
-        self.shared.holds.resume(case, pending);
+        self.shared.holds.resume(case, pending, watch);
+    }
+
+    /// Whether `trace` must not be scored. If so, this logs and counts it.
+    fn is_quarantined(&self, trace: &Trace) -> bool {
+        let is_quarantined = self.shared.quarantine.contains(trace);
+        if is_quarantined {
+            self.shared.metrics.quarantined.inc();
+            tracing::error!(
+                trace_id = %trace.id(),
+                "evalcol died twice while scoring this trace, so it is forwarded unscored"
+            );
+        }
+        is_quarantined
     }
 
     /// Brings the gauges and the memory account up to date with all of this thread's assemblers.

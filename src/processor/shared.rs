@@ -10,7 +10,8 @@ use super::holds::Holds;
 use super::in_flight::{InFlightRequests, Shortfall};
 use super::loop_detector::LoopDetector;
 use super::metrics::ProcessorMetrics;
-use crate::assembler::{AdaptiveQuiet, Assembler, AssemblerConfig, AssemblerLimits};
+use super::restart::{LearnedQuiet, Quarantine};
+use crate::assembler::{Assembler, AssemblerConfig, AssemblerLimits};
 use crate::delivery::Dispatcher;
 use crate::evaluator::Engine;
 use crate::model::case::feedback;
@@ -32,7 +33,8 @@ pub(super) struct Shared {
     pub assembler: AssemblerConfig,
     /// The limits for all of one thread's assemblers together.
     pub limits: AssemblerLimits,
-    pub adaptive_quiet: Arc<AdaptiveQuiet>,
+    pub learned_quiet: LearnedQuiet,
+    pub quarantine: Arc<Quarantine>,
     pub workers: usize,
     pub evaluators: RwLock<ActiveEvaluators>,
     pub dispatcher: Arc<Dispatcher>,
@@ -53,7 +55,7 @@ impl Shared {
     pub(super) fn new_assembler(&self, count: usize) -> Assembler {
         let history_bytes = self.limits.history_bytes / count.max(1);
         let limits = AssemblerLimits { history_bytes, ..self.limits };
-        Assembler::new(self.assembler.clone(), limits, Arc::clone(&self.adaptive_quiet))
+        Assembler::new(self.assembler.clone(), limits, Arc::clone(&self.learned_quiet.periods))
     }
 
     pub(super) fn note_refusal(&self, shortfall: Shortfall) {

@@ -48,6 +48,7 @@ impl Rig {
             spans_per_trace: 1000,
             bytes_per_trace: 1 << 20,
             workers: NonZeroUsize::new(2).unwrap(),
+            storage: None,
         };
         let (mut registry, permits) = (Registry::default(), Arc::clone(&answers));
         registry.add_with("Slow", move |NoArguments {}, _| Ok(Slow(Arc::clone(&permits))));

@@ -103,6 +103,7 @@ impl Service {
             spans_per_trace: config.limits.max_trace_spans.get(),
             bytes_per_trace: config.limits.trace_bytes(),
             workers: config.limits.workers(),
+            storage: storage.as_ref().map(|storage| storage.path().to_owned()),
         };
         let processor = Arc::new(Processor::start(
             &settings,

@@ -1,9 +1,12 @@
-//! What one process leaves to the next: unfinished traces, and verdicts that are still out.
+//! What one process leaves to the next: unfinished traces, verdicts that are still out, waits, and
+//! the traces that killed it.
 
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 use evalcol::otlp::Signal;
 use serde_json::json;
@@ -95,6 +98,90 @@ fn a_case_that_is_read_back_from_the_backlog_leaves_out_the_spans_that_were_sent
     let _third = start();
     assert_eq!(verdict(&sink, 1, "safe").unwrap(), "fail");
     assert_eq!(sink.spans()[&key(&leaf(1))].len(), 1);
+}
+
+#[test]
+fn spans_get_out_although_no_process_lives_for_a_whole_wait() {
+    let (directory, sink) = (TempDir::new().unwrap(), Sink::start());
+    let start = |assembler| start(directory.path(), &sink, &with_assembler(assembler));
+    // Trace 1 lacks a leaf, trace 2 is whole, and the root of trace 3 never comes.
+    assert_eq!(start("quiet: 1h").export(&request([root(1), root(2), leaf(3)])), 200);
+    let (began, mut lives) = (Instant::now(), 0);
+    wait_until("every span", || {
+        let evalcol = start("quiet: 1ms, recovery: 4s, max_wait: 5s");
+        evalcol.receiver();
+        lives += 1;
+        if lives == 2 {
+            assert_eq!(evalcol.export(&request([leaf(1)])), 200, "a sender's retry");
+        }
+        sleep(Duration::from_millis(700));
+        assert!(sink.spans().is_empty() || began.elapsed() >= Duration::from_secs(4));
+        sink.spans().len() == 4
+    });
+    assert_eq!([1, 2].map(|trace| verdict(&sink, trace, "safe").unwrap()), ["fail", "pass"]);
+}
+
+#[test]
+fn a_wait_that_was_learned_from_a_late_span_outlives_a_kill() {
+    let (directory, sink) = (TempDir::new().unwrap(), Sink::start());
+    let start = || start(directory.path(), &sink, &with_assembler("quiet: 1ms, recovery: 0s"));
+    let first = start();
+    assert_eq!(first.export(&request([root(1)])), 200);
+    assert_eq!(verdict(&sink, 1, "safe").unwrap(), "pass");
+    sleep(Duration::from_secs(3));
+    assert_eq!(first.export(&request([leaf(1)])), 200);
+    wait_until("the late span", || first.metric("evalcol_spans_late_total", "") == 1);
+    drop(first);
+
+    let second = start();
+    assert_eq!(second.export(&request([root(2), span(3, ROOT, "another", 16)])), 200);
+    assert_eq!(verdict(&sink, 3, "safe").unwrap(), "pass");
+    assert_eq!(second.export(&request([leaf(2)])), 200);
+    assert_eq!(verdict(&sink, 2, "safe").unwrap(), "fail");
+}
+
+#[test]
+fn a_trace_that_was_being_scored_at_two_deaths_is_forwarded_unscored() {
+    let (directory, sink) = (TempDir::new().unwrap(), Sink::start());
+    // Each of these walks the subtree of every span in a long chain, which takes far longer than the test.
+    let slow = (0..200).map(|number| {
+        format!(
+            "- SpanCount: {{query: {{some_descendant_has: {{name_contains: link}}}}, min: 1, \
+             scope: span, when: {{name_equals: link}}, evaluation_name: slow{number}}}\n"
+        )
+    });
+    let keys = format!(
+        "assembler: {{quiet: 1ms, recovery: 0s}}\nlimits: {{workers: 1}}\nevaluators:\n\
+         - NoMatchingSpan: {{query: {{name_equals: {FORBIDDEN}}}, evaluation_name: safe}}\n{}",
+        String::from_iter(slow)
+    );
+    let link =
+        |id: u64| Span { parent_span_id: (id - 1).to_be_bytes().into(), ..span(1, id, "link", 16) };
+    let fatal = Vec::from_iter([root(1)].into_iter().chain((2..10_000).map(link)));
+    let innocent = [leaf(2), root(2)];
+    // The file begins with the length of its message: two bytes, and ten for each list of one case.
+    let wait_until_scoring = |earlier_deaths: u32| {
+        let storage = std::fs::read_dir(directory.path().join("evalcol")).unwrap().next();
+        let path = storage.unwrap().unwrap().path().join("processor/scoring");
+        let length = (12 + 10 * earlier_deaths).to_be_bytes();
+        wait_until("the scoring", || std::fs::read(&path).unwrap().starts_with(&length));
+    };
+    let first = start(directory.path(), &sink, &keys);
+    assert_eq!(first.export(&request(fatal.clone())), 200);
+    wait_until_scoring(0);
+    drop(first);
+    let second = start(directory.path(), &sink, &keys);
+    second.receiver();
+    wait_until_scoring(1);
+    assert_eq!(second.export(&request(innocent.clone())), 200);
+    drop(second);
+
+    let third = start(directory.path(), &sink, &keys);
+    assert_eq!(verdict(&sink, 2, "safe").unwrap(), "fail");
+    assert_eq!(verdict(&sink, 1, "safe"), None);
+    assert_delivered(&sink, &[&fatal[..], &innocent].concat());
+    assert_eq!(third.metric("evalcol_cases_quarantined_total", ""), 1);
+    assert_eq!(third.metric("evalcol_spans_unscored_total", "quarantined"), fatal.len());
 }
 
 /// A judge that passes every case. It answers a prompt that says "slow" only after `release`.

@@ -67,6 +67,7 @@ impl Rig {
             spans_per_trace: 1000,
             bytes_per_trace: 1 << 20,
             workers: NonZeroUsize::MIN,
+            storage: None,
         };
         let rules = ActiveEvaluators { engine: engine("[]").unwrap(), hold: Duration::ZERO };
         let dispatcher = Dispatcher::new(memory.clone(), Arc::clone(&telemetry));
