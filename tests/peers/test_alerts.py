@@ -181,7 +181,17 @@ SITUATIONS = {
     ),
     "late spans": (CASES + counter("spans_late", 20), ["ScoredTooEarly"]),
     "partial traces": (CASES + counter("cases", 20, state="partial"), ["PartialTraces"]),
-    "drops": (counter("spans_dropped", 1, exporter="a", reason="refused"), ["SpansDropped"]),
+    **{
+        f"{items} {fate}": (counter(f"{items}_{fate}", 1, exporter="a", reason="refused"), [name + alert])
+        for items, name in [("spans", "Spans"), ("log_records", "Logs"), ("metric_points", "Metrics"), ("scores", "Scores")]
+        for fate, alert in [("dropped", "Dropped"), ("set_aside", "SetAside")]
+    },
+    "an old drop": (counter("spans_dropped", "0x60 1x120", exporter="a", reason="refused"), []),
+    "shed scores": (counter("scores_shed", 1, exporter="a"), ["ScoresShed"]),
+    "rejected requests": (counter("receiver_requests", 1, outcome="too_large"), ["RequestsRejected"]),
+    "a quarantined case": (counter("cases_quarantined", "0x175 1x5"), ["CasesQuarantined"]),
+    "damage found at a start": (counter("journal_damaged", "_x176 1x4"), ["JournalDamaged"]),
+    "a failing disk": (counter("journal_errors", 1), ["JournalErrors"]),
     "an outage": (
         counter("export_retries", 2, exporter="a") + counter("spans_exported", 0, exporter="a"),
         ["ExportStalled"],

@@ -15,8 +15,10 @@ use crate::telemetry::MetricsSnapshot;
 use crate::ui::page_data::PageData;
 use crate::util::clock::Time;
 
+const SET_ASIDE: &str = "had to be set aside. Run `evalcol backlog list`.";
+
 /// Counters that should stay at zero, each with what it counts and what to do.
-const WARNING_COUNTERS: [(&str, &str, &str); 8] = [
+const WARNING_COUNTERS: [(&str, &str, &str); 14] = [
     (
         "evalcol_spans_dropped_total",
         "span",
@@ -27,6 +29,12 @@ const WARNING_COUNTERS: [(&str, &str, &str); 8] = [
         "span",
         "came after its case was scored. Raise `assembler.quiet`.",
     ),
+    ("evalcol_log_records_dropped_total", "log record", "will never reach a destination."),
+    ("evalcol_metric_points_dropped_total", "data point", "will never reach a destination."),
+    ("evalcol_spans_set_aside_total", "span", SET_ASIDE),
+    ("evalcol_log_records_set_aside_total", "log record", SET_ASIDE),
+    ("evalcol_metric_points_set_aside_total", "data point", SET_ASIDE),
+    ("evalcol_cases_quarantined_total", "case", "went unscored after evalcol died twice on it."),
     ("evalcol_scores_shed_total", "score", "missed an exporter that was too far behind."),
     ("evalcol_scores_dropped_total", "score", "could not be exported. The log has the cause."),
     ("evalcol_export_retries_total", "export", "failed and had to be tried again."),

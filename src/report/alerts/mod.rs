@@ -3,11 +3,14 @@
 //! Invariant: a name is escaped for each of the three languages that it passes through: PromQL, Go
 //! templates and YAML.
 
+mod losses;
+
 use std::time::Duration;
 
 use indexmap::IndexMap;
 use serde::Serialize;
 
+use self::losses::{JOURNAL_LOSS_ALERTS, LOSS_ALERTS};
 use super::Objectives;
 use super::format::exact_percent;
 use crate::util::text::printable;
@@ -120,11 +123,7 @@ impl Alerts<'_> {
         let [hour, quarter] = [1.0, 0.25].map(|windows| self.windows(windows));
         let mut rules = Vec::new();
         if target >= 1.0 {
-            // `increase` misses the failures that a series counted before its first scrape.
-            let failures = series(TOTAL, r#"outcome="fail""#);
-            let expr = format!(
-                "sum(increase({failures}[{quarter}])) > 0 or sum({failures} unless last_over_time({failures}[{hour}] offset {quarter})) > 0"
-            );
+            let expr = self.has_risen("", &series(TOTAL, r#"outcome="fail""#));
             let summary = format!("{subject} must always pass, and failed in the last {quarter}");
             rules.push(Rule::new("EvalcolCheckFailed", "critical", expr, summary));
         }
@@ -172,8 +171,7 @@ impl Alerts<'_> {
         let ([hour, quarter], min_samples) =
             ([1.0, 0.25].map(|it| self.windows(it)), self.min_samples);
         let increase = |by: &str, metric: &str, filter: &str| {
-            let by = if by.is_empty() { String::new() } else { format!(" by ({by}) ") };
-            format!("sum{by}(increase({}[{quarter}]))", self.series(metric, filter))
+            format!("{}(increase({}[{quarter}]))", sum_by(by), self.series(metric, filter))
         };
         let errors = |reasons: &str| {
             let errors =
@@ -269,18 +267,32 @@ impl Alerts<'_> {
                     .to_owned(),
             ),
         ];
-        let dropped = (
-            ("EvalcolSpansDropped", "critical", "health"),
-            format!("{} > 0", increase("exporter, reason", "evalcol_spans_dropped_total", "")),
-            format!("{exporter} dropped spans: {{{{ $labels.reason }}}}"),
-        );
         let rule = |((alert, severity, view), expr, summary)| {
             let mut rule = Rule::new(alert, severity, expr, summary);
             self.add_dashboard_link(&mut rule, view);
             rule
         };
         let sustained = sustained.into_iter().chain(journal).chain(kafka);
-        sustained.map(|it| self.with_for(rule(it))).chain([rule(dropped)]).collect()
+        sustained.map(|it| self.with_for(rule(it))).chain(self.loss_rules()).collect()
+    }
+
+    fn loss_rules(&self) -> impl Iterator<Item = Rule> {
+        let of_journal = JOURNAL_LOSS_ALERTS.iter().filter(|_| self.journal_bytes.is_some());
+        LOSS_ALERTS.iter().chain(of_journal).map(|loss| {
+            let expr = self.has_risen(loss.by, &self.series(loss.metric, loss.matchers));
+            let mut rule = Rule::new(loss.alert, loss.severity, expr, loss.summary.into());
+            self.add_dashboard_link(&mut rule, "health");
+            rule
+        })
+    }
+
+    /// Whether `counters` rose in the last quarter of the window. `increase` alone would miss what a
+    /// series counted before its first scrape, as at a start.
+    fn has_risen(&self, by: &str, counters: &str) -> String {
+        let (sum, [hour, quarter]) = (sum_by(by), [1.0, 0.25].map(|it| self.windows(it)));
+        format!(
+            "{sum}(increase({counters}[{quarter}])) > 0 or {sum}({counters} unless last_over_time({counters}[{hour}] offset {quarter})) > 0"
+        )
     }
 
     /// Makes `rule` fire only once its expression has held for a sixth of the window.
@@ -310,6 +322,11 @@ impl Alerts<'_> {
         let (length, unit) = whole.next().unwrap_or((1, 's'));
         format!("{}{unit}", seconds / length)
     }
+}
+
+/// PromQL's `sum`, keeping the labels in `by`.
+fn sum_by(by: &str) -> String {
+    if by.is_empty() { "sum".into() } else { format!("sum by ({by}) ") }
 }
 
 /// `text` as a PromQL string.
