@@ -52,6 +52,12 @@ impl Holds {
         case.trace.detach();
         let (token, unshipped) = DeliveryToken::later();
         let (mut task, closing) = (self.task(watch), self.closing.clone());
+        let memory = self.dispatcher.memory();
+        let evaluations = memory.charge(case.overhead());
+        // A worker checks for pressure only between bursts, and one burst can hold many cases.
+        if memory.used() > memory.limit() {
+            self.release_all();
+        }
         let wait = async move {
             let mut expiry = std::pin::pin!(tokio::time::sleep(hold));
             let mut is_memory_short = false;
@@ -64,6 +70,8 @@ impl Holds {
                     () = closing.cancelled() => break,
                 }
             }
+            // The shipment is charged for them from here on.
+            drop(evaluations);
             if pending.is_done() {
                 return task.ship(case, Stage::Final, Keep::No);
             }

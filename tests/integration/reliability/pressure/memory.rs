@@ -10,7 +10,8 @@ use super::*;
 use crate::support::{CommandOutput, Evalcol, Loopback};
 
 const MIB: usize = 1 << 20;
-const LIMIT_MIB: usize = 160;
+/// This leaves room for the code of a debug build, which is some 50 MiB.
+const LIMIT_MIB: usize = 200;
 
 fn config(sink: &Sink, evaluators: &str, more: &str) -> String {
     format!(
@@ -72,7 +73,7 @@ fn a_large_output_is_read_in_parts_or_skipped_and_eval_agrees() {
     );
     let environment = format!("export OPENAI_API_KEY=key OPENAI_BASE_URL={}", judge.url);
     let evalcol = Evalcol::start_after(&environment, directory.path(), &config);
-    let sent = [answering(1, &rows(6 * MIB))];
+    let sent = [answering(1, &rows(8 * MIB))];
     send(&evalcol, &request(sent.clone()));
     assert_delivered(&sink, &sent);
     let verdicts = ["IsJson", "NoPii", "Contains"].map(|name| verdict(&sink, 1, name).unwrap());
@@ -144,11 +145,11 @@ fn scrapes_at_once_hold_no_copy_of_the_series() {
     let (directory, sink) = (TempDir::new().unwrap(), Sink::start());
     let config = config(&sink, &many_evaluators(), "assembler: {quiet: 1ms, recovery: 0s}");
     let evalcol = Evalcol::start(directory.path(), &config);
-    (1..=60).for_each(|n| send(&evalcol, &request_of(&format!("service-{n}"), [root(n)])));
-    wait_until("every root", || sink.spans().len() == 60);
+    (1..=80).for_each(|n| send(&evalcol, &request_of(&format!("service-{n}"), [root(n)])));
+    wait_until("every root", || sink.spans().len() == 80);
     thread::scope(|scrapers| {
         for _ in 0..3 {
-            scrapers.spawn(|| assert!(evalcol.get("/metrics").1.lines().count() > 480_000));
+            scrapers.spawn(|| assert!(evalcol.get("/metrics").1.lines().count() > 640_000));
         }
     });
     assert_stayed_within_limit(&evalcol);
@@ -157,12 +158,12 @@ fn scrapes_at_once_hold_no_copy_of_the_series() {
 #[test]
 fn the_service_that_holds_the_most_gives_way_first() {
     // In the second row each trace is so large that most workers hold only the quiet service.
-    for (limit, flooding_traces) in [("", 100), ("storage: {max_size_mib: 64}", 2)] {
+    for (limit, flooding_traces) in [("", 120), ("storage: {max_size_mib: 64}", 2)] {
         let (directory, sink) = (TempDir::new().unwrap(), Sink::start());
         let more = format!("assembler: {{quiet: 1s, recovery: 0s}}\n{limit}");
         let evalcol = Evalcol::start(directory.path(), &config(&sink, "{MaxDuration: 1h}", &more));
         send(&evalcol, &request_of("quiet", (1..=20).map(leaf)));
-        for n in 0..100 {
+        for n in 0..120 {
             let orphan = span(1000 + n % flooding_traces, 2 + n, "search", MIB);
             send(&evalcol, &request_of("busy", [orphan]));
         }
