@@ -1,4 +1,5 @@
-//! `evalcol backlog`: shows, sends or deletes the data that destinations refused.
+//! `evalcol backlog`: shows, sends or deletes the data that destinations refused, and the backlogs
+//! that the config no longer sends.
 //!
 //! It does not take the storage directory's lock, so it works beside a running service.
 
@@ -12,9 +13,14 @@ use super::config_files::ConfigFiles;
 use super::streams::{plain_lines, print_result};
 use super::{CommandError, Exit};
 use crate::delivery::storage::StorageChoice;
+use crate::exporter::RetiredBacklog;
 use crate::exporter::set_aside::{Entry, Resender};
 use crate::report::timestamp;
 use crate::service::Config;
+use crate::util::memory::Memory;
+
+/// The reason that is shown for the backlog of an exporter or a signal that has left the config.
+const NOT_IN_CONFIG: &str = "not_in_config";
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -61,6 +67,7 @@ struct Backlog {
     config: Config,
     directory: PathBuf,
     entries: Vec<Entry>,
+    retired: Vec<RetiredBacklog>,
 }
 
 impl Selection {
@@ -70,13 +77,19 @@ impl Selection {
             return Err("this config has `storage: none`, so it keeps no backlog".into());
         };
         let directory = storage.directory(&config.paths)?;
-        let mut entries = Entry::all(&directory)
-            .map_err(|error| format!("cannot read {}: {error}", directory.display()))?;
-        entries.retain(|Entry { header, .. }| {
-            self.exporter.as_ref().is_none_or(|name| *name == header.exporter)
-                && self.reason.as_ref().is_none_or(|reason| *reason == header.reason)
-        });
-        Ok(Backlog { config, directory, entries })
+        let unreadable = |error| format!("cannot read {}: {error}", directory.display());
+        let mut entries = Entry::all(&directory).map_err(unreadable)?;
+        entries.retain(|Entry { header, .. }| self.includes(&header.exporter, &header.reason));
+        let memory = Memory::new(config.limits.memory_plan()?.budget);
+        let mut retired =
+            RetiredBacklog::all(&directory, &config.exporters, &memory).map_err(unreadable)?;
+        retired.retain(|it| self.includes(it.exporter(), NOT_IN_CONFIG));
+        Ok(Backlog { config, directory, entries, retired })
+    }
+
+    fn includes(&self, exporter: &str, reason: &str) -> bool {
+        self.exporter.as_ref().is_none_or(|it| it == exporter)
+            && self.reason.as_ref().is_none_or(|it| it == reason)
     }
 }
 
@@ -88,11 +101,11 @@ pub(super) fn run(Arguments { action }: &Arguments) -> Result<Exit, CommandError
     let (mut out, mut exit) = (String::new(), Exit::Success);
     match action {
         Action::List { json: true, .. } => {
-            for group in groups(&backlog.entries) {
+            for group in groups(&backlog) {
                 writeln!(out, "{}", serde_json::to_string(&group)?)?;
             }
         }
-        _ if backlog.entries.is_empty() => {
+        _ if backlog.entries.is_empty() && backlog.retired.is_empty() => {
             writeln!(out, "nothing is set aside in {}", backlog.directory.display())?;
         }
         Action::List { .. } => list(&backlog, &mut out)?,
@@ -103,13 +116,21 @@ pub(super) fn run(Arguments { action }: &Arguments) -> Result<Exit, CommandError
     Ok(exit)
 }
 
-/// The entries of one exporter, kind of item and reason.
+/// The data of one exporter, kind of item and reason.
 #[derive(Serialize)]
 struct Group<'a> {
     exporter: &'a str,
     item: &'static str,
     reason: &'a str,
     count: usize,
+    /// A backlog in the journal has none.
+    #[serde(flatten)]
+    refusals: Option<Refusals<'a>>,
+}
+
+/// The refused requests of a group.
+#[derive(Default, Serialize)]
+struct Refusals<'a> {
     bytes: u64,
     oldest: String,
     newest: String,
@@ -123,19 +144,24 @@ impl Group<'_> {
     }
 }
 
-fn groups(entries: &[Entry]) -> impl Iterator<Item = Group<'_>> {
+fn groups(backlog: &Backlog) -> impl Iterator<Item = Group<'_>> {
     let mut groups = IndexMap::new();
-    for Entry { header, time, bytes, .. } in entries {
-        let (exporter, reason) = (header.exporter.as_str(), header.reason.as_str());
-        let item: &'static str = header.item.into();
-        let time = format!("{:.0}", timestamp(*time));
-        let group = groups.entry((exporter, item, reason)).or_insert_with(|| {
-            let (oldest, newest) = (time.clone(), String::new());
-            Group { exporter, item, reason, count: 0, bytes: 0, oldest, newest, cause: "" }
-        });
+    let empty =
+        |&(exporter, item, reason): &_| Group { exporter, item, reason, count: 0, refusals: None };
+    for Entry { header, time, bytes, .. } in &backlog.entries {
+        let key = (header.exporter.as_str(), header.item.into(), header.reason.as_str());
+        let (group, time) =
+            (groups.entry(key).or_insert_with_key(empty), format!("{:.0}", timestamp(*time)));
         group.count += header.count;
-        group.bytes += bytes;
-        (group.newest, group.cause) = (time, header.cause.as_str());
+        let refusals = group
+            .refusals
+            .get_or_insert_with(|| Refusals { oldest: time.clone(), ..<_>::default() });
+        refusals.bytes += bytes;
+        (refusals.newest, refusals.cause) = (time, header.cause.as_str());
+    }
+    for retired in &backlog.retired {
+        let key = (retired.exporter(), retired.item(), NOT_IN_CONFIG);
+        groups.entry(key).or_insert_with_key(empty).count += retired.count;
     }
     groups.sort_keys();
     groups.into_values()
@@ -143,22 +169,30 @@ fn groups(entries: &[Entry]) -> impl Iterator<Item = Group<'_>> {
 
 fn list(backlog: &Backlog, out: &mut String) -> std::fmt::Result {
     writeln!(out, "set aside in {}:", backlog.directory.display())?;
-    for group in groups(&backlog.entries) {
-        let Group { exporter, bytes, oldest, newest, cause, .. } = &group;
-        writeln!(out, "exporter {exporter}: {}, {} KiB", group.summary(), bytes.div_ceil(1024))?;
-        writeln!(out, "  from {oldest} to {newest}\n  last answer: {cause}")?;
+    for group in groups(backlog) {
+        write!(out, "exporter {}: {}", group.exporter, group.summary())?;
+        match group.refusals {
+            Some(Refusals { bytes, oldest, newest, cause }) => {
+                writeln!(out, ", {} KiB", bytes.div_ceil(1024))?;
+                writeln!(out, "  from {oldest} to {newest}\n  last answer: {cause}")?;
+            }
+            None => writeln!(out, "\n  in the journal, until live traffic needs their room")?,
+        }
     }
     Ok(())
 }
 
 fn resend(backlog: &Backlog, to: Option<&str>, out: &mut String) -> Result<Exit, CommandError> {
-    let mut by_exporter: IndexMap<&str, Vec<&Entry>> = IndexMap::new();
+    let mut by_exporter: IndexMap<&str, (Vec<&Entry>, Vec<&RetiredBacklog>)> = IndexMap::new();
     for entry in &backlog.entries {
-        by_exporter.entry(to.unwrap_or(&entry.header.exporter)).or_default().push(entry);
+        by_exporter.entry(to.unwrap_or(&entry.header.exporter)).or_default().0.push(entry);
+    }
+    for retired in &backlog.retired {
+        by_exporter.entry(to.unwrap_or(retired.exporter())).or_default().1.push(retired);
     }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let mut exit = Exit::Success;
-    for (name, entries) in by_exporter {
+    for (name, (entries, retired)) in by_exporter {
         let Some(mut resender) = Resender::new(name, &backlog.config.exporters)? else {
             writeln!(out, "exporter {name} is not in the config; name one that is with `--to`")?;
             exit = Exit::Missed;
@@ -166,6 +200,9 @@ fn resend(backlog: &Backlog, to: Option<&str>, out: &mut String) -> Result<Exit,
         };
         for entry in entries {
             runtime.block_on(resender.resend(entry))?;
+        }
+        for retired in retired {
+            runtime.block_on(retired.resend(&mut resender))?;
         }
         let Resender { sent, rejected, kept, cause, .. } = resender;
         let total = sent + rejected + kept;
@@ -181,7 +218,8 @@ fn resend(backlog: &Backlog, to: Option<&str>, out: &mut String) -> Result<Exit,
 
 fn discard(backlog: &Backlog, out: &mut String) -> Result<(), CommandError> {
     backlog.entries.iter().try_for_each(Entry::remove)?;
-    for group in groups(&backlog.entries) {
+    backlog.retired.iter().try_for_each(RetiredBacklog::discard)?;
+    for group in groups(backlog) {
         writeln!(out, "exporter {}: discarded {}", group.exporter, group.summary())?;
     }
     Ok(())

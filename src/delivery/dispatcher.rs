@@ -89,7 +89,7 @@ impl Dispatcher {
 
     /// Whether any exporter passes traffic on, rather than only scores.
     pub(crate) fn carries_traffic(&self) -> bool {
-        self.queues.iter().any(|queue| queue.when_full() == WhenFull::Block)
+        self.queues.iter().any(|queue| queue.carries_traffic())
     }
 
     /// Ships spans and cases in shipments of bounded size, each of which begins as `empty`. It may block.

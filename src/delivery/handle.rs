@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 
 use super::queue::{OutboxQueue, QueuedShipment};
 use crate::model::shipment::Shipment;
+use crate::util::clock::Time;
 
 /// One exporter's hold on a shipment. Dropping it without an ack leaves the shipment undelivered.
 pub struct ShipmentHandle(Arc<Inner>);
@@ -31,6 +32,11 @@ impl ShipmentHandle {
     /// The shipment's sequence number. With a journal, the numbers continue after a restart.
     pub(crate) fn number(&self) -> u64 {
         self.0.queued.number
+    }
+
+    /// Since when it has waited for this exporter, or an earlier time.
+    pub(crate) fn queued_at(&self) -> Time {
+        self.0.queued.queued_at
     }
 
     /// Another handle, for a part that is sent separately. The shipment is acked once every handle is.

@@ -1,14 +1,19 @@
 //! The exporter's end of its queue: it takes shipments in order, from memory or from the journal.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::task::JoinHandle;
 
 use super::handle::ShipmentHandle;
 use super::journal::BacklogReader;
-use super::queue::{Entry, OutboxQueue, QueueStatus, SharedShipment};
+use super::queue::{Entry, OutboxQueue, QueueStatus, SharedShipment, WhenFull};
 use crate::model::shipment::Shipment;
+use crate::util::clock::{Time, timeout_at};
 use crate::util::panic::exit_on_panic;
+
+/// An exporter that is delivering gets this long to send a shipment, whatever has filled its queue.
+const OVERFLOW_GRACE: Duration = Duration::from_secs(2);
 
 /// The shipments that wait for one exporter, oldest first.
 pub struct Outbox {
@@ -72,18 +77,19 @@ impl Outbox {
                     continue;
                 }
                 queue.journal.as_ref()?.count_replayed(&shipment);
-                break queue.charge(number, SharedShipment::new(shipment, &queue.memory));
+                let shared = SharedShipment::new(shipment, &queue.memory);
+                break queue.charge(number, queue.opened_at, shared);
             }
-            let (entry, taken, is_closed) = {
+            let (entry, is_closed) = {
                 let mut state = queue.state.lock();
-                (state.entries.pop_front(), state.taken, state.is_closed)
+                (state.entries.pop_front(), state.is_closed)
             };
             match entry {
                 Some(Entry::InMemory(queued)) => break queued,
-                Some(Entry::InJournal { from, through }) => {
+                Some(Entry::InJournal { from, run }) => {
                     let reader =
                         BacklogReader::new(queue.journal.clone()?, queue.memory.clone(), from);
-                    self.replay = Some(Replay::start(reader, taken, through));
+                    self.replay = Some(Replay::start(reader, run.after, run.through));
                 }
                 None if is_closed => return None,
                 None => queue.readable.notified().await,
@@ -122,6 +128,40 @@ impl OutboxMonitor {
     /// Notes that the destination accepted a request, so the exporter has not stalled.
     pub(crate) fn note_delivery(&self) {
         self.0.note_delivery();
+    }
+
+    /// Notes that an attempt to send failed.
+    pub(crate) fn note_failure(&self) {
+        self.0.update(|state| state.is_failing = true);
+    }
+
+    /// Notes that the destination has no place for this signal. Until it accepts a request, the lane
+    /// then drops its oldest shipments and blocks nothing.
+    pub(crate) fn note_unsupported(&self) {
+        self.0.note_unsupported();
+    }
+
+    /// Waits until the lane should stop and leave its backlog in the journal, because a stop would
+    /// wait for it in vain. Without a journal, the backlog overflows instead.
+    pub(crate) async fn left_to_the_journal(&self) {
+        self.wait_for(|status| status.cannot_drain && self.0.journal.is_some()).await;
+    }
+
+    /// Waits until shipment `number` must be dropped, because live traffic needs its room.
+    pub(crate) async fn overflowed(&self, number: u64, queued_at: Time) {
+        let queue = &self.0;
+        let is_asked = matches!(queue.when_full(), WhenFull::DropOldest | WhenFull::SpillThenDrop);
+        let drops_oldest = |status: &QueueStatus| is_asked || status.is_unsupported;
+        self.wait_for(drops_oldest).await;
+        let grace_ends = queued_at.min(queue.state.lock().last_progress) + OVERFLOW_GRACE;
+        // Even an expired timer waits for the next tick, which would let the request start.
+        if Time::now() < grace_ends {
+            timeout_at(grace_ends, self.wait_for(|status| status.is_failing)).await;
+        }
+        match &queue.journal {
+            Some(journal) => journal.overflowed(number).await,
+            None => self.wait_for(|it| it.cannot_drain || (it.is_full && drops_oldest(it))).await,
+        }
     }
 
     async fn wait_for(&self, condition: impl FnMut(&QueueStatus) -> bool) {

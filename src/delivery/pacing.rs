@@ -15,7 +15,7 @@ const MAX_WAIT_FOR_SCORES: Duration = Duration::from_secs(60);
 /// Which exporters must have acked. Each variant includes those before it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Awaited {
-    /// The exporters that pass traffic on.
+    /// The exporters that pass traffic on, except those that may drop it and have stalled.
     Traffic,
     /// The backends that store scores, unless they have stalled.
     Backends,
@@ -29,18 +29,17 @@ impl Dispatcher {
         self.is_paced.store(true, Relaxed);
     }
 
-    /// Whether any exporter's queue in memory is full. A stalled exporter of scores does not count.
+    /// Whether any exporter's queue in memory is full. One that may drop and has stalled does not count.
     pub(crate) fn is_behind(&self) -> bool {
-        let mut full = self.queues.iter().filter(|queue| queue.is_full());
-        full.any(|queue| queue.when_full() == WhenFull::Block || !is_stalled(queue))
+        self.queues.iter().any(|queue| queue.is_full() && is_waited_for(queue))
     }
 
     /// Returns a check of whether the `awaited` exporters had acked a token's spans at this moment.
     pub(crate) fn delivery_check(&self, awaited: Awaited) -> impl Fn(&mut DeliveryToken) -> bool {
-        let traffic = self.acked_by(|queue| queue.when_full() == WhenFull::Block);
+        let traffic = self.acked_by(|queue| queue.carries_traffic() && is_waited_for(queue));
         let scores = self.acked_by(|queue| queue.when_full() == WhenFull::DropNewest);
-        let backends =
-            self.acked_by(|queue| queue.requested == WhenFull::SpillThenDrop && !is_stalled(queue));
+        let backends = self
+            .acked_by(|queue| queue.requested == WhenFull::SpillThenDrop && is_waited_for(queue));
         let now = Time::now();
         move |token| {
             let Some((number, since)) = self.shipped(token, now) else { return false };
@@ -78,8 +77,10 @@ impl Dispatcher {
     }
 }
 
-fn is_stalled(queue: &OutboxQueue) -> bool {
-    queue.state.lock().is_stalled()
+/// An exporter that may drop data is waited for only until it stalls.
+fn is_waited_for(queue: &OutboxQueue) -> bool {
+    let state = queue.state.lock();
+    (queue.requested == WhenFull::Block && !state.is_unsupported) || !state.is_stalled()
 }
 
 #[cfg(test)]

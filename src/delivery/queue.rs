@@ -11,7 +11,7 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::{Notify, watch};
 
-use super::journal::{Journal, Position};
+use super::journal::{Journal, Position, Retention, Run, cursor_name};
 use crate::model::shipment::Shipment;
 use crate::util::clock::Time;
 use crate::util::memory::{Charge, Memory};
@@ -26,11 +26,24 @@ pub(super) const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 pub enum WhenFull {
     /// Shipments wait, and senders are refused once the journal or memory is full. For exporters of traffic.
     Block,
+    /// Shipments wait as for `Block`, but the exporter drops the oldest before a sender is refused:
+    /// when their space in the journal is needed or, without a journal, when the queue is full.
+    DropOldest,
     /// Past a small queue, shipments are dropped and counted. For exporters that carry only scores.
     DropNewest,
     /// Shipments wait in the journal, and the exporter drops them when traffic needs the space.
     /// Without a journal this is `DropNewest`.
     SpillThenDrop,
+}
+
+impl WhenFull {
+    fn retention(self) -> Retention {
+        match self {
+            Self::Block => Retention::UntilAcked,
+            Self::DropOldest | Self::SpillThenDrop => Retention::UntilOverflow,
+            Self::DropNewest => Retention::None,
+        }
+    }
 }
 
 /// A shipment that is counted against the memory limit once, however many exporters hold it.
@@ -50,6 +63,8 @@ impl SharedShipment {
 /// A shipment in one exporter's queue.
 pub(super) struct QueuedShipment {
     pub number: u64,
+    /// When it was offered. For one that waited in the journal, when the queue was opened.
+    pub queued_at: Time,
     pub shared: Arc<SharedShipment>,
     /// Its share of the queue's capacity.
     pub charge: Charge,
@@ -57,10 +72,10 @@ pub(super) struct QueuedShipment {
 
 pub(super) enum Entry {
     InMemory(QueuedShipment),
-    /// Every shipment from the one at position `from`, up to and including number `through`.
+    /// A run of shipments, none of which lies before the position `from`.
     InJournal {
         from: Position,
-        through: u64,
+        run: Run,
     },
 }
 
@@ -79,6 +94,12 @@ pub(super) struct QueueState {
     pub held: usize,
     /// When the exporter last delivered something, or was given work while it had none.
     pub last_progress: Time,
+    /// Whether the last attempt to send failed.
+    pub is_failing: bool,
+    /// Whether the destination has ever accepted a request, in this process or an earlier one.
+    has_delivered: bool,
+    /// Whether the destination does not take this signal at all. The lane then drops its oldest.
+    pub is_unsupported: bool,
     pub is_closed: bool,
 }
 
@@ -93,7 +114,8 @@ impl QueueState {
     }
 
     pub(super) fn is_stalled(&self) -> bool {
-        self.acked() < self.queued && Time::now() - self.last_progress > STALL_TIMEOUT
+        self.is_unsupported
+            || (self.acked() < self.queued && Time::now() - self.last_progress > STALL_TIMEOUT)
     }
 }
 
@@ -102,6 +124,10 @@ impl QueueState {
 pub(super) struct QueueStatus {
     pub acked: u64,
     pub is_full: bool,
+    pub is_failing: bool,
+    pub is_unsupported: bool,
+    /// Whether the queue is closed while its signal is unsupported.
+    pub cannot_drain: bool,
 }
 
 /// What became of a shipment that was offered to a queue.
@@ -124,6 +150,7 @@ pub(super) struct OutboxQueue {
     pub wants: Filter,
     /// What the exporter asked for. [`Self::when_full`] is what applies.
     pub requested: WhenFull,
+    pub opened_at: Time,
     pub memory: Memory,
     /// The part of `memory` that this queue's shipments may keep allocated.
     capacity: Memory,
@@ -148,23 +175,29 @@ impl OutboxQueue {
         memory: &Memory,
         journal: Option<Arc<Journal>>,
     ) -> Self {
-        let cursor = format!("{exporter} {part}");
-        let keeps_segments = requested != WhenFull::DropNewest;
-        let (taken, through) =
-            journal.as_ref().map_or((0, 0), |journal| journal.register(&cursor, keeps_segments));
-        let mut state = QueueState { taken, offered: through, queued: through, ..<_>::default() };
-        if taken < through {
-            state.entries.push_back(Entry::InJournal { from: Position::default(), through });
+        let (cursor, opened_at) = (cursor_name(exporter, part), Time::now());
+        let mut state = QueueState { last_progress: opened_at, ..<_>::default() };
+        if let Some(journal) = &journal {
+            let runs = journal.register(&cursor, requested.retention());
+            state.has_delivered = journal.has_delivered(&cursor);
+            state.taken = runs.first().map_or(0, |run| run.after);
+            state.offered = runs.last().map_or(0, |run| run.through);
+            state.queued = state.offered;
+            if state.taken < state.offered {
+                let entry = |run| Entry::InJournal { from: Position::default(), run };
+                state.entries.extend(runs.into_iter().map(entry));
+            }
         }
         Self {
             exporter: exporter.to_owned(),
             cursor,
             wants,
             requested,
+            opened_at,
             memory: memory.clone(),
             capacity: Memory::new(memory.plan().outbox),
             journal,
-            status: watch::Sender::new(QueueStatus { acked: state.acked(), is_full: false }),
+            status: watch::Sender::new(QueueStatus { acked: state.acked(), ..<_>::default() }),
             state: Mutex::new(state),
             readable: Notify::new(),
             has_capacity: Condvar::new(),
@@ -178,6 +211,11 @@ impl OutboxQueue {
         }
     }
 
+    /// Whether its exporter passes traffic on, rather than only scores.
+    pub(super) fn carries_traffic(&self) -> bool {
+        matches!(self.requested, WhenFull::Block | WhenFull::DropOldest)
+    }
+
     pub(super) fn is_full(&self) -> bool {
         self.capacity.used() >= self.capacity.limit()
     }
@@ -189,8 +227,13 @@ impl OutboxQueue {
     }
 
     /// Counts a shipment against the queue's capacity.
-    pub(super) fn charge(&self, number: u64, shared: Arc<SharedShipment>) -> QueuedShipment {
-        QueuedShipment { number, charge: self.capacity.charge(shared.footprint), shared }
+    pub(super) fn charge(
+        &self,
+        number: u64,
+        queued_at: Time,
+        shared: Arc<SharedShipment>,
+    ) -> QueuedShipment {
+        QueuedShipment { number, queued_at, charge: self.capacity.charge(shared.footprint), shared }
     }
 
     /// Queues shipment `number` if the exporter wants it. `position` is where the journal has it.
@@ -208,11 +251,12 @@ impl OutboxQueue {
             if !(self.wants)(&shared.shipment) {
                 return if state.acked() == number { Offer::Acked } else { Offer::Pending };
             }
+            let now = Time::now();
             if state.acked() >= state.queued {
-                state.last_progress = Time::now();
+                state.last_progress = now;
             }
             let is_full = self.is_full() && (!is_paced || state.is_stalled());
-            let in_memory = |shared| Entry::InMemory(self.charge(number, shared));
+            let in_memory = |shared| Entry::InMemory(self.charge(number, now, shared));
             match (is_full, self.when_full(), position) {
                 (true, WhenFull::DropNewest, _) | (true, WhenFull::SpillThenDrop, None) => {
                     return Offer::Shed;
@@ -226,8 +270,11 @@ impl OutboxQueue {
                     state.entries.push_back(in_memory(copy));
                 }
                 (true, _, Some(from)) => match state.entries.back_mut() {
-                    Some(Entry::InJournal { through, .. }) => *through = number,
-                    _ => state.entries.push_back(Entry::InJournal { from, through: number }),
+                    Some(Entry::InJournal { run, .. }) => run.through = number,
+                    _ => {
+                        let run = Run { after: number - 1, through: number };
+                        state.entries.push_back(Entry::InJournal { from, run });
+                    }
                 },
                 _ => state.entries.push_back(in_memory(Arc::clone(shared))),
             }
@@ -238,19 +285,41 @@ impl OutboxQueue {
     }
 
     pub(super) fn close(&self) {
-        self.state.lock().is_closed = true;
+        self.update(|state| state.is_closed = true);
         self.readable.notify_one();
     }
 
     pub(super) fn note_delivery(&self) {
-        self.state.lock().last_progress = Time::now();
+        let is_first = self.update(|state| {
+            (state.last_progress, state.is_failing) = (Time::now(), false);
+            state.is_unsupported = false;
+            !std::mem::replace(&mut state.has_delivered, true)
+        });
+        if let Some(journal) = self.journal.as_ref().filter(|_| is_first) {
+            journal.note_delivery(&self.cursor, self.requested.retention());
+        }
+    }
+
+    /// Notes that the destination has no place for this signal. That is believed only if it has never
+    /// accepted any, because otherwise it is more likely to be broken for a while.
+    pub(super) fn note_unsupported(&self) {
+        let is_news = self.update(|state| {
+            !state.has_delivered && !std::mem::replace(&mut state.is_unsupported, true)
+        });
+        let is_blocking = self.requested == WhenFull::Block;
+        if let Some(journal) = self.journal.as_ref().filter(|_| is_news && is_blocking) {
+            journal.note_unsupported(&self.cursor);
+        }
     }
 
     /// Changes the state, and wakes whoever waits for an ack or for capacity.
     pub(super) fn update<T>(&self, change: impl FnOnce(&mut QueueState) -> T) -> T {
         let mut state = self.state.lock();
         let result = change(&mut state);
-        let new = QueueStatus { acked: state.acked(), is_full: self.is_full() };
+        let QueueState { is_failing, is_unsupported, is_closed, .. } = *state;
+        let (acked, is_full) = (state.acked(), self.is_full());
+        let cannot_drain = is_closed && is_unsupported;
+        let new = QueueStatus { acked, is_full, is_failing, is_unsupported, cannot_drain };
         self.status.send_if_modified(|status| std::mem::replace(status, new) != new);
         if !new.is_full {
             self.has_capacity.notify_all();

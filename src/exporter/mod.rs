@@ -16,6 +16,7 @@ mod helper;
 mod otlp;
 mod prometheus;
 mod report;
+mod retired;
 pub(crate) mod set_aside;
 mod startup;
 #[cfg(test)]
@@ -28,9 +29,10 @@ pub(crate) use self::backfill::{Backfill, ExportTotals};
 use self::borrowed_redaction::redaction_of;
 pub(crate) use self::config::ExporterConfig;
 use self::helper::lane::Lane;
+pub(crate) use self::retired::RetiredBacklog;
 use self::startup::Context;
 pub(crate) use self::startup::{Running, Shared, start};
-use crate::config::{ComponentId, Components, ConfigError};
+use crate::config::{ComponentId, Components, ConfigError, Secret};
 use crate::redact::Redaction;
 
 /// What every exporter's config can do. An error is a message for the user.
@@ -65,6 +67,11 @@ trait Exporter: fmt::Debug + Send + Sync {
 
     /// Each place that data goes to.
     fn destinations(&self) -> Vec<Destination>;
+
+    /// The headers and keys by which its server knows the sender.
+    fn credentials(&self) -> Vec<Secret> {
+        Vec::new()
+    }
 
     /// The address of the live page, if it serves that.
     fn page(&self) -> Option<String> {

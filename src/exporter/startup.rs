@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use axum::Router;
+use sha2::{Digest, Sha256};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -14,10 +15,11 @@ use super::helper::content::Content;
 use super::helper::counters::{Counters, LaneMetrics};
 use super::helper::ordering::LaneOrdering;
 use super::helper::task::LaneTask;
+use super::retired::RetiredLane;
 use super::set_aside::SetAside;
 use super::{ExporterConfig, Lane, destinations, missing_requirements, redaction_of};
 use crate::config::{ComponentId, Components, ConfigError};
-use crate::delivery::journal::Journal;
+use crate::delivery::journal::Fingerprints;
 use crate::delivery::{Dispatcher, OutboxMonitor, WhenFull};
 use crate::model::shipment::Shipment;
 use crate::net::listener::{Endpoint, Listener};
@@ -32,7 +34,8 @@ use crate::util::panic::exit_on_task_panic;
 #[derive(Default)]
 pub(crate) struct Running {
     pub(super) lanes: JoinSet<()>,
-    servers: JoinSet<()>,
+    /// The servers and the retired lanes, which a stop does not wait for.
+    background: JoinSet<()>,
     addresses: Vec<(ComponentId, SocketAddr)>,
     pub(super) monitors: Vec<LaneMonitor>,
 }
@@ -107,7 +110,11 @@ pub(super) async fn start_for(
     let set_aside = (shared.storage.as_ref()).map(|storage| {
         Arc::new(SetAside::new(storage, shared.storage_bytes, Arc::clone(counters)))
     });
-    let mut tasks = Vec::new();
+    let (mut tasks, journal) = (Vec::new(), dispatcher.journal().cloned());
+    if let Some(journal) = &journal {
+        let exporters = configs.iter().map(|(id, config)| (id.to_string(), fingerprints(config)));
+        journal.follow_renames(&exporters.collect());
+    }
     for (id, config) in wanted() {
         let redaction = redaction_of(config, configs).map_err(|why| config.error(why))?;
         let (lanes, redaction) = (&mut running.lanes, redaction.unwrap_or_default());
@@ -128,37 +135,65 @@ pub(super) async fn start_for(
             let listener = listener.map_err(ConfigError::new)?.with_tls(tls);
             tracing::info!(exporter = %id, address = %listener.address(), "serving");
             running.addresses.push((id.clone(), listener.address()));
-            running.servers.spawn(listener.serve(router, CancellationToken::new()));
+            running.background.spawn(listener.serve(router, CancellationToken::new()));
         }
     }
-    let ordering = |task: &LaneTask| ordering_of(&task.lane, &tasks, configs, dispatcher.journal());
+    if let Some(journal) = &journal {
+        let retired = journal.retire_unregistered().map_err(|error| {
+            ConfigError::new(format!("storage: cannot write the journal: {error}"))
+        })?;
+        for lane in retired.into_iter().filter_map(|it| RetiredLane::new(journal, it, counters)) {
+            running.background.spawn(exit_on_task_panic("a retired lane", lane.run()));
+        }
+    }
+    let ordering = |task| ordering_of(task, &tasks, configs, purpose);
     let orderings = Vec::from_iter(tasks.iter().map(ordering));
     for (task, ordering) in tasks.into_iter().zip(orderings) {
         let (metrics, outbox) = (Arc::clone(&task.metrics), task.outbox.monitor());
-        running.monitors.push(LaneMonitor { metrics, outbox });
-        running.lanes.spawn(exit_on_task_panic("an exporter", task.run(ordering, is_backfill)));
+        running.monitors.push(LaneMonitor { metrics, outbox: outbox.clone() });
+        running.lanes.spawn(exit_on_task_panic("an exporter", async move {
+            tokio::select! {
+                () = task.run(ordering, is_backfill) => {}
+                () = outbox.left_to_the_journal() => {}
+            }
+        }));
     }
     Ok(running)
 }
 
-/// Finds the lanes that `lane` depends on among `all`, which are the lanes of `configs`.
+/// Identifies where an exporter sends. A hosted backend has one address for all its projects, and
+/// tells them apart by their credentials.
+fn fingerprints(config: &ExporterConfig) -> Fingerprints {
+    let (exporter, mut credentials) = (config.exporter(), Sha256::new());
+    for secret in exporter.credentials() {
+        credentials.update(Sha256::digest(secret.expose()));
+    }
+    let hashes = exporter.destinations().into_iter().map(|to| {
+        let digest = credentials.clone().chain_update(to.address).finalize();
+        u64::from_be_bytes(std::array::from_fn(|index| digest[index]))
+    });
+    Fingerprints { hashes: hashes.collect() }
+}
+
+/// Finds what the lane of `task` depends on. `all` are the lanes of `configs`.
 fn ordering_of(
-    lane: &Lane,
+    task: &LaneTask,
     all: &[LaneTask],
     configs: &Components<ExporterConfig>,
-    journal: Option<&Arc<Journal>>,
+    purpose: Purpose,
 ) -> LaneOrdering {
+    let lane = &task.lane;
     let sends_its_spans = |other: &&LaneTask| {
         matches!(other.lane.content, Content::Traffic(Signal::Traces))
             && destinations(configs)
                 .any(|(id, to)| *id == other.metrics.exporter && lane.follows == Some(to.address))
     };
     let monitor = |other: &LaneTask| other.outbox.monitor();
-    let traffic = all.iter().filter(|other| other.lane.when_full == WhenFull::Block);
-    let journal = journal.filter(|_| lane.when_full == WhenFull::SpillThenDrop).cloned();
+    let always_blocks = lane.when_full == WhenFull::Block && !lane.may_be_unsupported();
     LaneOrdering {
         follows: all.iter().filter(sends_its_spans).map(monitor).collect(),
-        yields_to: journal.map(|journal| (journal, traffic.map(monitor).collect())),
+        // A backfill waits for each lane's capacity, and has no live traffic to give way to.
+        overflows: (purpose == Purpose::Service && !always_blocks).then(|| monitor(task)),
     }
 }
 
@@ -177,7 +212,12 @@ pub(super) struct Context<'a> {
 
 impl Context<'_> {
     /// Opens the lane's outbox. The lane runs once all exporters have started.
-    pub(super) fn open(&mut self, lane: Lane) {
+    pub(super) fn open(&mut self, mut lane: Lane) {
+        lane.when_full = lane.queue.when_full(lane.when_full);
+        if let Some(journal) = self.dispatcher.journal() {
+            let only_late = matches!(lane.content, Content::ScoreEvents { only_late: true });
+            journal.note_only_late(self.id.as_str(), lane.content.lane_name(), only_late);
+        }
         let (content, item) = (lane.content.clone(), lane.content.item());
         let wants = move |shipment: &Shipment| content.is_in(shipment);
         let outbox = self.dispatcher.outbox_for_lane(

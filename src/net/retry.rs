@@ -74,7 +74,7 @@ impl Fault {
 
     /// A failure with this fault. The message must hold no secret.
     pub(crate) fn because(self, message: impl Into<String>) -> Failure {
-        Failure { fault: self, message: message.into(), retry_after: None }
+        Failure { fault: self, message: message.into(), retry_after: None, is_unimplemented: false }
     }
 }
 
@@ -86,9 +86,16 @@ pub(crate) struct Failure {
     pub message: String,
     /// How long the service asked its client to wait.
     pub retry_after: Option<Duration>,
+    /// Whether the service said that it has no such path or method.
+    pub is_unimplemented: bool,
 }
 
 impl Failure {
+    /// Adds what the HTTP status of the answer says beyond the fault.
+    pub(crate) fn with_status(self, status: StatusCode) -> Self {
+        Self { is_unimplemented: matches!(status.as_u16(), 404 | 405), ..self }
+    }
+
     /// Adds the wait that the service asked for, if the fault is transient.
     pub(crate) fn with_retry_after(self, wait: Option<Duration>) -> Self {
         Self { retry_after: wait.filter(|_| self.fault.is_transient()), ..self }

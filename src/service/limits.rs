@@ -38,7 +38,7 @@ impl Default for Limits {
 
 impl Limits {
     /// The most resident memory, and how it is divided.
-    pub(super) fn memory_plan(&self) -> Result<ResidentPlan, ConfigError> {
+    pub(crate) fn memory_plan(&self) -> Result<ResidentPlan, ConfigError> {
         let mib = match &self.memory_mib {
             Some(mib) if **mib < MIN_MIB => {
                 return Err(mib.error(format!("must be at least {MIN_MIB}")));

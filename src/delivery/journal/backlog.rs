@@ -6,6 +6,7 @@ use bytes::Bytes;
 use prost::Message;
 
 use super::Journal;
+use super::cursors::Run;
 use super::record::{Carried, LoadedItem, StoredShipment};
 use super::segment::{Header, Position, RecordKind, Segment};
 use crate::model::shipment::Shipment;
@@ -35,9 +36,29 @@ impl Segment {
     }
 }
 
+/// Where a [`BacklogReader`] finds the segments.
+pub(super) trait Segments: Send + Sync {
+    /// The oldest segment with at least this number, and where its records end.
+    fn first_from(&self, number: u32) -> Option<(Arc<Segment>, u32)>;
+
+    fn note_damage(&self, at: Position);
+}
+
+impl Segments for Journal {
+    fn first_from(&self, number: u32) -> Option<(Arc<Segment>, u32)> {
+        let writer = self.writer.lock();
+        let (_, live) = writer.index.segments.range(number..).next()?;
+        Some((Arc::clone(&live.segment), live.end))
+    }
+
+    fn note_damage(&self, at: Position) {
+        self.metrics.note_damage(at);
+    }
+}
+
 /// A reader of the journal's shipments. Its calls block.
 pub(crate) struct BacklogReader {
-    journal: Arc<Journal>,
+    journal: Arc<dyn Segments>,
     memory: Memory,
     next: Position,
     cache: Vec<(Position, Option<Request>)>,
@@ -47,6 +68,19 @@ impl BacklogReader {
     /// Starts at `from`, and counts what it reads against `memory`.
     pub(crate) fn new(journal: Arc<Journal>, memory: Memory, from: Position) -> Self {
         Self { journal, memory, next: from, cache: Vec::new() }
+    }
+
+    /// The shipments of `runs`, with their numbers.
+    pub(super) fn of_runs(
+        journal: Arc<dyn Segments>,
+        memory: Memory,
+        runs: Vec<Run>,
+    ) -> impl Iterator<Item = (u64, Shipment)> {
+        runs.into_iter().filter(|run| run.after < run.through).flat_map(move |run| {
+            let (journal, memory) = (Arc::clone(&journal), memory.clone());
+            let mut reader = Self { journal, memory, next: Position::default(), cache: Vec::new() };
+            std::iter::from_fn(move || reader.next(run.after, run.through))
+        })
     }
 
     /// The next shipment whose number is above `after` and at most `through`.
@@ -61,7 +95,7 @@ impl BacklogReader {
             }
             match self.read(&segment, offset, header) {
                 Some(shipment) => return Some((header.tag, shipment)),
-                None => self.journal.metrics.note_damage(Position::new(segment.number, offset)),
+                None => self.journal.note_damage(Position::new(segment.number, offset)),
             }
         }
     }
@@ -107,15 +141,14 @@ impl BacklogReader {
             return request.clone();
         }
         // A segment that is gone held only what the exporters of traffic had acked.
-        let segment = Arc::clone(
-            &self.journal.writer.lock().index.segments.get(&position.segment())?.segment,
-        );
+        let found = self.journal.first_from(position.segment());
+        let (segment, _) = found.filter(|(it, _)| it.number == position.segment())?;
         let reserved = self.memory.reserve(segment.frame_bytes_at(position.offset()));
         let request = segment.request_at(position.offset());
         drop(reserved);
         match &request {
             Some(request) => request.charge(&self.memory),
-            None => self.journal.metrics.note_damage(position),
+            None => self.journal.note_damage(position),
         }
         self.cache.push((position, request.clone()));
         let cached_bytes = |cache: &[(_, Option<Request>)]| {
@@ -132,11 +165,7 @@ impl BacklogReader {
 
     fn next_record(&mut self) -> Option<(Arc<Segment>, u32, Header)> {
         loop {
-            let (segment, end) = {
-                let writer = self.journal.writer.lock();
-                let (_, live) = writer.index.segments.range(self.next.segment()..).next()?;
-                (Arc::clone(&live.segment), live.end)
-            };
+            let (segment, end) = self.journal.first_from(self.next.segment())?;
             let from = if segment.number == self.next.segment() { self.next.offset() } else { 0 };
             match (from < end)
                 .then(|| segment.next_header(from))

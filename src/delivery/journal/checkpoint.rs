@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use bytes::{Buf, BufMut};
 use prost::Message;
 
+use super::cursors::{CursorState, Fingerprints};
 use crate::otlp::TraceId;
 use crate::util::fs::open_private;
 
@@ -21,10 +22,10 @@ pub(super) struct Checkpoint {
     /// Records reach at least this position, which tells damage at the end from a torn write.
     #[prost(uint64, tag = "2")]
     pub written: u64,
-    /// For each exporter, the number up to which it has acked every shipment.
+    /// For each lane, the number up to which it has acked every shipment.
     #[prost(btree_map = "string, uint64", tag = "3")]
     pub cursors: BTreeMap<String, u64>,
-    /// The lowest cursor among the exporters that carry traffic.
+    /// The lowest cursor among those that keep segments.
     #[prost(uint64, tag = "4")]
     pub acked: u64,
     /// Whether the process is running, or was when it died.
@@ -39,6 +40,12 @@ pub(super) struct Checkpoint {
     /// When a request was last recorded, in nanoseconds since the Unix epoch; 0 for never.
     #[prost(uint64, tag = "8")]
     pub last_request: u64,
+    /// What else is known of each of the `cursors`.
+    #[prost(btree_map = "string, message", tag = "14")]
+    pub states: BTreeMap<String, CursorState>,
+    /// Where each exporter last sent.
+    #[prost(btree_map = "string, message", tag = "15")]
+    pub destinations: BTreeMap<String, Fingerprints>,
 }
 
 impl Checkpoint {

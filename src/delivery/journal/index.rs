@@ -81,7 +81,7 @@ pub(super) struct SegmentIndex {
     pub segments: BTreeMap<u32, LiveSegment>,
     /// The key is the serial of the request's first item.
     waiting: BTreeMap<u64, WaitingItems>,
-    next_serial: u64,
+    pub next_serial: u64,
     /// How often `take` has been called.
     takes: u64,
     pub pending: PendingCases,
@@ -170,6 +170,12 @@ impl SegmentIndex {
     /// Keeps the segments of `records` until `shipment` is acked.
     pub(super) fn note_shipment(&mut self, records: impl Iterator<Item = Position>, shipment: u64) {
         records.for_each(|record| self.update(record, |live| live.last_shipment = shipment));
+    }
+
+    /// Whether any item with a serial below `serial` has not been sent yet.
+    pub(super) fn has_unsent_below(&self, serial: u64) -> bool {
+        let mut indexes = self.waiting.range(..serial).flat_map(|(_, waiting)| &waiting.indexes);
+        indexes.any(|&index| index != SHIPPED && index & SENT == 0)
     }
 
     /// The first serial and position of each record in `segment` that has items waiting.

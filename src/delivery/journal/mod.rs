@@ -6,12 +6,15 @@
 
 mod backlog;
 mod checkpoint;
+mod cursors;
 mod index;
 mod pending;
 mod record;
 mod recovery;
 mod scan;
 mod segment;
+mod snapshot;
+mod space;
 #[cfg(test)]
 mod tests;
 mod upkeep;
@@ -29,10 +32,13 @@ use prost::Message;
 use tokio::sync::watch;
 
 pub(super) use self::backlog::BacklogReader;
+pub(crate) use self::cursors::{Fingerprints, RetiredCursor};
+pub(super) use self::cursors::{Retention, Run, cursor_name};
 use self::record::{Carried, StoredShipment};
 pub use self::recovery::Recovered;
 pub(super) use self::segment::Position;
 use self::segment::{Header, RecordKind};
+pub(crate) use self::snapshot::Snapshot;
 use self::writer::Writer;
 use super::storage::SyncPolicy;
 use crate::model::shipment::Shipment;
@@ -61,8 +67,6 @@ pub struct Journal {
     settings: Settings,
     writer: Mutex<Writer>,
     checkpoint_file: File,
-    /// Each exporter, and whether segments are kept for it.
-    registered: Mutex<Vec<(String, bool)>>,
     /// Held during a round of upkeep.
     upkeep: Mutex<()>,
     /// Held during a sync, so that no caller returns while another is still syncing its records.
@@ -70,8 +74,8 @@ pub struct Journal {
     /// Wakes the upkeep thread.
     wake_upkeep: Sender<()>,
     upkeep_wakeups: Receiver<()>,
-    /// Whether requests are refused, or soon will be unless space is freed.
-    is_nearly_full: watch::Sender<bool>,
+    /// The shipments up to this number hold space that requests need, or soon will.
+    overflow: watch::Sender<u64>,
     memory: Memory,
     metrics: Metrics,
 }
@@ -128,43 +132,6 @@ impl Journal {
         self.settings
     }
 
-    /// Whether a small request would be refused.
-    pub(crate) fn is_full(&self) -> bool {
-        let writer = self.writer.lock();
-        writer.has_failed || !self.has_capacity(&writer, 0)
-    }
-
-    /// Waits until requests are refused, or soon will be unless space is freed.
-    pub(crate) async fn nearly_full(&self) {
-        // This cannot fail, because `self` keeps the sender alive.
-        let _ = self.is_nearly_full.subscribe().wait_for(|&is_nearly_full| is_nearly_full).await;
-    }
-
-    /// Updates `is_nearly_full`. It must follow every change to the space in use.
-    fn publish_fullness(&self, writer: &Writer) {
-        let new = writer.has_failed || !self.has_capacity(writer, self.settings.max_bytes / 8);
-        self.is_nearly_full.send_if_modified(|old| std::mem::replace(old, new) != new);
-    }
-
-    /// Whether a request of `bytes` would be refused, and only traces that are still open can free space.
-    pub(crate) fn is_full_of_open_traces(&self, bytes: usize) -> bool {
-        let mut writer = self.writer.lock();
-        // Upkeep can free space by compacting, unless it cannot write.
-        (writer.has_failed
-            || !(self.has_capacity(&writer, bytes as u64) || writer.is_worth_compacting(0)))
-            && self.acked(&writer) == writer.last_shipment
-            && writer.index.segments.values_mut().next().is_some_and(index::LiveSegment::is_awaited)
-    }
-
-    /// Requests are refused before the limit is reached, because the shipments of open traces must
-    /// still fit. An almost empty journal takes a request of any size, which would otherwise be
-    /// refused for ever.
-    fn has_capacity(&self, writer: &Writer, bytes: u64) -> bool {
-        let used = writer.index.used_bytes();
-        used + bytes.max(writer.segment_bytes.into()) <= self.settings.max_bytes / 8 * 7
-            || used <= 2 * u64::from(writer.segment_bytes)
-    }
-
     /// Writes `request` and gives its items serial numbers. `evidence` lists the log records that
     /// traces will keep.
     pub fn record_request(&self, request: &Request, evidence: &[LogRecord]) -> Result<(), Full> {
@@ -173,10 +140,16 @@ impl Journal {
         let header = Header::new(RecordKind::of(request.signal()), items as u64, body);
         let mut writer = self.writer.lock();
         if !self.has_capacity(&writer, header.frame_bytes().into()) {
+            writer.refused_bytes = writer.refused_bytes.max(Some(header.frame_bytes()));
+            self.publish_overflow(&mut writer);
             let _ = self.wake_upkeep.try_send(());
             return Err(Full);
         }
         let position = self.append(&mut writer, header, body).ok_or(Full)?;
+        // A smaller record, such as a shipment, may fit on a disk that takes no request.
+        if writer.failed_bytes.take().is_some() {
+            self.publish_overflow(&mut writer);
+        }
         writer.checkpoint.last_request = Time::wall().0;
         request.set_first_serial(writer.index.add(
             position,
@@ -251,36 +224,12 @@ impl Journal {
             let head = writer.head.segment();
             writer.index.note_progress(progress, head);
         }
+        writer.end_retired_backlogs();
         enqueue(number, position, &mut |exporter| {
             if let Some(cursor) = writer.checkpoint.cursors.get_mut(exporter) {
                 *cursor = number;
             }
         });
-    }
-
-    /// Registers an exporter, and returns its cursor and the number of the last shipment.
-    ///
-    /// A new exporter starts at the lowest cursor of the exporters of traffic, so renaming one
-    /// loses nothing.
-    pub(super) fn register(&self, exporter: &str, keeps_segments: bool) -> (u64, u64) {
-        self.registered.lock().push((exporter.to_owned(), keeps_segments));
-        let Writer { checkpoint, last_shipment, .. } = &mut *self.writer.lock();
-        let cursor = checkpoint.cursors.entry(exporter.to_owned()).or_insert(checkpoint.acked);
-        if keeps_segments {
-            *cursor = checkpoint.acked.max(*cursor);
-        }
-        (*cursor, *last_shipment)
-    }
-
-    /// Notes that `exporter` has acked every shipment up to `number`.
-    pub(super) fn ack(&self, exporter: &str, number: u64) {
-        let mut writer = self.writer.lock();
-        if let Some(cursor) =
-            writer.checkpoint.cursors.get_mut(exporter).filter(|cursor| **cursor < number)
-        {
-            *cursor = number;
-            self.write_checkpoint(&mut writer);
-        }
     }
 
     /// Counts a shipment that was read back and is handed to an exporter.
@@ -305,7 +254,11 @@ impl Journal {
         synced.inspect_err(|error| {
             self.metrics.note_error(error);
             // Otherwise the next sync would find nothing to do, and report these writes as durable.
-            self.writer.lock().unsynced.add(unsynced);
+            let mut writer = self.writer.lock();
+            writer.unsynced.add(unsynced);
+            if self.settings.sync == SyncPolicy::Always {
+                writer.failed_bytes.get_or_insert(0);
+            }
         })
     }
 
@@ -314,13 +267,15 @@ impl Journal {
         let appended = writer
             .append(header, body, Time::now())
             .inspect_err(|error| self.metrics.note_error(error));
-        writer.has_failed = appended.is_err();
-        // On a full disk this file cannot grow, but a spare can be written over.
-        writer.is_sealed |= writer.has_failed && !writer.spares.is_empty();
-        if writer.has_failed || writer.head.segment() != before {
+        if appended.is_err() {
+            writer.failed_bytes = writer.failed_bytes.max(Some(header.frame_bytes()));
+            // On a full disk this file cannot grow, but a spare can be written over.
+            writer.is_sealed |= !writer.spares.is_empty();
+        }
+        if appended.is_err() || writer.head.segment() != before {
             let _ = self.wake_upkeep.try_send(());
         }
-        self.publish_fullness(writer);
+        self.publish_overflow(writer);
         appended.ok()
     }
 

@@ -113,7 +113,9 @@ impl Journal {
             checkpoint,
             lost,
             is_sealed: true,
-            has_failed: false,
+            registry: <_>::default(),
+            failed_bytes: None,
+            refused_bytes: None,
             spares: Vec::new(),
             unsynced: <_>::default(),
         };
@@ -121,12 +123,11 @@ impl Journal {
             settings,
             writer: Mutex::new(writer),
             checkpoint_file,
-            registered: <_>::default(),
             syncing: <_>::default(),
             upkeep: <_>::default(),
             wake_upkeep,
             upkeep_wakeups,
-            is_nearly_full: <_>::default(),
+            overflow: <_>::default(),
             memory: memory.clone(),
             metrics,
         });
@@ -137,8 +138,8 @@ impl Journal {
         }
         recovered.shipped_cases =
             journal.last_cases(found.shipments.into(), memory, &mut recovered.feedback);
+        journal.apply_acks()?;
         let mut writer = journal.writer.lock();
-        journal.publish_fullness(&writer);
         // This write also proves that the directory is writable before any request is acknowledged.
         writer.checkpoint.written = writer.head.0;
         writer

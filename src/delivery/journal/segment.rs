@@ -123,7 +123,7 @@ impl Segment {
         Ok(Self { number, marker, path, file })
     }
 
-    /// Every segment in `directory`, oldest first. If two files have the same number, the one that
+    /// Every segment in `directory`, to be read, oldest first. If two files have the same number, the one that
     /// never got a frame comes first.
     pub(super) fn list(directory: &Path) -> io::Result<Vec<Self>> {
         let parse = |path: &Path| {
@@ -135,7 +135,12 @@ impl Segment {
         for entry in fs::read_dir(directory)? {
             let path = entry?.path();
             if let Some((number, marker)) = parse(&path) {
-                segments.push(Self { number, marker, file: open_private(&path)?, path });
+                match File::open(&path) {
+                    Ok(file) => segments.push(Self { number, marker, path, file }),
+                    // A service that is running has freed it.
+                    Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                    Err(error) => return Err(error),
+                }
             }
         }
         segments.sort_by_cached_key(|segment| (segment.number, segment.next_header(0).is_some()));

@@ -1,5 +1,6 @@
 //! The journal against a model, and under damage.
 
+mod cursors;
 mod format;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -7,7 +8,6 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use futures_util::FutureExt;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tempfile::TempDir;
@@ -33,15 +33,17 @@ struct Process {
 
 impl Process {
     fn start(directory: &Path) -> Self {
-        Self::start_with(directory, "sink")
+        let process = Self::open(directory);
+        process.journal.register("sink", Retention::UntilAcked);
+        process
     }
 
-    fn start_with(directory: &Path, exporter: &str) -> Self {
+    /// A process that has registered no lane yet.
+    fn open(directory: &Path) -> Self {
         let storage = Storage::open(directory.to_owned()).unwrap();
         let (journal, recovered) =
             Journal::open(&storage, SETTINGS, &Memory::new(1 << 30), &Telemetry::default())
                 .unwrap();
-        journal.register(exporter, true);
         Self { journal, recovered, _storage: storage }
     }
 
@@ -64,13 +66,7 @@ impl Process {
     }
 
     fn backlog(&self, exporter: &str) -> Vec<(u64, Shipment)> {
-        let cursor = self.journal.writer.lock().checkpoint.cursors[exporter];
-        let mut reader = BacklogReader::new(
-            Arc::clone(&self.journal),
-            Memory::new(1 << 30),
-            Position::default(),
-        );
-        std::iter::from_fn(|| reader.next(cursor, u64::MAX)).collect()
+        self.journal.backlog(exporter).into_iter().flat_map(|(shipments, _)| shipments).collect()
     }
 
     fn run_upkeep(&self) {
@@ -296,8 +292,7 @@ fn an_outage_fills_the_journal_and_its_end_empties_it() {
     let on_disk = || {
         segments(directory.path()).iter().map(|path| path.metadata().unwrap().len()).sum::<u64>()
     };
-    let is_nearly_full = || process.journal.nearly_full().now_or_never().is_some();
-    assert!(process.journal.is_full() && is_nearly_full());
+    assert!(process.journal.is_full());
     assert!(
         (SETTINGS.max_bytes * 3 / 4..=SETTINGS.max_bytes).contains(&on_disk()),
         "{}",
@@ -305,7 +300,7 @@ fn an_outage_fills_the_journal_and_its_end_empties_it() {
     );
     process.journal.ack("sink", last);
     process.run_upkeep();
-    assert!(!is_nearly_full());
+    assert!(!process.journal.is_full());
     process.journal.ack("sink", process.ship_spans(process.receive([1]).unwrap()));
     process.journal.close(false);
     assert_eq!(on_disk(), 0, "delivered prompts do not stay on disk");
@@ -374,12 +369,12 @@ fn assert_same_cases(restored: &Shipment, shipment: &Shipment) {
 }
 
 #[test]
-fn a_shipment_comes_back_with_its_scores_for_a_renamed_exporter() {
+fn a_shipment_comes_back_with_its_scores() {
     let directory = TempDir::new().unwrap();
     let shipment = ship_scored_case(&Process::start(directory.path()));
 
-    let process = Process::start_with(directory.path(), "renamed");
-    let [(1, restored)] = &process.backlog("renamed")[..] else { panic!("expected one shipment") };
+    let process = Process::start(directory.path());
+    let [(1, restored)] = &process.backlog("sink")[..] else { panic!("expected one shipment") };
     assert_same_cases(restored, &shipment);
     let Recovered { spans, evidence, shipped_cases, .. } = &process.recovered;
     assert_eq!((spans.len(), evidence.len(), shipped_cases.len()), (0, 0, 1));

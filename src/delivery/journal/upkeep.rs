@@ -1,5 +1,6 @@
 //! The journal's background work: syncing, compacting, and freeing old segments.
 
+use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 use std::{fs, io, thread};
@@ -10,7 +11,6 @@ use prost::Message;
 use super::Journal;
 use super::record::{Carried, Evidence};
 use super::segment::{HEADER_BYTES, Header, Position, RecordKind, Segment};
-use super::writer::Writer;
 use crate::otlp::Span;
 use crate::util::clock::Time;
 use crate::util::panic::exit_on_panic;
@@ -43,6 +43,7 @@ impl Journal {
     /// One round of upkeep. It blocks.
     pub(super) fn run_upkeep(&self, now: Time) {
         let _exclusive = self.upkeep.lock();
+        let _ = self.apply_acks().inspect_err(|error| self.metrics.note_error(error));
         // A round does not move what it wrote itself, so it always ends and reaches the sync.
         let head = self.writer.lock().head.segment();
         while let Some(segment) =
@@ -58,6 +59,27 @@ impl Journal {
         let is_idle =
             self.writer.lock().index.segments.values().all(|live| now - live.written_at > IDLE);
         self.reclaim(is_idle);
+        self.probe_disk(now);
+        self.publish_overflow(&mut self.writer.lock());
+    }
+
+    /// After a failed write, finds out whether it would succeed now. No request may come to show
+    /// that, because a load balancer sends none to an instance that is not ready.
+    fn probe_disk(&self, now: Time) {
+        let has_failed = self.writer.lock().failed_bytes.is_some();
+        if !has_failed || self.sync().is_err() {
+            return;
+        }
+        let mut writer = self.writer.lock();
+        let Some(bytes) = writer.failed_bytes else { return };
+        if writer.probe(bytes, now).is_ok() {
+            writer.failed_bytes = None;
+        } else {
+            // The record is larger than a spare, so it needs the space of several.
+            let spares = std::mem::take(&mut writer.spares);
+            drop(writer);
+            self.remove_files(&spares);
+        }
     }
 
     /// Syncs for the last time and removes what was delivered. With `expect_retries`, the next
@@ -73,20 +95,10 @@ impl Journal {
         self.sync_checkpoint();
     }
 
-    /// The number up to which all exporters of traffic have acked every shipment.
-    pub(super) fn acked(&self, writer: &Writer) -> u64 {
-        let registered = self.registered.lock();
-        let keeping = registered.iter().filter(|(_, keeps_segments)| *keeps_segments);
-        keeping
-            .filter_map(|(exporter, _)| writer.checkpoint.cursors.get(exporter).copied())
-            .min()
-            .unwrap_or(writer.last_shipment)
-    }
-
     fn reclaim(&self, is_idle: bool) {
         let (acked, floor) = {
             let mut writer = self.writer.lock();
-            let acked = self.acked(&writer);
+            let acked = writer.acked();
             let (head, is_large) = (writer.head, writer.head.offset() >= writer.segment_bytes);
             let is_unneeded = writer.index.floor(acked) == head.segment()
                 && writer.index.segments.get_mut(&head.segment()).is_some_and(|live| {
@@ -94,7 +106,7 @@ impl Journal {
                         && !live.is_awaited()
                         && live.size as usize > HEADER_BYTES
                 });
-            if is_unneeded && (is_idle || is_large || writer.has_failed) {
+            if is_unneeded && (is_idle || is_large || writer.failed_bytes.is_some()) {
                 writer.is_sealed = true;
             }
             let floor = if is_unneeded && writer.is_sealed {
@@ -110,13 +122,9 @@ impl Journal {
         let mut writer = self.writer.lock();
         let has_moved = floor > writer.checkpoint.floor || acked != writer.checkpoint.acked;
         if has_moved || writer.checkpoint.written != writer.head.0 {
-            let (checkpoint, registered) = (&mut writer.checkpoint, self.registered.lock());
+            let checkpoint = &mut writer.checkpoint;
             (checkpoint.floor, checkpoint.acked) = (floor.max(checkpoint.floor), acked);
             checkpoint.incomplete_through.take_if(|segment| *segment < floor);
-            checkpoint
-                .cursors
-                .retain(|exporter, _| registered.iter().any(|(id, _)| id == exporter));
-            drop(registered);
             self.write_checkpoint(&mut writer);
             if !parking_lot::MutexGuard::unlocked(&mut writer, || self.sync_checkpoint()) {
                 return;
@@ -125,17 +133,19 @@ impl Journal {
         let kept = writer.index.segments.split_off(&floor);
         let spent = std::mem::replace(&mut writer.index.segments, kept);
         let mut unwanted = if is_idle { std::mem::take(&mut writer.spares) } else { Vec::new() };
-        writer.has_failed &= spent.is_empty() && !is_idle;
         for live in spent.into_values() {
             let is_reusable =
                 !is_idle && writer.spares.len() < MAX_SPARES && live.size <= writer.segment_bytes;
             if is_reusable { &mut writer.spares } else { &mut unwanted }
                 .push(live.segment.path.clone());
         }
-        self.publish_fullness(&writer);
         self.metrics.bytes.set(writer.index.used_bytes() as i64);
         drop(writer);
-        unwanted
+        self.remove_files(&unwanted);
+    }
+
+    fn remove_files(&self, paths: &[PathBuf]) {
+        paths
             .iter()
             .filter_map(|path| fs::remove_file(path).err())
             .for_each(|error| self.metrics.note_error(&error));
@@ -148,7 +158,7 @@ impl Journal {
     /// The oldest segment, if only waiting traces keep it and moving them would free more than it writes.
     fn segment_to_compact(&self, now: Time) -> Option<Arc<Segment>> {
         let mut writer = self.writer.lock();
-        let (acked, head) = (self.acked(&writer), writer.head.segment());
+        let (acked, head) = (writer.acked(), writer.head.segment());
         let floor = writer.index.floor(acked);
         let oldest = writer
             .index

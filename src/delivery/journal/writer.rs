@@ -2,11 +2,13 @@
 //!
 //! Invariant: a failed append leaves the journal as it was.
 
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::{fs, io};
 
 use super::checkpoint::{Checkpoint, LostTraces};
+use super::cursors::Registry;
 use super::index::{LiveSegment, SegmentIndex};
 use super::segment::{HEADER_BYTES, Header, Position, RecordKind, Segment};
 use crate::util::clock::Time;
@@ -17,14 +19,17 @@ pub(super) struct Writer {
     pub segment_bytes: u32,
     pub index: SegmentIndex,
     pub checkpoint: Checkpoint,
+    pub registry: Registry,
     pub lost: LostTraces,
     pub last_shipment: u64,
     /// The end of the last record.
     pub head: Position,
     /// Whether the segment at `head` takes no more records. One from before a restart never does.
     pub is_sealed: bool,
-    /// Whether the last append failed, with no space freed since.
-    pub has_failed: bool,
+    /// The size of the largest record that could not be written, until a request or a probe is.
+    pub failed_bytes: Option<u32>,
+    /// The size of the largest request that did not fit in the journal, until it would.
+    pub refused_bytes: Option<u32>,
     /// Files that are no longer needed, to be written over.
     pub spares: Vec<PathBuf>,
     pub unsynced: Unsynced,
@@ -79,6 +84,22 @@ impl Writer {
             self.unsynced.segments.push(Arc::clone(&live.segment));
         }
         Ok(position)
+    }
+
+    /// Writes `bytes` where the next record would go, and gives the space back.
+    pub(super) fn probe(&mut self, bytes: u32, now: Time) -> io::Result<()> {
+        if self.is_sealed || !self.spares.is_empty() {
+            self.start_segment(now)?;
+        }
+        let live = self.index.segments.get(&self.head.segment()).ok_or(io::ErrorKind::NotFound)?;
+        // Zeros would take no space on a file system that compresses.
+        let mut block = vec![0; 1 << 16];
+        fastrand::fill(&mut block);
+        let (file, start) = (&live.segment.file, u64::from(live.end));
+        let written = (0..bytes as usize).step_by(block.len()).try_for_each(|at| {
+            file.write_all_at(&block[..block.len().min(bytes as usize - at)], start + at as u64)
+        });
+        file.set_len(live.size.into()).and(written)
     }
 
     /// A segment's first record says where the one before it ended, so that a lost ending is noticed.

@@ -63,6 +63,10 @@ impl Langfuse {
 }
 
 impl Backend for Langfuse {
+    fn all_headers(&self, environment: Environment<'_>) -> Result<Headers, String> {
+        Ok(self.credentials(environment).0)
+    }
+
     fn base(&self, environment: Environment<'_>) -> Result<Url, String> {
         let own = ("endpoint", self.endpoint.as_ref().map(Secret::expose));
         let found = setting(own, &["LANGFUSE_BASE_URL", "LANGFUSE_HOST"], environment).ok_or(

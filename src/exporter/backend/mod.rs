@@ -64,6 +64,11 @@ macro_rules! backend_config {
                 self.base(&crate::config::process_environment).iter().map(super::destination).collect()
             }
 
+            fn credentials(&self) -> Vec<crate::config::Secret> {
+                let headers = self.all_headers(&crate::config::process_environment);
+                headers.unwrap_or_default().into_values().collect()
+            }
+
             fn remote_lanes(&self) -> Result<Vec<crate::exporter::Lane>, String> {
                 self.lanes(&crate::config::process_environment)
             }
@@ -110,6 +115,9 @@ const MAX_EXPLANATION: usize = 100_000;
 trait Backend {
     /// The server's base URL.
     fn base(&self, environment: Environment<'_>) -> Result<Url, String>;
+
+    /// The headers of each request, including those that are made of keys.
+    fn all_headers(&self, environment: Environment<'_>) -> Result<api::Headers, String>;
 
     /// A lane for each address that takes records.
     fn lanes(&self, environment: Environment<'_>) -> Result<Vec<Lane>, String>;

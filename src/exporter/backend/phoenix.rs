@@ -44,7 +44,7 @@ fn default_max_rate() -> NonZeroU32 {
     const { NonZeroU32::new(1000).unwrap() }
 }
 
-impl Phoenix {
+impl Backend for Phoenix {
     /// The config wins over the environment. Within each of them, a header wins over the API key.
     fn all_headers(&self, environment: Environment<'_>) -> Result<Headers, String> {
         let mut headers = Headers::new();
@@ -64,9 +64,7 @@ impl Phoenix {
         }
         Ok(api::overlay(headers, &self.headers.0))
     }
-}
 
-impl Backend for Phoenix {
     fn base(&self, environment: Environment<'_>) -> Result<Url, String> {
         // Its client also reads `OTEL_EXPORTER_OTLP_ENDPOINT`, which here would name evalcol itself.
         let variables = ["PHOENIX_ENDPOINT", "PHOENIX_COLLECTOR_ENDPOINT", "PHOENIX_BASE_URL"];

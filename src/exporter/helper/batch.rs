@@ -39,7 +39,7 @@ impl ShipmentPart {
 #[derive(Clone, Copy, Default)]
 pub(super) struct BatchAge {
     pub shipment: u64,
-    pub scored_at: Time,
+    pub queued_at: Time,
 }
 
 /// The parts that go in one request, oldest first.
@@ -75,7 +75,7 @@ impl Batch {
     pub(super) fn age(&self) -> BatchAge {
         self.0.first().map_or_else(BatchAge::default, |part| BatchAge {
             shipment: part.shipment.number(),
-            scored_at: part.case().map(|case| case.time).unwrap_or_default(),
+            queued_at: part.shipment.queued_at(),
         })
     }
 

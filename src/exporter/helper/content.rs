@@ -65,7 +65,7 @@ impl Content {
     }
 
     /// How many of its items `case` holds.
-    pub(super) fn items_in(&self, case: &ScoredCase) -> usize {
+    pub(in crate::exporter) fn items_in(&self, case: &ScoredCase) -> usize {
         let is_late = case.stage == Stage::Late;
         match *self {
             Self::Traffic(Signal::Traces) => case.unsent_spans().count(),

@@ -73,7 +73,7 @@ pub(in crate::exporter) enum DropReason {
     SetAsideFull,
     /// `retry_on_failure` is off or ran out.
     RetriesExhausted,
-    /// Scores that waited in the journal were dropped to free space for traffic.
+    /// It waited in a backlog that does not block senders, until live traffic needed its room.
     NoRoom,
     /// evalcol panicked while it prepared the item.
     InternalError,

@@ -11,6 +11,7 @@ use super::counters::Item;
 use super::sending_queue::SendingQueue;
 use crate::delivery::WhenFull;
 use crate::net::retry::{Failure, RetryOnFailure};
+use crate::otlp::Signal;
 use crate::otlp::compression::Compression;
 use crate::otlp::response::{Encoding, ExportResponse};
 
@@ -44,6 +45,12 @@ impl Lane {
             retry: RetryOnFailure::default(),
             follows: None,
         }
+    }
+
+    /// Whether it stops blocking senders if its destination turns out to take only traces.
+    pub(in crate::exporter) fn may_be_unsupported(&self) -> bool {
+        matches!(self.content.signal(), Some(Signal::Logs | Signal::Metrics))
+            && self.queue.block_on_overflow != Some(true)
     }
 }
 

@@ -90,7 +90,7 @@ impl BatchSender {
         self.batch_limit.lock().bytes(Time::now())
     }
 
-    /// Sends and acks `batch`, unless it is dropped to free journal space.
+    /// Sends and acks `batch`, unless it is dropped to make room for live traffic.
     pub(super) async fn deliver(&self, batch: Batch) {
         self.ordering.spans_sent(&batch).await;
         let (age, charge) = (batch.age(), self.memory.charge(batch.bytes()));
@@ -103,7 +103,7 @@ impl BatchSender {
         tokio::select! {
             biased;
             () = self.ordering.space_needed(age) => {
-                let cause = "they waited until the journal was nearly full (storage.max_size_mib)";
+                let cause = "they waited until live traffic needed their room";
                 let items = delivery.pending.iter().map(|request| request.items).sum();
                 self.metrics.dropped(items, DropReason::NoRoom, cause);
             }
@@ -178,6 +178,10 @@ impl BatchSender {
     /// unless it keeps failing while others succeed.
     async fn handle_failure(&self, delivery: &mut Delivery, failure: &Failure) {
         let now = Time::now();
+        self.outbox.note_failure();
+        if failure.is_unimplemented && self.lane.may_be_unsupported() {
+            self.outbox.note_unsupported();
+        }
         let elapsed = now - *delivery.failing_since.get_or_insert(now);
         let request = &mut delivery.pending[0];
         request.failures = request.failures.saturating_add(1);

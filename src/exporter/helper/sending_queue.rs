@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::config::{Duration, Located};
+use crate::delivery::WhenFull;
 
 /// Below the 4 MiB that a gRPC server accepts by default.
 const MAX_SIZE: usize = 4_000_000;
@@ -19,6 +20,9 @@ pub(in crate::exporter) struct SendingQueue {
     pub num_consumers: NonZeroU8,
     /// The size of requests.
     pub batch: Batching,
+    /// Whether senders wait when this exporter's backlog is full. If false, it drops its oldest data and counts it. By default true, except for an exporter of scores alone, and for logs or metrics that the destination does not support.
+    #[serde(skip_serializing)]
+    pub block_on_overflow: Option<bool>,
     /// Must be true: spans wait for their trace, so a sender cannot be given the destination's answer.
     #[serde(skip_serializing)]
     enabled: Option<bool>,
@@ -38,7 +42,13 @@ fn unused_size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>
 impl Default for SendingQueue {
     fn default() -> Self {
         let num_consumers = const { NonZeroU8::new(10).unwrap() };
-        Self { num_consumers, batch: Batching::default(), enabled: None, queue_size: None }
+        Self {
+            num_consumers,
+            batch: Batching::default(),
+            block_on_overflow: None,
+            enabled: None,
+            queue_size: None,
+        }
     }
 }
 
@@ -52,6 +62,15 @@ impl SendingQueue {
             );
         }
         self.batch.check()
+    }
+
+    /// What a lane does when it falls behind, if by default it does the `usual`.
+    pub(in crate::exporter) fn when_full(&self, usual: WhenFull) -> WhenFull {
+        match (self.block_on_overflow, usual) {
+            (Some(true), _) => WhenFull::Block,
+            (Some(false), WhenFull::Block) => WhenFull::DropOldest,
+            _ => usual,
+        }
     }
 
     pub(super) fn in_order() -> Self {

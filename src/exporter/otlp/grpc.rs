@@ -142,7 +142,8 @@ fn read(answer: &Answer, signal: Signal) -> Result<ExportResponse, Failure> {
             200 => Fault::Unavailable,
             _ => Fault::of_otlp_status(answer.status),
         };
-        return Err(fault.because(format!("HTTP {} without a gRPC status", answer.status)));
+        let failure = fault.because(format!("HTTP {} without a gRPC status", answer.status));
+        return Err(failure.with_status(answer.status));
     };
     let retry_info = status.get_details_retry_info();
     let fault = match status.code() {
@@ -161,6 +162,7 @@ fn read(answer: &Answer, signal: Signal) -> Result<ExportResponse, Failure> {
         _ => Fault::Denied,
     };
     let failure = fault.because(format!("gRPC {:?}: {}", status.code(), status.message()));
+    let failure = Failure { is_unimplemented: status.code() == Code::Unimplemented, ..failure };
     Err(failure.with_retry_after(retry_info.and_then(|info| info.retry_delay)))
 }
 
@@ -188,6 +190,7 @@ mod tests {
     fn the_code_decides_the_fault() {
         let failure = |answer: &Answer| {
             let failure = read(answer, Signal::Traces).unwrap_err();
+            assert_eq!(failure.is_unimplemented, failure.message.contains("Unimplemented"));
             (failure.fault, failure.retry_after)
         };
         let delay = Some(std::time::Duration::from_millis(1500));

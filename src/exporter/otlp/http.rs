@@ -196,7 +196,7 @@ fn read(
     let is_too_large = *status == 400 && message.contains("request body too large");
     let fault = if is_too_large { Fault::Unsupported } else { Fault::of_otlp_status(*status) };
     let failure = fault.because(format!("HTTP {status}: {message}").trim_end_matches([':', ' ']));
-    Err(failure.with_retry_after(answer.retry_after(now)))
+    Err(failure.with_status(*status).with_retry_after(answer.retry_after(now)))
 }
 
 #[cfg(test)]

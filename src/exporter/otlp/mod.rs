@@ -55,6 +55,10 @@ macro_rules! otlp_config {
                 Some(&self.redact)
             }
 
+            fn credentials(&self) -> Vec<crate::config::Secret> {
+                self.headers.0.values().cloned().collect()
+            }
+
             fn destinations(&self) -> Vec<crate::exporter::Destination> {
                 self.selection().destinations(|signal| self.address(signal))
             }

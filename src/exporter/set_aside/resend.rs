@@ -3,7 +3,10 @@
 //! Invariant: an item leaves its file only after the destination has taken it.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
+
+use bytes::Bytes;
 
 use super::Entry;
 use crate::config::{Components, ConfigError};
@@ -22,7 +25,7 @@ const RETRY_TIMEOUT: Duration = Duration::from_secs(20);
 /// One exporter, ready to send entries again.
 #[derive(Default)]
 pub(crate) struct Resender {
-    lanes: Vec<Lane>,
+    lanes: Vec<Arc<Lane>>,
     redaction: Redaction,
     history: History,
     /// The destination stayed down, so nothing more is tried.
@@ -31,7 +34,7 @@ pub(crate) struct Resender {
     pub sent: usize,
     /// Items that it rejected in a partial success, which does not say which they were.
     pub rejected: usize,
-    /// Items that are still set aside.
+    /// Items that it did not take, and that are still kept.
     pub kept: usize,
     /// Why the last of those were not taken.
     pub cause: String,
@@ -46,8 +49,9 @@ impl Resender {
         let Some((_, config)) = configs.iter().find(|(id, _)| id.as_str() == name) else {
             return Ok(None);
         };
+        let lanes = config.exporter().remote_lanes().map_err(|why| config.error(why))?;
         Ok(Some(Self {
-            lanes: config.exporter().remote_lanes().map_err(|why| config.error(why))?,
+            lanes: lanes.into_iter().map(Arc::new).collect(),
             redaction: redaction_of(config, configs)
                 .map_err(|why| config.error(why))?
                 .unwrap_or_default(),
@@ -58,14 +62,36 @@ impl Resender {
     /// Sends `entry`, and leaves in its file only what the destination still does not take.
     pub(crate) async fn resend(&mut self, entry: &Entry) -> io::Result<()> {
         let header = &entry.header;
-        let Some(lane) = self.lanes.iter().find(|lane| lane.content.lane_name() == header.lane)
-        else {
-            self.kept += header.count;
-            self.cause = format!("it sends no {} to a server", header.lane);
-            return Ok(());
-        };
+        let Some(lane) = self.lane(&header.lane, header.count) else { return Ok(()) };
         let Some(body) = entry.body()? else { return Ok(()) };
-        let mut pending = vec![Request::new((body, header.count))];
+        match self.send_all(&lane, (body, header.count)).await {
+            (_, 0) => entry.remove(),
+            (kept_body, kept) if kept < header.count => entry.rewrite(kept, &kept_body),
+            _ => Ok(()),
+        }
+    }
+
+    pub(in crate::exporter) fn redaction(&self) -> &Redaction {
+        &self.redaction
+    }
+
+    /// The lane with this name. If there is none, the `items` that need it are counted as kept.
+    pub(in crate::exporter) fn lane(&mut self, name: &str, items: usize) -> Option<Arc<Lane>> {
+        let lane = self.lanes.iter().find(|lane| lane.content.lane_name() == name).cloned();
+        if lane.is_none() {
+            self.kept += items;
+            self.cause = format!("it sends no {name} to a server");
+        }
+        lane
+    }
+
+    /// Sends a body of some items, in pieces if need be. Returns the body of those that were not taken.
+    pub(in crate::exporter) async fn send_all(
+        &mut self,
+        lane: &Lane,
+        request: (Bytes, usize),
+    ) -> (Vec<u8>, usize) {
+        let mut pending = vec![Request::new(request)];
         // Protobuf merges messages that follow each other, and lines are joined in the same way.
         let (mut kept_body, mut kept) = (Vec::new(), 0);
         while let Some(mut request) = pending.pop() {
@@ -95,11 +121,7 @@ impl Resender {
             kept += request.items;
         }
         self.kept += kept;
-        match kept {
-            0 => entry.remove(),
-            _ if kept < header.count => entry.rewrite(kept, &kept_body),
-            _ => Ok(()),
-        }
+        (kept_body, kept)
     }
 }
 

@@ -115,6 +115,7 @@ pub(in crate::llm) fn failure(
         fault,
         message: format!("HTTP {status}: {message}").trim_end_matches([' ', ':']).to_owned(),
         retry_after: asked.filter(|_| matches!(fault, Fault::Throttled | Fault::Unavailable)),
+        is_unimplemented: false,
     }
 }
 

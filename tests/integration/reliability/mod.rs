@@ -1,5 +1,6 @@
 //! Traffic is safe: the real binary through kills, outages, full disks, stops and reloads.
 
+mod backlogs;
 mod kills;
 mod lifecycle;
 mod pressure;
