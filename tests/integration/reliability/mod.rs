@@ -3,6 +3,7 @@
 mod backlogs;
 mod kills;
 mod lifecycle;
+mod memory;
 mod pressure;
 mod refusals;
 mod restarts;

@@ -1,7 +1,5 @@
 //! Outages and full disks: what is queued, what is refused, and how it ends.
 
-mod memory;
-
 use std::thread::sleep;
 use std::time::Duration;
 
