@@ -138,7 +138,11 @@ async fn a_partition_that_is_paused_at_a_rebalance_resumes_without_a_gap() {
 
 #[tokio::test]
 async fn a_member_that_cannot_look_up_its_offsets_leaves_so_as_to_join_anew() {
-    let rig = Rig::new();
+    let mut rig = Rig::new();
+    // On a loaded machine, neither the session nor the client's metadata may expire during a join. The
+    // mock cluster never answers a member that expires while it waits.
+    let (config, patient) = (&mut rig.member.config, crate::config::Duration(4 * DEADLINE));
+    (config.session_timeout, config.metadata.refresh_interval) = (patient, patient);
     rig.write(1);
     let refusals = [RDKafkaRespErr::RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED; 1000];
     rig.cluster().request_errors(RDKafkaApiKey::OffsetFetch, &refusals);
@@ -156,6 +160,8 @@ async fn a_member_that_cannot_look_up_its_offsets_leaves_so_as_to_join_anew() {
     assert!(!rig.member.is_connected.load(Relaxed));
 
     rig.cluster().clear_request_errors(RDKafkaApiKey::OffsetFetch);
+    // After a member leaves, the mock cluster admits nobody to its group for nearly a whole session.
+    rig.member.config.group_id.push_str("-next");
     let mut next = rig.consumer(&mut scorer);
     next.poll_until(|it| it.fetched() == Some(1));
     assert_ne!(next.sets[0].topics[0].id, "", "the topic's id is unknown");
