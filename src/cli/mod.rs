@@ -58,7 +58,7 @@ enum Command {
     Alerts(alerts::Arguments),
     /// Ask a running evalcol whether it is ready; the status is 0 if so, and 1 if not
     Health(health::Arguments),
-    /// Show, send again or delete the data that destinations refused
+    /// Show, send again or delete refused data, and the backlogs of removed exporters
     Backlog(backlog::Arguments),
     /// Print the JSON Schema of the config
     Schema,

@@ -14,7 +14,7 @@ const UNSUPPORTED_KEYS: &[(&[&str], &str)] = &[
         "every queue is kept in the journal, which the top-level `storage` sets; remove it",
     ),
     (
-        &["block_on_overflow", "wait_for_result"],
+        &["wait_for_result"],
         "senders are answered once their spans are in the journal, and told to retry when it is \
          full; remove it",
     ),
