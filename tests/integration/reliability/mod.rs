@@ -1,6 +1,7 @@
 //! Traffic is safe: the real binary through kills, outages, full disks, stops and reloads.
 
 mod backlogs;
+mod chaos;
 mod kills;
 mod lifecycle;
 mod memory;
