@@ -37,7 +37,7 @@ fn open(directory: &Path) -> (Dispatcher, Outbox, Recovered) {
     let storage = Storage::open(directory.to_owned()).unwrap();
     let (journal, recovered) = Journal::open(&storage, settings, &memory, &telemetry).unwrap();
     let mut dispatcher = Dispatcher::new(memory, telemetry).with_journal(Some(journal));
-    let outbox = dispatcher.outbox("sink", WhenFull::Block);
+    let outbox = dispatcher.outbox("sink", WhenFull::Backpressure);
     (dispatcher, outbox, recovered)
 }
 

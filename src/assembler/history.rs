@@ -47,14 +47,14 @@ impl ReleasedCases {
     }
 }
 
-pub(super) struct History {
+pub(super) struct ReleaseHistory {
     released: GenerationalMap<TraceId, ReleasedCases>,
     /// The traces that lost spans. They have their own map so that healthy traffic never pushes them
     /// out, because forgetting one could mean a verdict on a fragment.
     lost: GenerationalMap<TraceId, ()>,
 }
 
-impl History {
+impl ReleaseHistory {
     pub(super) fn new(bytes: usize) -> Self {
         let weigh = |cases: &ReleasedCases| {
             entry_bytes::<ReleasedCases>() + size_of_val(&*cases.known_spans)

@@ -27,7 +27,7 @@ pub(crate) use self::adaptive_quiet::AdaptiveQuiet;
 use self::adaptive_quiet::RootKey;
 pub use self::config::AssemblerConfig;
 pub(crate) use self::config::Roots;
-use self::history::History;
+use self::history::ReleaseHistory;
 use self::late::Relation;
 pub use self::released::Released;
 pub(crate) use self::released::{ArrivalWindow, UnscoredReason};
@@ -77,13 +77,13 @@ pub struct Assembler {
     timers: BTreeMap<Time, Vec<TraceId>>,
     /// How many ids are in `timers`, stale ones included.
     timer_count: usize,
-    history: History,
+    history: ReleaseHistory,
     adaptive_quiet: Arc<AdaptiveQuiet>,
     recovering_until: Time,
     /// When the ports opened again, if senders may have found them closed.
     restarted_at: Option<Time>,
-    held_bytes: usize,
-    evidence_bytes: usize,
+    open_bytes: usize,
+    content_log_bytes: usize,
 }
 
 impl Assembler {
@@ -99,12 +99,12 @@ impl Assembler {
             open: HashMap::default(),
             timers: BTreeMap::new(),
             timer_count: 0,
-            history: History::new(limits.history_bytes),
+            history: ReleaseHistory::new(limits.history_bytes),
             adaptive_quiet,
             recovering_until: Time(0),
             restarted_at: None,
-            held_bytes: 0,
-            evidence_bytes: 0,
+            open_bytes: 0,
+            content_log_bytes: 0,
         }
     }
 
@@ -114,13 +114,13 @@ impl Assembler {
     }
 
     /// The bytes that the open traces hold.
-    pub fn held_bytes(&self) -> usize {
-        self.held_bytes
+    pub fn open_bytes(&self) -> usize {
+        self.open_bytes
     }
 
     /// The held bytes that are not spans. Spans are charged with the requests that they arrived in.
     pub(crate) fn bytes_besides_spans(&self) -> usize {
-        self.open.len() * TRACE_BYTES + self.evidence_bytes
+        self.open.len() * TRACE_BYTES + self.content_log_bytes
     }
 
     /// When [`Assembler::release_due`] may next have something to do.
@@ -129,7 +129,7 @@ impl Assembler {
     }
 
     /// Completes no trace for `recovery` after `refused_at`, so that senders have time to retry.
-    pub(crate) fn recover_from(&mut self, refused_at: Time) {
+    pub(crate) fn wait_for_retries_after(&mut self, refused_at: Time) {
         self.recovering_until = self.recovering_until.max(refused_at + self.config.recovery.0);
     }
 
@@ -182,7 +182,7 @@ impl Assembler {
     }
 
     /// Keeps a log record that carries message content with its trace.
-    pub fn admit_evidence(&mut self, log: LogRecord, now: Time, out: &mut Released) {
+    pub fn admit_content_log(&mut self, log: LogRecord, now: Time, out: &mut Released) {
         let Some(id) = log.trace_id() else { return };
         let released = self.history.released(id);
         match released.and_then(|released| {
@@ -191,7 +191,7 @@ impl Assembler {
             Some((case, last_arrival)) => self.learn_from_lateness(case, last_arrival, now),
             None => {
                 let (bytes, has_history) = (log.footprint(), released.is_some());
-                self.evidence_bytes += bytes;
+                self.content_log_bytes += bytes;
                 self.add_to_trace(id, bytes, has_history, now, out, |open| open.logs.push(log));
             }
         }
@@ -222,7 +222,7 @@ impl Assembler {
     /// gives way first.
     pub(crate) fn evict_to(&mut self, bytes: usize, out: &mut Released) {
         for id in eviction::order(&self.open) {
-            if self.held_bytes <= bytes {
+            if self.open_bytes <= bytes {
                 break;
             }
             self.release_partial(id, out);
@@ -232,7 +232,7 @@ impl Assembler {
     /// Removes every open trace unscored, for a later process to assemble again. Returns their spans,
     /// trace by trace, and their evidence.
     pub(crate) fn take_unfinished(&mut self) -> (Vec<Span>, Vec<LogRecord>) {
-        (self.held_bytes, self.evidence_bytes) = (0, 0);
+        (self.open_bytes, self.content_log_bytes) = (0, 0);
         let (mut spans, mut logs) = (Vec::new(), Vec::new());
         for (_, open) in self.open.drain() {
             spans.extend(open.spans);
@@ -275,7 +275,7 @@ impl Assembler {
         });
         add(open);
         open.bytes += bytes;
-        self.held_bytes += bytes;
+        self.open_bytes += bytes;
         if now > open.last_arrival || open.timer == Time(u64::MAX) {
             open.had_pause |= now - open.last_arrival >= quiet;
             open.last_arrival = now;
@@ -333,7 +333,7 @@ impl Assembler {
         {
             let overhead = Span::detach(&mut open.spans);
             open.bytes += overhead;
-            self.held_bytes += overhead;
+            self.open_bytes += overhead;
         }
     }
 
@@ -356,8 +356,8 @@ impl Assembler {
         else {
             return;
         };
-        self.held_bytes -= bytes;
-        self.evidence_bytes -= logs.iter().map(LogRecord::footprint).sum::<usize>();
+        self.open_bytes -= bytes;
+        self.content_log_bytes -= logs.iter().map(LogRecord::footprint).sum::<usize>();
         let complete = is_whole && !self.history.has_lost_spans(id);
         let traces = out
             .add_unscored(topology.unscored_reason, |rest| topology.cut(complete, &mut logs, rest));
@@ -375,7 +375,7 @@ impl Assembler {
         if is_whole {
             // The remaining logs belong to another request under this trace id, whose spans are yet to
             // come.
-            logs.into_iter().for_each(|log| self.admit_evidence(log, last_arrival, out));
+            logs.into_iter().for_each(|log| self.admit_content_log(log, last_arrival, out));
         }
     }
 
@@ -396,7 +396,7 @@ impl Assembler {
             if open.spans.is_empty() && open.logs.is_empty() {
                 freed += self.open.remove(&id).map_or(0, |open| open.bytes);
             }
-            self.held_bytes -= freed;
+            self.open_bytes -= freed;
         }
         if let Some(released) = self.history.released(id) {
             late.iter()

@@ -30,8 +30,8 @@ fn play(config: &str, limits: AssemblerLimits, steps: Vec<(u64, Step)>) -> Vec<S
         while let Some((_, step)) = steps.next_if(|(at, _)| *at == second) {
             match step {
                 Send(spans) => assembler.admit(request(spans).spans(), now, &mut out),
-                Log { span } => assembler.admit_evidence(log(span), now, &mut out),
-                Refuse => assembler.recover_from(now),
+                Log { span } => assembler.admit_content_log(log(span), now, &mut out),
+                Refuse => assembler.wait_for_retries_after(now),
                 Evict => assembler.evict_to(0, &mut out),
             }
         }
@@ -52,7 +52,7 @@ fn play(config: &str, limits: AssemblerLimits, steps: Vec<(u64, Step)>) -> Vec<S
             ));
         }
     }
-    assert_eq!((assembler.open_traces(), assembler.held_bytes()), (0, 0));
+    assert_eq!((assembler.open_traces(), assembler.open_bytes()), (0, 0));
     lines
 }
 

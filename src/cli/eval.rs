@@ -19,7 +19,7 @@ use crate::exporter::{self, Backfill, ExportTotals};
 use crate::llm::{JudgeResources, Judges};
 use crate::model::score::Kind;
 use crate::model::shipment::Shipment;
-use crate::net::limiter::Traffic;
+use crate::net::limiter::TrafficSource;
 use crate::receiver::file::{InputCounts, Recording, UnscoredCounts};
 use crate::report::format::{count, terminal};
 use crate::report::{DatasetCoverage, ObjectiveStatus, Report, ScoreLine};
@@ -50,7 +50,7 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Co
     let config = arguments.config.load()?;
     config.limits.apply_to_recordings()?;
     let cache = config.judge.cache.0.as_ref().filter(|_| !arguments.no_cache);
-    let resources = Resources::new(Traffic::Recorded, JudgeResources::recorded(cache));
+    let resources = Resources::new(TrafficSource::Recorded, JudgeResources::recorded(cache));
     let (engine, judges) = config.engine_and_judges(registry, &resources)?;
     let engine = Arc::new(engine);
     let reporter = config.reporter(&engine, registry)?;
@@ -69,7 +69,7 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Co
     let paths = || own_paths().chain(&exported);
     let read = sources.iter().map(|source| source.path().unwrap_or(Path::new("/dev/stdin")));
     outputs::check_distinct(paths(), read.chain(arguments.config.paths.iter().map(Path::new)))?;
-    judges.check_requirements(Traffic::Recorded)?;
+    judges.check_requirements(TrafficSource::Recorded)?;
 
     let backfill = arguments.export.then(|| config.backfill(runtime.handle())).transpose()?;
     let export = |shipment| backfill.as_ref().map_or(Ok(()), |backfill| backfill.send(shipment));

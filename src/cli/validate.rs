@@ -9,7 +9,7 @@ use super::streams::{plain_lines, print_result};
 use super::{CommandError, Exit};
 use crate::evaluator::{Engine, Registry, Resources};
 use crate::llm::Judges;
-use crate::net::limiter::Traffic;
+use crate::net::limiter::TrafficSource;
 use crate::util::text::printable;
 use crate::{exporter, receiver};
 
@@ -61,7 +61,7 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Co
     }
     let missing_requirements = receiver::missing_requirement(&config.receivers)
         .into_iter()
-        .chain(judges.missing_requirements(Traffic::Live))
+        .chain(judges.missing_requirements(TrafficSource::Live))
         .chain(exporter::missing_requirements(&config.exporters));
     for missing_requirement in missing_requirements {
         writeln!(out, "Before `run` can start: {missing_requirement}")?;
@@ -71,7 +71,7 @@ pub(super) fn run(arguments: &Arguments, registry: &Registry) -> Result<Exit, Co
 }
 
 fn probe_judges(judges: &Judges) -> Result<Exit, CommandError> {
-    judges.check_requirements(Traffic::Recorded)?;
+    judges.check_requirements(TrafficSource::Recorded)?;
     let trials = tokio::runtime::Runtime::new()?.block_on(judges.probe());
     let mut out = String::new();
     writeln!(out, "\nJudges:{}", if trials.is_empty() { " none" } else { "" })?;
@@ -86,27 +86,27 @@ fn probe_judges(judges: &Judges) -> Result<Exit, CommandError> {
 }
 
 fn evaluator_destinations(engine: &Engine) -> impl Iterator<Item = Destination> {
-    engine.bindings().filter_map(|(binding, specs)| {
+    engine.evaluators().filter_map(|(configured, specs)| {
         let names: Vec<_> = specs.iter().map(|spec| spec.name.as_str()).collect();
-        let fields = match (&binding.profile.sends, binding.profile.inputs.as_slice()) {
+        let fields = match (&configured.profile.sends, configured.profile.inputs.as_slice()) {
             (Some(sends), inputs) => {
                 let more =
-                    binding.mapping.fields().filter(|name| !inputs.iter().any(|it| it == name));
+                    configured.mapping.fields().filter(|name| !inputs.iter().any(|it| it == name));
                 more.chain([sends.as_str()]).collect::<Vec<_>>().join(", ")
             }
             (None, []) => "the whole case and its spans".to_owned(),
             (None, inputs) => inputs.join(", "),
         };
-        let percent = (binding.sample * 1e8).round() / 1e6;
+        let percent = (configured.sample * 1e8).round() / 1e6;
         Some(Destination {
             place: format!(
                 "{} (evaluator {})",
-                binding.profile.destination.as_ref()?,
+                configured.profile.destination.as_ref()?,
                 names.join(", ")
             ),
             receives: format!(
                 "{fields}, from up to {percent}% of traces ({})",
-                binding.profile.redaction
+                configured.profile.redaction
             ),
         })
     })

@@ -8,7 +8,7 @@ use super::{ConfigError, Node};
 /// Each key, with what to write in it. A listener's `tls` is not here because it has no defaults:
 /// without a certificate it is an error already. A client's empty `tls` is the strictest one.
 const KEYS: [(&str, &str); 10] = [
-    ("auth", "the credentials"),
+    ("auth", "the credentials, such as a listener's `bearer_tokens`"),
     ("sasl", "the credentials"),
     ("ca_file", "a path"),
     ("ca_pem", "a certificate"),

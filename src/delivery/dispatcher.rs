@@ -72,17 +72,19 @@ impl Dispatcher {
         self.outbox_for_lane(exporter, "all", when_full, |_| true)
     }
 
-    /// Opens the outbox of one lane, named `part`. It has its own cursor, and gets only what it `wants`.
+    /// Opens the outbox of one lane, named `lane`. It has its own cursor, and gets only what it `wants`.
     pub(crate) fn outbox_for_lane(
         &mut self,
         exporter: &str,
-        part: &str,
+        lane: &str,
         when_full: WhenFull,
         wants: impl Fn(&Shipment) -> bool + Send + Sync + 'static,
     ) -> Outbox {
+        // The series must exist before it first rises, or Prometheus may miss that.
+        self.telemetry.count_shed(exporter, 0);
         let (wants, journal) = (Box::new(wants), self.journal.clone());
         let queue =
-            Arc::new(OutboxQueue::new(exporter, part, when_full, wants, &self.memory, journal));
+            Arc::new(OutboxQueue::new(exporter, lane, when_full, wants, &self.memory, journal));
         self.queues.push(Arc::clone(&queue));
         Outbox::new(queue)
     }

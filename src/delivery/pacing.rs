@@ -80,7 +80,7 @@ impl Dispatcher {
 /// An exporter that may drop data is waited for only until it stalls.
 fn is_waited_for(queue: &OutboxQueue) -> bool {
     let state = queue.state.lock();
-    (queue.requested == WhenFull::Block && !state.is_unsupported) || !state.is_stalled()
+    (queue.requested == WhenFull::Backpressure && !state.is_unsupported) || !state.is_stalled()
 }
 
 #[cfg(test)]
@@ -97,7 +97,7 @@ mod tests {
     fn a_repeat_skips_the_exporters_that_would_count_it_twice() {
         let mut dispatcher = Dispatcher::new(Memory::new(1 << 30), Arc::default());
         let _outboxes = [
-            dispatcher.outbox("otlp", WhenFull::Block),
+            dispatcher.outbox("otlp", WhenFull::Backpressure),
             dispatcher.outbox("phoenix", WhenFull::SpillThenDrop),
             dispatcher.outbox("report", WhenFull::DropNewest),
         ];

@@ -16,7 +16,8 @@ use crate::model::shipment::Shipment;
 use crate::util::clock::Time;
 use crate::util::memory::{Charge, Memory};
 
-/// Once an exporter of scores holds this many shipments, it gets copies of further ones.
+/// Once an exporter of scores is this many shipments behind, it gets detached copies, so that it
+/// keeps no request's buffer alive.
 pub(super) const MAX_UNCOPIED: usize = 8;
 /// An exporter has stalled if it has had work for this long and delivered none of it.
 pub(super) const STALL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -25,7 +26,7 @@ pub(super) const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum WhenFull {
     /// Shipments wait, and senders are refused once the journal or memory is full. For exporters of traffic.
-    Block,
+    Backpressure,
     /// Shipments wait as for `Block`, but the exporter drops the oldest before a sender is refused:
     /// when their space in the journal is needed or, without a journal, when the queue is full.
     DropOldest,
@@ -39,7 +40,7 @@ pub enum WhenFull {
 impl WhenFull {
     fn retention(self) -> Retention {
         match self {
-            Self::Block => Retention::UntilAcked,
+            Self::Backpressure => Retention::UntilAcked,
             Self::DropOldest | Self::SpillThenDrop => Retention::UntilOverflow,
             Self::DropNewest => Retention::None,
         }
@@ -169,13 +170,13 @@ impl OutboxQueue {
     /// A queue that starts with the shipments in the journal that are past its cursor.
     pub(super) fn new(
         exporter: &str,
-        part: &str,
+        lane: &str,
         requested: WhenFull,
         wants: Filter,
         memory: &Memory,
         journal: Option<Arc<Journal>>,
     ) -> Self {
-        let (cursor, opened_at) = (cursor_name(exporter, part), Time::now());
+        let (cursor, opened_at) = (cursor_name(exporter, lane), Time::now());
         let mut state = QueueState { last_progress: opened_at, ..<_>::default() };
         if let Some(journal) = &journal {
             let runs = journal.register(&cursor, requested.retention());
@@ -213,7 +214,7 @@ impl OutboxQueue {
 
     /// Whether its exporter passes traffic on, rather than only scores.
     pub(super) fn carries_traffic(&self) -> bool {
-        matches!(self.requested, WhenFull::Block | WhenFull::DropOldest)
+        matches!(self.requested, WhenFull::Backpressure | WhenFull::DropOldest)
     }
 
     pub(super) fn is_full(&self) -> bool {
@@ -306,7 +307,7 @@ impl OutboxQueue {
         let is_news = self.update(|state| {
             !state.has_delivered && !std::mem::replace(&mut state.is_unsupported, true)
         });
-        let is_blocking = self.requested == WhenFull::Block;
+        let is_blocking = self.requested == WhenFull::Backpressure;
         if let Some(journal) = self.journal.as_ref().filter(|_| is_news && is_blocking) {
             journal.note_unsupported(&self.cursor);
         }

@@ -40,7 +40,7 @@ async fn spans_are_copied_for_an_exporter_that_is_behind_and_not_for_one_that_ac
 async fn a_shipment_is_acked_only_if_every_handle_is() {
     for acks_both in [true, false] {
         let mut dispatcher = Dispatcher::new(Memory::new(1 << 30), Arc::default());
-        let mut outbox = dispatcher.outbox("traffic", WhenFull::Block);
+        let mut outbox = dispatcher.outbox("traffic", WhenFull::Backpressure);
         let monitor = outbox.monitor();
         dispatcher.ship(shipment());
         let first = outbox.next().await.unwrap();
@@ -59,7 +59,7 @@ async fn a_shipment_is_acked_only_if_every_handle_is() {
 #[tokio::test]
 async fn an_unwanted_shipment_counts_as_acked() {
     let mut dispatcher = Dispatcher::new(Memory::new(1 << 30), Arc::default());
-    let outbox = dispatcher.outbox_for_lane("traffic", "logs", WhenFull::Block, |_| false);
+    let outbox = dispatcher.outbox_for_lane("traffic", "logs", WhenFull::Backpressure, |_| false);
     dispatcher.ship(shipment());
     assert!(outbox.monitor().acked(1).now_or_never().is_some());
 }

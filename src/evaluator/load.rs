@@ -10,7 +10,7 @@ use indexmap::IndexMap;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
 
-use super::engine::Binding;
+use super::engine::ConfiguredEvaluator;
 use super::mapping::{self, Mapping};
 use super::{Context, DatasetCase, Engine, Profile, Registry, ResultNames, Scope};
 use crate::config::{self, ConfigError, Entry, Located};
@@ -66,17 +66,17 @@ impl Engine {
 
     /// Why the score called `name` can only be measured, if that is so.
     pub(crate) fn never_passes(&self, name: &str) -> Option<String> {
-        let reasons = self.bindings().filter_map(|(binding, specs)| {
+        let reasons = self.evaluators().filter_map(|(configured, specs)| {
             let spec = specs.iter().find(|spec| spec.name == name)?;
-            Some(never_passes(spec, binding.profile.numeric))
+            Some(never_passes(spec, configured.profile.numeric))
         });
         reasons.reduce(Option::and)?
     }
 
     /// Likely mistakes in the evaluators' settings, each with its file and line.
     pub(crate) fn warnings(&self) -> impl Iterator<Item = ConfigError> {
-        self.bindings().flat_map(|(binding, _)| {
-            binding.profile.warnings.iter().map(|text| binding.name.error(text))
+        self.evaluators().flat_map(|(configured, _)| {
+            configured.profile.warnings.iter().map(|text| configured.name.error(text))
         })
     }
 }
@@ -94,7 +94,7 @@ struct Loader<'a> {
 /// Evaluators in the config's order, and their scores under the names that they would like.
 #[derive(Default, Clone)]
 struct Built {
-    bindings: Vec<Arc<Binding>>,
+    evaluators: Vec<Arc<ConfiguredEvaluator>>,
     wanted: Vec<NamedScore>,
 }
 
@@ -115,11 +115,11 @@ impl Loader<'_> {
                 .or_insert_with(|| definition.all_keys(&mut SchemaGenerator::default()));
             let (evaluator, mut keys) = definition.build(entry, keys, self.context)?;
             let profile = evaluator.profile();
-            let (first, owner) = (built.wanted.len(), shared.bindings.len() + own.len());
+            let (first, owner) = (built.wanted.len(), shared.evaluators.len() + own.len());
             for spec in keys.specs(&entry.name, &profile)? {
                 built.wanted.push(NamedScore { spec, owner, is_numeric: profile.numeric });
             }
-            let binding = Binding {
+            let configured = ConfiguredEvaluator {
                 name: entry.name.clone(),
                 evaluator,
                 mapping: Mapping::new(std::mem::take(&mut keys.input_mapping), &profile)?,
@@ -130,20 +130,20 @@ impl Loader<'_> {
                 when: keys.when.or_else(|| self.when.clone().filter(|_| keys.scope == Scope::Span)),
                 requires: Vec::new(),
             };
-            own.push((binding, keys.requires));
+            own.push((configured, keys.requires));
         }
         let scores = Scores::named(&built.wanted, shared.wanted.len());
-        for (mut binding, names) in own {
-            binding.requires =
+        for (mut configured, names) in own {
+            configured.requires =
                 names.iter().map(|name| scores.required(name)).collect::<Result<_, _>>()?;
-            built.bindings.push(Arc::new(binding));
+            built.evaluators.push(Arc::new(configured));
         }
-        let bindings = in_running_order(built.bindings.clone(), &scores)?;
+        let evaluators = in_running_order(built.evaluators.clone(), &scores)?;
         let specs = Vec::from_iter(scores.by_name.into_values().map(|score| score.spec.intern()));
         for spec in &specs {
             self.specs.entry(&spec.name).or_insert(spec);
         }
-        Ok((Engine::new(when, specs, bindings), built))
+        Ok((Engine::new(when, specs, evaluators), built))
     }
 }
 
@@ -259,20 +259,21 @@ fn never_passes(spec: &ScoreSpec, is_numeric: bool) -> Option<String> {
 
 /// The config's order, except that an evaluator follows those that it requires.
 fn in_running_order(
-    bindings: Vec<Arc<Binding>>,
+    evaluators: Vec<Arc<ConfiguredEvaluator>>,
     scores: &Scores,
-) -> Result<Vec<Arc<Binding>>, ConfigError> {
-    let mut dependents = vec![Vec::new(); bindings.len()];
-    for (index, binding) in bindings.iter().enumerate() {
-        binding
+) -> Result<Vec<Arc<ConfiguredEvaluator>>, ConfigError> {
+    let mut dependents = vec![Vec::new(); evaluators.len()];
+    for (index, configured) in evaluators.iter().enumerate() {
+        configured
             .requires
             .iter()
             .for_each(|&score| dependents[scores.by_name[score].owner].push(index));
     }
-    let mut unmet: Vec<usize> = bindings.iter().map(|binding| binding.requires.len()).collect();
+    let mut unmet: Vec<usize> =
+        evaluators.iter().map(|configured| configured.requires.len()).collect();
     let mut ready: BinaryHeap<_> =
-        (0..bindings.len()).filter(|&index| unmet[index] == 0).map(Reverse).collect();
-    let mut waiting: Vec<_> = bindings.into_iter().map(Some).collect();
+        (0..evaluators.len()).filter(|&index| unmet[index] == 0).map(Reverse).collect();
+    let mut waiting: Vec<_> = evaluators.into_iter().map(Some).collect();
     let mut ordered = Vec::new();
     while let Some(Reverse(index)) = ready.pop() {
         ordered.extend(waiting[index].take());
@@ -287,7 +288,7 @@ fn in_running_order(
 }
 
 /// Follows `requires` among the evaluators that could not be ordered, until one comes up again.
-fn cycle(waiting: &[Option<Arc<Binding>>], scores: &Scores) -> Option<ConfigError> {
+fn cycle(waiting: &[Option<Arc<ConfiguredEvaluator>>], scores: &Scores) -> Option<ConfigError> {
     let mut path = IndexMap::new();
     let mut index = waiting.iter().position(Option::is_some)?;
     while !path.contains_key(&index) {

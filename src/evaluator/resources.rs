@@ -6,14 +6,14 @@
 use std::sync::Arc;
 
 use crate::llm::JudgeResources;
-use crate::net::limiter::{LimiterPool, Traffic};
+use crate::net::limiter::{LimiterPool, TrafficSource};
 
 /// The state that evaluators share across reloads. The default is for recorded traces, and keeps
 /// nothing on disk.
 #[derive(Default)]
 pub(crate) struct Resources {
     /// Whether evaluators shed the calls that they cannot keep up with.
-    pub traffic: Traffic,
+    pub traffic: TrafficSource,
     /// The concurrency limit, circuit breaker and `Retry-After` pause of each outside service.
     pub limiters: Arc<LimiterPool>,
     /// The judges' budget, verdict cache and metrics.
@@ -21,7 +21,7 @@ pub(crate) struct Resources {
 }
 
 impl Resources {
-    pub(crate) fn new(traffic: Traffic, judges: JudgeResources) -> Self {
+    pub(crate) fn new(traffic: TrafficSource, judges: JudgeResources) -> Self {
         Self { traffic, limiters: Arc::default(), judges }
     }
 }

@@ -52,10 +52,10 @@ pub(crate) fn preview(
     engine: &Engine,
     trace: &Trace,
 ) -> Result<String, crate::model::score::Unscored> {
-    let (binding, _) = engine.bindings().next().unwrap();
+    let (configured, _) = engine.evaluators().next().unwrap();
     let case = crate::model::case::Case::new(trace);
-    let input = super::Input::new(&case, &binding.mapping, 0.0);
-    binding.evaluator.preview(&input).unwrap()
+    let input = super::Input::new(&case, &configured.mapping, 0.0);
+    configured.evaluator.preview(&input).unwrap()
 }
 
 /// The outcome or reason; then a number, label or blamed span id; then `: ` and the explanation.

@@ -189,7 +189,7 @@ fn ordering_of(
                 .any(|(id, to)| *id == other.metrics.exporter && lane.follows == Some(to.address))
     };
     let monitor = |other: &LaneTask| other.outbox.monitor();
-    let always_blocks = lane.when_full == WhenFull::Block && !lane.may_be_unsupported();
+    let always_blocks = lane.when_full == WhenFull::Backpressure && !lane.may_be_unsupported();
     LaneOrdering {
         follows: all.iter().filter(sends_its_spans).map(monitor).collect(),
         // A backfill waits for each lane's capacity, and has no live traffic to give way to.

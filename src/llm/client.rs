@@ -203,7 +203,7 @@ impl Client {
     fn request_body(&self, prompt: &Prompt, format: Format) -> Vec<u8> {
         let Self { endpoint, json_schema: schema, .. } = self;
         let mut body =
-            endpoint.api.body(&Request { model: &endpoint.model, prompt, schema, format });
+            endpoint.api.request_body(&Request { model: &endpoint.model, prompt, schema, format });
         settings::merge(&mut body, &self.settings);
         serde_json::to_vec(&body).unwrap_or_default()
     }
@@ -211,7 +211,7 @@ impl Client {
     /// The verdict in a successful response, or else the `cause` for the metrics and the problem in words.
     fn read_verdict(&self, response: &Value) -> Result<Verdict, (&'static str, String)> {
         let Self { endpoint, schema, .. } = self;
-        let reply = endpoint.api.reply(response).map_err(|no_answer| match no_answer {
+        let reply = endpoint.api.reply_text(response).map_err(|no_answer| match no_answer {
             NoAnswer::Malformed => (INVALID, "it does not fit the schema".to_owned()),
             NoAnswer::CutOff => {
                 (CUT_OFF, "the reply was cut off; raise `model_settings.max_tokens`".to_owned())

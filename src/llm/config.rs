@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::budget::Spend;
 use super::provider::Usage;
 use crate::config::{ConfigError, Duration, Located, Node, Secret};
-use crate::net::limiter::Traffic;
+use crate::net::limiter::TrafficSource;
 use crate::net::tls::ClientTls;
 use crate::redact::Redaction;
 
@@ -72,10 +72,10 @@ impl Default for JudgeConfig {
 
 impl JudgeConfig {
     /// The most that judges may spend. A `budget` that names no amount counts as absent.
-    pub(super) fn limit(&self, traffic: Traffic) -> Spend {
+    pub(super) fn limit(&self, traffic: TrafficSource) -> Spend {
         let default = match traffic {
-            Traffic::Live => Spend { calls: 1000.0, ..Spend::UNLIMITED },
-            Traffic::Recorded => Spend::UNLIMITED,
+            TrafficSource::Live => Spend { calls: 1000.0, ..Spend::UNLIMITED },
+            TrafficSource::Recorded => Spend::UNLIMITED,
         };
         match self.budget.as_deref() {
             Some(OrNone(None)) => Spend::UNLIMITED,

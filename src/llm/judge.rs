@@ -44,7 +44,7 @@ pub(crate) struct Judge {
 }
 
 /// A case that the sampler admitted.
-pub(crate) struct Admitted {
+pub(crate) struct SampledCall {
     /// The probability that it had of being admitted.
     pub probability: f64,
     /// The bytes that were cut from each field that lost any.
@@ -109,7 +109,7 @@ impl Judge {
         fields: &Fields<'_>,
         service: &str,
         draw: f64,
-    ) -> Result<Admitted, Unscored> {
+    ) -> Result<SampledCall, Unscored> {
         self.require(fields)?;
         let case = Candidate { service: ServiceKey::of(service), draw };
         let probability = self.sampler.admit(case).ok_or(Reason::Budget)?;
@@ -117,7 +117,7 @@ impl Judge {
         let cut = std::mem::take(&mut prompt.cut);
         let verdict =
             self.submit(prompt, case).unwrap_or_else(|unscored| ready(Err(unscored)).boxed());
-        Ok(Admitted { probability, cut, verdict })
+        Ok(SampledCall { probability, cut, verdict })
     }
 
     /// Takes the verdict from the cache or from an identical call in flight, or else queues a call.

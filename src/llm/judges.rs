@@ -16,10 +16,10 @@ use super::provider::Environment;
 use super::sampler::{Phase, Sampler};
 use super::{Judge, JudgeConfig, JudgeResources, JudgeSpec};
 use crate::config::{ConfigError, Located, process_environment};
-use crate::net::limiter::{ByteQuota, LimiterPool, Traffic};
+use crate::net::limiter::{ByteQuota, LimiterPool, TrafficSource};
 
 /// The model of evaluators that name none. Live traffic never falls back to it.
-const FALLBACK_MODEL: &str = "openai:gpt-5.2";
+const DEFAULT_MODEL: &str = "openai:gpt-5.2";
 
 /// The judges of one config.
 pub(crate) struct Judges {
@@ -31,17 +31,17 @@ pub(crate) struct Judges {
     limit: Limit,
     sampler: Arc<Sampler>,
     queue: Arc<ByteQuota>,
-    members: Mutex<Members>,
+    members: Mutex<Registered>,
 }
 
 #[derive(Default)]
-struct Members {
+struct Registered {
     models: IndexMap<String, Arc<Model>>,
     judges: Vec<Arc<Judge>>,
-    uses_fallback: bool,
+    uses_default_model: bool,
 }
 
-impl Members {
+impl Registered {
     fn is_priced(&self) -> bool {
         self.models.values().all(|model| model.price.is_some())
     }
@@ -51,7 +51,7 @@ impl Members {
 impl Default for Judges {
     fn default() -> Self {
         let (config, resources, limiters) = Default::default();
-        let judges = Self::new(config, Traffic::Recorded, resources, limiters);
+        let judges = Self::new(config, TrafficSource::Recorded, resources, limiters);
         Self { environment: Box::new(|_| None), ..judges }
     }
 }
@@ -60,7 +60,7 @@ impl Judges {
     /// Keys and addresses come from `config`, or else from the process's environment.
     pub(crate) fn new(
         config: JudgeConfig,
-        traffic: Traffic,
+        traffic: TrafficSource,
         resources: JudgeResources,
         limiters: Arc<LimiterPool>,
     ) -> Self {
@@ -68,16 +68,18 @@ impl Judges {
             Some(process_environment(name)?.trim().to_owned()).filter(|value| !value.is_empty())
         };
         // A recording has no partitions, so it is scored within the whole of a shared budget.
-        let is_shared = traffic == Traffic::Live && config.is_budget_shared();
+        let is_shared = traffic == TrafficSource::Live && config.is_budget_shared();
         let share = is_shared.then(|| resources.budget_share.clone());
         let limit = Limit { whole: config.limit(traffic), share };
         let sampler = match traffic {
-            Traffic::Live => Sampler::Paced {
+            TrafficSource::Live => Sampler::Paced {
                 budget: Arc::clone(&resources.budget),
                 limit: limit.clone(),
                 probability: resources.metrics.probability.clone(),
             },
-            Traffic::Recorded => Sampler::Planned(Mutex::new(Phase::Shares(Shares::default()))),
+            TrafficSource::Recorded => {
+                Sampler::Planned(Mutex::new(Phase::Shares(Shares::default())))
+            }
         };
         let queue_bytes = resources.max_queue_bytes.min(usize::from(config.queue_mib.get()) << 20);
         Self {
@@ -98,8 +100,8 @@ impl Judges {
         let JudgeSpec { model, settings, template, schema } = spec;
         let mut members = self.members.lock();
         let named = model.or_else(|| self.config.model.clone());
-        members.uses_fallback |= named.is_none();
-        let name = named.unwrap_or_else(|| FALLBACK_MODEL.to_owned().into());
+        members.uses_default_model |= named.is_none();
+        let name = named.unwrap_or_else(|| DEFAULT_MODEL.to_owned().into());
         let model = match members.models.entry(name.value.clone()) {
             Entry::Occupied(known) => Arc::clone(known.get()),
             Entry::Vacant(new) => Arc::clone(new.insert(Arc::new(self.model(name)?))),
@@ -143,10 +145,10 @@ impl Judges {
     }
 
     /// What keeps the judges from scoring `traffic`: a missing key or address, or an unnamed model.
-    pub(crate) fn missing_requirements(&self, traffic: Traffic) -> Vec<ConfigError> {
+    pub(crate) fn missing_requirements(&self, traffic: TrafficSource) -> Vec<ConfigError> {
         let members = self.members.lock();
-        let fix = format!("add `judge: {{model: {FALLBACK_MODEL}}}`, or the model of your choice");
-        let unnamed = (members.uses_fallback && traffic == Traffic::Live).then(|| {
+        let fix = format!("add `judge: {{model: {DEFAULT_MODEL}}}`, or the model of your choice");
+        let unnamed = (members.uses_default_model && traffic == TrafficSource::Live).then(|| {
             ConfigError::new(format!(
                 "live traffic goes to no judge that the config does not name; {fix}"
             ))
@@ -159,13 +161,13 @@ impl Judges {
     }
 
     /// Fails with the first of [`Self::missing_requirements`].
-    pub(crate) fn check_requirements(&self, traffic: Traffic) -> Result<(), ConfigError> {
+    pub(crate) fn check_requirements(&self, traffic: TrafficSource) -> Result<(), ConfigError> {
         self.missing_requirements(traffic).into_iter().next().map_or(Ok(()), Err)
     }
 
     /// Says in a sentence the most that live traffic can make the judges spend, if there are any.
     pub(crate) fn worst_case(&self) -> Option<String> {
-        let (members, limit) = (self.members.lock(), self.config.limit(Traffic::Live));
+        let (members, limit) = (self.members.lock(), self.config.limit(TrafficSource::Live));
         let largest: Vec<_> = members.judges.iter().map(|judge| judge.max_estimate()).collect();
         let max = |of: fn(&Spend) -> f64| largest.iter().map(of).reduce(f64::max);
         if limit == Spend::UNLIMITED {

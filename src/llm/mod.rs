@@ -38,7 +38,7 @@ use serde_json::{Map, Value};
 
 pub(crate) use self::budget::BudgetShare;
 pub(crate) use self::config::JudgeConfig;
-pub(crate) use self::judge::{Admitted, Judge, JudgeSpec};
+pub(crate) use self::judge::{Judge, JudgeSpec, SampledCall};
 pub(crate) use self::judges::Judges;
 pub(crate) use self::prompt::{MessageRole, Template, readable};
 pub(crate) use self::resources::JudgeResources;

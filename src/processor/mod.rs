@@ -250,7 +250,7 @@ fn resume(
         assembler.remember(lost.iter().copied().filter(|&trace| owns(trace)), shipped_cases, now);
         assembler.admit(spans.iter().filter(|span| owns(span.trace_id())).cloned(), now, &mut out);
         for log in evidence.iter().filter(|log| log.trace_id().is_some_and(owns)) {
-            assembler.admit_evidence(log.clone(), now, &mut out);
+            assembler.admit_content_log(log.clone(), now, &mut out);
         }
         waited.iter().for_each(|waited| assembler.backdate(waited, now));
         if expect_retries {

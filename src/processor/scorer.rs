@@ -53,7 +53,7 @@ impl Scorer {
             let cases = out.traces.into_iter().filter_map(|trace| {
                 let watch = self.shared.quarantine.watch(&trace);
                 let (Scoring { name, evaluations, pending }, inherited) =
-                    watch.run(|| evaluators.engine.score_missing(&trace));
+                    watch.run(|| evaluators.engine.score_unless_inherited(&trace));
                 if inherited > 0 {
                     metrics.inherited.inc_by(inherited as u64);
                 }
@@ -110,7 +110,7 @@ impl Scorer {
         let (mut traces, mut bytes, mut besides_spans) = (0, 0, 0);
         for assembler in assemblers {
             traces += assembler.open_traces();
-            bytes += assembler.held_bytes();
+            bytes += assembler.open_bytes();
             besides_spans += assembler.bytes_besides_spans();
         }
         self.charge.resize(besides_spans);
@@ -133,7 +133,7 @@ impl Scorer {
             used: memory.used(),
             uncharged: memory.uncharged(),
             all_open: metrics.open_bytes.get().try_into().unwrap_or_default(),
-            own_open: assembler.held_bytes(),
+            own_open: assembler.open_bytes(),
             threads: self.shared.workers,
         };
         let relief = pressure.relief(usage, memory.plan());

@@ -42,7 +42,7 @@ impl Rig {
         let (memory, telemetry, answers) =
             (Memory::new(100_000), Arc::<Telemetry>::default(), Arc::new(Semaphore::new(0)));
         let mut dispatcher = Dispatcher::new(memory.clone(), Arc::clone(&telemetry));
-        let outbox = dispatcher.outbox("test", WhenFull::Block);
+        let outbox = dispatcher.outbox("test", WhenFull::Backpressure);
         let settings = Settings {
             assembler: crate::config::from_str(assembler).unwrap(),
             spans_per_trace: 1000,
@@ -207,7 +207,7 @@ async fn a_burst_is_shipped_in_parts_and_a_dead_exporter_of_scores_pins_few_requ
     let (memory, telemetry) = (Memory::new(1 << 30), Arc::<Telemetry>::default());
     let mut dispatcher = Dispatcher::new(memory.clone(), telemetry);
     let _dead = dispatcher.outbox("scores", WhenFull::DropNewest);
-    let mut traffic = dispatcher.outbox("traffic", WhenFull::Block);
+    let mut traffic = dispatcher.outbox("traffic", WhenFull::Backpressure);
     for trace in 1..=50 {
         let sent =
             request([span(1, 0), span(2, 1).trace(trace).attribute("a", "x".repeat(100_000))]);

@@ -74,10 +74,10 @@ impl Worker {
     }
 
     pub(super) fn run(mut self, messages: &Receiver<Message>) {
-        let (mut has_traffic, mut has_slept) = (false, false);
+        let (mut has_traffic, mut should_park) = (false, false);
         loop {
-            let message = match self.time_to_round() {
-                Some(_) if has_slept => messages.recv_timeout(Duration::ZERO),
+            let message = match self.time_until_next_round() {
+                Some(_) if should_park => messages.recv_timeout(Duration::ZERO),
                 Some(wait) => messages.recv_timeout(wait.min(REFUSAL_CHECK_INTERVAL)),
                 None => messages.recv().map_err(RecvTimeoutError::from),
             };
@@ -104,15 +104,15 @@ impl Worker {
             // The gauges now show the request's traces. Until here, its permit kept a shutdown waiting.
             drop(permit);
             // Waking for each request would cost more than admitting it.
-            has_slept = is_caught_up && std::mem::take(&mut has_traffic);
-            if has_slept && let Some(wait) = self.time_to_round() {
+            should_park = is_caught_up && std::mem::take(&mut has_traffic);
+            if should_park && let Some(wait) = self.time_until_next_round() {
                 thread::park_timeout(wait.min(ROUND));
             }
         }
     }
 
     /// How long it is until traces may be released, if any are open.
-    fn time_to_round(&self) -> Option<Duration> {
+    fn time_until_next_round(&self) -> Option<Duration> {
         let (deadline, now) = (self.assembler.next_deadline()?, Time::now());
         Some((deadline - now).saturating_add(TIMER_SLACK).max(self.next_round - now))
     }
@@ -125,13 +125,13 @@ impl Worker {
             self.release_due(watermark, out);
         }
         self.assembler.admit(spans, time, out);
-        logs.into_iter().for_each(|log| self.assembler.admit_evidence(log, time, out));
+        logs.into_iter().for_each(|log| self.assembler.admit_content_log(log, time, out));
         permit
     }
 
     fn release_due(&mut self, now: Time, out: &mut Released) {
         if let Some(refused_at) = self.scorer.shared.in_flight.refused_at() {
-            self.assembler.recover_from(refused_at);
+            self.assembler.wait_for_retries_after(refused_at);
         }
         self.assembler.release_due(now, out);
         if !out.traces.is_empty() {

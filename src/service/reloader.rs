@@ -11,7 +11,7 @@ use crate::config::ConfigError;
 use crate::delivery::storage::Storage;
 use crate::evaluator::{Registry, Resources};
 use crate::llm::{BudgetShare, JudgeResources};
-use crate::net::limiter::Traffic;
+use crate::net::limiter::TrafficSource;
 use crate::processor::ActiveEvaluators;
 use crate::report::CurrentReporter;
 use crate::telemetry::Telemetry;
@@ -56,7 +56,7 @@ impl Reloader {
         )?;
         Ok(Self {
             registry,
-            resources: Resources::new(Traffic::Live, judges),
+            resources: Resources::new(TrafficSource::Live, judges),
             applied: reloads.with_label_values(&["applied"]),
             rejected: reloads.with_label_values(&["rejected"]),
             last_succeeded,
@@ -74,7 +74,7 @@ impl Reloader {
         config.check_shared_budget()?;
         let (engine, judges) = config.engine_and_judges(&self.registry, &self.resources)?;
         let reporter = config.reporter(&engine, &self.registry)?;
-        judges.check_requirements(Traffic::Live)?;
+        judges.check_requirements(TrafficSource::Live)?;
         if let Some(worst_case) = judges.worst_case() {
             tracing::info!("{worst_case}");
         }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::{Binding, Engine, Job, Pending, Requirement, ScoringState, draw};
+use super::{ConfiguredEvaluator, Engine, Job, Pending, Requirement, ScoringState, draw};
 use crate::config::Located;
 use crate::evaluator::Input;
 use crate::model::case::{Case, Field};
@@ -61,10 +61,11 @@ impl Engine {
         let mut not_sent = state.not_sent.take().unwrap_or_default();
         let pending = Pending { engine: Arc::clone(engine), state: Box::new(state) };
         let mut owners = HashMap::default();
-        for (index, binding) in engine.bindings.iter().enumerate() {
-            owners.extend(engine.specs[binding.specs.clone()].iter().map(|it| (&it.name, index)));
+        for (index, configured) in engine.evaluators.iter().enumerate() {
+            owners
+                .extend(engine.specs[configured.specs.clone()].iter().map(|it| (&it.name, index)));
         }
-        let mut evaluations = vec![Vec::new(); engine.bindings.len()];
+        let mut evaluations = vec![Vec::new(); engine.evaluators.len()];
         for done in pending.abandon(trace, Reason::Shutdown) {
             evaluations[owners[&done.spec.name]].push(done);
         }
@@ -72,12 +73,12 @@ impl Engine {
         let below_root = case.tree().nodes().filter(|node| node.id() != case.root().id());
         let nodes: HashMap<_, _> = below_root.map(|node| (node.id(), node)).collect();
         let mut explanations = Vec::new();
-        for (binding, evaluations) in engine.bindings.iter().zip(evaluations) {
-            let specs = &engine.specs[binding.specs.clone()];
+        for (configured, evaluations) in engine.evaluators.iter().zip(evaluations) {
+            let specs = &engine.specs[configured.specs.clone()];
             let mut add = |span_id, disposition, notes| {
                 let span = nodes.get(&span_id).map(|node| node.span().clone());
                 explanations.push(ScoreExplanation {
-                    evaluator: binding.name.clone(),
+                    evaluator: configured.name.clone(),
                     span,
                     disposition,
                     notes,
@@ -85,10 +86,11 @@ impl Engine {
             };
             let not_called = |names, message| Disposition::NotSent {
                 names,
-                destination: binding.profile.destination.clone(),
+                destination: configured.profile.destination.clone(),
                 message,
             };
-            for (job, message) in not_sent.extract_if(.., |(job, _)| job.specs == binding.specs) {
+            for (job, message) in not_sent.extract_if(.., |(job, _)| job.specs == configured.specs)
+            {
                 let names: Vec<_> = specs.iter().map(|spec| spec.name.as_str()).collect();
                 add(job.span_id, not_called(names.join(", "), Some(message)), Vec::new());
             }
@@ -98,31 +100,36 @@ impl Engine {
                     continue;
                 }
                 let part = nodes.get(&done.span_id).map(|&node| case.of_span(node));
-                let notes = self.notes(binding, part.as_ref().unwrap_or(&case), &done);
+                let notes = self.notes(configured, part.as_ref().unwrap_or(&case), &done);
                 add(done.span_id, Disposition::Evaluated(done), notes);
             }
         }
         explanations
     }
 
-    fn notes(&self, binding: &Binding, case: &Case<'_>, done: &Evaluation) -> Vec<String> {
+    fn notes(
+        &self,
+        configured: &ConfiguredEvaluator,
+        case: &Case<'_>,
+        done: &Evaluation,
+    ) -> Vec<String> {
         let draw = draw(case.root().trace_id());
-        let input = Input::new(case, &binding.mapping, draw);
+        let input = Input::new(case, &configured.mapping, draw);
         let read = || {
-            let fields = binding.profile.inputs.iter();
+            let fields = configured.profile.inputs.iter();
             let values = fields.filter_map(|name| Some((name, input.get(name).ok()?)));
             values.map(|(name, value)| format!("{name}: {value}"))
         };
         let Err(unscored) = &done.result else {
-            return read().chain(binding.evaluator.explain(&input)).collect();
+            return read().chain(configured.evaluator.explain(&input)).collect();
         };
         match unscored.reason {
             Reason::SampledOut => vec![format!(
                 "`sample` takes the traces that draw under {}, and this one draws {draw:.4}",
-                binding.sample
+                configured.sample
             )],
             Reason::Filtered if unscored.detail.is_none() => {
-                let whens = [("the top-level", &self.when), ("its", &binding.when)];
+                let whens = [("the top-level", &self.when), ("its", &configured.when)];
                 let mut whens =
                     whens.into_iter().filter_map(|(whose, when)| Some((whose, when.as_ref()?)));
                 let unmet = whens.find_map(|(whose, when)| {
@@ -142,7 +149,7 @@ impl Engine {
             Reason::MissingInput => {
                 let said = unscored.detail.as_deref().unwrap_or_default();
                 let words = said.split(|char: char| !char.is_alphanumeric() && char != '_');
-                let names = words.chain(binding.profile.inputs.iter().map(|name| &**name));
+                let names = words.chain(configured.profile.inputs.iter().map(|name| &**name));
                 let mut fields = names.filter_map(|name| name.parse::<Field>().ok());
                 let Some(field) = fields.find(|&field| case.get(field).is_none()) else {
                     return Vec::new();

@@ -6,7 +6,7 @@
 
 use foldhash::HashMap;
 
-use super::{Binding, Engine, Job, Requirement, Scope, ScoringState, draw};
+use super::{ConfiguredEvaluator, Engine, Job, Requirement, Scope, ScoringState, draw};
 use crate::model::case::Case;
 use crate::model::score::{self, Outcome, Score, ScoreSpec, ScoreValue};
 use crate::model::shipment::ShippedScore;
@@ -20,8 +20,8 @@ struct RecordedScore<'a> {
 }
 
 impl RecordedScore<'_> {
-    fn passes(&self, spec: &ScoreSpec, binding: &Binding) -> bool {
-        let rank = self.label.and_then(|label| binding.profile.ranks.get(label)).copied();
+    fn passes(&self, spec: &ScoreSpec, configured: &ConfiguredEvaluator) -> bool {
+        let rank = self.label.and_then(|label| configured.profile.ranks.get(label)).copied();
         let score = match (self.label, self.number) {
             // A class does not say whether it passed; the classifier's choices do.
             (Some(label), _) if rank.is_some() => {
@@ -55,10 +55,10 @@ impl Inherited {
         self.0.binary_search_by_key(&spec, |&(spec, _)| spec).is_ok()
     }
 
-    /// Whether every result of `binding` is on `span`, so that it need not run there.
+    /// Whether every result of `configured` is on `span`, so that it need not run there.
     #[inline]
-    pub(super) fn covers(&self, binding: &Binding, span: SpanId) -> bool {
-        !self.0.is_empty() && binding.specs.clone().all(|spec| self.has(spec, span))
+    pub(super) fn covers(&self, configured: &ConfiguredEvaluator, span: SpanId) -> bool {
+        !self.0.is_empty() && configured.specs.clone().all(|spec| self.has(spec, span))
     }
 }
 
@@ -79,18 +79,18 @@ impl Engine {
             }
         }
         for span in spans.iter().filter(|span| span.has_eval_attributes()) {
-            for ((spec, binding), recorded) in self.recorded_scores(span) {
-                let binding = &self.bindings[binding];
+            for ((spec, configured), recorded) in self.recorded_scores(span) {
+                let configured = &self.evaluators[configured];
                 // Below the root, this name scores another case: that of a service further down.
-                if binding.scope == Scope::Trace && span.id() != case.root().id() {
+                if configured.scope == Scope::Trace && span.id() != case.root().id() {
                     continue;
                 }
                 state.inherited.0.push((spec, span.id()));
                 if self.is_required[spec] {
                     // Our own `sample` still decides, since the earlier hop's share is unknown.
-                    let requirement = if draw(span.trace_id()) < binding.sample {
-                        let passed = recorded.passes(self.specs[spec], binding);
-                        Requirement { passed, weight: Job::sampled(binding, case).weight }
+                    let requirement = if draw(span.trace_id()) < configured.sample {
+                        let passed = recorded.passes(self.specs[spec], configured);
+                        Requirement { passed, weight: Job::sampled(configured, case).weight }
                     } else {
                         Requirement { passed: false, weight: 0.0 }
                     };
@@ -101,7 +101,7 @@ impl Engine {
         state.inherited.0.sort_unstable();
     }
 
-    /// The scores on `span`, by the indexes of their spec and binding.
+    /// The scores on `span`, by the indexes of their spec and configured.
     fn recorded_scores<'a>(&self, span: &'a Span) -> HashMap<(usize, usize), RecordedScore<'a>> {
         let mut recorded_scores = HashMap::<_, RecordedScore<'a>>::default();
         for attribute in span.attributes().iter() {

@@ -48,7 +48,7 @@ pub(crate) enum Scope {
 }
 
 /// An evaluator with the keys that every evaluator takes.
-pub(crate) struct Binding {
+pub(crate) struct ConfiguredEvaluator {
     /// The evaluator's kind, and where the config asks for it.
     pub name: Located<String>,
     pub evaluator: Box<dyn Evaluator>,
@@ -68,11 +68,11 @@ pub(crate) struct Binding {
 pub struct Engine {
     when: Option<Query>,
     pub(super) specs: Vec<&'static ScoreSpec>,
-    bindings: Vec<Arc<Binding>>,
+    evaluators: Vec<Arc<ConfiguredEvaluator>>,
     pub(super) dataset: Dataset,
     /// For each spec, whether some evaluator requires it.
     is_required: Vec<bool>,
-    /// For each score name, the indexes of its spec and its binding.
+    /// For each score name, the indexes of its spec and its configured.
     by_name: HashMap<String, (usize, usize)>,
     /// The evaluators' queues of outside calls.
     pub(super) queues: Vec<Arc<ByteQuota>>,
@@ -90,23 +90,23 @@ pub struct Scoring {
 }
 
 impl Engine {
-    /// Each of `bindings` must come after those whose results it requires.
+    /// Each of `evaluators` must come after those whose results it requires.
     pub(crate) fn new(
         when: Option<Query>,
         specs: Vec<&'static ScoreSpec>,
-        bindings: Vec<Arc<Binding>>,
+        evaluators: Vec<Arc<ConfiguredEvaluator>>,
     ) -> Self {
         let mut is_required = vec![false; specs.len()];
-        for &spec in bindings.iter().flat_map(|binding| &binding.requires) {
+        for &spec in evaluators.iter().flat_map(|configured| &configured.requires) {
             is_required[spec] = true;
         }
         let mut by_name = HashMap::default();
-        for (index, binding) in bindings.iter().enumerate() {
+        for (index, configured) in evaluators.iter().enumerate() {
             by_name.extend(
-                binding.specs.clone().map(|spec| (specs[spec].name.clone(), (spec, index))),
+                configured.specs.clone().map(|spec| (specs[spec].name.clone(), (spec, index))),
             );
         }
-        Self { when, specs, bindings, is_required, by_name, ..Self::default() }
+        Self { when, specs, evaluators, is_required, by_name, ..Self::default() }
     }
 
     /// Blocks the thread while an evaluator's queue of outside calls is full. The calls of recorded
@@ -121,14 +121,18 @@ impl Engine {
     }
 
     /// Every evaluator with its scores: the shared ones in the order that they run, then each case's own.
-    pub(crate) fn bindings(&self) -> impl Iterator<Item = (&Binding, &[&'static ScoreSpec])> {
+    pub(crate) fn evaluators(
+        &self,
+    ) -> impl Iterator<Item = (&ConfiguredEvaluator, &[&'static ScoreSpec])> {
         let of_cases = self.dataset.cases().iter().filter_map(|case| case.engine.as_deref());
         let shared_scores = self.is_required.len();
         let engines = std::iter::once((self, 0)).chain(of_cases.map(move |it| (it, shared_scores)));
         engines.flat_map(|(engine, first_own)| {
-            let own =
-                engine.bindings.iter().filter(move |binding| binding.specs.start >= first_own);
-            own.map(|binding| (&**binding, &engine.specs[binding.specs.clone()]))
+            let own = engine
+                .evaluators
+                .iter()
+                .filter(move |configured| configured.specs.start >= first_own);
+            own.map(|configured| (&**configured, &engine.specs[configured.specs.clone()]))
         })
     }
 
@@ -143,11 +147,11 @@ impl Engine {
     }
 
     /// Adds to the scores that `trace` came with. Also says how many of those were taken as they are.
-    pub(crate) fn score_missing(self: &Arc<Self>, trace: &Trace) -> (Scoring, usize) {
+    pub(crate) fn score_unless_inherited(self: &Arc<Self>, trace: &Trace) -> (Scoring, usize) {
         self.score_except(trace, trace.spans(), &[], false)
     }
 
-    /// As [`Self::score_missing`], without calling a judge or a remote evaluator. Their results stay
+    /// As [`Self::score_unless_inherited`], without calling a judge or a remote evaluator. Their results stay
     /// pending, and never come.
     #[cfg(feature = "kafka")]
     pub(crate) fn score_locally(self: &Arc<Self>, trace: &Trace) -> Scoring {
@@ -209,9 +213,11 @@ impl Engine {
                 Ok(())
             }
         });
-        let Err(skip) = admitted else { return self.advance(case, 0..self.bindings.len(), state) };
-        for binding in &self.bindings {
-            let job = Job { weight: 1.0, ..Job::sampled(binding, case) };
+        let Err(skip) = admitted else {
+            return self.advance(case, 0..self.evaluators.len(), state);
+        };
+        for configured in &self.evaluators {
+            let job = Job { weight: 1.0, ..Job::sampled(configured, case) };
             self.skip_case(&job, &skip, state);
         }
     }
@@ -225,27 +231,30 @@ impl Engine {
         }
     }
 
-    /// Runs each of `bindings`, or sets it aside if it requires a result that is still pending.
+    /// Runs each of `evaluators`, or sets it aside if it requires a result that is still pending.
     fn advance(
         &self,
         case: &Case<'_>,
-        bindings: impl IntoIterator<Item = usize>,
+        evaluators: impl IntoIterator<Item = usize>,
         state: &mut ScoringState,
     ) {
         let draw = draw(case.root().trace_id());
-        for index in bindings {
-            let binding = &self.bindings[index];
-            if binding.scope == Scope::Trace && state.inherited.covers(binding, case.root().id()) {
+        for index in evaluators {
+            let configured = &self.evaluators[index];
+            if configured.scope == Scope::Trace
+                && state.inherited.covers(configured, case.root().id())
+            {
                 continue;
             }
-            let waits = binding.requires.iter().any(|required| self.is_pending(*required, state));
-            match admit(binding, case, draw) {
-                Err(skip) => self.skip_case(&Job::sampled(binding, case), &skip, state),
+            let waits =
+                configured.requires.iter().any(|required| self.is_pending(*required, state));
+            match admit(configured, case, draw) {
+                Err(skip) => self.skip_case(&Job::sampled(configured, case), &skip, state),
                 Ok(_) if waits => state.blocked.push(index),
-                Ok(None) => self.run(binding, case, draw, state),
+                Ok(None) => self.run(configured, case, draw, state),
                 Ok(Some(spans)) => {
                     for span in spans.iter() {
-                        self.run(binding, &case.of_span(case.tree().node(span)), draw, state);
+                        self.run(configured, &case.of_span(case.tree().node(span)), draw, state);
                     }
                 }
             }
@@ -254,23 +263,30 @@ impl Engine {
 
     fn is_pending(&self, spec: usize, state: &ScoringState) -> bool {
         state.jobs.values().any(|job| job.specs.contains(&spec))
-            || state.blocked.iter().any(|&blocked| self.bindings[blocked].specs.contains(&spec))
+            || state.blocked.iter().any(|&blocked| self.evaluators[blocked].specs.contains(&spec))
     }
 
-    fn run(&self, binding: &Binding, case: &Case<'_>, draw: f64, state: &mut ScoringState) {
-        let mut job = Job::sampled(binding, case);
-        if state.inherited.covers(binding, job.span_id) {
+    fn run(
+        &self,
+        configured: &ConfiguredEvaluator,
+        case: &Case<'_>,
+        draw: f64,
+        state: &mut ScoringState,
+    ) {
+        let mut job = Job::sampled(configured, case);
+        if state.inherited.covers(configured, job.span_id) {
             return;
         }
-        for &required in &binding.requires {
-            let own_span = (binding.scope == Scope::Span).then_some(job.span_id);
+        for &required in &configured.requires {
+            let own_span = (configured.scope == Scope::Span).then_some(job.span_id);
             let requirement = state
                 .requirements
                 .get(&(required, own_span))
                 .or_else(|| state.requirements.get(&(required, None)));
             let Requirement { passed, weight } =
                 requirement.copied().unwrap_or(Requirement { passed: false, weight: 1.0 });
-            // Samples nest, so the rarest one in the chain is the chance of getting here.
+            // All evaluators share one draw, so the chance of getting here is the smallest sample
+            // rate along `requires`. The weight is its inverse.
             job.weight = if weight == 0.0 { 0.0 } else { job.weight.max(weight) };
             if !passed {
                 let skip = Reason::RequirementFailed
@@ -278,17 +294,17 @@ impl Engine {
                 return self.record(job, Err(skip), state);
             }
         }
-        if state.is_local && binding.profile.destination.is_some() {
+        if state.is_local && configured.profile.destination.is_some() {
             return state.start(job, Box::pin(std::future::pending()));
         }
-        let input = Input::new(case, &binding.mapping, draw * job.weight);
-        let preview = || within_allowance(|| binding.evaluator.preview(&input).transpose());
+        let input = Input::new(case, &configured.mapping, draw * job.weight);
+        let preview = || within_allowance(|| configured.evaluator.preview(&input).transpose());
         match state.not_sent.as_ref().and_then(|_| preview().transpose()) {
             Some(Ok(message)) => return state.record_not_sent(job, message),
             Some(Err(unscored)) => return self.record(job, Err(unscored), state),
             None => {}
         }
-        let evaluate = AssertUnwindSafe(|| binding.evaluator.evaluate(&input));
+        let evaluate = AssertUnwindSafe(|| configured.evaluator.evaluate(&input));
         match within_allowance(|| catch_unwind(evaluate).unwrap_or_else(|_| Err(panicked()))) {
             Ok(Reply::One(score)) if job.specs.len() == 1 => {
                 self.record_one(&job, job.specs.start, Ok(score), state)
@@ -354,27 +370,33 @@ impl Engine {
     }
 }
 
-/// Why `binding` skips the case, or else the spans that it scores if that is not just the root.
-fn admit(binding: &Binding, case: &Case<'_>, draw: f64) -> Result<Option<SpanSet>, Unscored> {
-    if draw >= binding.sample {
+/// The spans to score, or `None` for just the root. An `Err` says why the case is skipped.
+fn admit(
+    configured: &ConfiguredEvaluator,
+    case: &Case<'_>,
+    draw: f64,
+) -> Result<Option<SpanSet>, Unscored> {
+    if draw >= configured.sample {
         return Err(Reason::SampledOut.into());
     }
     let matches = |when: &Query| allowance::attempt(|| when.matches(case.tree()));
-    let matching = binding.when.as_ref().map(matches).transpose()?;
+    let matching = configured.when.as_ref().map(matches).transpose()?;
     if matching.as_ref().is_some_and(SpanSet::is_empty) {
         return Err(unmatched(case));
     }
-    match binding.scope {
-        Scope::Trace if case.is_complete() || binding.profile.runs_on_partial => Ok(None),
+    match configured.scope {
+        Scope::Trace if case.is_complete() || configured.profile.runs_on_partial => Ok(None),
         Scope::Span if case.is_complete() => {
             let spans = matching.unwrap_or_else(|| SpanSet::all(case.tree()));
             let below = |span| case.tree().node(span).descendant_count();
             let total: usize = spans.iter().map(below).sum();
-            if total > MAX_SUBTREE_SPANS && !binding.profile.reads_no_subtree {
+            if total > MAX_SUBTREE_SPANS && !configured.profile.reads_no_subtree {
                 let detail = "the spans to score are nested too deeply; select fewer with `when`";
                 return Err(Reason::InvalidInput.because(detail));
             }
-            allowance::keep(spans.iter().count() * binding.specs.len() * size_of::<Evaluation>())?;
+            allowance::keep(
+                spans.iter().count() * configured.specs.len() * size_of::<Evaluation>(),
+            )?;
             Ok(Some(spans))
         }
         _ => Err(Reason::PartialTrace.into()),

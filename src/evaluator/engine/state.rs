@@ -10,7 +10,7 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 
 use super::inherited::Inherited;
-use super::{Binding, Engine, explain, panicked};
+use super::{ConfiguredEvaluator, Engine, explain, panicked};
 use crate::evaluator::Results;
 use crate::model::case::Case;
 use crate::model::score::{Evaluation, Kind, Reason, Unscored};
@@ -25,10 +25,10 @@ pub(super) struct Job {
 }
 
 impl Job {
-    /// The job for a case that is within the binding's sample.
-    pub(super) fn sampled(binding: &Binding, case: &Case<'_>) -> Self {
-        let weight = if binding.sample > 0.0 { binding.sample.recip() } else { 0.0 };
-        Self { specs: binding.specs.clone(), span_id: case.root().id(), weight }
+    /// The job for a case that is within the configured's sample.
+    pub(super) fn sampled(configured: &ConfiguredEvaluator, case: &Case<'_>) -> Self {
+        let weight = if configured.sample > 0.0 { configured.sample.recip() } else { 0.0 };
+        Self { specs: configured.specs.clone(), span_id: case.root().id(), weight }
     }
 }
 
@@ -105,7 +105,7 @@ impl Pending {
     /// How many evaluators of this `kind` have not run yet, because they require a pending result.
     pub(crate) fn count_blocked(&self, kind: Kind) -> usize {
         let kinds =
-            self.state.blocked.iter().map(|&index| self.engine.bindings[index].profile.kind);
+            self.state.blocked.iter().map(|&index| self.engine.evaluators[index].profile.kind);
         kinds.filter(|other| *other == kind).count()
     }
 
@@ -129,7 +129,7 @@ impl Pending {
         let case = Case::new(trace);
         let blocked = std::mem::take(&mut self.state.blocked);
         let blocked =
-            blocked.into_iter().map(|index| Job::sampled(&self.engine.bindings[index], &case));
+            blocked.into_iter().map(|index| Job::sampled(&self.engine.evaluators[index], &case));
         for job in std::mem::take(&mut self.state.jobs).into_values().chain(blocked) {
             self.engine.record(job, Err(reason.into()), &mut self.state);
         }

@@ -35,7 +35,7 @@ impl Lane {
             when_full: if content.item() == Item::Scores {
                 WhenFull::DropNewest
             } else {
-                WhenFull::Block
+                WhenFull::Backpressure
             },
             content,
             sink,

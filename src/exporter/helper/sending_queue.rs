@@ -67,8 +67,8 @@ impl SendingQueue {
     /// What a lane does when it falls behind, if by default it does the `usual`.
     pub(in crate::exporter) fn when_full(&self, usual: WhenFull) -> WhenFull {
         match (self.block_on_overflow, usual) {
-            (Some(true), _) => WhenFull::Block,
-            (Some(false), WhenFull::Block) => WhenFull::DropOldest,
+            (Some(true), _) => WhenFull::Backpressure,
+            (Some(false), WhenFull::Backpressure) => WhenFull::DropOldest,
             _ => usual,
         }
     }

@@ -51,7 +51,7 @@ impl Selection<'_> {
 
     /// An exporter that sends only scores never causes backpressure.
     pub(crate) fn when_full(self) -> WhenFull {
-        if self.signals.is_empty() { WhenFull::DropNewest } else { WhenFull::Block }
+        if self.signals.is_empty() { WhenFull::DropNewest } else { WhenFull::Backpressure }
     }
 
     pub(crate) fn check(self) -> Result<(), String> {

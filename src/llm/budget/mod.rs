@@ -87,13 +87,13 @@ pub(super) struct Reservation {
 
 impl Reservation {
     /// Charges the latest `estimate`, unless replies that came during the wait have left too little.
-    pub(super) fn charge(mut self, estimate: Spend) -> Option<Charge> {
+    pub(super) fn charge(mut self, estimate: Spend) -> Option<PendingSpend> {
         let (reserved, sent_at) = (std::mem::take(&mut self.estimate), now());
         let fits = self.budget.record(|ledger| {
             ledger.release(reserved);
             ledger.spend(self.limit, estimate, sent_at)
         });
-        fits.then(|| Charge { budget: Arc::clone(&self.budget), estimate, sent_at })
+        fits.then(|| PendingSpend { budget: Arc::clone(&self.budget), estimate, sent_at })
     }
 }
 
@@ -105,13 +105,13 @@ impl Drop for Reservation {
 
 /// The estimate of a request that was sent, which stands unless it is settled.
 #[derive(Debug)]
-pub(super) struct Charge {
+pub(super) struct PendingSpend {
     budget: Arc<Budget>,
     estimate: Spend,
     sent_at: f64,
 }
 
-impl Charge {
+impl PendingSpend {
     /// Replaces the estimate by what the provider reported.
     pub(super) fn settle(self, actual: Spend) {
         self.budget.record(|ledger| ledger.correct(self.estimate, actual, self.sent_at));

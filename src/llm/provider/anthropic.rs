@@ -45,7 +45,7 @@ impl Api for Messages {
         }
     }
 
-    fn body(&self, &Request { model, prompt, schema, format }: &Request<'_>) -> Value {
+    fn request_body(&self, &Request { model, prompt, schema, format }: &Request<'_>) -> Value {
         let mut body = json!({"model": model, "max_tokens": MAX_TOKENS, "system": prompt.system});
         body["messages"] = prompt
             .messages
@@ -65,7 +65,7 @@ impl Api for Messages {
         body
     }
 
-    fn reply(&self, response: &Value) -> Result<String, NoAnswer> {
+    fn reply_text(&self, response: &Value) -> Result<String, NoAnswer> {
         match response["stop_reason"].as_str() {
             None | Some("end_turn" | "tool_use" | "stop_sequence") => {
                 Ok(arguments_or_text(&response["content"], "/input"))

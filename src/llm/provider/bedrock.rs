@@ -42,7 +42,7 @@ impl Api for Converse {
         })
     }
 
-    fn body(&self, &Request { prompt, schema, format, .. }: &Request<'_>) -> Value {
+    fn request_body(&self, &Request { prompt, schema, format, .. }: &Request<'_>) -> Value {
         let messages = prompt
             .messages
             .iter()
@@ -65,7 +65,7 @@ impl Api for Converse {
         body
     }
 
-    fn reply(&self, response: &Value) -> Result<String, NoAnswer> {
+    fn reply_text(&self, response: &Value) -> Result<String, NoAnswer> {
         match response["stopReason"].as_str() {
             None | Some("end_turn" | "tool_use" | "stop_sequence") => {
                 Ok(arguments_or_text(&response["output"]["message"]["content"], "/toolUse/input"))

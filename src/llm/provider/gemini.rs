@@ -49,7 +49,7 @@ impl Api for GenerateContent {
         })
     }
 
-    fn body(&self, &Request { prompt, schema, format, .. }: &Request<'_>) -> Value {
+    fn request_body(&self, &Request { prompt, schema, format, .. }: &Request<'_>) -> Value {
         let content = |(role, text): &(MessageRole, String)| json!({"role": if *role == MessageRole::Assistant { "model" } else { "user" }, "parts": [{"text": text}]});
         let mut body = json!({"systemInstruction": {"parts": [{"text": prompt.system}]}});
         body["contents"] = prompt.messages.iter().map(content).collect();
@@ -68,7 +68,7 @@ impl Api for GenerateContent {
         body
     }
 
-    fn reply(&self, response: &Value) -> Result<String, NoAnswer> {
+    fn reply_text(&self, response: &Value) -> Result<String, NoAnswer> {
         let candidate = &response["candidates"][0];
         match response["promptFeedback"]["blockReason"]
             .as_str()

@@ -118,10 +118,10 @@ pub(super) trait Api: Sync {
     /// The dotted path in the body of one of `model_settings`, if the API has it.
     fn setting_path(&self, name: &'static str) -> Option<&'static str>;
 
-    fn body(&self, request: &Request<'_>) -> Value;
+    fn request_body(&self, request: &Request<'_>) -> Value;
 
     /// The text that should hold the verdict: the arguments of each call, if the tool was called.
-    fn reply(&self, response: &Value) -> Result<String, NoAnswer>;
+    fn reply_text(&self, response: &Value) -> Result<String, NoAnswer>;
 
     fn usage(&self, response: &Value) -> Option<Usage>;
 }
@@ -203,7 +203,7 @@ mod tests {
             ("google", json!({"candidates": [{"content": {"parts": google}}]})),
             ("bedrock", json!({"output": {"message": {"content": bedrock}}})),
         ] {
-            let reply = api(provider).reply(&response).unwrap();
+            let reply = api(provider).reply_text(&response).unwrap();
             assert_eq!(reply, r#"{"pass":true}{"pass":false}"#, "{provider}");
         }
     }
@@ -217,7 +217,7 @@ mod tests {
             ("RECITATION", NoAnswer::Refused("RECITATION".into())),
         ] {
             let response = json!({"candidates": [{"finishReason": reason}]});
-            assert_eq!(api("google").reply(&response), Err(want));
+            assert_eq!(api("google").reply_text(&response), Err(want));
         }
     }
 }

@@ -57,7 +57,7 @@ impl Api for ChatCompletions {
         }
     }
 
-    fn body(&self, &Request { model, prompt, schema, format }: &Request<'_>) -> Value {
+    fn request_body(&self, &Request { model, prompt, schema, format }: &Request<'_>) -> Value {
         let mut messages = vec![json!({"role": "system", "content": prompt.system})];
         messages.extend(
             prompt.messages.iter().map(|(role, text)| json!({"role": role, "content": text})),
@@ -82,7 +82,7 @@ impl Api for ChatCompletions {
         body
     }
 
-    fn reply(&self, response: &Value) -> Result<String, NoAnswer> {
+    fn reply_text(&self, response: &Value) -> Result<String, NoAnswer> {
         let choice = &response["choices"][0];
         let message = &choice["message"];
         match choice["finish_reason"].as_str() {

@@ -19,7 +19,7 @@ use tokio::sync::Notify;
 use tokio::time::sleep;
 
 pub(crate) use self::pool::LimiterPool;
-pub(crate) use self::quota::{ByteQuota, Traffic};
+pub(crate) use self::quota::{ByteQuota, TrafficSource};
 use self::state::{Admission, Attempt, LimiterState};
 use super::credentials::Credentials;
 use super::retry::{Failure, Fault};

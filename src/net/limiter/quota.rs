@@ -11,7 +11,7 @@ const OVERHEAD: usize = 4096;
 
 /// Where the traces come from, which decides what happens when calls cannot keep up with them.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum Traffic {
+pub(crate) enum TrafficSource {
     /// Live traffic cannot wait, so its calls are shed.
     Live,
     /// Recorded traces are never shed. Their reader waits in [`ByteQuota::wait_for_capacity`].
@@ -23,7 +23,7 @@ pub(crate) enum Traffic {
 #[derive(Debug)]
 pub(crate) struct ByteQuota {
     limit: usize,
-    traffic: Traffic,
+    traffic: TrafficSource,
     used: Mutex<usize>,
     freed: Condvar,
 }
@@ -36,13 +36,13 @@ pub(crate) struct QuotaPermit {
 }
 
 impl ByteQuota {
-    pub(crate) fn new(limit: usize, traffic: Traffic) -> Arc<Self> {
+    pub(crate) fn new(limit: usize, traffic: TrafficSource) -> Arc<Self> {
         Arc::new(Self { limit, traffic, used: Mutex::new(0), freed: Condvar::new() })
     }
 
     /// Whether a further call must be shed.
     pub(crate) fn must_shed(&self) -> bool {
-        self.traffic == Traffic::Live && *self.used.lock() >= self.limit
+        self.traffic == TrafficSource::Live && *self.used.lock() >= self.limit
     }
 
     /// Counts a call with a payload of so many bytes, even past the limit.
@@ -71,7 +71,7 @@ mod tests {
 
     #[test]
     fn a_full_quota_sheds_or_waits() {
-        let quota = ByteQuota::new(100_000, Traffic::Live);
+        let quota = ByteQuota::new(100_000, TrafficSource::Live);
         assert!(!quota.must_shed());
         let oversized = quota.acquire(200_000);
         assert!(quota.must_shed());

@@ -8,7 +8,7 @@
 
 mod config;
 #[cfg(not(feature = "kafka"))]
-#[path = "absent.rs"]
+#[path = "disabled.rs"]
 mod consumers;
 #[cfg(feature = "kafka")]
 mod consumers;

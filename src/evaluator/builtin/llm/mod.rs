@@ -20,7 +20,7 @@ use serde_json::{Map, Value};
 use self::input_source::InputSource;
 use crate::config::ConfigError;
 use crate::evaluator::{Context, Evaluator, Input, Profile, Registry, Reply};
-use crate::llm::{Admitted, Judge, JudgeSpec, Template, Verdict};
+use crate::llm::{Judge, JudgeSpec, SampledCall, Template, Verdict};
 use crate::model::score::{Kind, Rank, Reason, Score, ScoreValue, Unscored};
 use crate::model::value;
 use crate::model::value::unparsed::Unparsed;
@@ -132,7 +132,7 @@ impl JudgeEvaluator {
 impl Evaluator for JudgeEvaluator {
     fn evaluate(&self, input: &Input<'_>) -> Result<Reply, Unscored> {
         let service = input.case().root().origin().service();
-        let Admitted { probability, cut, verdict } =
+        let SampledCall { probability, cut, verdict } =
             self.with_fields(input, |fields| self.judge.ask(fields, service, input.draw()))?;
         let (result_fields, judge) = (Arc::clone(&self.result_fields), Arc::clone(&self.judge));
         let results = verdict.map(move |verdict| {

@@ -8,8 +8,8 @@ use crate::testing::{SpanBuilder, engine, span, trace};
 fn prompt(evaluator: &str, spans: &[SpanBuilder]) -> Result<String, String> {
     let (engine, trace) = (engine(&format!("[{evaluator}]")).unwrap(), trace(spans.to_vec()));
     let case = Case::new(&trace);
-    let (binding, _) = engine.bindings().next().unwrap();
-    match binding.evaluator.preview(&Input::new(&case, &binding.mapping, 0.0)).unwrap() {
+    let (configured, _) = engine.evaluators().next().unwrap();
+    match configured.evaluator.preview(&Input::new(&case, &configured.mapping, 0.0)).unwrap() {
         Ok(prompt) => Ok(prompt.split_once("[user]\n").unwrap().1.to_owned()),
         Err(unscored) => Err(format!("{}: {}", unscored.reason, unscored.detail.unwrap())),
     }

@@ -18,7 +18,7 @@ use crate::config::ConfigError;
 use crate::model::score::{Reason, Unscored};
 use crate::net::client::{self, Answer};
 use crate::net::credentials::Credentials;
-use crate::net::limiter::{ByteQuota, Limiter, LimiterPool, Policy, Traffic};
+use crate::net::limiter::{ByteQuota, Limiter, LimiterPool, Policy, TrafficSource};
 use crate::net::retry::{Failure, Fault};
 use crate::redact::server_message;
 use crate::util::clock::Time;
@@ -31,13 +31,13 @@ const MAX_ANSWER: usize = 256 << 10;
 /// The remote servers of one config.
 #[derive(Default)]
 pub(crate) struct RemoteServers {
-    traffic: Traffic,
+    traffic: TrafficSource,
     limiters: Arc<LimiterPool>,
     servers: Mutex<Vec<Arc<Server>>>,
 }
 
 impl RemoteServers {
-    pub(crate) fn new(traffic: Traffic, limiters: Arc<LimiterPool>) -> Self {
+    pub(crate) fn new(traffic: TrafficSource, limiters: Arc<LimiterPool>) -> Self {
         Self { traffic, limiters, servers: Mutex::default() }
     }
 
@@ -71,7 +71,7 @@ pub(crate) struct Server {
 impl Server {
     fn new(
         config: &RemoteConfig,
-        traffic: Traffic,
+        traffic: TrafficSource,
         limiters: &LimiterPool,
     ) -> Result<Self, String> {
         let RemoteConfig { endpoint, headers, tls, .. } = config;

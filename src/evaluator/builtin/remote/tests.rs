@@ -11,7 +11,7 @@ use super::messages::{EvaluateResponse, METHOD, NamedResult, Outcome};
 use super::*;
 use crate::evaluator::{Engine, Resources};
 use crate::model::trace::Trace;
-use crate::net::limiter::Traffic;
+use crate::net::limiter::TrafficSource;
 use crate::service::Config;
 use crate::testing::{span, trace};
 
@@ -35,10 +35,14 @@ async fn serve<F: Future<Output = Response> + Send + 'static>(
 }
 
 fn load(settings: &str, entries: &str) -> Result<Arc<Engine>, ConfigError> {
-    load_for(Traffic::Live, settings, entries)
+    load_for(TrafficSource::Live, settings, entries)
 }
 
-fn load_for(traffic: Traffic, settings: &str, entries: &str) -> Result<Arc<Engine>, ConfigError> {
+fn load_for(
+    traffic: TrafficSource,
+    settings: &str,
+    entries: &str,
+) -> Result<Arc<Engine>, ConfigError> {
     let text = format!("custom_evaluators: {{Mine: {{{settings}}}}}\nevaluators: [{entries}]");
     let (config, resources) =
         (Config::parse("c.yaml", &text)?, Resources { traffic, ..Resources::default() });
@@ -206,11 +210,11 @@ async fn uses_of_one_server_share_its_concurrency() {
 fn a_full_queue_sheds_live_traffic_only() {
     let large = trace([span(1, 0).attribute("output.value", "x".repeat(1 << 20))]);
     let settings = "endpoint: 'http://127.0.0.1:1', queue_mib: 1";
-    let engine = load_for(Traffic::Live, settings, "Mine").unwrap();
+    let engine = load_for(TrafficSource::Live, settings, "Mine").unwrap();
     let (first, second) = (engine.score(&large), engine.score(&large));
     assert_eq!(second.evaluations[0].result.as_ref().unwrap_err().reason, Reason::Overload);
     drop(first);
-    let engine = load_for(Traffic::Recorded, settings, "Mine").unwrap();
+    let engine = load_for(TrafficSource::Recorded, settings, "Mine").unwrap();
     assert!([engine.score(&large), engine.score(&large)].iter().all(|it| it.pending.is_some()));
 }
 

@@ -16,7 +16,7 @@ fn marked(marks: &Value) -> Trace {
 
 fn missing(engine: &Arc<Engine>, marks: &Value) -> Vec<Evaluation> {
     let trace = marked(marks);
-    finish(engine.score_missing(&trace).0, &trace)
+    finish(engine.score_unless_inherited(&trace).0, &trace)
 }
 
 #[test]
@@ -74,7 +74,7 @@ fn span_scores_are_inherited_one_by_one() {
 fn a_case_that_has_its_scores_waits_for_nothing_and_only_live_traffic_inherits() {
     let engine = engine("Probe: {act: never, evaluation_name: a}");
     let trace = marked(&json!({"1": {"a.score": 1.0, "a.label": "pass"}}));
-    let (scoring, inherited) = engine.score_missing(&trace);
+    let (scoring, inherited) = engine.score_unless_inherited(&trace);
     assert_eq!((scoring.evaluations.len(), scoring.pending.is_some(), inherited), (0, false, 1));
     assert!(engine.score(&trace).pending.is_some());
 }

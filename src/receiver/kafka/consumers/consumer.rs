@@ -29,6 +29,7 @@ use crate::delivery::Awaited;
 use crate::processor::Scorer;
 use crate::receiver::kafka::partition::StepOutcome;
 use crate::util::clock::Time;
+use crate::util::panic::exit_on_panic;
 
 /// How long the loop sleeps when it has nothing to do. Records that arrive meanwhile are handled together.
 const IDLE_SLEEP: Duration = Duration::from_millis(20);
@@ -81,7 +82,9 @@ impl<'a> Consumer<'a> {
             (Arc::downgrade(&client), Arc::clone(&member.is_connected));
         let timeout = member.config.max_fetch_wait.0 + Duration::from_secs(3);
         thread::Builder::new().name("kafka-snapshot".into()).spawn(move || {
-            snapshot::take_snapshots(&weak_client, timeout, &sender, &is_connected)
+            exit_on_panic("a Kafka consumer's offset lookup", || {
+                snapshot::take_snapshots(&weak_client, timeout, &sender, &is_connected)
+            })
         })?;
         Ok(Self {
             member,

@@ -206,7 +206,7 @@ impl<R> PartitionState<R> {
     /// Gives producers time to retry. Call it only once every record from before the outage has been read.
     fn await_retries(&mut self) {
         if let Some(outage) = self.outage.as_ref().filter(|_| self.has_records) {
-            self.assembler.recover_from(self.merge.in_records_time(outage.end));
+            self.assembler.wait_for_retries_after(self.merge.in_records_time(outage.end));
         }
     }
 
@@ -219,7 +219,7 @@ impl<R> PartitionState<R> {
         ship: impl FnMut(Pass, Released, Vec<Request>) -> ShipmentTokens<R>,
     ) -> StepOutcome {
         let phase = self.phase;
-        let step = if self.assembler.held_bytes() > max_held_bytes {
+        let step = if self.assembler.open_bytes() > max_held_bytes {
             self.assembler.evict_to(max_held_bytes, &mut self.out);
             StepOutcome::Busy
         } else {
@@ -379,7 +379,7 @@ impl<R> PartitionState<R> {
         }
         self.has_records = true;
         if let Some(outage) = self.outage.as_ref().filter(|outage| outage.start <= now) {
-            self.assembler.recover_from(outage.end);
+            self.assembler.wait_for_retries_after(outage.end);
         }
         self.assembler.release_due(now, &mut self.out);
         if request.signal() == Signal::Traces {
@@ -389,7 +389,7 @@ impl<R> PartitionState<R> {
             return self.assembler.admit(request.spans(), now, &mut self.out);
         }
         for log in case::evidence_in(&request) {
-            self.assembler.admit_evidence(log, now, &mut self.out);
+            self.assembler.admit_content_log(log, now, &mut self.out);
         }
         let Checkpoint { forwarded, feedback, .. } = self.inherited[stream];
         if offset >= forwarded {

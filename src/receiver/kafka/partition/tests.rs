@@ -335,7 +335,7 @@ fn a_step_that_evicts_admits_nothing() {
         is_scattered: false,
     };
     owner.partition.streams()[SPANS].push(record);
-    let max_held_bytes = owner.partition.assembler().held_bytes() - 1;
+    let max_held_bytes = owner.partition.assembler().open_bytes() - 1;
     owner.partition.step(max_held_bytes, |_, _, _| ShipmentTokens { token: 0, held: Vec::new() });
     assert_eq!(owner.partition.assembler().open_traces(), 9);
 }
