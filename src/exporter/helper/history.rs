@@ -1,8 +1,8 @@
 //! What a lane's recent answers say of its destination. That tells a request that the destination
 //! cannot take from one that met an outage or bad luck.
 //!
-//! Invariant: a failure counts against a request only if another was delivered since its last one.
-//! So no outage, however long, makes a request look bad.
+//! Invariant: a failure counts against a request only if others were delivered since its last one,
+//! each at its first attempt. So neither an outage nor a rate limit makes a request look bad.
 
 /// A request is blamed once bad luck would explain its failures with no more than this probability.
 const CHANCE_TO_BLAME: f64 = 1e-9;
@@ -19,6 +19,8 @@ const MAX_REFUSALS: u32 = 24;
 #[derive(Default)]
 pub(in crate::exporter) struct History {
     deliveries: u64,
+    /// What `deliveries` was after the last delivery of a request that had failed before.
+    last_recovery: u64,
     /// The recent share of delivered requests that had failed before.
     failure_rate: f64,
     refusals_in_a_row: u32,
@@ -29,7 +31,7 @@ pub(in crate::exporter) struct History {
 pub(super) struct Suspicion {
     /// The lane's count of deliveries when the request last failed.
     deliveries: Option<u64>,
-    /// How often it failed although another request had been delivered since its last failure.
+    /// How often it failed while other requests had no trouble.
     lone_failures: i32,
 }
 
@@ -43,6 +45,9 @@ impl History {
     /// Notes that the destination took a request, which may have failed before.
     pub(in crate::exporter) fn note_delivery(&mut self, had_failed: bool) {
         self.deliveries += 1;
+        if had_failed {
+            self.last_recovery = self.deliveries;
+        }
         self.failure_rate += SMOOTHING * (f64::from(had_failed) - self.failure_rate);
         self.refusals_in_a_row = 0;
     }
@@ -56,7 +61,8 @@ impl History {
     /// Notes a failure of a request, and says whether it adds to the `suspicion` against it.
     pub(super) fn note_failure(&self, suspicion: &mut Suspicion) -> bool {
         let earlier = suspicion.deliveries.replace(self.deliveries);
-        let is_alone = earlier.is_some_and(|earlier| earlier < self.deliveries);
+        let is_alone =
+            earlier.is_some_and(|earlier| (self.last_recovery..self.deliveries).contains(&earlier));
         suspicion.lone_failures = suspicion.lone_failures.saturating_add(is_alone.into());
         is_alone
     }

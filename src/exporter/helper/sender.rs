@@ -205,14 +205,17 @@ impl BatchSender {
         if is_suspect && self.split_first(delivery) {
             return;
         }
-        let is_blamed = failures >= MIN_FAILURES && self.history.lock().blames(suspicion);
+        // A busy destination may have just run out of room, so older evidence is not enough then.
+        let is_blamed = failures >= MIN_FAILURES
+            && (is_denied || failed_alone)
+            && self.history.lock().blames(suspicion);
         if is_blamed && items == 1 {
             self.set_aside(&delivery.pending[0], DropReason::KeepsFailing, &failure.message).await;
             return delivery.finish_first();
         }
         self.metrics.retrying(wait, &failure.message);
-        let wants_probe =
-            is_denied && (suspicion.is_raised() || failures.is_multiple_of(MIN_FAILURES));
+        let wants_probe = self.may_probe(failure)
+            && (suspicion.is_raised() || failures.is_multiple_of(MIN_FAILURES));
         if wants_probe && self.probe(delivery).await {
             return;
         }
@@ -223,6 +226,16 @@ impl BatchSender {
         if delivery.pending[0].failures > 0 {
             sleep(wait).await;
             delivery.retries = delivery.retries.saturating_add(1);
+        }
+    }
+
+    /// A probe is one more request, and may overtake others. So none is sent to a destination that
+    /// asks for fewer, or during an ordinary outage if requests must arrive in order.
+    fn may_probe(&self, failure: &Failure) -> bool {
+        match failure.fault {
+            Fault::Denied => true,
+            Fault::Throttled => false,
+            _ => failure.retry_after.is_none() && self.lane.queue.num_consumers.get() > 1,
         }
     }
 

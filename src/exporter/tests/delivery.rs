@@ -184,13 +184,18 @@ async fn an_item_that_keeps_failing_costs_nothing_beside_it() {
         (Fault::Rejected, "{}", "refused"),
         (Fault::Denied, "{}", "keeps_failing"),
         (Fault::Denied, alone, "keeps_failing"),
+        (Fault::Unavailable, "{}", "keeps_failing"),
+        (Fault::Unavailable, &alone.replace("consumers: 1", "consumers: 2"), "keeps_failing"),
     ] {
         let rig = Rig::new(queue, "{}", move |request| {
             accept_if(!request.spans().any(|span| is_bad(span.trace_id().number())), fault)
         });
-        rig.deliver(cases(420, 1, 10)).await;
+        cases(420, 1, 10).for_each(|shipment| rig.dispatcher.ship(shipment));
+        for id in 421..450 {
+            rig.deliver([of_cases([sized_case(id, 1, 10)])]).await;
+        }
         let counts = ["spans_exported", reason].map(|name| metric(&rig.shared, name));
-        assert_eq!(counts, [412, 8], "{fault:?} with {queue}");
+        assert_eq!(counts, [441, 8], "{fault:?} with {queue}");
         assert_eq!(rig.dispatcher.memory().used(), 0);
     }
 }
@@ -204,6 +209,21 @@ async fn bad_luck_is_not_blamed_on_the_data() {
         let rig = Rig::new(queue, retry, move |_| accept_if(rng.lock().bool(), fault));
         rig.deliver(cases(2000, 1, 500)).await;
         assert_eq!(metric(&rig.shared, "spans_exported"), 2000, "{fault:?}");
+        assert!(metric(&rig.shared, "export_retries") > 100);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_others_crowd_out_of_a_rate_limit_is_not_blamed() {
+    for fault in [Fault::Throttled, Fault::Unavailable] {
+        let (start, window) = (Time::now(), Mutex::new((0, 0)));
+        let rig = Rig::new("batch: {max_size: 1, sizer: bytes}", "{}", move |_| {
+            let (minute, mut window) = ((Time::now() - start).as_secs() / 60, window.lock());
+            *window = (minute, if window.0 == minute { window.1 + 1 } else { 1 });
+            accept_if(window.1 <= 100, fault)
+        });
+        rig.deliver(cases(4000, 1, 10)).await;
+        assert_eq!(metric(&rig.shared, "spans_exported"), 4000, "{fault:?}");
         assert!(metric(&rig.shared, "export_retries") > 100);
     }
 }
