@@ -148,12 +148,13 @@ fn read(answer: &Answer, signal: Signal) -> Result<ExportResponse, Failure> {
     let retry_info = status.get_details_retry_info();
     let fault = match status.code() {
         Code::Ok => return Ok(response(answer, signal).unwrap_or_default()),
-        Code::ResourceExhausted if retry_info.is_none() && is_about_size(status.message()) => {
+        Code::ResourceExhausted if retry_info.is_none() && says_any(&status, &TOO_LARGE) => {
             Fault::Unsupported
         }
         // This is how tonic servers refuse a message over their limit.
         Code::OutOfRange if status.message().contains("length too large") => Fault::Unsupported,
         Code::ResourceExhausted => Fault::Throttled,
+        Code::Internal if says_any(&status, &MALFORMED) => Fault::Rejected,
         Code::DeadlineExceeded => Fault::Timeout,
         Code::Cancelled | Code::Aborted | Code::OutOfRange | Code::Unavailable | Code::DataLoss => {
             Fault::Unavailable
@@ -166,13 +167,17 @@ fn read(answer: &Answer, signal: Signal) -> Result<ExportResponse, Failure> {
     Err(failure.with_retry_after(retry_info.and_then(|info| info.retry_delay)))
 }
 
-/// Whether a `RESOURCE_EXHAUSTED` is a limit on the size of one message. Rate limits and quotas have
-/// the same code, so only the words tell. Other words for it are found out when smaller requests pass.
-fn is_about_size(message: &str) -> bool {
-    const WORDS: [&str; 6] =
-        ["larger than", "too large", "too big", "maximum size", "message size", "smaller batches"];
-    let message = message.to_ascii_lowercase();
-    WORDS.iter().any(|words| message.contains(words))
+/// How a `RESOURCE_EXHAUSTED` says that one message is too large. Rate limits have the same code.
+const TOO_LARGE: [&str; 6] =
+    ["larger than", "too large", "too big", "maximum size", "message size", "smaller batches"];
+
+/// How an `INTERNAL` says that a message cannot be decoded, as the Collector does for a malformed id.
+const MALFORMED: [&str; 2] = ["grpc: failed to unmarshal", "grpc: error unmarshalling request"];
+
+/// With other words, a request that is at fault is found out when it fails while others succeed.
+fn says_any(status: &tonic::Status, phrases: &[&str]) -> bool {
+    let message = status.message().to_ascii_lowercase();
+    phrases.iter().any(|phrase| message.contains(phrase))
 }
 
 fn response(answer: &Answer, signal: Signal) -> Option<ExportResponse> {
@@ -215,6 +220,7 @@ mod tests {
             (Status::out_of_range(""), (Fault::Unavailable, None)),
             (Status::deadline_exceeded(""), (Fault::Timeout, None)),
             (Status::invalid_argument("bad"), (Fault::Rejected, None)),
+            (Status::internal("grpc: failed to unmarshal the message"), (Fault::Rejected, None)),
             (Status::unimplemented(""), (Fault::Denied, None)),
             (hinted(Code::Internal), (Fault::Denied, None)),
         ] {
