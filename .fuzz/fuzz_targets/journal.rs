@@ -10,15 +10,12 @@ use std::path::Path;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use evalcol::internals::Time;
-use evalcol::internals::{Dispatcher, Outbox, WhenFull};
-use evalcol::internals::Memory;
+use evalcol::internals::{
+    Dispatcher, Journal, JournalSettings, Memory, Outbox, Recovered, ScoredCase, Shipment, Stage,
+    Storage, SyncPolicy, Telemetry, Time, WhenFull,
+};
 use evalcol::otlp::{Request, Signal};
 use evalcol::score::{Direction, Evaluation, Kind, Reason, Score, ScoreSpec};
-use evalcol::internals::{ScoredCase, Shipment, Stage};
-use evalcol::internals::{Journal, JournalSettings as Settings, Recovered};
-use evalcol::internals::{Storage, SyncPolicy};
-use evalcol::internals::Telemetry;
 use evalcol_fuzz::{assemble, recordings, write_seeds};
 use tempfile::TempDir;
 use tokio::runtime::{Builder, Runtime};
@@ -31,8 +28,11 @@ const FIELDS: usize = 21;
 libfuzzer_sys::fuzz_target!(init: seed(), |input: &[u8]| check(input));
 
 fn open(directory: &Path) -> (Dispatcher, Outbox, Recovered) {
-    let settings =
-        Settings { max_bytes: 256 << 10, sync: SyncPolicy::Interval, usual_wait: Duration::ZERO };
+    let settings = JournalSettings {
+        max_bytes: 256 << 10,
+        sync: SyncPolicy::Interval,
+        usual_wait: Duration::ZERO,
+    };
     let (memory, telemetry) = (Memory::new(1 << 30), Arc::<Telemetry>::default());
     let storage = Storage::open(directory.to_owned()).unwrap();
     let (journal, recovered) = Journal::open(&storage, settings, &memory, &telemetry).unwrap();

@@ -47,20 +47,20 @@ pub fn assemble(requests: &[Request]) -> Released {
     for request in requests {
         assembler.admit(request.spans(), Time(1), &mut out);
         for (_, log) in request.log_records().filter(|(_, log)| evalcol::case::is_evidence(log)) {
-            assembler.admit_evidence(log.detached(), Time(1), &mut out);
+            assembler.admit_content_log(log.detached(), Time(1), &mut out);
         }
     }
     while let Some(deadline) = assembler.next_deadline() {
         assembler.release_due(deadline, &mut out);
     }
-    assert_eq!((assembler.open_traces(), assembler.held_bytes()), (0, 0));
+    assert_eq!((assembler.open_traces(), assembler.open_bytes()), (0, 0));
     let sorted = |spans: &mut dyn Iterator<Item = Span>| {
         let mut bytes: Vec<_> = spans.map(|span| span.bytes().to_vec()).collect();
         bytes.sort();
         bytes
     };
     assert_eq!(
-        sorted(&mut out.traces.iter().flat_map(Trace::spans).chain(&out.strays).cloned()),
+        sorted(&mut out.traces.iter().flat_map(Trace::spans).chain(&out.unscored).cloned()),
         sorted(&mut requests.iter().flat_map(Request::spans))
     );
     out

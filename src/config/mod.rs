@@ -8,7 +8,7 @@
 //! | check a value while it is read | `#[serde(try_from = "String")]` |
 //! | accept several shapes | `#[serde(try_from = "Node")]`; `untagged` and `flatten` lose the line |
 //! | check a value later | [`Located`] or [`Node`], then their `error` |
-//! | let `key:` with no body mean "on" | [`present`] |
+//! | let `key:` with no body mean "on" | `present` |
 
 mod collector;
 mod components;

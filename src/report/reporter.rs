@@ -16,7 +16,7 @@ use crate::model::score::{Evaluation, Score, ScoreSpec, ScoreValue};
 use crate::model::shipment::ScoredCase;
 use crate::redact::Redaction;
 
-/// Turns scored cases into a [`Summary`], and summaries into a [`Report`]. Threads can share one.
+/// Turns scored cases into a `Summary`, and summaries into a `Report`. Threads can share one.
 #[derive(Default)]
 pub struct Reporter {
     specs: Vec<&'static ScoreSpec>,

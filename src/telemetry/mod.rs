@@ -18,7 +18,7 @@ pub(crate) use self::throttle::Throttle;
 use crate::model::score::{Evaluation, ScoreSpec};
 use crate::model::trace::Trace;
 
-/// The registry, and the metrics that more than one stage touches. A stage registers its own with [`Telemetry::register`].
+/// The registry, and the metrics that more than one stage touches. A stage registers its own with `register`.
 pub struct Telemetry {
     registry: Registry,
     scores: ScoreMetrics,

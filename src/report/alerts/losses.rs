@@ -27,7 +27,7 @@ impl Loss {
     }
 }
 
-pub(super) const LOSS_ALERTS: [Loss; 11] = [
+pub(super) const LOSS_ALERTS: [Loss; 12] = [
     Loss::dropped("EvalcolSpansDropped", "critical", "evalcol_spans_dropped_total"),
     Loss::dropped("EvalcolLogsDropped", "critical", "evalcol_log_records_dropped_total"),
     Loss::dropped("EvalcolMetricsDropped", "critical", "evalcol_metric_points_dropped_total"),
@@ -51,6 +51,15 @@ pub(super) const LOSS_ALERTS: [Loss; 11] = [
             "EvalcolRequestsRejected",
             "evalcol_receiver_requests_total",
             "Requests were rejected as {{ $labels.outcome }}, and senders do not retry those",
+        )
+    },
+    Loss {
+        matchers: r#"reason="too_large""#,
+        by: "evaluator",
+        ..Loss::warning(
+            "EvalcolValuesTooLarge",
+            "evalcol_unscored_total",
+            "{{ $labels.evaluator }} skipped a case that did not fit; raise limits.memory_mib",
         )
     },
     Loss::warning(

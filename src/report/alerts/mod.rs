@@ -202,6 +202,14 @@ impl Alerts<'_> {
                 "Kafka: {{ $labels.problem }}; evalcol's log has the fix".to_owned(),
             ),
             (
+                ("EvalcolKafkaTopicTooSmall", "warning", "health"),
+                format!(
+                    "min by (topic) ({}) < 10000000",
+                    self.series("evalcol_kafka_topic_max_message_bytes", "")
+                ),
+                "Producers drop large traces: raise max.message.bytes of {{ $labels.topic }} to 10 MB".to_owned(),
+            ),
+            (
                 ("EvalcolKafkaBehind", "warning", "health"),
                 format!("sum({lag}) > 10000 and sum({lag}) > sum({lag} offset {quarter})"),
                 "{{ $value }} records are unread, and more come than are read".to_owned(),

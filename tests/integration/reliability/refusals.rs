@@ -182,8 +182,9 @@ fn a_resend_keeps_only_what_is_still_refused() {
     assert_eq!(evalcol.export(&request((1..=200).map(root))), 200);
     wait_until("every span", || evalcol.metric("evalcol_spans_set_aside_total", "") == 200);
     drop(evalcol);
-    *rig.rule.lock() =
-        Box::new(|_, spans| spans.iter().any(|span| trace_of(span) % 50 == 0).then(|| status(400)));
+    *rig.rule.lock() = Box::new(|_, spans| {
+        spans.iter().any(|span| trace_of(span).is_multiple_of(50)).then(|| status(400))
+    });
     assert!(rig.backlog("resend").1.contains("sent 196 of 200 items, and 4 stay"));
     assert!(rig.backlog("list --json").1.contains(r#""count":4,"#));
     assert!(rig.backlog("discard --exporter other").1.starts_with("nothing"));
