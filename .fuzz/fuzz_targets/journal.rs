@@ -113,8 +113,8 @@ fn journal_of(requests: &[Request]) -> Vec<u8> {
     let shipped = &requests[..requests.len().min(2)];
     let (name, direction) = ("tone".into(), Direction::Minimize);
     let spec = ScoreSpec { name, kind: Kind::Llm, direction, threshold: Some(0.5) }.intern();
-    let departures = assemble(shipped);
-    let cases = departures.traces.into_iter().flat_map(|trace| {
+    let released = assemble(shipped);
+    let cases = released.traces.into_iter().flat_map(|trace| {
         let results =
             [Ok(Score::from(0.25).because("why")), Ok(true.into()), Err(Reason::Timeout.into())];
         let span_id = trace.root().id();
@@ -126,7 +126,7 @@ fn journal_of(requests: &[Request]) -> Vec<u8> {
     });
     let passthrough =
         shipped.iter().filter(|one| one.signal() != Signal::Traces).cloned().collect();
-    let (unscored, cases) = (departures.unscored, cases.collect());
+    let (unscored, cases) = (released.unscored, cases.collect());
     dispatcher.ship(Shipment { unscored, cases, passthrough, ..Shipment::default() });
     journal.close(true);
 

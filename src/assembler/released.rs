@@ -54,7 +54,7 @@ pub struct Released {
     pub traces: Vec<Trace>,
     /// Spans that are to be forwarded unscored.
     pub unscored: Vec<Span>,
-    /// In a recording, the events that may be [feedback](crate::model::case::feedback) on these traces.
+    /// In a recording, the events that may be feedback on these traces.
     pub feedback: Vec<Span>,
     /// In live traffic, when the items of each trace id arrived.
     pub windows: Vec<ArrivalWindow>,

@@ -6,6 +6,7 @@ import urllib.request
 from datetime import datetime
 
 import pytest
+
 from harness import PEERS, wait_for
 
 DAY = 86_400
