@@ -229,16 +229,17 @@ impl Assembler {
         }
     }
 
-    /// Removes every open trace unscored, for a later process to assemble again. Returns their spans,
-    /// trace by trace, and their evidence.
-    pub(crate) fn take_unfinished(&mut self) -> (Vec<Span>, Vec<LogRecord>) {
+    /// Removes every open trace, for a later process to assemble again. Returns a partial case for
+    /// each root, the other spans, and all the evidence.
+    pub(crate) fn take_unfinished(&mut self) -> (Vec<Trace>, Vec<Span>, Vec<LogRecord>) {
         (self.open_bytes, self.content_log_bytes) = (0, 0);
-        let (mut spans, mut logs) = (Vec::new(), Vec::new());
-        for (_, open) in self.open.drain() {
-            spans.extend(open.spans);
-            logs.extend(open.logs);
+        let (mut cases, mut spans, mut evidence) = (Vec::new(), Vec::new(), Vec::new());
+        for (_, mut open) in self.open.drain() {
+            evidence.extend_from_slice(&open.logs);
+            let topology = Topology::of(open.spans, &self.config.roots, &mut spans);
+            cases.extend(topology.cut(false, &mut open.logs, &mut spans));
         }
-        (spans, logs)
+        (cases, spans, evidence)
     }
 
     #[cfg(feature = "kafka")]

@@ -88,6 +88,13 @@ impl Released {
         }
     }
 
+    /// Every span, except for the further copies of one that was sent twice.
+    pub(crate) fn distinct_spans(&self) -> impl Iterator<Item = &Span> {
+        let unscored = self.unscored.iter().zip(&self.reasons);
+        let unscored = unscored.filter(|(_, reason)| **reason != UnscoredReason::Repeated);
+        self.traces.iter().flat_map(Trace::spans).chain(unscored.map(|(span, _)| span))
+    }
+
     /// How many spans are unscored for each [`UnscoredReason`].
     pub(crate) fn unscored_counts(&self) -> [u64; UnscoredReason::COUNT] {
         let mut counts = [0; UnscoredReason::COUNT];

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::Outbox;
 use super::journal::Journal;
 use super::queue::{Offer, OutboxQueue, SharedShipment, WhenFull};
-use crate::model::shipment::{ScoredCase, Shipment};
+use crate::model::shipment::{Keep, ScoredCase, Shipment};
 use crate::otlp::Span;
 use crate::telemetry::Telemetry;
 use crate::util::clock::Time;
@@ -109,7 +109,7 @@ impl Dispatcher {
         let mut is_shedding = false;
         let mut added = |part: &mut Shipment, more: usize| {
             bytes += more;
-            if bytes >= SHIPMENT_BYTES {
+            if bytes >= SHIPMENT_BYTES || (part.keep != Keep::No && !part.cases.is_empty()) {
                 // Giving up scores is worth it only if they are a good part of the shipment.
                 let would_help =
                     || part.cases.iter().map(ScoredCase::overhead).sum::<usize>() > bytes / 4;

@@ -52,6 +52,11 @@ impl ScoredCase {
         })
     }
 
+    /// Drops the skips and errors of an unfinished case, since the whole trace may do better.
+    pub(crate) fn keep_only_verdicts(&mut self) {
+        self.evaluations.retain(|evaluation| evaluation.result.is_ok());
+    }
+
     /// The spans that are to be exported.
     pub(crate) fn unsent_spans(&self) -> impl Iterator<Item = &Span> {
         let spans = if self.stage == Stage::Late { &[] } else { self.trace.spans() };
@@ -67,10 +72,10 @@ impl ScoredCase {
     }
 }
 
-/// A case whose spans were shipped before a restart, while a result was still out.
+/// A case that was shipped before a restart, while it was unfinished or a result was still out.
 #[derive(Debug)]
 pub(crate) struct PendingCase {
-    /// The spans, all of them sent.
+    /// The spans. Those that arrived after the restart have not been sent.
     pub trace: Trace,
     /// The evaluations that must not be made again.
     pub shipped: Vec<ShippedScore>,
@@ -87,13 +92,15 @@ pub(crate) struct ShippedScore {
 
 /// Whether the journal keeps a shipment's spans, marked as sent, so that a later process can score them.
 ///
-/// Unless this is `No`, the shipment holds either one case or unscored spans alone.
+/// Unless this is `No`, the shipment holds one case at most, and no span of another trace beside it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Keep {
     /// Nothing more will be scored.
     #[default]
     No,
-    /// The spans belong to unfinished traces, or a result of the case is still out.
+    /// The spans belong to unfinished traces, which the next process assembles again.
+    Unfinished,
+    /// A result of the case is still out.
     Yes,
     /// These are the last results of a case that was kept.
     NoLonger,

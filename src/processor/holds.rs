@@ -80,23 +80,29 @@ impl Holds {
                 ScoredCase { trace, name: case.name.clone(), evaluations: Vec::new(), ..case };
             task.ship(case, Stage::Pending, Keep::Yes);
             drop(unshipped);
-            task.ship_late_results(late, pending).await;
+            task.ship_late_results(late, pending, false).await;
         };
         self.spawn(wait);
         token
     }
 
-    /// Ships the results of a case whose spans were shipped before a restart: those in `case` at once,
-    /// and the `pending` ones as they come.
+    /// Goes on with a case that was shipped before a restart. The results in `case` and the spans that
+    /// are new are shipped at once, and the `pending` results as they come.
     pub(super) fn resume(&self, mut case: ScoredCase, pending: Option<Pending>, watch: Watch) {
-        let task = self.task(watch);
-        let Some(pending) = pending else { return task.ship(case, Stage::Late, Keep::NoLonger) };
+        let unscored = case.trace.spans().iter().filter(|span| !span.is_sent).cloned().collect();
         let evaluations = std::mem::take(&mut case.evaluations);
-        if !evaluations.is_empty() {
-            task.ship(ScoredCase { evaluations, ..case.clone() }, Stage::Late, Keep::Yes);
+        let cases = vec![ScoredCase { evaluations, ..case.clone() }];
+        let keep = if pending.is_some() { Keep::Yes } else { Keep::NoLonger };
+        self.dispatcher.ship(Shipment { unscored, cases, keep, ..Shipment::default() });
+        if let Some(pending) = pending {
+            case.trace.detach();
+            self.spawn(self.task(watch).ship_late_results(case, pending, false));
         }
-        case.trace.detach();
-        self.spawn(task.ship_late_results(case, pending));
+    }
+
+    /// Ships the verdicts on an unfinished `case` that come before the process exits.
+    pub(super) fn follow_unfinished(&self, case: ScoredCase, pending: Pending, watch: Watch) {
+        self.spawn(self.task(watch).ship_late_results(case, pending, true));
     }
 
     /// Ships the spans that are held now, without their results.
@@ -143,13 +149,26 @@ impl Task {
     }
 
     /// Ships each result of a case whose spans have been shipped.
-    async fn ship_late_results(mut self, mut case: ScoredCase, mut pending: Pending) {
+    async fn ship_late_results(
+        mut self,
+        mut case: ScoredCase,
+        mut pending: Pending,
+        is_unfinished: bool,
+    ) {
         while !pending.is_done() {
             tokio::select! {
                 biased;
                 Some(evaluations) = self.watch.poll(pending.next(&case.trace)) => {
-                    let keep = if pending.is_done() { Keep::NoLonger } else { Keep::Yes };
-                    self.ship(ScoredCase { evaluations, ..case.clone() }, Stage::Late, keep);
+                    let mut late = ScoredCase { evaluations, ..case.clone() };
+                    let keep = if is_unfinished {
+                        late.keep_only_verdicts();
+                        Keep::Unfinished
+                    } else if pending.is_done() {
+                        Keep::NoLonger
+                    } else {
+                        Keep::Yes
+                    };
+                    self.ship(late, Stage::Late, keep);
                 }
                 _ = self.pressure.changed(), if case.trace.spans().len() > 1 => case.trace = case.trace.root_alone(),
                 () = self.abandoning.cancelled() => {

@@ -128,6 +128,9 @@ impl Processor {
             feedback: Mutex::new(std::mem::take(&mut recovered.feedback)),
             emptied: Notify::new(),
         });
+        if storage.is_some() {
+            shared.quarantine.name_slow_cases()?;
+        }
         let sharding = Sharding { hasher: <_>::default(), shards: workers };
         let pending = std::mem::take(&mut recovered.pending);
         recovered.shipped_cases.extend(pending.iter().map(|case| case.trace.clone()));

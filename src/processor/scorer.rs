@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::pressure::{Pressure, Usage};
+use super::restart::{Watch, Watcher};
 use super::shared::Shared;
 use crate::assembler::{Assembler, Released};
 use crate::delivery::DeliveryToken;
@@ -24,11 +25,13 @@ pub(crate) struct Scorer {
     reported_bytes: usize,
     /// The charge for what the thread's assemblers hold besides spans.
     charge: Charge,
+    watcher: Watcher,
 }
 
 impl Scorer {
     pub(super) fn new(shared: Arc<Shared>) -> Self {
-        Self { charge: shared.memory.charge(0), shared, reported_traces: 0, reported_bytes: 0 }
+        let (charge, watcher) = (shared.memory.charge(0), shared.quarantine.watcher());
+        Self { charge, watcher, shared, reported_traces: 0, reported_bytes: 0 }
     }
 
     /// Scores the released traces and ships them with the unscored spans. Cases that wait for a result
@@ -45,15 +48,19 @@ impl Scorer {
             metrics.count_released(&out);
             let (evaluators, time) = (evaluators.read().clone(), Time::wall());
             out.traces.iter().for_each(|trace| loops.note_root(trace.root()));
+            if let Some(journal) = dispatcher.journal().filter(|it| it.has_unfinished_cases()) {
+                let begun = journal.extract_unfinished(&mut out.traces);
+                begun.into_iter().for_each(|case| self.resume(case));
+                journal.forget_unfinished(out.distinct_spans());
+            }
             let sent = Vec::from_iter(out.unscored.extract_if(.., |span| span.is_sent));
             if let (Some(journal), [_, ..]) = (dispatcher.journal(), &sent[..]) {
                 journal.discard_sent(&sent);
             }
             loops.note_unscored(&out.unscored, Time::now());
             let cases = out.traces.into_iter().filter_map(|trace| {
-                let watch = self.shared.quarantine.watch(&trace);
-                let (Scoring { name, evaluations, pending }, inherited) =
-                    watch.run(|| evaluators.engine.score_unless_inherited(&trace));
+                let ((Scoring { name, evaluations, pending }, inherited), watch) =
+                    self.watcher.run(&trace, || evaluators.engine.score_unless_inherited(&trace));
                 if inherited > 0 {
                     metrics.inherited.inc_by(inherited as u64);
                 }
@@ -67,26 +74,59 @@ impl Scorer {
         held
     }
 
-    /// Empties `assembler` at a stop. The spans are forwarded, because the storage may not outlive the
-    /// process, and are kept in the journal, because it may. Without a journal, traces are partial.
+    /// Empties `assembler` at a stop. The storage may not outlive the process, so the spans are forwarded
+    /// with the verdicts that their roots alone allow. The journal keeps them for the other evaluations,
+    /// in case it does. Without a journal, traces are partial.
     pub(super) fn forward_unfinished(&self, assembler: &mut Assembler, out: &mut Released) {
         let dispatcher = &self.shared.dispatcher;
         let Some(journal) = dispatcher.journal() else { return assembler.evict_to(0, out) };
-        let (mut spans, evidence) = assembler.take_unfinished();
+        let (traces, mut spans, evidence) = assembler.take_unfinished();
         journal.keep_evidence(evidence);
+        if !traces.is_empty() {
+            tracing::info!(
+                "{} cases are unfinished, and are scored in full only if the next start has this storage",
+                traces.len()
+            );
+        }
+        let engine = Arc::clone(&self.shared.evaluators.read().engine);
+        let mut awaited = Vec::new();
+        let mut score = |trace: &Trace| {
+            if !journal.may_score_unfinished(trace) || self.shared.quarantine.contains(trace) {
+                return None;
+            }
+            let ((Scoring { name, evaluations, pending }, _), watch) =
+                self.watcher.run(trace, || engine.score_unless_inherited(trace));
+            let (trace, stage, time) = (trace.clone(), Stage::Pending, Time::wall());
+            let mut case = ScoredCase { trace, name, evaluations, stage, time };
+            case.keep_only_verdicts();
+            let Some(pending) = pending else {
+                return (!case.evaluations.is_empty()).then_some(case);
+            };
+            awaited.push((ScoredCase { evaluations: Vec::new(), ..case.clone() }, pending, watch));
+            Some(case)
+        };
+        let cases = traces.into_iter().filter_map(|trace| {
+            score(&trace).or_else(|| {
+                spans.extend_from_slice(trace.spans());
+                None
+            })
+        });
+        let kept = || Shipment { keep: Keep::Unfinished, ..Shipment::default() };
+        dispatcher.ship_in_parts(Vec::new(), cases, kept);
         spans.retain(|span| !span.is_sent);
-        let kept = || Shipment { keep: Keep::Yes, ..Shipment::default() };
         dispatcher.ship_in_parts(spans, std::iter::empty(), kept);
+        for (case, pending, watch) in awaited {
+            self.shared.holds.follow_unfinished(case, pending, watch);
+        }
     }
 
-    /// Asks again for the results that were still out when the last process ended.
+    /// Makes the evaluations of a case that the last process shipped without them.
     pub(super) fn resume(&self, PendingCase { trace, shipped }: PendingCase) {
         let engine = Arc::clone(&self.shared.evaluators.read().engine);
-        let watch = self.shared.quarantine.watch(&trace);
-        let Scoring { name, evaluations, pending } = if self.is_quarantined(&trace) {
-            Scoring { name: None, evaluations: Vec::new(), pending: None }
+        let (Scoring { name, evaluations, pending }, watch) = if self.is_quarantined(&trace) {
+            (Scoring { name: None, evaluations: Vec::new(), pending: None }, Watch::default())
         } else {
-            watch.run(|| engine.resume(&trace, &shipped))
+            self.watcher.run(&trace, || engine.resume(&trace, &shipped))
         };
         let case = ScoredCase { trace, name, evaluations, stage: Stage::Late, time: Time::wall() };
         self.shared.holds.resume(case, pending, watch);

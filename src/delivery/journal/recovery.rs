@@ -140,6 +140,9 @@ impl Journal {
             journal.last_cases(found.shipments.into(), memory, &mut recovered.feedback);
         journal.apply_acks()?;
         let mut writer = journal.writer.lock();
+        // Otherwise the spans of these cases would be taken for repeats when they are assembled again.
+        let pending = &writer.index.pending;
+        recovered.shipped_cases.retain(|case| pending.unfinished(case.root()).is_none());
         // This write also proves that the directory is writable before any request is acknowledged.
         writer.checkpoint.written = writer.head.0;
         writer

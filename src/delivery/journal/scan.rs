@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::{fs, io};
 
 use bytes::Bytes;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 use prost::Message;
 
@@ -164,11 +164,11 @@ impl Scan<'_> {
                 let StoredShipment { items, cases, progress, .. } =
                     StoredShipment::decode(body).ok()?;
                 self.take_items(&items);
-                match progress {
-                    Some(progress) => self.add_progress(position, progress),
-                    None => (cases.iter().flat_map(|case| &case.evidence))
-                        .for_each(|&key| self.remove_evidence(key)),
+                if progress.as_ref().is_none_or(|progress| progress.done) {
+                    let evidence = cases.iter().flat_map(|case| &case.evidence);
+                    evidence.for_each(|&key| self.remove_evidence(key));
                 }
+                progress.into_iter().for_each(|progress| self.add_progress(position, progress));
                 self.found.index.note_shipment(
                     items.records.into_iter().map(Position).chain([position]),
                     header.tag,
@@ -280,7 +280,16 @@ impl Scan<'_> {
         let key = |span: &Span| (span.trace_id(), span.id());
         let sent = recovered.spans.iter().filter(|span| span.is_sent);
         let mut sent: HashMap<_, _> = sent.map(|span| (key(span), span.clone())).collect();
+        let roots = recovered.spans.iter().map(key).filter(|key| self.pending.contains_key(key));
+        let waiting_roots: HashSet<_> = roots.collect();
         for (segment, progress) in std::mem::take(&mut self.pending).into_values() {
+            if progress.unfinished {
+                if waiting_roots.contains(&progress.key()) {
+                    self.found.index.note_progress(&progress, segment);
+                    self.found.index.pending.insert(progress, &[], &[], memory);
+                }
+                continue;
+            }
             let logs = progress.evidence.iter().filter_map(|key| self.evidence.swap_remove(key));
             let logs = logs.map(|(_, log)| log).collect();
             let Some(case) = progress.restore(&mut sent, logs) else { continue };

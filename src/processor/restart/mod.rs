@@ -9,5 +9,5 @@ mod state_file;
 mod waits;
 
 pub(super) use self::learned_quiet::LearnedQuiet;
-pub(super) use self::quarantine::{Quarantine, Watch};
+pub(super) use self::quarantine::{Quarantine, Watch, Watcher};
 pub(super) use self::waits::Waits;

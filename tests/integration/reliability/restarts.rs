@@ -83,6 +83,45 @@ fn sigterm_forwards_unfinished_traces_and_the_next_start_scores_them_whole() {
 }
 
 #[test]
+fn a_root_leaves_a_stop_with_its_own_verdicts_and_gets_only_the_others_later() {
+    let (directory, sink) = (TempDir::new().unwrap(), Sink::start());
+    let directory = directory.path();
+    let start = |assembler| {
+        let keys = format!(
+            "assembler: {{quiet: 1ms, {assembler}}}\nevaluators:\n\
+             - MaxDuration: {{seconds: 3600, evaluation_name: quick}}\n\
+             - NoMatchingSpan: {{query: {{name_equals: {FORBIDDEN}}}, evaluation_name: safe, \
+               requires: [quick]}}"
+        );
+        start(directory, &sink, &keys)
+    };
+    assert_eq!(start("recovery: 1h").export(&request([leaf(3)])), 200);
+    let mut stopped = start("recovery: 1h");
+    assert_eq!(stopped.export(&request([root(1), root(2), root(3)])), 200);
+    stopped.stop();
+    assert_eq!([1, 2, 3].map(|trace| verdict(&sink, trace, "quick").unwrap()), ["pass"; 3]);
+    let at_the_stop = ["1 quick pass", "2 quick pass", "3 quick pass"];
+    assert_eq!(outcomes(directory), at_the_stop);
+
+    let mut stopped_again = start("recovery: 1h");
+    assert_eq!(stopped_again.export(&request([root(2)])), 200, "a sender's retry");
+    stopped_again.stop();
+    assert_eq!(outcomes(directory), at_the_stop);
+    assert_eq!(start("recovery: 1h").export(&request([leaf(1)])), 200);
+    let mut last = start("recovery: 0s");
+    last.receiver();
+    wait_until("the other verdicts", || outcomes(directory).len() >= 6);
+    last.stop();
+    assert_eq!(start("recovery: 0s").logged("waiting_spans="), "0");
+    let rest = ["1 safe fail", "2 safe pass", "3 safe fail"];
+    let expected = at_the_stop.into_iter().zip(rest).flat_map(<[_; 2]>::from);
+    assert_eq!(outcomes(directory), Vec::from_iter(expected));
+    let copies =
+        [root(1), leaf(1), root(2), root(3), leaf(3)].map(|it| sink.spans()[&key(&it)].len());
+    assert_eq!(copies, [1, 1, 2, 1, 1]);
+}
+
+#[test]
 fn a_case_that_is_read_back_from_the_backlog_leaves_out_the_spans_that_were_sent() {
     let (directory, sink) = (TempDir::new().unwrap(), Sink::start());
     let start = || start(directory.path(), &sink, &with_assembler("quiet: 1ms, recovery: 0s"));
@@ -270,4 +309,46 @@ fn a_verdict_that_is_still_out_is_asked_for_again_after_a_kill_and_after_a_stop(
     );
     assert_eq!(judge.calls.load(SeqCst), 4);
     assert!(sink.spans().values().all(|copies| copies.len() == 1));
+}
+
+#[test]
+fn a_judge_of_the_root_alone_is_asked_at_a_stop_and_again_only_if_it_did_not_answer() {
+    let (directory, sink, judge) = (TempDir::new().unwrap(), Sink::start(), Judge::start());
+    let directory = directory.path();
+    let start = || {
+        let keys = format!(
+            "assembler: {{quiet: 1ms, recovery: 0s}}\nshutdown_timeout: 30s\n\
+             judge: {{model: 'mock:judge', providers: {{mock: {{base_url: '{}'}}}}, timeout: 1h}}\n\
+             evaluators:\n\
+             - LLMJudge: {{rubric: quick, evaluation_name: quick}}\n\
+             - LLMJudge: {{rubric: slow, evaluation_name: slow}}",
+            judge.server.url
+        );
+        start(directory, &sink, &keys)
+    };
+    let answer = Value::StringValue("an answer in a log".into());
+    let mut answered = root(1);
+    answered.attributes[0].key = "output.value".into();
+    answered.attributes[0].value = Some(AnyValue { value: Some(answer) });
+    // The missing parent keeps the trace open.
+    let orphan = Span { parent_span_id: 2_u64.to_be_bytes().into(), ..span(1, 3, "below", 16) };
+    let mut first = start();
+    assert_eq!(first.export(&request([answered.clone(), orphan.clone()])), 200);
+    first.stop();
+    assert_eq!(outcomes(directory), ["1 quick_pass pass"]);
+
+    let second = start();
+    assert_eq!(second.export(&request([leaf(1)])), 200);
+    wait_until("the call to be repeated", || judge.calls.load(SeqCst) == 3);
+    wait_until("the new span", || sink.spans().len() == 3);
+    drop(second);
+    judge.release.cancel();
+    let mut third = start();
+    third.receiver();
+    wait_until("the verdict", || outcomes(directory).len() >= 2);
+    third.stop();
+    assert_eq!(start().logged("waiting_spans="), "0");
+    assert_eq!(outcomes(directory), ["1 quick_pass pass", "1 slow_pass pass"]);
+    assert_eq!(judge.calls.load(SeqCst), 4);
+    assert_delivered(&sink, &[answered, orphan, leaf(1)]);
 }
