@@ -37,8 +37,11 @@ pub(super) struct Console {
     /// How much is shown.
     #[serde(default)]
     verbosity: Verbosity,
-    /// What is masked or removed first.
-    #[serde(default)]
+    /// What is masked or removed first. Secrets and payment cards always are, unless this is `none`.
+    #[serde(
+        default = "Redaction::secrets_and_cards",
+        deserialize_with = "Redaction::with_secrets_and_cards"
+    )]
     redact: Redaction,
 }
 
@@ -73,8 +76,14 @@ impl Exporter for Console {
     }
 
     fn start(&self, context: &mut Context<'_>) -> Result<(), String> {
-        let view = View { verbosity: self.verbosity, colour: console::colors_enabled() };
-        let content = Content::Text(Arc::new(move |case, out| out.extend(view.show(case).bytes())));
+        // Redacting a case copies its whole trace. The default masks need only the texts that are shown.
+        let is_default = self.redact == Redaction::secrets_and_cards();
+        let masks = if is_default { self.redact.clone() } else { Redaction::default() };
+        let view = View { verbosity: self.verbosity, colour: console::colors_enabled(), masks };
+        let content = Content::Text(Arc::new(move |case, redaction, out| {
+            let block = if is_default { view.show(case) } else { view.show(&redaction.case(case)) };
+            out.extend(block.bytes());
+        }));
         context.open(Lane::local(content, Arc::new(Stdout)));
         Ok(())
     }
@@ -91,6 +100,8 @@ impl Sink for Stdout {
 struct View {
     verbosity: Verbosity,
     colour: bool,
+    /// Applied to each text before it is cut.
+    masks: Redaction,
 }
 
 impl View {
@@ -108,7 +119,7 @@ impl View {
         if self.verbosity == Verbosity::Detailed && scored.stage != Stage::Late {
             let case = Case::new(&scored.trace);
             for (name, content) in [("in ", case.input()), ("out", case.output())] {
-                let text = content.map(|content| fit(&value::text(content), WIDTH - 6));
+                let text = content.map(|content| self.fit(&value::text(content), WIDTH - 6));
                 lines.extend(text.map(|text| format!("{} {text}", self.dim(name))));
             }
         }
@@ -119,7 +130,7 @@ impl View {
             });
         lines.extend(wrap(brief.into_iter().map(|evaluation| self.badge(evaluation))));
         lines.extend(explained.into_iter().map(|evaluation| {
-            let why = fit(evaluation.explanation().unwrap_or_default(), MAX_EXPLANATION);
+            let why = self.fit(evaluation.explanation().unwrap_or_default(), MAX_EXPLANATION);
             format!("{}  {why}", self.badge(evaluation)).trim_end().to_owned()
         }));
         lines.join("\n  ") + "\n\n"
@@ -131,14 +142,14 @@ impl View {
             .find(|&outcome| evaluations.iter().any(|evaluation| evaluation.outcome() == outcome));
         let (mark, style) = self.mark_and_style(worst.unwrap_or(Outcome::Skipped));
         let root = scored.trace.root();
-        let name = fit(scored.name.as_deref().unwrap_or(root.name()), MAX_NAME);
+        let name = self.fit(scored.name.as_deref().unwrap_or(root.name()), MAX_NAME);
         let spans = match (scored.stage, scored.trace.spans().len()) {
             (Stage::Late, _) => "late scores".to_owned(),
             (Stage::Pending, count) => format!("{count} spans · more to come"),
             (Stage::Final, 1) => "1 span".to_owned(),
             (Stage::Final, count) => format!("{count} spans"),
         };
-        let (service, id) = (fit(root.origin().service(), MAX_NAME), scored.trace.id());
+        let (service, id) = (self.fit(root.origin().service(), MAX_NAME), scored.trace.id());
         let facts = format!("{service} · {:.1?} · {spans} · {id}", root.duration());
         format!("{}  {}", style.bold().apply_to(format!("{mark} {name}")), self.dim(&facts))
     }
@@ -149,10 +160,10 @@ impl View {
             Ok(ScoreValue::Bool(_)) if evaluation.outcome() != Outcome::Measured => String::new(),
             Ok(ScoreValue::Bool(boolean)) => format!(" {boolean}"),
             Ok(ScoreValue::Number(measure)) => format!(" {}", number(*measure)),
-            Ok(ScoreValue::Label(label)) => format!(" {}", fit(label, MAX_NAME)),
+            Ok(ScoreValue::Label(label)) => format!(" {}", self.fit(label, MAX_NAME)),
             Err(unscored) => format!(" ({})", unscored.reason),
         };
-        let name = fit(&evaluation.spec.name, MAX_NAME);
+        let name = self.fit(&evaluation.spec.name, MAX_NAME);
         style.apply_to(format!("{mark} {name}{result}")).to_string()
     }
 
@@ -170,11 +181,12 @@ impl View {
     fn dim(&self, text: &str) -> String {
         Style::new().force_styling(self.colour).dim().apply_to(text).to_string()
     }
-}
 
-/// `text` as one harmless line of at most `width` columns.
-fn fit(text: &str, width: usize) -> String {
-    truncate_str(&printable(&shorten(text, 4 * width)), width, "…").into_owned()
+    /// `text` as one harmless line of at most `width` columns.
+    fn fit(&self, text: &str, width: usize) -> String {
+        let text = self.masks.mask(text);
+        truncate_str(&printable(&shorten(&text, 4 * width)), width, "…").into_owned()
+    }
 }
 
 /// Sets `badges` side by side, in lines that fit.
@@ -209,7 +221,8 @@ mod tests {
             evaluation("other", 1, Err(Reason::Filtered.into())),
         ];
         let scored = case([root], evaluations);
-        let show = |verbosity| View { verbosity, colour: false }.show(&scored);
+        let view = |verbosity, colour| View { verbosity, colour, masks: Redaction::default() };
+        let show = |verbosity| view(verbosity, false).show(&scored);
         let want = "✗ ask�[2J  app · 1.0ms · 1 span · 00000000000000000000000000000001
   in  two lines
   ✓ safe  • length 0.5  - judge (budget)
@@ -219,6 +232,6 @@ mod tests {
         assert!(!show(Verbosity::Basic).contains("said"));
 
         let filtered = case([span(1, 0)], [evaluation("a", 1, Err(Reason::Filtered.into()))]);
-        assert_eq!(View { verbosity: Verbosity::Detailed, colour: true }.show(&filtered), "");
+        assert_eq!(view(Verbosity::Detailed, true).show(&filtered), "");
     }
 }

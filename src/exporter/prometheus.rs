@@ -17,7 +17,7 @@ use crate::model::case::Case;
 use crate::model::trace::Trace;
 use crate::net::listener::Endpoint;
 use crate::net::tls::ServerTls;
-use crate::redact::Redaction;
+use crate::redact::{Redaction, SECRETS_AND_CARDS};
 use crate::report::Dimensions;
 use crate::telemetry::{Breakdown, Readiness, Telemetry};
 
@@ -103,11 +103,13 @@ impl Exporter for Prometheus {
 
     fn start(&self, context: &mut Context<'_>) -> Result<(), String> {
         let telemetry = Arc::clone(&context.shared.telemetry);
+        telemetry.mask_classes(|class| SECRETS_AND_CARDS.mask(class));
         let (dimensions, labels) = self.labels()?;
         if !labels.is_empty() {
             let values = move |trace: &Trace, take: &mut dyn FnMut(&str)| {
                 let case = Case::new(trace);
-                dimensions.of(&case).iter().for_each(|it| take(it.as_deref().unwrap_or_default()));
+                let values = dimensions.masked(&case, &SECRETS_AND_CARDS);
+                values.iter().for_each(|it| take(it.as_deref().unwrap_or_default()));
             };
             let max_combinations = self.max_combinations.into();
             telemetry.break_down_scores(Breakdown {

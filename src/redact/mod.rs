@@ -13,7 +13,7 @@ mod unescaped;
 mod wire;
 
 use std::borrow::Cow;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
@@ -36,6 +36,10 @@ pub(crate) fn server_message(message: &str, max_bytes: usize) -> String {
     let masker = Masker::new(PiiKind::ALL.to_vec(), Vec::new());
     shorten(masker.text("", message).trim(), max_bytes).into_owned()
 }
+
+/// The masks of what has no `redact` setting: metrics, analyses and the reports of `eval`.
+pub(crate) static SECRETS_AND_CARDS: LazyLock<Redaction> =
+    LazyLock::new(Redaction::secrets_and_cards);
 
 /// What is hidden from a destination. Secrets, such as API keys and tokens, are masked by any such block.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -85,7 +89,7 @@ impl Redaction {
         Ok(Self(Some(Arc::new(Policy { masker, drop_content, keep_attributes }))))
     }
 
-    /// The default of judges, remote evaluators and the page.
+    /// The default of judges, remote evaluators, the console and the page.
     pub(crate) fn secrets_and_cards() -> Self {
         let masker = Masker::new(vec![PiiKind::Card], Vec::new());
         Self(Some(Arc::new(Policy { masker, drop_content: false, keep_attributes: None })))
@@ -112,12 +116,17 @@ impl Redaction {
 
     /// Masks `text`. If it is JSON, it stays valid.
     pub(crate) fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        self.0.as_ref().map_or(text.into(), |policy| policy.masker.text("", text))
+        self.mask_under("", text)
+    }
+
+    /// Masks `text`, which is the value of `key`.
+    pub(crate) fn mask_under<'a>(&self, key: &str, text: &'a str) -> Cow<'a, str> {
+        self.0.as_ref().map_or(text.into(), |policy| policy.masker.text(key, text))
     }
 
     /// Whether anything is masked in `text`, which is the value of `key`.
     pub(crate) fn masks(&self, key: &str, text: &str) -> bool {
-        self.0.as_ref().is_some_and(|policy| policy.masker.text(key, text) != text)
+        self.mask_under(key, text) != text
     }
 
     /// Masks the strings, keys and numbers of `value`.

@@ -6,6 +6,7 @@ use crate::model::case::Case;
 use crate::model::shipment::ScoredCase;
 use crate::model::trace::Expectation;
 use crate::otlp::{SpanId, TraceId};
+use crate::redact::SECRETS_AND_CARDS;
 use crate::util::text::shorten;
 
 /// A case that fails the run, whatever the evaluators say.
@@ -50,7 +51,7 @@ impl DatasetCoverage {
             self.raised.push(FailedCase {
                 case: scored.name.as_deref().unwrap_or_default().to_owned(),
                 reason: FailedCaseReason::TaskRaised,
-                explanation: match error {
+                explanation: match &*SECRETS_AND_CARDS.mask(error) {
                     "" => "the task raised an error".to_owned(),
                     error => format!("the task raised {}", shorten(error, 200)),
                 },

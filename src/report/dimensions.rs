@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 
 use crate::model::case::Case;
 use crate::otlp::{AnyValue, Attribute};
+use crate::redact::Redaction;
 use crate::util::text::shorten;
 
 const MAX_DIMENSIONS: usize = 16;
@@ -64,13 +65,29 @@ impl Dimensions {
 
     /// Looks up the values of `case`, and truncates long ones.
     pub(crate) fn of<'a>(&self, case: &'a Case<'_>) -> DimensionValues<'a> {
+        self.masked(case, &Redaction::default())
+    }
+
+    /// Like [`Self::of`], but masks each value before it is truncated.
+    pub(crate) fn masked<'a>(
+        &self,
+        case: &'a Case<'_>,
+        redaction: &Redaction,
+    ) -> DimensionValues<'a> {
         let usable = |value: Cow<'a, str>| match value.len() {
             0 => None,
             1..=MAX_VALUE_BYTES => Some(value),
             _ => Some(shorten(&value, MAX_VALUE_BYTES).into_owned().into()),
         };
         let resource = OnceCell::new();
-        self.0.iter().map(|name| look_up(name, case, &resource).and_then(usable)).collect()
+        let value_of = |name: &String| {
+            let value = look_up(name, case, &resource)?;
+            usable(match redaction.mask_under(name, &value) {
+                Cow::Owned(masked) => masked.into(),
+                Cow::Borrowed(_) => value,
+            })
+        };
+        self.0.iter().map(value_of).collect()
     }
 
     /// The name and the value of each dimension that `case` has.

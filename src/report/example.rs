@@ -10,6 +10,7 @@ use crate::model::score::{Evaluation, Reason, ScoreValue};
 use crate::model::shipment::ScoredCase;
 use crate::model::value;
 use crate::otlp::{SpanId, TraceId};
+use crate::redact::Redaction;
 use crate::util::text::shorten;
 
 const MAX_TEXT_BYTES: usize = 400;
@@ -49,8 +50,9 @@ impl Example {
         root_case: &Case<'_>,
         evaluation: &Evaluation,
         dimensions: &[(&str, &str)],
+        masks: &Redaction,
     ) -> Self {
-        let truncate = |text: &str| shorten(text, MAX_TEXT_BYTES).into_owned();
+        let truncate = |text: &str| shorten(&masks.mask(text), MAX_TEXT_BYTES).into_owned();
         let mut spans = root_case.tree().root().descendants();
         let span_case =
             spans.find(|node| node.id() == evaluation.span_id).map(|node| root_case.of_span(node));

@@ -14,7 +14,7 @@ use crate::config::ConfigError;
 use crate::model::case::Case;
 use crate::model::score::{Evaluation, Score, ScoreSpec, ScoreValue};
 use crate::model::shipment::ScoredCase;
-use crate::redact::Redaction;
+use crate::redact::{Redaction, SECRETS_AND_CARDS};
 
 /// Turns scored cases into a `Summary`, and summaries into a `Report`. Threads can share one.
 #[derive(Default)]
@@ -54,16 +54,26 @@ impl Reporter {
     }
 
     /// Adds a case, or the late part of one, to `summary`. Its earlier part may be in another summary.
+    ///
+    /// Secrets and payment cards are masked in what is kept. Analyses still measure the raw case.
     pub(crate) fn record(&self, scored: &ScoredCase, summary: &mut Summary) {
-        self.add(scored, summary, MAX_EXAMPLES);
+        let masks = &*SECRETS_AND_CARDS;
+        let redacted = has_hidden_label(masks, scored).then(|| masks.case(scored));
+        self.with_values(scored, masks, |case, values| {
+            self.analyses.observe(scored, case, &mut summary.observations);
+            summary.add(redacted.as_ref().map_or(scored, |it| it), case, values, MAX_EXAMPLES);
+        });
     }
 
-    /// Like [`Reporter::record`], but keeps no example.
+    /// Like [`Reporter::record`], but keeps no example, and leaves redaction to the caller.
     ///
     /// Returns how often the case's rarest failure, error or skip has now occurred among cases with
     /// the same dimension values. The history uses this to prefer rare cases as samples.
     pub(crate) fn count(&self, scored: &ScoredCase, summary: &mut Summary) -> u64 {
-        self.add(scored, summary, 0)
+        self.with_values(scored, &Redaction::default(), |case, values| {
+            self.analyses.observe(scored, case, &mut summary.observations);
+            summary.add(scored, case, values, 0)
+        })
     }
 
     /// Whether [`Reporter::count`] may keep some text of `scored` that `redaction` hides.
@@ -71,39 +81,30 @@ impl Reporter {
         if redaction.is_off() {
             return false;
         }
-        let has_hidden_label = |evaluation: &Evaluation| match &evaluation.result {
-            Ok(Score { value: ScoreValue::Label(label), .. }) => redaction.masks("", label),
-            _ => false,
-        };
         // A value that was cut may end in the start of something that a mask no longer finds.
         let is_hidden =
             |&(name, value): &(&str, &str)| value.ends_with('…') || redaction.masks(name, value);
         redaction.drops_data()
             || !self.analyses.is_empty()
             || redaction.masks("", scored.trace.root().origin().service())
-            || scored.evaluations.iter().any(has_hidden_label)
-            || self.with_values(scored, |_, values| values.iter().any(is_hidden))
+            || has_hidden_label(redaction, scored)
+            || self.with_values(scored, &Redaction::default(), |_, it| it.iter().any(is_hidden))
     }
 
-    fn add(&self, scored: &ScoredCase, summary: &mut Summary, max_examples: usize) -> u64 {
-        self.with_values(scored, |case, values| {
-            self.analyses.observe(scored, case, &mut summary.observations);
-            summary.add(scored, case, values, max_examples)
-        })
-    }
-
-    /// One of the evaluations of `scored`, as an example.
+    /// One of the evaluations of `scored`, which is redacted already, as an example.
     pub(crate) fn example(&self, scored: &ScoredCase, evaluation: &Evaluation) -> Example {
-        self.with_values(scored, |case, values| Example::new(scored, case, evaluation, values))
+        let off = &Redaction::default();
+        self.with_values(scored, off, |case, it| Example::new(scored, case, evaluation, it, off))
     }
 
     fn with_values<T>(
         &self,
         scored: &ScoredCase,
+        masks: &Redaction,
         read: impl FnOnce(&Case<'_>, &[(&str, &str)]) -> T,
     ) -> T {
         let case = Case::new(&scored.trace);
-        let values = self.dimensions.of(&case);
+        let values = self.dimensions.masked(&case, masks);
         let named = self.dimensions.names().iter().zip(&values);
         let named: SmallVec<[_; 4]> =
             named.filter_map(|(name, value)| Some((name.as_str(), value.as_deref()?))).collect();
@@ -133,6 +134,13 @@ impl Reporter {
             ..Report::default()
         }
     }
+}
+
+fn has_hidden_label(redaction: &Redaction, scored: &ScoredCase) -> bool {
+    scored.evaluations.iter().any(|evaluation| match &evaluation.result {
+        Ok(Score { value: ScoreValue::Label(label), .. }) => redaction.masks("", label),
+        _ => false,
+    })
 }
 
 /// The reporter of the config that is running, which a reload replaces.

@@ -14,6 +14,7 @@ use super::{Aggregate, Example, Figures, OTHER};
 use crate::model::case::Case;
 use crate::model::score::{Outcome, ScoreSpec};
 use crate::model::shipment::{ScoredCase, Stage};
+use crate::redact::SECRETS_AND_CARDS;
 use crate::util::clock::Time;
 
 /// Further values of a dimension count as [`OTHER`].
@@ -149,7 +150,7 @@ impl Summary {
                 _ => continue,
             };
             if earlier + examples.len() < max_examples {
-                examples.push(Example::new(scored, case, evaluation, values));
+                examples.push(Example::new(scored, case, evaluation, values, &SECRETS_AND_CARDS));
             }
         }
         rarest

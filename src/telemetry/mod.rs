@@ -6,6 +6,8 @@ mod readiness;
 mod scores;
 mod throttle;
 
+use std::borrow::Cow;
+
 use indexmap::IndexMap;
 use prometheus::core::Collector;
 use prometheus::proto::{Metric, MetricFamily};
@@ -77,6 +79,11 @@ impl Telemetry {
     /// Every counter and gauge as it is now, except for those of scores.
     pub(crate) fn snapshot(&self) -> MetricsSnapshot {
         MetricsSnapshot(self.registry.gather())
+    }
+
+    /// Passes each class through `mask` before it becomes a label.
+    pub(crate) fn mask_classes(&self, mask: fn(&str) -> Cow<'_, str>) {
+        self.scores.mask_classes(mask);
     }
 
     /// Adds labels to the metrics of scores. Call it before any evaluation is counted.

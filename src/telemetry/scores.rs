@@ -5,6 +5,7 @@
 //! past a cap is counted under [`OVERFLOW`], which keeps totals right.
 //! Invariant: a scrape takes the same memory however many series there are.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 use std::sync::{Arc, LazyLock};
@@ -66,6 +67,9 @@ const KEY_SEPARATOR: u8 = 0xff;
 /// Calls a function with a trace's value for each extra label, in order.
 type VisitLabelValues = dyn Fn(&Trace, &mut dyn FnMut(&str)) + Send;
 
+/// Hides what the name of a class may not show.
+pub(super) type Mask = fn(&str) -> Cow<'_, str>;
+
 /// Extra labels for the metrics of scores.
 pub(crate) struct Breakdown {
     /// Their names.
@@ -91,6 +95,7 @@ struct ScoreTable {
     /// How many rows are keyed by a service alone.
     services: usize,
     breakdown: Option<Breakdown>,
+    mask: Option<Mask>,
 }
 
 #[derive(Clone, Default)]
@@ -119,6 +124,10 @@ impl ScoreMetrics {
         }
     }
 
+    pub(super) fn mask_classes(&self, mask: Mask) {
+        self.0.lock().mask = Some(mask);
+    }
+
     pub(super) fn break_down(&self, breakdown: Breakdown) -> Result<(), &'static str> {
         match self.0.lock().breakdown.replace(breakdown) {
             None => Ok(()),
@@ -142,6 +151,7 @@ impl ScoreMetrics {
 
     pub(super) fn count<'a>(&self, cases: impl Iterator<Item = (&'a Trace, &'a [Evaluation])>) {
         let mut table = self.0.lock();
+        let mask = table.mask;
         for (trace, evaluations) in cases {
             let row = table.row(trace);
             let mut next = 0;
@@ -152,7 +162,7 @@ impl ScoreMetrics {
                     .get_index(next)
                     .is_some_and(|(_, spec)| std::ptr::eq(*spec, evaluation.spec));
                 let index = if is_next { next } else { table.spec_index(evaluation.spec) };
-                table.rows[row][index].add(evaluation);
+                table.rows[row][index].add(evaluation, mask);
                 next = index + 1;
             }
         }
@@ -220,7 +230,7 @@ impl ScoreTable {
 }
 
 impl ScoreCounts {
-    fn add(&mut self, evaluation: &Evaluation) {
+    fn add(&mut self, evaluation: &Evaluation, mask: Option<Mask>) {
         let outcome = evaluation.outcome() as usize;
         self.outcomes[outcome] += 1;
         self.weighted[outcome] += evaluation.weight;
@@ -233,10 +243,19 @@ impl ScoreCounts {
             self.sum += number;
         }
         if let ScoreValue::Label(label) = &score.value {
-            let fits = self.labels.len() < MAX_LABELS && label.len() <= MAX_LABEL_BYTES;
-            let label = if fits || self.labels.contains_key(label) { label } else { OVERFLOW };
-            *self.labels.entry(label.into()).or_default() += 1;
+            self.add_label(label, mask);
         }
+    }
+
+    fn add_label(&mut self, label: &str, mask: Option<Mask>) {
+        // A known label has been through the masks, so only a new one is scanned.
+        if let Some(count) = self.labels.get_mut(label) {
+            return *count += 1;
+        }
+        let label = if label.len() <= MAX_LABEL_BYTES { label } else { OVERFLOW };
+        let label = mask.map_or(label.into(), |mask| mask(label));
+        let fits = self.labels.len() < MAX_LABELS || self.labels.contains_key(&*label);
+        *self.labels.entry(if fits { &*label } else { OVERFLOW }.into()).or_default() += 1;
     }
 
     /// Appends the series that these counts have in `family`. Each starts with `labels`.

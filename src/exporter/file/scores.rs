@@ -51,8 +51,9 @@ impl Exporter for Scores {
 
     fn start(&self, context: &mut Context<'_>) -> Result<(), String> {
         let dimensions = context.shared.dimensions.clone();
-        let content =
-            Content::Text(Arc::new(move |case, out| ScoreLine::write_all(case, &dimensions, out)));
+        let content = Content::Text(Arc::new(move |case, redaction, out| {
+            ScoreLine::write_all(&redaction.case(case), &dimensions, out);
+        }));
         let sink = Output::open(&self.path, self.append, Framing::Lines, self.rotation)?;
         context.open(Lane::local(content, sink));
         Ok(())

@@ -20,8 +20,9 @@ pub(in crate::exporter) trait RecordWriter: Send + Sync {
     fn write(&self, case: &ScoredCase, redaction: &Redaction, lines: &mut Vec<u8>);
 }
 
-/// Appends a case to a text.
-pub(in crate::exporter) type WriteCase = Arc<dyn Fn(&ScoredCase, &mut Vec<u8>) + Send + Sync>;
+/// Appends a case to a text, after redaction.
+pub(in crate::exporter) type WriteCase =
+    Arc<dyn Fn(&ScoredCase, &Redaction, &mut Vec<u8>) + Send + Sync>;
 
 /// What a lane carries.
 #[derive(Clone)]

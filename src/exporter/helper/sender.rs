@@ -373,7 +373,7 @@ impl BatchSender {
             Content::Traffic(_) => return vec![(encode::join(batch.passthrough()), batch.items())],
             Content::ScoreEvents { .. } => out = encode::score_events(cases),
             Content::Text(write) => {
-                cases.for_each(|case| write(&self.redaction.case(case), &mut out));
+                cases.for_each(|case| write(case, &self.redaction, &mut out));
             }
             Content::Records(records) => {
                 cases.for_each(|case| records.write(case, &self.redaction, &mut out));

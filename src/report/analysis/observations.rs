@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use crate::otlp::TraceId;
+use crate::redact::SECRETS_AND_CARDS;
 use crate::report::Distribution;
 use crate::util::text::shorten;
 
@@ -26,7 +27,7 @@ const MAX_KEY_BYTES: usize = 256;
 /// The observations of each report evaluator, by its name and a checksum of its settings.
 pub(crate) type ObservationsByKey = IndexMap<String, Observations, RandomState>;
 
-/// Groups of cases. A group's key is a list of strings.
+/// Groups of cases. A group's key is a list of strings, in which secrets and payment cards are masked.
 ///
 /// It holds up to 10,000 groups. Their numbers are exact up to 65,536 distinct values, a limit that
 /// the groups share equally.
@@ -74,13 +75,13 @@ impl Observations {
     /// Counts a case under `key`. Returns `None` if the key is new and the limit on groups is
     /// reached.
     pub fn count(&mut self, key: &[&str]) -> Option<Counted<'_>> {
-        let (group, max_bins) = self.add_cases(&truncated(key), 1)?;
+        let (group, max_bins) = self.add_cases(&stored(key), 1)?;
         Some(Counted { group, max_bins })
     }
 
     /// The group of the cases that were counted under `key`.
     pub fn get(&self, key: &[&str]) -> Option<&Group> {
-        self.groups.get(&BorrowedKey(&truncated(key)))
+        self.groups.get(&BorrowedKey(&stored(key)))
     }
 
     /// Every group with its key, in the order first seen.
@@ -135,12 +136,15 @@ impl Observations {
     }
 }
 
-/// Truncates each long part of `key`, and appends its checksum so that distinct parts stay
-/// distinct.
-fn truncated<'a>(key: &[&'a str]) -> SmallVec<[Cow<'a, str>; 2]> {
-    let part = |text: &'a str| match shorten(text, MAX_KEY_BYTES) {
-        Cow::Owned(start) => format!("{start}{:08x}", crc32fast::hash(text.as_bytes())).into(),
-        whole => whole,
+/// Masks each part of `key`. A long part is then truncated, and gets its checksum so that distinct
+/// parts stay distinct.
+fn stored<'a>(key: &[&'a str]) -> SmallVec<[Cow<'a, str>; 2]> {
+    let part = |text: &'a str| {
+        let text = SECRETS_AND_CARDS.mask(text);
+        match shorten(&text, MAX_KEY_BYTES) {
+            Cow::Owned(start) => format!("{start}{:08x}", crc32fast::hash(text.as_bytes())).into(),
+            Cow::Borrowed(_) => text,
+        }
     };
     key.iter().copied().map(part).collect()
 }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::apis::{agreeable, saying};
 use super::server::{Response, Server};
 use super::{KEY, Project, answers, request, span};
-use crate::support::{Evalcol, Loopback, http, wait_for};
+use crate::support::{Evalcol, Loopback, http, wait_for, wait_until};
 
 const CARD: &str = "4111111111111111";
 const SECRET: &str = "sk-proj-4fT9xQ2mL7vB1nR8cZ5kW3yH6dJ0pA";
@@ -134,6 +134,73 @@ fn the_page_keeps_and_shows_no_secret_or_card_unless_redaction_is_off() {
             let found = [CARD, SECRET, "pay [CARD] with [SECRET]"].map(|it| text.contains(it));
             assert_eq!(found, [!is_masked, !is_masked, is_masked], "{place}: {stored}, {shown}");
         }
+    }
+}
+
+/// Traces with a card and a key in each text, after padding that puts them across every cut.
+fn padded_secrets() -> Value {
+    let root = |(padding, trace)| {
+        let text = format!("{} {CARD} {SECRET}", "x".repeat(padding));
+        let attributes = json!({"input.value": text, "output.value": text, "payer": text, "eval.expected_output": text});
+        let mut root = span(trace, 1, attributes);
+        root["name"] = text.into();
+        root
+    };
+    request([0, 35, 80, 115, 243, 280, 387].into_iter().zip(1..).map(root))
+}
+
+const QUOTING: &str = "evaluators: [NoMatchingSpan: {query: {}}, Expression: output]";
+
+fn assert_masked(place: &str, text: &str) {
+    assert!(text.contains("[CARD] [SECRET]"), "{place}: {text}");
+    assert!(!text.contains(" 4111") && !text.contains("sk-proj"), "{place}: {text}");
+}
+
+#[test]
+fn the_console_shows_no_secret_or_card_unless_redaction_is_off() {
+    for keys in ["", "redact: {mask: [email]}", "redact: none"] {
+        let directory = tempfile::tempdir().unwrap();
+        let exporters = format!("exporters: {{debug: {{verbosity: detailed, {keys}}}}}");
+        let config = format!("{ASSEMBLER}\n{QUOTING}\n{exporters}");
+        let evalcol = Evalcol::start_after("exec >console", directory.path(), &config);
+        evalcol.export_json(Signal::Traces, &padded_secrets());
+        let console = wait_for("every case on the console", || {
+            let text = fs::read_to_string(directory.path().join("console")).ok()?;
+            (text.matches("\n\n").count() == 7).then_some(text)
+        });
+        match keys {
+            "redact: none" => assert!(console.contains(CARD) && console.contains(SECRET)),
+            _ => assert_masked(keys, &console),
+        }
+    }
+}
+
+#[test]
+fn no_label_of_a_metric_holds_a_secret_or_a_card() {
+    let directory = tempfile::tempdir().unwrap();
+    let config =
+        format!("{ASSEMBLER}\n{QUOTING}\nexporters: {{prometheus: {{dimensions: [payer]}}}}");
+    let evalcol = Evalcol::start(directory.path(), &config);
+    evalcol.export_json(Signal::Traces, &padded_secrets());
+    wait_until("every class", || evalcol.metric("evalcol_labels_total", "Expression") == 7);
+    let (_, page) = evalcol.get("/metrics");
+    assert!(page.contains(r#"payer=" [CARD] [SECRET]",label=" [CARD] [SECRET]"} 1"#), "{page}");
+    let labels = page.lines().filter_map(|line| Some(line.rsplit_once('}')?.0));
+    assert_masked("metrics", &String::from_iter(labels));
+}
+
+#[test]
+fn the_reports_of_eval_quote_no_secret_or_card() {
+    let project = Project::new(Vec::new());
+    let path = |name: &str| project.directory.path().join(name);
+    fs::write(path("traces.json"), padded_secrets().to_string()).unwrap();
+    let config =
+        format!("dimensions: [payer]\n{QUOTING}\nreport_evaluators: [ConfusionMatrixEvaluator]");
+    let ran = project.run("eval traces.json --report r.html --report r.json", &config);
+    assert_eq!(ran.status, 0, "{}", ran.stderr);
+    assert_masked("summary", &ran.stdout);
+    for name in ["r.html", "r.json"] {
+        assert_masked(name, &fs::read_to_string(path(name)).unwrap());
     }
 }
 
