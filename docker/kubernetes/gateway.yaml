@@ -99,4 +99,4 @@ spec:
       spec:
         accessModes: [ReadWriteOnce]
         resources:
-          requests: {storage: 10Gi} # storage.max_size_mib, the judges' cache and the page's history
+          requests: {storage: 10Gi} # storage.max_size_mib, a tenth more for refused data, and the page's history
