@@ -1,6 +1,7 @@
 //! A sink that appends to a file.
 //!
 //! Invariant: a write that fails leaves no part of a record behind, and one that a crash cut short spoils no later one.
+//! Invariant: a record is on the disk before it counts as delivered, since the journal then lets it go.
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
@@ -124,11 +125,17 @@ impl Writer {
             rotation.rotate(&self.path, jiff::Timestamp::now())?;
             (self.file, length) = (open(&self.path, true, self.framing)?, 0);
         }
-        parts.iter().try_for_each(|part| self.file.write_all(part)).inspect_err(|_| {
+        let written = parts.iter().try_for_each(|part| self.file.write_all(part));
+        written.and_then(|()| sync(&self.file)).inspect_err(|_| {
             // Pipes and devices cannot be cut back, and the write's error is the one to report.
             let _ = self.file.set_len(length);
         })
     }
+}
+
+/// Pipes and devices cannot be synced, and keep nothing that a power cut could lose.
+fn sync(file: &File) -> io::Result<()> {
+    if file.metadata()?.is_file() { file.sync_data() } else { Ok(()) }
 }
 
 impl Sink for Output {
@@ -177,6 +184,12 @@ mod tests {
             }
             assert_eq!(fs::read_to_string(&file).unwrap(), want.unwrap_or(before));
         }
+    }
+
+    #[tokio::test]
+    async fn a_device_that_cannot_be_synced_takes_records() {
+        let output = Output::open(Path::new("/dev/null"), true, Lines, None).unwrap();
+        output.send("z".into()).await.unwrap();
     }
 
     #[tokio::test]
