@@ -19,7 +19,7 @@ pub struct Node {
     pub(super) text: Option<Arc<str>>,
     pub(super) location: Location,
     /// How `text` is read again, if `${file:}` gave any of it.
-    pub(super) source: Option<Source>,
+    pub(super) source: Option<Arc<Source>>,
 }
 
 #[derive(Clone, Default)]

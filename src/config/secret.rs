@@ -13,15 +13,20 @@ use super::Node;
 
 const REDACTED: &str = "[redacted]";
 
-/// Works a value out again from the files that it came from. `None` if one cannot be used now.
-pub(super) type Source = Arc<dyn Fn() -> Option<String> + Send + Sync>;
+/// How a value is read from files.
+pub(super) struct Source {
+    /// See [`Secret::origin`].
+    pub origin: String,
+    /// Works the value out again. `None` if one of its files cannot be used now.
+    pub read: Box<dyn Fn() -> Option<String> + Send + Sync>,
+}
 
 /// A key, token or password. It is never shown in logs or errors.
 #[derive(Clone, Default)]
 pub struct Secret {
     text: String,
     /// It has one if `${file:}` gave any of it.
-    source: Option<Source>,
+    source: Option<Arc<Source>>,
 }
 
 impl Secret {
@@ -43,13 +48,21 @@ impl Secret {
         &self.text
     }
 
+    /// Identifies it across rotations: how it is read from files, or else its text. It is as secret as the text.
+    pub(crate) fn origin(&self) -> &str {
+        self.source.as_ref().map_or(&self.text, |source| &source.origin)
+    }
+
     pub(crate) fn follows_a_file(&self) -> bool {
         self.source.is_some()
     }
 
     /// What it would be if the config were read now. `None` while its file is missing or empty.
     pub(crate) fn reread(&self) -> Option<Self> {
-        self.source.as_ref().map_or_else(|| Some(self.text.clone()), |read| read()).map(Self::from)
+        self.source
+            .as_ref()
+            .map_or_else(|| Some(self.text.clone()), |it| (it.read)())
+            .map(Self::from)
     }
 
     /// The secret that `build` makes of the trimmed `parts`, such as a header of a key. It follows their files.
@@ -59,9 +72,11 @@ impl Secret {
     ) -> Self {
         let build = move |parts: &[Self]| build(std::array::from_fn(|at| parts[at].text.trim()));
         let (text, follows_a_file) = (build(&parts), parts.iter().any(Self::follows_a_file));
-        let read =
-            move || Some(build(&parts.iter().map(Self::reread).collect::<Option<Vec<_>>>()?));
-        Self { text, source: follows_a_file.then(|| Arc::new(read) as Source) }
+        let origin = parts.each_ref().map(Self::origin).join(" ");
+        let read = Box::new(move || {
+            Some(build(&parts.iter().map(Self::reread).collect::<Option<Vec<_>>>()?))
+        });
+        Self { text, source: follows_a_file.then(|| Arc::new(Source { origin, read })) }
     }
 
     /// This token as the value of an `authorization` header.

@@ -301,9 +301,12 @@ fn follow_files(node: &mut Node, text: &str, files: &[PathBuf]) {
     if files.is_empty() {
         return;
     }
-    let source = |key: Option<String>| -> Option<Source> {
+    let paths = Vec::from_iter(files.iter().map(|file| std::path::absolute(file).ok()));
+    let source = |key: Option<String>| {
+        let origin = format!("{text} {key:?} {paths:?}");
         let (text, files) = (text.to_owned(), files.to_vec());
-        Some(Arc::new(move || read_again(&text, &files, key.as_deref())))
+        let read = Box::new(move || read_again(&text, &files, key.as_deref()));
+        Some(Arc::new(Source { origin, read }))
     };
     node.source = source(None);
     if let Value::Map(entries) = &mut node.value

@@ -19,7 +19,7 @@ use crate::util::fs::{create_private_directory, open_private};
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct StorageConfig {
-    /// By default there is one for each set of config paths, under `$XDG_STATE_HOME/evalcol`. It follows a config that is moved, if the exporters' endpoints stay the same.
+    /// By default there is one for each set of config paths, under `$XDG_STATE_HOME/evalcol`. It follows a config that is moved, if the exporters' endpoints and credentials stay the same.
     pub(crate) directory: Option<PathBuf>,
     /// How large the journal may grow before senders are told to retry.
     pub max_size_mib: std::num::NonZeroU32,
@@ -119,14 +119,16 @@ impl StorageConfig {
     }
 
     /// Opens that directory. `endpoints` are where the config's exporters send, by which a config
-    /// that was moved finds its old default directory.
+    /// that was moved finds its old default directory. `fingerprints` are those of their servers.
     pub(crate) fn open(
         &self,
         config_paths: &[PathBuf],
         endpoints: BTreeSet<String>,
+        fingerprints: super::journal::Fingerprints,
     ) -> Result<Storage, StorageError> {
         let directory = self.directory(config_paths)?;
-        let owner = Owner::new(config_paths, endpoints).filter(|_| self.directory.is_none());
+        let owner =
+            Owner::new(config_paths, endpoints, fingerprints).filter(|_| self.directory.is_none());
         let storage = match &owner {
             Some(owner) => owner.open(directory)?,
             None => Storage::open(directory)?,

@@ -1,7 +1,7 @@
 //! Lets a config that was moved or renamed take over its old default directory.
 //!
 //! Invariant: a directory is taken over only under its lock, when a file of its config is gone, and
-//! by a config whose exporters have the same endpoints.
+//! by a config whose exporters have the same endpoints and credentials.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::journal::Fingerprints;
 use super::storage::{Storage, StorageError};
 use crate::util::fs::open_private;
 
@@ -21,16 +22,25 @@ const OWNER_FILE: &str = "owner.json";
 pub(super) struct Owner {
     configs: Vec<PathBuf>,
     endpoints: BTreeSet<String>,
+    fingerprints: Fingerprints,
 }
 
 impl Owner {
     /// `None` unless the config was read from files, since nothing else can be moved.
-    pub(super) fn new(config_paths: &[PathBuf], endpoints: BTreeSet<String>) -> Option<Self> {
+    pub(super) fn new(
+        config_paths: &[PathBuf],
+        endpoints: BTreeSet<String>,
+        fingerprints: Fingerprints,
+    ) -> Option<Self> {
         // A path such as /dev/fd/3 may lead to a file, but only in this process.
         let is_file = |path: &PathBuf| path.is_file() && !path.starts_with("/dev/fd");
         let configs = config_paths.iter().map(|it| std::path::absolute(it).ok().filter(is_file));
         let configs: Vec<_> = configs.collect::<Option<_>>()?;
-        (!configs.is_empty() && !endpoints.is_empty()).then_some(Self { configs, endpoints })
+        (!configs.is_empty() && !endpoints.is_empty()).then_some(Self {
+            configs,
+            endpoints,
+            fingerprints,
+        })
     }
 
     fn read(directory: &Path) -> Option<Self> {
@@ -92,14 +102,14 @@ impl Owner {
         let mut abandoned = Vec::new();
         for path in siblings.into_iter().flatten().flatten().map(|entry| entry.path()) {
             let owner = Self::read(&path).filter(|owner| path != directory && owner.is_gone());
-            let Some(Self { configs, endpoints }) = owner else { continue };
-            if endpoints == self.endpoints {
+            let Some(Self { configs, endpoints, fingerprints }) = owner else { continue };
+            if endpoints == self.endpoints && fingerprints.matches_exactly(&self.fingerprints) {
                 abandoned.extend(Storage::open(path).ok());
             } else if holds_data(&path) {
-                tracing::info!(
+                tracing::warn!(
                     ?configs,
-                    "storage: {} holds data for other endpoints, from a config that is gone; \
-                     to deliver it, name it as that config's `storage.directory`",
+                    "storage: {} holds data for other endpoints or credentials, from a config that \
+                     is gone; to deliver it, name it as that config's `storage.directory`",
                     path.display()
                 );
             }

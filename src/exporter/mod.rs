@@ -12,6 +12,7 @@ mod config;
 mod debug;
 mod encode;
 mod file;
+mod fingerprint;
 mod helper;
 mod otlp;
 mod prometheus;
@@ -28,6 +29,7 @@ use std::path::{Path, PathBuf};
 pub(crate) use self::backfill::{Backfill, ExportTotals};
 use self::borrowed_redaction::redaction_of;
 pub(crate) use self::config::ExporterConfig;
+pub(crate) use self::fingerprint::server_fingerprints;
 use self::helper::lane::Lane;
 pub(crate) use self::retired::RetiredBacklog;
 use self::startup::Context;
@@ -68,7 +70,7 @@ trait Exporter: fmt::Debug + Send + Sync {
     /// Each place that data goes to.
     fn destinations(&self) -> Vec<Destination>;
 
-    /// The headers and keys by which its server knows the sender.
+    /// The headers, keys and parts of URLs by which its server knows the sender.
     fn credentials(&self) -> Vec<Secret> {
         Vec::new()
     }

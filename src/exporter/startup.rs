@@ -7,10 +7,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use axum::Router;
-use sha2::{Digest, Sha256};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use super::fingerprint::fingerprints;
 use super::helper::content::Content;
 use super::helper::counters::{Counters, LaneMetrics};
 use super::helper::ordering::LaneOrdering;
@@ -19,7 +19,6 @@ use super::retired::RetiredLane;
 use super::set_aside::SetAside;
 use super::{ExporterConfig, Lane, destinations, missing_requirements, redaction_of};
 use crate::config::{ComponentId, Components, ConfigError};
-use crate::delivery::journal::Fingerprints;
 use crate::delivery::{Dispatcher, OutboxMonitor, WhenFull};
 use crate::model::shipment::Shipment;
 use crate::net::listener::{Endpoint, Listener};
@@ -159,20 +158,6 @@ pub(super) async fn start_for(
         }));
     }
     Ok(running)
-}
-
-/// Identifies where an exporter sends. A hosted backend has one address for all its projects, and
-/// tells them apart by their credentials.
-fn fingerprints(config: &ExporterConfig) -> Fingerprints {
-    let (exporter, mut credentials) = (config.exporter(), Sha256::new());
-    for secret in exporter.credentials() {
-        credentials.update(Sha256::digest(secret.expose()));
-    }
-    let hashes = exporter.destinations().into_iter().map(|to| {
-        let digest = credentials.clone().chain_update(to.address).finalize();
-        u64::from_be_bytes(std::array::from_fn(|index| digest[index]))
-    });
-    Fingerprints { hashes: hashes.collect() }
 }
 
 /// Finds what the lane of `task` depends on. `all` are the lanes of `configs`.

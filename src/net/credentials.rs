@@ -109,7 +109,7 @@ fn tokens<'a>(values: impl Iterator<Item = &'a Secret>) -> Vec<String> {
 }
 
 /// The credentials in `url`, in each form that a server might repeat.
-fn in_url(url: &Url) -> Vec<String> {
+pub(crate) fn in_url(url: &Url) -> Vec<String> {
     let decoded = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
     let (user, password) = (url.username(), url.password());
     let basic = STANDARD.encode(decoded(user) + ":" + &decoded(password.unwrap_or_default()));

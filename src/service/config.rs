@@ -137,7 +137,9 @@ impl Config {
             let files = files.iter().filter_map(|path| std::path::absolute(path).ok());
             endpoints.extend(files.map(|path| path.display().to_string()));
         }
-        storage.open(&self.paths, endpoints).map(Some)
+        storage
+            .open(&self.paths, endpoints, exporter::server_fingerprints(&self.exporters))
+            .map(Some)
     }
 
     /// Reads YAML that errors will call `name`.

@@ -11,10 +11,11 @@ use crate::support::{Evalcol, Sink, wait_until};
 
 /// Runs a config called `name` that exports to `sink`. It uses its default directory.
 fn start(directory: &Path, name: &str, sink: &Sink) -> Evalcol {
-    let config = format!(
-        "assembler: {{quiet: 1ms, recovery: 0s}}\nexporters: {{otlp_http: {{{}}}}}",
-        sink.keys()
-    );
+    start_with(directory, name, &format!("otlp_http: {{{}}}", sink.keys()))
+}
+
+fn start_with(directory: &Path, name: &str, exporter: &str) -> Evalcol {
+    let config = format!("assembler: {{quiet: 1ms, recovery: 0s}}\nexporters: {{{exporter}}}");
     let run = format!("mv config.yaml {name}; exec \"$0\" run --config ports.yaml --config {name}");
     let evalcol = Evalcol::start_after(&run, directory, &config);
     evalcol.receiver();
@@ -29,7 +30,10 @@ fn send(evalcol: &Evalcol, trace: u32) {
 
 /// Starts `old.yaml`, and gives it a backlog of one span.
 fn start_with_backlog(directory: &Path, sink: &Sink) -> Evalcol {
-    let evalcol = start(directory, "old.yaml", sink);
+    with_backlog(start(directory, "old.yaml", sink))
+}
+
+fn with_backlog(evalcol: Evalcol) -> Evalcol {
     send(&evalcol, 1);
     wait_until("a retry", || evalcol.metric("evalcol_export_retries_total", "") > 0);
     evalcol
@@ -52,6 +56,44 @@ fn a_renamed_config_delivers_its_backlog_also_after_a_rollback() {
     fs::remove_file(directory.join("new.yaml")).unwrap();
     assert_gets_the_backlog(&start(directory, "old.yaml", &sink), &sink);
     assert_eq!(fs::read_dir(directory.join("evalcol")).unwrap().count(), 1);
+}
+
+#[test]
+fn another_project_at_the_same_endpoint_gets_no_backlog() {
+    let in_header: fn(&Sink, &str) -> String =
+        |sink, project| format!("{}, headers: {{x-key: {project}}}", sink.keys());
+    let in_url: fn(&Sink, &str) -> String =
+        |sink, project| sink.keys().replace("//", &format!("//{project}:password@"));
+    for keys in [in_header, in_url] {
+        let (directory, sink) = (TempDir::new().unwrap(), Sink::down());
+        let directory = directory.path();
+        let start = |name, exporter, project| {
+            start_with(directory, name, &format!("{exporter}: {{{}}}", keys(&sink, project)))
+        };
+        drop(with_backlog(start("old.yaml", "otlp_http", "ours")));
+        start("old.yaml", "otlp_http/renamed", "theirs").logged("their backlog is kept");
+        drop(start("old.yaml", "otlp_http", "ours"));
+        fs::remove_file(directory.join("old.yaml")).unwrap();
+        start("other.yaml", "otlp_http", "theirs").logged("other endpoints or credentials");
+        assert_gets_the_backlog(&start("new.yaml", "otlp_http", "ours"), &sink);
+    }
+}
+
+#[test]
+fn a_backlog_follows_a_rename_after_its_key_was_rotated_or_its_key_file_was_moved() {
+    for (file, key) in [("key", "second-key"), ("moved-key", "first-key")] {
+        let (directory, sink) = (TempDir::new().unwrap(), Sink::down());
+        let directory = directory.path();
+        let start = |name, exporter, file, key| {
+            let path = directory.join(file);
+            fs::write(&path, key).unwrap();
+            let headers = format!("headers: {{x-key: '${{file:{}}}'}}", path.display());
+            start_with(directory, name, &format!("{exporter}: {{{}, {headers}}}", sink.keys()))
+        };
+        drop(with_backlog(start("old.yaml", "otlp_http", "key", "first-key")));
+        fs::remove_file(directory.join("old.yaml")).unwrap();
+        assert_gets_the_backlog(&start("new.yaml", "otlp_http/renamed", file, key), &sink);
+    }
 }
 
 #[test]

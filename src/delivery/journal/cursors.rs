@@ -11,6 +11,7 @@ use std::io;
 use std::sync::Arc;
 
 use prost::Message;
+use serde::{Deserialize, Serialize};
 
 use super::checkpoint::Checkpoint;
 use super::writer::Writer;
@@ -90,21 +91,37 @@ struct Gap {
     through: u64,
 }
 
-/// Where one exporter sends: a hash of each address together with the credentials for it.
-#[derive(Clone, PartialEq, Message)]
+/// Where exporters send: a hash of each address together with the credentials for it.
+#[derive(Clone, PartialEq, Message, Serialize, Deserialize)]
 pub(crate) struct Fingerprints {
+    /// These hash the credentials' values, so they stay the same when a key file is moved.
     #[prost(fixed64, repeated, tag = "1")]
-    pub hashes: Vec<u64>,
+    pub by_value: Vec<u64>,
+    /// These hash where the credentials are read from, so they stay the same when a key is rotated.
+    #[prost(fixed64, repeated, tag = "2")]
+    pub by_origin: Vec<u64>,
 }
 
 impl Fingerprints {
     /// Whether both are of one destination. One of them may have more signals, and so more addresses.
     fn matches(&self, other: &Self) -> bool {
-        let includes = |all: &Self, some: &Self| {
-            !some.hashes.is_empty() && some.hashes.iter().all(|hash| all.hashes.contains(hash))
-        };
-        includes(self, other) || includes(other, self)
+        let includes = |all: &[u64], some: &[u64]| !some.is_empty() && is_subset(some, all);
+        self.beside(other).into_iter().any(|(a, b)| includes(a, b) || includes(b, a))
     }
+
+    /// Whether both have the same addresses, each with the same credentials.
+    pub(in crate::delivery) fn matches_exactly(&self, other: &Self) -> bool {
+        self.beside(other).into_iter().any(|(a, b)| is_subset(a, b) && is_subset(b, a))
+    }
+
+    /// Each kind of hash, paired with that of `other`.
+    fn beside<'a>(&'a self, other: &'a Self) -> [(&'a [u64], &'a [u64]); 2] {
+        [(&self.by_value, &other.by_value), (&self.by_origin, &other.by_origin)]
+    }
+}
+
+fn is_subset(some: &[u64], all: &[u64]) -> bool {
+    some.iter().all(|hash| all.contains(hash))
 }
 
 /// The shipments whose numbers are above `after` and at most `through`.

@@ -66,7 +66,9 @@ macro_rules! backend_config {
 
             fn credentials(&self) -> Vec<crate::config::Secret> {
                 let headers = self.all_headers(&crate::config::process_environment);
-                headers.unwrap_or_default().into_values().collect()
+                let base = self.base(&crate::config::process_environment);
+                let in_url = base.iter().flat_map(crate::net::credentials::in_url).map(Into::into);
+                headers.unwrap_or_default().into_values().chain(in_url).collect()
             }
 
             fn remote_lanes(&self) -> Result<Vec<crate::exporter::Lane>, String> {

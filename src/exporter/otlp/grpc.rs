@@ -13,10 +13,10 @@ use tonic_types::StatusExt;
 
 use super::MAX_ANSWER;
 use super::scrub::ScrubSecrets;
-use crate::config::Duration;
+use crate::config::{Duration, Secret};
 use crate::exporter::helper::lane::Sink;
 use crate::net::client::{self, Answer};
-use crate::net::credentials::Credentials;
+use crate::net::credentials::{Credentials, in_url};
 use crate::net::retry::{Failure, Fault};
 use crate::otlp::Signal;
 use crate::otlp::compression::Compression;
@@ -73,6 +73,10 @@ impl Grpc {
 
     fn address(&self, _: Signal) -> String {
         self.url().map_or_else(|_| "nowhere".into(), |url| url.origin().ascii_serialization())
+    }
+
+    fn credentials_in_urls(&self) -> Vec<Secret> {
+        self.url().iter().flat_map(in_url).map(Secret::from).collect()
     }
 
     fn encoding(&self) -> Encoding {
@@ -148,7 +152,7 @@ fn read(answer: &Answer, signal: Signal) -> Result<ExportResponse, Failure> {
     let retry_info = status.get_details_retry_info();
     let fault = match status.code() {
         Code::Ok => return Ok(response(answer, signal).unwrap_or_default()),
-        Code::ResourceExhausted if retry_info.is_none() && says_any(&status, &TOO_LARGE) => {
+        Code::ResourceExhausted if retry_info.is_none() && is_about_size(&status) => {
             Fault::Unsupported
         }
         // This is how tonic servers refuse a message over their limit.
@@ -173,6 +177,14 @@ const TOO_LARGE: [&str; 6] =
 
 /// How an `INTERNAL` says that a message cannot be decoded, as the Collector does for a malformed id.
 const MALFORMED: [&str; 2] = ["grpc: failed to unmarshal", "grpc: error unmarshalling request"];
+
+/// A rate or a queue can be "too large" as well, and then no smaller request would pass.
+fn is_about_size(status: &tonic::Status) -> bool {
+    const LOAD: [&str; 5] = ["rate", "quota", "queue", "backlog", "throughput"];
+    let mut words = status.message().split(|it: char| !it.is_alphabetic());
+    says_any(status, &TOO_LARGE)
+        && !words.any(|word| LOAD.iter().any(|load| load.eq_ignore_ascii_case(word)))
+}
 
 /// With other words, a request that is at fault is found out when it fails while others succeed.
 fn says_any(status: &tonic::Status, phrases: &[&str]) -> bool {
@@ -215,6 +227,9 @@ mod tests {
                 (Fault::Unsupported, None),
             ),
             (Status::resource_exhausted("rate limit exceeded"), (Fault::Throttled, None)),
+            (Status::resource_exhausted("Request rate is too large"), (Fault::Throttled, None)),
+            (Status::resource_exhausted("usage is larger than quota"), (Fault::Throttled, None)),
+            (Status::resource_exhausted("too large; separate it"), (Fault::Unsupported, None)),
             (Status::resource_exhausted(""), (Fault::Throttled, None)),
             (Status::unauthenticated(""), (Fault::Denied, None)),
             (Status::out_of_range(""), (Fault::Unavailable, None)),

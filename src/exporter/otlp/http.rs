@@ -8,10 +8,10 @@ use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use reqwest::{Client, ClientBuilder, Proxy, Url};
 
 use super::scrub::ScrubSecrets;
-use crate::config::Duration;
+use crate::config::{Duration, Secret};
 use crate::exporter::helper::lane::Sink;
 use crate::net::client::{self, Answer};
-use crate::net::credentials::Credentials;
+use crate::net::credentials::{Credentials, in_url};
 use crate::net::retry::{Failure, Fault};
 use crate::otlp::Signal;
 use crate::otlp::compression::Compression;
@@ -121,6 +121,12 @@ impl Http {
         let Ok(url) = self.url(signal) else { return "nowhere".into() };
         let proxy = self.proxy_url.as_ref().map(|proxy| format!(" through {proxy:?}"));
         client::without_credentials(&url) + &proxy.unwrap_or_default()
+    }
+
+    fn credentials_in_urls(&self) -> Vec<Secret> {
+        let all =
+            [&self.endpoint, &self.traces_endpoint, &self.logs_endpoint, &self.metrics_endpoint];
+        all.into_iter().flatten().flat_map(|Endpoint(url)| in_url(url)).map(Secret::from).collect()
     }
 
     fn compression(&self) -> Result<Compression, String> {

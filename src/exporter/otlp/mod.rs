@@ -56,7 +56,7 @@ macro_rules! otlp_config {
             }
 
             fn credentials(&self) -> Vec<crate::config::Secret> {
-                self.headers.0.values().cloned().collect()
+                self.headers.0.values().cloned().chain(self.credentials_in_urls()).collect()
             }
 
             fn destinations(&self) -> Vec<crate::exporter::Destination> {

@@ -5,7 +5,9 @@ use super::*;
 /// Starts a process whose exporters each have one lane, and one destination.
 fn start(directory: &Path, exporters: &[(&str, u64)]) -> Process {
     let process = Process::open(directory);
-    let fingerprints = |&(name, to): &(&str, u64)| (name.into(), Fingerprints { hashes: vec![to] });
+    let fingerprints = |&(name, to): &(&str, u64)| {
+        (name.into(), Fingerprints { by_value: vec![to], by_origin: vec![to] })
+    };
     process.journal.follow_renames(&exporters.iter().map(fingerprints).collect());
     for (name, _) in exporters {
         process.journal.register(&cursor_name(name, "spans"), Retention::UntilAcked);
