@@ -14,7 +14,7 @@ use tokio::runtime::Handle;
 
 use super::helper::counters::LaneMetrics;
 use super::startup::{LaneMonitor, Purpose, start_for};
-use super::{ExporterConfig, Running, Shared};
+use super::{ExporterConfig, Running, ServiceHandles};
 use crate::config::{Components, ConfigError};
 use crate::delivery::Dispatcher;
 use crate::model::shipment::Shipment;
@@ -41,7 +41,7 @@ impl Backfill {
         memory: Memory,
         runtime: &Handle,
     ) -> Result<Self, ConfigError> {
-        let shared = Shared { dimensions, ..Shared::default() };
+        let shared = ServiceHandles { dimensions, ..ServiceHandles::default() };
         let mut dispatcher = Dispatcher::new(memory, Arc::clone(&shared.telemetry));
         let running =
             runtime.block_on(start_for(Purpose::Backfill, configs, &mut dispatcher, &shared))?;

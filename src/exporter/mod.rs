@@ -33,7 +33,7 @@ pub(crate) use self::fingerprint::server_fingerprints;
 use self::helper::lane::Lane;
 pub(crate) use self::retired::RetiredBacklog;
 use self::startup::Context;
-pub(crate) use self::startup::{Running, Shared, start};
+pub(crate) use self::startup::{Running, ServiceHandles, start};
 use crate::config::{ComponentId, Components, ConfigError, Secret};
 use crate::redact::Redaction;
 

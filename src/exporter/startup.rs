@@ -59,7 +59,7 @@ impl Running {
 
 /// What the exporters need of the rest of the service.
 #[derive(Clone, Default)]
-pub(crate) struct Shared {
+pub(crate) struct ServiceHandles {
     /// Where they count, and what `/metrics` shows.
     pub telemetry: Arc<Telemetry>,
     /// What `/readyz` asks.
@@ -78,7 +78,7 @@ pub(crate) struct Shared {
 pub(crate) async fn start(
     configs: &Components<ExporterConfig>,
     dispatcher: &mut Dispatcher,
-    shared: &Shared,
+    shared: &ServiceHandles,
 ) -> Result<Running, ConfigError> {
     start_for(Purpose::Service, configs, dispatcher, shared).await
 }
@@ -94,7 +94,7 @@ pub(super) async fn start_for(
     purpose: Purpose,
     configs: &Components<ExporterConfig>,
     dispatcher: &mut Dispatcher,
-    shared: &Shared,
+    shared: &ServiceHandles,
 ) -> Result<Running, ConfigError> {
     let is_backfill = purpose == Purpose::Backfill;
     let wanted =
@@ -187,7 +187,7 @@ pub(super) struct Context<'a> {
     pub id: &'a ComponentId,
     pub redaction: Redaction,
     pub dispatcher: &'a mut Dispatcher,
-    pub shared: &'a Shared,
+    pub shared: &'a ServiceHandles,
     pub counters: &'a Counters,
     pub set_aside: Option<Arc<SetAside>>,
     pub lanes: &'a mut JoinSet<()>,

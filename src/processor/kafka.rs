@@ -52,13 +52,15 @@ impl Scorer {
     ///
     /// The spans get the scores that need no outside call. A case that would need one leaves as pending,
     /// because its `eval.failed` does not cover that verdict.
-    pub(crate) fn ship_again(&self, out: Released, passthrough: Vec<Request>) {
+    pub(crate) fn ship_again(&self, mut out: Released, passthrough: Vec<Request>) {
         let Shared { evaluators, dispatcher, loops, .. } = &*self.shared;
         let (engine, time) = (Arc::clone(&evaluators.read().engine), Time::wall());
+        out.quarantine(|trace| self.is_quarantined(trace));
         out.traces.iter().for_each(|trace| loops.note_root(trace.root()));
         loops.note_unscored(&out.unscored, Time::now());
         let cases = out.traces.into_iter().map(|trace| {
-            let Scoring { name, evaluations, pending } = engine.score_locally(&trace);
+            let (Scoring { name, evaluations, pending }, _) =
+                self.watcher.run(&trace, || engine.score_locally(&trace));
             let stage = if pending.is_some() { Stage::Pending } else { Stage::Final };
             ScoredCase { trace, name, evaluations, stage, time }
         });

@@ -25,7 +25,7 @@ pub(crate) struct Scorer {
     reported_bytes: usize,
     /// The charge for what the thread's assemblers hold besides spans.
     charge: Charge,
-    watcher: Watcher,
+    pub(super) watcher: Watcher,
 }
 
 impl Scorer {
@@ -133,7 +133,7 @@ impl Scorer {
     }
 
     /// Whether `trace` must not be scored. If so, this logs and counts it.
-    fn is_quarantined(&self, trace: &Trace) -> bool {
+    pub(super) fn is_quarantined(&self, trace: &Trace) -> bool {
         let is_quarantined = self.shared.quarantine.contains(trace);
         if is_quarantined {
             self.shared.metrics.quarantined.inc();

@@ -79,7 +79,7 @@ impl Service {
         let mut dispatcher =
             Dispatcher::new(memory.clone(), Arc::clone(&telemetry)).with_journal(journal.clone());
         let readiness = Readiness::default();
-        let shared = exporter::Shared {
+        let shared = exporter::ServiceHandles {
             telemetry: Arc::clone(&telemetry),
             readiness: readiness.clone(),
             dimensions: config.dimensions.clone(),

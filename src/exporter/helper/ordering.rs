@@ -15,14 +15,14 @@ pub(in crate::exporter) struct LaneOrdering {
 
 impl LaneOrdering {
     /// Waits until the spans that `batch` scores have been sent to the same backend.
-    pub(super) async fn spans_sent(&self, batch: &Batch) {
+    pub(super) async fn wait_for_spans(&self, batch: &Batch) {
         for lane in &self.follows {
             lane.acked(batch.newest_shipment()).await;
         }
     }
 
     /// Waits until a batch of this age holds room that live traffic is about to need.
-    pub(super) async fn space_needed(&self, age: BatchAge) {
+    pub(super) async fn wait_until_space_needed(&self, age: BatchAge) {
         match &self.overflows {
             Some(outbox) => outbox.overflowed(age.shipment, age.queued_at).await,
             None => std::future::pending().await,

@@ -33,6 +33,9 @@ use crate::util::panic::contain;
 
 /// A request fails at least this often before other data is tried, or before it is set aside.
 const MIN_FAILURES: u32 = 3;
+/// A rate limit refuses a request for at least this long before it is set aside. A limit on bytes
+/// lets small requests pass while a large one waits for a lull, or never fits.
+const MIN_THROTTLED: Duration = Duration::from_secs(300);
 /// The wait between attempts to set a request aside on a disk that cannot be written.
 const STORAGE_RETRY: Duration = Duration::from_secs(1);
 
@@ -92,7 +95,7 @@ impl BatchSender {
 
     /// Sends and acks `batch`, unless it is dropped to make room for live traffic.
     pub(super) async fn deliver(&self, batch: Batch) {
-        self.ordering.spans_sent(&batch).await;
+        self.ordering.wait_for_spans(&batch).await;
         let (age, charge) = (batch.age(), self.memory.charge(batch.bytes()));
         for delay in charge.delays() {
             sleep(delay).await;
@@ -102,7 +105,7 @@ impl BatchSender {
         let mut delivery = Delivery { pending, parts, charge, retries: 0, failing_since: None };
         tokio::select! {
             biased;
-            () = self.ordering.space_needed(age) => {
+            () = self.ordering.wait_until_space_needed(age) => {
                 let cause = "they waited until live traffic needed their room";
                 let items = delivery.pending.iter().map(|request| request.items).sum();
                 self.metrics.dropped(items, DropReason::NoRoom, cause);
@@ -205,10 +208,14 @@ impl BatchSender {
         if is_suspect && self.split_first(delivery) {
             return;
         }
-        // A busy destination may have just run out of room, so older evidence is not enough then.
-        let is_blamed = failures >= MIN_FAILURES
-            && (is_denied || failed_alone)
-            && self.history.lock().blames(suspicion);
+        let may_blame = match failure.fault {
+            Fault::Denied => true,
+            Fault::Throttled => elapsed >= MIN_THROTTLED,
+            // A busy destination may have just run out of room, so older evidence is not enough then.
+            _ => failed_alone,
+        };
+        let is_blamed =
+            failures >= MIN_FAILURES && may_blame && self.history.lock().blames(suspicion);
         if is_blamed && items == 1 {
             self.set_aside(&delivery.pending[0], DropReason::KeepsFailing, &failure.message).await;
             return delivery.finish_first();

@@ -109,8 +109,8 @@ impl Fixture {
     }
 
     /// Runs exporters over the journal until `shipments` are acked or, if `gives_up`, until they retry.
-    async fn run(&self, yaml: &str, shipments: Vec<Shipment>, gives_up: bool) -> Shared {
-        let (shared, storage) = (Shared::default(), self.directory.path().join("state"));
+    async fn run(&self, yaml: &str, shipments: Vec<Shipment>, gives_up: bool) -> ServiceHandles {
+        let (shared, storage) = (ServiceHandles::default(), self.directory.path().join("state"));
         let (dispatcher, storage) = (dispatcher(&shared), Storage::open(storage).unwrap());
         let settings = Settings {
             max_bytes: 64 << 20,
@@ -367,7 +367,7 @@ async fn a_proxy_gets_the_request_with_its_listed_headers() {
 
 #[tokio::test]
 async fn prometheus_serves_metrics_and_health() {
-    let shared = Shared::default();
+    let shared = ServiceHandles::default();
     let mut dispatcher = dispatcher(&shared);
     let running = start("prometheus: {endpoint: '127.0.0.1:0'}", &mut dispatcher, &shared).await;
     let tls = crate::net::tls::ClientTls::default().client_config().unwrap();

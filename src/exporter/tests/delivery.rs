@@ -36,7 +36,7 @@ impl Sink for ScriptedSink {
 
 struct Rig {
     dispatcher: Dispatcher,
-    shared: Shared,
+    shared: ServiceHandles,
     taken: Taken,
     _lanes: JoinSet<()>,
 }
@@ -48,7 +48,8 @@ impl Rig {
         retry: &str,
         script: impl Fn(&Request) -> Answer + Send + Sync + 'static,
     ) -> Self {
-        let (shared, taken, script) = (Shared::default(), Taken::default(), Arc::new(script));
+        let (shared, taken, script) =
+            (ServiceHandles::default(), Taken::default(), Arc::new(script));
         let (mut dispatcher, mut lanes) = (dispatcher(&shared), JoinSet::new());
         let mut tasks = Vec::new();
         let mut context = Context {
@@ -225,6 +226,22 @@ async fn a_request_that_others_crowd_out_of_a_rate_limit_is_not_blamed() {
         rig.deliver(cases(4000, 1, 10)).await;
         assert_eq!(metric(&rig.shared, "spans_exported"), 4000, "{fault:?}");
         assert!(metric(&rig.shared, "export_retries") > 100);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_large_item_outwaits_a_rate_limit_that_lets_small_ones_pass() {
+    for (limited_for, want) in [(HOUR / 15, [121, 0]), (HOUR * 2, [120, 1])] {
+        let lifted = Time::now() + limited_for;
+        let rig = Rig::new("{}", "randomization_factor: 0", move |request| {
+            accept_if(request.body().len() < 5000 || Time::now() > lifted, Fault::Throttled)
+        });
+        for id in 1..=121 {
+            rig.dispatcher.ship(of_cases([sized_case(id, 1, if id == 1 { 9000 } else { 10 })]));
+            sleep(Duration::from_secs(2)).await;
+        }
+        rig.deliver([]).await;
+        assert_eq!(["spans_exported", "keeps_failing"].map(|it| metric(&rig.shared, it)), want);
     }
 }
 

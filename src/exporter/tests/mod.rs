@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{Running, Shared};
+use super::{Running, ServiceHandles};
 use crate::delivery::Dispatcher;
 use crate::model::score::{Evaluation, Score, ScoreSpec, Unscored};
 use crate::model::shipment::{ScoredCase, Shipment, Stage};
@@ -63,17 +63,17 @@ fn as_json(request: &Request) -> Value {
 }
 
 /// The sum of the series whose lines contain `series`.
-fn metric(shared: &Shared, series: &str) -> u64 {
+fn metric(shared: &ServiceHandles, series: &str) -> u64 {
     let page = shared.telemetry.render();
     let lines = page.lines().filter(|line| !line.starts_with('#') && line.contains(series));
     let values = lines.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap());
     values.reduce(|sum, value| sum + value).unwrap_or_else(|| panic!("no {series} in {page}"))
 }
 
-fn dispatcher(shared: &Shared) -> Dispatcher {
+fn dispatcher(shared: &ServiceHandles) -> Dispatcher {
     Dispatcher::new(Memory::new(1 << 30), Arc::clone(&shared.telemetry))
 }
 
-async fn start(yaml: &str, dispatcher: &mut Dispatcher, shared: &Shared) -> Running {
+async fn start(yaml: &str, dispatcher: &mut Dispatcher, shared: &ServiceHandles) -> Running {
     super::start(&crate::config::from_str(yaml).unwrap(), dispatcher, shared).await.unwrap()
 }
