@@ -297,7 +297,9 @@ mod tests {
     /// The expected numbers come from decoding the notes with a separate program.
     #[test]
     fn every_field_of_the_notes_of_a_release_is_read() {
-        let commits = include_str!("../../../../tests/data/released/0.1.0/kafka-commits.txt");
+        let path =
+            concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/released/0.1.0/kafka-commits.txt");
+        let commits = std::fs::read_to_string(path).unwrap();
         let read = Vec::from_iter(commits.lines().map(|line| {
             let [_partition, offset, note] = Vec::from_iter(line.split(' ')).try_into().unwrap();
             Checkpoint::read(offset.parse().unwrap(), note).unwrap()
