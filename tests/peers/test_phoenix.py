@@ -152,5 +152,6 @@ class TestInside:
         monkeypatch.setenv("PHOENIX_API_KEY", "not-the-key")
         ended = backfill(tmp_path, "phoenix.yaml", [traces([200])])
         assert ended.returncode == 2
-        assert "scores (retries_exhausted): HTTP 401" in ended.stderr
+        # The scores wait for their spans, so it is the exporter of spans that gives up.
+        assert "cannot deliver spans (retries_exhausted): HTTP 401" in ended.stderr
         assert "not-the-key" not in ended.stderr
