@@ -190,6 +190,7 @@ SITUATIONS = {
     "shed scores": (counter("scores_shed", 1, exporter="a"), ["ScoresShed"]),
     "rejected requests": (counter("receiver_requests", 1, outcome="too_large"), ["RequestsRejected"]),
     "a huge value": (counter("unscored", 1, evaluator="json", reason="too_large"), ["ValuesTooLarge"]),
+    "a loop that was ended": (counter("loop_dropped", 1, signal="logs"), ["LoopDropped"]),
     "a quarantined case": (counter("cases_quarantined", "0x175 1x5"), ["CasesQuarantined"]),
     "damage found at a start": (counter("journal_damaged", "_x176 1x4"), ["JournalDamaged"]),
     "a failing disk": (counter("journal_errors", 1), ["JournalErrors"]),

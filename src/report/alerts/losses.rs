@@ -27,7 +27,7 @@ impl Loss {
     }
 }
 
-pub(super) const LOSS_ALERTS: [Loss; 12] = [
+pub(super) const LOSS_ALERTS: [Loss; 13] = [
     Loss::dropped("EvalcolSpansDropped", "critical", "evalcol_spans_dropped_total"),
     Loss::dropped("EvalcolLogsDropped", "critical", "evalcol_log_records_dropped_total"),
     Loss::dropped("EvalcolMetricsDropped", "critical", "evalcol_metric_points_dropped_total"),
@@ -62,6 +62,11 @@ pub(super) const LOSS_ALERTS: [Loss; 12] = [
             "{{ $labels.evaluator }} skipped a case that did not fit; raise limits.memory_mib",
         )
     },
+    Loss::warning(
+        "EvalcolLoopDropped",
+        "evalcol_loop_dropped_total",
+        "Copies that kept coming back were dropped, to end a loop",
+    ),
     Loss::warning(
         "EvalcolCasesQuarantined",
         "evalcol_cases_quarantined_total",
