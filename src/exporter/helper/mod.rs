@@ -4,11 +4,11 @@
 //! outbox, and its [`batch::Batcher`] regroups their parts into batches. A [`sender::BatchSender`]
 //! encodes each batch, passes the bytes to the lane's [`lane::Sink`], and acks the batch.
 
+pub(super) mod attempt_history;
 mod batch;
 mod batch_limit;
 pub(super) mod content;
 pub(super) mod counters;
-pub(super) mod history;
 pub(super) mod lane;
 pub(super) mod ordering;
 pub(super) mod request;

@@ -5,9 +5,9 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
+use super::attempt_history::Suspicion;
 use super::batch::Batch;
 use super::content::Content;
-use super::history::Suspicion;
 use super::lane::Lane;
 use crate::exporter::encode;
 use crate::net::retry::{Failure, Fault};

@@ -13,11 +13,11 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
+use super::attempt_history::AttemptHistory;
 use super::batch::Batch;
 use super::batch_limit::BatchLimit;
 use super::content::Content;
 use super::counters::{DropReason, LaneMetrics, shown};
-use super::history::History;
 use super::lane::Lane;
 use super::ordering::LaneOrdering;
 use super::request::{Request, redact};
@@ -52,7 +52,7 @@ pub(super) struct BatchSender {
     pub is_backfill: bool,
     pub memory: Memory,
     pub batch_limit: Mutex<BatchLimit>,
-    pub history: Mutex<History>,
+    pub history: Mutex<AttemptHistory>,
     /// Notified when a single item keeps failing, and only another batch can show whether it is at fault.
     pub needs_probe: Notify,
     pub span_encoder: Mutex<SpanEncoder>,

@@ -10,8 +10,8 @@ use bytes::Bytes;
 
 use super::Entry;
 use crate::config::{Components, ConfigError};
+use crate::exporter::helper::attempt_history::AttemptHistory;
 use crate::exporter::helper::counters::shown;
-use crate::exporter::helper::history::History;
 use crate::exporter::helper::request::Request;
 use crate::exporter::{ExporterConfig, Lane, redaction_of};
 use crate::net::retry::{Failure, Fault};
@@ -27,7 +27,7 @@ const RETRY_TIMEOUT: Duration = Duration::from_secs(20);
 pub(crate) struct Resender {
     lanes: Vec<Arc<Lane>>,
     redaction: Redaction,
-    history: History,
+    history: AttemptHistory,
     /// The destination stayed down, so nothing more is tried.
     is_down: bool,
     /// Items that the destination took.

@@ -17,7 +17,7 @@ const MAX_REFUSALS: u32 = 24;
 
 /// The recent answers of one destination.
 #[derive(Default)]
-pub(in crate::exporter) struct History {
+pub(in crate::exporter) struct AttemptHistory {
     deliveries: u64,
     /// What `deliveries` was after the last delivery of a request that had failed before.
     last_recovery: u64,
@@ -41,7 +41,7 @@ impl Suspicion {
     }
 }
 
-impl History {
+impl AttemptHistory {
     /// Notes that the destination took a request, which may have failed before.
     pub(in crate::exporter) fn note_delivery(&mut self, had_failed: bool) {
         self.deliveries += 1;
