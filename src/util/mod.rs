@@ -1,6 +1,7 @@
 //! Small tools that know nothing about telemetry.
 
 pub(crate) mod allocator;
+pub(crate) mod checksummed;
 pub(crate) mod clock;
 pub(crate) mod fs;
 pub(crate) mod generational;

@@ -6,11 +6,11 @@ use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use bytes::{Buf, BufMut};
 use prost::Message;
 
 use super::cursors::{CursorState, Fingerprints};
 use crate::otlp::TraceId;
+use crate::util::checksummed;
 use crate::util::fs::open_private;
 
 /// How far writing and delivery have come. It is rewritten in place, which works on a full disk.
@@ -54,23 +54,15 @@ impl Checkpoint {
     pub(super) fn read(mut file: &File, has_segments: bool) -> io::Result<Option<Self>> {
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)?;
-        let parse = |mut bytes: &[u8]| {
-            let (length, checksum) = (bytes.try_get_u32().ok()?, bytes.try_get_u32().ok()?);
-            Self::decode(
-                bytes.get(..length as usize).filter(|body| crc32fast::hash(body) == checksum)?,
-            )
-            .ok()
-        };
-        Ok(if bytes.is_empty() && !has_segments { Some(Self::default()) } else { parse(&bytes) })
+        Ok(if bytes.is_empty() && !has_segments {
+            Some(Self::default())
+        } else {
+            checksummed::decode(&bytes)
+        })
     }
 
     pub(super) fn write(&self, file: &File) -> io::Result<()> {
-        let body = self.encode_to_vec();
-        let mut bytes = Vec::with_capacity(8 + body.len());
-        bytes.put_u32(body.len() as u32);
-        bytes.put_u32(crc32fast::hash(&body));
-        bytes.extend(body);
-        file.write_all_at(&bytes, 0)
+        file.write_all_at(&checksummed::encode(self), 0)
     }
 }
 

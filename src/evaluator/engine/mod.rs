@@ -11,7 +11,6 @@ mod state;
 mod tests;
 
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -31,6 +30,7 @@ use crate::net::limiter::ByteQuota;
 use crate::otlp::{Span, TraceId};
 use crate::query::{Query, SpanSet};
 use crate::util::memory::allowance;
+use crate::util::panic::contain;
 
 /// The most spans that the subtrees of one evaluator with `scope: span` may add up to in one case. In a
 /// chain that sum is quadratic, and would hold up every other trace of the worker.
@@ -304,8 +304,8 @@ impl Engine {
             Some(Err(unscored)) => return self.record(job, Err(unscored), state),
             None => {}
         }
-        let evaluate = AssertUnwindSafe(|| configured.evaluator.evaluate(&input));
-        match within_allowance(|| catch_unwind(evaluate).unwrap_or_else(|_| Err(panicked()))) {
+        let evaluate = || configured.evaluator.evaluate(&input);
+        match within_allowance(|| contain(evaluate).unwrap_or_else(|| Err(panicked()))) {
             Ok(Reply::One(score)) if job.specs.len() == 1 => {
                 self.record_one(&job, job.specs.start, Ok(score), state)
             }

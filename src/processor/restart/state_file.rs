@@ -6,9 +6,9 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Once;
 
-use bytes::Buf;
 use prost::Message;
 
+use crate::util::checksummed;
 use crate::util::fs::{create_private_directory, open_private};
 
 /// Without a storage directory, it reads as empty and ignores writes.
@@ -39,12 +39,7 @@ impl StateFile {
         name: &str,
     ) -> (Self, M) {
         let (this, content) = Self::open(storage, name);
-        let decode = |mut bytes: &[u8]| {
-            let (length, checksum) = (bytes.try_get_u32().ok()?, bytes.try_get_u32().ok()?);
-            let body = bytes.get(..length as usize)?;
-            (crc32fast::hash(body) == checksum).then(|| M::decode(body).ok())?
-        };
-        (this, decode(&content).unwrap_or_default())
+        (this, checksummed::decode(&content).unwrap_or_default())
     }
 
     pub(super) fn write_at(&self, offset: u64, bytes: &[u8]) {
@@ -55,9 +50,7 @@ impl StateFile {
 
     /// Replaces the content with `message`, after its length and checksum.
     pub(super) fn write_message(&self, message: &impl Message) {
-        let body = message.encode_to_vec();
-        let header = [body.len() as u32, crc32fast::hash(&body)].map(u32::to_be_bytes);
-        self.write_at(0, &[header.as_flattened(), &body].concat());
+        self.write_at(0, &checksummed::encode(message));
     }
 
     fn warn(&self, error: &io::Error) {

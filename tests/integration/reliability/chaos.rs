@@ -254,7 +254,6 @@ impl Run {
 #[test]
 fn no_mix_of_faults_loses_a_span_or_an_outcome_or_passes_the_memory_limit() {
     use Fault::*;
-    let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
     let mut rng = Rng::with_seed(setting("EVALCOL_SEED", 1));
     let others = [RotateToken, Reload, RemoveExporterAndRollBack, Stop, Kill, RefusedSpan];
     let outages = [200, 401, 403, 404, 408, 429, 500, 503].map(Outage);

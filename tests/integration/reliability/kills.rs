@@ -132,7 +132,6 @@ fn finish(mut evalcol: Evalcol, sink: &Sink, sent: &[Span]) {
 
 #[test]
 fn every_acknowledged_span_is_delivered_with_the_undisturbed_verdict() {
-    let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
     let (kills, seed) = (setting("EVALCOL_KILLS", 4), setting("EVALCOL_SEED", 1));
     let (directory, sink, load) = (TempDir::new().unwrap(), Sink::down(), Load::default());
     let (mut rng, mut reassembled, mut replayed) = (Rng::with_seed(seed), 0, 0);

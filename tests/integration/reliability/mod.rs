@@ -21,6 +21,11 @@ const ROOT: u64 = 1;
 const FORBIDDEN: &str = "delete_database";
 const EVALUATORS: &str = "evaluators: [{NoMatchingSpan: {query: {name_equals: delete_database}, evaluation_name: safe}}]";
 
+/// The number in the environment variable `name`, or `default`.
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.parse().unwrap())
+}
+
 /// A config that exports to `sink`, with `more` keys.
 fn config(sink: &Sink, more: &str) -> String {
     format!("{EVALUATORS}\nexporters: {{otlp_http: {{{}}}}}\n{more}", sink.keys())
